@@ -1,0 +1,23 @@
+"""What invariance to a sensitive attribute costs, and the model at the point you pick."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from invarep._errors import InputError, InvarepWarning
+
+# Imported on first use, so that `invarep --help` does not wait for the numerical stack.
+_HOMES: dict[str, str] = {}
+
+__all__ = ["InputError", "InvarepWarning"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f"invarep.{_HOMES[name]}"), name)
+        if name in ("datasets", "distributed", "metrics", "paper"):
+            return import_module(f"invarep.{name}")
+        raise AttributeError(f"module 'invarep' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

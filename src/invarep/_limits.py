@@ -1,0 +1,27 @@
+"""The sizes past which invarep refuses, each with its way out."""
+
+from dataclasses import dataclass
+
+from invarep._errors import InputError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    remedy: str
+
+    def check(self, count: int, subject: str) -> None:
+        if count > self.most:
+            raise InputError(
+                f"{subject} has {count:,} {self.unit}, past the limit of {self.most:,}. "
+                + self.remedy
+            )
+
+
+EXACT_ROWS = Limit(20_000, "rows", "Use kernel='gaussian', which approximates it at any size.")
+FEATURES = Limit(8_192, "features", "Use kernel='gaussian' with a smaller n_features.")
+GROUPS = Limit(1_000, "groups", "Merge rare values, or use fewer sensitive columns.")
+CLASSES = Limit(1_000, "classes", "Merge rare classes, or treat the target as continuous.")
+COLUMNS = Limit(20_000, "columns", "Select or compress the columns first.")
+WORKBOOK_BYTES = Limit(10**9, "bytes when unpacked", "Save the sheet as CSV or Parquet.")

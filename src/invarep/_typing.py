@@ -1,0 +1,19 @@
+"""Names for the types that recur in signatures."""
+
+from typing import Any, Literal, TypeAlias, get_args
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+Data: TypeAlias = Any
+"""Rows as a caller has them: a list, NumPy array, CPU tensor, or pandas or polars object."""
+
+Label: TypeAlias = str | int | float | bool
+
+Criterion: TypeAlias = Literal["demographic_parity", "equalized_odds", "equal_opportunity"]
+CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
+
+ColumnType: TypeAlias = Literal["auto", "categorical", "continuous"]
+ColumnTypes: TypeAlias = ColumnType | list[ColumnType] | tuple[ColumnType, ...]
+"""One type for all columns of a variable, or one for each."""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: feature maps, moments, the spectrum and what refines it."""

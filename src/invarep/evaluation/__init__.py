@@ -1,0 +1,1 @@
+"""Measuring models on held-out rows: frontier, audit and leakage."""

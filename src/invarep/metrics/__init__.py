@@ -1,0 +1,1 @@
+"""Measures of dependence and of gaps between groups."""
