@@ -19,6 +19,8 @@ from scipy.sparse import issparse
 from invarep._errors import InputError, listing
 from invarep._typing import Array, Data
 
+NAME_MARK = "\N{WORD JOINER}"
+
 
 def as_frame(data: Data, name: str) -> pl.DataFrame:
     """Convert one column or several. Unnamed ones are called `name`, or `name0`, `name1`, ..."""
@@ -43,7 +45,13 @@ def as_frame(data: Data, name: str) -> pl.DataFrame:
         raise InputError(f"{name} repeats the column names {listing(repeated)}. Rename them.")
     if not columns:
         raise InputError(f"{name} has no columns. Pass at least one.")
-    return pl.DataFrame([_plain(column) for column in columns])
+    return pl.DataFrame([_plain(column.alias(literal_name(column.name))) for column in columns])
+
+
+def literal_name(name: str) -> str:
+    """Mark the names that polars would take for a pattern, "*" and "^...$", invisibly."""
+    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+    return name + NAME_MARK if is_pattern else name
 
 
 def as_column(data: Data, name: str) -> pl.Series:
