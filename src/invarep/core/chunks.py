@@ -1,0 +1,60 @@
+"""Working through rows in pieces that fit the cache, on all cores."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Protocol, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from invarep._typing import Array
+
+TILE_ROWS = 256
+"""Rows whose features stay in the cache between one elementwise step and the next."""
+
+MAX_THREADS = 16
+"""Each thread holds a chunk of features, so this bounds the memory."""
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+class Matrix(Protocol):
+    """Rows that become a dense array only when asked for. An array is one."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice | Array, /) -> Array: ...
+
+
+def slices(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
+    """Yield `work(piece)` in order, on as many threads as BLAS would have used.
+
+    BLAS spreads only the matrix products over the cores. Giving each core its own piece, with
+    a single-threaded BLAS, spreads the cosines and the copying too. The limit on BLAS is global,
+    so a caller that is itself one of many threads is left alone.
+    """
+    if len(pieces) < 2 or threading.current_thread() is not threading.main_thread():
+        yield from map(work, pieces)
+        return
+    threads = min((library["num_threads"] for library in _blas().info()), default=1)
+    workers = min(threads, len(pieces), MAX_THREADS)
+    with _blas().limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
+        running: deque[Future[Result]] = deque()
+        for piece in pieces:
+            running.append(pool.submit(work, piece))
+            if len(running) > workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

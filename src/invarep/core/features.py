@@ -1,0 +1,201 @@
+"""Feature maps: explicit coordinates phi(x) whose inner products are a kernel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import lapack, solve_triangular
+from scipy.spatial.distance import cdist
+
+from invarep._typing import Array
+
+
+class FeatureMap(ABC):
+    """Maps rows of shape (n, d) to features of shape (n, width)."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def write(self, x: Array, out: Array) -> None:
+        """Put phi(x) in `out`, working at its precision."""
+
+    def __call__(self, x: Array, dtype: DTypeLike = np.float64) -> Array:
+        out = np.empty((len(x), self.width), dtype)
+        self.write(x, out)
+        return out
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        """Return phi(x) @ coefficients, with phi(x) to the precision of `dtype` or better.
+
+        Sums are always in float64. BLAS orders a sum by the shape of the batch, and in float32
+        that would make a row's result depend on the rows sent with it.
+        """
+        return self(x) @ coefficients
+
+
+@dataclass(frozen=True)
+class Linear(FeatureMap):
+    """phi(x) = gains * x, held between `low` and `high` so that it need not extrapolate."""
+
+    gains: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def identity(cls, width: int) -> Self:
+        return cls(np.ones(width), np.full(width, -np.inf), np.full(width, np.inf))
+
+    @property
+    def width(self) -> int:
+        return len(self.gains)
+
+    def write(self, x: Array, out: Array) -> None:
+        np.multiply(np.clip(x, self.low, self.high), self.gains, out=out)
+
+
+@dataclass(frozen=True)
+class Fourier(FeatureMap):
+    """phi(x) = sqrt(2 / width) cos(x W + b), whose inner products tend to the Gaussian kernel."""
+
+    frequencies: Array  # (d, width), float32: exact at either precision
+    phases: Array  # (width,), float32
+
+    @classmethod
+    def draw(cls, d: int, width: int, bandwidth: float, rng: np.random.Generator) -> Self:
+        """Draw frequencies in orthogonal blocks, which lowers the variance of the kernel."""
+        size = min(d, width)
+        q, r = np.linalg.qr(rng.standard_normal((-(-width // size), d, size)))
+        blocks = q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None, :]
+        directions = blocks.transpose(1, 0, 2).reshape(d, -1)[:, :width]
+        frequencies = directions * np.sqrt(rng.chisquare(d, width)) / bandwidth
+        phases = rng.uniform(0, 2 * np.pi, width)
+        return cls(frequencies.astype(np.float32, order="C"), phases.astype(np.float32))
+
+    @property
+    def width(self) -> int:
+        return len(self.phases)
+
+    def write(self, x: Array, out: Array) -> None:
+        angles = x.astype(out.dtype, copy=False) @ self.frequencies
+        angles += self.phases
+        np.multiply(np.cos(angles, out=angles), (2 / self.width) ** 0.5, out=out)
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        angles = x.astype(np.float64, copy=False) @ self.frequencies
+        angles += self.phases
+        return np.cos(angles, dtype=dtype, out=angles) @ coefficients * (2 / self.width) ** 0.5
+
+
+@dataclass(frozen=True)
+class Steps(FeatureMap):
+    """phi(x) = 1[x_column > edge] / sqrt(number of edges), for one column."""
+
+    column: int
+    edges: Array  # increasing
+
+    @classmethod
+    def place(cls, x: Array, column: int, weights: Array, most: int) -> Self:
+        """Put half the edges at quantiles of the rows, half at quantiles of the distinct values.
+
+        The second half finds rare spikes in a column that is mostly one value.
+        """
+        values, inverse = np.unique(x[:, column], return_inverse=True)
+        below = np.arange(len(values) - 1)
+        if len(below) > most:
+            shares = np.arange(1, most // 2 + 1) / (most // 2 + 1)
+            mass = np.cumsum(np.bincount(inverse, weights))
+            by_rows = np.searchsorted(mass, shares * mass[-1])
+            by_values = (shares * len(below)).astype(int)
+            below = np.union1d(np.minimum(by_rows, below[-1]), by_values)
+        return cls(column, (values[below] + values[below + 1]) / 2)
+
+    @property
+    def width(self) -> int:
+        return len(self.edges)
+
+    def write(self, x: Array, out: Array) -> None:
+        height = out.dtype.type(self.width**-0.5)
+        np.multiply(x[:, self.column, None] > self.edges, height, out=out)
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        levels = np.zeros((self.width + 1, coefficients.shape[1]))
+        np.cumsum(coefficients * self.width**-0.5, axis=0, out=levels[1:])
+        return levels[np.searchsorted(self.edges, x[:, self.column])]
+
+
+@dataclass(frozen=True)
+class Landmarks(FeatureMap):
+    """phi(x) = L^-1 k(points, x), where L L' is the Gaussian kernel matrix of the points.
+
+    On the rows that the points were picked from, phi is the pivoted Cholesky factor of their
+    kernel matrix: exact by default, and a Nystrom approximation when it is cut short.
+    """
+
+    points: Array
+    factor: Array
+    bandwidth: float
+
+    @classmethod
+    def pick(
+        cls, x: Array, bandwidth: float, *, most: int | None = None, tolerance: float | None = None
+    ) -> Self:
+        """Pick rows until `most` are found, or no row has more than `tolerance` unexplained."""
+        x = np.unique(np.asarray(x, dtype=np.float64), axis=0)
+        gram = gaussian_kernel(x, x, bandwidth).T  # Fortran order, to factorise in place
+        tolerance = len(x) * float(np.finfo(float).eps) if tolerance is None else tolerance
+        factor, pivots, rank, _ = lapack.dpstrf(gram, tol=tolerance, lower=True, overwrite_a=True)
+        rank = min(rank, most or rank)
+        return cls(x[pivots[:rank] - 1], np.tril(factor[:rank, :rank]), bandwidth)
+
+    @property
+    def width(self) -> int:
+        return len(self.points)
+
+    def write(self, x: Array, out: Array) -> None:
+        similarities = gaussian_kernel(x, self.points, self.bandwidth)
+        out[:] = solve_triangular(self.factor, similarities.T, lower=True, check_finite=False).T
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        dual = solve_triangular(
+            self.factor, coefficients, trans="T", lower=True, check_finite=False
+        )
+        return gaussian_kernel(x, self.points, self.bandwidth) @ dual
+
+
+@dataclass(frozen=True)
+class Stacked(FeatureMap):
+    """Feature maps side by side, which adds their kernels."""
+
+    parts: tuple[FeatureMap, ...]
+
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in self.parts)
+
+    def write(self, x: Array, out: Array) -> None:
+        for part, span in self._spans():
+            part.write(x, out[:, span])
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        total = np.zeros((len(x), coefficients.shape[1]))
+        for part, span in self._spans():
+            total += part.project(x, coefficients[span], dtype)
+        return total
+
+    def _spans(self) -> Iterator[tuple[FeatureMap, slice]]:
+        start = 0
+        for part in self.parts:
+            yield part, slice(start, start + part.width)
+            start += part.width
+
+
+def gaussian_kernel(a: Array, b: Array, bandwidth: float) -> Array:
+    """exp(-|a - b|^2 / (2 bandwidth^2)) for every pair of rows."""
+    distances = cdist(a, b, "sqeuclidean")
+    distances *= -0.5 / bandwidth**2
+    return np.exp(distances, out=distances)
