@@ -1,0 +1,174 @@
+"""dep and HSIC: the squared covariance between features of z and features of s."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from invarep._errors import InputError, check_choice
+from invarep._frames import check_lengths
+from invarep._typing import Array, ColumnTypes, Data
+from invarep.core.chunks import slices
+from invarep.core.features import FeatureMap, Fourier
+from invarep.core.kernels import (
+    LABEL_CANDIDATES,
+    LABEL_KERNELS,
+    LabelKernel,
+    for_labels,
+    typical_bandwidth,
+)
+from invarep.metrics.labels import relative_weights
+from invarep.metrics.variables import Variable
+
+N_FOURIER = 512
+"""Random features for what is too wide and too long for landmarks to be exact."""
+
+CHUNK_NUMBERS = 2**21
+"""The most features held at once, so that memory does not grow with the rows."""
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """A kernel measure, with its mean when the sensitive attribute is shuffled."""
+
+    value: float
+    noise_floor: float
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The features of a variable, made for a slice of the rows when called."""
+
+    of_rows: Callable[[slice], Array]
+    width: int
+
+
+def dep(
+    Z: Data,
+    sensitive_features: Data,
+    *,
+    sample_weight: Data = None,
+    sensitive_type: ColumnTypes = "auto",
+    sensitive_kernel: LabelKernel = "gaussian",
+    random_state: int = 0,
+) -> float:
+    """Return the paper's dependence, the sum over columns j of |Cov(z_j, phi(s))|^2.
+
+    It is linear in z, so it is 0 whenever all groups have the same mean of z. phi is one-hot for
+    categorical columns, a kernel's features for standardised continuous ones and their product
+    for a mixture, scaled to total variance 1. Pass a target in place of s for dep(z, y).
+
+    Parameters
+    ----------
+    Z : array-like of shape (n_rows,) or (n_rows, n_components)
+    sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
+    sample_weight : array-like of shape (n_rows,), optional
+    sensitive_type : {"auto", "categorical", "continuous"} or a list of them, default="auto"
+    sensitive_kernel : {"gaussian", "linear"}, default="gaussian"
+        The kernel on continuous columns.
+    random_state : int, default=0
+        Seeds the features of three or more continuous columns on more than 512 rows.
+
+    Examples
+    --------
+    >>> round(dep([-1, -1, 1, 1], ["a", "a", "b", "b"]), 3)
+    1.0
+    >>> round(dep([-1, 1, -9, 9], ["a", "a", "b", "b"]), 3)
+    0.0
+    """
+    check_choice("sensitive_kernel", sensitive_kernel, LABEL_KERNELS)
+    z, s, weights = _read(Z, sensitive_features, sensitive_type, sample_weight)
+    if z.n_codes > 1 or z.values.shape[1] == 0:
+        raise InputError("Z has columns that are not numbers. Encode them, or use hsic.")
+    if s.is_constant():
+        return 0.0
+    rng = np.random.default_rng(random_state)
+    phi_s = kernel_features(s.standardised(weights), weights, rng, sensitive_kernel)
+    linear = Features(z.centred(weights).values.__getitem__, z.values.shape[1])
+    squared, _, s_variance = _covariance(linear, phi_s, weights)
+    return squared / s_variance
+
+
+def hsic(
+    Z: Data,
+    sensitive_features: Data,
+    *,
+    sample_weight: Data = None,
+    sensitive_type: ColumnTypes = "auto",
+    random_state: int = 0,
+) -> float:
+    """Return the Hilbert-Schmidt independence criterion, |Cov(psi(z), phi(s))|^2, from 0 to 1.
+
+    psi are a Gaussian kernel's features, so any dependence shows. Both psi and phi are scaled to
+    total variance 1, which makes the mean under a shuffle of s exactly 1 / (n_rows - 1). The
+    parameters are those of `dep`.
+
+    Examples
+    --------
+    >>> hsic([-1, 1, -9, 9], ["a", "a", "b", "b"]) > 0.1
+    True
+    """
+    return measure_hsic(
+        *_read(Z, sensitive_features, sensitive_type, sample_weight), random_state
+    ).value
+
+
+def measure_hsic(z: Variable, s: Variable, weights: Array, random_state: int) -> Dependence:
+    """Return HSIC with its floor, for positive weights."""
+    if z.is_constant() or s.is_constant():
+        return Dependence(0.0, 0.0)
+    rng = np.random.default_rng(random_state)
+    psi_z = kernel_features(z.centred(weights), weights, rng)
+    phi_s = kernel_features(s.standardised(weights), weights, rng)
+    squared, z_variance, s_variance = _covariance(psi_z, phi_s, weights)
+    n_effective = float(weights.sum() ** 2 / (weights @ weights))
+    return Dependence(squared / z_variance / s_variance, 1 / max(n_effective - 1, 1))
+
+
+def kernel_features(
+    variable: Variable, weights: Array, rng: np.random.Generator, kernel: LabelKernel = "gaussian"
+) -> Features:
+    """One-hot times the features of the centred continuous part: the product kernel."""
+    values, n_codes = variable.values, variable.n_codes
+    if values.shape[1] == 0:
+        return Features(variable.one_hot, n_codes)
+    values = values / typical_bandwidth(values, weights)
+    if kernel == "linear" and n_codes > 1:  # or groups whose values have mean 0 would look alike
+        values = np.column_stack([np.ones(len(values)), values])
+    psi: FeatureMap = (
+        for_labels(values, kernel, 1.0, most=LABEL_CANDIDATES)
+        if kernel == "linear" or values.shape[1] <= 2 or len(values) <= LABEL_CANDIDATES
+        else Fourier.draw(values.shape[1], N_FOURIER, 1.0, rng)
+    )
+
+    def product(rows: slice) -> Array:
+        both = variable.one_hot(rows)[:, :, None] * psi(values[rows])[:, None, :]
+        return both.reshape(len(both), -1)
+
+    return Features(product, n_codes * psi.width)
+
+
+def _read(
+    Z: Data, sensitive_features: Data, sensitive_type: ColumnTypes, sample_weight: Data
+) -> tuple[Variable, Variable, Array]:
+    z = Variable.read(Z, "Z")
+    s = Variable.read(sensitive_features, "sensitive_features", sensitive_type)
+    check_lengths(Z=z, sensitive_features=s)
+    weights = relative_weights(sample_weight, len(z))
+    return z[weights > 0], s[weights > 0], weights[weights > 0]
+
+
+def _covariance(a: Features, b: Features, weights: Array) -> tuple[float, float, float]:
+    """Return |Cov(a, b)|^2 and the total variances of a and of b."""
+    shares = weights / weights.sum()
+    cross, squares = np.zeros((a.width, b.width)), np.zeros(2)
+    mean_a, mean_b = np.zeros(a.width), np.zeros(b.width)
+    for rows in slices(len(shares), max(CHUNK_NUMBERS // (a.width + b.width), 1)):
+        roots = np.sqrt(shares[rows])
+        left, right = a.of_rows(rows) * roots[:, None], b.of_rows(rows) * roots[:, None]
+        cross += left.T @ right
+        mean_a += roots @ left
+        mean_b += roots @ right
+        squares += np.square(left).sum(), np.square(right).sum()
+    squared = np.square(cross - np.outer(mean_a, mean_b)).sum()
+    return float(squared), float(squares[0] - mean_a @ mean_a), float(squares[1] - mean_b @ mean_b)

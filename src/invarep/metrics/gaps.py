@@ -1,0 +1,169 @@
+"""The gaps between groups as plain functions, called as fairlearn's are."""
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import InputError
+from invarep._frames import as_frame, check_complete, check_lengths
+from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
+from invarep.metrics.distributions import DistributionGap
+from invarep.metrics.groups import Grouping, favorable_index
+from invarep.metrics.labels import (
+    as_numbers,
+    check_min_group_size,
+    class_codes,
+    classes_of,
+    complete_column,
+    relative_weights,
+)
+from invarep.metrics.rates import RateGap
+from invarep.metrics.strata import Stratum, cell_sizes, split_strata, stratum_codes
+
+
+def demographic_parity_gap(
+    y_true: Data,
+    y_pred: Data,
+    *,
+    sensitive_features: Data,
+    sample_weight: Data = None,
+    sensitive_type: ColumnTypes = "auto",
+    min_group_size: int = 1,
+) -> float:
+    """Return the largest difference between two groups in how often a class is predicted.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,) or None
+        The true classes. This gap does not depend on them.
+    y_pred : array-like of shape (n_rows,)
+        The predicted classes.
+    sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
+        Several columns form their intersection. A continuous one is cut at its quintiles.
+    sample_weight : array-like of shape (n_rows,), optional
+    sensitive_type : {"auto", "categorical", "continuous"} or a list of them, default="auto"
+        "auto" takes a numeric column with more than 20 distinct values as continuous.
+    min_group_size : int, default=1
+        Groups with fewer rows are left out.
+
+    Examples
+    --------
+    >>> demographic_parity_gap(None, [1, 1, 1, 0], sensitive_features=["a", "a", "b", "b"])
+    0.5
+    """
+    groups = (sensitive_features, sample_weight, sensitive_type, min_group_size)
+    return _rate_gap("demographic_parity", y_true, y_pred, None, *groups)
+
+
+def equalized_odds_gap(
+    y_true: Data,
+    y_pred: Data,
+    *,
+    sensitive_features: Data,
+    sample_weight: Data = None,
+    sensitive_type: ColumnTypes = "auto",
+    min_group_size: int = 1,
+) -> float:
+    """Return the largest demographic parity gap among the rows of one true class.
+
+    With two classes, that is the larger of the gaps in true and in false positive rates. The
+    parameters are those of `demographic_parity_gap`; `min_group_size` applies within each class.
+
+    Examples
+    --------
+    >>> equalized_odds_gap([0, 1, 0, 1], [0, 1, 1, 1], sensitive_features=["a", "a", "b", "b"])
+    1.0
+    """
+    groups = (sensitive_features, sample_weight, sensitive_type, min_group_size)
+    return _rate_gap("equalized_odds", y_true, y_pred, None, *groups)
+
+
+def equal_opportunity_gap(
+    y_true: Data,
+    y_pred: Data,
+    *,
+    sensitive_features: Data,
+    sample_weight: Data = None,
+    favorable_label: Label | None = None,
+    sensitive_type: ColumnTypes = "auto",
+    min_group_size: int = 1,
+) -> float:
+    """Return the largest difference between two groups in recall of the favourable class.
+
+    `favorable_label` is by default the last class in sorted order. The other parameters are those
+    of `demographic_parity_gap`; `min_group_size` counts rows of the favourable class.
+
+    Examples
+    --------
+    >>> equal_opportunity_gap([0, 1, 0, 1], [0, 1, 1, 1], sensitive_features=["a", "a", "b", "b"])
+    0.0
+    """
+    groups = (sensitive_features, sample_weight, sensitive_type, min_group_size)
+    return _rate_gap("equal_opportunity", y_true, y_pred, favorable_label, *groups)
+
+
+def kolmogorov_smirnov_gap(
+    y_true: Data,
+    y_pred: Data,
+    *,
+    sensitive_features: Data,
+    sample_weight: Data = None,
+    sensitive_type: ColumnTypes = "auto",
+    min_group_size: int = 1,
+) -> float:
+    """Return the largest Kolmogorov-Smirnov distance between two groups' numeric predictions.
+
+    It is the largest demographic parity gap that any threshold on them has. The parameters are
+    those of `demographic_parity_gap`.
+
+    Examples
+    --------
+    >>> kolmogorov_smirnov_gap(None, [0.1, 0.6, 0.4, 0.9], sensitive_features=["a", "a", "b", "b"])
+    0.5
+    """
+    predicted = as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
+    check_lengths(y_true=y_true, y_pred=predicted)
+    everyone = np.zeros(len(predicted), dtype=np.intp)
+    (stratum,) = _strata(
+        everyone, sensitive_features, sample_weight, sensitive_type, min_group_size
+    )
+    return DistributionGap(stratum).value(predicted)
+
+
+def _rate_gap(
+    criterion: Criterion, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
+) -> float:
+    unused = y_true is None and criterion == "demographic_parity"
+    truth: pl.Series | None = None if unused else complete_column(y_true, "y_true")
+    column = complete_column(y_pred, "y_pred")
+    check_lengths(y_true=truth, y_pred=column)
+    classes = classes_of(truth, column)
+    predicted, favorable = class_codes(column, classes), favorable_index(classes, favorable_label)
+    y = predicted if truth is None else class_codes(truth, classes)
+    strata = _strata(stratum_codes(criterion, y, favorable), *groups)
+    only = favorable if criterion == "equal_opportunity" else None
+    return RateGap(strata, len(classes), only).value(predicted)
+
+
+def _strata(
+    codes: Array,
+    sensitive_features: Data,
+    sample_weight: Data,
+    sensitive_type: ColumnTypes,
+    min_group_size: int,
+) -> list[Stratum]:
+    frame = as_frame(sensitive_features, "sensitive_features")
+    check_lengths(y_pred=codes, sensitive_features=frame)
+    check_complete(frame, "sensitive_features")
+    check_min_group_size(min_group_size)
+    grouping, weights = (
+        Grouping.of(frame, sensitive_type),
+        relative_weights(sample_weight, len(codes)),
+    )
+    groups, shape = grouping.codes(frame), (max(codes.max(), 0) + 1, len(grouping.keys))
+    counted = cell_sizes(codes[weights > 0], groups[weights > 0], shape) >= min_group_size
+    if strata := split_strata(codes, groups, weights, counted):
+        return strata
+    raise InputError(
+        f"No two groups have {max(min_group_size, 1):,} or more rows to compare, so there is no "
+        "gap to measure. Pass rows of several groups, or lower min_group_size."
+    )

@@ -1,0 +1,84 @@
+"""From a caller's targets and predictions to integer codes or plain numbers."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import InputError, listing
+from invarep._frames import as_column, as_weights, check_complete
+from invarep._limits import CLASSES
+from invarep._typing import Array, Data, Label
+
+
+def complete_column(data: Data, name: str) -> pl.Series:
+    column = as_column(data, name)
+    if column.is_empty():
+        raise InputError(f"{name} has no rows. Pass at least one.")
+    check_complete(column.to_frame(), name)
+    return column
+
+
+def as_numbers(column: pl.Series, name: str) -> Array:
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        raise InputError(f"{name} holds {column.dtype} values. Pass numbers.")
+    return column.cast(pl.Float64).to_numpy()
+
+
+def relative_weights(sample_weight: Data, n_rows: int) -> Array:
+    """Return weights of which the largest is 1, so that their squares cannot overflow."""
+    weights = as_weights(sample_weight, n_rows)
+    if not weights.any():
+        raise InputError("All sample weights are zero. Give some rows a positive weight.")
+    return weights / weights.max()
+
+
+def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
+    """Sort the labels of both columns, refusing predictions that are scores or spelled apart."""
+    known = [] if y_true is None else _distinct(y_true, "y_true")
+    predicted = y_pred.unique()
+    if y_pred.dtype.is_float():
+        fractions = predicted.filter(predicted != predicted.round())
+        if len(fractions) > len(known) or not set(fractions) <= set(known):
+            raise InputError(
+                f"y_pred holds scores such as {fractions[0]:.4g}, not class labels. Cut them at a "
+                "threshold, or treat the target as continuous."
+            )
+    others = [label for label in _distinct(predicted, "y_pred") if label not in known]
+    if y_true is not None and others and not _same_kind(y_true, y_pred):
+        raise unknown_labels_error(others, known)
+    return sorted(known + others)
+
+
+def class_codes(column: pl.Series, classes: Sequence[Label]) -> Array:
+    """Return each row's index in `classes`. As in Python, True, 1 and 1.0 are one label."""
+    index = {label: code for code, label in enumerate(classes)}
+    distinct = column.unique().sort()
+    if others := [label for label in distinct if label not in index]:
+        raise unknown_labels_error(others, classes)
+    codes = np.array([index[label] for label in distinct], dtype=np.intp)
+    return codes[column.rank("dense").to_numpy() - 1]
+
+
+def unknown_labels_error(labels: Sequence[Label], classes: Sequence[Label]) -> InputError:
+    return InputError(
+        f"y_pred holds {listing(labels)}, but the classes of the target are {listing(classes)}. "
+        "Spell the predictions as the target is spelled."
+    )
+
+
+def check_min_group_size(min_group_size: object) -> None:
+    if not isinstance(min_group_size, Integral) or int(min_group_size) < 0:
+        raise InputError(f"min_group_size cannot be {min_group_size!r}. Pass a number of rows.")
+
+
+def _distinct(column: pl.Series, name: str) -> list[Label]:
+    distinct = column.unique()
+    CLASSES.check(len(distinct), name)
+    return distinct.sort().to_list()
+
+
+def _same_kind(*columns: pl.Series) -> bool:
+    dtypes = {column.dtype for column in columns}
+    return len(dtypes) == 1 or all(d.is_numeric() or d == pl.Boolean for d in dtypes)

@@ -1,0 +1,59 @@
+"""Which rows a criterion compares with which."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from invarep._typing import Array, Criterion
+from invarep.metrics.intervals import effective_sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Stratum:
+    """Rows among which groups are compared: all that count, or those of one class."""
+
+    rows: Array  # indices into the whole table
+    groups: Array  # of each row, renumbered so that none is empty
+    shares: Array  # of each row in its group's weight
+    sizes: Array  # effective, of each group
+
+    @classmethod
+    def of(cls, rows: Array, groups: Array, weights: Array) -> Self:
+        groups, weights = np.unique(groups[rows], return_inverse=True)[1], weights[rows]
+        shares = weights / np.bincount(groups, weights)[groups]
+        return cls(rows, groups, shares, effective_sizes(groups, weights))
+
+    @property
+    def whole_sizes(self) -> Array:
+        return np.rint(self.sizes).astype(np.int64)
+
+    def rates(self, outcomes: Array, n_outcomes: int) -> Array:
+        """Return the share of each outcome in each group, (n_groups, n_outcomes)."""
+        cells = self.groups * n_outcomes + outcomes[self.rows]
+        rates = np.bincount(cells, self.shares, len(self.sizes) * n_outcomes)
+        rates = rates.reshape(-1, n_outcomes)
+        return rates / rates.sum(axis=1, keepdims=True)  # so that all rows is exactly 1
+
+
+def stratum_codes(criterion: Criterion, y: Array, favorable: int) -> Array:
+    """Return each row's stratum, or -1 where the criterion does not look at the row."""
+    if criterion == "demographic_parity":
+        return np.zeros(len(y), dtype=np.intp)
+    return y if criterion == "equalized_odds" else np.where(y == favorable, y, -1)
+
+
+def cell_sizes(strata: Array, groups: Array, shape: tuple[int, int]) -> Array:
+    """Count the rows of each stratum and group, (n_strata, n_groups)."""
+    cells = np.ravel_multi_index((strata[strata >= 0], groups[strata >= 0]), shape)
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def split_strata(strata: Array, groups: Array, weights: Array, counted: Array) -> list[Stratum]:
+    """Collect the rows of the `counted` cells into those strata that hold two groups or more."""
+    kept = (strata >= 0) & (weights > 0) & counted[strata, groups]
+    found = (
+        Stratum.of(np.flatnonzero(kept & (strata == code)), groups, weights)
+        for code in np.unique(strata[kept])
+    )
+    return [stratum for stratum in found if len(stratum.sizes) > 1]
