@@ -5,10 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from invarep._errors import InputError, InvarepWarning
 
-# Imported on first use, so that `invarep --help` does not wait for the numerical stack.
-_HOMES: dict[str, str] = {}
+if TYPE_CHECKING:
+    from invarep.estimators.kernel_encoder import KernelEncoder
 
-__all__ = ["InputError", "InvarepWarning"]
+# Imported on first use, so that `invarep --help` does not wait for the numerical stack.
+_HOMES = {
+    "KernelEncoder": "estimators.kernel_encoder",
+}
+
+__all__ = ["InputError", "InvarepWarning", "KernelEncoder"]
 
 if not TYPE_CHECKING:
 

@@ -6,6 +6,7 @@ way to be missing.
 
 import numbers
 from collections import Counter
+from collections.abc import Collection
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -22,8 +23,16 @@ from invarep._typing import Array, Data
 NAME_MARK = "\N{WORD JOINER}"
 
 
-def as_frame(data: Data, name: str) -> pl.DataFrame:
-    """Convert one column or several. Unnamed ones are called `name`, or `name0`, `name1`, ..."""
+def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.DataFrame:
+    """Convert one column or several. Unnamed ones are called `name`, or `name0`, `name1`, ...
+
+    A frame that has all the columns named in `only` is cut down to them first.
+    """
+    if only is not None and len(data.columns) > len(only):
+        wanted = set(only)
+        kept = [key for key in data.columns if literal_name(str(key)) in wanted]
+        if len(kept) == len(wanted):
+            data = {key: data[key] for key in kept}
     if data is None:
         raise InputError(f"{name} is None. Pass one value for each row.")
     if isinstance(data, dict):

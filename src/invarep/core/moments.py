@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -33,7 +32,7 @@ class Moments:
 
         return measure(write, [np.arange(len(rows))], weights, rows.shape[1], rows.dtype)[0]
 
-    def __add__(self, other: Self) -> "Moments":
+    def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):
             return self if self.weight else other
         weight = self.weight + other.weight
@@ -43,7 +42,7 @@ class Moments:
         scatter += other.scatter
         return Moments(weight, self.mean + shift * (other.weight / weight), scatter)
 
-    def __sub__(self, part: Self) -> "Moments":
+    def __sub__(self, part: "Moments") -> "Moments":
         """The moments of the rows that remain when `part` is taken out."""
         return self + Moments(-part.weight, part.mean, -part.scatter)
 

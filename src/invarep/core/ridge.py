@@ -1,6 +1,6 @@
 """The factorisation of C + gamma I, and choosing gamma from per-fold moments.
 
-Moments here are those of [phi_x, labels]: the first `width` columns are the features.
+Moments here are those of [phi_x, raw label columns].
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +14,8 @@ from scipy.linalg import blas, lapack, solve_triangular
 from invarep._typing import Array
 from invarep.core.moments import Moments
 
+FOLDS = 5
+WIDEST_FOLDED = 3000
 ENOUGH_HELD_OUT = 10_000
 """Held-out rows beyond this no longer move the choice of gamma."""
 
@@ -58,26 +60,29 @@ class Whitener:
         return trsm(1.0, factor, features.T, lower=True, overwrite_b=True).T
 
 
+def folds_needed(n_rows: int, width: int) -> int:
+    """How many of the folds to hold out in turn. Each costs a width-by-width matrix."""
+    return 1 if width > WIDEST_FOLDED else min(FOLDS, -(-ENOUGH_HELD_OUT * FOLDS // n_rows))
+
+
+def fold_numbers(draws: Array, n_held_out: int) -> Array:
+    """Turn uniform draws into folds. Those that are never held out share the last number."""
+    return np.minimum((draws * FOLDS).astype(int), n_held_out)
+
+
 def choose_gamma(
-    folds: Sequence[Moments],
-    total: Moments,
-    width: int,
-    targets: Array,
-    *,
-    n_rows: int,
-    precision: float,
+    held_out: Sequence[Moments], total: Moments, targets: Array, n_rows: int, precision: float
 ) -> float:
     """Return the gamma whose ridge regression best predicts `labels @ targets` on held-out folds.
 
     Both the regression and its error are functions of moments, so no row is read again.
     """
-    x, labels = slice(width), slice(width, None)
+    x, labels = slice(-len(targets)), slice(-len(targets), None)
     scale = float(np.trace(total.scatter[x, x]) / total.weight) or 1.0
-    usable = [fold for fold in folds if 0 < fold.weight < total.weight * (1 - precision)]
-    held_out = usable[: -(-ENOUGH_HELD_OUT * len(folds) // n_rows)]
     splits = [
         (rest.covariance(x, x), rest.covariance(x, labels) @ targets, fold.scatter)
         for fold in held_out
+        if 0 < fold.weight < total.weight * (1 - precision)
         for rest in [total - fold]
     ]
 
@@ -96,7 +101,7 @@ def choose_gamma(
 
 
 def _descend(function: Callable[[int], float], start: int, lowest: int, highest: int) -> float:
-    """Walk downhill over the integers, then take the vertex of a parabola through the last three."""
+    """Walk downhill over the integers, then take the vertex of a parabola through three."""
     at = start
     while at > lowest and function(at - 1) < function(at):
         at -= 1

@@ -1,0 +1,213 @@
+"""The paper's closed form as a scikit-learn transformer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from invarep._errors import InputError, warn
+from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
+from invarep.core.kernels import Kernel, LabelKernel
+from invarep.core.projection import Projection
+from invarep.core.spectrum import Spectrum
+from invarep.estimators.base import Encoder
+from invarep.estimators.settings import Settings, check_share
+from invarep.estimators.study import Study
+from invarep.metrics.groups import MIN_GROUP_SIZE
+from invarep.tables.rows import Batches, Source
+from invarep.tables.schema import Schema, as_features
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    schema: Schema
+    projection: Projection
+    gamma: float
+    spectrum: Spectrum
+    eigenvalues: Array
+
+    def at(self, tau: float, n_components: int | float | None) -> Self:
+        eigenvalues, coefficients = self.spectrum.solve(tau, n_components)
+        if len(eigenvalues) == 0:
+            warn(
+                f"At tau={tau:g} no function of X depends on the target enough to pay for its "
+                "dependence on the sensitive attribute, so z is one column of zeros. Lower tau, "
+                "or add features that bear on the target."
+            )
+            eigenvalues, coefficients = np.zeros(1), np.zeros((len(coefficients), 1))
+        projection = replace(self.projection, coefficients=coefficients)
+        return replace(self, projection=projection, eigenvalues=eigenvalues)
+
+
+class KernelEncoder(Encoder[ClosedForm]):
+    """The encoder z = f(x) that maximises (1 - tau) dep(z, y) - tau dep(z, s), in closed form.
+
+    This is Theorem 5 of Sadeghi and Boddeti, "On the Fundamental Trade-offs in Learning Invariant
+    Representations". At tau = 1 every group has the same mean of z. Spread and shape may still
+    differ; `InvariantEncoder` removes those too.
+
+    Parameters
+    ----------
+    tau : float between 0 and 1
+        The weight of invariance.
+    n_components : int, float or None
+        Columns of z. None keeps the positive eigenvalues, which is optimal. A fraction keeps the
+        leading ones that hold that share of their sum of squares.
+    criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
+        Invariance over all rows, within each class, or within the favourable class.
+    kernel : {"auto", "tabular", "gaussian", "linear", "exact"}
+        The kernel on X. "auto" tells an embedding from a table. "exact" is the Gaussian kernel
+        without approximation, for up to 20,000 rows.
+    n_features : int or None
+        Random features of the Gaussian kernel: by default 1,024, or 512 within "tabular".
+    bandwidth, target_bandwidth, sensitive_bandwidth : float or "auto"
+        sigma in exp(-|a - b|^2 / (2 sigma^2)), on standardised columns.
+    regularization : float or "auto"
+        gamma; "auto" chooses it by cross-validation.
+    target_kernel, sensitive_kernel : {"gaussian", "linear"}
+        The kernels on continuous columns of y and s. Categories are always one-hot.
+    target_type, sensitive_type : {"auto", "categorical", "continuous"}, or one for each column
+        Under "auto" a numeric column with more than 20 distinct values is continuous.
+    categorical_features : names, places or a mask, optional
+        Columns of X whose numbers are codes for categories.
+    favorable_label : label, optional
+        The good outcome, for equal opportunity. By default the last class in sorted order.
+    min_group_size : int
+        A group with fewer training rows is left out of the constraint, with a warning.
+    dtype : {"auto", "float32", "float64"}
+        Precision of the features. "auto" is float32, except for the linear and exact kernels and
+        for a regularization below 1e-6.
+    random_state : int, RandomState or None
+        Seeds the random features, the folds and the samples.
+
+    Attributes
+    ----------
+    eigenvalues_ : array of shape (n_components_,)
+        Each column's part of the objective. At tau = 1, its dep(z, y).
+    n_components_ : int
+    regularization_ : float
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> from invarep.datasets import make_lending
+    >>> data = make_lending(2000)
+    >>> encoder = KernelEncoder().fit(data.X, data.y, sensitive_features=data.sensitive_features)
+    >>> encoder.with_tau(0.9).transform(data.X).shape
+    (2000, 1)
+    """
+
+    __metadata_request__partial_fit: ClassVar = {"sensitive_features": True}
+
+    _study: Study  # kept for `partial_fit`
+
+    def __init__(
+        self,
+        tau: float = 0.5,
+        *,
+        n_components: int | float | None = None,
+        criterion: Criterion = "demographic_parity",
+        kernel: Kernel = "auto",
+        n_features: int | None = None,
+        bandwidth: float | str = "auto",
+        regularization: float | str = "auto",
+        target_kernel: LabelKernel = "gaussian",
+        target_bandwidth: float | str = "auto",
+        target_type: ColumnTypes = "auto",
+        sensitive_kernel: LabelKernel = "gaussian",
+        sensitive_bandwidth: float | str = "auto",
+        sensitive_type: ColumnTypes = "auto",
+        categorical_features: Data = None,
+        favorable_label: Label | None = None,
+        min_group_size: int = MIN_GROUP_SIZE,
+        dtype: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.tau = tau
+        self.n_components = n_components
+        self.criterion = criterion
+        self.kernel = kernel
+        self.n_features = n_features
+        self.bandwidth = bandwidth
+        self.regularization = regularization
+        self.target_kernel = target_kernel
+        self.target_bandwidth = target_bandwidth
+        self.target_type = target_type
+        self.sensitive_kernel = sensitive_kernel
+        self.sensitive_bandwidth = sensitive_bandwidth
+        self.sensitive_type = sensitive_type
+        self.categorical_features = categorical_features
+        self.favorable_label = favorable_label
+        self.min_group_size = min_group_size
+        self.dtype = dtype
+        self.random_state = random_state
+
+    def with_tau(self, tau: float) -> Self:
+        """Return a fitted copy at another tau, without touching the data."""
+        check_is_fitted(self)
+        check_share("tau", tau)
+        return self._at(tau, self._model.at(tau, self.n_components))
+
+    def partial_fit(
+        self, X: Data, y: Data, *, sensitive_features: Data, sample_weight: Data = None
+    ) -> Self:
+        """Add a batch of rows; the arguments are those of `fit`.
+
+        The first call freezes the column types and the feature map, so its X should be typical.
+        Classes and groups may be absent from any batch, and may first appear in any.
+        """
+        settings, earlier = self._settings(), getattr(self, "_study", None)
+        if earlier is None and hasattr(self, "_model"):
+            raise InputError(
+                "A model file does not hold the moments that partial_fit continues from. "
+                "Pickle the encoder between batches, or fit again."
+            )
+        start = earlier.n_rows if earlier else 0
+        rows = self._rows(X, y, sensitive_features, sample_weight, start).weighted()
+        if earlier is None:
+            study = Study.begin(Batches(rows.batches), settings)
+        else:
+            rows = replace(rows, X=as_features(X, earlier.plan.schema.wanted))
+            earlier.plan.schema.check_columns(rows.X, type(self).__name__)
+            study = earlier.extended(rows)
+        study.warn_of_small_groups()
+        self._model, self._study = self._solver(study)(self.tau), study
+        return self
+
+    @property
+    def eigenvalues_(self) -> Array:
+        return self._model.eigenvalues
+
+    def _fit(self, source: Source) -> Self:
+        study = self._examine(source)
+        self._model = self._solver(study)(self.tau)
+        self._study = study.condensed(self._model.gamma)
+        return self
+
+    def _settings(self) -> Settings:
+        check_share("tau", self.tau)
+        n = self.n_components
+        is_count = isinstance(n, Integral) and not isinstance(n, bool) and n >= 1
+        if not (n is None or is_count or (isinstance(n, Real) and 0 < n < 1)):
+            raise InputError(
+                f"n_components cannot be {n!r}. Give a whole number, a fraction below 1, or None."
+            )
+        return Settings.of(self.get_params())
+
+    def _solver(self, study: Study) -> Callable[[float], ClosedForm]:
+        n_components, width = self.n_components, study.plan.features.width
+        n_spare = int(n_components) if isinstance(n_components, Integral) else 0
+        if n_spare > width:
+            raise InputError(
+                f"n_components is {n_spare}, but the kernel has only {width} features. "
+                "Lower it, or use a richer kernel."
+            )
+        whitener, G = study.whitener(study.target_contrast), study.cross_covariance
+        Gy, Gs = G @ study.target_contrast, G @ study.sensitive_contrast
+        spectrum = Spectrum.of(whitener, Gy, Gs, study.precision, n_spare)
+        projection = study.projection(spectrum.basis)
+        unsolved = ClosedForm(study.plan.schema, projection, whitener.gamma, spectrum, np.empty(0))
+        return lambda tau: unsolved.at(tau, n_components)

@@ -1,0 +1,195 @@
+"""All that two passes learn from the rows. Every estimator, at every setting, starts from it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from invarep._errors import InputError, listing, warn
+from invarep._typing import Array, Label
+from invarep.core.contrasts import contrast
+from invarep.core.moments import Moments, pooled
+from invarep.core.projection import Projection
+from invarep.core.ridge import Whitener, choose_gamma
+from invarep.estimators.plan import Plan, Statistics
+from invarep.estimators.settings import Settings
+from invarep.metrics.groups import favorable_index
+from invarep.tables.labels import Values
+from invarep.tables.rows import Batches, Rows, Source
+from invarep.tables.schema import Encoded
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The stratified sample, for the steps that need rows and not only moments."""
+
+    rows: Rows
+    x: Encoded
+    y: Values
+    s: Values
+    weights: Array  # the caller's
+    stands_for: Array  # how many rows of the input each one represents
+
+
+@dataclass(frozen=True)
+class Study:
+    plan: Plan
+    statistics: Statistics
+
+    @classmethod
+    def of(cls, source: Source, settings: Settings) -> Self:
+        source = source.where(Rows.weighted)
+        plan = Plan.draw_up(source, settings)
+        _check_variety(plan)
+        if plan.labels.target.grouping.columns:
+            favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early
+        return cls(plan, source.reduce(plan.measure))
+
+    @classmethod
+    def begin(cls, source: Source, settings: Settings) -> Self:
+        """Study a first batch, which need not yet show two classes or two groups."""
+        plan = Plan.draw_up(source, settings)
+        return cls(plan, source.reduce(plan.measure))
+
+    def extended(self, rows: Rows) -> "Study":
+        """With more rows under the same feature map, making room for new classes and groups."""
+        if len(rows) == 0:
+            return self
+        labels, width = self.plan.labels, self.plan.features.width
+        rows = labels.named_as_before(rows)
+        plan = replace(self.plan, labels=labels.including(rows))
+        classes, groups, columns = labels.places_in(plan.labels)
+        positions = np.append(np.arange(width), width + columns)
+        folds = [f.widened(positions, width + plan.labels.width) for f in self.statistics.folds]
+        counts = np.zeros((plan.labels.target.n_groups, plan.labels.sensitive.n_groups), int)
+        counts[np.ix_(classes, groups)] = self.statistics.counts
+        added = Batches(rows.batches).reduce(plan.measure)
+        return Study(plan, Statistics(tuple(folds), counts, ()) + added)
+
+    def condensed(self, gamma: float) -> "Study":
+        """Without the folds, which take most of the memory, and so with gamma settled."""
+        settings = replace(
+            self.plan.settings, regularization=gamma, dtype=self.plan.settings.precision
+        )
+        total = replace(self.total, scatter=self.total.scatter.copy())
+        statistics = Statistics((total,), self.statistics.counts, ())
+        return Study(replace(self.plan, settings=settings, n_held_out=0), statistics)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.statistics.counts.sum())
+
+    @cached_property
+    def total(self) -> Moments:
+        return pooled(self.statistics.folds)
+
+    @property
+    def precision(self) -> float:
+        return float(np.finfo(self.plan.settings.precision).eps)
+
+    @property
+    def classes(self) -> list[Label]:
+        return self.plan.labels.classes
+
+    @property
+    def favorable(self) -> int:
+        return favorable_index(self.classes, self.plan.settings.favorable_label)
+
+    @cached_property
+    def cell_counts(self) -> Array:
+        """(conditions, groups): rows in each group, within each class if the criterion says so."""
+        counts = self.statistics.counts
+        return counts if self.plan.labels.by_class else counts.sum(axis=0, keepdims=True)
+
+    @cached_property
+    def constrained(self) -> Array:
+        """(conditions, groups): the cells that the criterion compares with each other."""
+        large = self._relevant & (self.cell_counts >= self.plan.settings.min_group_size)
+        if self.plan.labels.sensitive.smooth is None:
+            large &= large.sum(axis=1, keepdims=True) > 1
+        return large
+
+    def warn_of_small_groups(self) -> None:
+        labels, least = self.plan.labels, self.plan.settings.min_group_size
+        names = labels.sensitive.grouping.names if labels.sensitive.grouping.columns else ["all"]
+        small = [
+            names[group] + (f" in class {self.classes[k]}" if labels.by_class else "")
+            for k, group in np.argwhere(self._relevant & (self.cell_counts < least))
+        ]
+        if small:
+            outcome = "" if self.constrained.any() else " That leaves nothing constrained."
+            warn(
+                f"These groups have fewer than {least} training rows and are left out of the "
+                f"constraint: {listing(small, most=20)}.{outcome} Merge them with others, or "
+                "lower min_group_size."
+            )
+
+    @cached_property
+    def target_contrast(self) -> Array:
+        return contrast(self._label_moments, [self.plan.labels.target_columns])
+
+    @cached_property
+    def sensitive_contrast(self) -> Array:
+        conditions = zip(self.plan.labels.sensitive_columns, self.constrained, strict=True)
+        return contrast(
+            self._label_moments, [cells[kept] for cells, kept in conditions if kept.any()]
+        )
+
+    @property
+    def cross_covariance(self) -> Array:
+        """Cov(phi_x, raw label columns)."""
+        width = self.plan.features.width
+        return self.total.covariance(slice(width), slice(width, None))
+
+    def whitener(self, targets: Array) -> Whitener:
+        """Factorise, at the caller's gamma or the best for predicting `raw labels @ targets`."""
+        gamma, width = self.plan.settings.regularization, self.plan.features.width
+        if isinstance(gamma, str):
+            held_out = self.statistics.folds[: self.plan.n_held_out]
+            gamma = choose_gamma(held_out, self.total, targets, self.n_rows, self.precision)
+        return Whitener.of(self.total.covariance(slice(width), slice(width)), gamma, self.precision)
+
+    def projection(self, coefficients: Array) -> Projection:
+        features = self.plan.features
+        mean = self.total.mean[: features.width].copy()
+        return Projection(features, mean, coefficients, self.plan.settings.precision)
+
+    @cached_property
+    def examples(self) -> Examples:
+        assert self.plan.inclusion is not None
+        rows = Rows.concatenate(self.statistics.sample)
+        x = self.plan.schema.encode(rows.X, quiet=True)
+        y, s = self.plan.labels.read(rows)
+        chances = self.plan.inclusion[y.codes, s.codes]
+        return Examples(rows, x, y, s, rows.weight_array(), 1 / chances)
+
+    @cached_property
+    def _relevant(self) -> Array:
+        relevant = self.cell_counts > 0
+        if self.plan.settings.criterion == "equal_opportunity":
+            # In the first batches of `partial_fit` the favourable class may be still to come.
+            label = self.plan.settings.favorable_label
+            wanted = self.classes[-1] if label is None else label
+            relevant[[found != wanted for found in self.classes]] = False
+        return relevant
+
+    @property
+    def _label_moments(self) -> Moments:
+        width = self.plan.features.width
+        total = self.total
+        return Moments(total.weight, total.mean[width:], total.scatter[width:, width:])
+
+
+def _check_variety(plan: Plan) -> None:
+    target, sensitive = plan.labels.target, plan.labels.sensitive
+    if target.is_constant and (target.grouping.columns or target.smooth):
+        raise InputError(
+            "The target has one class or value only, so there is nothing to predict. "
+            "Pass more than 1 sample, with targets that differ."
+        )
+    if sensitive.is_constant:
+        raise InputError(
+            "The sensitive attribute has one group or value only, so there is nothing to be "
+            "invariant to. Pass more than 1 sample, from two groups or more."
+        )
