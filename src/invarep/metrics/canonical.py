@@ -48,6 +48,7 @@ def kcc(
 
     Examples
     --------
+    >>> import numpy as np
     >>> s = np.linspace(-1, 1, 500)
     >>> kcc(s**2, s) > 0.9
     True

@@ -93,7 +93,7 @@ class DistributionGap:
 
     @cached_property
     def _shuffled(self) -> Array:
-        """The range of the groups' distribution functions at evenly spaced ranks, a shuffle a row."""
+        """For each shuffle, the range of the groups' distribution functions at spaced ranks."""
         sizes, rng = self.stratum.whole_sizes, np.random.default_rng(self.random_state)
         n = int(sizes.sum())
         totals = np.diff(np.rint(np.linspace(0, n, min(n, N_RANKS) + 1))).astype(np.int64)

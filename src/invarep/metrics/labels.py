@@ -36,7 +36,7 @@ def relative_weights(sample_weight: Data, n_rows: int) -> Array:
 
 def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
     """Sort the labels of both columns, refusing predictions that are scores or spelled apart."""
-    known = [] if y_true is None else _distinct(y_true, "y_true")
+    known = [] if y_true is None else distinct_labels(y_true, "y_true")
     predicted = y_pred.unique()
     if y_pred.dtype.is_float():
         fractions = predicted.filter(predicted != predicted.round())
@@ -45,8 +45,9 @@ def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
                 f"y_pred holds scores such as {fractions[0]:.4g}, not class labels. Cut them at a "
                 "threshold, or treat the target as continuous."
             )
-    others = [label for label in _distinct(predicted, "y_pred") if label not in known]
-    if y_true is not None and others and not _same_kind(y_true, y_pred):
+    others = [label for label in distinct_labels(predicted, "y_pred") if label not in known]
+    disjoint = len(others) == len(predicted) and len(known) > 1
+    if y_true is not None and others and (disjoint or not _same_kind(y_true, y_pred)):
         raise unknown_labels_error(others, known)
     return sorted(known + others)
 
@@ -73,7 +74,7 @@ def check_min_group_size(min_group_size: object) -> None:
         raise InputError(f"min_group_size cannot be {min_group_size!r}. Pass a number of rows.")
 
 
-def _distinct(column: pl.Series, name: str) -> list[Label]:
+def distinct_labels(column: pl.Series, name: str) -> list[Label]:
     distinct = column.unique()
     CLASSES.check(len(distinct), name)
     return distinct.sort().to_list()

@@ -33,12 +33,13 @@ class RateGap:
     strata: Sequence[Stratum]
     n_classes: int
     only: int | None = None  # the one predicted class to look at, for equal opportunity
+    random_state: int = 0
 
     def value(self, predicted: Array) -> float:
         return _largest_difference(self._tables(predicted))
 
-    def measure(self, predicted: Array, random_state: int = 0) -> Gap:
-        tables, rng = self._tables(predicted), np.random.default_rng(random_state)
+    def measure(self, predicted: Array) -> Gap:
+        tables, rng = self._tables(predicted), np.random.default_rng(self.random_state)
         shuffled = [
             _shuffled_gaps(rates, stratum.whole_sizes, rng)
             for stratum, rates in zip(self.strata, tables, strict=True)
@@ -46,7 +47,7 @@ class RateGap:
         floor = float(np.max(shuffled, axis=0).mean())
         return Gap(_largest_difference(tables), self._interval(tables), floor)
 
-    def difference(self, first: Array, second: Array, random_state: int = 0) -> Estimate:
+    def difference(self, first: Array, second: Array) -> Estimate:
         """Return the gap of `first` minus that of `second`, with a paired interval.
 
         A gap is a maximum, so a plain bootstrap fails where pairs of groups nearly tie for it.
@@ -55,7 +56,7 @@ class RateGap:
         """
         models, rng = (
             [self._outcomes(first), self._outcomes(second)],
-            np.random.default_rng(random_state),
+            np.random.default_rng(self.random_state),
         )
         gap_at_least = [self._interval(self._tables(predicted))[0] for predicted in (first, second)]
         least, most = np.full((2, N_DRAWS), np.inf), np.full((2, N_DRAWS), -np.inf)

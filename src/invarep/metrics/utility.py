@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class Accuracy:
     y: Array
     weights: Array
     balanced: bool = False
+
+    @property
+    def name(self) -> UtilityName:
+        return "balanced_accuracy" if self.balanced else "accuracy"
 
     @property
     def constant(self) -> float:
@@ -73,7 +77,8 @@ class RSquared:
 
     y: Array
     weights: Array
-    constant = 0.0
+    name: ClassVar[UtilityName] = "r2"
+    constant: ClassVar[float] = 0.0
 
     def measure(self, predicted: Array) -> Estimate:
         """The delta method on log(1 - R2), which is nearer to normal and keeps R2 below 1."""
