@@ -1,0 +1,65 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, 12%, (12), 12- and 12 kg."""
+
+import polars as pl
+
+CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)"
+# A word counts as a unit only after a space, since 4G and 11th are names.
+_UNIT = rf"(?:%|{CURRENCY}| [\p{{L}}°][\p{{L}}/]{{0,11}}[23.]?)"
+_WRITTEN = (
+    rf"^(?<before>[-+(]?) ?(?<currency>{CURRENCY})? ?(?<sign>[-+(]?)"
+    r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]+)?)"
+    rf"(?<close>[-)]?) ?(?<unit>{_UNIT})?(?<after>[-)]?)$"
+)
+_SIGNS = {"": 1.0, "+": 1.0, "-": -1.0, "()": -1.0}
+
+# Plain numbers that read differently, and that cannot be read, where the point groups thousands.
+POINT_EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+POINT_DECIMAL = r"^[-+]?[0-9]*\.[0-9]*$"
+
+
+def _spelling(mark: str) -> str:
+    group = "[,' ]" if mark == "." else "[.' ]"
+    # Groups of two before the last are the Indian lakh and crore.
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{3}})*|(?:,[0-9]{{2}})+){group}[0-9]{{3}}"
+    if mark == ",":
+        grouped = rf"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    return rf"^(?:[0-9]*|{grouped})(?:[{mark}][0-9]+)?$"
+
+
+def split_numbers(text: pl.Series) -> pl.DataFrame:
+    """Return each cell's `unit`, and its value under either decimal mark (columns "." and ",")."""
+    plain = text.str.normalize("NFKC").str.replace_many(
+        ["\N{MINUS SIGN}", "\N{EN DASH}", "\N{RIGHT SINGLE QUOTATION MARK}"], ["-", "-", "'"]
+    )
+    parts = plain.str.extract_groups(_WRITTEN).struct.unnest()
+    sign = pl.concat_str("before", "sign", "close", "after").replace_strict(
+        _SIGNS, default=None, return_dtype=pl.Float64
+    )
+    unit = pl.concat_str("currency", "unit", ignore_nulls=True).str.strip_chars()
+    digits = pl.col("digits")
+    # Shifting the exponent rounds once, so 7.3% is the very float that 0.073 is.
+    shift = pl.when(unit == "%").then(pl.lit("e-2")).otherwise(pl.lit(""))
+
+    def value(mark: str) -> pl.Expr:
+        bare = digits.str.replace_all(f"[^0-9{mark}]", "")
+        written = (
+            pl.when(digits.str.contains("[eE]"))
+            .then(digits)
+            .when(digits.str.contains(_spelling(mark)))
+            .then(bare)
+        )
+        number = (written.str.replace(",", ".") + shift).cast(pl.Float64, strict=False)
+        return (sign * number).alias(mark)
+
+    return parts.select(value("."), value(","), unit=unit)
+
+
+def parse_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """Read text as Float64, with null for what is no number."""
+    values = text.cast(pl.Float64, strict=False)
+    odd = values.is_null() & text.is_not_null()
+    if mark == ",":
+        odd |= text.str.contains(".", literal=True).fill_null(False)
+    if odd.any():
+        values = values.scatter(odd.arg_true(), split_numbers(text.filter(odd))[mark])
+    return values
