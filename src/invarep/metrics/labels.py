@@ -59,7 +59,7 @@ def class_codes(column: pl.Series, classes: Sequence[Label]) -> Array:
     if others := [label for label in distinct if label not in index]:
         raise unknown_labels_error(others, classes)
     codes = np.array([index[label] for label in distinct], dtype=np.intp)
-    return codes[column.rank("dense").to_numpy() - 1]
+    return column.replace_strict(distinct, pl.Series(codes)).to_numpy()
 
 
 def unknown_labels_error(labels: Sequence[Label], classes: Sequence[Label]) -> InputError:

@@ -68,8 +68,8 @@ class RateGap:
             errors -= errors.mean(axis=0)
             margins = [(joint[:, 1], errors[:, :, 1]), (joint[..., 1], errors[..., 1])]
             for model, (cells, cell_errors) in enumerate(margins):
-                upper = _newcombe(cells.sum(axis=1, keepdims=True), stratum.sizes, self._n_pairs)[1]
-                if (possible := upper[..., 0] >= gap_at_least[model]).any():
+                reach = _newcombe(cells.sum(axis=1, keepdims=True), stratum.sizes, self._n_pairs)[1]
+                if (possible := reach[..., 0] >= gap_at_least[model]).any():
                     error = cell_errors.sum(axis=2)
                     top, bottom = error[:, possible.any(axis=1)], error[:, possible.any(axis=0)]
                     least[model] = np.minimum(least[model], top.min(axis=1) - bottom.max(axis=1))
