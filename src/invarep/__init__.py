@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 from invarep._errors import InputError, InvarepWarning
 
 if TYPE_CHECKING:
+    from invarep.estimators.fair_classifier import FairClassifier
     from invarep.estimators.kernel_encoder import KernelEncoder
 
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
 _HOMES = {
+    "FairClassifier": "estimators.fair_classifier",
     "KernelEncoder": "estimators.kernel_encoder",
 }
 
-__all__ = ["InputError", "InvarepWarning", "KernelEncoder"]
+__all__ = ["FairClassifier", "InputError", "InvarepWarning", "KernelEncoder"]
 
 if not TYPE_CHECKING:
 

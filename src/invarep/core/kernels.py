@@ -18,6 +18,12 @@ EDGES_PER_COLUMN = 128
 EDGES_IN_ALL = 768
 LINEAR_IN_ALL = 4096
 
+LINEAR_GAIN = 0.2
+"""Gives a column's line about the variance of the slowest wave in its steps."""
+
+EMBEDDING_BANDWIDTH = 2.0
+"""Times the typical one. In many dimensions, faster random waves add more noise than detail."""
+
 # With a target or attribute of one or two dimensions, a few dozen landmarks leave this little.
 LABEL_LANDMARKS = 64
 LABEL_TOLERANCE = 1e-4
@@ -39,7 +45,7 @@ def tabular(x: Array, weights: Array, n_numeric: int, gaussian: Fourier) -> Feat
     """
     parts: list[FeatureMap] = [gaussian]
     if x.shape[1] <= LINEAR_IN_ALL:
-        gains = np.full(x.shape[1], 0.3)
+        gains = np.full(x.shape[1], LINEAR_GAIN)
         parts.append(Linear(gains, x.min(axis=0).astype(float), x.max(axis=0).astype(float)))
     if (most := min(EDGES_PER_COLUMN, EDGES_IN_ALL // max(n_numeric, 1))) >= 2:
         steps = (Steps.place(x, column, weights, most) for column in range(n_numeric))

@@ -9,9 +9,10 @@ from functools import cache
 from typing import Self
 
 import numpy as np
-from scipy.linalg import blas, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from invarep._typing import Array
+from invarep.core.chunks import slices
 from invarep.core.moments import Moments
 
 FOLDS = 5
@@ -53,11 +54,23 @@ class Whitener:
         """(C + gamma I)^-1 columns."""
         return self.unwhiten(self.whiten(columns))
 
-    def whiten_rows(self, features: Array) -> Array:
-        """features R'^-1, in place for a C-ordered array, at that array's precision."""
-        factor = self.factor.astype(features.dtype, copy=False)
-        trsm = blas.get_blas_funcs("trsm", (features,))
-        return trsm(1.0, factor, features.T, lower=True, overwrite_b=True).T
+    def for_rows(self, dtype: str) -> Callable[[Array], Array]:
+        """Return features -> features R'^-1, for many rows at that precision.
+
+        It multiplies by the triangular inverse, block by block to skip its zeros. SciPy's
+        triangular solve is slower, and holds the interpreter's lock.
+        """
+        inverse = lapack.dtrtri(self.factor, lower=True)[0].T.astype(dtype)
+
+        def whiten(features: Array) -> Array:
+            out = np.empty_like(features)
+            for block in slices(len(inverse), 192):
+                np.matmul(
+                    features[:, : block.stop], inverse[: block.stop, block], out=out[:, block]
+                )
+            return out
+
+        return whiten
 
 
 def folds_needed(n_rows: int, width: int) -> int:

@@ -16,7 +16,7 @@ from invarep.core.projection import Projection
 from invarep.estimators.settings import Settings
 from invarep.estimators.study import Study
 from invarep.tables.rows import Batches, Rows, Source
-from invarep.tables.schema import Schema, as_features
+from invarep.tables.schema import Encoded, Schema, as_features
 
 
 class Model(Protocol):
@@ -90,12 +90,12 @@ class Estimator(BaseEstimator, Generic[M], metaclass=ABCMeta):
         twin._model = model
         return twin
 
-    def _project(self, X: Data) -> Array:
+    def _encode(self, X: Data) -> Encoded:
         check_is_fitted(self)
         schema = self._model.schema
         features = as_features(X, schema.wanted)
         schema.check_columns(features, type(self).__name__)
-        return self._model.projection(schema.encode(features))
+        return schema.encode(features)
 
     @property
     def n_features_in_(self) -> int:
@@ -121,12 +121,24 @@ class Estimator(BaseEstimator, Generic[M], metaclass=ABCMeta):
         return tags
 
 
+class Predictor(Estimator[M]):
+    _dial = "max_gap"
+
+    def _rows(self, X: Data, y: Data, s: Data, sample_weight: Data, start: int = 0) -> Rows:
+        rows = super()._rows(X, y, s, sample_weight, start)
+        assert rows.y is not None
+        if rows.y.width > 1:
+            raise InputError(f"y has {rows.y.width} columns. Pass one, or use an encoder.")
+        return rows
+
+
 class Encoder(TransformerMixin, Estimator[M]):
     _dial = "tau"
 
     def transform(self, X: Data) -> Array:
         """Return z, of shape (n_rows, n_components_). A frame's columns are matched by name."""
-        return self._project(X)
+        x = self._encode(X)
+        return self._model.projection(x)
 
     def get_feature_names_out(self, input_features: Data = None) -> Array:
         """Return the names of z's columns: z0, z1, ..."""

@@ -104,6 +104,7 @@ def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap
     bandwidth = settings.bandwidth
     if isinstance(bandwidth, str):
         bandwidth = kernels.typical_bandwidth(x, weights)
+        bandwidth *= kernels.EMBEDDING_BANDWIDTH if schema.scaling.shared else 1
     if settings.kernel == "exact":
         return Landmarks.pick(x, bandwidth)
     rng = np.random.default_rng(settings.seed)

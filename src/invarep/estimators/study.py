@@ -12,24 +12,12 @@ from invarep.core.contrasts import contrast
 from invarep.core.moments import Moments, pooled
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener, choose_gamma
+from invarep.core.whitened import Whitened
+from invarep.estimators.examples import Examples
 from invarep.estimators.plan import Plan, Statistics
 from invarep.estimators.settings import Settings
 from invarep.metrics.groups import favorable_index
-from invarep.tables.labels import Values
 from invarep.tables.rows import Batches, Rows, Source
-from invarep.tables.schema import Encoded
-
-
-@dataclass(frozen=True)
-class Examples:
-    """The stratified sample, for the steps that need rows and not only moments."""
-
-    rows: Rows
-    x: Encoded
-    y: Values
-    s: Values
-    weights: Array  # the caller's
-    stands_for: Array  # how many rows of the input each one represents
 
 
 @dataclass(frozen=True)
@@ -150,6 +138,11 @@ class Study:
             gamma = choose_gamma(held_out, self.total, targets, self.n_rows, self.precision)
         return Whitener.of(self.total.covariance(slice(width), slice(width)), gamma, self.precision)
 
+    def whitened(self, whitener: Whitener) -> Whitened:
+        features = self.plan.features
+        mean = self.total.mean[: features.width]
+        return Whitened(features, mean, whitener, self.plan.settings.precision)
+
     def projection(self, coefficients: Array) -> Projection:
         features = self.plan.features
         mean = self.total.mean[: features.width].copy()
@@ -157,12 +150,13 @@ class Study:
 
     @cached_property
     def examples(self) -> Examples:
-        assert self.plan.inclusion is not None
-        rows = Rows.concatenate(self.statistics.sample)
-        x = self.plan.schema.encode(rows.X, quiet=True)
-        y, s = self.plan.labels.read(rows)
-        chances = self.plan.inclusion[y.codes, s.codes]
-        return Examples(rows, x, y, s, rows.weight_array(), 1 / chances)
+        return Examples.of(Rows.concatenate(self.statistics.sample), self.plan)
+
+    @cached_property
+    def constrained_cells(self) -> Array:
+        """Each example's number among the constrained cells, or -1."""
+        kept = self.constrained.ravel()
+        return np.where(kept, np.cumsum(kept) - 1, -1)[self.examples.cells]
 
     @cached_property
     def _relevant(self) -> Array:

@@ -57,7 +57,7 @@ class Schema:
         """Learn from a sample. `categorical` marks columns by name, by place or with a mask."""
         named = isinstance(X, pl.DataFrame)
         names = tuple(getattr(X, "columns", (f"x{i}" for i in range(X.shape[1]))))
-        marked = _marked(categorical, names)
+        marked = set(named_columns(categorical, names, "categorical_features"))
         kinds: tuple[Kind, ...]
         if _is_matrix(X) and not marked:
             kinds = tuple("number" for _ in names)
@@ -149,6 +149,15 @@ class Encoded:
         dense[np.arange(len(dense))[:, None], self.codes[rows]] = 1
         return dense[:, :-1]
 
+    def fingerprints(self) -> Array:
+        """One integer a row, equal for rows with equal features."""
+        prints = np.zeros(len(self), np.uint64)
+        for column in (*self.numbers.T, *self.codes.T):
+            prints ^= column.astype(np.float64).view(np.uint64)
+            prints *= np.uint64(0x9E3779B97F4A7C15)
+            prints ^= prints >> np.uint64(29)
+        return prints
+
 
 def _is_matrix(X: Features) -> bool:
     return isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
@@ -193,26 +202,26 @@ def _numbers(column: pl.Series, kind: Kind) -> pl.Series:
     return column if column.dtype == pl.Float32 else column.to_physical().cast(pl.Float64)
 
 
-def _marked(categorical: Data, names: tuple[str, ...]) -> set[str]:
-    if categorical is None:
-        return set()
-    marks = [categorical] if isinstance(categorical, str | int) else list(categorical)
+def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[str]:
+    """Resolve a parameter that picks columns by name, by place or with a mask."""
+    if marks is None:
+        return []
+    marks = [marks] if isinstance(marks, str | int | np.integer) else list(marks)
     if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
         if len(marks) != len(names):
             raise InputError(
-                f"categorical_features is a mask of {len(marks)} values for {len(names)} columns. "
+                f"{parameter} is a mask of {len(marks)} values for {len(names)} columns. "
                 "Give one value a column."
             )
-        return {name for name, mark in zip(names, marks, strict=True) if mark}
-    marked = set()
-    for mark in marks:
+        return [name for name, mark in zip(names, marks, strict=True) if mark]
+
+    def resolve(mark: object) -> str:
         if isinstance(mark, int | np.integer) and -len(names) <= mark < len(names):
-            marked.add(names[mark])
-        elif literal_name(str(mark)) in names:
-            marked.add(literal_name(str(mark)))
-        else:
-            raise InputError(
-                f"categorical_features names {mark!r}, which is not a column of X. "
-                + suggestion(mark, names)
-            )
-    return marked
+            return names[mark]
+        if (name := literal_name(str(mark))) in names:
+            return name
+        raise InputError(
+            f"{parameter} names {mark!r}, which is not a column of X. {suggestion(mark, names)}"
+        )
+
+    return [resolve(mark) for mark in marks]

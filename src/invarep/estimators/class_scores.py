@@ -1,0 +1,91 @@
+"""Estimates of P(y | x) and of P(cell | x), which is all that a budgeted rule looks at."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from invarep._errors import InputError, listing
+from invarep._typing import Array, Data
+from invarep.core.calibration import Calibration
+from invarep.core.projection import Projection
+from invarep.estimators.examples import Examples
+from invarep.estimators.study import Study
+from invarep.tables.schema import Encoded, Schema, named_columns
+
+COMMON_ROW = 5
+"""Rows whose features occur this often are scored as new rows would be: all alike."""
+
+
+@dataclass(frozen=True)
+class BaseScore:
+    """The caller's own probabilities, in columns of X."""
+
+    places: Array  # among the numeric columns
+    reversed: bool  # whether a single column is the probability of the first class
+
+    @classmethod
+    def find(cls, columns: Data, schema: Schema, examples: Examples, n_classes: int) -> Self:
+        names = named_columns(columns, schema.names, "base_score")
+        if len(names) != n_classes and (len(names), n_classes) != (1, 2):
+            raise InputError(
+                f"base_score names {len(names)} columns for {n_classes} classes. Name one column "
+                "of probabilities for each class, in sorted order, or just one for two classes."
+            )
+        if wrong := [name for name in names if name not in schema.numeric_names]:
+            raise InputError(f"base_score must be numeric, unlike {listing(wrong)}. Convert it.")
+        places = np.array([schema.numeric_names.index(name) for name in names])
+        last = cls(places, reversed=False).read(examples.x)[:, -1]
+        trend = examples.weights @ (
+            (last - np.average(last, weights=examples.weights)) * examples.y.codes
+        )
+        return cls(places, reversed=bool(len(names) == 1 and trend < 0))
+
+    def read(self, x: Encoded) -> Array:
+        p = x.numbers[:, self.places].astype(np.float64)
+        if bad := np.count_nonzero(~((p >= 0) & (p <= 1)).all(axis=1)):
+            names = [x.schema.numeric_names[place] for place in self.places]
+            raise InputError(
+                f"The base score {listing(names)} is missing or outside 0 to 1 in {bad:,} rows. "
+                "Give a probability for every row."
+            )
+        if p.shape[1] > 1:
+            return p
+        return np.hstack([p, 1 - p] if self.reversed else [1 - p, p])
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """From ridge estimates of the raw label columns to the inputs of a `Rule`."""
+
+    classes: Calibration
+    cells: Calibration
+    base: BaseScore | None
+    gains: Array  # (classes,): the class weights, at most 1
+    constrained: Array  # (conditions, groups)
+    shares: Array  # (constrained cells,): P(cell)
+
+    def __call__(self, ridge: Array, x: Encoded) -> tuple[Array, Array]:
+        """Return the values (rows, classes) and the memberships (rows, constrained cells)."""
+        n_classes = len(self.gains)
+        p = self.classes(ridge[:, :n_classes]) if self.base is None else self.base.read(x)
+        cells = self.cells(ridge[:, n_classes:]).reshape(len(p), *self.constrained.shape)
+        if cells.shape[1] > 1:  # P(y, s | x) = P(y | x) P(s | y, x), with the better P(y | x)
+            cells *= (p / cells.sum(axis=2))[..., None]
+        return p * self.gains, cells[:, self.constrained] / self.shares
+
+
+def ridge_scores(study: Study) -> tuple[Projection, float, Array]:
+    """Regress the raw label columns on phi_x; return that, gamma, and honest scores of the sample."""
+    examples, labels = study.examples, study.plan.labels
+    whitener = study.whitener(np.hstack([study.target_contrast, study.sensitive_contrast]))
+    targets = np.empty((len(examples.x), labels.width))
+    labels.write(examples.y, examples.s, np.arange(len(targets)), targets)
+    targets -= study.total.mean[-labels.width :]
+
+    _, same = np.unique(examples.x.fingerprints(), return_inverse=True)
+    rare = np.bincount(same, examples.copies)[same] < COMMON_ROW
+    left_out = rare * examples.weights / examples.copies / study.total.weight
+    cross = study.cross_covariance
+    scores = study.whitened(whitener).leave_one_out(examples.x, cross, targets, left_out)
+    return study.projection(whitener.solve(cross)), whitener.gamma, scores
