@@ -12,6 +12,7 @@ from invarep.tables.files.readers import Text
 
 _NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+|,0{1,2})?")
 _CODE = re.compile("[A-Z]{2}|APAC|EMEA|LATAM")  # countries and regions, among which NA is one
+_FEW_LEVELS = 100
 _MERGES_SHOWN = 5
 
 
@@ -33,7 +34,9 @@ def decide_text(
         cell: n for cell, n in (census.spellings + census.markers).items() if cell not in missing
     }
     respelled = {}
-    if len(census.spellings) <= MOST_SPELLINGS or levels:
+    # Among names that are nearly all different, LaMesa and Lamesa are two places.
+    are_names = len(counts) > min(MOST_SPELLINGS, max(_FEW_LEVELS, census.filled / 2))
+    if levels or not are_names:
         respelled = _respell(sorted(counts, key=lambda cell: (-counts[cell], cell)), levels or ())
     if visible := [(old, new) for old, new in respelled.items() if tidy(old) != new]:
         merges = ", ".join(f"{old!r} as {new!r}" for old, new in visible[:_MERGES_SHOWN])

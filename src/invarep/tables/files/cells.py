@@ -50,9 +50,12 @@ def looks_like_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell) is not None
 
 
-def without(text: pl.Series, markers: Collection[str]) -> pl.Series:
+def without(text: pl.Series, markers: Collection[object]) -> pl.Series:
     """Turn `markers` into nulls."""
-    return text.set(text.is_in(list(markers)).fill_null(False), None) if markers else text
+    if not markers:
+        return text
+    is_marker = text.is_in(pl.Series(list(markers), dtype=text.dtype).implode())
+    return text.set(is_marker.fill_null(False), None)
 
 
 def shorten(text: str, most: int = 60) -> str:

@@ -86,11 +86,8 @@ class Decider:
             return False
         words = sum(not any(map(str.isdigit, cell)) for cell in census.spellings)
         few_words = len(census.some_numbers) > MANY_NUMBERS and 0 < words <= STRAY_WORDS
-        rivals = DECIMAL_MARKS if reading in DECIMAL_MARKS else DATE_ORDERS
-        mixed = sum(map(census.fits, rivals)) >= census.filled and all(map(census.fits, rivals))
-        wordless = not words and mixed and len(census.some_numbers) != 1
-        rare = misfits.count <= max(STRAY_CELLS, STRAY_SHARE * census.filled)
-        if fits >= misfits.count and (rare or few_words or wordless):
+        rare = census.misfits[what].count <= max(STRAY_CELLS, STRAY_SHARE * census.filled)
+        if fits >= misfits.count and (rare or few_words):
             return True
         if fits >= NOTABLE_SHARE * census.filled:
             self.notices.append(
@@ -122,7 +119,8 @@ class Decider:
 
     def _numbers(self, name: str, mark: str) -> Numbers:
         census = self.censuses[name]
-        self._refuse_strays(name, census.misfits[mark], f"a number with the decimal mark {mark!r}")
+        self._refuse_strays(name, census.misfits["numbers"], "a number")
+        self._refuse_strays(name, census.misfits[mark], f"written with the decimal mark {mark!r}")
         self._check_units(name)
         open_question = census.either_mark.count and all(
             not census.misfits[other].count for other in DECIMAL_MARKS
@@ -169,7 +167,8 @@ class Decider:
 
     def _dates(self, name: str, order: str) -> Dates:
         census = self.censuses[name]
-        self._refuse_strays(name, census.misfits[order], f"a date ({ORDER_WORDS[order]})")
+        self._refuse_strays(name, census.misfits["dates"], "a date")
+        self._refuse_strays(name, census.misfits[order], f"written {ORDER_WORDS[order]}")
         both_fit = all(not census.misfits[other].count for other in DATE_ORDERS)
         if both_fit and census.either_order.count and not self.options.date_order:
             order = self._settle_order(name, census.either_order)
@@ -200,8 +199,6 @@ class Decider:
     def _refuse_strays(self, name: str, strays: Tally, expected: str) -> None:
         if strays.count:
             others = f" (nor are {strays.count - 1:,} more)" if strays.count > 1 else ""
-            if not any(map(str.isdigit, strays.cell)):
-                expected = expected.partition(" with")[0].partition(" (")[0]
             raise InputError(
                 f"In column {name!r}, {self._at(strays)} is not {expected}{others}. Correct it, "
                 f"or pass it to --missing if it means missing{self._or_text(name)}."

@@ -33,6 +33,7 @@ CHUNK_CHARS = 4_000_000
 COLUMN_CHARS = 1_500  # a wide file gets larger chunks, since each column has a fixed cost
 HEAD_CHARS = 2_000_000
 LONGEST_LINE = 16_000_000  # 800 characters for each of the most columns allowed
+_ASCII_PADS = b' \t\0"'  # a quoted cell may end in a line break
 _QUOTE, _NEWLINE = ord('"'), ord("\n")
 
 
@@ -107,7 +108,8 @@ class _Chunk:
     def _parse_regular(self, body: bytes) -> pl.DataFrame | None:
         if self.separator == " " or not self.separator.isascii() or self.width == 1:
             return None
-        if (shape := _regular_shape(body, ord(self.separator))) is None:
+        separator = ord(self.separator)
+        if (shape := _regular_shape(body, separator)) is None:
             return None
         fields, starts = shape
         if not self.width <= fields <= 2 * self.width:
@@ -117,7 +119,10 @@ class _Chunk:
             has_header=False,
             separator=self.separator,
             schema={str(i): pl.String for i in range(fields)},
-        ).select(pl.all().str.strip_chars(PADDING).fill_null(""))
+            empty_string_is_null=False,
+        )
+        if not body.isascii() or any(pad in body for pad in _ASCII_PADS if pad != separator):
+            frame = frame.select(pl.all().str.strip_chars(PADDING))
         surplus = frame.columns[self.width :]
         if frame.height != len(starts) or any((frame[key] != "").any() for key in surplus):
             return None

@@ -79,7 +79,8 @@ class _Head:
     def top(self) -> Record:
         """Return the header, or the first row of data if there is none."""
         wide = [row for row in self.rows if self._is_wide(row)] or self.rows
-        leading = takewhile(lambda row: not self._is_data(row), wide)
+        # Export details, such as a label and a date, leave cells empty.
+        leading = takewhile(lambda r: _filled(r) < self.fullest or not self._is_data(r), wide)
         headings = [row for row in leading if self._is_heading(row)]
         # Group names above the header, and units below it, repeat themselves or leave gaps.
         return max(headings, key=lambda row: len(set(row.cells) - {""}), default=wide[0])
@@ -119,7 +120,8 @@ class _Head:
     def _is_wide(self, row: Record) -> bool:
         is_comment = row.cells[0].startswith("#") and len(row.cells) != self.width
         unnamed_index = len(row.cells) == 2 and not row.cells[0]
-        return not is_comment and 2 * (_filled(row) + unnamed_index) > self.fullest
+        is_detail = row.cells[0].endswith(":") and _filled(row) <= 2
+        return not (is_comment or is_detail) and 2 * (_filled(row) + unnamed_index) > self.fullest
 
     def _is_heading(self, row: Record) -> bool:
         cells = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
@@ -183,8 +185,8 @@ def _is_numbered(row: Record) -> bool:
     if len(values) < 2 or not all(cell.isdecimal() and len(cell) <= 5 for cell in values):
         return False
     numbers = list(map(int, values))
-    from_start = (numbers[0] == 0 and len(numbers) == _filled(row) > 2) or len(numbers) > 4
-    return all(b == a + 1 for a, b in pairwise(numbers)) and (from_start or numbers[0] >= 1900)
+    is_series = len(numbers) > 4 or (numbers[0] == 0 and len(numbers) == _filled(row) > 2)
+    return all(b == a + 1 for a, b in pairwise(numbers)) and (is_series or numbers[0] >= 1900)
 
 
 def _recurs(top: Record, below: list[Record]) -> bool:

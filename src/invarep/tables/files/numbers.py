@@ -12,9 +12,8 @@ _WRITTEN = (
 )
 _SIGNS = {"": 1.0, "+": 1.0, "-": -1.0, "()": -1.0}
 
-# Plain numbers that read differently, and that cannot be read, where the point groups thousands.
+# Plain numbers whose point could also separate thousands.
 POINT_EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
-POINT_DECIMAL = r"^[-+]?[0-9]*\.[0-9]*$"
 
 
 def _spelling(mark: str) -> str:

@@ -104,7 +104,10 @@ def open_table(
     )
     columns = {
         name: Column(
-            key, decider.reader(name, levels.get(name)) if name in censuses else Typed(plain[name])
+            key,
+            decider.reader(name, levels.get(name))
+            if name in censuses
+            else Typed(plain[name], tuple(missing)),
         )
         for name, key in in_file.items()
     }

@@ -114,7 +114,7 @@ class ParquetSource(Source):
         return files
 
     def _add_columns(self, schema: pl.Schema, first: Path) -> dict[str, _Origin]:
-        origins = {}
+        origins: dict[str, _Origin] = {}
         for stored, dtype in schema.items():
             if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():
                 with _reading(first):

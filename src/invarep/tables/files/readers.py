@@ -23,9 +23,13 @@ class Typed:
     """A column that its file has typed already."""
 
     dtype: pl.DataType
+    missing: tuple[str, ...] = ()
 
     def read(self, column: pl.Series) -> pl.Series:
-        values = column.cast(self.dtype)
+        values = column if column.dtype == self.dtype else column.cast(self.dtype)
+        if self.missing and (self.dtype.is_numeric() or self.dtype == pl.String):
+            markers = pl.Series(self.missing).cast(self.dtype, strict=False).drop_nulls()
+            values = without(values, markers.to_list())
         return values.fill_nan(None) if self.dtype.is_float() and values.is_nan().any() else values
 
 

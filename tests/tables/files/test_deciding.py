@@ -1,0 +1,157 @@
+import json
+from datetime import date, datetime
+
+import polars as pl
+import pytest
+
+from invarep._errors import InputError
+
+JAN_31, FEB_1 = date(2024, 1, 31), date(2024, 2, 1)
+
+
+def column(*cells, separator=";"):
+    return f"x{separator}n\n" + "".join(f'"{cell}"{separator}1\n' for cell in cells)
+
+
+def values(table):
+    return table.collect()["x"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,234.5", "12"], [1234.5, 12.0]),
+        (["1.234,5", "1.234"], [1234.5, 1234.0]),
+        (["1\u00a0234,5", "1'234"], [1234.5, 1234.0]),
+        (["12,34,567", "1,234"], [1234567, 1234]),
+        (["$1,200.50", "-$3", "($4)", "5"], [1200.5, -3.0, -4.0, 5.0]),
+        (["1.200,50 €", "-3 €"], [1200.5, -3.0]),
+        (["7.3%", "100 %"], [0.073, 1.0]),
+        (["12 kg", "15 kg"], [12, 15]),
+        (["\u22121", "2-", "(3)", "\uff14"], [-1, -2, -3, 4]),
+        (["1,5E3", "2,5e-1"], [1500.0, 0.25]),
+        (["12.0", "13.0"], [12, 13]),
+        (["9007199254740993", "?"], [9007199254740993, None]),
+        (["1", "None", "-", "#DIV/0!", "NaN", ""], [1, None, None, None, None, None]),
+        (["TRUE", "false", "NA"], [True, False, None]),
+        (["31/01/2024", "01/02/2024"], [JAN_31, FEB_1]),
+        (["1/31/24", "2/1/24"], [JAN_31, FEB_1]),
+        (["01.02.2024", "2024/01/31"], [FEB_1, JAN_31]),
+        (["31-Jan-24", "February 1st, 2024"], [JAN_31, FEB_1]),
+        (
+            ["1/31/2024 12:05 AM", "2024-01-31T10:00:01.5-02:30"],
+            [datetime(2024, 1, 31, 0, 5), datetime(2024, 1, 31, 12, 30, 1, 500_000)],
+        ),
+        (["Male", "male ", "MALE", "Male", "Male."], ["Male"] * 5),
+        (["none", "None", "none", "yes", "?"], ["none", "none", "none", "yes", None]),
+        (["M", "F", "NA"], ["M", "F", None]),
+        (["YES", "NO", "NA"], ["YES", "NO", None]),
+        (["US", "DE", "NA"], None),
+        (["01234", "98765"], None),
+        (["12345678901234567890", "12345678901234567891"], None),
+        (["1 year", "2 years"], None),
+        (["3G", "4G", "11th"], None),
+        (["18-25", "26-35", "1.2.10"], None),
+        (["0", "1", "2", "3+"] * 4, None),
+    ],
+    ids=str,
+)
+def test_cells_are_read_as_meant(read, cells, expected):
+    assert repr(values(read(column(*cells)))) == repr(expected or cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "notice"),
+    [
+        (["Male", "Male", "MALE"], "'MALE' as 'Male'"),
+        (["a", "?", "?"], "'?' as missing (2 cells)"),
+        (["US", "NA"], "--missing NA"),
+        (["1", "007"], "'007' (line 3) is a code"),
+        (["0", "1", "2", "3+"] * 4, "such as '3+' (line 5)"),
+        (["5%"], "as fractions"),
+        (["$5"], "unit '$'"),
+    ],
+)
+def test_every_change_is_said(read, cells, notice):
+    assert notice in " ".join(read(column(*cells)).notices)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["1", "2", "three", "4"], r"'three' \(line 4\) is not a number.*--categorical"),
+        ([*range(30), *["refused"] * 9], "'refused'"),
+        (["1.5", "2,5", "3.5"], r"'2,5' \(line 3\)"),
+        (["1.234", "2"], "--decimal"),
+        (["1,234", "2"], "--decimal"),
+        (["12%", "13", "14"], "unit '%'"),
+        (["$1", "€2"], "unit"),
+        (["12", "13", "2 million"], "unit 'million'"),
+        (["01/02/2024", "03/04/2024"], "--date-order"),
+        (["31/01/2024", "01/31/2024", "30/01/2024"], r"'01/31/2024' \(line 3\)"),
+        (["2024-01-31", "2024-02-30", "2024-03-01"], "'2024-02-30'"),
+    ],
+)
+def test_what_is_unclear_is_refused_unless_the_column_is_unused_or_text(read, cells, message):
+    with pytest.raises(InputError, match=message):
+        read(column(*cells))
+    assert not read(column(*cells), only=["n"]).notices
+    assert values(read(column(*cells), categorical=("x",))) == list(map(str, cells))
+
+
+def test_options_settle_what_is_unclear(read):
+    assert values(read(column("1.234"), decimal=",")) == [1234]
+    assert values(read(column("1.234"), decimal=".")) == [1.234]
+    assert values(read(column("01/02/2024"), date_order="dmy")) == [FEB_1]
+    marked = column("1", "-999", "-999.0", "refused")
+    assert values(read(marked, missing=("-999", "refused"))) == [1, None, None, None]
+    assert values(read(column("US", "NA"), missing=("NA",))) == ["US", None]
+
+
+def test_the_rest_of_the_file_settles_what_is_unclear(read):
+    assert values(read("x;y\n1.234;2,5\n", only=["x"], hints={"decimal": "."})) == [1234]
+    assert values(read("x;y\n01/02/2024;31/01/2024\n")) == [FEB_1]
+    assert values(read(column("1,234", separator=","))) == [1234]
+
+
+def test_hints_serve_only_where_the_new_file_is_unclear(read):
+    trained = read("x;day\n2,5;31/01/2024\nx;01/02/2024\n", missing=("x",))
+    stored = {
+        "hints": json.loads(json.dumps(trained.hints)),
+        "kinds": {"x": "number", "day": "date"},
+    }
+    assert read("x;day\n1.234;01/02/2024\n", **stored).collect().rows() == [(1234.0, FEB_1)]
+    assert read("x;day\n1.5;01/31/2024\n", **stored).collect().rows() == [(1.5, JAN_31)]
+    assert read("x,day\n1.234,45322\n", **stored).collect().rows() == [(1.234, JAN_31)]
+    assert read("x;day\nx;20240131\n", **stored).collect().rows() == [(None, JAN_31)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("number", pl.Float64), ("category", pl.String), ("date", pl.Date), ("boolean", pl.Boolean)],
+)
+def test_a_stored_kind_types_an_empty_column(read, kind, dtype):
+    table = read(column("", "?"), kinds={"x": kind})
+    assert (table.schema["x"], values(table)) == (dtype, [None, None])
+
+
+def test_a_stored_kind_overrules_the_cells(read):
+    assert values(read(column("1234"), kinds={"x": "category"})) == ["1234"]
+    assert values(read(column("007"), kinds={"x": "number"})) == [7.0]
+    assert values(read(column("1", "no"), kinds={"x": "boolean"})) == [True, False]
+    with pytest.raises(InputError, match="'abc'"):
+        read(column("abc"), kinds={"x": "number"})
+
+
+def test_known_levels_take_in_other_spellings(read):
+    levels = {"x": ["Male", "01234", "3", "NA"]}
+    table = read(column("MALE", "1234", "3.0", "NA", "new"), kinds={"x": "category"}, levels=levels)
+    assert values(table) == ["Male", "01234", "3", "NA", "new"]
+
+
+def test_stored_names_find_their_columns(read):
+    table = read("AGE ,b\n1,2\n", kinds={"Age": "number"}, only=["Age"])
+    assert table.schema == {"Age": pl.Float64}
+    assert table.notices == ("Read column 'AGE' as 'Age'.",)
+    with pytest.raises(InputError, match="no column 'incom'. Did you mean 'income'"):
+        read("income,b\n1,2\n", only=["incom"])

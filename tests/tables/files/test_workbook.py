@@ -1,0 +1,81 @@
+import io
+import pickle
+import zipfile
+from datetime import date
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from invarep._errors import InputError
+
+TABLE = [["x", "y"], *([i, "a"] for i in range(10))]
+
+
+def workbook(corner=(0, 0), stray=None, **sheets):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"default_date_format": "dd/mm/yyyy"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for i, row in enumerate(rows):
+                sheet.write_row(corner[0] + i, corner[1], row)
+        if stray is not None:
+            sheet.write(1_000_000, 16_000, stray, book.add_format({"bold": True}))
+    return file.getvalue()
+
+
+def test_cells_keep_their_exact_values(read):
+    rows = [(1.234, 1e-20, date(2024, 2, 1), True, "007"), (2.345, 1 / 3, None, False, "1.5")]
+    content = workbook((2, 1), Data=[["Title"], [], list("abcde"), *rows])
+    table = read(content, "data.xlsx", categorical=("e",), decimal=",")
+    assert table.collect().rows() == rows
+    assert table.verbatim(["a", "c"]).collect().row(0) == ("1.234", "2024-02-01")
+
+
+def test_numbers_as_text_mix_with_real_ones(read):
+    content = workbook(Data=[["x", "y"], [1.234, "a"], ["1.234,5", "b"], ["2.000", "c"]])
+    assert read(content, "data.xlsx").collect()["x"].to_list() == [1.234, 1234.5, 2000]
+
+
+def test_a_late_word_is_named_with_its_row(read):
+    rows = [["x", "y"], *([i, i] for i in range(1_500)), ["oops", 1]]
+    with pytest.raises(InputError, match=r"'oops' \(row 1,504\)"):
+        read(workbook((2, 0), Data=rows), "data.xlsx")
+
+
+def test_parts_hold_the_rows(read, small_batches):
+    table = read(workbook(Data=TABLE + TABLE[1:] * 4), "data.xlsx")
+    parts = [pickle.loads(pickle.dumps(part)).load() for part in table.parts()]
+    assert len(parts) == 3
+    assert pl.concat(parts).equals(table.collect())
+
+
+def test_choosing_a_sheet(read):
+    assert "sheet 'Data'" in read(workbook(Notes=[["See Data"]], Data=TABLE), "a.xlsx").notices[0]
+    two = workbook(May=TABLE, June=TABLE[:-1])
+    with pytest.raises(InputError, match="--sheet"):
+        read(two, "a.xlsx")
+    with pytest.raises(InputError, match="Did you mean 'June'"):
+        read(two, "a.xlsx", sheet="Jun")
+    june = read(two, "a.xlsx", sheet="June")
+    assert june.n_rows == read(two, sheet="2").n_rows == read(two, hints=june.hints).n_rows == 9
+
+
+def test_an_empty_sheet_is_refused(read):
+    with pytest.raises(InputError, match="is empty"):
+        read(workbook(Data=[]), "data.xlsx")
+
+
+def test_a_workbook_past_the_limit_is_refused_before_it_is_unpacked(read):
+    file = io.BytesIO(workbook(Data=TABLE))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("xl/large.xml", "")
+        archive.getinfo("xl/large.xml").file_size = 2 * 10**9
+    with pytest.raises(InputError, match="bytes when unpacked"):
+        read(file.getvalue(), "data.xlsx")
+
+
+def test_a_far_value_is_refused_and_a_far_format_is_not(read):
+    with pytest.raises(InputError, match="stray cells"):
+        read(workbook(Data=TABLE, stray="x"), "data.xlsx")
+    assert read(workbook(Data=TABLE, stray=""), "data.xlsx").n_rows == 10
