@@ -116,7 +116,7 @@ def class_table(partition: Partition, y: Array, predicted: Array, favorable: int
 
 def numeric_table(partition: Partition, y: Array, predicted: Array) -> GroupTable:
     means, targets, errors = partition.means(predicted), partition.means(y), predicted - y
-    freedom = np.where(partition.sizes > 1, partition.sizes - 1, np.nan)
+    freedom = np.where(partition.sizes > 1.5, partition.sizes - 1, np.nan)
     variances = partition.means((predicted - means[partition.codes]) ** 2)
     radii = stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(variances / freedom)
     absolute, squared = partition.means(np.abs(errors)), partition.means(errors**2)

@@ -231,8 +231,8 @@ def _summary(
     def highest(name: str) -> float | None:
         return max((v for p in probes if (v := getattr(p, name)) is not None), default=None)
 
-    accuracies = [(p.accuracy, p.chance_accuracy) for p in probes if p.auc is not None]
-    accuracy, chance = max(accuracies, key=lambda pair: np.subtract(*pair), default=(None, None))
+    accuracies = [(p.accuracy or 0.0, p.chance_accuracy) for p in probes if p.chance_accuracy]
+    accuracy, chance = max(accuracies, key=lambda pair: pair[0] - pair[1], default=(None, None))
     ranked = tuple(sorted(probes, key=lambda probe: -probe.strength))
     r2, correlation = highest("r2"), highest("rank_correlation")
     return Leakage(

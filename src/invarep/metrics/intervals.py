@@ -43,10 +43,19 @@ def wilson(rates: Array, sizes: Array, n_intervals: int = 1) -> tuple[Array, Arr
     return np.clip(lower, 0, rates), np.clip(upper, rates, 1)
 
 
-def effective_sizes(codes: Array, weights: Array, n_codes: int = 0) -> Array:
+def paired_variance(wins: Array, losses: Array, sizes: Array) -> Array:
+    """The variance of wins - losses, the shares of rows on which two models differ either way.
+
+    Agresti and Min's half a row in each cell keeps full agreement from looking certain.
+    """
+    wins, losses = ((share * sizes + 0.5) / (sizes + 2) for share in (wins, losses))
+    return (wins + losses - (wins - losses) ** 2) / (sizes + 2)
+
+
+def effective_sizes(codes: Array, weights: Array) -> Array:
     """Kish's (sum w)^2 / sum w^2 for each code: its number of rows, if their weights are equal."""
-    totals, squares = (np.bincount(codes, w, n_codes) for w in (weights, weights**2))
-    return np.divide(totals**2, squares, out=np.zeros(len(totals)), where=squares > 0)
+    shares = weights / np.bincount(codes, weights)[codes]
+    return 1 / np.bincount(codes, shares**2)
 
 
 def standard_error(influence: Array, weights: Array) -> float:

@@ -3,21 +3,25 @@
 All of it works on tables of rates, so that only the first count depends on the number of rows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import random_table
 
 from invarep._typing import Array
-from invarep.metrics.intervals import ALPHA, Estimate, Gap, Interval, wilson
+from invarep.metrics.intervals import (
+    Estimate,
+    Gap,
+    Interval,
+    critical_value,
+    paired_variance,
+    wilson,
+)
 from invarep.metrics.strata import Stratum
 
 N_SHUFFLES = 200
 """The noise floor is then known to about 5% of itself."""
-
-N_DRAWS = 1000
-"""Enough to place a 2.5% tail."""
 
 BLOCK = 2**20
 """The most numbers in one temporary array, which matters with hundreds of groups and classes."""
@@ -48,36 +52,9 @@ class RateGap:
         return Gap(_largest_difference(tables), self._interval(tables), floor)
 
     def difference(self, first: Array, second: Array) -> Estimate:
-        """Return the gap of `first` minus that of `second`, with a paired interval.
-
-        A gap is a maximum, so a plain bootstrap fails where pairs of groups nearly tie for it.
-        But its error lies between the smallest and the largest error among the pairs that could
-        hold the maximum. Those bounds are drawn for both models jointly.
-        """
-        models, rng = (
-            [self._outcomes(first), self._outcomes(second)],
-            np.random.default_rng(self.random_state),
-        )
-        gap_at_least = [self._interval(self._tables(predicted))[0] for predicted in (first, second)]
-        least, most = np.full((2, N_DRAWS), np.inf), np.full((2, N_DRAWS), -np.inf)
-        for stratum, joint in self._joint_tables(*models):
-            # Half a row in each cell keeps a group with no disagreement from looking certain.
-            counts = joint * stratum.sizes[:, None, None] + 0.5
-            errors = rng.standard_gamma(counts, (N_DRAWS, *counts.shape))
-            errors /= errors.sum(axis=(2, 3), keepdims=True)
-            errors -= errors.mean(axis=0)
-            margins = [(joint[:, 1], errors[:, :, 1]), (joint[..., 1], errors[..., 1])]
-            for model, (cells, cell_errors) in enumerate(margins):
-                reach = _newcombe(cells.sum(axis=1, keepdims=True), stratum.sizes, self._n_pairs)[1]
-                if (possible := reach[..., 0] >= gap_at_least[model]).any():
-                    error = cell_errors.sum(axis=2)
-                    top, bottom = error[:, possible.any(axis=1)], error[:, possible.any(axis=0)]
-                    least[model] = np.minimum(least[model], top.min(axis=1) - bottom.max(axis=1))
-                    most[model] = np.maximum(most[model], top.max(axis=1) - bottom.min(axis=1))
-        value = self.value(first) - self.value(second)
-        lower = value - float(np.quantile(most[0] - least[1], 1 - ALPHA / 2))
-        upper = value - float(np.quantile(least[0] - most[1], ALPHA / 2))
-        return Estimate(value, (max(lower, -1.0), min(upper, 1.0)))
+        """Return the gap of `first` minus that of `second`, with a paired interval."""
+        interval = (-self._largest_excess(second, first), self._largest_excess(first, second))
+        return Estimate(self.value(first) - self.value(second), interval)
 
     @property
     def _n_outcomes(self) -> int:
@@ -100,12 +77,26 @@ class RateGap:
         outcomes = self._outcomes(predicted)
         return [stratum.rates(outcomes, self._n_outcomes) for stratum in self.strata]
 
-    def _joint_tables(self, first: Array, second: Array) -> Iterator[tuple[Stratum, Array]]:
-        """For each outcome and stratum, how often each model gives it: (n_groups, 2, 2)."""
+    def _largest_excess(self, first: Array, second: Array) -> float:
+        """Bound from above how far the gap of `first` exceeds that of `second`.
+
+        Some pair of groups holds the first gap. The second gap is at least the second model's
+        difference on that same pair, which gives a paired bound, and at least the lower end of its
+        own interval. The smaller of the two bounds counts, so the second is taken at half the
+        level. Which pair it is stays unknown, so the worst one counts.
+        """
+        second_at_least, excess = self._interval(self._tables(second))[0], -1.0
+        a, b = self._outcomes(first), self._outcomes(second)
         for outcome in self._compared:
-            both = 2 * (first == outcome) + (second == outcome)
+            both = 2 * (a == outcome) + (b == outcome)
             for stratum in self.strata:
-                yield stratum, stratum.rates(both, 4).reshape(-1, 2, 2)
+                _, only_b, only_a, agreed = stratum.rates(both, 4).T
+                shifts, variances = only_a - only_b, paired_variance(only_a, only_b, stratum.sizes)
+                radii = critical_value() * np.sqrt(variances[:, None] + variances)
+                paired = shifts[:, None] - shifts + radii
+                alone = _newcombe((only_a + agreed)[:, None], stratum.sizes, 2)[1][..., 0]
+                excess = max(excess, float(np.minimum(paired, alone - second_at_least).max()))
+        return excess
 
     def _interval(self, tables: Sequence[Array]) -> Interval:
         lowest, highest, n_pairs = 0.0, 0.0, self._n_pairs

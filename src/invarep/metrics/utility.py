@@ -11,6 +11,7 @@ from invarep.metrics.intervals import (
     Estimate,
     critical_value,
     effective_sizes,
+    paired_variance,
     standard_error,
     wilson,
 )
@@ -48,13 +49,11 @@ class Accuracy:
         return Estimate(value, (value - below, value + above))
 
     def difference(self, first: Array, second: Array) -> Estimate:
-        """Agresti and Min's interval, from the rows that just one of the models gets right."""
+        """A normal interval, from the rows that just one of the models gets right."""
         a, b = first == self.y, second == self.y
         wins, losses, n = self._rates(a & ~b), self._rates(b & ~a), self._sizes
         value = float((wins - losses).mean())
-        wins, losses = ((share * n + 0.5) / (n + 2) for share in (wins, losses))
-        variances = (wins + losses - (wins - losses) ** 2) / (n + 2)
-        radius = critical_value() * float(np.sqrt(variances.sum())) / len(n)
+        radius = critical_value() * float(np.sqrt(paired_variance(wins, losses, n).sum())) / len(n)
         return Estimate(value, (max(value - radius, -1.0), min(value + radius, 1.0)))
 
     @cached_property
