@@ -37,6 +37,7 @@ def values(table):
         (["31/01/2024", "01/02/2024"], [JAN_31, FEB_1]),
         (["1/31/24", "2/1/24"], [JAN_31, FEB_1]),
         (["01.02.2024", "2024/01/31"], [FEB_1, JAN_31]),
+        (["01.31.2024", "02.01.2024"], [JAN_31, FEB_1]),
         (["31-Jan-24", "February 1st, 2024"], [JAN_31, FEB_1]),
         (
             ["1/31/2024 12:05 AM", "2024-01-31T10:00:01.5-02:30"],
@@ -153,5 +154,5 @@ def test_stored_names_find_their_columns(read):
     table = read("AGE ,b\n1,2\n", kinds={"Age": "number"}, only=["Age"])
     assert table.schema == {"Age": pl.Float64}
     assert table.notices == ("Read column 'AGE' as 'Age'.",)
-    with pytest.raises(InputError, match="no column 'incom'. Did you mean 'income'"):
+    with pytest.raises(InputError, match=r"no column 'incom'\. Did you mean 'income'"):
         read("income,b\n1,2\n", only=["incom"])

@@ -95,10 +95,10 @@ def test_a_mistyped_path_gets_a_suggestion(tmp_path):
 
 
 def test_an_encoding_is_obeyed_and_remembered(read):
-    content = "a,b\nДа,1\n".encode("cp1251")
+    content = "a,b\nЩи,1\n".encode("cp1251")
     first = read(content, encoding="cp1251")
-    assert read(content, hints=first.hints).collect().row(0) == ("Да", 1)
-    assert read("a,b\nДа,1\n", hints=first.hints).collect().row(0) == ("Да", 1)
+    assert read(content, hints=first.hints).collect().row(0) == ("Щи", 1)
+    assert read("a,b\nЩи,1\n", hints=first.hints).collect().row(0) == ("Щи", 1)
     with pytest.raises(InputError, match="not utf-8 text"):
         read(content, encoding="utf-8")
 
@@ -124,6 +124,7 @@ def test_names_serve_again_unless_the_new_file_has_a_header(read):
 @pytest.mark.parametrize(
     ("content", "names"),
     [
+        ("Exported by,Ann\n\na,b,c\nx,y,z\nu,v,w\n", ["a", "b", "c"]),
         (",a\n0,x\n1,y\n", ["index", "a"]),
         ('"a","b"\n"1",5,"x"\n"2",7,"y"\n', ["index", "a", "b"]),
         ("0,1,2\n5,3,1\n2,7,4\n", ["0", "1", "2"]),
@@ -135,6 +136,14 @@ def test_names_serve_again_unless_the_new_file_has_a_header(read):
 )
 def test_column_names(read, tmp_path, content, names):
     assert read(content).collect().columns == names == column_names(tmp_path / "data.csv")
+
+
+def test_a_sparse_first_row_of_a_headerless_file_is_no_title(read):
+    assert read(",31,\n" + BODY, names=NAMES).collect().rows() == [(None, 31, None), *ROWS]
+
+
+def test_a_very_long_cell(read):
+    assert len(read("a,b\n" + "x" * 200_000 + ",1\n").collect()["a"][0]) == 200_000
 
 
 def test_one_column_keeps_its_blank_cells(read):

@@ -42,6 +42,20 @@ def test_a_failure_leaves_the_old_file_whole(tmp_path, name):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_running_out_of_room_is_an_os_error_and_leaves_the_old_file_whole(tmp_path, name):
+    resource = pytest.importorskip("resource")
+    (tmp_path / name).write_text("old")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000, before[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            write_table(pl.DataFrame({"x": range(100_000)}), tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
 def test_an_unknown_extension_is_refused(tmp_path):
     with pytest.raises(InputError, match="which format"):
         write_table(pl.DataFrame({"x": [1]}), tmp_path / "a.xlsx")

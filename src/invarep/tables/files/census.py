@@ -1,24 +1,25 @@
 """What a whole column of text holds, counted batch by batch in bounded memory."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
+from invarep._typing import Array
 from invarep.tables.files.cells import EXACT, LOOSE_TRUTH, MISSING, TRUTH
 from invarep.tables.files.dates import from_day_numbers, split_dates
 from invarep.tables.files.numbers import (
     CURRENCY,
-    POINT_EITHER_WAY,
     split_numbers,
 )
 from invarep.tables.files.options import DATE_ORDERS, DECIMAL_MARKS, Kind
+from invarep.tables.files.plain import Plain, find_plain
 
 MOST_SPELLINGS = 10_000  # past this a column is free text or identifiers, and is not merged
 MANY_NUMBERS = 20  # with more distinct numbers than this, a column measures something
 MOST_UNITS = 8  # enough to show that they differ
-_CODE = "^(?:0[0-9]+|[-+]?[0-9]{19,})$"  # a leading zero, or more digits than an integer holds
-_DIGITS = "^[-+]?[0-9]+$"
 _WHOLE_FLOATS = 2.0**53  # every float from here on is whole, so being whole says nothing
 
 
@@ -30,14 +31,20 @@ class Tally:
     line: int = 0
     cell: str = ""
 
-    def add(self, cells: pl.DataFrame, chosen: pl.Series) -> None:
-        """Count the `chosen` rows of `cells`, which are in file order."""
-        if not chosen.any():
-            return
-        first = chosen.arg_max() or 0
-        if not self.count or cells["line"][first] < self.line:
-            self.line, self.cell = cells["line"][first], cells["cell"][first]
-        self.count += int((cells["count"].filter(chosen) if "count" in cells else chosen).sum())
+    def add(self, distinct: pl.DataFrame, chosen: pl.Series) -> None:
+        """Count the `chosen` values, each as often as it occurs."""
+        mask = chosen.fill_null(False).to_numpy() if chosen.has_nulls() else chosen.to_numpy()
+        self._note_first(distinct["cell"], distinct["line"], mask)
+        self.count += int(distinct["count"].to_numpy()[mask].sum())
+
+    def add_cells(self, text: pl.Series, lines: pl.Series, mask: Array) -> None:
+        self._note_first(text, lines, mask)
+        self.count += int(np.count_nonzero(mask))
+
+    def _note_first(self, text: pl.Series, lines: pl.Series, mask: Array) -> None:
+        first = int(mask.argmax())
+        if mask[first] and (not self.count or lines[first] < self.line):
+            self.line, self.cell = lines[first], text[first]
 
 
 @dataclass
@@ -68,21 +75,14 @@ class Census:
     def fits(self, reading: str) -> int:
         return self.filled - self.misfits[reading].count
 
-    def add(self, text: pl.Series, lines: pl.Series) -> None:
-        """Count one batch. Plain numbers go by a cast; the rest, once for each distinct value."""
-        cells = pl.DataFrame({"cell": text, "line": lines})
-        if text.has_nulls():
-            cells = cells.drop_nulls()
-        if self.kind in (None, "number"):
-            values = cells["cell"].cast(pl.Float64, strict=False)
-            plain = values.is_not_nan().fill_null(False)
-            if self.extra_missing:
-                plain &= ~cells["cell"].is_in(list(self.extra_missing))
-            if plain.all():
-                self._add_plain(cells, values)
-                return
-            self._add_plain(cells.filter(plain), values.filter(plain))
-            cells = cells.filter(~plain)
+    def add(self, text: pl.Series, lines: pl.Series, plain: Plain | None) -> None:
+        """Count one batch: its plain numbers in bulk, and the rest once for each distinct value."""
+        is_plain = ~np.isnan(plain.values) if plain else np.zeros(len(text), bool)
+        if plain and is_plain.any():
+            self._add_plain(text, lines, plain, is_plain)
+        if is_plain.all():
+            return
+        cells = pl.DataFrame({"cell": text, "line": lines}).filter(~is_plain).drop_nulls()
         distinct = cells.group_by("cell", maintain_order=True).agg(
             pl.col("line").min(), count=pl.len()
         )
@@ -90,28 +90,16 @@ class Census:
         self.markers.update(_counts(distinct.filter(is_marker)))
         self._add_written(distinct.filter(~is_marker))
 
-    def _add_plain(self, cells: pl.DataFrame, values: pl.Series) -> None:
-        if cells.is_empty():
-            return
-        self.filled += cells.height
-        text = cells["cell"]
+    def _add_plain(self, text: pl.Series, lines: pl.Series, plain: Plain, is_plain: Array) -> None:
+        self.filled += int(is_plain.sum())
         for reading in (*DATE_ORDERS, "dates", "boolean"):
-            if not self.misfits[reading].count:
-                self.misfits[reading] = Tally(0, cells["line"][0], text[0])
-            self.misfits[reading].count += cells.height
-        if len(self.some_numbers) <= MANY_NUMBERS:
-            self.some_numbers.update(values.unique().head(MANY_NUMBERS + 1))
-        has_point = text.str.contains(".", literal=True)
-        if not self.fractional:
-            self.codes.add(cells, text.str.contains(_CODE))
-        if not has_point.any() and text.str.contains(_DIGITS).all():
-            return
-        either = text.str.contains(POINT_EITHER_WAY)
-        self.either_mark.add(cells, either)
-        self.misfits[","].add(cells, has_point & ~either & ~text.str.contains_any(["e", "E"]))
-        self._note_fractions(".", values)
-        if "," not in self.fractional:
-            self._note_fractions(",", values.filter(~either))
+            self.misfits[reading].add_cells(text, lines, is_plain)
+        self.misfits[","].add_cells(text, lines, plain.point_is_decimal)
+        self.either_mark.add_cells(text, lines, plain.point_either_way)
+        self.codes.add_cells(text, lines, plain.is_code)
+        self._note_variety(plain.values)
+        self._note_fractions(".", plain.values[~plain.is_digits])
+        self._note_fractions(",", plain.values[~plain.is_digits & ~plain.point_either_way])
 
     def _add_written(self, cells: pl.DataFrame) -> None:
         if cells.is_empty():
@@ -136,11 +124,10 @@ class Census:
         read = split_numbers(cells["cell"])
         for mark in DECIMAL_MARKS:
             self.misfits[mark].add(cells, read[mark].is_null())
-            self._note_fractions(mark, read[mark].drop_nulls())
+            self._note_fractions(mark, read[mark].to_numpy())
         self.either_mark.add(cells, read["."] != read[","])
         values = read["."].fill_null(read[","])
-        if len(self.some_numbers) <= MANY_NUMBERS:
-            self.some_numbers.update(values.drop_nulls().unique().head(MANY_NUMBERS + 1))
+        self._note_variety(values.to_numpy())
         self.misfits["numbers"].add(cells, values.is_null())
         has_unit = values.is_not_null() & (read["unit"] != "")
         for unit in read["unit"].filter(has_unit).unique(maintain_order=True).head(MOST_UNITS):
@@ -161,9 +148,24 @@ class Census:
         self.misfits["dates"].add(cells, moments.is_null())
         self.has_times |= (moments != moments.dt.truncate("1d")).any()
 
-    def _note_fractions(self, mark: str, values: pl.Series) -> None:
-        if ((values != values.floor()) | (values.abs() >= _WHOLE_FLOATS)).any():
+    def _note_variety(self, values: Array) -> None:
+        if len(self.some_numbers) <= MANY_NUMBERS:
+            self.some_numbers.update(np.unique(values[~np.isnan(values)])[: MANY_NUMBERS + 1])
+
+    def _note_fractions(self, mark: str, values: Array) -> None:
+        if ((values > np.floor(values)) | (np.abs(values) >= _WHOLE_FLOATS)).any():
             self.fractional.add(mark)
+
+
+def count_batch(
+    censuses: Mapping[str, Census], frame: pl.DataFrame, lines: pl.Series, missing: Collection[str]
+) -> None:
+    """Add a batch of text to the census of each of its columns."""
+    numeric = [name for name, census in censuses.items() if census.kind in (None, "number")]
+    found = find_plain([frame[name] for name in numeric], missing) if numeric else ()
+    plain = dict(zip(numeric, found, strict=True))
+    for name, census in censuses.items():
+        census.add(frame[name], lines, plain.get(name))
 
 
 def is_currency(unit: str) -> bool:

@@ -34,7 +34,7 @@ def split_dates(text: pl.Series) -> pl.DataFrame:
     plausible = named_a | named_b | mark.is_in(["-", "/"]) | ((mark == ".") & in_full)
 
     def moment(order: str) -> pl.Expr:
-        month_first = named_a | (~year_first & ~named_b & (mark != ".") & pl.lit(order == "mdy"))
+        month_first = named_a | (~year_first & ~named_b & pl.lit(order == "mdy"))
         month = pl.when(month_first).then(a).otherwise(b)
         day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
         iso = pl.concat_str(_full_year(year), _month_number(month), day, separator="-")

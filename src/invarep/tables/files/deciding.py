@@ -184,7 +184,8 @@ class Decider:
         return Dates(frozenset(census.markers), order, dtype)
 
     def _settle_order(self, name: str, doubt: Tally) -> str:
-        order = _only(self._orders) or self.hints.get("date_orders", {}).get(name)
+        dotted = "dmy" if "." in doubt.cell[:3] else None  # the custom wherever dots are used
+        order = _only(self._orders) or dotted or self.hints.get("date_orders", {}).get(name)
         if order is None:
             raise InputError(
                 f"In column {name!r}, {self._at(doubt)} could have the day or the month first. "

@@ -30,7 +30,7 @@ from invarep.tables.files.grid import FIELDS, HEAD_ROWS, LINE, Chunk, Record
 from invarep.tables.files.options import Hints, ReadOptions
 
 CHUNK_CHARS = 4_000_000
-COLUMN_CHARS = 1_500  # a wide file gets larger chunks, since each column has a fixed cost
+COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fixed cost
 HEAD_CHARS = 2_000_000
 LONGEST_LINE = 16_000_000  # 800 characters for each of the most columns allowed
 _ASCII_PADS = b' \t\0"'  # a quoted cell may end in a line break
@@ -178,6 +178,7 @@ def _records(lines: list[str], stream: TextIO, first: int, separator: str) -> It
         lines.append("")  # the file ended inside a quote
         yield ""
 
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # it has no local setting
     wanted, done = len(lines), 0
     reader = csv.reader(
         chain(islice(lines, wanted), run_on()), delimiter=separator, skipinitialspace=True

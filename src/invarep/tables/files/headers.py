@@ -78,10 +78,14 @@ class _Head:
 
     def top(self) -> Record:
         """Return the header, or the first row of data if there is none."""
-        wide = [row for row in self.rows if self._is_wide(row)] or self.rows
+        wide = [row for row in self.rows if self._is_wide(row) or self._is_data(row)] or self.rows
         # Export details, such as a label and a date, leave cells empty.
         leading = takewhile(lambda r: _filled(r) < self.fullest or not self._is_data(r), wide)
         headings = [row for row in leading if self._is_heading(row)]
+        if not headings and len(wide) > 1:
+            first, second = wide[:2]
+            is_apart = second.line > first.line + 1 and not self._is_data(first)
+            return second if is_apart and _reach(first) < _reach(second) else first
         # Group names above the header, and units below it, repeat themselves or leave gaps.
         return max(headings, key=lambda row: len(set(row.cells) - {""}), default=wide[0])
 
@@ -172,6 +176,10 @@ def _cell(row: Record, index: int) -> str:
 
 def _filled(row: Record) -> int:
     return len(row.cells) - row.cells.count("")
+
+
+def _reach(row: Record) -> int:
+    return max(i for i, cell in enumerate(row.cells) if cell)
 
 
 def _mostly_values(rows: list[Record], index: int, most: int = 20) -> bool:

@@ -12,9 +12,6 @@ _WRITTEN = (
 )
 _SIGNS = {"": 1.0, "+": 1.0, "-": -1.0, "()": -1.0}
 
-# Plain numbers whose point could also separate thousands.
-POINT_EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
-
 
 def _spelling(mark: str) -> str:
     group = "[,' ]" if mark == "." else "[.' ]"
@@ -56,6 +53,8 @@ def split_numbers(text: pl.Series) -> pl.DataFrame:
 def parse_numbers(text: pl.Series, mark: str) -> pl.Series:
     """Read text as Float64, with null for what is no number."""
     values = text.cast(pl.Float64, strict=False)
+    if mark == "." and values.null_count() == text.null_count():
+        return values
     odd = values.is_null() & text.is_not_null()
     if mark == ",":
         odd |= text.str.contains(".", literal=True).fill_null(False)

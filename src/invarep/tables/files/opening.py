@@ -12,7 +12,7 @@ import polars as pl
 from invarep._errors import InputError, check_choice, suggestion
 from invarep._frames import literal_name
 from invarep.tables.files.cells import EXACT
-from invarep.tables.files.census import Census
+from invarep.tables.files.census import Census, count_batch
 from invarep.tables.files.deciding import Decider
 from invarep.tables.files.delimited import Delimited
 from invarep.tables.files.npz import NpzSource
@@ -85,17 +85,18 @@ def open_table(
                 kinds.setdefault(name, "category")
         missing = list(dict.fromkeys([*options.missing, *hints.get("missing", [])]))
 
+        markers = _spellings(missing)
         plain = {name: _plain_dtype(key, source.dtypes[key]) for name, key in in_file.items()}
         censuses = {
-            name: Census(kinds.get(name), _spellings(missing))
+            name: Census(kinds.get(name), markers)
             for name, dtype in plain.items()
             if source.is_text or kinds.get(name) not in (None, _kind_of(dtype))
         }
         if source.is_text or source.n_rows:
             source.prepare(list(in_file.values()))
-        for frame, lines in source.survey([in_file[name] for name in censuses]):
-            for name, census in censuses.items():
-                census.add(frame[in_file[name]], lines)
+        counted = {in_file[name]: census for name, census in censuses.items()}
+        for frame, lines in source.survey(list(counted)):
+            count_batch(counted, frame, lines, markers)
     if not source.n_rows:
         raise InputError(f"{path.name} has no rows of data. Check that the export finished.")
 

@@ -53,7 +53,7 @@ class Numbers:
     def read(self, column: pl.Series) -> pl.Series:
         text = without(column.cast(pl.String), self.missing)
         if self.dtype.is_float():
-            return parse_numbers(text, self.mark).fill_nan(None)
+            return parse_numbers(text, self.mark)
         whole = text.cast(pl.Int64, strict=False)  # exact past 2**53, where a float is not
         if whole.null_count() == text.null_count():
             return whole

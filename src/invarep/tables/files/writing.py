@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import chain
@@ -126,7 +127,12 @@ def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[b
             failures.append(error)
 
     plain = pl.Schema(zip(names, schema.dtypes(), strict=True))
-    register_io_source(source, schema=plain).sink_parquet(file)
+    try:
+        register_io_source(source, schema=plain).sink_parquet(file)
+    except pl.exceptions.ComputeError as error:
+        if code := re.search(r"\(os error (\d+)\)", str(error)):  # a full disk, for one
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+        raise
     if failures:
         raise failures[0]
 
