@@ -44,6 +44,7 @@ SAVED = {
     "comment": ("# a, b, c, d, e\n" + CLEAN, "above the table"),
     "group names": ("Person,Person,Result\n" + CLEAN, "above the table"),
     "units": ("name,age,score\n,years,points\n" + BODY, "units in line 2"),
+    "dashes for units": ("name,age,score\n,-,-\n" + BODY, "units in line 2"),
     "blank row": (CLEAN.replace("Bo", "\nBo"), "1 blank line, from line 4"),
     "repeated header": (CLEAN.replace("Bo", "name,age,score\nBo"), "1 repeat"),
     "total": (CLEAN + "Total,155,0\n", "line 6 below the table"),

@@ -112,6 +112,8 @@ class _Head:
 
     def is_units(self, row: Record, below: list[Record]) -> bool:
         """Tell a row that has words over the numbers, and no real entry over the text."""
+        if self.width > 1 and not "".join(row.cells).strip("-="):  # no units, or an underline
+            return True
         units = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
         others = [(i, cell) for i, cell in enumerate(row.cells) if i not in self.value_columns]
         if not units or any(re.match(r"\W*\d", cell) for cell in units) or self.width == 1:
