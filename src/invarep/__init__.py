@@ -8,14 +8,18 @@ from invarep._errors import InputError, InvarepWarning
 if TYPE_CHECKING:
     from invarep.estimators.fair_classifier import FairClassifier
     from invarep.estimators.kernel_encoder import KernelEncoder
+    from invarep.evaluation.audit import audit
+    from invarep.evaluation.leakage import leakage
 
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
 _HOMES = {
     "FairClassifier": "estimators.fair_classifier",
     "KernelEncoder": "estimators.kernel_encoder",
+    "audit": "evaluation.audit",
+    "leakage": "evaluation.leakage",
 }
 
-__all__ = ["FairClassifier", "InputError", "InvarepWarning", "KernelEncoder"]
+__all__ = ["FairClassifier", "InputError", "InvarepWarning", "KernelEncoder", "audit", "leakage"]
 
 if not TYPE_CHECKING:
 

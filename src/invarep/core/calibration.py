@@ -4,45 +4,70 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.optimize import isotonic_regression
 
 from invarep._typing import Array
 
-NEWTON_STEPS = 25
+MAX_BINS = 32
+
+PRIOR_SPREAD = 0.1
+"""How far a bin's rate may lie from the straight line, in standard deviations of the label."""
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """P(class k | x) in proportion to sigmoid(slope_k score_k + intercept_k): Platt's scaling."""
+    """A rising, piecewise linear map for each class, from its score to its probability.
 
-    slopes: Array
-    intercepts: Array
+    A ridge score is already close to a probability, and a sigmoid would bend it out of shape. So
+    the map is a straight line, corrected in bins as far as the rows bear a correction out.
+    """
+
+    knots: tuple[Array, ...]
+    heights: tuple[Array, ...]
+    shares: Array
 
     @classmethod
     def fit(cls, scores: Array, labels: Array, weights: Array, n_rows: float) -> Self:
         """Fit on centred scores (n, K) that were made without their own row's label."""
-        u, w = np.ascontiguousarray(scores.T), weights / weights.sum()
-        hits = labels == np.arange(len(u))[:, None]
-        shares = (hits @ w * n_rows + 0.5) / (n_rows + 1)
-        # Start at, and shrink slightly towards, the tangent that takes each score at face value.
-        prior = np.column_stack([1 / (shares * (1 - shares)), logit(shares)])
-        stiffness = np.column_stack([prior[:, 0] ** -2, np.full(len(u), 0.01)]) / n_rows
-        theta = prior * [0, 1]
-        for _ in range(NEWTON_STEPS):
-            p = expit(theta[:, :1] * u + theta[:, 1:])
-            error, curvature = p - hits, p * (1 - p)
-            tilted = curvature * u
-            gradient = np.column_stack([(error * u) @ w, error @ w]) + stiffness * (theta - prior)
-            hessian = np.array([[(tilted * u) @ w, tilted @ w], [tilted @ w, curvature @ w]]).T
-            hessian[:, [0, 1], [0, 1]] += stiffness
-            step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
-            size = np.abs(step[:, 0]) * np.sqrt((u * u) @ w) + np.abs(step[:, 1])  # in logits
-            theta -= step / np.maximum(1, size / 2)[:, None]
-            if size.max() < 1e-3:
-                break
-        # A negative slope is noise; a small positive one keeps the order of the rows.
-        return cls(np.maximum(theta[:, 0], 0.05 * prior[:, 0]), theta[:, 1])
+        maps = [_curve(u, labels == k, weights, n_rows) for k, u in enumerate(scores.T)]
+        knots, heights = zip(*maps, strict=True)
+        return cls(knots, heights, np.bincount(labels, weights, scores.shape[1]))
 
     def __call__(self, scores: Array) -> Array:
-        odds = expit(scores * self.slopes + self.intercepts) + np.finfo(np.float32).tiny
-        return odds / odds.sum(axis=1, keepdims=True)
+        p = np.column_stack(list(map(np.interp, scores.T, self.knots, self.heights)))
+        p += np.hypot(p, 0.02 * self.shares + 1e-12)  # 2 max(p, 0), but keeping the rows' order
+        return p / p.sum(axis=1, keepdims=True)
+
+
+def _curve(u: Array, hits: Array, weights: Array, n_rows: float) -> tuple[Array, Array]:
+    share = weights @ hits
+    variance = max(share * (1 - share), 1e-12)
+    centre = weights @ u
+    spread = weights @ (u - centre) ** 2 + 1e-30
+    # A negative slope is noise; a small positive one keeps the order of the rows.
+    slope = max(weights @ ((u - centre) * hits) / spread, 0.01)
+
+    def line(at: Array) -> Array:
+        return share + slope * (at - centre)
+
+    n_bins = int(np.clip(np.sqrt(n_rows * variance) / 2, 1, MAX_BINS))
+    edges = _edges(u, weights, n_bins)
+    bins = np.searchsorted(edges, u)
+    mass = np.bincount(bins, weights)
+    knots, rates = (np.bincount(bins, weights * v)[mass > 0] / mass[mass > 0] for v in (u, hits))
+    mass = mass[mass > 0]
+    trust = n_rows * mass / (n_rows * mass + PRIOR_SPREAD**-2)
+    heights = isotonic_regression(line(knots) + trust * (rates - line(knots)), weights=mass).x
+    heights = 0.95 * heights + 0.05 * line(knots)  # strictly rising
+    # Past the outer knots the line goes on, for as far as any score could.
+    ends = np.array([knots[0] - 10, knots[-1] + 10])
+    beyond = heights[[0, -1]] + slope * np.array([-10, 10])
+    return np.insert(ends, 1, knots), np.insert(beyond, 1, heights)
+
+
+def _edges(u: Array, weights: Array, n_bins: int) -> Array:
+    """Quantiles of a mixture of the rows and an even spread, so that a long tail gets bins too."""
+    order = np.argsort(u)
+    ordered = u[order]
+    position = np.cumsum(weights[order]) + (ordered - ordered[0]) / (np.ptp(u) or 1)
+    return ordered[np.searchsorted(position, position[-1] * np.arange(1, n_bins) / n_bins)]

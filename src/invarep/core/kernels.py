@@ -61,6 +61,6 @@ def for_labels(
         return Linear.identity(values.shape[1])
     if most is None:
         return Landmarks.pick(values, bandwidth)
-    distinct = np.unique(values, axis=0)
+    distinct = np.unique(values)[:, None] if values.shape[1] == 1 else np.unique(values, axis=0)
     spread_out = np.linspace(0, len(distinct) - 1, LABEL_CANDIDATES).astype(int)
     return Landmarks.pick(distinct[spread_out], bandwidth, most=most, tolerance=LABEL_TOLERANCE)

@@ -1,5 +1,6 @@
 """A fitted function of the rows: linear in their features."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,3 +33,14 @@ class Projection:
             z[rows] = values
         z -= self.mean @ self.coefficients
         return z
+
+    def roughly(self, x: Matrix) -> Iterator[tuple[slice, Array]]:
+        """Yield z tile by tile, at the precision of the fit. Faster, and enough for training."""
+        mean, coefficients = self.mean.astype(self.dtype), self.coefficients.astype(self.dtype)
+
+        def project(rows: slice) -> tuple[slice, Array]:
+            phi = self.features(x[rows], self.dtype)
+            phi -= mean
+            return rows, phi @ coefficients
+
+        return in_parallel(project, slices(len(x), 2 * TILE_ROWS))

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from invarep._typing import Array
-from invarep.core.chunks import slices
 from invarep.core.moments import Moments
 
 FOLDS = 5
@@ -53,24 +52,6 @@ class Whitener:
     def solve(self, columns: Array) -> Array:
         """(C + gamma I)^-1 columns."""
         return self.unwhiten(self.whiten(columns))
-
-    def for_rows(self, dtype: str) -> Callable[[Array], Array]:
-        """Return features -> features R'^-1, for many rows at that precision.
-
-        It multiplies by the triangular inverse, block by block to skip its zeros. SciPy's
-        triangular solve is slower, and holds the interpreter's lock.
-        """
-        inverse = lapack.dtrtri(self.factor, lower=True)[0].T.astype(dtype)
-
-        def whiten(features: Array) -> Array:
-            out = np.empty_like(features)
-            for block in slices(len(inverse), 192):
-                np.matmul(
-                    features[:, : block.stop], inverse[: block.stop, block], out=out[:, block]
-                )
-            return out
-
-        return whiten
 
 
 def folds_needed(n_rows: int, width: int) -> int:

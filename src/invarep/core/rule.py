@@ -21,11 +21,11 @@ from invarep.core.multipliers import settle, shrink
 SOFT_SHARES = (0.2, 0.05, 0.015)
 """The argmax is smoothed over this share of the rows nearest the boundary, stage by stage."""
 
-NOISE_ALLOWANCE = 2.0
-"""Standard errors by which a rate may miss, once a point of gap costs a point of value.
+NOISE_ALLOWANCE = 1.75
+"""Standard errors by which a cell's rate may miss, if only an excessive multiplier moves it.
 
-Where the features say nothing of a group, its rate differs from the others' by sampling noise
-alone. Chasing that would cost all the accuracy and gain nothing on new rows.
+Where the features say little of a group, its rate differs from the others' mostly by sampling
+noise. Chasing that would cost much accuracy and gain nothing on new rows.
 """
 
 ROUNDING_ALLOWANCE = 0.25
@@ -101,7 +101,8 @@ class Problem:
         rates = self._rates(self._choices(rule))
         errors = self._standard_errors(rates)
         return (
-            self._widest(rates - self._slack(rule, errors), ROUNDING_ALLOWANCE * errors) <= budget
+            self._widest(rates - self._slack(rule, errors, budget), ROUNDING_ALLOWANCE * errors)
+            <= budget
         )
 
     def _tightening(self, budget: float) -> Iterator[Rule]:
@@ -125,7 +126,7 @@ class Problem:
             rule = Rule(unknowns[:-1], unknowns[-1])
             soft = _softmax(self._scores(rule), temperature)
             force = np.zeros_like(unknowns)
-            force[:-1, self.watched] = self._rates(soft) - self._slack(rule, errors)
+            force[:-1, self.watched] = self._rates(soft) - self._slack(rule, errors, budget)
             if self.selection_rate is not None:
                 force[-1, self.favorable] = (
                     self.selection_rate - soft[self.favorable] @ self.weights
@@ -138,7 +139,9 @@ class Problem:
             return unknowns
 
         noise = errors.max(axis=1)
-        scales = np.append(1 / (self._spreads + NOISE_ALLOWANCE * noise), 1)[:, None]
+        scales = np.append(1 / (self._spreads + NOISE_ALLOWANCE * noise / self._excessive), 1)[
+            :, None
+        ]
         tolerance = 2 * share * np.append(noise, noise.min())[:, None]
         solved = settle(
             pull, constrain, np.vstack([start.multipliers, start.offsets]), scales, tolerance
@@ -156,7 +159,7 @@ class Problem:
         )
 
     def _favouring(self, rule: Rule, label: int, shares: Array) -> Iterator[Rule]:
-        """Move one class's offset so that it gets these shares of the rows, as near as ties allow."""
+        """Move one class's offset until it gets these shares of the rows, or as ties allow."""
         scores = rule.scores(self.values, self.memberships)
         deficits = np.delete(scores, label, axis=1).max(axis=1) - scores[:, label]
         levels, inverse = np.unique(deficits.round(6), return_inverse=True)
@@ -170,8 +173,9 @@ class Problem:
             return 0, self.value(rule)
         return -round(abs(self.selected(rule) - self.selection_rate), 2), self.value(rule)
 
-    def _slack(self, rule: Rule, errors: Array) -> Array:
-        return NOISE_ALLOWANCE * errors * np.tanh(rule.multipliers[:, self.watched])
+    def _slack(self, rule: Rule, errors: Array, budget: float) -> Array:
+        effort = rule.multipliers[:, self.watched] / self._excessive[:, None]
+        return np.maximum(NOISE_ALLOWANCE * errors - budget / 2, 0) * np.tanh(effort**3)
 
     def _standard_errors(self, rates: Array) -> Array:
         variances = np.empty_like(rates)
@@ -223,14 +227,32 @@ class Problem:
         return [np.flatnonzero(self.conditions == number) for number in np.unique(self.conditions)]
 
     @cached_property
-    def _spreads(self) -> Array:
-        """How strongly each multiplier moves its own cell's rate against the others'."""
-        spreads = np.empty(len(self.sizes))
+    def _levers(self) -> Array:
+        """(rows, cells): how far a unit of each multiplier moves a row, against the other cells'."""
+        levers = self.memberships.copy()
         for cells in self._compared:
-            own = self.memberships[:, cells]
-            common = np.average(own, axis=1, weights=self.sizes[cells])
-            spreads[cells] = self.weights @ (own - common[:, None]) ** 2
-        return spreads
+            levers[:, cells] -= np.average(levers[:, cells], 1, self.sizes[cells], keepdims=True)
+        return levers
+
+    @cached_property
+    def _spreads(self) -> Array:
+        return self.weights @ self._levers**2 + 1e-12
+
+    @cached_property
+    def _excessive(self) -> Array:
+        """Multipliers that no real difference between groups should need.
+
+        One of P(cell) flips every decision in a cell that is plain to see. A large cell that
+        the features only hint at may need more, by the inverse of their correlation with it. That
+        correlation is believed from two standard errors up, and fully at four.
+        """
+        shares = np.bincount(self.cells + 1, self.weights, len(self.sizes) + 1)[1:]
+        lift = np.diag(self._averages @ self._levers) / np.sqrt(self._spreads)
+        correlation = np.clip(lift * np.sqrt(shares / (1 - shares)), 1e-3, 1)
+        belief = np.clip(lift * np.sqrt(self.sizes / (1 - shares)) / 2 - 1, 0, 1)
+        plain = shares * (1 - shares)
+        hinted = 4 * plain**2 * (1 / correlation - 1)
+        return 3 * (plain + belief * hinted) * (self.weights @ self.values).sum()
 
     @cached_property
     def _least_temperature(self) -> float:

@@ -31,6 +31,10 @@ class Model(Protocol):
     @property
     def gamma(self) -> float: ...
 
+    def __call__(self, x: Encoded) -> Array:
+        """z, the predictions, or the class scores."""
+        ...
+
 
 M = TypeVar("M", bound=Model)
 
@@ -90,12 +94,12 @@ class Estimator(BaseEstimator, Generic[M], metaclass=ABCMeta):
         twin._model = model
         return twin
 
-    def _encode(self, X: Data) -> Encoded:
+    def _apply(self, X: Data) -> Array:
         check_is_fitted(self)
         schema = self._model.schema
         features = as_features(X, schema.wanted)
         schema.check_columns(features, type(self).__name__)
-        return schema.encode(features)
+        return self._model(schema.encode(features))
 
     @property
     def n_features_in_(self) -> int:
@@ -137,8 +141,7 @@ class Encoder(TransformerMixin, Estimator[M]):
 
     def transform(self, X: Data) -> Array:
         """Return z, of shape (n_rows, n_components_). A frame's columns are matched by name."""
-        x = self._encode(X)
-        return self._model.projection(x)
+        return self._apply(X)
 
     def get_feature_names_out(self, input_features: Data = None) -> Array:
         """Return the names of z's columns: z0, z1, ..."""

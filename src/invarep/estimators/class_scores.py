@@ -8,7 +8,9 @@ import numpy as np
 from invarep._errors import InputError, listing
 from invarep._typing import Array, Data
 from invarep.core.calibration import Calibration
+from invarep.core.leverage import fitted_and_lengths, leave_one_out
 from invarep.core.projection import Projection
+from invarep.core.ridge import Whitener
 from invarep.estimators.examples import Examples
 from invarep.estimators.study import Study
 from invarep.tables.schema import Encoded, Schema, named_columns
@@ -76,16 +78,24 @@ class ClassScores:
 
 
 def ridge_scores(study: Study) -> tuple[Projection, float, Array]:
-    """Regress the raw label columns on phi_x; return that, gamma, and honest scores of the sample."""
+    """Regress the raw label columns on phi_x. Also return y's gamma, and the sample's scores.
+
+    The attribute gets a gamma of its own. It is often far larger than the target's, and noise in
+    the attribute's scores is multiplied into every decision.
+    """
     examples, labels = study.examples, study.plan.labels
-    whitener = study.whitener(np.hstack([study.target_contrast, study.sensitive_contrast]))
+    n_classes = len(study.classes)
     targets = np.empty((len(examples.x), labels.width))
     labels.write(examples.y, examples.s, np.arange(len(targets)), targets)
     targets -= study.total.mean[-labels.width :]
 
+    whiteners = [study.whitener(study.target_contrast), study.whitener(study.sensitive_contrast)]
+    crosses = np.hsplit(study.cross_covariance, [n_classes])
+    projection = study.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
+
     _, same = np.unique(examples.x.fingerprints(), return_inverse=True)
     rare = np.bincount(same, examples.copies)[same] < COMMON_ROW
-    left_out = rare * examples.weights / examples.copies / study.total.weight
-    cross = study.cross_covariance
-    scores = study.whitened(whitener).leave_one_out(examples.x, cross, targets, left_out)
-    return study.projection(whitener.solve(cross)), whitener.gamma, scores
+    shares = rare * examples.weights / examples.copies / study.total.weight
+    fitted, lengths = fitted_and_lengths(projection, whiteners, examples.x, study.n_rows)
+    leverage = np.repeat(lengths * shares[:, None], [n_classes, labels.width - n_classes], axis=1)
+    return projection, whiteners[0].gamma, leave_one_out(fitted, targets, leverage)

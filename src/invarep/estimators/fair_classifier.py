@@ -38,6 +38,9 @@ class BudgetedRule:
     favorable: int
     gap: float
 
+    def __call__(self, x: Encoded) -> Array:
+        return self.decide(self.estimate(x))
+
     def estimate(self, x: Encoded) -> tuple[Array, Array]:
         """The part of a prediction that is the same at every budget."""
         return self.scores(self.projection(x), x)
@@ -130,16 +133,16 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
 
     def predict(self, X: Data) -> Array:
         """Return each row's class, as it was spelled in `fit`."""
-        scores = self._scores(X)
+        scores = self._apply(X)
         return self.classes_[scores.argmax(axis=1)]
 
     def predict_proba(self, X: Data) -> Array:
-        """Return class scores of shape (n_rows, n_classes) that add up to 1; `predict` is the largest.
+        """Return scores of shape (n_rows, n_classes) that add up to 1; the largest is predicted.
 
         Without a budget, a selection rate or class weights they are calibrated probabilities.
         Otherwise they include the correction, and the budget holds for the decisions alone.
         """
-        scores = self._scores(X)
+        scores = self._apply(X)
         scores += (1 - scores.sum(axis=1, keepdims=True)) / scores.shape[1]
         positive = scores + np.hypot(scores, 1e-3)  # 2 max(score, 0), but strictly increasing
         return positive / positive.sum(axis=1, keepdims=True)
@@ -155,10 +158,6 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
     @property
     def gap_(self) -> float:
         return self._model.gap
-
-    def _scores(self, X: Data) -> Array:
-        x = self._encode(X)
-        return self._model.decide(self._model.estimate(x))
 
     def _settings(self) -> Settings:
         for name in ("max_gap", "selection_rate"):

@@ -18,7 +18,7 @@ from invarep.estimators.settings import Settings, check_share
 from invarep.estimators.study import Study
 from invarep.metrics.groups import MIN_GROUP_SIZE
 from invarep.tables.rows import Batches, Source
-from invarep.tables.schema import Schema, as_features
+from invarep.tables.schema import Encoded, Schema, as_features
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,9 @@ class ClosedForm:
     gamma: float
     spectrum: Spectrum
     eigenvalues: Array
+
+    def __call__(self, x: Encoded) -> Array:
+        return self.projection(x)
 
     def at(self, tau: float, n_components: int | float | None) -> Self:
         eigenvalues, coefficients = self.spectrum.solve(tau, n_components)

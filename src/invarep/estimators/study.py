@@ -12,7 +12,6 @@ from invarep.core.contrasts import contrast
 from invarep.core.moments import Moments, pooled
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener, choose_gamma
-from invarep.core.whitened import Whitened
 from invarep.estimators.examples import Examples
 from invarep.estimators.plan import Plan, Statistics
 from invarep.estimators.settings import Settings
@@ -137,11 +136,6 @@ class Study:
             held_out = self.statistics.folds[: self.plan.n_held_out]
             gamma = choose_gamma(held_out, self.total, targets, self.n_rows, self.precision)
         return Whitener.of(self.total.covariance(slice(width), slice(width)), gamma, self.precision)
-
-    def whitened(self, whitener: Whitener) -> Whitened:
-        features = self.plan.features
-        mean = self.total.mean[: features.width]
-        return Whitened(features, mean, whitener, self.plan.settings.precision)
 
     def projection(self, coefficients: Array) -> Projection:
         features = self.plan.features
