@@ -1,0 +1,121 @@
+"""The settings of each task: the paper's where it gives them. docs/paper.md lists the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Literal, TypeAlias, get_args
+
+from invarep._errors import InputError
+
+Task: TypeAlias = Literal["synthetic-regression", "synthetic-classes", "adult"]
+TASKS: tuple[Task, ...] = get_args(Task)
+EXPERIMENTS: dict[str, tuple[Task, ...]] = {
+    "synthetic": ("synthetic-regression", "synthetic-classes"),
+    "adult": ("adult",),
+}
+
+SEEDS, QUICK_SEEDS = 5, 2
+
+TUNING_TAU = 0.5
+"""The paper does not say at which tau it tunes. At 0 the settings that concern s do nothing."""
+
+KEPT_SHARE = 0.95
+"""An embedding keeps the fewest eigenvalues that hold this share of the positive ones' squares."""
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How one task is run. The last five tuples are grids, searched on the validation rows."""
+
+    head: tuple[int, ...]  # hidden layers of every predictor, and of ARL's adversary
+    encoder: tuple[int, ...]  # hidden layers of ARL's encoder
+    batch_size: int
+    epochs: int  # the most that a head trains for
+    patience: int  # epochs without a better validation loss after which it stops
+    adversarial_epochs: int
+    n_features: int  # random Fourier features of the closed form
+    taus: tuple[float, ...]  # closer together where the task's curves bend
+    device: str = "cpu"
+    learning_rates: tuple[float, ...] = (1e-2, 1e-3, 5e-4, 3e-4, 1e-4, 1e-5)
+    bandwidths: tuple[float, ...] = (1e-2, 1e-1, 1.0, 1e1, 1e2)
+    gammas: tuple[float, ...] = (0.0, 1e-4, 1.0)
+    widths: tuple[int, ...] = (2, 1, 8)  # of ARL's embedding; its search starts from the first
+    adversary_steps: tuple[int, ...] = (1, 3)  # for each step of ARL's encoder
+
+
+PROTOCOLS: dict[Task, Protocol] = {
+    "synthetic-regression": Protocol(
+        head=(4, 8),
+        encoder=(4, 2),
+        batch_size=500,
+        epochs=500,
+        patience=20,
+        adversarial_epochs=500,
+        n_features=512,
+        taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 0.999),
+        widths=(2, 1),
+    ),
+    "synthetic-classes": Protocol(
+        head=(64,),  # layers of 4 and 2 units cannot carry 16 classes
+        encoder=(64,),
+        batch_size=500,
+        epochs=500,
+        patience=20,
+        adversarial_epochs=150,
+        n_features=512,
+        taus=(0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99),
+        widths=(4, 2, 15),
+    ),
+    "adult": Protocol(
+        head=(64, 128, 64),
+        encoder=(64, 128, 64),
+        batch_size=250,
+        epochs=20,
+        patience=3,
+        adversarial_epochs=12,
+        n_features=1024,
+        taus=(0.0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999),
+    ),
+}
+
+
+def protocol_for(
+    task: Task,
+    *,
+    quick: bool = False,
+    epochs: int | None = None,
+    taus: Sequence[float] | None = None,
+    device: str = "cpu",
+) -> Protocol:
+    """Return a task's protocol with the caller's changes. `epochs` applies to every network."""
+    protocol = replace(PROTOCOLS[task], device=device)
+    if quick:
+        protocol = _smaller(protocol)
+    if epochs is not None:
+        check_count("epochs", epochs)
+        protocol = replace(protocol, epochs=int(epochs), adversarial_epochs=int(epochs))
+    if taus is not None:
+        if not len(taus) or not all(0 <= tau < 1 for tau in taus):
+            raise InputError(f"tau cannot be {list(taus)}. Give values of at least 0 and below 1.")
+        protocol = replace(protocol, taus=tuple(sorted(set(map(float, taus)))))
+    return protocol
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} cannot be {value!r}. Pass a whole number of at least {least}.")
+
+
+def _smaller(protocol: Protocol) -> Protocol:
+    return replace(
+        protocol,
+        epochs=protocol.epochs // 10,
+        adversarial_epochs=protocol.adversarial_epochs // 6,
+        n_features=protocol.n_features // 4,
+        taus=(0.0, 0.5, 0.8, 0.95),
+        learning_rates=(1e-2, 1e-3),
+        bandwidths=(1.0, 1e1),
+        gammas=(1e-4,),
+        widths=protocol.widths[:1],
+        adversary_steps=(1,),
+    )

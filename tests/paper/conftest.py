@@ -1,0 +1,28 @@
+from dataclasses import replace
+
+import pytest
+
+from invarep.paper import load_splits, splits
+from invarep.paper.protocol import protocol_for
+
+
+@pytest.fixture
+def few_rows(monkeypatch):
+    monkeypatch.setattr(splits, "SYNTHETIC_ROWS", (1000, 400, 400))
+    monkeypatch.setattr(splits, "ADULT_ROWS", (1500, 600, 600))
+
+
+@pytest.fixture
+def classes(few_rows):
+    return load_splits("synthetic-classes")
+
+
+@pytest.fixture
+def regression(few_rows):
+    return load_splits("synthetic-regression")
+
+
+@pytest.fixture
+def protocol():
+    quick = protocol_for("synthetic-classes", quick=True, epochs=30)
+    return replace(quick, batch_size=100, patience=3, head=(16,), encoder=(16,))

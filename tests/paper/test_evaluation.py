@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+
+from invarep import InputError
+from invarep.paper import evaluate, load_splits
+
+
+def test_the_labels_score_perfectly_and_noise_scores_at_chance(classes):
+    rng = np.random.default_rng(0)
+    embeddings = {
+        0: [np.eye(16)[rows.y] for rows in classes],
+        1: [rng.normal(size=len(rows.y)) for rows in classes],
+        2: [torch.tensor(rows.s, requires_grad=True) for rows in classes],
+        3: [np.zeros(len(rows.y)) for rows in classes],
+    }
+    labels, noise, leak, constant = evaluate(embeddings, classes, name="Mine", epochs=30)
+    assert (labels.method, labels.task, labels.dimension) == ("Mine", "synthetic-classes", 16)
+    assert labels.accuracy == 1
+    assert max(noise.accuracy, constant.accuracy) < 0.12
+    assert constant.kcc == 0 < noise.kcc < 0.3 < 0.9 < leak.kcc
+    assert labels.mse is labels.dpv is None
+
+
+def test_a_constant_predictor_has_an_mse_of_one(regression):
+    (point,) = evaluate({0: [0 * r.X for r in regression]}, regression, name="None", epochs=20)
+    assert point.mse == pytest.approx(1, abs=0.02)
+    assert point.accuracy is None
+
+
+def test_dpv_counts_every_group_however_small(data_dir, few_rows):
+    adult = load_splits("adult", folder=data_dir)
+    (point,) = evaluate({0: [rows.y for rows in adult]}, adult, name="Labels", epochs=3)
+    y, groups = adult.test.y, adult.test.groups
+    assert point.dpv == pytest.approx(np.ptp([y[groups == g].mean() for g in set(groups)]))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda z: z, "Pass embeddings as"),
+        (lambda z: {}, "Pass embeddings as"),
+        (lambda z: {"low": z}, "Key each embedding by a number"),
+        (lambda z: {0: z[:2]}, "has 2 parts"),
+        (lambda z: {0: z[::-1]}, r"training embedding at 0 has shape \(400, 4\)"),
+        (lambda z: {0: [z[0], z[1], z[2][:, :3]]}, r"test embedding .* expected \(400, 4\)"),
+        (lambda z: {0: [part[:, :0] for part in z]}, r"expected \(1000, 1\)"),
+        (lambda z: {0: [z[0], z[1] * np.nan, z[2]]}, "1,600 values that are NaN"),
+        (lambda z: {0: [part.astype(str) for part in z]}, "not a matrix of numbers"),
+    ],
+)
+def test_bad_embeddings_are_refused(classes, spoil, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(spoil([rows.X for rows in classes]), classes, name="Mine")
+
+
+@pytest.mark.parametrize("device", ["abacus", "meta"])
+def test_an_unusable_device_is_refused(classes, device):
+    with pytest.raises(InputError, match=f"cannot use the device '{device}'"):
+        evaluate({0: [rows.X for rows in classes]}, classes, name="Mine", device=device)

@@ -1,0 +1,64 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+
+from invarep.paper import adversarial, closed_form, load_splits
+from invarep.paper.closed_form import START
+from invarep.paper.search import Stage, Trial, search
+
+L, D, SPECTRAL = closed_form.METHODS
+(ARL,) = adversarial.METHODS
+SETTINGS = {**START, "learning_rate": 1e-2}
+
+
+def test_the_search_settles_one_stage_at_a_time_and_repeats_no_trial():
+    def attempt(candidates):
+        return [Trial(c, loss=(c["a"] - 2) ** 2 + c["b"], kcc=9 - 3 * c["b"]) for c in candidates]
+
+    by_loss, by_trade_off = (
+        search({"a": 0, "b": 1}, [Stage("a", [1, 2, 3]), Stage("b", [0, 1, 2], judge)], attempt)
+        for judge in ("loss", "trade_off")
+    )
+    tried = [tuple(trial.settings.values()) for trial in by_loss.trials]
+    assert tried == [(1, 1), (2, 1), (3, 1), (2, 0), (2, 2)]
+    assert (by_loss.chosen, by_trade_off.chosen) == ({"a": 2, "b": 0}, {"a": 2, "b": 2})
+
+
+@pytest.mark.parametrize("method", [D, ARL], ids=["D", "ARL"])
+def test_tuning_never_looks_at_the_test_rows(method, classes, protocol):
+    protocol = replace(protocol, epochs=2, adversarial_epochs=2, widths=(2, 1), n_features=32)
+    found = method.tune(classes, protocol)
+    assert method.tune(replace(classes, test=classes.train), protocol) == found
+    assert method.tune(replace(classes, validation=classes.test), protocol) != found
+
+
+def test_the_adversary_drives_s_out_of_the_embedding(regression, protocol):
+    """y is (c_1, c_3) and s holds c_3, so a large tau must give up c_3."""
+    protocol = replace(protocol, adversarial_epochs=40)
+    games = adversarial.play(regression, protocol, [0, 0.9], [1e-2] * 2, 2, adversary_steps=3)
+    free, opposed = (
+        [LinearRegression().fit(z[2], c).score(z[2], c) for c in regression.test.y.T] for z in games
+    )
+    assert min(free) > 0.9
+    assert opposed[1] < 0.1 < 0.5 < opposed[0]
+
+
+def test_only_the_gaussian_kernel_on_s_lowers_kcc(classes, protocol):
+    protocol = replace(protocol, taus=(0.0, 0.9), n_features=256)
+    (d_free, d_fair), (_, spectral_fair), (l_free, _) = (
+        method.trace(classes, protocol, SETTINGS) for method in (D, SPECTRAL, L)
+    )
+    assert d_fair.kcc < min(d_free.kcc, spectral_fair.kcc) - 0.1
+    assert 0.5 < d_fair.accuracy < d_free.accuracy < l_free.accuracy
+    assert d_fair.dimension < d_fair.n_positive == 15
+
+
+def test_spectral_arl_is_not_curve_d_again_on_categories(data_dir, few_rows, protocol):
+    adult = load_splits("adult", folder=data_dir)
+    protocol, settings = replace(protocol, taus=(0.0, 0.9), epochs=1), {**SETTINGS, "sigma_x": 10}
+    with pytest.warns(match="rows"):
+        d, spectral = (method.trace(adult, protocol, settings) for method in (D, SPECTRAL))
+    assert d[0].kcc == pytest.approx(spectral[0].kcc, abs=1e-3)
+    assert not np.isclose(d[1].kcc, spectral[1].kcc, atol=1e-3)
