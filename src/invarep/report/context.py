@@ -1,0 +1,23 @@
+"""What a report says of the input, which a result does not know."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from invarep.evaluation.screening import Screening
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    file_name: str
+    target: str | None
+    sensitive: Sequence[str]
+    rows_read: int
+    rows_used: int
+    prediction: str | None = None  # the column or condition under audit
+    column_types: Mapping[str, str] = field(default_factory=dict)  # of the features, in words
+    columns_left_out: Mapping[str, str] = field(default_factory=dict)  # name: why
+    rows_left_out: Mapping[str, int] = field(default_factory=dict)  # why: how many
+    notices: Sequence[str] = ()  # how the file was read
+    warnings: Sequence[str] = ()  # those of `screening` are shown without being listed here
+    screening: Screening | None = None
+    fit_command: Sequence[str] = ()  # ["invarep", "fit", ...], without --max-gap or --tau
