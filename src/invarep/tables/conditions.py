@@ -1,6 +1,5 @@
 """Conditions on one column, such as `score>=5` or `band=Medium,High`: parsed, never evaluated."""
 
-import csv
 import operator
 import re
 from collections.abc import Collection
@@ -11,11 +10,12 @@ import polars as pl
 
 from invarep._errors import InputError, suggestion
 from invarep._frames import literal_name
-from invarep.tables.files.cells import LOOSE_TRUTH, fold
+from invarep.tables.files.cells import LOOSE_TRUTH, fold, split_list
 from invarep.tables.files.dates import split_dates
 from invarep.tables.files.numbers import parse_numbers
 
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_OPPOSITES = {">=": "<", "<": ">=", "<=": ">", ">": "<=", "=": "!=", "!=": "="}
 _OPERATOR = re.compile(r"(?=(>=|<=|!=|==|=|>|<))")  # at every position, also overlapping
 
 
@@ -29,6 +29,14 @@ class Condition:
 
     def __str__(self) -> str:
         return f"{self.column}{self.operator or ''}{self.value}"
+
+    @property
+    def opposite(self) -> "Condition":
+        return Condition(self.column, self.operator and _OPPOSITES[self.operator], self.value)
+
+    @property
+    def lists_values(self) -> bool:
+        return self.operator in ("=", "!=")
 
     def apply(self, frame: pl.DataFrame) -> pl.Series:
         """Return whether each row meets the condition, null where its cell is null.
@@ -60,7 +68,7 @@ class Condition:
     def check(self, column: pl.Series) -> None:
         """Refuse a listed value that is not in `column`: all of it, or its distinct values."""
         self.apply(column.to_frame(self.column))
-        if self.operator in ("=", "!="):
+        if self.lists_values:
             for value, matches in self._matches(column).items():
                 if not matches:
                     choices = column.drop_nulls().unique().sort().to_list()
@@ -72,7 +80,7 @@ class Condition:
     def _matches(self, column: pl.Series) -> dict[str, list[Any]]:
         """Map each listed value to the column's own values that it stands for."""
         present = _comparable(column).drop_nulls().unique()
-        listed = [cell.strip() for cell in next(csv.reader([self.value], skipinitialspace=True))]
+        listed = split_list(self.value)
         if column.dtype != pl.String:
             return {x: present.filter(present == self._typed(x, column)).to_list() for x in listed}
         spellings: dict[str, list[str]] = {}
@@ -107,26 +115,32 @@ class Condition:
 def parse_condition(text: str, columns: Collection[str]) -> Condition:
     """Read a column name, or a name followed by =, !=, <, <=, > or >= and a value.
 
-    An exact column name wins, and otherwise the longest name before an operator.
+    A whole column name wins, and otherwise the longest name before an operator. A name may
+    differ from the column's in case or spacing, if that leaves no doubt.
 
     Examples
     --------
     >>> parse_condition("income=>50K", ["age", "income"])
     Condition(column='income', operator='=', value='>50K')
     """
-    for name in (text, text.strip()):
-        if literal_name(name) in columns:
-            return Condition(literal_name(name))
+    if (name := _find(text, columns)) is not None:
+        return Condition(name)
     splits = [(match.start(), match[1]) for match in _OPERATOR.finditer(text)]
     for position, symbol in reversed(splits):
         before, value = text[:position], text[position + len(symbol) :].strip()
-        for name in map(literal_name, (before, before.strip())):
-            if name in columns:
-                if not value:
-                    raise InputError(f"{text!r} has no value after {symbol}. Add one.")
-                return Condition(name, "=" if symbol == "==" else symbol, value)
+        if (name := _find(before, columns)) is not None:
+            if not value:
+                raise InputError(f"{text!r} has no value after {symbol}. Add one.")
+            return Condition(name, "=" if symbol == "==" else symbol, value)
     name = text[: splits[0][0]].strip() if splits and splits[0][0] else text
     raise InputError(f"There is no column {name!r}. {suggestion(name, columns)}")
+
+
+def _find(name: str, columns: Collection[str]) -> str | None:
+    if literal_name(name) in columns:
+        return literal_name(name)
+    alike = [column for column in columns if fold(column) == fold(literal_name(name.strip()))]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _comparable(column: pl.Series) -> pl.Series:

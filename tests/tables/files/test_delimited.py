@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from invarep._errors import InputError
-from invarep.tables.files import ReadOptions, column_names, open_table
+from invarep.tables.files import ReadOptions, open_table, read_header
 
 CLEAN = "name,age,score\nJosé,31,0.5\nAnn,45,1.25\nBo,27,-2.5\nAnn,52,0.75\n"
 BODY = CLEAN.split("\n", 1)[1]
@@ -136,7 +136,9 @@ def test_names_serve_again_unless_the_new_file_has_a_header(read):
     ],
 )
 def test_column_names(read, tmp_path, content, names):
-    assert read(content).collect().columns == names == column_names(tmp_path / "data.csv")
+    assert (
+        read(content).collect().columns == names == list(read_header(tmp_path / "data.csv").names)
+    )
 
 
 def test_a_sparse_first_row_of_a_headerless_file_is_no_title(read):

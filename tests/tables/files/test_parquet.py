@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.tables.files import ReadOptions, column_names, open_table
+from invarep.tables.files import ReadOptions, open_table, read_header
 
 
 def save(path, columns):
@@ -67,7 +67,7 @@ def test_a_folder_is_one_table_in_order(tmp_path, small_batches):
 
 def test_vectors_become_columns_and_other_nesting_must_be_left_out(tmp_path):
     path = save(tmp_path / "a.parquet", {"e": [[1.0, 2.0], None, [3.0, 4.0]], "s": [{"k": 1}] * 3})
-    assert column_names(path) == ["e_0", "e_1", "s"]
+    assert read_header(path).names == ("e_0", "e_1", "s")
     table = open_table(path, only=["e_0", "e_1"])
     assert table.collect().rows() == [(1, 2), (None, None), (3, 4)]
     assert table.arrays == {"e": ("e_0", "e_1")}

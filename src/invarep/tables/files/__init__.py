@@ -1,11 +1,12 @@
 """Files as people save them, to typed columns in batches, and back."""
 
-from invarep.tables.files.opening import column_names, open_table
+from invarep.tables.files.opening import open_table, read_header
 from invarep.tables.files.options import Hints, Kind, ReadOptions
-from invarep.tables.files.table import Part, Table
+from invarep.tables.files.table import Header, Part, Table
 from invarep.tables.files.writing import check_not_input, check_table_path, write_table
 
 __all__ = [
+    "Header",
     "Hints",
     "Kind",
     "Part",
@@ -13,7 +14,7 @@ __all__ = [
     "Table",
     "check_not_input",
     "check_table_path",
-    "column_names",
     "open_table",
+    "read_header",
     "write_table",
 ]

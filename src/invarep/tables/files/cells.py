@@ -1,5 +1,6 @@
 """Single cells as text: padding, spellings of one value, and ways to say missing."""
 
+import csv
 import re
 import unicodedata
 from collections.abc import Collection
@@ -48,6 +49,12 @@ def fold(text: str) -> str:
 def looks_like_value(cell: str) -> bool:
     """Tell a number or a date from a name, roughly."""
     return _VALUE.fullmatch(cell) is not None
+
+
+def split_list(text: str) -> list[str]:
+    """Split at commas, except those within double quotes."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [cell.strip() for row in rows for cell in row]
 
 
 def without(text: pl.Series, markers: Collection[object]) -> pl.Series:

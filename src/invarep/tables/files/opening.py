@@ -21,7 +21,7 @@ from invarep.tables.files.parquet import PARQUET_SUFFIXES, ParquetSource, is_par
 from invarep.tables.files.readers import Typed
 from invarep.tables.files.rows import GridSource
 from invarep.tables.files.source import Source
-from invarep.tables.files.table import Column, Table, find_columns, unreadable
+from invarep.tables.files.table import Column, Header, Table, find_columns, unreadable
 from invarep.tables.files.workbook import Workbook
 
 DETECT = ReadOptions()
@@ -30,12 +30,13 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 
 
-def column_names(
+def read_header(
     path: str | os.PathLike[str], options: ReadOptions = DETECT, *, hints: Hints | None = None
-) -> list[str]:
+) -> Header:
     """Return the names that `open_table` would give the columns, without typing any."""
     with _reading(Path(path)):
-        return list(_open_source(Path(path), options, hints or {}).dtypes)
+        source = _open_source(Path(path), options, hints or {})
+    return Header(tuple(source.dtypes), source.arrays)
 
 
 def open_table(
@@ -181,7 +182,7 @@ def _plain_dtype(name: str, dtype: pl.DataType) -> pl.DataType:
 
 
 def _kind_of(dtype: pl.DataType) -> Kind:
-    if dtype.is_numeric():
+    if dtype.is_numeric() or dtype == pl.Duration:
         return "number"
     return "date" if dtype.is_temporal() else "boolean" if dtype == pl.Boolean else "category"
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from invarep._errors import InputError, suggestion
 from invarep._frames import literal_name
-from invarep.tables.files.cells import fold
+from invarep.tables.files.cells import fold, split_list
 from invarep.tables.files.options import Hints
 from invarep.tables.files.readers import Reader, Text, Typed
 from invarep.tables.files.source import Block, Source
@@ -17,6 +17,25 @@ from invarep.tables.files.source import Block, Source
 class Column(NamedTuple):
     in_file: str
     reader: Reader
+
+
+@dataclass(frozen=True)
+class Header:
+    """A file's column names, and the columns that each of its arrays or vectors became."""
+
+    names: tuple[str, ...]
+    arrays: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def expand(self, entries: Iterable[str]) -> list[str]:
+        """Return the columns meant by names, lists of names with commas, and names of arrays."""
+        known = dict.fromkeys([*self.names, *self.arrays])
+        wanted = [
+            name
+            for entry in entries
+            for name in ([entry] if literal_name(entry) in known else split_list(entry))
+        ]
+        found = find_columns(wanted, known).values()
+        return list(dict.fromkeys(c for name in found for c in self.arrays.get(name, [name])))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,99 @@
+"""The steps of each subcommand: check the output, say what was understood, work, and report."""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from invarep.cli import results, terminal, understanding
+from invarep.cli.request import Request
+from invarep.datasets import make_lending
+from invarep.tables.files import check_table_path, write_table
+from invarep.tables.files.cells import counted
+from invarep.workflows.applying import Application
+from invarep.workflows.outputs import check_file, check_folder
+from invarep.workflows.passes import Work, working
+from invarep.workflows.problem import Problem
+from invarep.workflows.results import audit_problem, dependence, fit_and_save, trace_problem
+
+
+def write_demo_table(path: Path) -> None:
+    check_file(path)
+    write_table(make_lending().frame, path)
+
+
+def frontier(request: Request, folder: Path) -> None:
+    from invarep import report
+
+    check_folder(folder, report.FRONTIER_FILES, request.data)
+    with _understood(request) as problem:
+        tradeoff = trace_problem(problem)
+        chosen, command = tradeoff.points[tradeoff.chosen], request.fit_command(problem.roles)
+        context = understanding.context(problem, command)
+        for note in (*tradeoff.notes, *chosen.notes):
+            terminal.caution(note)
+        problem.passes.work.progress("Writing the report")
+        paths = report.write_frontier(tradeoff, folder, context)
+    results.show_frontier(tradeoff, [dependence(point, problem) for point in tradeoff.points])
+    results.show_findings(report.frontier_findings(tradeoff))
+    dial = results.option_of(tradeoff.dial), f"{chosen.setting:g}"
+    terminal.show("", "To fit the marked point on all rows:", shlex.join([*command, *dial]))
+    results.show_written(paths)
+
+
+def fit(request: Request, path: Path) -> None:
+    check_file(path, request.data)
+    with _understood(request) as problem:
+        estimator = fit_and_save(problem, path)
+    results.show_fitted(estimator, path)
+
+
+def audit(request: Request, folder: Path) -> None:
+    from invarep import report
+
+    check_folder(folder, report.AUDIT_FILES, request.data)
+    with _understood(request) as problem:
+        context = understanding.context(problem)
+        measured = audit_problem(problem)
+        paths = report.write_audit(measured, folder, context)
+    results.show_audit(measured)
+    results.show_findings(report.audit_findings(measured))
+    results.show_written(paths)
+
+
+def apply(
+    model: Path, request: Request, path: Path, *, encodes: bool, keep: Sequence[str], scores: bool
+) -> None:
+    check_file(path, model, request.data)
+    check_table_path(path)
+    options = request.read_options()
+    with _working(request) as (work, clear):
+        application = Application.read(
+            model, request.data, options, work, encodes=encodes, keep=keep, scores=scores
+        )
+        clear()
+        understanding.show_notices(application.table.notices)
+        n_rows = application.write(path)
+    stream = sys.stdout if path.is_file() else sys.stderr  # the rows may be on standard output
+    terminal.say(f"Wrote {counted(n_rows, 'row')} to {path}", stream=stream)
+
+
+@contextmanager
+def _understood(request: Request) -> Iterator[Problem]:
+    options, choices, recipe = request.read_options(), request.choices(), request.recipe()
+    with _working(request) as (work, clear):
+        problem = Problem.read(request.data, options, choices, recipe, work)
+        clear()
+        understanding.show(problem)
+        yield problem
+
+
+@contextmanager
+def _working(request: Request) -> Iterator[tuple[Work, Callable[[], None]]]:
+    bar = terminal.ProgressBar()
+    try:
+        with working(bar, request.scheduler) as work:
+            yield work, bar.clear
+    finally:
+        bar.clear()
