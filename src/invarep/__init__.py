@@ -7,6 +7,8 @@ from invarep._errors import InputError, InvarepWarning
 
 if TYPE_CHECKING:
     from invarep.estimators.fair_classifier import FairClassifier
+    from invarep.estimators.fair_regressor import FairRegressor
+    from invarep.estimators.invariant_encoder import InvariantEncoder
     from invarep.estimators.kernel_encoder import KernelEncoder
     from invarep.evaluation.audit import audit
     from invarep.evaluation.leakage import leakage
@@ -14,12 +16,23 @@ if TYPE_CHECKING:
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
 _HOMES = {
     "FairClassifier": "estimators.fair_classifier",
+    "FairRegressor": "estimators.fair_regressor",
+    "InvariantEncoder": "estimators.invariant_encoder",
     "KernelEncoder": "estimators.kernel_encoder",
     "audit": "evaluation.audit",
     "leakage": "evaluation.leakage",
 }
 
-__all__ = ["FairClassifier", "InputError", "InvarepWarning", "KernelEncoder", "audit", "leakage"]
+__all__ = [
+    "FairClassifier",
+    "FairRegressor",
+    "InputError",
+    "InvarepWarning",
+    "InvariantEncoder",
+    "KernelEncoder",
+    "audit",
+    "leakage",
+]
 
 if not TYPE_CHECKING:
 

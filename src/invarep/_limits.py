@@ -22,6 +22,7 @@ class Limit:
 EXACT_ROWS = Limit(20_000, "rows", "Use kernel='gaussian', which approximates it at any size.")
 FEATURES = Limit(8_192, "features", "Use kernel='gaussian' with a smaller n_features.")
 LABEL_FEATURES = Limit(8_192, "cells", "Merge rare classes or groups.")
+COMPONENTS = Limit(1_024, "columns", "Lower n_components.")
 GROUPS = Limit(1_000, "groups", "Merge rare values, or use fewer sensitive columns.")
 CLASSES = Limit(1_000, "classes", "Merge rare classes, or treat the target as continuous.")
 COLUMNS = Limit(20_000, "columns", "Select or compress the columns first.")

@@ -1,4 +1,4 @@
-"""Turning ridge estimates of class indicators into probabilities."""
+"""Rising maps from a score to the outcome that it estimates."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,63 +11,69 @@ from invarep._typing import Array
 MAX_BINS = 32
 
 PRIOR_SPREAD = 0.1
-"""How far a bin's rate may lie from the straight line, in standard deviations of the label."""
+"""How far a bin's mean may lie from the straight line, in standard deviations of the outcome."""
+
+LEAST_CORRELATION = 1e-3
+"""A falling line is noise. One that barely rises still keeps the order of the rows."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A straight line, corrected in bins as far as the rows bear a correction out.
+
+    A ridge score is already close to its outcome, and a sigmoid would bend it out of shape.
+    The curve rises strictly, so it changes no ranking and no Kolmogorov-Smirnov distance.
+    """
+
+    knots: Array
+    heights: Array
+    slope: float  # beyond the outer knots
+
+    @classmethod
+    def fit(cls, scores: Array, outcomes: Array, weights: Array, n_rows: float) -> Self:
+        """Fit on scores made without their own row's outcome, with weights that add up to 1."""
+        mean, centre = weights @ outcomes, weights @ scores
+        variance, spread = weights @ (outcomes - mean) ** 2, weights @ (scores - centre) ** 2
+        if not (np.ptp(scores) and spread and variance):
+            return cls(np.array([centre]), np.array([mean]), 0.0)
+        covariance = weights @ ((scores - centre) * (outcomes - mean))
+        slope = max(covariance / spread, LEAST_CORRELATION * np.sqrt(variance / spread))
+
+        events = n_rows * (variance if outcomes.dtype == bool else 1 / 4)
+        bins = _bins(scores, weights, int(np.clip(np.sqrt(events) / 2, 1, MAX_BINS)))
+        mass = np.bincount(bins, weights)
+        knots, means = (np.bincount(bins, weights * values) / mass for values in (scores, outcomes))
+        line = mean + slope * (knots - centre)
+        trust = n_rows * mass / (n_rows * mass + PRIOR_SPREAD**-2)
+        rising = isotonic_regression(line + trust * (means - line), weights=mass).x
+        return cls(knots, 0.95 * rising + 0.05 * line, float(slope))
+
+    def __call__(self, scores: Array) -> Array:
+        inside = np.clip(scores, self.knots[0], self.knots[-1])
+        return np.interp(inside, self.knots, self.heights) + self.slope * (scores - inside)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A rising, piecewise linear map for each class, from its score to its probability.
+    """From ridge estimates of class indicators to probabilities."""
 
-    A ridge score is already close to a probability, and a sigmoid would bend it out of shape. So
-    the map is a straight line, corrected in bins as far as the rows bear a correction out.
-    """
-
-    knots: tuple[Array, ...]
-    heights: tuple[Array, ...]
+    curves: tuple[Curve, ...]
     shares: Array
 
     @classmethod
     def fit(cls, scores: Array, labels: Array, weights: Array, n_rows: float) -> Self:
-        """Fit on centred scores (n, K) that were made without their own row's label."""
-        maps = [_curve(u, labels == k, weights, n_rows) for k, u in enumerate(scores.T)]
-        knots, heights = zip(*maps, strict=True)
-        return cls(knots, heights, np.bincount(labels, weights, scores.shape[1]))
+        curves = (Curve.fit(u, labels == k, weights, n_rows) for k, u in enumerate(scores.T))
+        return cls(tuple(curves), np.bincount(labels, weights, scores.shape[1]))
 
     def __call__(self, scores: Array) -> Array:
-        p = np.column_stack(list(map(np.interp, scores.T, self.knots, self.heights)))
-        p += np.hypot(p, 0.02 * self.shares + 1e-12)  # 2 max(p, 0), but keeping the rows' order
+        p = np.column_stack([curve(u) for curve, u in zip(self.curves, scores.T, strict=True)])
+        p += np.hypot(p, 0.02 * self.shares + 1e-6)  # 2 max(p, 0), but keeping the rows' order
         return p / p.sum(axis=1, keepdims=True)
 
 
-def _curve(u: Array, hits: Array, weights: Array, n_rows: float) -> tuple[Array, Array]:
-    share = weights @ hits
-    variance = max(share * (1 - share), 1e-12)
-    centre = weights @ u
-    spread = weights @ (u - centre) ** 2 + 1e-30
-    # A negative slope is noise; a small positive one keeps the order of the rows.
-    slope = max(weights @ ((u - centre) * hits) / spread, 0.01)
-
-    def line(at: Array) -> Array:
-        return share + slope * (at - centre)
-
-    n_bins = int(np.clip(np.sqrt(n_rows * variance) / 2, 1, MAX_BINS))
-    edges = _edges(u, weights, n_bins)
-    bins = np.searchsorted(edges, u)
-    mass = np.bincount(bins, weights)
-    knots, rates = (np.bincount(bins, weights * v)[mass > 0] / mass[mass > 0] for v in (u, hits))
-    mass = mass[mass > 0]
-    trust = n_rows * mass / (n_rows * mass + PRIOR_SPREAD**-2)
-    heights = isotonic_regression(line(knots) + trust * (rates - line(knots)), weights=mass).x
-    heights = 0.95 * heights + 0.05 * line(knots)  # strictly rising
-    # Past the outer knots the line goes on, for as far as any score could.
-    ends = np.array([knots[0] - 10, knots[-1] + 10])
-    beyond = heights[[0, -1]] + slope * np.array([-10, 10])
-    return np.insert(ends, 1, knots), np.insert(beyond, 1, heights)
-
-
-def _edges(u: Array, weights: Array, n_bins: int) -> Array:
-    """Quantiles of a mixture of the rows and an even spread, so that a long tail gets bins too."""
-    order = np.argsort(u)
-    ordered = u[order]
-    position = np.cumsum(weights[order]) + (ordered - ordered[0]) / (np.ptp(u) or 1)
-    return ordered[np.searchsorted(position, position[-1] * np.arange(1, n_bins) / n_bins)]
+def _bins(scores: Array, weights: Array, count: int) -> Array:
+    """Cut evenly in a mixture of rank and value, so that a long tail gets bins too."""
+    values, inverse = np.unique(scores, return_inverse=True)
+    position = np.cumsum(np.bincount(inverse, weights)) + (values - values[0]) / np.ptp(values)
+    numbers = np.minimum((position * (count / 2)).astype(int), count - 1)
+    return np.cumsum(np.diff(numbers, prepend=numbers[0]) > 0)[inverse]

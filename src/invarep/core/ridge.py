@@ -9,7 +9,7 @@ from functools import cache
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 
 from invarep._typing import Array
 from invarep.core.moments import Moments
@@ -52,6 +52,12 @@ class Whitener:
     def solve(self, columns: Array) -> Array:
         """(C + gamma I)^-1 columns."""
         return self.unwhiten(self.whiten(columns))
+
+    def whiten_rows(self, features: Array) -> Array:
+        """features R'^-1, in place and at the array's own precision."""
+        factor = self.factor.astype(features.dtype, copy=False)
+        trsm = blas.get_blas_funcs("trsm", (features,))
+        return trsm(1.0, factor, features.T, lower=True, overwrite_b=True).T
 
 
 def folds_needed(n_rows: int, width: int) -> int:

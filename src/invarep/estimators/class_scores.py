@@ -15,9 +15,6 @@ from invarep.estimators.examples import Examples
 from invarep.estimators.study import Study
 from invarep.tables.schema import Encoded, Schema, named_columns
 
-COMMON_ROW = 5
-"""Rows whose features occur this often are scored as new rows would be: all alike."""
-
 
 @dataclass(frozen=True)
 class BaseScore:
@@ -85,17 +82,11 @@ def ridge_scores(study: Study) -> tuple[Projection, float, Array]:
     """
     examples, labels = study.examples, study.plan.labels
     n_classes = len(study.classes)
-    targets = np.empty((len(examples.x), labels.width))
-    labels.write(examples.y, examples.s, np.arange(len(targets)), targets)
-    targets -= study.total.mean[-labels.width :]
-
     whiteners = [study.whitener(study.target_contrast), study.whitener(study.sensitive_contrast)]
     crosses = np.hsplit(study.cross_covariance, [n_classes])
     projection = study.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
 
-    _, same = np.unique(examples.x.fingerprints(), return_inverse=True)
-    rare = np.bincount(same, examples.copies)[same] < COMMON_ROW
-    shares = rare * examples.weights / examples.copies / study.total.weight
+    shares = study.own_shares * examples.left_out
     fitted, lengths = fitted_and_lengths(projection, whiteners, examples.x, study.n_rows)
     leverage = np.repeat(lengths * shares[:, None], [n_classes, labels.width - n_classes], axis=1)
-    return projection, whiteners[0].gamma, leave_one_out(fitted, targets, leverage)
+    return projection, whiteners[0].gamma, leave_one_out(fitted, study.centred_labels(), leverage)

@@ -11,6 +11,9 @@ from invarep.tables.labels import Values
 from invarep.tables.rows import Rows
 from invarep.tables.schema import Encoded
 
+COMMON_ROW = 5
+"""Occurrences from which the same features count as recurring."""
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -40,6 +43,16 @@ class Examples:
             copies=weights if are_counts else np.ones(len(rows)),
             shares=shares / shares.sum(),
         )
+
+    @property
+    def left_out(self) -> Array:
+        """How much of each row to leave out in order to score it as a new one: one observation.
+
+        Rows whose features recur are scored as they are. New rows like them will all get one score,
+        and a rule set on scores that differ by the left-out label would not carry over.
+        """
+        _, same = np.unique(self.x.fingerprints(), return_inverse=True)
+        return (np.bincount(same, self.copies)[same] < COMMON_ROW) / self.copies
 
     def effective_sizes(self, parts: Array | None = None, count: int = 1) -> Array:
         """Kish's effective number of rows in each part, numbered from 0; -1 is in none."""

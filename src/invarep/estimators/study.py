@@ -1,5 +1,6 @@
 """All that two passes learn from the rows. Every estimator, at every setting, starts from it."""
 
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from invarep._errors import InputError, listing, warn
 from invarep._typing import Array, Label
+from invarep.core.chunks import TILE_ROWS, in_parallel, slices
 from invarep.core.contrasts import contrast
 from invarep.core.moments import Moments, pooled
 from invarep.core.projection import Projection
@@ -97,14 +99,20 @@ class Study:
             large &= large.sum(axis=1, keepdims=True) > 1
         return large
 
-    def warn_of_small_groups(self) -> None:
-        labels, least = self.plan.labels, self.plan.settings.min_group_size
-        names = labels.sensitive.grouping.names if labels.sensitive.grouping.columns else ["all"]
-        small = [
+    def cell_names(self, chosen: Array) -> list[str]:
+        """Name the cells marked in an array of shape (conditions, groups)."""
+        labels = self.plan.labels
+        names = (
+            labels.sensitive.grouping.names if labels.sensitive.grouping.columns else ["all rows"]
+        )
+        return [
             names[group] + (f" in class {self.classes[k]}" if labels.by_class else "")
-            for k, group in np.argwhere(self._relevant & (self.cell_counts < least))
+            for k, group in np.argwhere(chosen)
         ]
-        if small:
+
+    def warn_of_small_groups(self) -> None:
+        least = self.plan.settings.min_group_size
+        if small := self.cell_names(self._relevant & (self.cell_counts < least)):
             outcome = "" if self.constrained.any() else " That leaves nothing constrained."
             warn(
                 f"These groups have fewer than {least} training rows and are left out of the "
@@ -145,6 +153,31 @@ class Study:
     @cached_property
     def examples(self) -> Examples:
         return Examples.of(Rows.concatenate(self.statistics.sample), self.plan)
+
+    @property
+    def own_shares(self) -> Array:
+        """Each example's part of the weight of all rows."""
+        return self.examples.weights / self.total.weight
+
+    def centred_labels(self) -> Array:
+        """The raw label columns of the examples."""
+        examples, labels = self.examples, self.plan.labels
+        raw = np.empty((len(examples.x), labels.width))
+        labels.write(examples.y, examples.s, np.arange(len(raw)), raw)
+        return raw - self._label_moments.mean
+
+    def whitened_examples(self, whitener: Whitener) -> Array:
+        """R^-1 (phi - mean) for each example, as rows."""
+        x, features = self.examples.x, self.plan.features
+        phi = np.empty((len(x), features.width), self.plan.settings.precision)
+        mean = self.total.mean[: features.width].astype(phi.dtype)
+
+        def fill(rows: slice) -> None:
+            features.write(x[rows], phi[rows])
+            phi[rows] -= mean
+
+        deque(in_parallel(fill, slices(len(x), TILE_ROWS)), maxlen=0)
+        return whitener.whiten_rows(phi)
 
     @cached_property
     def constrained_cells(self) -> Array:

@@ -105,6 +105,11 @@ class Variable:
         return len(self.grouping.keys)
 
     @property
+    def rank(self) -> int:
+        """Columns that it takes to hold the variable."""
+        return self.n_groups * self.depth - 1
+
+    @property
     def is_constant(self) -> bool:
         return self.n_groups == 1 and not (self.smooth and self.smooth.varies)
 
