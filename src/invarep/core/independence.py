@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from invarep._typing import Array
-from invarep.core.chunks import in_parallel, slices
+from invarep.core.chunks import slices
 
 SLOWEST_WAVE = 1.5
 """In radians per standard deviation. Slower waves only repeat the mean and the covariance."""
@@ -23,9 +23,7 @@ PRECISION_OF_FIT = 0.5
 """Scales the largest useful weight, at which what remains is about one standard error."""
 
 
-def attribute_features(
-    groups: Array, basis: Array, conditions: Array, weights: Array
-) -> Array:
+def attribute_features(groups: Array, basis: Array, conditions: Array, weights: Array) -> Array:
     """Whiten 1[group] * basis within each condition. Rows with condition -1 are left at zero.
 
     Whitening makes a small group count as much as a large one. The covariance of anything with
@@ -37,7 +35,9 @@ def attribute_features(
         share = weights[rows].sum()
         w, (_, member) = weights[rows] / share, np.unique(groups[rows], return_inverse=True)
         raw = np.zeros((len(rows), member.max() + 1, basis.shape[1]))
-        raw[np.arange(len(rows)), member] = basis[rows] / np.sqrt(np.bincount(member, w))[member, None]
+        raw[np.arange(len(rows)), member] = (
+            basis[rows] / np.sqrt(np.bincount(member, w))[member, None]
+        )
         raw = raw.reshape(len(rows), -1)
         raw -= w @ raw
         variances, axes = np.linalg.eigh(raw.T @ (raw * w[:, None]))

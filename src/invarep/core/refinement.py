@@ -18,6 +18,12 @@ from invarep.core.leverage import MAX_LEVERAGE
 from invarep.core.spectrum import Spectrum
 
 MOMENTUM = 0.9
+STEPS_A_CORRECTION = 32
+"""Correcting at every step would feed each row's influence back into itself, and diverge."""
+
+SMALL_LEVERAGE = 0.04
+"""The correction is of first order in the leverage. Past this mean it is mostly noise, and fades."""
+
 LONGEST_STEP = 0.02
 """For a column of W, which has length 1. It tames the noise of the redrawn waves."""
 
@@ -75,12 +81,20 @@ class Refinement:
     def descend(
         self, point: Point, schedule: Iterable[tuple[float, float]], rng: np.random.Generator
     ) -> Iterator[Point]:
-        """Take one Nesterov step for each (weight, pace from 0 to 1), and yield where it ends."""
+        """Take one Nesterov step for each (weight, pace from 0 to 1), and yield where it ends.
+
+        Steps partly nudge single rows, which does nothing for new ones. So the penalty is put on
+        z less each row's own influence, which is brought up to date now and then.
+        """
         r = point.width
         best, velocity = self._best_utility(r), point * 0
         stiffness = float(self.dependence.variances.max(initial=1))
-        for weight, pace in schedule:
-            z, covariance, whitening = self._whitened(point)
+        optimism: Array | float = 0
+        trust = 1 / (1 + float(np.mean(self._lengths * self.own_shares) / SMALL_LEVERAGE) ** 2)
+        for number, (weight, pace) in enumerate(schedule, start=1):
+            if number % STEPS_A_CORRECTION == 0:
+                optimism = trust * (self.features @ point.directions - self.as_if_new(point))
+            z, covariance, whitening = self._whiten(self.features @ point.directions - optimism)
             _, slope = self.dependence(z, rng)
             gain = self._utility_slope(point) * (2 / best)
             cost = self._through_whitening(slope, z) @ whitening
@@ -94,7 +108,7 @@ class Refinement:
 
     def standardised(self, point: Point) -> Point:
         """Mix the columns to unit covariance, with the most useful first."""
-        point = point @ self._whitened(point)[2]
+        point = point @ self._whiten(self.features @ point.directions)[2]
         covariances = point.directions.T @ self.target.directions
         axes = np.linalg.eigh(covariances @ covariances.T)[1][:, ::-1]
         trend = axes.T @ covariances @ np.sqrt(np.arange(1, covariances.shape[1] + 1))
@@ -104,7 +118,8 @@ class Refinement:
         """z for each row, without that row's own influence."""
         lengths = (self._lengths * self.left_out)[:, None]
         leverage = np.minimum(lengths * self.own_shares[:, None], MAX_LEVERAGE)
-        return (self.features @ point.directions - lengths * point.influence) / (1 - leverage)
+        z = self.features @ point.directions
+        return ((z - lengths * point.influence) / (1 - leverage)).astype(z.dtype)
 
     def expected_dependence(self, point: Point, rng: np.random.Generator) -> float:
         """On new rows, for each column of phi_s: what is left, plus the noise that was fitted."""
@@ -128,9 +143,6 @@ class Refinement:
     def _pull_back(self, per_row: Array) -> Point:
         influence = (per_row * self._weights[:, None]).astype(self.features.dtype, copy=False)
         return Point((influence.T @ self.features).T, influence)
-
-    def _whitened(self, point: Point) -> tuple[Array, Array, Array]:
-        return self._whiten(self.features @ point.directions)
 
     def _whiten(self, z: Array) -> tuple[Array, Array, Array]:
         z = z - self._weights @ z

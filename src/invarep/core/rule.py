@@ -228,7 +228,7 @@ class Problem:
 
     @cached_property
     def _levers(self) -> Array:
-        """(rows, cells): how far a unit of each multiplier moves a row, against the other cells'."""
+        """(rows, cells): how far a unit of each multiplier moves a row, against the others."""
         levers = self.memberships.copy()
         for cells in self._compared:
             levers[:, cells] -= np.average(levers[:, cells], 1, self.sizes[cells], keepdims=True)

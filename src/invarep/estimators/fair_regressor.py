@@ -129,15 +129,15 @@ class _Route:
         self.ahead = self._descent()
 
     def solve(self, max_gap: float | None) -> Regression:
-        allowed = np.hypot(1 if max_gap is None else max_gap, self._noise)
-        if max_gap is not None:
-            self._warn_of_unverifiable(max_gap)
+        budget = 1 if max_gap is None else max_gap
+        allowed, unclear = np.hypot(budget, self._noise), self._unverifiable(budget)
         for point, distances in self._stops():
             if np.all(distances <= allowed):
                 return self._model(point, distances)
-        # With many groups some pair is always a little past its noise.
-        point, distances = min(self.passed, key=lambda stop: np.max(stop[1] - allowed))
-        if np.all(distances <= allowed + self._noise / 2):
+        # Some pair of small groups is nearly always past its noise. They were named above.
+        point, distances = min(self.passed, key=lambda stop: self._excess(stop[1], allowed))
+        clear = np.ix_(~unclear, ~unclear)
+        if np.all(distances[clear] <= (allowed + self._noise / 2)[clear]):
             return self._model(point, distances)
         warn(
             f"Only a constant prediction meets max_gap={max_gap:g}; the smallest gap that any "
@@ -185,15 +185,20 @@ class _Route:
         cumulative = np.cumsum(mass, axis=1) / mass.sum(axis=1, keepdims=True)
         return cdist(cumulative, cumulative, "chebyshev")
 
-    def _warn_of_unverifiable(self, max_gap: float) -> None:
+    def _excess(self, distances: Array, allowed: Array) -> float:
+        return float(np.sum((np.maximum(distances - allowed, 0) / self._noise) ** 2))
+
+    def _unverifiable(self, budget: float) -> Array:
+        """Mark the groups whose sampling noise is well above the budget, and warn of them."""
         names = np.array(self.study.cell_names(self.study.constrained), dtype=object)
         noise = KOLMOGOROV_95 / np.sqrt(self._sizes)
-        if (unclear := noise > max(2 * max_gap, 0.05)).any():
+        if (unclear := noise > max(2 * budget, 0.05)).any():
             warn(
-                f"These groups have too few rows to verify max_gap={max_gap:g}: "
-                f"{listing(names[unclear])}. Their gaps are held to what sampling noise allows, up "
-                f"to {noise.max():.2f}. Add rows, or merge them with others."
+                f"These groups have too few rows to verify max_gap={budget:g}: "
+                f"{listing(names[unclear])}. Sampling noise alone can put their gaps at "
+                f"{noise.max():.2f}, and the true ones may be as large. Add rows, or merge groups."
             )
+        return unclear
 
     @cached_property
     def _sizes(self) -> Array:
