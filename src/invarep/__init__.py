@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from invarep.estimators.kernel_encoder import KernelEncoder
     from invarep.evaluation.audit import audit
     from invarep.evaluation.leakage import leakage
+    from invarep.storage import load, save
 
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
 _HOMES = {
@@ -21,6 +22,8 @@ _HOMES = {
     "KernelEncoder": "estimators.kernel_encoder",
     "audit": "evaluation.audit",
     "leakage": "evaluation.leakage",
+    "load": "storage",
+    "save": "storage",
 }
 
 __all__ = [
@@ -32,6 +35,8 @@ __all__ = [
     "KernelEncoder",
     "audit",
     "leakage",
+    "load",
+    "save",
 ]
 
 if not TYPE_CHECKING:

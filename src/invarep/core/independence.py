@@ -7,6 +7,7 @@ the same scale on any data. psi has three parts: z, its products, and waves alon
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -70,9 +71,11 @@ class Dependence:
         """Return the measure for a whitened z, and its gradient per unit of each row's weight."""
         s = self.s.astype(z.dtype, copy=False)
         weighted = s * self.weights.astype(z.dtype)[:, None]
-        parts = [_means(z, s, weighted), *_products(z, s, weighted)]
-        parts.append(_waves(z, s, weighted, *self._draw_waves(z.shape[1], rng)))
-        return sum(value for value, _ in parts), 2 * sum(slope for _, slope in parts)
+        total, gradient = _waves(z, s, weighted, *self._draw_waves(z.shape[1], rng))
+        for value, slope in chain([_means(z, s, weighted)], _products(z, s, weighted)):
+            total += value
+            gradient += slope
+        return total, 2 * gradient
 
     def _draw_waves(self, r: int, rng: np.random.Generator) -> tuple[Array, float]:
         """Fresh frequencies (r, m) and their weight. Any fixed set would be gamed."""
@@ -114,7 +117,7 @@ def _waves(
         return np.stack([np.cos(angles), np.sin(angles)])
 
     values = list(map(waves, tiles))
-    covariance = sum(weighted[rows].T @ v for rows, v in zip(tiles, values, strict=True))
+    covariance = np.sum([weighted[rows].T @ v for rows, v in zip(tiles, values, strict=True)], 0)
     slope = np.empty_like(z)
     for rows, (cos, sin) in zip(tiles, values, strict=True):
         cos *= np.dot(s[rows], covariance[1])

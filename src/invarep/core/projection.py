@@ -19,6 +19,10 @@ class Projection:
     coefficients: Array  # (D, r)
     dtype: str  # the precision at which the features were fitted
 
+    def __post_init__(self) -> None:
+        # One layout, so that BLAS rounds alike before and after a model is saved.
+        object.__setattr__(self, "coefficients", np.ascontiguousarray(self.coefficients))
+
     @property
     def width(self) -> int:
         return self.coefficients.shape[1]

@@ -22,7 +22,7 @@ STEPS_A_CORRECTION = 32
 """Correcting at every step would feed each row's influence back into itself, and diverge."""
 
 SMALL_LEVERAGE = 0.04
-"""The correction is of first order in the leverage. Past this mean it is mostly noise, and fades."""
+"""The correction is of first order in the leverage. Past this mean it is noise, and fades."""
 
 LONGEST_STEP = 0.02
 """For a column of W, which has length 1. It tames the noise of the redrawn waves."""
