@@ -16,6 +16,7 @@ from invarep.evaluation.group_table import GroupTable, class_table, numeric_tabl
 from invarep.evaluation.partition import Partition
 from invarep.metrics.dependence import Dependence, measure_hsic
 from invarep.metrics.distributions import DistributionGap
+from invarep.metrics.intervals import Gap
 from invarep.metrics.labels import as_numbers, class_codes, complete_column
 from invarep.metrics.rates import RateGap
 from invarep.metrics.strata import Stratum, split_strata, stratum_codes
@@ -62,6 +63,11 @@ class Auditor(ABC):
         """Return the utility and the criterion's gap alone."""
         predicted = self._read(y_pred)
         return self._utility.measure(predicted).value, self.gaps[self.criterion].value(predicted)
+
+    def headline(self, y_pred: Data) -> tuple[float, Gap]:
+        """Return the utility, and the criterion's gap with its interval and noise floor."""
+        predicted = self._read(y_pred)
+        return self._utility.measure(predicted).value, self.gaps[self.criterion].measure(predicted)
 
     def compare(self, first: Data, second: Data) -> Comparison:
         """Return the utility and the criterion's gap of `first` minus those of `second`."""

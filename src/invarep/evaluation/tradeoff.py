@@ -15,6 +15,9 @@ Outcome: TypeAlias = Literal["found", "possible", "not_found"]
 """Whether a model as accurate with a smaller gap exists. "possible": its gap is smaller, but the
 test rows are too few to tell whether it is as accurate."""
 
+AS_ACCURATE = 0.005
+"""No test can show two utilities equal, so a loss of under half a point counts as none."""
+
 UNCONSTRAINED = 1.0
 """The `max_gap` of the model without a budget. No gap exceeds it, so it is the same as None."""
 

@@ -80,20 +80,33 @@ class RSquared:
     constant: ClassVar[float] = 0.0
 
     def measure(self, predicted: Array) -> Estimate:
-        """The delta method on log(1 - R2), which is nearer to normal and keeps R2 below 1."""
-        ratio, error = self._over_variance((predicted - self.y) ** 2)
-        if ratio == 0:
-            return Estimate(1.0, (1.0, 1.0))
-        factor = float(np.exp(critical_value() * error / ratio))
-        return Estimate(1 - ratio, (1 - ratio * factor, 1 - ratio / factor))
+        return explained(self.y, predicted, self.weights)
 
     def difference(self, first: Array, second: Array) -> Estimate:
-        value, error = self._over_variance((second - self.y) ** 2 - (first - self.y) ** 2)
+        gains = (second - self.y) ** 2 - (first - self.y) ** 2
+        value, error = _over_variance(gains, self.y, self.weights)
         return Estimate(value, (value - critical_value() * error, value + critical_value() * error))
 
-    def _over_variance(self, losses: Array) -> tuple[float, float]:
-        """Return mean(losses) / var(y) and its standard error."""
-        squares = (self.y - np.average(self.y, weights=self.weights)) ** 2
-        variance = np.average(squares, weights=self.weights)
-        ratio = float(np.average(losses, weights=self.weights) / variance)
-        return ratio, standard_error((losses - ratio * squares) / variance, self.weights)
+
+def explained(y: Array, predicted: Array, weights: Array) -> Estimate:
+    """R2 of one column, or of several together.
+
+    The interval is by the delta method on log(1 - R2), which is nearer to normal and stays below 1.
+    """
+    ratio, error = _over_variance(_squared_lengths(predicted - y), y, weights)
+    if ratio == 0:
+        return Estimate(1.0, (1.0, 1.0))
+    factor = float(np.exp(critical_value() * error / ratio))
+    return Estimate(1 - ratio, (1 - ratio * factor, 1 - ratio / factor))
+
+
+def _over_variance(losses: Array, y: Array, weights: Array) -> tuple[float, float]:
+    """Return mean(losses) / var(y) and its standard error."""
+    squares = _squared_lengths(y - np.average(y, axis=0, weights=weights))
+    variance = np.average(squares, weights=weights)
+    ratio = float(np.average(losses, weights=weights) / variance)
+    return ratio, standard_error((losses - ratio * squares) / variance, weights)
+
+
+def _squared_lengths(rows: Array) -> Array:
+    return np.square(rows).reshape(len(rows), -1).sum(axis=1)
