@@ -6,6 +6,7 @@ _PHRASES = {
     "class_weight='balanced'": "--balanced",
     "a selection_rate": "--selection-rate",
     "sensitive_features": "the sensitive attribute",
+    "measure `leakage` on held-out rows": "check the probes of invarep frontier --encoder",
     "y_true": "the target",
     "y_pred": "the prediction",
     "y contains": "the target contains",

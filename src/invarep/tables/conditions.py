@@ -10,7 +10,7 @@ import polars as pl
 
 from invarep._errors import InputError, suggestion
 from invarep._frames import literal_name
-from invarep.tables.files.cells import LOOSE_TRUTH, fold, split_list
+from invarep.tables.files.cells import LOOSE_TRUTH, fold, fold_name, split_list
 from invarep.tables.files.dates import split_dates
 from invarep.tables.files.numbers import parse_numbers
 
@@ -139,7 +139,8 @@ def parse_condition(text: str, columns: Collection[str]) -> Condition:
 def _find(name: str, columns: Collection[str]) -> str | None:
     if literal_name(name) in columns:
         return literal_name(name)
-    alike = [column for column in columns if fold(column) == fold(literal_name(name.strip()))]
+    folded = fold_name(literal_name(name.strip()))
+    alike = [column for column in columns if fold_name(column) == folded]
     return alike[0] if len(alike) == 1 else None
 
 

@@ -71,12 +71,16 @@ def read_classes(
     `values` are the column's different values, and `sample` is some rows with their classes.
     """
     name = str(condition)
-    if condition.operator is None:
+    # True equals a class called 1, but a column "approved" does not predict a default.
+    is_decision = values.dtype == pl.Boolean and (
+        true_means is not None or not isinstance(classes[0], bool)
+    )
+    if condition.operator is None and not is_decision:
         if values.is_empty():
             raise InputError(f"Column {name!r} is empty. Name a column of predictions.")
         matched = {value: _match(value, classes) for value in values}
         labels = {value: label for value, label in matched.items() if label is not None}
-        if len(labels) == len(matched) and not (true_means is not None and _is_boolean(values)):
+        if len(labels) == len(matched):
             return Reading(name, condition, "labels", labels)
         if target.lists_values and values.dtype == pl.String:  # spelled as the target's column is
             like_target = Condition(condition.column, target.operator, target.value)
@@ -84,8 +88,7 @@ def read_classes(
                 return Reading(name, like_target, "labels")
         if values.dtype.is_numeric() and len(classes) == 2:
             return Reading(name, condition, "score")
-        if not _is_boolean(values):
-            raise _unknown_values([v for v in values.sort() if v not in labels], name, classes)
+        raise _unknown_values([v for v in values.sort() if v not in labels], name, classes)
     if len(classes) != 2:
         raise InputError(
             f"{name!r} is true or false, but the target has {len(classes)} classes. Name a column "
@@ -97,10 +100,6 @@ def read_classes(
     other = classes[meant == classes[0]]
     is_guess = true_means is None and abs(lean) < CLEAR_LEAN
     return Reading(name, condition, "decision", {True: meant, False: other}, is_guess)
-
-
-def _is_boolean(values: pl.Series) -> bool:
-    return values.dtype == pl.Boolean
 
 
 def _match(value: Label, classes: Sequence[Label]) -> Label | None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from invarep._errors import InputError, listing, suggestion, warn
+from invarep._errors import InputError, listing, warn
 from invarep.estimators.base import Encoder, Estimator
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.storage import read_model
@@ -22,7 +22,7 @@ from invarep.tables.files import (
     read_header,
     write_table,
 )
-from invarep.tables.files.cells import fold
+from invarep.tables.files.cells import fold_name
 from invarep.tables.schema import Schema
 from invarep.workflows.passes import Work, on_workers
 
@@ -176,16 +176,16 @@ def _check_kind(estimator: Estimator[Any], model: Path, *, encodes: bool, scores
 
 def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tuple[str, ...]:
     """Return the names under which to read the features."""
-    present = set(map(fold, header.names))
-    missing = [name for name in schema.names if fold(name) not in present]
+    present = set(map(fold_name, header.names))
+    missing = [name for name in schema.names if fold_name(name) not in present]
     if not missing:
         return schema.names
     if schema.named:
         others = [name for name in header.names if name not in schema.names]
-        hint = suggestion(missing[0], others)
+        hint = f" Its other columns are {listing(others)}." if others else ""
         raise InputError(
-            f"The file has no column {listing(missing)}, which the model needs. "
-            + (hint if hint.startswith("Did you mean") else "Add or rename what is missing.")
+            f"The file has no column {listing(missing)}, which the model needs.{hint} "
+            "Add or rename what is missing."
         )
     rest = tuple(name for name in header.names if name not in kept)
     for choices in ([header.names], [rest], header.arrays.values()):

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 import polars as pl
 
+from invarep._errors import InputError
 from invarep.tables.files import Part, Table
 from invarep.tables.roles import Roles
 from invarep.tables.rows import BATCH_CELLS, BATCH_ROWS, Batches, Rows, Source
@@ -36,7 +37,10 @@ def working(progress: Progress, scheduler: str | None) -> Iterator[Work]:
     if scheduler is None:
         yield Work(progress)
         return
-    from invarep.distributed import connect
+    try:
+        from invarep.distributed import connect
+    except ImportError as error:
+        raise InputError(str(error).replace("invarep.distributed", "--scheduler")) from error
 
     progress("Connecting")
     with connect(scheduler):

@@ -8,7 +8,7 @@ import invarep
 from invarep._errors import InputError, check_choice
 from invarep._typing import CRITERIA, ColumnType, Criterion, Label
 from invarep.estimators.base import Estimator
-from invarep.estimators.settings import check_share
+from invarep.estimators.settings import check_count, check_share
 from invarep.metrics.groups import MIN_GROUP_SIZE
 
 Task: TypeAlias = Literal["classes", "numbers", "several", "none"]
@@ -38,6 +38,10 @@ class Recipe:
         check_choice("--target-type", self.target_type, ("auto", "categorical", "continuous"))
         for name in self._given("max_gap", "selection_rate", "tau"):
             check_share(_option(name), getattr(self, name))
+        for name in self._given("seed", "min_group_size", "components"):
+            check_count(_option(name), getattr(self, name), least=int(name == "components"))
+        if self.seed >= 2**32:
+            raise InputError(f"--seed cannot be {self.seed}. Give a number below {2**32}.")
         if self.is_encoder:
             for name in self._given("max_gap", "selection_rate", "balanced"):
                 raise InputError(

@@ -46,6 +46,11 @@ def fold(text: str) -> str:
     return " ".join(plain.split()).removesuffix(".")
 
 
+def fold_name(name: str) -> str:
+    """As `fold`, for column names: "Annual Income" is also annual_income."""
+    return fold(name.replace("_", " "))
+
+
 def looks_like_value(cell: str) -> bool:
     """Tell a number or a date from a name, roughly."""
     return _VALUE.fullmatch(cell) is not None

@@ -8,7 +8,7 @@ import polars as pl
 
 from invarep._errors import InputError, suggestion
 from invarep._frames import literal_name
-from invarep.tables.files.cells import fold, split_list
+from invarep.tables.files.cells import fold_name, split_list
 from invarep.tables.files.options import Hints
 from invarep.tables.files.readers import Reader, Text, Typed
 from invarep.tables.files.source import Block, Source
@@ -118,10 +118,10 @@ def find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str
     wanted = [literal_name(name) for name in wanted]
     spare: dict[str, list[str]] = {}
     for name in set(names) - set(wanted):
-        spare.setdefault(fold(name), []).append(name)
+        spare.setdefault(fold_name(name), []).append(name)
     found = {}
     for name in dict.fromkeys(wanted):
-        matches = [name] if name in names else spare.pop(fold(name), [])
+        matches = [name] if name in names else spare.pop(fold_name(name), [])
         if len(matches) != 1:
             raise InputError(f"The file has no column {name!r}. {suggestion(name, names)}")
         found[name] = matches[0]

@@ -1,0 +1,87 @@
+"""What only a real process shows: imports, signals, pipes, terminals and a full disk."""
+
+import os
+import signal
+import subprocess
+import sys
+from textwrap import dedent
+
+import polars as pl
+import pytest
+
+from invarep.storage import read_model
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
+
+
+def invarep(*words, before="", **how):
+    script = f"{dedent(before)}\nfrom invarep.cli import main\nmain()"
+    env = {name: value for name, value in os.environ.items() if name != "COLUMNS"}
+    env["TERM"] = "xterm"
+    how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": env} | how
+    return subprocess.run([sys.executable, "-c", script, *map(str, words)], text=True, **how)
+
+
+@pytest.mark.parametrize("words", [["--help"], ["frontier", "--help"], ["--version"]])
+def test_help_imports_no_numerical_stack(words):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "invarep", *words],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "scipy", "polars", "sklearn", "matplotlib", "torch"}
+    assert "invarep" in result.stdout
+
+
+@posix
+def test_a_fresh_process_predicts_the_same_and_shows_progress(model, data, loans, tmp_path):
+    ours, theirs = os.openpty()
+    line = "predict", model, data, "--scores", "--out", tmp_path / "out.parquet"
+    result = invarep(*line, stderr=theirs)
+    assert result.returncode == 0
+    assert b"Applying" in os.read(ours, 2**16)
+    os.close(ours)
+    os.close(theirs)
+    scores = pl.read_parquet(tmp_path / "out.parquet").drop("prediction").to_numpy()
+    assert (scores == read_model(model)[0].predict_proba(loans)).all()
+
+
+@posix
+def test_a_full_disk_leaves_the_old_file(model, data, tmp_path):
+    out = tmp_path / "out.csv"
+    out.write_text("old")
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    result = invarep("predict", model, data, "--out", out, before=limit)
+    assert result.returncode == 2
+    (message,) = result.stderr.splitlines()
+    assert "no room for the output" in message
+    assert out.read_text() == "old"
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["loans.csv", "out.csv"]
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_signal_during_a_write_leaves_the_old_file(model, data, tmp_path, name):
+    out, number = tmp_path / "out.csv", getattr(signal, name)
+    out.write_text("old")
+    hook = f"""
+        import os, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+        os.fsync = lambda _: signal.raise_signal({number})
+    """
+    result = invarep("predict", model, data, "--out", out, before=hook)
+    assert (result.stderr, out.read_text()) == ("", "old")
+    assert result.returncode == (-number if name == "SIGKILL" else 128 + number)
+    assert name == "SIGKILL" or not list(tmp_path.glob("*.partial"))
+
+
+@posix
+def test_a_closed_pipe_ends_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    result = invarep("--version", stdout=writing)
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (1, "")

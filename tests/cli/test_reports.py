@@ -1,0 +1,137 @@
+import json
+import re
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from invarep import audit
+from invarep.storage import read_model
+
+AUDIT = "audit loans.csv --sensitive community --out out"
+FRONTIER_FILES = {"frontier.json", "frontier.csv", "frontier.png", "report.html"}
+
+
+def written(name):
+    return json.loads(Path("out", name).read_text())
+
+
+def suggested_command(result):
+    (line,) = [line for line in result.out.splitlines() if line.startswith("invarep fit")]
+    return line.removeprefix("invarep ")
+
+
+def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
+    names = {
+        "outcome": "[red]it's",
+        "community": "-<script>",
+        "current_score": "=1+1, $x$",
+        "age": "\x1b[2Jage",
+    }
+    groups = pl.col("community").replace({"Minority": "\x1b]0;[/b]\x07"})
+    loans.with_columns(groups).rename(names).write_parquet("my loans.parquet")
+    result = command(
+        "frontier 'my loans.parquet' --sensitive=-<script> --max-gap 0.1 --out out",
+        *("--target", names["outcome"], "--compare", names["current_score"]),
+    )
+    assert "\x1b" not in result.out + result.err
+    for text in ("[red]it's", "-<script>", "=1+1, $x$", r"\x1b[2Jage", r"\x1b]0;[/b]\x07"):
+        assert text in result.out
+    assert {file.name for file in Path("out").iterdir()} == FRONTIER_FILES
+
+    command(suggested_command(result))
+    fitted = read_model("model.safetensors")[0]
+    assert fitted.max_gap == 0.1
+    assert list(fitted.feature_names_in_) == [names["age"], *loans.columns[2:5]]
+
+
+def test_compared_predictions_stay_with_their_rows(command, loans):
+    """Rows are left out above them, and a copy of the target must still be right every time."""
+    known = pl.when(pl.int_range(pl.len()) % 7 > 0).then("community")
+    loans.with_columns(community=known, oracle="outcome").write_csv("loans.csv")
+    result = command(
+        "frontier loans.csv --target outcome --sensitive community --compare oracle --out out"
+    )
+    main, oracle = written("frontier.json")["curves"]
+    assert oracle["points"][0]["utility"] == 1
+    assert written("frontier.json")["data"].items() >= {"rows_read": 600, "rows_used": 514}.items()
+    assert all(f"{point['utility']:.3f} [" in result.out for point in main["points"])
+    assert max(point["utility"] for point in main["points"]) < 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "heading"),
+    [
+        ("--target annual_income", "--max-gap +R2 +gap +floor +dependence"),
+        ("--target outcome --closed-form", "--tau +accuracy +gap +floor +dependence +probe"),
+    ],
+)
+def test_other_frontiers_fit_in_80_columns(command, data, monkeypatch, options, heading):
+    monkeypatch.setenv("COLUMNS", "80")
+    result = command(f"frontier loans.csv --sensitive community --out out {options}")
+    assert re.search(heading, result.out)
+    assert all(len(line) <= 80 or "invarep fit" in line for line in result.out.splitlines())
+    command(suggested_command(result))
+
+
+def test_a_report_is_never_written_over_the_data(command, loans):
+    loans.write_csv("frontier.csv")
+    line = "frontier frontier.csv --target outcome --sensitive community --out ."
+    assert "is the input" in command(line, status=2).err
+
+
+def test_demo(command, monkeypatch):
+    from invarep.datasets import make_lending
+
+    monkeypatch.setattr("invarep.cli.actions.make_lending", lambda: make_lending(800))
+    command("demo --out out")
+    assert {file.name for file in Path("out").iterdir()} == {*FRONTIER_FILES, "demo-loans.csv"}
+    assert len(written("frontier.json")["curves"]) == 2
+
+
+def test_adult_as_published(command, data_dir):
+    names = (
+        "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,"
+        "race,sex,capital-gain,capital-loss,hours-per-week,native-country,income"
+    )
+    line = f"frontier --names {names} --target income --sensitive sex --drop race --out out"
+    assert re.search("accuracy +gap +floor +dependence", command(line, data_dir / "adult.data").out)
+    free, *_, strict = written("frontier.json")["curves"][0]["points"]
+    assert free["utility"] > 0.86 > strict["utility"] > 0.83
+    assert free["gap"] > 0.15 > 0.03 > strict["gap"]
+
+
+@pytest.mark.parametrize(
+    ("prediction", "reading"),
+    [
+        ("'current_score>=0.6'", "predicting 0 where true"),
+        ("'current_score<0.6'", "predicting 1 where true"),
+        ("approved", "predicting 0 where true"),
+        ("label", "predicted classes"),
+    ],
+)
+def test_an_audit_lines_predictions_up_with_the_classes(command, loans, prediction, reading):
+    approved = pl.col("current_score") >= 0.6
+    frame = loans.with_columns(
+        default=(pl.col("outcome") == "defaulted").cast(int),
+        approved=approved,
+        label=approved.not_().cast(float),
+    )
+    frame.write_csv("loans.csv")
+    result = command(f"{AUDIT} --target default --favorable 0 --prediction {prediction}")
+    direct = audit(frame["default"], frame["label"], sensitive_features=frame["community"])
+    assert reading in result.out
+    assert re.search(rf"accuracy +{direct.utility:.3f}", result.out)
+    assert re.search(rf"parity gap +{direct.gap:.3f}", result.out)
+    assert f"{direct.tables[0].groups[0].selection_rate:.3f}" not in result.out  # the other class
+    assert {file.name for file in Path("out").iterdir()} == {"audit.json", "report.html"}
+
+
+def test_an_audit_shows_unknown_groups_and_asks_for_a_cutoff(command, loans):
+    known = pl.when(pl.int_range(pl.len()) >= 40).then("community")
+    loans.with_columns(community=known).write_csv("loans.csv")
+    line = f"{AUDIT} --target outcome --prediction"
+    result = command(line, "current_score>0.6", "--true-means", "defaulted")
+    assert re.search(r"unknown.* 40 ", result.out)
+    assert "predicting 'defaulted' where true" in result.out
+    assert "--prediction 'current_score>=" in command(line, "current_score", status=2).err
