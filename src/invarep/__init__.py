@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from invarep.estimators.kernel_encoder import KernelEncoder
     from invarep.evaluation.audit import audit
     from invarep.evaluation.leakage import leakage
+    from invarep.frontier import Frontier, trace_frontier
     from invarep.storage import load, save
 
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
@@ -22,6 +23,8 @@ _HOMES = {
     "KernelEncoder": "estimators.kernel_encoder",
     "audit": "evaluation.audit",
     "leakage": "evaluation.leakage",
+    "Frontier": "frontier",
+    "trace_frontier": "frontier",
     "load": "storage",
     "save": "storage",
 }
@@ -29,6 +32,7 @@ _HOMES = {
 __all__ = [
     "FairClassifier",
     "FairRegressor",
+    "Frontier",
     "InputError",
     "InvarepWarning",
     "InvariantEncoder",
@@ -37,6 +41,7 @@ __all__ = [
     "leakage",
     "load",
     "save",
+    "trace_frontier",
 ]
 
 if not TYPE_CHECKING:

@@ -1,11 +1,19 @@
 """Plots, pages and data files, from plain results."""
 
+import json
 import os
 from pathlib import Path
+from typing import Any
 
+from invarep._files import write_whole
 from invarep.evaluation.audit_result import Audit
 from invarep.evaluation.tradeoff import Tradeoff
 from invarep.report.context import Context
+from invarep.report.data import FORMAT, data_dict, frontier_dict, frontier_frame
+from invarep.report.images import frontier_png
+from invarep.report.page import audit_page, frontier_page
+from invarep.report.words import audit_findings, frontier_findings
+from invarep.tables.files import write_table
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")
 AUDIT_FILES = ("audit.json", "report.html")
@@ -24,20 +32,32 @@ __all__ = [
 def write_frontier(
     tradeoff: Tradeoff, folder: str | os.PathLike[str], context: Context
 ) -> list[Path]:
-    """Write FRONTIER_FILES, and return their paths."""
-    raise NotImplementedError
+    """Write FRONTIER_FILES, and return their paths. All are made before any is written."""
+    data, table, plot, page = paths = [Path(folder, name) for name in FRONTIER_FILES]
+    contents = {
+        data: _json(frontier_dict(tradeoff, context)),
+        plot: frontier_png(tradeoff),
+        page: _encoded(frontier_page(tradeoff, context)),
+    }
+    write_table(frontier_frame(tradeoff), table)
+    for path, content in contents.items():
+        write_whole(path, content)
+    return paths
 
 
 def write_audit(audit: Audit, folder: str | os.PathLike[str], context: Context) -> list[Path]:
     """Write AUDIT_FILES, and return their paths."""
-    raise NotImplementedError
+    paths = [Path(folder, name) for name in AUDIT_FILES]
+    data = {"format": FORMAT, "data": data_dict(context), "findings": audit_findings(audit)}
+    contents = _json(data | audit.to_dict()), _encoded(audit_page(audit, context))
+    for path, content in zip(paths, contents, strict=True):
+        write_whole(path, content)
+    return paths
 
 
-def frontier_findings(tradeoff: Tradeoff) -> list[str]:
-    """The finding in plain words: what the chosen point costs, then each compared model."""
-    raise NotImplementedError
+def _json(data: dict[str, Any]) -> bytes:
+    return (json.dumps(data, indent=1, allow_nan=False) + "\n").encode()
 
 
-def audit_findings(audit: Audit) -> list[str]:
-    """The finding in plain words."""
-    raise NotImplementedError
+def _encoded(page: str) -> bytes:
+    return page.encode(errors="replace")  # a file's name need not be valid Unicode

@@ -1,0 +1,175 @@
+"""The public face of tracing: `trace_frontier`, and the `Frontier` that it returns."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from matplotlib.axes import Axes
+
+from invarep._errors import InputError, warn
+from invarep._frames import as_frame, check_lengths, is_frame
+from invarep._typing import Array, Data
+from invarep.estimators.base import Estimator
+from invarep.evaluation.choosing import choose
+from invarep.evaluation.frontier import trace
+from invarep.evaluation.tradeoff import Curve, Point, Tradeoff, Verdict
+from invarep.report.data import frontier_dict, frontier_frame, frontier_text
+from invarep.report.page import notebook_view
+from invarep.report.plots import SIZE, draw_frontier
+from invarep.tables.rows import Batches, Rows
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Frontier:
+    """What invariance costs along an estimator's dial. Made by `trace_frontier`.
+
+    Attributes
+    ----------
+    points : tuple of Point
+        The estimator's curve, least constrained first. Each has `setting`, `utility`, `gap`, their
+        95% intervals, `noise_floor`, and an `audit` with the group tables, all from the test rows.
+        An encoder's has `encoding` too: `n_components`, `dependence` and `leakage`.
+    curves : tuple of Curve
+        That curve, then one for each compared model, with `name` and `points`.
+    verdicts : tuple of Verdict
+        For each compared model, whether one exists that is as accurate with a smaller gap.
+    """
+
+    _tradeoff: Tradeoff
+    _estimators: tuple[Estimator[Any], ...]
+
+    @property
+    def points(self) -> tuple[Point, ...]:
+        return self._tradeoff.points
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        return self._tradeoff.curves
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        return self._tradeoff.verdicts
+
+    def best(self, max_gap: float | None = None) -> Any:
+        """Return the fitted estimator with the best validation utility within `max_gap`.
+
+        A predictor qualifies if its own budget is at most `max_gap` and the validation rows do
+        not refute that. An encoder, or the unconstrained predictor, qualifies if its validation
+        gap is within `max_gap` once the noise floor is allowed for. The estimator was fitted on
+        the training rows alone, so the test figures of its point hold for it.
+
+        Raises
+        ------
+        InputError
+            If no point qualifies.
+        """
+        place = choose(self._tradeoff, max_gap)
+        for note in self.points[place].notes:
+            warn(note)
+        return copy(self._estimators[place])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw utility against the gap on `ax`, or on a new pyplot figure, and return the axes."""
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(figsize=SIZE, layout="constrained")[1]
+        draw_frontier(ax, self._tradeoff)
+        return ax
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the contents of frontier.json."""
+        return frontier_dict(self._tradeoff)
+
+    def to_frame(self) -> pl.DataFrame:
+        """Return the contents of frontier.csv: one row for each point of each curve."""
+        return frontier_frame(self._tradeoff)
+
+    def __repr__(self) -> str:
+        return frontier_text(self._tradeoff)
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self._tradeoff)
+
+
+def trace_frontier(
+    estimator: Estimator[Any],
+    X: Data,
+    y: Data = None,
+    *,
+    sensitive_features: Data,
+    sample_weight: Data = None,
+    compare: Mapping[str, Data] | None = None,
+    n_points: int | None = None,
+    validation_size: float = 0.2,
+    test_size: float = 0.2,
+    random_state: Any = 0,
+) -> Frontier:
+    """Measure utility against the gap at every setting of an estimator's dial, from one fit.
+
+    The rows are split three ways. The estimator learns from the training rows, `Frontier.best`
+    chooses on the validation rows, and every figure shown is from the test rows.
+
+    Parameters
+    ----------
+    estimator : FairClassifier, FairRegressor, KernelEncoder or InvariantEncoder
+        Its `max_gap` or `tau` is varied and its other parameters are kept. It is left unfitted.
+        An encoder is scored by a linear model that is fitted on the validation rows' z.
+    X, y, sensitive_features, sample_weight
+        As for the estimator's `fit`.
+    compare : mapping from name to array-like of shape (n_rows,), optional
+        Other models' predictions, which may be missing in some rows. With two classes, a bare
+        score is drawn across its cutoffs. A model that was trained on these rows is flattered.
+    n_points : int, optional
+        By default 25 for a predictor and 8 for an encoder, spread evenly in the gap. Budgets
+        that give the same model count once, so there may be fewer.
+    validation_size, test_size : float or int, default=0.2
+        A number of rows, or a share of them. A share is cut down to 100,000 rows, or fewer for a
+        table of over 100 columns.
+    random_state : int, default=0
+        Seeds the split, the noise floors and the probes.
+
+    Returns
+    -------
+    Frontier
+
+    Examples
+    --------
+    >>> from invarep import FairClassifier
+    >>> from invarep.datasets import make_lending
+    >>> loans = make_lending(5000)
+    >>> frontier = trace_frontier(
+    ...     FairClassifier(), loans.X, loans.y, sensitive_features=loans.sensitive_features
+    ... )
+    >>> frontier.best(max_gap=0.05).max_gap <= 0.05
+    True
+    """
+    if not isinstance(estimator, Estimator):
+        raise InputError(
+            f"estimator cannot be {estimator!r}. Pass an instance of one of invarep's estimators, "
+            "such as FairClassifier(). Any other model's predictions go under compare."
+        )
+    rows = estimator._rows(X, y, sensitive_features, sample_weight)
+    return Frontier(
+        *trace(
+            estimator,
+            Batches(rows.batches),
+            compare=_by_position(compare, rows),
+            n_points=n_points,
+            validation_size=validation_size,
+            test_size=test_size,
+            random_state=random_state,
+        )
+    )
+
+
+def _by_position(compare: Data, rows: Rows) -> Callable[[Array], pl.DataFrame] | None:
+    if compare is None or (isinstance(compare, Mapping) and not compare):
+        return None
+    if not (isinstance(compare, Mapping) or is_frame(compare)):
+        raise InputError("compare must name each model, as in compare={'current': predictions}.")
+    frame = as_frame(dict(compare) if isinstance(compare, Mapping) else compare, "compare")
+    check_lengths(X=rows, compare=frame)
+    return lambda positions: frame[positions]

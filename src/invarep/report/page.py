@@ -1,0 +1,89 @@
+"""Filling the templates. Whatever a user named is escaped, and none of it reaches a script."""
+
+import shlex
+from functools import cache, partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from invarep.evaluation.audit_result import Audit
+from invarep.evaluation.tradeoff import Tradeoff
+from invarep.report import images, plots, words
+from invarep.report.context import Context
+
+SMALL_CHART = 3.3
+
+
+def frontier_page(tradeoff: Tradeoff, context: Context) -> str:
+    def charts(draw: images.Draw, height: float) -> dict[str, images.Chart]:
+        return {
+            "wide": images.chart(draw, tradeoff, height),
+            "narrow": images.chart(draw, tradeoff, height, phone=True),
+        }
+
+    audit = tradeoff.points[0].audit
+    is_probed = any(map(words.leak_of, tradeoff.points))
+    return _render(
+        "frontier.html",
+        tradeoff=tradeoff,
+        context=context,
+        favorable_label=tradeoff.favorable_label,
+        notes=tradeoff.notes,
+        frontier=charts(plots.draw_frontier, plots.SIZE[1]),
+        criteria=audit and len(audit.gaps) > 1 and charts(plots.draw_criteria, SMALL_CHART),
+        leakage=is_probed and charts(plots.draw_leakage, SMALL_CHART),
+        command=partial(fit_command, context, tradeoff.dial),
+    )
+
+
+def audit_page(audit: Audit, context: Context) -> str:
+    return _render(
+        "audit.html",
+        audit=audit,
+        context=context,
+        favorable_label=audit.favorable_label,
+        notes=audit.notes,
+    )
+
+
+def notebook_view(tradeoff: Tradeoff) -> str:
+    """A fragment with no script, and no style that could reach the rest of the notebook."""
+    chart = images.chart(plots.draw_frontier, tradeoff)
+    return _render("notebook.html", tradeoff=tradeoff, chart=chart)
+
+
+def fit_command(context: Context, dial: str, setting: float, rate: float | None = None) -> str:
+    """The command that fits this setting, at another selection rate if one is given."""
+    argv = list(context.fit_command)
+    if rate is not None:
+        if "--selection-rate" in argv:
+            place = argv.index("--selection-rate")
+            del argv[place : place + 2]
+        argv = [word for word in argv if not word.startswith("--selection-rate=")]
+        argv += ["--selection-rate", f"{rate:g}"]
+    return shlex.join([*argv, "--" + dial.replace("_", "-"), f"{setting:.10g}"])
+
+
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("invarep.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["words"] = words
+    environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": words.capital}
+    return environment
+
+
+def _figure(value: float | None, form: str = ".3f") -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    if form == "amount":  # in the target's units, whose scale is anyone's guess
+        form = ",.0f" if abs(value) >= 1000 else ".3g" if abs(value) < 1 else ".4g"
+    return f"{value:{form}}"

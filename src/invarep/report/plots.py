@@ -1,0 +1,123 @@
+"""Drawing a frontier. Series differ in marker or line as well as in colour."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from invarep.evaluation.tradeoff import Point, Tradeoff
+from invarep.report.words import GAPS, UTILITIES, capital
+
+SIZE = (7.6, 4.9)
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+BLUE, INK, GREY = "#0072b2", "#1d2630", "#66707a"
+OTHERS = (("#d55e00", "s"), ("#009e73", "^"), ("#cc79a7", "D"), ("#e69f00", "v"), (INK, "P"))
+
+LONGEST_NAME = 36
+
+
+def draw_frontier(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
+    points = tradeoff.points
+    name = "encoders" if tradeoff.task == "encoder" else "models"
+    series = {f"Traced {name}, 95% intervals": _curve(ax, points, BLUE, "o", bars=True)}
+    for curve, (colour, marker) in zip(tradeoff.curves[1:], cycle(OTHERS)):
+        is_model = curve.kind == "model"
+        label = _shortened(curve.name) + ("" if is_model else ", by cutoff")
+        handle = _curve(ax, curve.points, colour, marker, bars=is_model)
+        series[label + " " * len(series) * (label in series)] = handle
+    _frame(ax, tradeoff)
+
+    floor = float(np.median([point.noise_floor for point in points]))
+    series["Noise floor"] = ax.axvspan(ax.get_xlim()[0], floor, color="#e6e9ec", lw=0, zorder=0)
+    series["Constant prediction"] = ax.axhline(tradeoff.constant_utility, c=GREY, ls=":", lw=1.3)
+    if bound := tradeoff.bound:
+        (series["Label-space bound"],) = ax.plot(bound.gaps, bound.utilities, "--", c=INK, lw=1.1)
+    _style(ax, GAPS[tradeoff.gap_name], UTILITIES[tradeoff.utility_name], series, n_columns)
+
+
+def draw_criteria(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
+    """The other criteria's gaps against this one's."""
+    audits = [point.audit for point in tradeoff.points if point.audit]
+    others = [criterion for criterion in audits[0].gaps if criterion != tradeoff.criterion]
+    series = {}
+    for criterion, (colour, marker) in zip(others, OTHERS, strict=False):
+        gaps = [(audit.gap, audit.gaps[criterion].value) for audit in audits]
+        (series[capital(GAPS[criterion])],) = ax.plot(
+            *np.transpose(gaps), c=colour, marker=marker, ms=4.5, mfc="none", lw=1.2
+        )
+    ax.set_ylim(bottom=0)
+    _style(ax, GAPS[tradeoff.gap_name], "other gaps", series, n_columns)
+
+
+def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
+    """Each probe's best reading of the sensitive attribute, against the gap."""
+    found = [(p.gap, leak) for p in tradeoff.points if (leak := p.encoding and p.encoding.leakage)]
+    is_auc = found[0][1].probes[0].auc is not None
+    measure, series = "auc" if is_auc else "rank_correlation", {}
+    names = sorted({score.probe for score in found[0][1].probes})
+    for name, (colour, marker) in zip(names, OTHERS, strict=False):
+        best = [
+            (gap, max(getattr(score, measure) or 0 for score in leak.probes if score.probe == name))
+            for gap, leak in found
+        ]
+        (series[capital(name)],) = ax.plot(*np.transpose(best), c=colour, marker=marker, ms=4.5)
+    series["Chance"] = ax.axhline(0.5 if is_auc else 0, c=GREY, ls=":", lw=1.3)
+    label = "probe AUC" if is_auc else "probe rank correlation"
+    _style(ax, GAPS[tradeoff.gap_name], label, series, n_columns)
+
+
+def _curve(ax: Axes, points: Sequence[Point], colour: str, marker: str, *, bars: bool) -> Any:
+    gaps, utilities = [p.gap for p in points], [p.utility for p in points]
+    if bars:
+        faint: dict[str, Any] = {"color": colour, "lw": 1, "alpha": max(0.25, 1 / len(points))}
+        ax.hlines(utilities, *np.transpose([p.gap_interval for p in points]), **faint)
+        ax.vlines(gaps, *np.transpose([p.utility_interval for p in points]), **faint)
+    size, width = (7, 0.0) if len(points) == 1 else (4.5, 1.6) if bars else (3.5, 1.0)
+    return ax.plot(gaps, utilities, c=colour, marker=marker, ms=size, lw=width, zorder=3)[0]
+
+
+def _frame(ax: Axes, tradeoff: Tradeoff) -> None:
+    """Set the limits. A score's cutoffs may run off the foot, far below a constant prediction."""
+    firm = [p for curve in tradeoff.curves if curve.kind != "cutoffs" for p in curve.points]
+    every = [p for curve in tradeoff.curves for p in curve.points]
+    peaks = [max(p.utility for p in curve.points) for curve in tradeoff.curves]
+    low = min(tradeoff.constant_utility, *peaks, *(p.utility_interval[0] for p in firm))
+    high = max(tradeoff.constant_utility, *(p.utility_interval[1] for p in every))
+    if tradeoff.bound:
+        high = max(high, *tradeoff.bound.utilities)
+    right = max(*(p.gap_interval[1] for p in firm), *(p.gap for p in every), 0.01)
+    margin = 0.05 * max(high - low, 0.01)
+    ax.set(xlim=(-0.02 * right, 1.03 * right), ylim=(low - margin, high + margin))
+
+
+def _style(ax: Axes, x: str, y: str, series: dict[str, Any], n_columns: int) -> None:
+    ax.set_xlabel(capital(x), color=INK)
+    ax.set_ylabel(capital(y), color=INK)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.grid(axis="y", color="#eef0f2")
+    ax.set_axisbelow(True)
+    legend = ax.legend(
+        series.values(),
+        ["name"] * len(series),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=n_columns,
+        frameon=False,
+        fontsize=9,
+    )
+    # Set afterwards, or "$x$" would be read as mathematics and "_x" as a label to hide.
+    for text, label in zip(legend.get_texts(), series, strict=True):
+        text.set(text=label, parse_math=False, usetex=False)
+
+
+def _shortened(name: str) -> str:
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"

@@ -1,0 +1,152 @@
+"""Findings in plain words. They say what was measured, and never that a model is fair."""
+
+from invarep.evaluation.audit_result import Audit
+from invarep.evaluation.group_table import ClassGroup
+from invarep.evaluation.tradeoff import AS_ACCURATE, UNCONSTRAINED, Point, Tradeoff, Verdict
+from invarep.metrics.intervals import Interval
+
+UTILITIES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "r2": "R²",
+    "mean_r2": "mean R²",
+    "variance_kept": "variance kept",
+}
+GAPS = {
+    "demographic_parity": "demographic parity gap",
+    "equalized_odds": "equalized odds gap",
+    "equal_opportunity": "equal opportunity gap",
+    "kolmogorov_smirnov": "Kolmogorov-Smirnov gap",
+}
+MEANINGS = {
+    "demographic_parity": "in how often they are given an outcome",
+    "equalized_odds": "in how often they are given an outcome, among rows with the same true one",
+    "equal_opportunity": "in how often they are given the favourable outcome, among rows that "
+    "truly have it",
+    "kolmogorov_smirnov": "in the share of their rows that would pass a cutoff, at the worst one",
+}
+FLATTERED = (
+    "If a compared model was trained on these rows, its figures flatter it. The models traced "
+    "here never saw the test rows."
+)
+
+
+def frontier_findings(tradeoff: Tradeoff) -> list[str]:
+    """The finding in plain words: what the chosen point costs, then each compared model."""
+    verdicts = [" ".join(verdict_sentences(verdict)) for verdict in tradeoff.verdicts]
+    caveats = [FLATTERED] if len(tradeoff.curves) > 1 else []
+    return [cost(tradeoff, tradeoff.points[tradeoff.chosen]), *verdicts, *caveats]
+
+
+def audit_findings(audit: Audit) -> list[str]:
+    """The finding in plain words."""
+    low, high = audit.gap_interval
+    evidence = (
+        "The groups differ by more than chance explains."
+        if low > 0
+        else f"These rows do not show that the groups differ, nor rule out a gap up to {high:.3f}."
+    )
+    findings = [
+        f"The {GAPS[gap_name(audit)]} is {_figure(audit.gap, audit.gap_interval)}, where chance "
+        f"alone would give about {audit.noise_floor:.3f}. {evidence}",
+        f"{capital(UTILITIES[audit.utility_name])} is "
+        f"{_figure(audit.utility, audit.utility_interval)}, against {audit.constant_utility:.3f} "
+        "for giving every row the same prediction.",
+    ]
+    return findings + _lowest_selected(audit)
+
+
+def cost(tradeoff: Tradeoff, point: Point) -> str:
+    free, utility = tradeoff.points[0], UTILITIES[tradeoff.utility_name]
+    text = (
+        f"With no constraint, {utility} is {free.utility:.3f} and the {GAPS[tradeoff.gap_name]} is "
+        f"{free.gap:.3f}."
+    )
+    if point is not free:
+        loss = round(free.utility, 3) - round(point.utility, 3)
+        price = f"costs {loss:.3f} in {utility}" if loss > 0 else f"costs no {utility}"
+        text += (
+            f" {capital(setting_name(tradeoff.dial, point.setting))} takes the gap to "
+            f"{_figure(point.gap, point.gap_interval)} and {price}, leaving {point.utility:.3f}."
+        )
+    if point.gap_interval[0] == 0:
+        text += f" Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."
+    if point.utility_interval[0] <= tradeoff.constant_utility:
+        text += " That model is not clearly better than giving every row the same prediction."
+    if point.encoding and (leak := leak_of(point)):
+        text += f" The strongest probe reads the sensitive attribute from z with {leak}."
+    return text
+
+
+def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
+    """The answer, and its grounds."""
+    name, ours, theirs = f"“{verdict.name}”", verdict.rival, verdict.compared
+    utility, difference = UTILITIES[ours.utility_name], verdict.difference
+    answer = {
+        "found": f"A model exists that is as accurate as {name}, with a smaller gap.",
+        "possible": f"A model with a smaller gap than {name} exists, but the test rows are too "
+        "few to tell whether it is as accurate.",
+        "not_found": f"No model was shown to be as accurate as {name} with a smaller gap, which "
+        "does not prove that none exists.",
+    }[verdict.outcome]
+    rate = ""
+    if verdict.cutoff is not None:
+        rate = (
+            f"It is a score whose cutoff in use is unknown, so it is cut where its {utility} is "
+            f"highest, at {verdict.cutoff:.6g}; compare its decisions to judge another cutoff. "
+        )
+    subject = "The rival"
+    if verdict.selection_rate is not None:
+        subject = f"At its selection rate of {verdict.selection_rate:.1%}, the rival"
+    return answer, (
+        f"{rate}{subject} has {utility} {ours.utility:.3f} against {theirs.utility:.3f} and a gap "
+        f"of {ours.gap:.3f} against {theirs.gap:.3f}. Paired on the same rows, the difference is "
+        f"{_figure(difference.utility.value, difference.utility.interval, '+.3f')} in {utility} "
+        f"and {_figure(difference.gap.value, difference.gap.interval, '+.3f')} in the gap. A loss "
+        f"of under {AS_ACCURATE} counts as none."
+    )
+
+
+def setting_name(dial: str, setting: float) -> str:
+    if dial == "tau":
+        return f"setting tau to {setting:g}"
+    return "no budget" if setting == UNCONSTRAINED else f"a budget of {setting:g}"
+
+
+def leak_of(point: Point) -> str | None:
+    found = point.encoding and point.encoding.leakage
+    if not found:
+        return None
+    if found.probes[0].auc is not None:
+        return f"AUC {found.auc:.2f} (chance is 0.5)"
+    return f"rank correlation {found.rank_correlation:.2f} (chance is 0)"
+
+
+def gap_name(audit: Audit) -> str:
+    return "kolmogorov_smirnov" if audit.utility_name == "r2" else audit.criterion
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _lowest_selected(audit: Audit) -> list[str]:
+    table = audit.tables[-1]
+    ratios = {
+        group.name: group.impact_ratio
+        for group in table.groups
+        if isinstance(group, ClassGroup)
+        and group.status == "compared"
+        and group.impact_ratio is not None
+    }
+    if not ratios or min(ratios.values()) == 1:
+        return []
+    lowest = min(ratios, key=ratios.__getitem__)
+    return [
+        f"“{lowest}” is given the favourable outcome, “{audit.favorable_label}”, "
+        f"{ratios[lowest]:.2f} times as often as “{table.reference}”."
+    ]
+
+
+def _figure(value: float, interval: Interval, form: str = ".3f") -> str:
+    return f"{value:{form}} (95% interval {interval[0]:{form}} to {interval[1]:{form}})"
