@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from invarep._errors import InputError
+from invarep._limits import CLASSES
 from invarep._typing import Array
 from invarep.estimators.settings import Settings
 from invarep.metrics.groups import Grouping
@@ -90,7 +91,7 @@ def _survey(rows: Rows, settings: Settings, sizes: tuple[float, ...], seed: int)
     size = max(sum(_most_rows(size, width) for size in sizes), 2 * _most_rows(0, width))
     return Survey.of(
         rows,
-        size=size,
+        size=size + CLASSES.most,  # a row of each class is kept for training
         seed=seed + 1,  # the estimator's own sample, by default from the same seed, is another
         target_type=settings.target_type,
         sensitive_type=settings.sensitive_type,

@@ -95,9 +95,11 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
             f"It is a score whose cutoff in use is unknown, so it is cut where its {utility} is "
             f"highest, at {verdict.cutoff:.6g}; compare its decisions to judge another cutoff. "
         )
-    subject = "The rival"
+    subject = "The best rival"
     if verdict.selection_rate is not None:
-        subject = f"At its selection rate of {verdict.selection_rate:.1%}, the rival"
+        subject = (
+            f"Held to its selection rate ({verdict.selection_rate:.1%} in validation), a rival"
+        )
     return answer, (
         f"{rate}{subject} has {utility} {ours.utility:.3f} against {theirs.utility:.3f} and a gap "
         f"of {ours.gap:.3f} against {theirs.gap:.3f}. Paired on the same rows, the difference is "
