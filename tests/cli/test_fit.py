@@ -134,6 +134,8 @@ def test_a_mistake_is_one_message(command, data, options, message):
     ("line", "message"),
     [
         ("fit loan.csv --target outcome", "Did you mean 'loans.csv'"),
+        ("fit loans.csv --target 'age>200'", "is False in every row"),
+        ("fit loans.csv --target loan_id", "600 classes in 600 rows"),
         ("fit loans.csv", "There is no --target"),
         ("fit loans.csv --target annual_income --favorable 1", "the target is continuous"),
         ("fit loans.csv --target outcome --target-type continuous", "cannot be continuous"),

@@ -81,3 +81,7 @@ def test_what_cannot_line_up_is_refused():
         read("p>1", [1, 2, 3], ["a", "b", "c"])
     with pytest.raises(InputError, match="target is continuous"):
         read_numbers(Condition("p", ">", "1"), pl.Series([1, 2]))
+
+
+def test_a_predicted_class_may_be_absent_from_the_target():
+    assert read("p", ["A", "b", "c", "d"], ["a", "b", "c", "c"])[1] == ["a", "b", "c", "d"]

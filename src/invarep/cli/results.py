@@ -33,7 +33,8 @@ def show_frontier(tradeoff: Tradeoff, dependences: Sequence[float]) -> None:
         f"On {tradeoff.n_test:,} test rows, after training on {tradeoff.n_train:,}, with 95% "
         f"intervals. A constant prediction has {utility} {tradeoff.constant_utility:.3f}."
     )
-    probe, _ = _probe(tradeoff.points[0])
+    measure, _ = _probe(tradeoff.points[0])
+    probe = "probe" if measure else ""
     rows = [["", option_of(tradeoff.dial), utility, "gap", "floor", "dependence", probe]]
     for i, (point, dependence) in enumerate(zip(tradeoff.points, dependences, strict=True)):
         free = tradeoff.dial == "max_gap" and point.setting == UNCONSTRAINED
@@ -44,6 +45,8 @@ def show_frontier(tradeoff: Tradeoff, dependences: Sequence[float]) -> None:
         rows.append([mark, setting, *_measures(point), f"{dependence:.4f}", _probe(point)[1]])
     _table([[f"{mark or ' '}{setting}", *rest] for mark, setting, *rest in rows])
     terminal.say("The floor is the gap that chance alone would give on these rows.")
+    if measure:
+        terminal.say(f"The best probe reads the attribute from z with this {measure}.")
     for curve in tradeoff.curves[1:]:
         _show_compared(curve, utility)
 
@@ -98,11 +101,13 @@ def _measures(point: Point) -> list[str]:
 
 
 def _probe(point: Point) -> tuple[str, str]:
-    """The heading and the cell for the best probe of an encoder's z."""
+    """The measure and its value for the best probe of an encoder's z."""
     found = point.encoding.leakage if point.encoding else None
     if found is None:
         return "", ""
-    return ("probe R2", figure(found.r2)) if found.auc is None else ("probe AUC", figure(found.auc))
+    if found.auc is None:
+        return "R2; chance is 0", figure(found.r2)
+    return "AUC; chance is 0.5", figure(found.auc)
 
 
 def _show_compared(curve: Curve, utility: str) -> None:

@@ -8,7 +8,6 @@ import polars as pl
 
 from invarep._errors import listing
 from invarep.cli import terminal
-from invarep.metrics.groups import Grouping
 from invarep.tables.files.cells import counted
 from invarep.tables.readings import Reading
 from invarep.workflows.problem import Problem
@@ -75,12 +74,12 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
         rows += f"; {overview.rows_used:,} used. Left out: {overview.reasons}"
     yield "Rows", rows
     for column in overview.sample.y if overview.sample.y is not None else ():
-        yield "Target", _variable(column, overview.counts("y", column.name), "classes")
+        yield "Target", _variable(problem, "y", column.name)
     if problem.favorable is not None:
         advice = "" if problem.recipe.favorable else " (change it with --favorable)"
         yield "Favourable", f"{problem.favorable!r}{advice}"
     for column in overview.sample.s:
-        yield "Sensitive", _variable(column, overview.counts("s", column.name), "groups")
+        yield "Sensitive", _variable(problem, "s", column.name)
     for reading in problem.readings:
         yield "Prediction" if roles.is_audit else "Compared", _meaning(reading)
     if not roles.is_audit:
@@ -88,14 +87,15 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
         yield "Model", _model(problem)
 
 
-def _variable(column: pl.Series, counts: pl.DataFrame | None, noun: str) -> str:
+def _variable(problem: Problem, role: str, name: str) -> str:
+    counts, noun = problem.overview.counts(role, name), "classes" if role == "y" else "groups"
+    if problem.passes.table.schema.get(name) in (pl.Date, pl.Datetime):
+        name += ", a date read as a year with decimals"
     if counts is None:
-        text = f"{column.name}, continuous"
-        if noun == "groups":
-            text += f", compared as {'; '.join(Grouping.of(column.to_frame(), 'continuous').names)}"
-        return text
+        gaps = "; gaps are taken across its quintiles" if noun == "groups" else ""
+        return f"{name}, continuous{gaps}"
     sizes = [f"{'unknown' if v is None else repr(v)} ({n:,})" for v, n in counts.iter_rows()]
-    return f"{column.name}, with {counts.height:,} {noun}: {_some(sizes)}"
+    return f"{name}, with {counts.height:,} {noun}: {_some(sizes)}"
 
 
 def _meaning(reading: Reading) -> str:

@@ -70,7 +70,7 @@ def read_classes(
 
     `values` are the column's different values, and `sample` is some rows with their classes.
     """
-    name = str(condition)
+    name, (frame, truth) = str(condition), sample
     # True equals a class called 1, but a column "approved" does not predict a default.
     is_decision = values.dtype == pl.Boolean and (
         true_means is not None or not isinstance(classes[0], bool)
@@ -82,6 +82,9 @@ def read_classes(
         labels = {value: label for value, label in matched.items() if label is not None}
         if len(labels) == len(matched):
             return Reading(name, condition, "labels", labels)
+        if len(classes) > 2 and 2 * len(labels) > len(matched) and values.dtype == truth.dtype:
+            # A rare class may be predicted and yet be absent from these rows.
+            return Reading(name, condition, "labels", {v: labels.get(v, v) for v in matched})
         if target.lists_values and values.dtype == pl.String:  # spelled as the target's column is
             like_target = Condition(condition.column, target.operator, target.value)
             if like_target.apply(values.to_frame()).n_unique() == 2:
@@ -94,7 +97,6 @@ def read_classes(
             f"{name!r} is true or false, but the target has {len(classes)} classes. Name a column "
             "of predicted classes, or make the target a condition too."
         )
-    frame, truth = sample
     lean = _lean(condition.apply(frame), truth == classes[1])
     meant = classes[lean >= 0] if true_means is None else true_means
     other = classes[meant == classes[0]]
@@ -130,7 +132,8 @@ def _lean(decision: pl.Series, truth: pl.Series) -> float:
 def _unknown_values(values: list[Label], name: str, classes: Sequence[Label]) -> InputError:
     example = f"{name}={values[0]}"
     remedy = f", or give a condition such as {example!r}" if len(classes) == 2 else ""
+    shown = listing((v if isinstance(v, int | float) else str(v) for v in values), most=4)
     return InputError(
-        f"Column {name!r} holds {listing(values, most=4)}, but the classes of the target are "
+        f"Column {name!r} holds {shown}, but the classes of the target are "
         f"{listing(classes)}. Spell them alike{remedy}."
     )

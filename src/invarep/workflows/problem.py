@@ -14,6 +14,7 @@ from invarep._typing import Label
 from invarep.estimators.base import Estimator
 from invarep.evaluation.identifiers import Identifier, find_identifiers
 from invarep.evaluation.screening import Screening, screen
+from invarep.metrics.groups import MAX_NUMERIC_LEVELS
 from invarep.tables.conditions import Condition
 from invarep.tables.files import Header, ReadOptions, open_table, read_header
 from invarep.tables.overview import Overview
@@ -51,6 +52,7 @@ class Problem:
         overview = reduce(add, passes.map("Counting", look))
         overview.check()
         problem = cls(path, header, passes, roles, recipe, overview)
+        problem._check_classes()
         recipe.check_task(problem.task, roles.base_score)
         return problem if roles.is_audit else problem._screened()
 
@@ -101,6 +103,19 @@ class Problem:
 
     def source(self) -> Source:
         return self.passes.source(self.roles)
+
+    def _check_classes(self) -> None:
+        n_classes, n_rows = len(self.classes), self.overview.rows_used
+        if n_classes == 1:
+            raise InputError(
+                f"The target {str(self.roles.targets[0])!r} is {self.classes[0]!r} in every row "
+                "used, so there is nothing to predict. Check --target and --groups."
+            )
+        if n_classes > max(MAX_NUMERIC_LEVELS, n_rows / 2):
+            raise InputError(
+                f"The target {str(self.roles.targets[0])!r} has {n_classes:,} classes in "
+                f"{n_rows:,} rows, too many to learn. Check --target, or merge rare classes."
+            )
 
     def _reading(self, condition: Condition) -> Reading:
         values, sample = self.overview.values[condition], self.overview.sample
