@@ -206,3 +206,9 @@ def test_an_encoder_with_several_targets_or_none(estimator, y, name):
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         traced(FairClassifier(kernel="linear"), **options)
+
+
+def test_the_finding_names_a_group_that_makes_the_gap_noisy():
+    s = np.where(np.arange(2000) < 60, "few", np.where(np.arange(2000) % 2, "a", "b"))
+    frontier = traced(FairClassifier(kernel="linear"), sensitive_features=s, n_points=2)
+    assert "The smallest group, “few”, has only 1" in frontier.to_dict()["findings"][0]

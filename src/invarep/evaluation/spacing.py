@@ -16,14 +16,14 @@ TAU_RANGE = (0.01, 0.999)
 
 
 def spread_budgets(attempt: Callable[[float], Trial], own: float, n_points: int) -> list[Trial]:
-    """A budget is the gap aimed at, so even budgets do. Each distinct model is listed once."""
+    """A budget is the gap aimed at, so even budgets do. Of equal models the tightest stays."""
     free = attempt(UNCONSTRAINED)
     top = getattr(free.fitted, "gap_", free.gap)  # a budget acts on the training rows' gap
-    kept = {free.fingerprint: free}
-    for budget in sorted(even_budgets(top, n_points - 1, own), key=lambda b: (b != own, b)):
-        trial = attempt(budget)
-        kept.setdefault(trial.fingerprint, trial)
-    return sorted(kept.values(), key=lambda trial: -trial.setting)
+    kept: list[Trial] = []
+    for trial in map(attempt, even_budgets(top, n_points - 1, own)):
+        if trial.setting == own or all(trial.fingerprint != other.fingerprint for other in kept):
+            kept.append(trial)
+    return [free, *reversed(kept)]
 
 
 def even_budgets(top: float, count: int, own: float | None = None) -> list[float]:

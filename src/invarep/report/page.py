@@ -1,6 +1,8 @@
 """Filling the templates. Whatever a user named is escaped, and none of it reaches a script."""
 
+import math
 import shlex
+from collections.abc import Iterable
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -76,14 +78,16 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["words"] = words
+    environment.globals |= {"words": words, "amount_form": _amount_form}
     environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": words.capital}
     return environment
 
 
 def _figure(value: float | None, form: str = ".3f") -> str:
-    if value is None:
-        return "\N{EN DASH}"
-    if form == "amount":  # in the target's units, whose scale is anyone's guess
-        form = ",.0f" if abs(value) >= 1000 else ".3g" if abs(value) < 1 else ".4g"
-    return f"{value:{form}}"
+    return "\N{EN DASH}" if value is None else f"{value:{form}}"
+
+
+def _amount_form(amounts: Iterable[float]) -> str:
+    """One format for a whole table in the target's units: about four digits of its largest."""
+    largest = max(map(abs, amounts)) or 1
+    return f",.{max(3 - math.floor(math.log10(largest)), 0)}f" if largest > 1e-4 else ".2e"

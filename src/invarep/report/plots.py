@@ -66,6 +66,7 @@ def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
         ]
         (series[capital(name)],) = ax.plot(*np.transpose(best), c=colour, marker=marker, ms=4.5)
     series["Chance"] = ax.axhline(0.5 if is_auc else 0, c=GREY, ls=":", lw=1.3)
+    ax.set_ylim(min(ax.get_ylim()[0], 0.45 if is_auc else -0.1), 1)  # noise should look small
     label = "probe AUC" if is_auc else "probe rank correlation"
     _style(ax, GAPS[tradeoff.gap_name], label, series, n_columns)
 

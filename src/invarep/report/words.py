@@ -25,6 +25,9 @@ MEANINGS = {
     "truly have it",
     "kolmogorov_smirnov": "in the share of their rows that would pass a cutoff, at the worst one",
 }
+LARGE_GROUP = 150
+"""With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
+
 FLATTERED = (
     "If a compared model was trained on these rows, its figures flatter it. The models traced "
     "here never saw the test rows."
@@ -71,6 +74,7 @@ def cost(tradeoff: Tradeoff, point: Point) -> str:
         )
     if point.gap_interval[0] == 0:
         text += f" Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."
+        text += _small_groups(point.audit) if point.audit else ""
     if point.utility_interval[0] <= tradeoff.constant_utility:
         text += " That model is not clearly better than giving every row the same prediction."
     if point.encoding and (leak := leak_of(point)):
@@ -130,6 +134,23 @@ def gap_name(audit: Audit) -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def _small_groups(audit: Audit) -> str:
+    """Name the group that makes a gap noisy, and say what the large ones show."""
+    groups = [group for group in audit.tables[-1].groups if group.status == "compared"]
+    large = [group for group in groups if group.count >= LARGE_GROUP]
+    if len(large) == len(groups):
+        return ""
+    smallest = min(groups, key=lambda group: group.count)
+    text = f" The smallest group, “{smallest.name}”, has only {smallest.count} test rows."
+    rates = [group.selection_rate for group in large if isinstance(group, ClassGroup)]
+    if len(rates) > 1 and audit.criterion == "demographic_parity":
+        text += (
+            f" Among groups of {LARGE_GROUP} or more, selection rates differ by at most "
+            f"{max(rates) - min(rates):.3f}."
+        )
+    return text
 
 
 def _lowest_selected(audit: Audit) -> list[str]:
