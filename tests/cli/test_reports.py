@@ -25,7 +25,7 @@ def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
     names = {
         "outcome": "[red]it's",
         "community": "-<script>",
-        "current_score": "=1+1, $x$",
+        "current_score": "=1+1,\n$x$",
         "age": "\x1b[2Jage",
     }
     groups = pl.col("community").replace({"Minority": "\x1b]0;[/b]\x07"})
@@ -35,7 +35,7 @@ def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
         *("--target", names["outcome"], "--compare", names["current_score"]),
     )
     assert "\x1b" not in result.out + result.err
-    for text in ("[red]it's", "-<script>", "=1+1, $x$", r"\x1b[2Jage", r"\x1b]0;[/b]\x07"):
+    for text in ("[red]it's", "-<script>", r"=1+1,\n$x$", r"\x1b[2Jage", r"\x1b]0;[/b]\x07"):
         assert text in result.out
     assert {file.name for file in Path("out").iterdir()} == FRONTIER_FILES
 

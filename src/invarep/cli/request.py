@@ -1,10 +1,12 @@
 """The options of one command line, as the layers below take them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from invarep._frames import NAME_MARK
 from invarep.cli.grouping import as_arguments
 from invarep.cli.options import Features, Model
 from invarep.tables.files import ReadOptions
@@ -44,6 +46,8 @@ class Request:
     def fit_command(self, roles: Roles) -> list[str]:
         """The words that fit on the same columns, except for the dial."""
         compared = [c.column for c in roles.predictions if c.column not in roles.features]
+        # A line break in a header could not be pasted, and a space finds the same column.
+        compared = [re.sub(r"[\t\r\n]+", " ", name).removesuffix(NAME_MARK) for name in compared]
         words = ["invarep", "fit", ("./" if str(self.data)[0] == "-" else "") + str(self.data)]
         for group in self.groups:
             if isinstance(group, Model):

@@ -29,10 +29,11 @@ class Header:
     def expand(self, entries: Iterable[str]) -> list[str]:
         """Return the columns meant by names, lists of names with commas, and names of arrays."""
         known = dict.fromkeys([*self.names, *self.arrays])
+        whole = set(map(fold_name, known))
         wanted = [
             name
             for entry in entries
-            for name in ([entry] if literal_name(entry) in known else split_list(entry))
+            for name in ([entry] if fold_name(entry) in whole else split_list(entry))
         ]
         found = find_columns(wanted, known).values()
         return list(dict.fromkeys(c for name in found for c in self.arrays.get(name, [name])))
