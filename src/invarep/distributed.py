@@ -173,7 +173,8 @@ def _partitions_like(data: Data, lengths: Sequence[int]) -> Sequence[Any]:
                 f"{len(data):,}. Pass one value for each row."
             )
         if in_memory:
-            rows, bounds = getattr(data, "iloc", data), pairwise(accumulate(lengths, initial=0))
+            rows: Data = getattr(data, "iloc", data)
+            bounds = pairwise(accumulate(lengths, initial=0))
             return [delayed(rows[start:stop], traverse=False) for start, stop in bounds]
         data = data.rechunk({0: tuple(lengths)})
     if len(parts := _partitions(data)) != len(lengths):

@@ -201,5 +201,5 @@ def _unpack(node: Any, arrays: Mapping[str, Array]) -> Any:
         case {"type": "dict", "items": items}:
             return dict(_unpack(items, arrays))
         case {"type": tag, **own}:
-            return _PARTS[tag](**{key: _unpack(value, arrays) for key, value in own.items()})
+            return _PARTS[tag](**{str(key): _unpack(value, arrays) for key, value in own.items()})
     return node

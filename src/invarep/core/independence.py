@@ -63,9 +63,14 @@ class Dependence:
         """What sampling alone adds to |Cov(z_j, phi_s)|^2."""
         return float(self.variances.sum() / self.n_rows)
 
-    def weight(self, tau: float) -> float:
-        """tau / (1 - tau), levelling off where more would only fit the sampling noise."""
-        return tau / (1 - tau + tau * np.sqrt(self.noise) / PRECISION_OF_FIT) if self.noise else 0
+    def weight(self, tau: float, r: int = 1) -> float:
+        """tau / (1 - tau), levelling off where more would only fit the sampling noise.
+
+        It grows with the r columns of z, since the waves see ever less of their joint shape.
+        """
+        if not (tau and self.noise):
+            return 0
+        return 1 / ((1 - tau) / (tau * r**0.5) + self.noise**0.5 / PRECISION_OF_FIT)
 
     def __call__(self, z: Array, rng: np.random.Generator) -> tuple[float, Array]:
         """Return the measure for a whitened z, and its gradient per unit of each row's weight."""

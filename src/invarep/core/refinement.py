@@ -90,7 +90,7 @@ class Refinement:
         best, velocity = self._best_utility(r), point * 0
         stiffness = float(self.dependence.variances.max(initial=1))
         optimism: Array | float = 0
-        trust = 1 / (1 + float(np.mean(self._lengths * self.own_shares) / SMALL_LEVERAGE) ** 2)
+        trust = 1 / (1 + float(self.dependence.weights @ self._leverage / SMALL_LEVERAGE) ** 2)
         for number, (weight, pace) in enumerate(schedule, start=1):
             if number % STEPS_A_CORRECTION == 0:
                 optimism = trust * (self.features @ point.directions - self.as_if_new(point))
@@ -116,10 +116,9 @@ class Refinement:
 
     def as_if_new(self, point: Point) -> Array:
         """z for each row, without that row's own influence."""
-        lengths = (self._lengths * self.left_out)[:, None]
-        leverage = np.minimum(lengths * self.own_shares[:, None], MAX_LEVERAGE)
         z = self.features @ point.directions
-        return ((z - lengths * point.influence) / (1 - leverage)).astype(z.dtype)
+        own = (self._lengths * self.left_out)[:, None] * point.influence
+        return ((z - own) / (1 - self._leverage[:, None])).astype(z.dtype)
 
     def expected_dependence(self, point: Point, rng: np.random.Generator) -> float:
         """On new rows, for each column of phi_s: what is left, plus the noise that was fitted."""
@@ -160,6 +159,10 @@ class Refinement:
     @cached_property
     def _weights(self) -> Array:
         return self.dependence.weights.astype(self.features.dtype)
+
+    @cached_property
+    def _leverage(self) -> Array:
+        return np.minimum(self._lengths * self.left_out * self.own_shares, MAX_LEVERAGE)
 
     @cached_property
     def _lengths(self) -> Array:

@@ -67,7 +67,7 @@ class Spectrum:
 
     def _tolerance(self, gain: float, values: Array) -> float:
         """What rounding can make of a zero eigenvalue: in the moments, then in `eigh`."""
-        in_moments = self.precision * np.sum(self.target**2) + (100 * self.precision) ** 2
+        in_moments = 16 * self.precision * np.sum(self.target**2) + (100 * self.precision) ** 2
         in_eigh = len(values) * np.finfo(float).eps * np.abs(values).max(initial=0)
         return float(gain * in_moments + in_eigh)
 

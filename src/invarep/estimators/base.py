@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from invarep._errors import InputError
 from invarep._typing import Array, Data
@@ -129,6 +129,8 @@ class Predictor(Estimator[M]):
     _dial = "max_gap"
 
     def _rows(self, X: Data, y: Data, s: Data, sample_weight: Data, start: int = 0) -> Rows:
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
         rows = super()._rows(X, y, s, sample_weight, start)
         assert rows.y is not None
         if rows.y.width > 1:

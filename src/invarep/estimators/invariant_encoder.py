@@ -53,7 +53,8 @@ class InvariantEncoder(Encoder[Refined]):
     Parameters
     ----------
     tau : float between 0 and 1
-        The weight of invariance. The default, 1, is as independent as the rows can show.
+        The weight of invariance. The default is close to independent; 1 is as independent as the
+        rows can show, at a little more cost.
     n_components : int or None
         Columns of z, which has unit covariance. None gives what the target needs: one less than
         its classes, or one for each continuous target, up to 32. Further columns, and all of them
@@ -80,7 +81,7 @@ class InvariantEncoder(Encoder[Refined]):
 
     def __init__(
         self,
-        tau: float = 1.0,
+        tau: float = 0.98,
         *,
         n_components: int | None = None,
         criterion: Criterion = "demographic_parity",
@@ -131,7 +132,7 @@ class InvariantEncoder(Encoder[Refined]):
         refinement = refiner.refinement
 
         def solve(tau: float) -> Refined:
-            weight, rng = refinement.dependence.weight(tau), refiner.generator()
+            weight, rng = refinement.dependence.weight(tau, most), refiner.generator()
             point = refinement.closed_form(weight, most)
             if point.width and weight:
                 point = deque(refinement.descend(point, _schedule(weight), rng), maxlen=1).pop()

@@ -69,7 +69,8 @@ class KernelEncoder(Encoder[ClosedForm]):
     bandwidth, target_bandwidth, sensitive_bandwidth : float or "auto"
         sigma in exp(-|a - b|^2 / (2 sigma^2)), on standardised columns.
     regularization : float or "auto"
-        gamma; "auto" chooses it by cross-validation.
+        gamma. "auto" chooses it by cross-validation, after weighting the parts of the tabular
+        kernel by how much each is needed.
     target_kernel, sensitive_kernel : {"gaussian", "linear"}
         The kernels on continuous columns of y and s. Categories are always one-hot.
     target_type, sensitive_type : {"auto", "categorical", "continuous"}, or one for each column

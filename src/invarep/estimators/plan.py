@@ -14,7 +14,7 @@ from invarep._typing import Array
 from invarep.core import kernels
 from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear
 from invarep.core.moments import Moments, measure
-from invarep.core.ridge import fold_numbers, folds_needed
+from invarep.core.tuning import fold_numbers, folds_needed
 from invarep.estimators.settings import Settings
 from invarep.tables.labels import Labels, Smooth, Variable
 from invarep.tables.rows import Rows, Source

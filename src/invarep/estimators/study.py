@@ -11,9 +11,11 @@ from invarep._errors import InputError, listing, warn
 from invarep._typing import Array, Label
 from invarep.core.chunks import TILE_ROWS, in_parallel, slices
 from invarep.core.contrasts import contrast
+from invarep.core.features import Stacked
 from invarep.core.moments import Moments, pooled
 from invarep.core.projection import Projection
-from invarep.core.ridge import Whitener, choose_gamma
+from invarep.core.ridge import Whitener
+from invarep.core.tuning import balance_parts, choose_gamma
 from invarep.estimators.examples import Examples
 from invarep.estimators.plan import Plan, Statistics
 from invarep.estimators.settings import Settings
@@ -25,6 +27,7 @@ from invarep.tables.rows import Batches, Rows, Source
 class Study:
     plan: Plan
     statistics: Statistics
+    settled_penalties: Array | float = 1  # once gamma is no longer chosen
 
     @classmethod
     def of(cls, source: Source, settings: Settings) -> Self:
@@ -54,7 +57,7 @@ class Study:
         counts = np.zeros((plan.labels.target.n_groups, plan.labels.sensitive.n_groups), int)
         counts[np.ix_(classes, groups)] = self.statistics.counts
         added = Batches(rows.batches).reduce(plan.measure)
-        return Study(plan, Statistics(tuple(folds), counts, ()) + added)
+        return replace(self, plan=plan, statistics=Statistics(tuple(folds), counts, ()) + added)
 
     def condensed(self, gamma: float) -> "Study":
         """Without the folds, which take most of the memory, and so with gamma settled."""
@@ -63,7 +66,9 @@ class Study:
         )
         total = replace(self.total, scatter=self.total.scatter.copy())
         statistics = Statistics((total,), self.statistics.counts, ())
-        return Study(replace(self.plan, settings=settings, n_held_out=0), statistics)
+        return Study(
+            replace(self.plan, settings=settings, n_held_out=0), statistics, self._penalties
+        )
 
     @property
     def n_rows(self) -> int:
@@ -142,8 +147,11 @@ class Study:
         gamma, width = self.plan.settings.regularization, self.plan.features.width
         if isinstance(gamma, str):
             held_out = self.statistics.folds[: self.plan.n_held_out]
-            gamma = choose_gamma(held_out, self.total, targets, self.n_rows, self.precision)
-        return Whitener.of(self.total.covariance(slice(width), slice(width)), gamma, self.precision)
+            gamma = choose_gamma(
+                held_out, self.total, targets, self.n_rows, self.precision, self._penalties
+            )
+        covariance = self.total.covariance(slice(width), slice(width))
+        return Whitener.of(covariance, gamma, self.precision, self._penalties)
 
     def projection(self, coefficients: Array) -> Projection:
         features = self.plan.features
@@ -184,6 +192,15 @@ class Study:
         """Each example's number among the constrained cells, or -1."""
         kept = self.constrained.ravel()
         return np.where(kept, np.cumsum(kept) - 1, -1)[self.examples.cells]
+
+    @cached_property
+    def _penalties(self) -> Array | float:
+        features = self.plan.features
+        if self.plan.settings.regularization != "auto" or not isinstance(features, Stacked):
+            return self.settled_penalties
+        both = np.hstack([self.target_contrast, self.sensitive_contrast])
+        widths = [part.width for part in features.parts]
+        return balance_parts(self.total, both, widths, self.n_rows, self.precision)
 
     @cached_property
     def _relevant(self) -> Array:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -111,7 +111,9 @@ def plot_spread(points: Sequence[Point]) -> Figure:
 
 def plot_dimensions(points: Sequence[Point]) -> Figure:
     """Draw both counts of the closed form's dimensions against tau."""
-    tasks, means = _tasks(points), summarize(points)
+    # With no positive eigenvalue the embedding is a column of zeros, which is no dimension.
+    counted = [replace(point, dimension=0) if point.n_positive == 0 else point for point in points]
+    tasks, means = _tasks(points), summarize(counted)
     rules = {"n_positive": "positive eigenvalues", "dimension": "95% rule"}
     figure = Figure(figsize=(9, 0.4 + 2.7 * len(tasks)), layout="constrained")
     grid = figure.subplots(len(tasks), len(rules), sharey="row", squeeze=False)

@@ -35,6 +35,7 @@ class Protocol:
     adversarial_epochs: int
     n_features: int  # random Fourier features of the closed form
     taus: tuple[float, ...]  # closer together where the task's curves bend
+    invariant_taus: tuple[float, ...]  # InvariantEncoder's, whose penalty has another scale
     device: str = "cpu"
     learning_rates: tuple[float, ...] = (1e-2, 1e-3, 5e-4, 3e-4, 1e-4, 1e-5)
     bandwidths: tuple[float, ...] = (1e-2, 1e-1, 1.0, 1e1, 1e2)
@@ -53,6 +54,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         adversarial_epochs=500,
         n_features=512,
         taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 0.999),
+        invariant_taus=(0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 1.0),
         widths=(2, 1),
     ),
     "synthetic-classes": Protocol(
@@ -64,6 +66,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         adversarial_epochs=150,
         n_features=512,
         taus=(0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99),
+        invariant_taus=(0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 1.0),
         widths=(4, 2, 15),
     ),
     "adult": Protocol(
@@ -75,6 +78,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         adversarial_epochs=12,
         n_features=1024,
         taus=(0.0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999),
+        invariant_taus=(0.0, 0.3, 0.5, 0.7, 0.9, 0.99, 1.0),
     ),
 }
 
@@ -97,7 +101,8 @@ def protocol_for(
     if taus is not None:
         if not len(taus) or not all(0 <= tau < 1 for tau in taus):
             raise InputError(f"tau cannot be {list(taus)}. Give values of at least 0 and below 1.")
-        protocol = replace(protocol, taus=tuple(sorted(set(map(float, taus)))))
+        grid = tuple(sorted(set(map(float, taus))))
+        protocol = replace(protocol, taus=grid, invariant_taus=grid)
     return protocol
 
 
@@ -113,6 +118,7 @@ def _smaller(protocol: Protocol) -> Protocol:
         adversarial_epochs=protocol.adversarial_epochs // 6,
         n_features=protocol.n_features // 4,
         taus=(0.0, 0.5, 0.8, 0.95),
+        invariant_taus=protocol.invariant_taus[::3],
         learning_rates=(1e-2, 1e-3),
         bandwidths=(1.0, 1e1),
         gammas=(1e-4,),

@@ -42,7 +42,9 @@ class Step:
     @property
     def file_name(self) -> str:
         """Changes with the protocol and the release, so that no stale step is ever reused."""
-        protocol = replace(self.protocol, taus=()) if self.is_search else self.protocol
+        protocol = self.protocol
+        if self.is_search:
+            protocol = replace(protocol, taus=(), invariant_taus=())
         digest = hashlib.sha256(f"{version('invarep')} {protocol}".encode()).hexdigest()[:12]
         kind, method = "search" if self.is_search else "curve", self.method.name.replace(" ", "-")
         return f"{self.task}_{method}_{self.seed}_{kind}_{digest}.json"

@@ -1,0 +1,113 @@
+"""Choosing the regularisation from moments alone.
+
+Moments here are those of [phi_x, raw label columns], and `targets` maps the latter to what is
+to be predicted.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+from scipy.linalg import lapack
+
+from invarep._typing import Array
+from invarep.core.moments import Moments
+from invarep.core.ridge import Whitener
+
+FOLDS = 5
+WIDEST_FOLDED = 3000
+ENOUGH_HELD_OUT = 10_000
+"""Held-out rows beyond this no longer move the choice of gamma."""
+
+BALANCING_ROUNDS = 2
+PRIOR_FEATURES = 3
+"""A part's weight is drawn to the common one as if by this many average features."""
+
+
+def folds_needed(n_rows: int, width: int) -> int:
+    """How many of the folds to hold out in turn. Each costs a width-by-width matrix."""
+    return 1 if width > WIDEST_FOLDED else min(FOLDS, -(-ENOUGH_HELD_OUT * FOLDS // n_rows))
+
+
+def fold_numbers(draws: Array, n_held_out: int) -> Array:
+    """Turn uniform draws into folds. Those that are never held out share the last number."""
+    return np.minimum((draws * FOLDS).astype(int), n_held_out)
+
+
+def balance_parts(
+    total: Moments, targets: Array, widths: Sequence[int], n_rows: int, precision: float
+) -> Array:
+    """Return a relative penalty for each feature, the same within each part of the kernel.
+
+    One column may need its finest steps while another's only fit noise. This is MacKay's evidence
+    update: a part's penalty is its effective number of features over its squared coefficients.
+    """
+    x, labels = slice(-len(targets)), slice(-len(targets), None)
+    covariance, cross = total.covariance(x, x), total.covariance(x, labels) @ targets
+    variance = np.sum(targets * (total.covariance(labels, labels) @ targets))
+    part = np.repeat(np.arange(len(widths)), widths)
+    gamma, penalties = 1 / n_rows, np.ones(len(part))
+    for _ in range(BALANCING_ROUNDS):
+        whitener = Whitener.of(covariance, gamma, precision, penalties)
+        w = whitener.solve(cross)
+        inverse = lapack.dtrtri(whitener.factor, lower=True, overwrite_c=True)[0]
+        shrunk = whitener.gamma * penalties * np.einsum("ij,ij->j", inverse, inverse)
+        used = np.bincount(part, np.maximum(1 - shrunk, 0))
+        residual = max(variance - np.sum(w * cross), 0.01 * variance)
+        energy = np.bincount(part, np.sum(w**2, axis=1)) * n_rows / (residual or 1)
+        if not (used.sum() and energy.sum()):
+            break
+        gamma = used.sum() / energy.sum()
+        penalties = ((used + PRIOR_FEATURES) / (gamma * energy + PRIOR_FEATURES))[part]
+    return penalties / np.exp(np.log(penalties).mean())
+
+
+def choose_gamma(
+    held_out: Sequence[Moments],
+    total: Moments,
+    targets: Array,
+    n_rows: int,
+    precision: float,
+    penalties: Array | float = 1,
+) -> float:
+    """Return the gamma whose ridge regression best predicts the targets on held-out folds.
+
+    Both the regression and its error are functions of moments, so no row is read again.
+    """
+    x, labels = slice(-len(targets)), slice(-len(targets), None)
+    scale = float(np.trace(total.scatter[x, x]) / total.weight) or 1.0
+    splits = [
+        (rest.covariance(x, x), rest.covariance(x, labels) @ targets, fold.scatter)
+        for fold in held_out
+        if 0 < fold.weight < total.weight * (1 - precision)
+        for rest in [total - fold]
+    ]
+
+    def gamma_at(step: float) -> float:
+        return scale * 10 ** (step / 2)
+
+    @cache
+    def error(step: int) -> float:
+        """The squared error, less that of predicting the mean."""
+        excess = 0.0
+        for covariance, cross, scatter in splits:
+            w = Whitener.of(covariance, gamma_at(step), precision, penalties).solve(cross)
+            excess += float(np.sum(w * (scatter[x, x] @ w - 2 * scatter[x, labels] @ targets)))
+        return excess
+
+    lowest = int(2 * np.log10(precision)) - 2
+    start = max(-round(2 * np.log10(n_rows)), lowest + 1)
+    return gamma_at(_descend(error, start, lowest, highest=2))
+
+
+def _descend(function: Callable[[int], float], start: int, lowest: int, highest: int) -> float:
+    """Walk downhill over the integers, then take the vertex of a parabola through three."""
+    at = start
+    while at > lowest and function(at - 1) < function(at):
+        at -= 1
+    while at < highest and function(at + 1) < function(at):
+        at += 1
+    if at in (lowest, highest):
+        return at
+    left, right = function(at - 1) - function(at), function(at + 1) - function(at)
+    return at + (left - right) / (2 * (left + right) or 1)

@@ -1,0 +1,106 @@
+"""A whole experiment, from the splits to the files."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from invarep._errors import InputError, check_choice
+from invarep._files import replacing, write_whole
+from invarep.paper import figures
+from invarep.paper.backend import check_torch
+from invarep.paper.claims import Dominance, Spread, dominances, spreads
+from invarep.paper.points import Point, as_table, rounded, summarize
+from invarep.paper.protocol import (
+    EXPERIMENTS,
+    QUICK_SEEDS,
+    SEEDS,
+    Protocol,
+    Task,
+    check_count,
+    protocol_for,
+)
+from invarep.paper.splits import load_splits
+from invarep.paper.steps import plan, run_steps
+
+DPI = 110
+
+
+@dataclass(frozen=True)
+class Results:
+    protocols: dict[Task, Protocol]
+    points: list[Point]
+    dominances: list[Dominance]
+    spreads: list[Spread]
+    searches: list[dict[str, Any]]  # the chosen settings, and every trial on the validation rows
+    cpu_seconds: float  # of all steps, including those that an earlier run saved
+
+
+def run_experiment(
+    experiment: str,
+    out: str | os.PathLike[str],
+    *,
+    quick: bool = False,
+    seeds: int | None = None,
+    epochs: int | None = None,
+    taus: Sequence[float] | None = None,
+    device: str = "cpu",
+    folder: str | os.PathLike[str] | None = None,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Results:
+    """Run the steps that `out` does not hold yet, then write the tables and the figures there."""
+    check_choice("experiment", experiment, EXPERIMENTS)
+    if seeds is None:
+        seeds = QUICK_SEEDS if quick else SEEDS
+    check_count("seeds", seeds)
+    protocols = {
+        task: protocol_for(task, quick=quick, epochs=epochs, taus=taus, device=device)
+        for task in EXPERIMENTS[experiment]
+    }
+    check_torch(device)
+    from invarep.paper import additions, adversarial, closed_form
+
+    methods = (*closed_form.METHODS, *adversarial.METHODS, *additions.METHODS)
+    steps = [step for task in protocols for step in plan(task, protocols[task], methods, seeds)]
+    load = lru_cache(maxsize=1)(partial(load_splits, folder=folder))
+    records = run_steps(steps, load, _made(Path(out) / "steps"), progress)
+
+    points = [Point(**point) for record in records for point in record.get("points", ())]
+    results = Results(
+        protocols,
+        points,
+        [each for task in protocols for each in dominances(task, points)],
+        [each for task in protocols for each in spreads(task, points)],
+        [record for record in records if "chosen" in record],
+        sum(record["cpu_seconds"] for record in records),
+    )
+    _write(results, Path(out))
+    return results
+
+
+def _made(folder: Path) -> Path:
+    """Make the folder now, so that a bad path does not surface only after the first step."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make the folder {folder}: {error.strerror}. Choose another."
+        ) from error
+    return folder
+
+
+def _write(results: Results, out: Path) -> None:
+    document = {"format": 1, **asdict(results)}
+    write_whole(out / "results.json", json.dumps(document, indent=1, allow_nan=False))
+    write_whole(out / "points.csv", rounded(as_table(results.points)).write_csv())
+    write_whole(out / "summary.csv", rounded(summarize(results.points)).write_csv())
+    for name, draw in (
+        ("curves", figures.plot),
+        ("spread", figures.plot_spread),
+        ("dimensions", figures.plot_dimensions),
+    ):
+        with replacing(out / f"{name}.png") as file:
+            draw(results.points).savefig(file, format="png", dpi=DPI)

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from invarep import InvarepWarning, InvariantEncoder, KernelEncoder
+from tests.samples import biased
+
+pytestmark = pytest.mark.filterwarnings("error")
+TRAIN, NEW = slice(4000), slice(4000, None)
+
+
+def encode(X, y, s, kind=InvariantEncoder, **parameters):
+    y = None if y is None else y[TRAIN]
+    encoder = kind(tau=1, n_features=64, **parameters).fit(X[TRAIN], y, sensitive_features=s[TRAIN])
+    return encoder.transform(X[NEW])
+
+
+def probe(z, s):
+    half = len(z) // 2
+    trees = HistGradientBoostingClassifier(max_iter=30, max_depth=4).fit(z[:half], s[:half])
+    return roc_auc_score(s[half:], trees.predict_proba(z[half:])[:, 1])
+
+
+def accuracy(z, y):
+    return LogisticRegression().fit(z, y).score(z, y)
+
+
+def test_equal_means_and_different_spreads_leak_through_the_closed_form_alone():
+    rng = np.random.default_rng(0)
+    s, signal = rng.integers(2, size=10_000), rng.normal(size=(10_000, 2))
+    X = np.column_stack([signal[:, 0] * (0.3 + 2.7 * s), signal[:, 1]])
+    y = X[:, 0] + X[:, 1] + rng.normal(size=10_000)
+    closed = encode(X, y, s, KernelEncoder, target_kernel="linear")
+    refined = encode(X, y, s)
+    assert min(probe(X[NEW], s[NEW]), probe(closed, s[NEW])) > 0.7
+    assert probe(refined, s[NEW]) < 0.55
+    assert np.corrcoef(refined[:, 0], y[NEW])[0, 1] > 0.55
+
+
+@pytest.mark.parametrize("target", ["classes", "numbers", "none"])
+def test_several_columns_keep_the_task_and_hide_s(target):
+    X, _, s = biased(10_000)
+    classes = np.digitize(X[:, 0] + 2 * X[:, 1], [-1.5, 0, 1.5])
+    y = {"classes": classes, "numbers": X[:, :2] + X[:, 3:], "none": None}[target]
+    z = encode(X, y, s, n_components=4)
+    np.testing.assert_allclose(np.cov(z.T), np.eye(4), atol=0.15)
+    assert probe(z, s[NEW]) < 0.55 < 0.8 < probe(X[NEW], s[NEW])
+    assert accuracy(z, classes[NEW]) > 0.65
+    assert LinearRegression().fit(z, X[NEW, 3:]).score(z, X[NEW, 3:]) > 0.4  # one column of two
+
+
+def test_a_continuous_attribute():
+    X, y, _ = biased(10_000)
+    age = X[:, 0] + X[:, 2]
+    z = encode(X, y, age)
+    for cut in (-1, 0, 1):
+        assert probe(z, age[NEW] > cut) < 0.55 < 0.95 < probe(X[NEW], age[NEW] > cut)
+    assert accuracy(z, y[NEW]) > 0.7
+
+
+def test_equalized_odds_hides_s_within_classes_and_not_across_them():
+    rng = np.random.default_rng(0)
+    s = rng.integers(2, size=12_000)
+    y = (rng.random(12_000) < 0.15 + 0.7 * s).astype(int)
+    X = np.column_stack([3 * y + 1.5 * s, 2 * s]) + rng.normal(size=(12_000, 2))
+    z, y, s = encode(X, y, s, criterion="equalized_odds"), y[NEW], s[NEW]
+    for label in (0, 1):
+        rows = y == label
+        assert probe(z[rows], s[rows]) < 0.56 < 0.9 < probe(X[NEW][rows], s[rows])
+    assert probe(z, s) > 0.7
+    assert accuracy(z, y) > 0.85
+
+
+def test_tau_trades_the_task_against_leakage():
+    X, y, s = biased(10_000)
+    encoders = [InvariantEncoder(tau, n_features=32) for tau in (0, 0.6, 1)]
+    z = [e.fit(X[TRAIN], y[TRAIN], sensitive_features=s[TRAIN]).transform(X[NEW]) for e in encoders]
+    assert np.all(np.diff([probe(v, s[NEW]) for v in z]) < -0.02)
+    assert np.all(np.diff([accuracy(v, y[NEW]) for v in z]) < 0)
+
+
+@pytest.mark.parametrize(("n_rows", "n_components"), [(120, 1), (400, 16)])
+def test_too_few_rows_bring_a_warning(n_rows, n_components):
+    X, y, s = biased(n_rows)
+    with pytest.warns(InvarepWarning, match="too few"):
+        InvariantEncoder(n_components=n_components).fit(X, y, sensitive_features=s)
+
+
+def test_columns_that_could_only_leak_are_zeros():
+    X, _, s = biased(4000)
+    with pytest.warns(InvarepWarning, match="only 4 of 5 columns"):
+        z = InvariantEncoder(n_components=5, kernel="linear").fit_transform(X, sensitive_features=s)
+    assert not z[:, 4].any()
+    assert probe(z, s) < 0.55 < 0.8 < probe(X, s)

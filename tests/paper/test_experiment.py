@@ -1,0 +1,114 @@
+import json
+from dataclasses import replace
+
+import polars as pl
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from invarep import InputError
+from invarep.cli.reproduce import reproduce
+from invarep.paper import Point, load_splits
+from invarep.paper.experiment import run_experiment
+from invarep.paper.points import METHODS, read_points
+from invarep.paper.search import Search
+from invarep.paper.steps import Method, plan, run_steps
+
+SMALL = ["--quick", "--seeds", "1", "--epochs", "1", "--tau", "0.8", "--tau", "0"]
+FILES = ["curves.png", "dimensions.png", "points.csv", "results.json", "spread.png", "summary.csv"]
+
+
+def run(*arguments):
+    app = typer.Typer()
+    app.command()(reproduce)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_the_synthetic_command_writes_every_file(few_rows, tmp_path):
+    result = run("synthetic", *SMALL, "--out", tmp_path)
+    assert sorted(file.name for file in tmp_path.glob("*.*")) == FILES
+    assert "synthetic-classes, seed 0: tuning ARL" in result.stderr
+    assert "synthetic-regression: L is at least as good as D" in result.stdout
+
+    document = json.loads((tmp_path / "results.json").read_text())
+    assert len(document["points"]) == len(read_points(tmp_path)) == 2 * (5 * 2 + 1)
+    assert document["protocols"]["synthetic-classes"]["taus"] == [0, 0.8]
+    for found in document["searches"]:
+        assert found["chosen"] in [trial["settings"] for trial in found["trials"]]
+
+
+def test_adult_has_every_curve_under_the_bound(few_rows, data_dir, tmp_path):
+    run("adult", *SMALL, "--data", data_dir, "--out", tmp_path)
+    points = pl.read_csv(tmp_path / "points.csv")
+    assert set(points["method"]) == set(METHODS)
+    bound = points.filter(method="Label-space bound")
+    assert bound["accuracy"][0] < bound["accuracy"][-1]
+    for accuracy, dpv in points.select("accuracy", "dpv").drop_nulls().rows():
+        assert (bound.filter(pl.col("dpv") >= dpv)["accuracy"] >= accuracy).all()
+
+
+class Recorder:
+    """A method that notes its calls, and can be killed at a seed."""
+
+    def __init__(self, killed_at=None):
+        self.calls, self.killed_at = [], killed_at
+
+    def tune(self, splits, protocol):
+        self.calls.append(f"tune {splits.seed}")
+        return Search({"tuned_on": splits.seed})
+
+    def trace(self, splits, protocol, settings):
+        if splits.seed == self.killed_at:
+            raise KeyboardInterrupt
+        self.calls.append(f"trace {splits.seed}")
+        return [Point(splits.task, "Recorder", splits.seed, settings["tuned_on"])]
+
+    def run(self, protocol, folder, task="synthetic-classes"):
+        steps = list(plan(task, protocol, [Method("Recorder", self.trace, self.tune)], seeds=3))
+        records = run_steps(
+            steps, lambda _, seed: load_splits("synthetic-classes", seed), folder, len
+        )
+        return [point["setting"] for record in records for point in record.get("points", ())]
+
+
+def test_a_killed_run_resumes_with_the_settings_that_it_had_chosen(few_rows, protocol, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        Recorder(killed_at=1).run(protocol, tmp_path)
+    resumed = Recorder()
+    assert resumed.run(protocol, tmp_path) == [0, 0, 0]
+    assert resumed.calls == ["trace 1", "trace 2"]
+
+
+def test_a_changed_protocol_reuses_only_what_it_leaves_valid(few_rows, protocol, tmp_path):
+    Recorder().run(protocol, tmp_path)
+    other_taus, other_epochs = Recorder(), Recorder()
+    other_taus.run(replace(protocol, taus=(0.1,)), tmp_path)
+    other_epochs.run(replace(protocol, epochs=1), tmp_path)
+    assert other_taus.calls == ["trace 0", "trace 1", "trace 2"]
+    assert other_epochs.calls == ["tune 0", *other_taus.calls]
+
+
+def test_each_seed_of_adult_is_tuned_on_its_own_rows(few_rows, protocol, tmp_path):
+    assert Recorder().run(protocol, tmp_path, "adult") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seeds": 0}, "seeds cannot be 0"),
+        ({"epochs": 2.5}, "epochs cannot be 2.5"),
+        ({"taus": [0.5, 1]}, "below 1"),
+        ({"taus": [float("nan")]}, "below 1"),
+        ({"device": "abacus"}, "cannot use the device"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        run_experiment("synthetic", tmp_path, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_is_refused_as_the_output_folder(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="Cannot make the folder"):
+        run_experiment("synthetic", tmp_path / "file")

@@ -1,0 +1,103 @@
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from invarep import FairClassifier, InputError, KernelEncoder
+from tests.samples import ESTIMATORS, biased, output, small
+
+pytest.importorskip("distributed", reason="needs the dask extra")
+
+import dask.array as da
+import dask.dataframe as dd
+from distributed import Client, LocalCluster
+
+from invarep import distributed
+
+X, y, s = biased(4000)
+table = pd.DataFrame(X, columns=list("abcde")).assign(job=np.where(X[:, 1] > 0, "p", "q"), y=y, s=s)
+table = table.sort_values("s", ignore_index=True)  # so that partitions hold a single group
+features = [*"abcde", "job"]
+pieces = [table[:0], table[:700], table[700:700], table[700:1500], table[1500:3000], table[3000:]]
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def frame(client):
+    return dd.from_map(lambda number: pieces[number], range(len(pieces)), meta=table[:0])
+
+
+def fit_both(frame, kind, **parameters):
+    local = small(kind, **parameters).fit(table[features], table.y, sensitive_features=table.s)
+    spread = small(kind, **parameters)
+    return local, distributed.fit(spread, frame[features], frame.y, sensitive_features=frame.s)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_fit_on_empty_and_single_group_partitions_equals_the_local_one(frame, kind):
+    local, spread = fit_both(frame, kind, dtype="float64")
+    np.testing.assert_allclose(output(spread, table), output(local, table), atol=1e-8, rtol=0)
+    method = "transform" if hasattr(local, "transform") else "predict"
+    lazy = getattr(distributed, method)(spread, frame).compute()
+    np.testing.assert_allclose(lazy, getattr(local, method)(table), atol=1e-8, rtol=0)
+    assert lazy.index.equals(table.index)
+
+
+def test_float32_agrees_to_a_hundredth_of_a_standard_deviation(frame):
+    local, spread = (
+        m.transform(table) for m in fit_both(frame, KernelEncoder, regularization=1e-5)
+    )
+    assert np.abs(local - spread).max() < 0.01 * local.std()
+
+
+def test_arrays_with_other_chunks_weights_and_text_labels(client):
+    labels, weights = np.array(["no", "yes"])[y], np.random.default_rng(0).random(4000)
+    lazy = da.from_array(X, chunks=(900, 2))
+    given = {"sensitive_features": da.from_array(s, chunks=1234), "sample_weight": weights}
+    spread = distributed.fit(small(FairClassifier, dtype="float64"), lazy, labels, **given)
+    local = small(FairClassifier, dtype="float64").fit(
+        X, labels, **given | {"sensitive_features": s}
+    )
+    np.testing.assert_array_equal(distributed.predict(spread, lazy).compute(), local.predict(X))
+
+
+def test_a_worker_killed_in_the_second_pass_changes_nothing(client, tmp_path):
+    def load(number):
+        with (tmp_path / "loads").open("a") as log:
+            log.write(f"{number}")
+        # Each pass loads this partition once: for its length, for the survey, for the moments.
+        if number == 4 and (tmp_path / "loads").read_text().count("4") == 3:
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return pieces[number][features]
+
+    lazy = dd.from_map(load, range(len(pieces)), meta=table[features][:0])
+    given = {"y": table.y, "sensitive_features": table.s}
+    spread = distributed.fit(small(KernelEncoder, dtype="float64"), lazy, **given)
+    local = small(KernelEncoder, dtype="float64").fit(table[features], **given)
+    assert (tmp_path / "killed").exists()
+    np.testing.assert_allclose(spread.transform(table), local.transform(table), atol=1e-8, rtol=0)
+
+
+def test_mistakes_reach_the_caller_as_they_would_locally(frame):
+    with pytest.raises(InputError, match=r"missing .* rows"):
+        distributed.fit(
+            KernelEncoder(), frame[features], frame.y.where(frame.a < 2), sensitive_features=frame.s
+        )
+    with pytest.raises(InputError, match="partitions"):
+        distributed.fit(
+            KernelEncoder(),
+            frame[features],
+            frame.y.repartition(npartitions=2),
+            sensitive_features=frame.s,
+        )
+    with pytest.raises(InputError, match="not a two-dimensional Dask"):
+        distributed.fit(KernelEncoder(), X, y, sensitive_features=s)
