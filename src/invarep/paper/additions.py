@@ -1,6 +1,7 @@
 """This project's curves, drawn beside the paper's. Its estimators run with their defaults."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def trace_invariant(splits: Splits, protocol: Protocol, settings: Settings) -> l
 
 
 def trace_fair(splits: Splits, protocol: Protocol, settings: Settings) -> list[Point]:
-    path = _path(FairClassifier(), splits)
+    path = _path(FairClassifier, splits)
     return [measure(FAIR, gap, path.at(gap).predict(splits.test.table), splits) for gap in BUDGETS]
 
 
@@ -61,7 +62,7 @@ def trace_floor(splits: Splits, protocol: Protocol, settings: Settings) -> list[
     test, rng = splits.test, np.random.default_rng(splits.seed)
     kcc, dpv = dependence(rng.permutation(_unconstrained(splits)[2]), test), None
     if test.groups is not None:
-        predicted = _path(FairClassifier(), splits).at(FLOOR_BUDGET).predict(test.table)
+        predicted = _path(FairClassifier, splits).at(FLOOR_BUDGET).predict(test.table)
         shuffled = (rng.permutation(predicted) for _ in range(N_SHUFFLES))
         dpv = float(np.mean([violation(each, test.groups) for each in shuffled]))
     return [Point(splits.task, FLOOR, splits.seed, 0.0, kcc=kcc, dpv=dpv)]
@@ -72,15 +73,16 @@ def _unconstrained(splits: Splits) -> Embedding:
 
 
 def _embeddings(splits: Splits, taus: Iterable[float]) -> dict[float, Embedding]:
-    path = _path(InvariantEncoder(), splits)
+    path = _path(InvariantEncoder, splits)
     encoders = {tau: path.at(tau) for tau in taus}
     return {tau: [each.transform(rows.table) for rows in splits] for tau, each in encoders.items()}
 
 
-def _path(estimator: Estimator[Any], splits: Splits) -> Path:
+@lru_cache(maxsize=2)  # a seed's steps share its encoder and its classifier
+def _path(kind: type[Estimator[Any]], splits: Splits) -> Path:
     """Pass over the training rows once, for every setting of the estimator's dial."""
     rows = Rows.of(splits.train.table, splits.train.y, splits.train.sensitive, None)
-    return Path.of(estimator.set_params(random_state=splits.seed), Batches(rows.batches))
+    return Path.of(kind().set_params(random_state=splits.seed), Batches(rows.batches))
 
 
 METHODS = (

@@ -20,8 +20,8 @@ from invarep.paper.networks import (
 from invarep.paper.protocol import Protocol
 from invarep.paper.splits import Splits, standardized
 
-MIN_GAIN = 1e-3
-"""A fall in validation loss below this share of it would not show on a figure."""
+MIN_GAIN = 5e-4
+"""A fall in validation loss below this share of the best constant's would not show on a figure."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def fit_heads(
         losses = _train(heads, train, validation, splits.seed, protocol)
     finally:
         torch.set_flush_denormal(False)
-    return list(map(Head, (losses / constant_loss(train_y)).tolist(), _predict(heads, test_z, y)))
+    return list(map(Head, losses.tolist(), _predict(heads, test_z, y)))
 
 
 def _train(
@@ -63,7 +63,8 @@ def _train(
     seed: int,
     protocol: Protocol,
 ) -> Tensor:
-    """Leave each head at its best epoch, and return the validation losses."""
+    """Leave each head at its best epoch, and return the validation losses as `Head` has them."""
+    unit = constant_loss(train[1])
     generator = torch.Generator().manual_seed(seed)
     best = heads.weights.detach().clone()
     running = torch.arange(len(best), device=best.device)
@@ -72,8 +73,8 @@ def _train(
     for epoch in range(1, protocol.epochs + 1):
         for z, y in batches((train[0][running], train[1]), protocol.batch_size, generator):
             heads.descend(loss(heads(z), y))
-        losses = loss(heads.outputs(validation[0][running]), validation[1])
-        better = losses < lowest[running] * (1 - MIN_GAIN)
+        losses = loss(heads.outputs(validation[0][running]), validation[1]) / unit
+        better = losses < lowest[running] - MIN_GAIN
         improved = running[better]
         best[improved], lowest[improved] = heads.weights.detach()[better], losses[better]
         best_epoch[improved] = epoch
