@@ -8,6 +8,8 @@ import polars as pl
 
 from invarep.datasets import fetch_adult
 
+SEEDS = (0, 1, 2)
+
 
 @dataclass(frozen=True)
 class Part:
@@ -23,6 +25,11 @@ class Split:
     train: Part
     test: Part
     validation: Part | None = None
+
+    @property
+    def whole(self):
+        parts = self.train, self.validation, self.test
+        return Part(*(pl.concat([getattr(part, name) for part in parts]) for name in "Xys"))
 
 
 def adult(folder, seed, *, target="income", sensitive="sex"):

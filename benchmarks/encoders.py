@@ -1,0 +1,97 @@
+"""The encoders beside LEACE and CorrelationRemover: means over three splits' test rows."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import torch
+from concept_erasure import LeaceEraser
+from fairlearn.preprocessing import CorrelationRemover
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.measuring import header, row, timed
+from benchmarks.peers import for_trees
+from invarep import InvariantEncoder, KernelEncoder, leakage
+from tests import splits
+from tests.targets import logistic, trees
+
+
+def run(folder):
+    header(
+        *("data", "method", "columns", "accuracy", "accuracy, not retrained"),
+        *("linear probe AUC", "best probe AUC", "fit, s"),
+    )
+    for data, split_of, learner in (
+        ("Adult", splits.adult, trees),
+        ("reviews", splits.reviews, logistic),
+    ):
+        results = defaultdict(list)
+        for seed in splits.SEEDS:
+            for name, figures in compare(split_of(folder, seed), learner):
+                results[name].append(figures)
+        for name, figures in results.items():
+            width, *scores, seconds = np.mean(figures, axis=0)
+            scores = ["" if np.isnan(score) else f"{score:.3f}" for score in scores]
+            row(data, name, f"{width:.0f}", *scores, f"{seconds:.2f}")
+
+
+def compare(split, learner):
+    """The learner sees the validation rows' z if there are any, and else the training rows'."""
+    parts = split.train, split.validation or split.train, split.test
+    (train, taught, test), arrays = parts, as_arrays(parts)
+    original = learner().fit(arrays[1], taught.y.to_numpy())
+    for name, method, keeps_columns in METHODS:
+        inputs = arrays if keeps_columns else [part.X for part in parts]
+        encode, seconds = timed(method, inputs[0], train.y, train.s)
+        z_taught, z = encode(inputs[1], taught.s), encode(inputs[2], test.s)
+        accuracy = learner().fit(z_taught, taught.y.to_numpy()).score(z, test.y.to_numpy())
+        as_it_was = original.score(z, test.y.to_numpy()) if keeps_columns else np.nan
+        found = leakage(z, sensitive_features=test.s)
+        linear = next(score.auc for score in found.probes if score.probe == "linear")
+        yield name, [z.shape[1], accuracy, as_it_was, linear, found.auc, seconds]
+
+
+def as_arrays(parts):
+    """Embeddings as they are; a table one-hot and standardised."""
+    if isinstance(parts[0].X, np.ndarray):
+        return [part.X.astype(float) for part in parts]
+    arrays = [pd.get_dummies(X).to_numpy(float) for X in for_trees(*(part.X for part in parts))]
+    return list(map(StandardScaler().fit(arrays[0]).transform, arrays))
+
+
+def one_hot(s):
+    return pd.get_dummies(s.to_numpy()).to_numpy(float)
+
+
+def raw(X, y, s):
+    return lambda X, s: X
+
+
+def leace(X, y, s):
+    eraser = LeaceEraser.fit(torch.from_numpy(X), torch.from_numpy(one_hot(s)))
+    return lambda X, s: eraser(torch.from_numpy(X)).numpy()
+
+
+def correlation_remover(X, y, s):
+    """The only one here that needs s for new rows."""
+    remover = CorrelationRemover(sensitive_feature_ids=list(range(s.n_unique())))
+    remover.fit(np.hstack([one_hot(s), X]))
+    return lambda X, s: remover.transform(np.hstack([one_hot(s), X]))
+
+
+def ours(encoder, *, supervised=True):
+    def method(X, y, s):
+        encoder.fit(X, y if supervised else None, sensitive_features=s)
+        return lambda X, s: encoder.transform(X)
+
+    return method
+
+
+METHODS = [
+    ("raw features", raw, True),
+    ("LEACE", leace, True),
+    ("CorrelationRemover", correlation_remover, True),
+    ("KernelEncoder(tau=1)", ours(KernelEncoder(tau=1)), False),
+    ("InvariantEncoder", ours(InvariantEncoder()), False),
+    ("InvariantEncoder, no y", ours(InvariantEncoder(), supervised=False), False),
+]

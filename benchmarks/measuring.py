@@ -1,0 +1,49 @@
+"""Timing, and printing each figure beside its target."""
+
+import tracemalloc
+from time import perf_counter
+
+import numpy as np
+
+
+def timed(work, *arguments, **keywords):
+    """Return the result of a call, and its seconds."""
+    start = perf_counter()
+    return work(*arguments, **keywords), perf_counter() - start
+
+
+def race(*works, rounds=3):
+    """Return each one's median seconds. They take turns, so a slow spell slows them all."""
+    return np.median([[timed(work)[1] for work in works] for _ in range(rounds)], axis=0)
+
+
+def peak_bytes(work):
+    """The most that Python and NumPy hold during the work, beyond what they held before."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def targets_header():
+    header("what", "measured", "ratio", "target", "")
+
+
+def against_target(what, measured, ratio, *, most=np.inf, least=0):
+    target = f"at least {least:.3g}" if least else f"at most {most:.3g}" if most < np.inf else ""
+    row(what, measured, f"{ratio:.3g}", target, verdict(least <= ratio <= most) if target else "")
+
+
+def verdict(met):
+    return "met" if met else "MISSED"

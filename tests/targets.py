@@ -1,0 +1,175 @@
+"""What the estimators must reach on public data with default settings.
+
+The tests assert these bounds, and the quality benchmark prints the figures.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.stats import spearmanr
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.preprocessing import OrdinalEncoder
+
+from invarep import FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder, audit, leakage
+from tests import splits
+
+
+@dataclass(frozen=True)
+class Bound:
+    least: float = -np.inf
+    most: float = np.inf
+
+    def holds(self, value):
+        return self.least <= value <= self.most
+
+    def __str__(self):
+        return f"at most {self.most}" if self.most < np.inf else f"at least {self.least}"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    split: Callable
+    figures: Callable
+    bounds: dict
+
+    def measure(self, folder):
+        runs = [self.figures(self.split(folder, seed)) for seed in splits.SEEDS]
+        return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
+
+
+def trees():
+    return HistGradientBoostingClassifier(random_state=0)
+
+
+def logistic():
+    return LogisticRegression(max_iter=1000)
+
+
+def fitted(estimator, split, *, supervised=True):
+    train = split.train
+    return estimator.fit(train.X, train.y if supervised else None, sensitive_features=train.s)
+
+
+def audited(predicted, test, **options):
+    found = audit(test.y, predicted, sensitive_features=test.s, **options)
+    return {found.utility_name: found.utility, "gap": found.gap}
+
+
+def threshold_on_z(split, **parameters):
+    encoder = fitted(KernelEncoder(tau=0, **parameters), split)
+    z, y = encoder.transform(split.validation.X)[:, 0], split.validation.y.to_numpy() == ">50K"
+    order = np.argsort(z)
+    threshold = z[order][np.cumsum(1 - 2 * y[order]).argmax()]
+    predicted = encoder.transform(split.test.X)[:, 0] > threshold
+    return {"accuracy": np.mean(predicted == (split.test.y.to_numpy() == ">50K"))}
+
+
+def classifier(split, *, least_test_rows=30, **parameters):
+    model = fitted(FairClassifier(**parameters), split)
+    options = {"criterion": model.criterion, "min_group_size": least_test_rows}
+    return audited(model.predict(split.test.X), split.test, **options)
+
+
+def classifier_on_trees(split):
+    """With boosted trees' probabilities as the base score, out of fold for the training rows."""
+    train, test = split.train, split.test
+    text = [not dtype.is_numeric() for dtype in train.X.dtypes]
+    coder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    X, new = train.X.to_numpy(), test.X.to_numpy()
+    X[:, text], new[:, text] = coder.fit_transform(X[:, text]), coder.transform(new[:, text])
+    base, y = trees().set_params(categorical_features=text), train.y.to_numpy()
+    p_train = cross_val_predict(base, X, y, method="predict_proba")[:, 1]
+    p_test = base.fit(X, y).predict_proba(new)[:, 1]
+    train, test = (
+        replace(r, X=r.X.with_columns(p=p)) for r, p in ((train, p_train), (test, p_test))
+    )
+    return classifier(splits.Split(train, test), base_score="p")
+
+
+def trees_on_z(split, **parameters):
+    """Boosted trees for the target and for s, both trained on the validation rows."""
+    encoder, taught, test = (
+        fitted(InvariantEncoder(**parameters), split),
+        split.validation,
+        split.test,
+    )
+    z_taught, z = encoder.transform(taught.X), encoder.transform(test.X)
+    predicted = trees().fit(z_taught, taught.y.to_numpy()).predict(z)
+    figures = audited(predicted, test, criterion=encoder.criterion)
+    if encoder.n_components_ > 1:
+        figures["best probe AUC"] = leakage(z, sensitive_features=test.s).auc
+    elif encoder.criterion == "demographic_parity":
+        guess = trees().fit(z_taught, taught.s.to_numpy()).predict_proba(z)[:, 1]
+        figures["trees' probe AUC"] = roc_auc_score(test.s.to_numpy(), guess)
+    return figures
+
+
+def logistic_on_z(split, *, supervised=True, **parameters):
+    encoder = fitted(InvariantEncoder(**parameters), split, supervised=supervised)
+    train, test = split.train, split.test
+    head, z = logistic().fit(encoder.transform(train.X), train.y), encoder.transform(test.X)
+    probe = leakage(z, sensitive_features=test.s).accuracy
+    return {"accuracy": head.score(z, test.y), "best probe accuracy": probe}
+
+
+def line_on_z(split):
+    encoder, train, test = fitted(InvariantEncoder(), split), split.train, split.test
+    head, z = LinearRegression().fit(encoder.transform(train.X), train.y), encoder.transform(test.X)
+    return {"r2": head.score(z, test.y), "rank correlation": abs(spearmanr(z[:, 0], test.s)[0])}
+
+
+def regressor(split):
+    model, test = fitted(FairRegressor(), split), split.test
+    found = audit(test.y, model.predict(test.X), sensitive_features=test.s)
+    return {"r2": found.utility, "gap": found.gap, "gap less floor": found.gap - found.noise_floor}
+
+
+def keeps(least, leaks, name="accuracy"):
+    return {name: Bound(least=least)} | {key: Bound(most=most) for key, most in leaks.items()}
+
+
+adult, odds = splits.adult, {"criterion": "equalized_odds"}
+by_race_and_sex = partial(adult, sensitive=["race", "sex"])
+occupation = partial(adult, target="occupation")
+
+# fmt: off
+TARGETS = [
+    Target("KernelEncoder(tau=0), Adult", adult, threshold_on_z, keeps(0.868, {})),
+    Target("FairClassifier(None), Adult", adult, partial(classifier, max_gap=None),
+           keeps(0.868, {})),
+    Target("FairClassifier(0.1), Adult", adult, partial(classifier, max_gap=0.1),
+           keeps(0.865, {"gap": 0.11})),
+    Target("FairClassifier(0.05), Adult", adult, partial(classifier, max_gap=0.05),
+           keeps(0.857, {"gap": 0.06})),
+    Target("FairClassifier(0.02), Adult", adult, classifier, keeps(0.850, {"gap": 0.03})),
+    Target("FairClassifier(0.02), Adult, base score", adult, classifier_on_trees,
+           keeps(0.850, {"gap": 0.03})),
+    Target("FairClassifier(0.05), Adult, race and sex", by_race_and_sex,
+           partial(classifier, max_gap=0.05, least_test_rows=150), keeps(0.843, {"gap": 0.075})),
+    Target("FairClassifier(0.02), Adult, equalized odds", adult, partial(classifier, **odds),
+           keeps(0.865, {"gap": 0.05})),
+    Target("FairClassifier(0.02), Adult's occupation", occupation, classifier,
+           keeps(0.295, {"gap": 0.035})),
+    Target("InvariantEncoder, Adult", adult, trees_on_z,
+           keeps(0.848, {"gap": 0.04, "trees' probe AUC": 0.53})),
+    Target("InvariantEncoder, Adult's occupation", occupation, trees_on_z,
+           keeps(0.26, {"best probe AUC": 0.56})),
+    Target("InvariantEncoder, Adult, equalized odds", adult, partial(trees_on_z, **odds),
+           keeps(0.86, {"gap": 0.055})),
+    Target("InvariantEncoder, reviews", splits.reviews, logistic_on_z,
+           keeps(0.885, {"best probe accuracy": 0.38})),
+    Target("InvariantEncoder, reviews, no y", splits.reviews,
+           partial(logistic_on_z, supervised=False, n_components=32),
+           keeps(0.87, {"best probe accuracy": 0.42})),
+    Target("InvariantEncoder, communities", splits.communities, line_on_z,
+           keeps(0.25, {"rank correlation": 0.15}, "r2")),
+    Target("FairRegressor(0.05), law", splits.law, regressor,
+           keeps(0.02, {"gap less floor": 0.05}, "r2")),
+]
+# fmt: on
