@@ -12,8 +12,9 @@ from invarep.core.tuning import balance_parts, choose_gamma
 EPS = np.finfo(float).eps
 
 
+@pytest.mark.parametrize("precision", [EPS, float(np.finfo(np.float32).eps)])
 @pytest.mark.parametrize("noise", [0.3, 3, 10])
-def test_gamma_from_moments_is_as_good_as_cross_validation_on_the_rows(noise):
+def test_gamma_from_moments_is_as_good_as_cross_validation_on_the_rows(noise, precision):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 60))
     y = x @ rng.normal(size=60) + noise * rng.normal(size=200)
@@ -26,7 +27,7 @@ def test_gamma_from_moments_is_as_good_as_cross_validation_on_the_rows(noise):
             np.sum((m.predict(x[f]) - y[f]) ** 2) for m, f in zip(models, folds, strict=True)
         )
 
-    chosen = choose_gamma(moments, pooled(moments), np.ones((1, 1)), 200, EPS)
+    chosen = choose_gamma(moments, pooled(moments), np.ones((1, 1)), 200, precision)
     errors = [error(gamma) for gamma in np.logspace(-5, 2, 22)]
     assert error(chosen) < 1.02 * min(errors) < max(errors)
 

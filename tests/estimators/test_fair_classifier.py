@@ -8,6 +8,7 @@ from invarep import FairClassifier, InvarepWarning, metrics
 from tests.samples import biased, rate_gap
 
 pytestmark = pytest.mark.filterwarnings("error")
+FEW_ROWS = pytest.mark.filterwarnings("ignore:There are too few rows to verify")
 GAPS = {
     "demographic_parity": metrics.demographic_parity_gap,
     "equalized_odds": metrics.equalized_odds_gap,
@@ -51,6 +52,7 @@ def test_a_continuous_attribute_is_compared_across_its_quintiles():
     assert np.mean(predicted == y_new) > 0.68
 
 
+@FEW_ROWS
 def test_on_500_rows_the_budget_holds_on_average():
     models = [fit(*biased(500, seed)) for seed in range(10, 20)]
     predictions = [model.predict(X_new[:8000]) for model in models]
@@ -58,6 +60,7 @@ def test_on_500_rows_the_budget_holds_on_average():
     assert np.mean([p == y_new[:8000] for p in predictions]) > 0.72
 
 
+@FEW_ROWS
 def test_noise_is_not_chased_when_the_features_say_nothing_of_s():
     losses = []
     for seed in range(10):
@@ -127,6 +130,21 @@ def test_labels_come_back_as_given_and_probabilities_agree(labels):
 def test_unconstrained_probabilities_are_calibrated():
     p = fit(max_gap=None).predict_proba(X_new)[:, 1]
     assert np.abs(p - expit(1.5 * X_new[:, 0] + 1.5 * X_new[:, 1])).mean() < 0.03
+
+
+def test_a_budget_of_0_is_met_without_giving_up():
+    groups = np.digitize(X[:, 0] + X[:, 2] + X[:, 3], [-2, -1, 0, 1, 2])
+    model = fit(s=groups, max_gap=0)
+    assert model.gap_ < 0.02
+    assert model.score(X_new, y_new) > 0.7
+
+
+def test_it_names_a_group_that_is_held_only_to_its_noise():
+    groups = s.astype(str).astype(object)
+    groups[np.argsort(X[:, 1])[7000:9000:50]] = "few"  # 40 rows that nothing sets apart
+    with pytest.warns(InvarepWarning, match="too few rows to verify max_gap=0.05 for 'few'"):
+        model = fit(s=groups)
+    assert rate_gap(model.predict(X_new), s_new) < 0.075
 
 
 def test_it_says_when_only_a_constant_rule_meets_the_budget():

@@ -41,10 +41,12 @@ def test_equal_means_and_different_spreads_leak_through_the_closed_form_alone():
 
 @pytest.mark.parametrize("target", ["classes", "numbers", "none"])
 def test_several_columns_keep_the_task_and_hide_s(target):
+    """Of the five columns of X, four dimensions are independent of s."""
     X, _, s = biased(10_000)
-    classes = np.digitize(X[:, 0] + 2 * X[:, 1], [-1.5, 0, 1.5])
-    y = {"classes": classes, "numbers": X[:, :2] + X[:, 3:], "none": None}[target]
+    classes, numbers = np.digitize(X[:, 0] + 2 * X[:, 1], [-1.5, 0, 1.5]), X[:, :2] + X[:, 3:]
+    y = {"classes": classes, "numbers": numbers, "none": None}[target]
     z = encode(X, y, s, n_components=4)
+    print(target, accuracy(z, classes[NEW]), [LinearRegression().fit(z, v).score(z, v) for v in (numbers[NEW], X[NEW])])
     np.testing.assert_allclose(np.cov(z.T), np.eye(4), atol=0.15)
     assert probe(z, s[NEW]) < 0.55 < 0.8 < probe(X[NEW], s[NEW])
     assert accuracy(z, classes[NEW]) > 0.65

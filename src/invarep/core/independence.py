@@ -7,6 +7,7 @@ the same scale on any data. psi has three parts: z, its products, and waves alon
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -49,12 +50,19 @@ def attribute_features(groups: Array, basis: Array, conditions: Array, weights: 
 
 
 @dataclass(frozen=True)
+class Reading:
+    value: float
+    gradient: Array  # (rows, r), per unit of each row's weight
+    surprise: float  # what the waves see, over what they would see by chance
+
+
+@dataclass(frozen=True)
 class Dependence:
     s: Array  # (rows, q), from `attribute_features`
     weights: Array  # (rows,), adding up to 1
     n_rows: float  # effective
 
-    @property
+    @cached_property
     def variances(self) -> Array:
         return self.weights @ self.s**2
 
@@ -72,15 +80,18 @@ class Dependence:
             return 0
         return 1 / ((1 - tau) / (tau * r**0.5) + self.noise**0.5 / PRECISION_OF_FIT)
 
-    def __call__(self, z: Array, rng: np.random.Generator) -> tuple[float, Array]:
-        """Return the measure for a whitened z, and its gradient per unit of each row's weight."""
+    def __call__(self, z: Array, rng: np.random.Generator, alertness: float = 1) -> Reading:
+        """Measure a whitened z, with the waves at `alertness` times their full weight."""
         s = self.s.astype(z.dtype, copy=False)
         weighted = s * self.weights.astype(z.dtype)[:, None]
-        total, gradient = _waves(z, s, weighted, *self._draw_waves(z.shape[1], rng))
+        frequencies, weight = self._draw_waves(z.shape[1], rng)
+        in_waves, gradient = _waves(z, s, weighted, frequencies)
+        total = alertness * weight * in_waves
+        gradient *= alertness * weight
         for value, slope in chain([_means(z, s, weighted)], _products(z, s, weighted)):
             total += value
             gradient += slope
-        return total, 2 * gradient
+        return Reading(total, 2 * gradient, in_waves / (frequencies.shape[1] * self.noise or 1))
 
     def _draw_waves(self, r: int, rng: np.random.Generator) -> tuple[Array, float]:
         """Fresh frequencies (r, m) and their weight. Any fixed set would be gamed."""
@@ -89,7 +100,7 @@ class Dependence:
         radii = SLOWEST_WAVE + (fastest - SLOWEST_WAVE) * (np.arange(count) + rng.random()) / count
         # A random direction sees about 1 / r^2 of a difference in shape. But shapes in r dimensions
         # have some r^3 degrees of freedom, and with fewer rows than that they are mostly noise.
-        visible = min((r**2 + 2) / count, 2.5) * self.n_rows / (self.n_rows + 3 * r**3)
+        visible = min(3 * r**2 / count, 7.5) * self.n_rows / (self.n_rows + 3 * r**3)
         weight = visible * (fastest - SLOWEST_WAVE) / 5
         return directions * (radii / np.linalg.norm(directions, axis=0)), float(weight)
 
@@ -111,9 +122,7 @@ def _products(z: Array, s: Array, weighted: Array) -> Iterator[tuple[float, Arra
             yield float(np.sum(covariance**2)) / 2, s @ covariance * column[:, None]
 
 
-def _waves(
-    z: Array, s: Array, weighted: Array, frequencies: Array, weight: float
-) -> tuple[float, Array]:
+def _waves(z: Array, s: Array, weighted: Array, frequencies: Array) -> tuple[float, Array]:
     frequencies = frequencies.astype(z.dtype)
     tiles = slices(len(z), 2**17 // frequencies.shape[1])
 
@@ -129,4 +138,4 @@ def _waves(
         sin *= np.dot(s[rows], covariance[0])
         cos -= sin
         slope[rows] = cos @ frequencies.T
-    return weight * float(np.sum(covariance**2)), weight * slope
+    return float(np.sum(covariance**2)), slope

@@ -27,6 +27,10 @@ SMALL_LEVERAGE = 0.04
 LONGEST_STEP = 0.02
 """For a column of W, which has length 1. It tames the noise of the redrawn waves."""
 
+FIRST_ALERTNESS, LEAST_ALERTNESS = 0.3, 0.03
+AIMED_SURPRISE = 0.75
+"""Below 1, since the rows that were fitted look more independent than new ones will."""
+
 
 @dataclass(frozen=True)
 class Point:
@@ -90,14 +94,16 @@ class Refinement:
         best, velocity = self._best_utility(r), point * 0
         stiffness = float(self.dependence.variances.max(initial=1))
         optimism: Array | float = 0
+        alertness = FIRST_ALERTNESS
         trust = 1 / (1 + float(self.dependence.weights @ self._leverage / SMALL_LEVERAGE) ** 2)
         for number, (weight, pace) in enumerate(schedule, start=1):
             if number % STEPS_A_CORRECTION == 0:
                 optimism = trust * (self.features @ point.directions - self.as_if_new(point))
             z, covariance, whitening = self._whiten(self.features @ point.directions - optimism)
-            _, slope = self.dependence(z, rng)
+            reading = self.dependence(z, rng, alertness)
+            alertness = _adapted(alertness, reading.surprise)
             gain = self._utility_slope(point) * (2 / best)
-            cost = self._through_whitening(slope, z) @ whitening
+            cost = self._through_whitening(reading.gradient, z) @ whitening
             force = (gain + cost * -weight) @ covariance  # columns of little variance move less
             length = float(np.linalg.norm(force.directions)) / np.sqrt(r) + 1e-30
             step = force * (pace * min(0.25 / (1 + weight * stiffness), LONGEST_STEP / length))
@@ -123,8 +129,7 @@ class Refinement:
     def expected_dependence(self, point: Point, rng: np.random.Generator) -> float:
         """On new rows, for each column of phi_s: what is left, plus the noise that was fitted."""
         z, _, _ = self._whiten(self.as_if_new(point))
-        seen, _ = self.dependence(z, rng)
-        by_chance, _ = self.dependence(rng.permutation(z), rng)
+        seen, by_chance = (self.dependence(rows, rng).value for rows in (z, rng.permutation(z)))
         total = max(seen - by_chance, 0) + z.shape[1] * self.dependence.noise
         return total / max(self.dependence.s.shape[1], 1)
 
@@ -167,6 +172,12 @@ class Refinement:
     @cached_property
     def _lengths(self) -> Array:
         return np.einsum("ij,ij->i", self.features, self.features)
+
+
+def _adapted(alertness: float, surprise: float) -> float:
+    """Heed the waves while they see more than chance. Chasing their noise would only blur z."""
+    growth = np.exp(0.3 * (min(surprise, 2) - AIMED_SURPRISE))
+    return float(np.clip(alertness * growth, LEAST_ALERTNESS, 1))
 
 
 def _inverse_root(matrix: Array) -> Array:

@@ -26,10 +26,11 @@ class Whitener:
         """
         floor = precision * (float(np.diag(covariance).max()) or 1.0)
         gamma = max(gamma, floor)
+        cholesky = lapack.get_lapack_funcs("potrf", (covariance,))
         while True:
             shifted = covariance.copy().T  # symmetric, and so now in Fortran order
             shifted[np.diag_indices_from(shifted)] += np.maximum(gamma * penalties, floor)
-            factor, failed = lapack.dpotrf(shifted, lower=True, overwrite_a=True)
+            factor, failed = cholesky(shifted, lower=True, overwrite_a=True)
             if not failed:
                 return cls(factor, gamma)
             if not np.isfinite(gamma):

@@ -65,17 +65,15 @@ class Problem:
             if self.meets(rule, budget):
                 break
             tried.append(rule)
-        if len(tried) == 1 and (
-            self.selection_rate or self.value(rule) > self.value(self.constant)
-        ):
+        is_useful = self.selection_rate or self.value(rule) > self.value(self.constant)
+        if len(tried) == 1 and is_useful:
             return rule
         # Many rows with equal features change sides together, so search around what was found.
-        nearby = [shifted for found in [*tried, rule] for shifted in self._shifts(found)]
-        allowed = [
-            self.constant,
-            *(found for found in [rule, *nearby] if self.meets(found, budget)),
-        ]
-        return max(allowed, key=self._merit)
+        nearby = (shifted for found in [*tried, rule] for shifted in self._shifts(found))
+        allowed = [shifted for shifted in nearby if self.meets(shifted, budget)]
+        if self.meets(rule, budget, 2 * ROUNDING_ALLOWANCE):  # it cannot be aimed any lower
+            allowed.insert(0, rule)
+        return max([self.constant, *allowed], key=self._merit)
 
     @cached_property
     def unconstrained(self) -> Rule:
@@ -97,13 +95,15 @@ class Problem:
     def gap(self, rule: Rule) -> float:
         return self._widest(self._rates(self._choices(rule)), 0)
 
-    def meets(self, rule: Rule, budget: float) -> bool:
+    def meets(self, rule: Rule, budget: float, allowance: float = ROUNDING_ALLOWANCE) -> bool:
         rates = self._rates(self._choices(rule))
         errors = self._standard_errors(rates)
-        return (
-            self._widest(rates - self._slack(rule, errors, budget), ROUNDING_ALLOWANCE * errors)
-            <= budget
-        )
+        return self._widest(rates - self._slack(rule, errors, budget), allowance * errors) <= budget
+
+    def leeway(self, rule: Rule, budget: float) -> Array:
+        """(cells,): how far each cell's rate was let stray, since it may be noise."""
+        errors = self._standard_errors(self._rates(self._choices(rule)))
+        return np.abs(self._slack(rule, errors, budget)).max(axis=1)
 
     def _tightening(self, budget: float) -> Iterator[Rule]:
         """The solution of the smoothed problem, then those for ever smaller budgets."""
@@ -139,13 +139,10 @@ class Problem:
             return unknowns
 
         noise = errors.max(axis=1)
-        scales = np.append(1 / (self._spreads + NOISE_ALLOWANCE * noise / self._excessive), 1)[
-            :, None
-        ]
-        tolerance = 2 * share * np.append(noise, noise.min())[:, None]
-        solved = settle(
-            pull, constrain, np.vstack([start.multipliers, start.offsets]), scales, tolerance
-        )
+        stiffness = np.append(self._spreads + NOISE_ALLOWANCE * noise / self._excessive, 1)
+        tolerance = 2 * share * np.append(noise, noise.min())
+        unknowns = np.vstack([start.multipliers, start.offsets])
+        solved = settle(pull, constrain, unknowns, 1 / stiffness[:, None], tolerance[:, None])
         return Rule(solved[:-1], solved[-1])
 
     def _at_selection_rate(self, rule: Rule) -> Rule:
@@ -154,9 +151,8 @@ class Problem:
         return next(self._favouring(rule, self.favorable, np.array([self.selection_rate])))
 
     def _shifts(self, rule: Rule) -> Iterator[Rule]:
-        return self._favouring(
-            rule, int(self.constant.offsets.argmax()), np.linspace(0, 1, 41)[1:-1]
-        )
+        commonest = int(self.constant.offsets.argmax())
+        return self._favouring(rule, commonest, np.linspace(0, 1, 41)[1:-1])
 
     def _favouring(self, rule: Rule, label: int, shares: Array) -> Iterator[Rule]:
         """Move one class's offset until it gets these shares of the rows, or as ties allow."""
@@ -201,7 +197,10 @@ class Problem:
 
     def _choices(self, rule: Rule) -> Array:
         scores = self._scores(rule)
-        return scores.argmax(axis=0) == np.arange(len(scores))[:, None]
+        winners = scores == scores.max(axis=0)
+        if np.count_nonzero(winners) == scores.shape[1]:
+            return winners
+        return scores.argmax(axis=0) == np.arange(len(scores))[:, None]  # slower, but breaks ties
 
     def _rates(self, choices: Array) -> Array:
         """(cells, watched classes)."""

@@ -5,10 +5,13 @@ to be predicted.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
+from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
+from numpy.typing import DTypeLike
+from scipy.linalg import blas, lapack
 
 from invarep._typing import Array
 from invarep.core.moments import Moments
@@ -74,13 +77,12 @@ def choose_gamma(
 
     Both the regression and its error are functions of moments, so no row is read again.
     """
-    x, labels = slice(-len(targets)), slice(-len(targets), None)
-    scale = float(np.trace(total.scatter[x, x]) / total.weight) or 1.0
+    scale = float(np.diag(total.scatter)[: -len(targets)].sum() / total.weight) or 1.0
+    dtype = np.float32 if precision >= np.finfo(np.float32).eps else np.float64
     splits = [
-        (rest.covariance(x, x), rest.covariance(x, labels) @ targets, fold.scatter)
+        _Split.of(total - fold, fold, targets, dtype)
         for fold in held_out
         if 0 < fold.weight < total.weight * (1 - precision)
-        for rest in [total - fold]
     ]
 
     def gamma_at(step: float) -> float:
@@ -88,16 +90,35 @@ def choose_gamma(
 
     @cache
     def error(step: int) -> float:
-        """The squared error, less that of predicting the mean."""
-        excess = 0.0
-        for covariance, cross, scatter in splits:
-            w = Whitener.of(covariance, gamma_at(step), precision, penalties).solve(cross)
-            excess += float(np.sum(w * (scatter[x, x] @ w - 2 * scatter[x, labels] @ targets)))
-        return excess
+        return sum(split.error(gamma_at(step), precision, penalties) for split in splits)
 
     lowest = int(2 * np.log10(precision)) - 2
     start = max(-round(2 * np.log10(n_rows)), lowest + 1)
     return gamma_at(_descend(error, start, lowest, highest=2))
+
+
+@dataclass(frozen=True)
+class _Split:
+    """A regression on some rows, to be judged on others. No more precise than their moments."""
+
+    covariance: Array
+    cross: Array
+    held_scatter: Array
+    held_cross: Array
+
+    @classmethod
+    def of(cls, kept: Moments, held: Moments, targets: Array, dtype: DTypeLike) -> Self:
+        x, labels = slice(-len(targets)), slice(-len(targets), None)
+        regression = kept.covariance(x, x), kept.covariance(x, labels) @ targets
+        test = held.scatter[x, x], held.scatter[x, labels] @ targets
+        return cls(*(np.ascontiguousarray(matrix, dtype) for matrix in (*regression, *test)))
+
+    def error(self, gamma: float, precision: float, penalties: Array | float) -> float:
+        """The squared error, less that of predicting the mean."""
+        w = Whitener.of(self.covariance, gamma, precision, penalties).solve(self.cross)
+        # NumPy and SciPy each ship a BLAS. Going back and forth makes their threads fight.
+        product = blas.get_blas_funcs("gemm", (w,))(1, self.held_scatter.T, w)
+        return float(np.sum(w * (product - 2 * self.held_cross), dtype=np.float64))
 
 
 def _descend(function: Callable[[int], float], start: int, lowest: int, highest: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from invarep._errors import InputError, suggestion, warn
+from invarep._errors import InputError, suggestion
 from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
 from invarep.core.calibration import Calibration
 from invarep.core.kernels import Kernel
@@ -16,15 +16,13 @@ from invarep.core.rule import Problem, Rule
 from invarep.estimators.base import Predictor
 from invarep.estimators.class_scores import BaseScore, ClassScores, ridge_scores
 from invarep.estimators.settings import Settings, check_share
+from invarep.estimators.shortfalls import report_leeway, report_shortfalls
 from invarep.estimators.study import Study
 from invarep.metrics.groups import MAX_NUMERIC_LEVELS, MIN_GROUP_SIZE
 from invarep.tables.schema import Encoded, Schema
 
 SAMPLE_ROWS = 100_000
 """Rows on which the multipliers are set. A rate is then known to about 0.002."""
-
-NEARLY_CONSTANT = 0.05
-"""A rule that keeps less than this share of the gain over a constant one is reported."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,8 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
     classes_ : array of shape (n_classes,)
     favorable_label_ : label
     gap_ : float
-        The gap on the training rows, each scored as if it were new.
+        The gap on the training rows, each scored as if it were new. It includes sampling noise,
+        so with small groups it may exceed `max_gap`, and a warning names them.
     regularization_, n_features_in_, feature_names_in_
 
     Examples
@@ -175,10 +174,9 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
 
         projection, gamma, ridge = ridge_scores(study)
         weights, n_rows = examples.shares, examples.effective_sizes().item()
-        raw_cells = examples.cells
         scores = ClassScores(
             classes=Calibration.fit(ridge[:, : len(classes)], examples.y.codes, weights, n_rows),
-            cells=Calibration.fit(ridge[:, len(classes) :], raw_cells, weights, n_rows),
+            cells=Calibration.fit(ridge[:, len(classes) :], examples.cells, weights, n_rows),
             base=base,
             gains=gains,
             constrained=constrained,
@@ -199,7 +197,8 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
 
         def solve(max_gap: float | None) -> BudgetedRule:
             rule = problem.solve(max_gap)
-            _report_shortfalls(problem, rule, max_gap)
+            report_shortfalls(problem, rule, max_gap)
+            report_leeway(problem, rule, max_gap, study.cell_names(constrained))
             shared = study.plan.schema, projection, gamma, scores
             return BudgetedRule(*shared, rule, tuple(classes), study.favorable, problem.gap(rule))
 
@@ -230,35 +229,4 @@ def _refuse_measurements(classes: list[Label]) -> None:
         raise InputError(
             f"Unknown label type: continuous. The target has {len(classes)} different fractional "
             "values. Use FairRegressor, or convert the values to text if they are classes."
-        )
-
-
-def _report_shortfalls(problem: Problem, rule: Rule, max_gap: float | None) -> None:
-    if (wanted := problem.selection_rate) is not None:
-        reached, free = problem.selected(rule), problem.selected(problem.unconstrained)
-        noticeable = 0.01 + problem.weights.max()
-        if abs(reached - wanted) > abs(free - wanted) + noticeable:
-            warn(
-                f"max_gap={max_gap:g} and selection_rate={wanted:g} conflict: no rule was found "
-                f"that meets both. The budget is kept, and the selection rate is {reached:.3f}. "
-                "Raise max_gap, or change selection_rate."
-            )
-        elif abs(reached - wanted) > noticeable:
-            warn(
-                f"selection_rate={wanted:g} cannot be met, because too many rows have the same "
-                f"features. The nearest rate is {reached:.3f}. Add a feature that tells them apart."
-            )
-        return
-    floor = problem.value(problem.constant)
-    possible = problem.value(problem.unconstrained) - floor
-    if possible <= 0:
-        warn(
-            "Even without a budget the best rule is constant: it predicts one class for every row. "
-            "If a class is rare, use class_weight='balanced' or a selection_rate."
-        )
-    elif problem.value(rule) - floor <= NEARLY_CONSTANT * possible:
-        warn(
-            f"Only a constant rule, or one hardly better, meets max_gap={max_gap:g}: what the "
-            "features say of the target is tied to the sensitive attribute. Raise max_gap, or try "
-            "another criterion."
         )

@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -125,10 +123,12 @@ class Batches(Source):
     read: Callable[[], Iterable[Rows]]
 
     def reduce(self, summarise: Callable[[Rows], S]) -> S:
-        summaries = (summarise(rows) for rows in self.read() if len(rows))
-        if (first := next(summaries, None)) is None:
+        total = None
+        for rows in filter(len, self.read()):
+            total = summarise(rows) if total is None else total + summarise(rows)
+        if total is None:
             raise no_rows_error()
-        return reduce(add, summaries, first)
+        return total
 
     def where(self, select: Callable[[Rows], Rows]) -> Source:
         return replace(self, read=lambda: map(select, self.read()))
