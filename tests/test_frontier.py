@@ -21,6 +21,7 @@ from invarep import (
 from invarep.datasets import make_lending
 from invarep.estimators.settings import draw_seed
 from invarep.evaluation.holdout import Holdout
+from invarep.metrics import dep
 from invarep.tables.rows import Batches, Rows
 
 SMALL = make_lending(2000)
@@ -31,9 +32,9 @@ def traced(estimator, data=SMALL, **options):
     return trace_frontier(estimator, data.X, **options)
 
 
-def held_out(data):
+def held_out(data, kind=FairClassifier):
     source = Batches(Rows.of(data.X, data.y, data.sensitive_features).batches)
-    return Holdout.of(source, FairClassifier()._settings(), 0.2, 0.2, draw_seed(0))
+    return Holdout.of(source, kind()._settings(), 0.2, 0.2, draw_seed(0))
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +81,18 @@ def test_a_point_shows_its_estimator_on_the_test_rows(frontier, loans):
     (point,) = (point for point in frontier.points if point.setting == model.max_gap)
     assert 0.03 <= model.max_gap <= 0.05
     assert (point.utility, point.gap) == pytest.approx((found.utility, found.gap))
+
+
+@pytest.mark.parametrize("kind", [FairClassifier, FairRegressor])
+def test_a_predictors_dependence_is_the_papers(kind):
+    data = replace(SMALL, y=SMALL.y if kind is FairClassifier else pl.Series(SMALL.p_repaid))
+    frontier = traced(kind(kernel="linear"), data, n_points=2)
+    test = held_out(data, kind).test
+    z, y = frontier._estimators[0].predict(test.X), test.y.to_series().to_numpy()
+    if kind is FairClassifier:
+        z, y = z == "repaid", y == "repaid"
+    assert frontier.points[0].dependence == pytest.approx(dep(z / y.std(), test.s))
+    assert frontier.points[0].dependence > 0.01
 
 
 def test_best_is_blind_to_the_test_figures(frontier):
@@ -166,8 +179,8 @@ def test_an_encoder_shows_leakage_and_says_when_no_point_qualifies():
     frontier = trace_frontier(
         KernelEncoder(kernel="linear"), x, x[:, 0] > 2, sensitive_features=s, n_points=3
     )
-    assert frontier.points[0].encoding.leakage.auc > 0.75
-    assert frontier.best().transform(x).shape == (1500, frontier.points[0].encoding.n_components)
+    assert frontier.points[0].leakage.auc > 0.75
+    assert frontier.best().transform(x).shape == (1500, frontier.points[0].n_components)
     curve = replace(frontier.curves[0], points=frontier.points[:1])
     frontier = replace(frontier, _tradeoff=replace(frontier._tradeoff, curves=(curve,)))
     with pytest.raises(InputError, match=r"No point has a gap within 0\.01.*Raise max_gap"):
@@ -186,7 +199,7 @@ def test_an_encoder_with_several_targets_or_none(estimator, y, name):
     free, strict = frontier.points[0], frontier.points[-1]
     assert json.loads(json.dumps(frontier.to_dict(), allow_nan=False))["utility_name"] == name
     assert 1 > free.utility > strict.utility > 0
-    assert strict.encoding.dependence < free.encoding.dependence
+    assert strict.dependence < free.dependence
     assert "<svg" in frontier._repr_html_()
 
 

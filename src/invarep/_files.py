@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def is_stream(path: Path) -> bool:
+    """Tell a pipe or a device, which is written in place since it cannot be renamed over."""
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once the block has ended without error."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():  # a pipe or a device cannot be renamed over
-        with target.open("wb") as stream:
+    if is_stream(path := Path(path)):
+        with path.open("wb") as stream:
             yield stream
         return
+    target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -29,8 +29,8 @@ class Frontier:
     ----------
     points : tuple of Point
         The estimator's curve, least constrained first. Each has `setting`, `utility`, `gap`, their
-        95% intervals, `noise_floor`, and an `audit` with the group tables, all from the test rows.
-        An encoder's has `encoding` too: `n_components`, `dependence` and `leakage`.
+        95% intervals, `noise_floor`, `dependence`, and an `audit` with the group tables, all from
+        the test rows. An encoder's has `n_components` and `leakage` too.
     curves : tuple of Curve
         That curve, then one for each compared model, with `name` and `points`.
     verdicts : tuple of Verdict

@@ -50,6 +50,14 @@ def test_unseen_categories_are_counted_over_the_whole_file(command, loans, model
     assert "20 in 'district' (such as 'Moon', 'Mars')" in warning
 
 
+def test_blanks_that_training_never_had_are_counted(command, loans, model):
+    age = pl.when(pl.int_range(pl.len()) >= 3).then("age")
+    loans.head(10).with_columns(age=age, credit_score=None).write_csv("new.csv")
+    assert read_model(model)[0]._model.schema.scaling.flagged.tolist() == [2]  # credit_score
+    (warning,) = command("predict --out out.csv", model, "new.csv").err.splitlines()
+    assert warning.endswith("are given its mean: 3 in 'age'.")
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_a_model_saved_from_python(command, loans, named):
     frame = loans.select("age", "annual_income")

@@ -50,6 +50,16 @@ def test_a_fresh_process_predicts_the_same_and_shows_progress(model, data, loans
 
 
 @posix
+def test_a_pipe_gets_the_rows_and_nothing_else(command, model, data):
+    reading, writing = os.pipe()
+    result = command("predict", model, data, "--out", f"/dev/fd/{writing}")
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        assert pl.read_csv(pipe.read()).shape == (600, 1)
+    assert result.out == ""
+
+
+@posix
 def test_a_full_disk_leaves_the_old_file(model, data, tmp_path):
     out = tmp_path / "out.csv"
     out.write_text("old")

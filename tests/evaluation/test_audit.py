@@ -55,7 +55,7 @@ def test_a_table_for_each_attribute_and_their_intersection():
     assert [table.columns for table in tables] == [("race",), ("sex",), ("race", "sex")]
     assert [len(table.groups) for table in tables] == [3, 2, 6]
     women, y, predicted = tables[1].groups[0], Y[~MALE], PREDICTED[~MALE]
-    assert (tables[1].reference, women.name, women.count) == ("M", "F", len(y))
+    assert (tables[1].reference, women.name, women.n_rows) == ("M", "F", len(y))
     assert women.impact_ratio == pytest.approx(predicted.mean() / PREDICTED[MALE].mean())
     assert women.base_rate == pytest.approx(y.mean())
     assert women.error_rate == pytest.approx(np.mean(y != predicted))
@@ -130,7 +130,7 @@ def test_continuous_predictions():
     assert men.mean_error == pytest.approx(errors.mean())
     assert men.mean_absolute_error == pytest.approx(np.abs(errors).mean())
     assert men.quantiles[2] == pytest.approx(np.median(SCORE[MALE]), abs=0.01)
-    assert np.ptp(men.mean_interval) == pytest.approx(
+    assert np.ptp(men.mean_prediction_interval) == pytest.approx(
         3.92 * SCORE[MALE].std() / MALE.sum() ** 0.5, rel=0.01
     )
     assert as_json(result)["selection_rate"] is None
@@ -139,7 +139,7 @@ def test_continuous_predictions():
 
 def test_a_continuous_attribute_gets_quintiles_and_a_kernel_measure():
     result = audit(Y, PREDICTED, sensitive_features=AMOUNT)
-    assert [group.count for group in result.tables[0].groups] == [N // 5] * 5
+    assert [group.n_rows for group in result.tables[0].groups] == [N // 5] * 5
     assert result.hsic.value > 100 * result.hsic.noise_floor
     unrelated = audit(Y, PREDICTED, sensitive_features=WEIGHTS).hsic
     assert unrelated.value < 5 * unrelated.noise_floor

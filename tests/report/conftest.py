@@ -40,7 +40,7 @@ def awkward():
         rows_used=3000,
         column_types=dict.fromkeys(NAMES, "number"),
         columns_left_out={NAMES[0]: "it was dropped"},
-        rows_left_out={"the target is missing": 10},
+        rows_left_out={"with no target": 10},
         notices=NAMES,
         screening=screen(loans.X.with_columns(y.alias(NAMES[0])), y, sensitive_features=s),
         fit_command=["invarep", "fit", *NAMES],

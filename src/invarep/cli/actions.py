@@ -8,6 +8,7 @@ from pathlib import Path
 
 from invarep.cli import results, terminal, understanding
 from invarep.cli.request import Request
+from invarep.cli.wording import option_of
 from invarep.datasets import make_lending
 from invarep.tables.files import check_table_path, write_table
 from invarep.tables.files.cells import counted
@@ -15,7 +16,7 @@ from invarep.workflows.applying import Application
 from invarep.workflows.outputs import check_file, check_folder
 from invarep.workflows.passes import Work, working
 from invarep.workflows.problem import Problem
-from invarep.workflows.results import audit_problem, dependence, fit_and_save, trace_problem
+from invarep.workflows.results import audit_problem, fit_and_save, trace_problem
 
 
 def write_demo_table(path: Path) -> None:
@@ -31,13 +32,13 @@ def frontier(request: Request, folder: Path) -> None:
         tradeoff = trace_problem(problem)
         chosen, command = tradeoff.points[tradeoff.chosen], request.fit_command(problem.roles)
         context = understanding.context(problem, command)
-        for note in (*tradeoff.notes, *chosen.notes):
+        for note in chosen.notes:
             terminal.caution(note)
         problem.passes.work.progress("Writing the report")
         paths = report.write_frontier(tradeoff, folder, context)
-    results.show_frontier(tradeoff, [dependence(point, problem) for point in tradeoff.points])
+    results.show_frontier(tradeoff)
     results.show_findings(report.frontier_findings(tradeoff))
-    dial = results.option_of(tradeoff.dial), f"{chosen.setting:g}"
+    dial = option_of(tradeoff.dial), f"{chosen.setting:g}"
     terminal.show("", "To fit the marked point on all rows:", shlex.join([*command, *dial]))
     results.show_written(paths)
 

@@ -42,7 +42,10 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+        bool,
+        typer.Option(
+            "--version", metavar=" ", callback=_show_version, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     """What invariance to a sensitive attribute costs, and the model at the point you pick."""

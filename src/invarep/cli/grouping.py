@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from invarep.cli.wording import option_of
+
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a dataclass parameter as an option of its own."""
@@ -31,7 +33,7 @@ def as_arguments(group: Any) -> list[str]:
     """Return the words that would give these options again."""
     words = []
     for field in fields(group):
-        given, option = getattr(group, field.name), "--" + field.name.replace("_", "-")
+        given, option = getattr(group, field.name), option_of(field.name)
         if given is True:
             words.append(option)
         elif given != field.default:

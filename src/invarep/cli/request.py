@@ -55,8 +55,6 @@ class Request:
             elif isinstance(group, Features) and not group.features:
                 group = replace(group, drop=list(dict.fromkeys([*(group.drop or ()), *compared])))
             words += as_arguments(group)
-        if self.scheduler:
-            words += ["--scheduler", self.scheduler]
         return [*words, "--out", SUGGESTED_MODEL]
 
     def _given(self, kind: Any) -> dict[str, Any]:

@@ -5,28 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from invarep.cli import terminal
-from invarep.cli.wording import as_options
+from invarep.cli.wording import as_options, option_of
 from invarep.estimators.base import Encoder, Estimator
-from invarep.evaluation.audit_result import Audit
-from invarep.evaluation.display import figure, text_table
+from invarep.evaluation.audit_result import Audit, summary_rows
+from invarep.evaluation.display import UTILITIES, figure, text_table
 from invarep.evaluation.group_table import ClassGroup, GroupTable, NumericGroup
 from invarep.evaluation.tradeoff import UNCONSTRAINED, Curve, Point, Tradeoff
 
-UTILITIES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "r2": "R2",
-    "mean_r2": "mean R2",
-    "variance_kept": "variance kept",
-}
 CUTOFFS_SHOWN = 8
 
 
-def option_of(parameter: str) -> str:
-    return "--" + parameter.replace("_", "-")
-
-
-def show_frontier(tradeoff: Tradeoff, dependences: Sequence[float]) -> None:
+def show_frontier(tradeoff: Tradeoff) -> None:
     utility = UTILITIES[tradeoff.utility_name]
     terminal.show("")
     terminal.say(
@@ -35,16 +24,16 @@ def show_frontier(tradeoff: Tradeoff, dependences: Sequence[float]) -> None:
     )
     measure, _ = _probe(tradeoff.points[0])
     probe = "probe" if measure else ""
-    rows = [["", option_of(tradeoff.dial), utility, "gap", "floor", "dependence", probe]]
-    for i, (point, dependence) in enumerate(zip(tradeoff.points, dependences, strict=True)):
+    rows = [[" " + option_of(tradeoff.dial), utility, "gap", "floor", "dependence", probe]]
+    for i, point in enumerate(tradeoff.points):
         free = tradeoff.dial == "max_gap" and point.setting == UNCONSTRAINED
-        mark, setting = (
-            "*" if i == tradeoff.chosen else "",
-            "none" if free else f"{point.setting:g}",
-        )
-        rows.append([mark, setting, *_measures(point), f"{dependence:.4f}", _probe(point)[1]])
-    _table([[f"{mark or ' '}{setting}", *rest] for mark, setting, *rest in rows])
+        mark, setting = " *"[i == tradeoff.chosen], "none" if free else f"{point.setting:g}"
+        dependence = figure(point.dependence, form=".4f")
+        rows.append([mark + setting, *_measures(point), dependence, _probe(point)[1]])
+    _table(rows)
     terminal.say("The floor is the gap that chance alone would give on these rows.")
+    for note in tradeoff.notes:
+        terminal.say(note)
     if measure:
         terminal.say(f"The best probe reads the attribute from z with this {measure}.")
     for curve in tradeoff.curves[1:]:
@@ -52,20 +41,14 @@ def show_frontier(tradeoff: Tradeoff, dependences: Sequence[float]) -> None:
 
 
 def show_audit(audit: Audit) -> None:
-    utility = figure(audit.utility, audit.utility_interval)
-    rows = [
-        ["", "with 95% interval", "by chance"],
-        [UTILITIES[audit.utility_name], utility, f"{audit.constant_utility:.3f} (constant)"],
-    ]
-    for criterion, gap in audit.gaps.items():
-        name = "Kolmogorov-Smirnov" if audit.utility_name == "r2" else criterion.replace("_", " ")
-        floor = f"{gap.noise_floor:.3f} (noise floor)"
-        rows.append([f"{name} gap", figure(gap.value, gap.interval), floor])
-    if audit.hsic:
-        rows.append(["HSIC", f"{audit.hsic.value:.2g}", f"{audit.hsic.noise_floor:.2g}"])
-    _table(rows)
+    _table([["", "with 95% interval", "by chance"], *summary_rows(audit)])
     for table in audit.tables:
         _show_groups(table)
+    if audit.selection_rate is not None:
+        terminal.say(
+            f"Selected is the share predicted {audit.favorable_label!r}, and the ratio divides it "
+            "by the highest group's. False + and false - are error rates, with that class as +."
+        )
 
 
 def show_findings(findings: Iterable[str]) -> None:
@@ -102,11 +85,10 @@ def _measures(point: Point) -> list[str]:
 
 def _probe(point: Point) -> tuple[str, str]:
     """The measure and its value for the best probe of an encoder's z."""
-    found = point.encoding.leakage if point.encoding else None
-    if found is None:
+    if (found := point.leakage) is None:
         return "", ""
     if found.auc is None:
-        return "R2; chance is 0", figure(found.r2)
+        return "rank correlation; chance is 0", figure(found.rank_correlation)
     return "AUC; chance is 0.5", figure(found.auc)
 
 
@@ -125,8 +107,8 @@ def _show_groups(table: GroupTable) -> None:
     heading = ["rows", *_cells(table.groups[0])]
     rows = [
         [
-            group.name + ("" if group.status == "compared" else f" ({group.status})"),
-            f"{group.count:,}",
+            group.name + (" (small)" if group.status == "small" else ""),
+            f"{group.n_rows:,}",
             *_cells(group).values(),
         ]
         for group in table.groups
@@ -138,8 +120,8 @@ def _cells(group: ClassGroup | NumericGroup) -> dict[str, str]:
     """Fewer and narrower than a report's."""
     if isinstance(group, NumericGroup):
         return {
-            "mean prediction": f"{group.mean:.4g}",
-            "mean target": f"{group.target_mean:.4g}",
+            "mean prediction": f"{group.mean_prediction:.4g}",
+            "mean target": f"{group.mean_target:.4g}",
             "abs. error": f"{group.mean_absolute_error:.4g}",
         }
     return {

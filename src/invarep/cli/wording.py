@@ -37,6 +37,10 @@ _MENTION = re.compile(
 )
 
 
+def option_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def as_options(message: str) -> str:
     """Respell a message.
 

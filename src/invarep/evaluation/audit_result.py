@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from invarep._typing import Criterion, Label
-from invarep.evaluation.display import figure, text_table, to_plain
+from invarep.evaluation.display import GAPS, UTILITIES, figure, text_table, to_plain
 from invarep.evaluation.group_table import GroupTable
 from invarep.metrics.dependence import Dependence
 from invarep.metrics.intervals import Estimate, Gap, Interval
@@ -23,10 +23,10 @@ class Audit:
     utility, utility_interval : float, (float, float)
     constant_utility : float
         The score of the best prediction that is the same for every row.
-    criterion : str
+    criterion, gap_name : str
+        The gap is named after the criterion, or for a continuous target "kolmogorov_smirnov".
     gap, gap_interval, noise_floor : float, (float, float), float
-        The criterion's gap, and its mean when the groups are shuffled. For a continuous target it
-        is the Kolmogorov-Smirnov gap.
+        The criterion's gap, and its mean when the groups are shuffled.
     gaps : dict
         `value`, `interval` and `noise_floor` for each criterion that has two groups to compare.
     favorable_label, selection_rate : label, float
@@ -47,6 +47,7 @@ class Audit:
     utility_interval: Interval
     constant_utility: float
     criterion: Criterion
+    gap_name: str
     gap: float
     gap_interval: Interval
     noise_floor: float
@@ -67,16 +68,8 @@ class Audit:
             title += (
                 f"; {self.selection_rate:.1%} get the favourable label {self.favorable_label!r}"
             )
-        utility = figure(self.utility, self.utility_interval)
-        rows = [[self.utility_name, utility, f"constant predictor {self.constant_utility:.3f}"]]
-        for criterion, gap in self.gaps.items():
-            name = "Kolmogorov-Smirnov" if self.utility_name == "r2" else criterion
-            floor = f"noise floor {gap.noise_floor:.3f}"
-            rows.append([f"{name} gap", figure(gap.value, gap.interval), floor])
-        if self.hsic:
-            floor = f"noise floor {self.hsic.noise_floor:.2g}"
-            rows.append(["HSIC", f"{self.hsic.value:.2g}", floor])
-        return "\n\n".join([f"{title}\n{text_table(rows)}", *map(str, self.tables), *self.notes])
+        parts = [f"{title}\n{text_table(summary_rows(self))}", *map(str, self.tables), *self.notes]
+        return "\n\n".join(parts)
 
 
 @dataclass(frozen=True)
@@ -85,3 +78,17 @@ class Comparison:
 
     utility: Estimate
     gap: Estimate
+
+
+def summary_rows(audit: Audit) -> list[list[str]]:
+    """Each measure's name, its value and what chance would give."""
+    utility = figure(audit.utility, audit.utility_interval)
+    rows = [[UTILITIES[audit.utility_name], utility, f"constant {audit.constant_utility:.3f}"]]
+    for criterion, gap in audit.gaps.items():
+        name = GAPS[audit.gap_name if criterion == audit.criterion else criterion]
+        floor = f"noise floor {gap.noise_floor:.3f}"
+        rows.append([name, figure(gap.value, gap.interval), floor])
+    if audit.hsic:
+        floor = f"noise floor {audit.hsic.noise_floor:.2g}"
+        rows.append(["HSIC", f"{audit.hsic.value:.2g}", floor])
+    return rows

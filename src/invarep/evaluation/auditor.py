@@ -48,6 +48,7 @@ class Auditor(ABC):
             utility_interval=utility.interval,
             constant_utility=self._utility.constant,
             criterion=self.criterion,
+            gap_name=self.gap_name,
             gap=gaps[self.criterion].value,
             gap_interval=gaps[self.criterion].interval,
             noise_floor=gaps[self.criterion].noise_floor,
@@ -76,6 +77,23 @@ class Auditor(ABC):
             self._utility.difference(a, b), self.gaps[self.criterion].difference(a, b)
         )
 
+    def dependence(self, y_pred: Data) -> float:
+        """Return dep(z, s), where s is the group and z is the prediction as a number.
+
+        That number is the favourable decision or the predicted value, in standard deviations of
+        the same for the target.
+        """
+        partition, weights = self.partitions[-1], self._weights
+        shares = np.bincount(partition.codes, weights) / weights.sum()
+        means, y = partition.means(self._numbers(self._read(y_pred))), self._numbers(self.y)
+        covariances = shares * (means - shares @ means)  # with each group's indicator
+        variance = np.cov(y, aweights=weights, ddof=0)
+        return float(covariances @ covariances / (shares @ (1 - shares) * variance or np.inf))
+
+    @property
+    def gap_name(self) -> str:
+        return self.criterion
+
     @property
     @abstractmethod
     def gaps(self) -> Mapping[Criterion, RateGap | DistributionGap]:
@@ -96,6 +114,9 @@ class Auditor(ABC):
 
     def _selection(self, predicted: Array) -> tuple[Label | None, float | None]:
         return None, None
+
+    def _numbers(self, values: Array) -> Array:
+        return values
 
     @property
     def _weights(self) -> Array:
@@ -164,12 +185,19 @@ class ClassAuditor(Auditor):
         rate = np.average(predicted == self.favorable, weights=self._weights)
         return self.classes[self.favorable], float(rate)
 
+    def _numbers(self, values: Array) -> Array:
+        return values == self.favorable
+
 
 @dataclass(frozen=True, eq=False)
 class NumericAuditor(Auditor):
     def __post_init__(self) -> None:
         if np.ptp(self.y) == 0:
             raise InputError("y_true is constant, so R2 has no meaning. Pass rows where it varies.")
+
+    @property
+    def gap_name(self) -> str:
+        return "kolmogorov_smirnov"
 
     @cached_property
     def gaps(self) -> Mapping[Criterion, DistributionGap]:

@@ -5,6 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+UTILITIES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "r2": "R²",
+    "mean_r2": "mean R²",
+    "variance_kept": "variance kept",
+}
+GAPS = {
+    "demographic_parity": "demographic parity gap",
+    "equalized_odds": "equalized odds gap",
+    "equal_opportunity": "equal opportunity gap",
+    "kolmogorov_smirnov": "Kolmogorov-Smirnov gap",
+}
+
 
 def to_plain(value: Any) -> Any:
     """Return dicts, lists, text and finite numbers, which any JSON writer takes."""

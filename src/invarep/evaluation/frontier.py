@@ -18,7 +18,7 @@ from invarep.evaluation.holdout import Holdout
 from invarep.evaluation.leakage import FEWEST_ROWS, leakage
 from invarep.evaluation.scorers import Examiner, Reconstruction
 from invarep.evaluation.spacing import spread_budgets, spread_taus
-from invarep.evaluation.tradeoff import UNCONSTRAINED, Bound, Curve, Encoding, Point, Tradeoff
+from invarep.evaluation.tradeoff import UNCONSTRAINED, Bound, Curve, Point, Tradeoff
 from invarep.evaluation.trials import Score, Trial, noting
 from invarep.evaluation.verdicts import judge
 from invarep.metrics.dependence import dep
@@ -75,7 +75,7 @@ def trace(
         task="encoder" if is_encoder else "classifier" if examiner.classes else "regressor",
         dial=path.dial,
         criterion=criterion,
-        gap_name=criterion if examiner.classes else "kolmogorov_smirnov",
+        gap_name=examiner.test.gap_name,
         utility_name=audit.utility_name if audit else Reconstruction(examiner).utility_name,
         constant_utility=audit.constant_utility if audit else 0.0,
         favorable_label=audit.favorable_label if audit else None,
@@ -147,9 +147,12 @@ class _Tracer:
             setting=trial.setting,
             validation_utility=trial.score.utility,
             validation_gap=trial.score.gap,
-            encoding=_describe(output, self.examiner) if self.path.dial == "tau" else None,
             notes=trial.notes,
         )
+        if self.path.dial == "tau":
+            point = _probed(point, output, self.examiner)
+        else:
+            point = replace(point, dependence=self.examiner.test.dependence(output))
         self._advance()
         return point
 
@@ -167,7 +170,7 @@ def _is_balanced(path: Path, holdout: Holdout) -> bool:
     return has_classes and bool(sizes.max() > LOPSIDED * sizes.sum())
 
 
-def _describe(z: Array, examiner: Examiner) -> Encoding:
+def _probed(point: Point, z: Array, examiner: Examiner) -> Point:
     rows, settings = examiner.holdout.test, examiner.study.plan.settings
     shared: dict[str, Any] = {
         "sensitive_features": rows.s,
@@ -187,7 +190,8 @@ def _describe(z: Array, examiner: Examiner) -> Encoding:
             )
     except InputError:  # no two groups are large enough, and the outputs say so
         found = None
-    return Encoding(z.shape[1], dep(z, sample_weight=rows.weights, **shared), found)
+    dependence = dep(z, sample_weight=rows.weights, **shared)
+    return replace(point, dependence=dependence, n_components=z.shape[1], leakage=found)
 
 
 def _bound(examiner: Examiner, curves: tuple[Curve, ...], rate: float | None) -> Bound | None:

@@ -18,7 +18,7 @@ class Group:
     """One row of a group table. A "small" or "unknown" group is no part of any gap."""
 
     name: str
-    count: int
+    n_rows: int
     status: Status
 
 
@@ -27,7 +27,7 @@ class ClassGroup(Group):
     """Positive means favourable. A rate is None where the group has no rows to take it over."""
 
     selection_rate: float
-    selection_interval: Interval
+    selection_rate_interval: Interval
     impact_ratio: float | None  # the selection rate over the reference group's
     base_rate: float  # the share whose true label is the favourable one
     error_rate: float
@@ -36,7 +36,7 @@ class ClassGroup(Group):
 
     def cells(self) -> dict[str, str]:
         return {
-            "selection rate": figure(self.selection_rate, self.selection_interval),
+            "selection rate": figure(self.selection_rate, self.selection_rate_interval),
             "impact ratio": figure(self.impact_ratio),
             "error": figure(self.error_rate),
             "false pos.": figure(self.false_positive_rate),
@@ -46,20 +46,21 @@ class ClassGroup(Group):
 
 @dataclass(frozen=True)
 class NumericGroup(Group):
-    """The mean and quantiles are of the predictions; an error is prediction minus target."""
+    """An error is the prediction minus the target."""
 
-    mean: float
-    mean_interval: Interval | None  # None for a single row
-    quantiles: tuple[float, ...]  # at QUANTILES
-    target_mean: float
+    mean_prediction: float
+    mean_prediction_interval: Interval | None  # None for a single row
+    quantiles: tuple[float, ...]  # of the predictions, at QUANTILES
+    mean_target: float
     mean_error: float
     mean_absolute_error: float
     root_mean_squared_error: float
 
     def cells(self) -> dict[str, str]:
+        interval = self.mean_prediction_interval or ()
         return {
-            "mean prediction": figure(self.mean, self.mean_interval or (), ".4g"),
-            "mean target": f"{self.target_mean:.4g}",
+            "mean prediction": figure(self.mean_prediction, interval, ".4g"),
+            "mean target": f"{self.mean_target:.4g}",
             "mean absolute error": f"{self.mean_absolute_error:.4g}",
         }
 
@@ -77,7 +78,7 @@ class GroupTable:
         rows = [
             [
                 g.name,
-                f"{g.count:,}",
+                f"{g.n_rows:,}",
                 *g.cells().values(),
                 "" if g.status == "compared" else g.status,
             ]
@@ -101,7 +102,7 @@ def class_table(partition: Partition, y: Array, predicted: Array, favorable: int
             int(partition.counts[g]),
             partition.statuses[g],
             selection_rate=float(rates[g]),
-            selection_interval=(float(lower[g]), float(upper[g])),
+            selection_rate_interval=(float(lower[g]), float(upper[g])),
             impact_ratio=float(rates[g] / highest) if highest > 0 else None,
             base_rate=float(base[g]),
             error_rate=float(errors[g]),
@@ -126,10 +127,10 @@ def numeric_table(partition: Partition, y: Array, predicted: Array) -> GroupTabl
             name,
             len(rows),
             partition.statuses[g],
-            mean=float(means[g]),
-            mean_interval=_around(float(means[g]), float(radii[g])),
+            mean_prediction=float(means[g]),
+            mean_prediction_interval=_around(float(means[g]), float(radii[g])),
             quantiles=_quantiles(predicted[rows], partition.weights[rows]),
-            target_mean=float(targets[g]),
+            mean_target=float(targets[g]),
             mean_error=float(means[g] - targets[g]),
             mean_absolute_error=float(absolute[g]),
             root_mean_squared_error=float(np.sqrt(squared[g])),

@@ -1,7 +1,7 @@
 """A quick look at each feature alone: is it a key, the target in disguise, or a proxy?"""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,6 @@ import polars as pl
 from invarep._frames import as_column, as_frame, check_lengths
 from invarep._typing import Array, ColumnType, ColumnTypes, Data
 from invarep.evaluation.column_scores import Measure, Outcome, bin_codes
-from invarep.evaluation.display import to_plain
 from invarep.evaluation.identifiers import Identifier, find_identifiers
 from invarep.metrics.groups import MIN_GROUP_SIZE, continuous_columns
 
@@ -61,9 +60,6 @@ class Screening:
     identifiers: tuple[Identifier, ...]
     giveaways: tuple[Giveaway, ...]
     proxies: tuple[Proxy, ...]  # every column that is no identifier, strongest first
-
-    def to_dict(self) -> dict[str, Any]:
-        return to_plain(self)
 
 
 def screen(

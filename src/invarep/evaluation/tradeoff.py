@@ -22,15 +22,6 @@ UNCONSTRAINED = 1.0
 """The `max_gap` of the model without a budget. No gap exceeds it, so it is the same as None."""
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """What an encoder's z is like."""
-
-    n_components: int
-    dependence: float  # dep(z, s)
-    leakage: Leakage | None  # None where the test rows are too few to probe
-
-
 @dataclass(frozen=True, kw_only=True)
 class Point:
     setting: float  # max_gap, tau, or a compared score's cutoff; 0 for a compared model
@@ -39,10 +30,13 @@ class Point:
     gap: float
     gap_interval: Interval
     noise_floor: float
-    validation_utility: float | None = None  # on the main curve only
-    validation_gap: Gap | None = None
     audit: Audit | None = None  # None for an encoder without exactly one target
-    encoding: Encoding | None = None
+    # From here on, of the main curve only.
+    validation_utility: float | None = None
+    validation_gap: Gap | None = None
+    dependence: float | None = None  # dep(z, s); for a predictor see `Auditor.dependence`
+    n_components: int | None = None  # an encoder's
+    leakage: Leakage | None = None  # an encoder's, unless the test rows are too few to probe
     notes: tuple[str, ...] = ()  # what a fit at this setting warns of
 
 

@@ -36,7 +36,7 @@ def write_frontier(
     data, table, plot, page = paths = [Path(folder, name) for name in FRONTIER_FILES]
     contents = {
         data: _json(frontier_dict(tradeoff, context)),
-        plot: frontier_png(tradeoff),
+        plot: frontier_png(tradeoff, context),
         page: _encoded(frontier_page(tradeoff, context)),
     }
     write_table(frontier_frame(tradeoff), table)

@@ -4,10 +4,10 @@ from typing import Any
 
 import polars as pl
 
-from invarep.evaluation.display import figure, text_table, to_plain
+from invarep.evaluation.display import GAPS, UTILITIES, figure, text_table, to_plain
 from invarep.evaluation.tradeoff import Point, Tradeoff
 from invarep.report.context import Context
-from invarep.report.words import GAPS, UTILITIES, frontier_findings, leak_of
+from invarep.report.words import frontier_findings, leak_of
 
 FORMAT = 1
 
@@ -52,8 +52,7 @@ def frontier_text(tradeoff: Tradeoff) -> str:
 
 
 def _cells(point: Point) -> dict[str, Any]:
-    audit, encoding = point.audit, point.encoding
-    leakage = encoding and encoding.leakage
+    audit, leakage = point.audit, point.leakage
     gaps = audit.gaps if audit and audit.selection_rate is not None else {}
     return {
         "setting": point.setting,
@@ -68,8 +67,8 @@ def _cells(point: Point) -> dict[str, Any]:
         "validation_gap": point.validation_gap and point.validation_gap.value,
         "selection_rate": audit and audit.selection_rate,
         **{f"{criterion}_gap": gap.value for criterion, gap in gaps.items()},
-        "n_components": encoding and encoding.n_components,
-        "dependence": encoding and encoding.dependence,
+        "dependence": point.dependence,
+        "n_components": point.n_components,
         "probe_auc": leakage and leakage.auc,
         "probe_rank_correlation": leakage and leakage.rank_correlation,
         "hsic": leakage and leakage.hsic.value,

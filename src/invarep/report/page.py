@@ -8,6 +8,7 @@ from functools import cache, partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from invarep.evaluation.audit_result import Audit
+from invarep.evaluation.display import GAPS, UTILITIES
 from invarep.evaluation.tradeoff import Tradeoff
 from invarep.report import images, plots, words
 from invarep.report.context import Context
@@ -79,6 +80,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"words": words, "amount_form": _amount_form}
+    environment.globals |= {"GAPS": GAPS, "UTILITIES": UTILITIES}
     environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": words.capital}
     return environment
 

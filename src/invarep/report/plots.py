@@ -1,33 +1,45 @@
 """Drawing a frontier. Series differ in marker or line as well as in colour."""
 
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch, Polygon
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
+from scipy.spatial import ConvexHull
 
+from invarep.evaluation.display import GAPS, UTILITIES
 from invarep.evaluation.tradeoff import Point, Tradeoff
-from invarep.report.words import GAPS, UTILITIES, capital
+from invarep.report.words import capital, setting_title
 
 SIZE = (7.6, 4.9)
+N_COLUMNS = 4  # of a legend
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, INK, GREY = "#0072b2", "#1d2630", "#66707a"
 OTHERS = (("#d55e00", "s"), ("#009e73", "^"), ("#cc79a7", "D"), ("#e69f00", "v"), (INK, "P"))
 
 LONGEST_NAME = 36
+LABEL_HEIGHT = 0.17  # of the axes
 
 
-def draw_frontier(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
+def draw_frontier(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
     points = tradeoff.points
-    name = "encoders" if tradeoff.task == "encoder" else "models"
-    series = {f"Traced {name}, 95% intervals": _curve(ax, points, BLUE, "o", bars=True)}
+    name = "Encoders" if tradeoff.task == "encoder" else "Models"
+    line, band = _line(ax, points, BLUE, "o", size=4.5, width=1.8), _band(ax, points)
+    series: dict[str, Any] = {f"{name}, 95% intervals": (band, line)}
     for curve, (colour, marker) in zip(tradeoff.curves[1:], cycle(OTHERS)):
-        is_model = curve.kind == "model"
-        label = _shortened(curve.name) + ("" if is_model else ", by cutoff")
-        handle = _curve(ax, curve.points, colour, marker, bars=is_model)
+        label, size, width = shortened(curve.name), 7.0, 0.0
+        if curve.kind == "model":
+            (point,) = curve.points
+            ax.hlines(point.utility, *point.gap_interval, color=colour, lw=1)
+            ax.vlines(point.gap, *point.utility_interval, color=colour, lw=1)
+        else:
+            label, size, width = f"{label}, by cutoff", 3.5, 1.0
+        handle = _line(ax, curve.points, colour, marker, size=size, width=width)
         series[label + " " * len(series) * (label in series)] = handle
     _frame(ax, tradeoff)
 
@@ -39,13 +51,13 @@ def draw_frontier(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
     _style(ax, GAPS[tradeoff.gap_name], UTILITIES[tradeoff.utility_name], series, n_columns)
 
 
-def draw_criteria(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
+def draw_criteria(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
     """The other criteria's gaps against this one's."""
     audits = [point.audit for point in tradeoff.points if point.audit]
     others = [criterion for criterion in audits[0].gaps if criterion != tradeoff.criterion]
     series = {}
     for criterion, (colour, marker) in zip(others, OTHERS, strict=False):
-        gaps = [(audit.gap, audit.gaps[criterion].value) for audit in audits]
+        gaps = sorted((audit.gap, audit.gaps[criterion].value) for audit in audits)
         (series[capital(GAPS[criterion])],) = ax.plot(
             *np.transpose(gaps), c=colour, marker=marker, ms=4.5, mfc="none", lw=1.2
         )
@@ -53,9 +65,9 @@ def draw_criteria(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
     _style(ax, GAPS[tradeoff.gap_name], "other gaps", series, n_columns)
 
 
-def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
+def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
     """Each probe's best reading of the sensitive attribute, against the gap."""
-    found = [(p.gap, leak) for p in tradeoff.points if (leak := p.encoding and p.encoding.leakage)]
+    found = [(point.gap, point.leakage) for point in tradeoff.points if point.leakage]
     is_auc = found[0][1].probes[0].auc is not None
     measure, series = "auc" if is_auc else "rank_correlation", {}
     names = sorted({score.probe for score in found[0][1].probes})
@@ -71,14 +83,49 @@ def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = 3) -> None:
     _style(ax, GAPS[tradeoff.gap_name], label, series, n_columns)
 
 
-def _curve(ax: Axes, points: Sequence[Point], colour: str, marker: str, *, bars: bool) -> Any:
+def label_points(ax: Axes, tradeoff: Tradeoff) -> None:
+    """Write out the figures of the free point above it, and of the chosen one below it."""
+    utility, middle = UTILITIES[tradeoff.utility_name], np.mean(ax.get_xlim())
+    limits = list(ax.get_ylim())
+    room = LABEL_HEIGHT * np.ptp(limits)
+    for place, side in zip(sorted({0, tradeoff.chosen}), (1, -1), strict=False):
+        point = tradeoff.points[place]
+        edge, is_left = point.utility_interval[side > 0], point.gap < middle
+        limits.append(edge + side * room)
+        ax.plot(point.gap, point.utility, "o", ms=9, mfc="none", mec=INK, mew=1.3, zorder=4)
+        ax.vlines(point.gap, point.utility, edge, color=INK, lw=0.8)
+        ax.annotate(
+            f"{setting_title(tradeoff.dial, point.setting)}:\n"
+            f"{utility} {point.utility:.3f}, gap {point.gap:.3f}",
+            (point.gap, edge),
+            (-8 if is_left else 8, 6 * side),
+            textcoords="offset points",
+            ha="left" if is_left else "right",
+            va="bottom" if side > 0 else "top",
+            color=INK,
+            fontsize=9.5,
+            bbox={"boxstyle": "round,pad=0.25", "fc": "white", "lw": 0, "alpha": 0.85},
+        )
+    ax.set_ylim(min(limits), max(limits))
+
+
+def _line(
+    ax: Axes, points: Sequence[Point], colour: str, marker: str, *, size: float, width: float
+) -> Any:
     gaps, utilities = [p.gap for p in points], [p.utility for p in points]
-    if bars:
-        faint: dict[str, Any] = {"color": colour, "lw": 1, "alpha": max(0.25, 1 / len(points))}
-        ax.hlines(utilities, *np.transpose([p.gap_interval for p in points]), **faint)
-        ax.vlines(gaps, *np.transpose([p.utility_interval for p in points]), **faint)
-    size, width = (7, 0.0) if len(points) == 1 else (4.5, 1.6) if bars else (3.5, 1.0)
     return ax.plot(gaps, utilities, c=colour, marker=marker, ms=size, lw=width, zorder=3)[0]
+
+
+def _band(ax: Axes, points: Sequence[Point]) -> Any:
+    """Shade what the points' intervals sweep along the curve. Bars on each would hide it."""
+    crosses = [
+        [(gap, p.utility) for gap in p.gap_interval] + [(p.gap, u) for u in p.utility_interval]
+        for p in points
+    ]
+    # Hulls all run anticlockwise, so as one path they fill their union once. QJ allows flat ones.
+    hulls = [ConvexHull(a + b, qhull_options="QJ") for a, b in pairwise([crosses[0], *crosses])]
+    outlines = (Polygon(hull.points[hull.vertices]).get_path() for hull in hulls)
+    return ax.add_patch(PathPatch(Path.make_compound_path(*outlines), fc=BLUE, alpha=0.16, lw=0))
 
 
 def _frame(ax: Axes, tradeoff: Tradeoff) -> None:
@@ -110,7 +157,12 @@ def _style(ax: Axes, x: str, y: str, series: dict[str, Any], n_columns: int) -> 
         ["name"] * len(series),
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=n_columns,
+        # Only the fixed labels are short enough to stand in one row.
+        ncols=n_columns if len(series) <= n_columns else min(n_columns, 3),
+        borderaxespad=0.3,
+        borderpad=0.3,
+        columnspacing=1.4,
+        handletextpad=0.6,
         frameon=False,
         fontsize=9,
     )
@@ -119,6 +171,6 @@ def _style(ax: Axes, x: str, y: str, series: dict[str, Any], n_columns: int) -> 
         text.set(text=label, parse_math=False, usetex=False)
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
     return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"

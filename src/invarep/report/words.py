@@ -1,23 +1,12 @@
 """Findings in plain words. They say what was measured, and never that a model is fair."""
 
 from invarep.evaluation.audit_result import Audit
+from invarep.evaluation.display import GAPS, UTILITIES
 from invarep.evaluation.group_table import ClassGroup
 from invarep.evaluation.tradeoff import AS_ACCURATE, UNCONSTRAINED, Point, Tradeoff, Verdict
 from invarep.metrics.intervals import Interval
 
-UTILITIES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "r2": "R²",
-    "mean_r2": "mean R²",
-    "variance_kept": "variance kept",
-}
-GAPS = {
-    "demographic_parity": "demographic parity gap",
-    "equalized_odds": "equalized odds gap",
-    "equal_opportunity": "equal opportunity gap",
-    "kolmogorov_smirnov": "Kolmogorov-Smirnov gap",
-}
+TITLE = "What a smaller gap between groups costs"
 MEANINGS = {
     "demographic_parity": "in how often they are given an outcome",
     "equalized_odds": "in how often they are given an outcome, among rows with the same true one",
@@ -50,7 +39,7 @@ def audit_findings(audit: Audit) -> list[str]:
         else f"These rows do not show that the groups differ, nor rule out a gap up to {high:.3f}."
     )
     findings = [
-        f"The {GAPS[gap_name(audit)]} is {_figure(audit.gap, audit.gap_interval)}, where chance "
+        f"The {GAPS[audit.gap_name]} is {_figure(audit.gap, audit.gap_interval)}, where chance "
         f"alone would give about {audit.noise_floor:.3f}. {evidence}",
         f"{capital(UTILITIES[audit.utility_name])} is "
         f"{_figure(audit.utility, audit.utility_interval)}, against {audit.constant_utility:.3f} "
@@ -72,12 +61,12 @@ def cost(tradeoff: Tradeoff, point: Point) -> str:
             f" {capital(setting_name(tradeoff.dial, point.setting))} takes the gap to "
             f"{_figure(point.gap, point.gap_interval)} and {price}, leaving {point.utility:.3f}."
         )
-    if point.gap_interval[0] == 0:
+    if point.gap_interval[0] == 0 or point.gap < 2 * point.noise_floor:
         text += f" Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."
         text += _small_groups(point.audit) if point.audit else ""
     if point.utility_interval[0] <= tradeoff.constant_utility:
         text += " That model is not clearly better than giving every row the same prediction."
-    if point.encoding and (leak := leak_of(point)):
+    if leak := leak_of(point):
         text += f" The strongest probe reads the sensitive attribute from z with {leak}."
     return text
 
@@ -119,17 +108,16 @@ def setting_name(dial: str, setting: float) -> str:
     return "no budget" if setting == UNCONSTRAINED else f"a budget of {setting:g}"
 
 
+def setting_title(dial: str, setting: float) -> str:
+    return f"At tau {setting:g}" if dial == "tau" else f"With {setting_name(dial, setting)}"
+
+
 def leak_of(point: Point) -> str | None:
-    found = point.encoding and point.encoding.leakage
-    if not found:
+    if not (found := point.leakage):
         return None
     if found.probes[0].auc is not None:
         return f"AUC {found.auc:.2f} (chance is 0.5)"
     return f"rank correlation {found.rank_correlation:.2f} (chance is 0)"
-
-
-def gap_name(audit: Audit) -> str:
-    return "kolmogorov_smirnov" if audit.utility_name == "r2" else audit.criterion
 
 
 def capital(text: str) -> str:
@@ -139,11 +127,11 @@ def capital(text: str) -> str:
 def _small_groups(audit: Audit) -> str:
     """Name the group that makes a gap noisy, and say what the large ones show."""
     groups = [group for group in audit.tables[-1].groups if group.status == "compared"]
-    large = [group for group in groups if group.count >= LARGE_GROUP]
+    large = [group for group in groups if group.n_rows >= LARGE_GROUP]
     if len(large) == len(groups):
         return ""
-    smallest = min(groups, key=lambda group: group.count)
-    text = f" The smallest group, “{smallest.name}”, has only {smallest.count} test rows."
+    smallest = min(groups, key=lambda group: group.n_rows)
+    text = f" The smallest group, “{smallest.name}”, has only {smallest.n_rows} test rows."
     rates = [group.selection_rate for group in large if isinstance(group, ClassGroup)]
     if len(rates) > 1 and audit.criterion == "demographic_parity":
         text += (

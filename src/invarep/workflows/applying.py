@@ -22,20 +22,24 @@ from invarep.tables.files import (
     read_header,
     write_table,
 )
-from invarep.tables.files.cells import fold_name
+from invarep.tables.files.cells import counted, fold_name
 from invarep.tables.schema import Schema
 from invarep.workflows.passes import Work, on_workers
 
 EXAMPLES = 3
 """Unseen categories that are quoted for each column."""
 
+COLUMNS = 8
+"""Columns with blanks that are named. A row without its embedding has hundreds."""
+
 
 @dataclass(frozen=True)
 class Unseen:
-    """Cells whose category the training rows did not have."""
+    """Cells unlike any in training: a new category, or a blank where there was always a number."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str | None]] = field(default_factory=dict)
+    blanks: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, X: pl.DataFrame, schema: Schema) -> Self:
@@ -44,6 +48,11 @@ class Unseen:
         for column, levels in zip(categories, schema.levels, strict=True):
             if not levels.pooled and len(found := column.filter(levels.codes(column) < 0)):
                 unseen.note(column.name, len(found), found.unique(maintain_order=True).to_list())
+        numbers = [c for c, kind in zip(X, schema.kinds, strict=True) if kind != "category"]
+        had_blanks = set(schema.scaling.flagged)
+        unseen.blanks.update(
+            {c.name: c.null_count() for i, c in enumerate(numbers) if i not in had_blanks}
+        )
         return unseen
 
     def note(self, column: str, count: int, values: list[str | None]) -> None:
@@ -51,6 +60,7 @@ class Unseen:
         self.examples[column] = [*dict.fromkeys(self.examples.get(column, []) + values)][:EXAMPLES]
 
     def add(self, other: "Unseen") -> None:
+        self.blanks.update(other.blanks)
         for column, count in other.counts.items():
             self.note(column, count, other.examples[column])
 
@@ -63,6 +73,13 @@ class Unseen:
             warn(
                 "Some rows have categories unseen in training, and are treated as having none of "
                 f"the known ones: {'; '.join(found)}."
+            )
+        if blanks := [f"{n:,} in {name!r}" for name, n in self.blanks.most_common() if n]:
+            if rest := blanks[COLUMNS:]:
+                blanks[COLUMNS:] = [f"and some in {counted(len(rest), 'more column')}"]
+            warn(
+                "Some rows lack a value that the training rows had, and are given its mean: "
+                f"{'; '.join(blanks)}."
             )
 
 

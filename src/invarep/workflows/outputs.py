@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from invarep._errors import InputError
+from invarep._files import is_stream
 from invarep.tables.files import check_not_input
 
 
@@ -12,7 +13,7 @@ def check_file(path: Path, *inputs: Path) -> None:
     check_not_input(path, *inputs)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give --out the name of a file.")
-    if path.exists() and not path.is_file():  # a pipe or a device is written in place
+    if is_stream(path):
         return
     folder = next(parent for parent in path.resolve().parents if parent.exists())
     if not folder.is_dir():

@@ -14,8 +14,7 @@ from invarep.estimators.base import Estimator
 from invarep.evaluation.audit import audit
 from invarep.evaluation.audit_result import Audit
 from invarep.evaluation.frontier import trace
-from invarep.evaluation.group_table import ClassGroup
-from invarep.evaluation.tradeoff import Point, Tradeoff
+from invarep.evaluation.tradeoff import Tradeoff
 from invarep.storage import write_model
 from invarep.workflows.problem import Problem
 
@@ -40,22 +39,6 @@ def trace_problem(problem: Problem) -> Tradeoff:
         progress=partial(problem.passes.work.progress, "Tracing"),
     )
     return tradeoff
-
-
-def dependence(point: Point, problem: Problem) -> float:
-    """Return dep(z, s) on the test rows, or the same of a predictor's output.
-
-    That is the favourable decision or the predicted value, over the target's standard deviation.
-    """
-    if point.encoding is not None:
-        return point.encoding.dependence
-    assert point.audit is not None
-    groups, y = point.audit.tables[-1].groups, problem.sampled_target
-    means = np.array([g.selection_rate if isinstance(g, ClassGroup) else g.mean for g in groups])
-    shares = np.array([group.count for group in groups]) / point.audit.n_rows
-    covariances = shares * (means - shares @ means)  # with each group's indicator
-    variance = (y == problem.favorable if problem.classes else y).to_numpy().var()
-    return float(covariances @ covariances / (shares @ (1 - shares) * variance or np.inf))
 
 
 def audit_problem(problem: Problem) -> Audit:

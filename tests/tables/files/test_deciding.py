@@ -156,3 +156,14 @@ def test_stored_names_find_their_columns(read):
     assert table.notices == ("Read column 'AGE' as 'Age'.",)
     with pytest.raises(InputError, match=r"no column 'incom'\. Did you mean 'income'"):
         read("income,b\n1,2\n", only=["incom"])
+
+
+def test_infinity_is_named_with_its_line(read):
+    with pytest.raises(InputError, match=r"'-inf' \(line 3\) is not a number"):
+        read(column("1.5", "-inf", "2", "3"))
+    assert values(read(column("1.5", "-inf"), missing=("-inf",))) == [1.5, None]
+
+
+def test_dates_that_lost_their_format_get_a_notice(read):
+    (notice,) = read("Start Date,income\n45322,45322\n45400,45400\n").notices
+    assert "'Start Date' was read as numbers, such as 45322" in notice

@@ -1,5 +1,6 @@
 """From the census of each column to its reader, or to a message that says what is unclear."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -18,6 +19,8 @@ STRAY_SHARE = 0.05
 STRAY_WORDS = 3  # so are a few words among measurements, however often they occur
 NOTABLE_SHARE = 0.2  # a text column with this share of numbers or dates gets a notice
 ORDER_WORDS = {"dmy": "day first", "mdy": "month first"}
+_DATE_NAME = re.compile(r"date(?![a-z])|datum|fecha|dob\b|[ _](on|at)$", re.IGNORECASE)
+_LIKELY_DAYS = (10_000, 60_000)  # as a spreadsheet counts them: 1927 to 2064
 
 
 @dataclass
@@ -127,6 +130,11 @@ class Decider:
         )
         if open_question and not self.options.decimal:
             mark = self._settle_mark(name, census.either_mark)
+        if not census.kind and _DATE_NAME.search(name) and _are_day_numbers(census.some_numbers):
+            self.notices.append(
+                f"Column {name!r} was read as numbers, such as {min(census.some_numbers):.0f}. If "
+                "they are a spreadsheet's dates, format them as dates and save the file again."
+            )
         whole = not census.kind and mark not in census.fractional
         return Numbers(frozenset(census.markers), mark, pl.Int64() if whole else pl.Float64())
 
@@ -210,6 +218,10 @@ class Decider:
 
     def _at(self, tally: Tally) -> str:
         return f"{shorten(tally.cell)} ({self.row_word} {tally.line:,})"
+
+
+def _are_day_numbers(numbers: Collection[float]) -> bool:
+    return all(_LIKELY_DAYS[0] <= number <= _LIKELY_DAYS[1] for number in numbers)
 
 
 def _only(choices: Collection[str]) -> str | None:

@@ -36,12 +36,13 @@ def find_plain(columns: Sequence[pl.Series], missing: Collection[str]) -> Iterat
         return found
 
     values = text.cast(pl.Float64, strict=False).to_numpy()
+    is_plain = np.isfinite(values)  # "inf" is a stray word like any other
     if missing:
-        values = np.where(text.is_in(list(missing)).to_numpy(), np.nan, values)
-    is_plain = ~np.isnan(values)
+        is_plain &= ~text.is_in(list(missing)).to_numpy()
+    values = np.where(is_plain, values, np.nan)
     has_point = is_plain & text.str.contains(".", literal=True).to_numpy()
     has_exponent = text.str.contains_any(["e", "E"]).to_numpy()
-    is_digits = np.isfinite(values) & ~has_point & ~has_exponent
+    is_digits = is_plain & ~has_point & ~has_exponent
     is_short = text.str.len_bytes().to_numpy() <= _EITHER_WAY_LENGTH
     either = among(has_point & is_short & (np.abs(values) >= 1), _EITHER_WAY)
     traits = values, among(is_digits, _CODE), is_digits, has_point & ~either & ~has_exponent, either

@@ -13,7 +13,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from invarep._errors import InputError
-from invarep._files import replacing
+from invarep._files import is_stream, replacing
 from invarep._frames import NAME_MARK
 from invarep.tables.files.parquet import PARQUET_SUFFIXES
 
@@ -56,10 +56,8 @@ def check_table_path(path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'out.csv'}.")
-    is_device = path.exists() and not path.is_file()
-    if not (
-        is_device or _text_suffix(path) in _SEPARATORS or path.suffix.lower() in PARQUET_SUFFIXES
-    ):
+    is_named = _text_suffix(path) in _SEPARATORS or path.suffix.lower() in PARQUET_SUFFIXES
+    if not (is_named or is_stream(path)):
         raise InputError(
             f"The name {path.name} does not say which format to write. "
             "End it in .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
