@@ -34,7 +34,7 @@ def test_the_synthetic_command_writes_every_file(few_rows, tmp_path):
     assert len(document["points"]) == len(read_points(tmp_path)) == 2 * (5 * 2 + 1)
     assert document["protocols"]["synthetic-classes"]["taus"] == [0, 0.8]
     for found in document["searches"]:
-        assert found["chosen"] in [trial["settings"] for trial in found["trials"]]
+        assert {**found["chosen"], "tau": 0.5} in [trial["settings"] for trial in found["trials"]]
 
 
 def test_adult_has_every_curve_under_the_bound(few_rows, data_dir, tmp_path):

@@ -17,7 +17,7 @@ from invarep.paper.networks import (
     n_outputs,
 )
 from invarep.paper.points import ADVERSARIAL, Point
-from invarep.paper.protocol import TUNING_TAU, Protocol
+from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, score, try_out
 from invarep.paper.search import Search, Settings, Stage, Trial, search
 from invarep.paper.splits import Splits, standardized
@@ -29,12 +29,12 @@ def tune(splits: Splits, protocol: Protocol) -> Search:
     games: dict[tuple[float, ...], Embedding] = {}
 
     def attempt(candidates: list[Settings]) -> list[Trial]:
-        keys = [(c["width"], c["adversary_steps"], c["game_rate"]) for c in candidates]
+        keys = [(c["width"], c["adversary_steps"], c["tau"], c["game_rate"]) for c in candidates]
         unplayed = [key for key in dict.fromkeys(keys) if key not in games]
         for width, steps in dict.fromkeys(key[:2] for key in unplayed):  # one stack a shape
-            rates = [key[2] for key in unplayed if key[:2] == (width, steps)]
-            played = play(splits, protocol, [TUNING_TAU] * len(rates), rates, width, steps)
-            games.update({(width, steps, rate): z for rate, z in zip(rates, played, strict=True)})
+            stack = [key for key in unplayed if key[:2] == (width, steps)]
+            _, _, taus, rates = zip(*stack, strict=True)
+            games.update(zip(stack, play(splits, protocol, taus, rates, width, steps), strict=True))
         return try_out([games[key] for key in keys], candidates, splits, protocol)
 
     start = {

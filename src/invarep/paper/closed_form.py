@@ -8,7 +8,7 @@ import polars as pl
 from invarep.core.kernels import LabelKernel
 from invarep.estimators.kernel_encoder import KernelEncoder
 from invarep.paper.points import DATA, LABEL, SPECTRAL, Point
-from invarep.paper.protocol import KEPT_SHARE, TUNING_TAU, Protocol
+from invarep.paper.protocol import KEPT_SHARE, PENALTY_TAU, Protocol
 from invarep.paper.scoring import Embedding, score, try_out
 from invarep.paper.search import Search, Settings, Stage, Trial, search
 from invarep.paper.splits import Rows, Splits
@@ -32,12 +32,12 @@ class ClosedForm:
         """Search in the paper's order: the learning rate, the bandwidths, then gamma."""
 
         @cache
-        def embed(*values: float) -> Embedding:
+        def embed(tau: float, *values: float) -> Embedding:
             settings = dict(zip(START, values, strict=True))
-            return self._embed(self._fit(splits, protocol, settings), splits)
+            return self._embed(self._fit(splits, protocol, settings).with_tau(tau), splits)
 
         def attempt(candidates: list[Settings]) -> list[Trial]:
-            embeddings = [embed(*(each[name] for name in START)) for each in candidates]
+            embeddings = [embed(*(each[name] for name in ("tau", *START))) for each in candidates]
             return try_out(embeddings, candidates, splits, protocol)
 
         stages = [
@@ -48,7 +48,7 @@ class ClosedForm:
         if self.label_kernel == "gaussian" and splits.train.y.ndim > 1:
             stages.append(Stage("sigma_y", protocol.bandwidths))
         if self.label_kernel == "gaussian" and splits.train.groups is None:
-            stages.append(Stage("sigma_s", protocol.bandwidths, "trade_off"))
+            stages.append(Stage("sigma_s", protocol.bandwidths, "trade_off", PENALTY_TAU))
         return search(START, [*stages, Stage("gamma", protocol.gammas)], attempt)
 
     def trace(self, splits: Splits, protocol: Protocol, settings: Settings) -> list[Point]:
@@ -76,7 +76,6 @@ class ClosedForm:
         # indicators of race and of sex, and is blind to how they interact.
         s = train.s if self.label_kernel == "linear" else train.sensitive
         return KernelEncoder(
-            TUNING_TAU,
             n_components=n_components,
             kernel="gaussian",
             n_features=protocol.n_features,

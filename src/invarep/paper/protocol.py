@@ -19,6 +19,9 @@ SEEDS, QUICK_SEEDS = 5, 2
 TUNING_TAU = 0.5
 """The paper does not say at which tau it tunes. At 0 the settings that concern s do nothing."""
 
+PENALTY_TAU = 0.95
+"""Where the bandwidth on s is tuned. At 0.5 its candidates can differ by less than the noise."""
+
 KEPT_SHARE = 0.95
 """An embedding keeps the fewest eigenvalues that hold this share of the positive ones' squares."""
 

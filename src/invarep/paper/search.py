@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from invarep.paper.protocol import TUNING_TAU
@@ -11,7 +12,7 @@ Settings: TypeAlias = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Trial:
-    """What some settings gave on the validation rows."""
+    """What some settings, tau among them, gave on the validation rows."""
 
     settings: Settings
     loss: float  # of the head, as a share of the best constant's
@@ -19,7 +20,8 @@ class Trial:
 
     @property
     def trade_off(self) -> float:
-        return (1 - TUNING_TAU) * self.loss + TUNING_TAU * self.kcc
+        tau = self.settings["tau"]
+        return (1 - tau) * self.loss + tau * self.kcc
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Stage:
     name: str
     candidates: Sequence[float]
     judged_by: Literal["loss", "trade_off"] = "loss"
+    tau: float = TUNING_TAU
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,12 @@ def search(
     chosen: Settings = start
     trials: list[Trial] = []
     for stage in stages:
-        candidates: list[Settings] = [{**chosen, stage.name: value} for value in stage.candidates]
+        held = {**chosen, "tau": stage.tau}
+        candidates: list[Settings] = [{**held, stage.name: value} for value in stage.candidates]
         tried = [trial.settings for trial in trials]
         if new := [candidate for candidate in candidates if candidate not in tried]:
             trials += attempt(new)
         contenders = [trial for trial in trials if trial.settings in candidates]
-        scores = [getattr(trial, stage.judged_by) for trial in contenders]
-        chosen = contenders[scores.index(min(scores))].settings
+        best = min(contenders, key=attrgetter(stage.judged_by))
+        chosen = {**chosen, stage.name: best.settings[stage.name]}
     return Search(chosen, trials)
