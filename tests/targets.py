@@ -43,8 +43,10 @@ class Target:
         return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
 
 
-def trees():
-    return HistGradientBoostingClassifier(random_state=0)
+def trees(n_classes=2):
+    """Unregularised, they diverge on a class of a few rows, whatever the features."""
+    steadied = {"l2_regularization": 1, "early_stopping": True} if n_classes > 2 else {}
+    return HistGradientBoostingClassifier(random_state=0, **steadied)
 
 
 def logistic():
@@ -94,13 +96,10 @@ def classifier_on_trees(split):
 
 def trees_on_z(split, **parameters):
     """Boosted trees for the target and for s, both trained on the validation rows."""
-    encoder, taught, test = (
-        fitted(InvariantEncoder(**parameters), split),
-        split.validation,
-        split.test,
-    )
+    encoder = fitted(InvariantEncoder(**parameters), split)
+    taught, test = split.validation, split.test
     z_taught, z = encoder.transform(taught.X), encoder.transform(test.X)
-    predicted = trees().fit(z_taught, taught.y.to_numpy()).predict(z)
+    predicted = trees(taught.y.n_unique()).fit(z_taught, taught.y.to_numpy()).predict(z)
     figures = audited(predicted, test, criterion=encoder.criterion)
     if encoder.n_components_ > 1:
         figures["best probe AUC"] = leakage(z, sensitive_features=test.s).auc

@@ -18,8 +18,8 @@ def measure(of, z):
 def test_the_gradient_equals_finite_differences(r, n_groups):
     rng = np.random.default_rng(0)
     of, (z, change) = dependence(rng.integers(n_groups, size=200)), rng.normal(size=(2, 200, r))
-    slope = (measure(of, z + 1e-6 * change)[0] - measure(of, z - 1e-6 * change)[0]) / 2e-6
-    assert np.sum(measure(of, z)[1] * change) / 200 == pytest.approx(slope, rel=1e-5)
+    slope = (measure(of, z + 1e-6 * change).value - measure(of, z - 1e-6 * change).value) / 2e-6
+    assert np.sum(measure(of, z).gradient * change) / 200 == pytest.approx(slope, rel=1e-5)
 
 
 def test_it_sees_a_difference_in_shape_alone():
@@ -28,8 +28,8 @@ def test_it_sees_a_difference_in_shape_alone():
     two_humps = rng.choice([-0.95, 0.95], 5000) + 0.31 * normal
     shaped = np.where(groups, two_humps, normal)[:, None]
     assert (
-        measure(dependence(groups), shaped)[0]
-        > 30 * measure(dependence(groups), normal[:, None])[0]
+        measure(dependence(groups), shaped).value
+        > 30 * measure(dependence(groups), normal[:, None]).value
     )
 
 
@@ -38,6 +38,6 @@ def test_within_classes_it_ignores_what_the_class_explains():
     y = rng.integers(2, size=5000)
     groups, z = (rng.random(5000) < 0.2 + 0.6 * y).astype(int), y + rng.normal(size=5000)
     assert (
-        measure(dependence(groups), z[:, None])[0]
-        > 20 * measure(dependence(groups, y), z[:, None])[0]
+        measure(dependence(groups), z[:, None]).value
+        > 20 * measure(dependence(groups, y), z[:, None]).value
     )

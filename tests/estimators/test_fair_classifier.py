@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,6 @@ from invarep import FairClassifier, InvarepWarning, metrics
 from tests.samples import biased, rate_gap
 
 pytestmark = pytest.mark.filterwarnings("error")
-FEW_ROWS = pytest.mark.filterwarnings("ignore:There are too few rows to verify")
 GAPS = {
     "demographic_parity": metrics.demographic_parity_gap,
     "equalized_odds": metrics.equalized_odds_gap,
@@ -52,7 +53,6 @@ def test_a_continuous_attribute_is_compared_across_its_quintiles():
     assert np.mean(predicted == y_new) > 0.68
 
 
-@FEW_ROWS
 def test_on_500_rows_the_budget_holds_on_average():
     models = [fit(*biased(500, seed)) for seed in range(10, 20)]
     predictions = [model.predict(X_new[:8000]) for model in models]
@@ -60,8 +60,8 @@ def test_on_500_rows_the_budget_holds_on_average():
     assert np.mean([p == y_new[:8000] for p in predictions]) > 0.72
 
 
-@FEW_ROWS
 def test_noise_is_not_chased_when_the_features_say_nothing_of_s():
+    warnings.filterwarnings("ignore", "There are too few rows to verify")
     losses = []
     for seed in range(10):
         data = biased(500, seed + 10, pull=0)

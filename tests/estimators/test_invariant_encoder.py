@@ -39,18 +39,25 @@ def test_equal_means_and_different_spreads_leak_through_the_closed_form_alone():
     assert np.corrcoef(refined[:, 0], y[NEW])[0, 1] > 0.55
 
 
+def r2(z, values):
+    return LinearRegression().fit(z, values).score(z, values)
+
+
 @pytest.mark.parametrize("target", ["classes", "numbers", "none"])
 def test_several_columns_keep_the_task_and_hide_s(target):
     """Of the five columns of X, four dimensions are independent of s."""
     X, _, s = biased(10_000)
     classes, numbers = np.digitize(X[:, 0] + 2 * X[:, 1], [-1.5, 0, 1.5]), X[:, :2] + X[:, 3:]
-    y = {"classes": classes, "numbers": numbers, "none": None}[target]
+    y, kept, score, least = {
+        "classes": (classes, classes, accuracy, 0.65),
+        "numbers": (numbers, numbers, r2, 0.85),  # 0.9 is possible
+        "none": (None, X, r2, 0.7),  # 0.8 is possible
+    }[target]
     z = encode(X, y, s, n_components=4)
-    print(target, accuracy(z, classes[NEW]), [LinearRegression().fit(z, v).score(z, v) for v in (numbers[NEW], X[NEW])])
     np.testing.assert_allclose(np.cov(z.T), np.eye(4), atol=0.15)
     assert probe(z, s[NEW]) < 0.55 < 0.8 < probe(X[NEW], s[NEW])
-    assert accuracy(z, classes[NEW]) > 0.65
-    assert LinearRegression().fit(z, X[NEW, 3:]).score(z, X[NEW, 3:]) > 0.4  # one column of two
+    assert score(z, kept[NEW]) > least
+    assert r2(z, X[NEW, 3:]) > 0.4  # one column of two
 
 
 def test_a_continuous_attribute():

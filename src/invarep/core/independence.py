@@ -81,7 +81,7 @@ class Dependence:
         return 1 / ((1 - tau) / (tau * r**0.5) + self.noise**0.5 / PRECISION_OF_FIT)
 
     def __call__(self, z: Array, rng: np.random.Generator, alertness: float = 1) -> Reading:
-        """Measure a whitened z, with the waves at `alertness` times their full weight."""
+        """Measure a whitened z, with the waves at `alertness` times their usual weight."""
         s = self.s.astype(z.dtype, copy=False)
         weighted = s * self.weights.astype(z.dtype)[:, None]
         frequencies, weight = self._draw_waves(z.shape[1], rng)
@@ -100,7 +100,7 @@ class Dependence:
         radii = SLOWEST_WAVE + (fastest - SLOWEST_WAVE) * (np.arange(count) + rng.random()) / count
         # A random direction sees about 1 / r^2 of a difference in shape. But shapes in r dimensions
         # have some r^3 degrees of freedom, and with fewer rows than that they are mostly noise.
-        visible = min(3 * r**2 / count, 7.5) * self.n_rows / (self.n_rows + 3 * r**3)
+        visible = min((r**2 + 2) / count, 2.5) * self.n_rows / (self.n_rows + 3 * r**3)
         weight = visible * (fastest - SLOWEST_WAVE) / 5
         return directions * (radii / np.linalg.norm(directions, axis=0)), float(weight)
 

@@ -27,9 +27,8 @@ SMALL_LEVERAGE = 0.04
 LONGEST_STEP = 0.02
 """For a column of W, which has length 1. It tames the noise of the redrawn waves."""
 
-FIRST_ALERTNESS, LEAST_ALERTNESS = 0.3, 0.03
-AIMED_SURPRISE = 0.75
-"""Below 1, since the rows that were fitted look more independent than new ones will."""
+MOST_ALERTNESS, AIMED_SURPRISE = 2, 0.9
+"""The aim is below 1, since the rows that were fitted look more independent than new ones will."""
 
 
 @dataclass(frozen=True)
@@ -94,14 +93,14 @@ class Refinement:
         best, velocity = self._best_utility(r), point * 0
         stiffness = float(self.dependence.variances.max(initial=1))
         optimism: Array | float = 0
-        alertness = FIRST_ALERTNESS
+        alertness = 1.0
         trust = 1 / (1 + float(self.dependence.weights @ self._leverage / SMALL_LEVERAGE) ** 2)
         for number, (weight, pace) in enumerate(schedule, start=1):
             if number % STEPS_A_CORRECTION == 0:
                 optimism = trust * (self.features @ point.directions - self.as_if_new(point))
             z, covariance, whitening = self._whiten(self.features @ point.directions - optimism)
             reading = self.dependence(z, rng, alertness)
-            alertness = _adapted(alertness, reading.surprise)
+            alertness = _adapted(alertness, reading.surprise, r)
             gain = self._utility_slope(point) * (2 / best)
             cost = self._through_whitening(reading.gradient, z) @ whitening
             force = (gain + cost * -weight) @ covariance  # columns of little variance move less
@@ -174,10 +173,13 @@ class Refinement:
         return np.einsum("ij,ij->i", self.features, self.features)
 
 
-def _adapted(alertness: float, surprise: float) -> float:
-    """Heed the waves while they see more than chance. Chasing their noise would only blur z."""
+def _adapted(alertness: float, surprise: float, r: int) -> float:
+    """Heed the waves more while they see more than chance. Chasing noise would only blur z.
+
+    Only several columns need this: of a single one the waves already see the whole shape.
+    """
     growth = np.exp(0.3 * (min(surprise, 2) - AIMED_SURPRISE))
-    return float(np.clip(alertness * growth, LEAST_ALERTNESS, 1))
+    return float(np.clip(alertness * growth, 1, min(r, MOST_ALERTNESS)))
 
 
 def _inverse_root(matrix: Array) -> Array:
