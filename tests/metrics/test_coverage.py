@@ -99,13 +99,27 @@ def test_kolmogorov_smirnov_gap(sizes, shift):
     assert coverage(lambda rng: gap.measure(rng.normal(shift * s / s.max())), truth) >= 0.9
 
 
-def test_difference_of_kolmogorov_smirnov_gaps():
-    s, (stratum,) = arrange(TWO)
+def alike(rng, s, *shifts):
+    """Predictions of variance 1 that correlate at 0.92, each shifted across the groups."""
+    shared = rng.normal(size=len(s))
+    return [0.96 * shared + rng.normal(shift * s / s.max(), 0.28) for shift in shifts]
 
-    def estimate(rng):
-        return DistributionGap(stratum).difference(rng.normal(s), rng.normal(size=len(s)))
 
-    assert coverage(estimate, 2 * norm.cdf(0.5) - 1) >= 0.9
+@pytest.mark.parametrize(
+    ("sizes", "shifts"),
+    [(TWO, (1, 0)), (TWO, (1, 0.8)), (TWO, (0.3, -0.3)), (TWO, (0, 0)), (TEN, (1, 0.5))],
+)
+def test_difference_of_kolmogorov_smirnov_gaps(sizes, shifts):
+    s, (stratum,) = arrange(sizes)
+    gap, (first, second) = DistributionGap(stratum), 2 * norm.cdf(np.abs(shifts) / 2) - 1
+    assert coverage(lambda rng: gap.difference(*alike(rng, s, *shifts)), first - second) >= 0.9
+
+
+def test_pairing_separates_models_whose_own_intervals_overlap():
+    s, (stratum,) = arrange([3000, 2000])
+    gap, (a, b) = DistributionGap(stratum), alike(np.random.default_rng(0), s, 1, 0.85)
+    assert gap.measure(a).interval[0] < gap.measure(b).interval[1]
+    assert gap.difference(a, b).interval[0] > 0
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from invarep._typing import Array
-from invarep.metrics.intervals import ALPHA, Estimate, Gap, critical_value
+from invarep.metrics.intervals import (
+    ALPHA,
+    Estimate,
+    Gap,
+    Interval,
+    critical_value,
+    paired_variance,
+)
 from invarep.metrics.rates import shuffled_tables
 from invarep.metrics.strata import Stratum
 
@@ -15,6 +22,9 @@ N_SHUFFLES = 100
 
 N_RANKS = 1000
 """Shuffled distributions are compared at this many ranks, which loses up to 2% of the floor."""
+
+N_CUTOFFS = 200
+"""Two models are compared at this many cutoffs, between which lie 0.5% of the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +43,14 @@ class DistributionGap:
     def measure(self, predicted: Array) -> Gap:
         ranks = self._ranks(predicted)
         distances = self._distances(ranks)
-        too_high, too_low = self._margins(ALPHA)
-        lower, upper = float((distances - too_high).max()), float((distances + too_low).max())
-        return Gap(float(distances.max()), (max(lower, 0.0), min(upper, 1.0)), self._floor(ranks))
+        return Gap(float(distances.max()), self._interval(distances), self._floor(ranks))
 
     def difference(self, first: Array, second: Array) -> Estimate:
-        """Return the gap of `first` minus that of `second`.
-
-        The interval joins the two gaps' own, so it holds however the models are related, and is
-        wide for two that are alike.
-        """
-        a, b = (self._distances(self._ranks(predicted)) for predicted in (first, second))
-        too_high, too_low = self._margins(ALPHA / 2)
-        lowest = [max(float((d - too_high).max()), 0.0) for d in (a, b)]
-        highest = [min(float((d + too_low).max()), 1.0) for d in (a, b)]
-        return Estimate(float(a.max() - b.max()), (lowest[0] - highest[1], highest[0] - lowest[1]))
+        """Return the gap of `first` minus that of `second`, with a paired interval."""
+        a, b = self._ranks(first), self._ranks(second)
+        value = float(self._distances(a).max() - self._distances(b).max())
+        lower, upper = -self._largest_excess(b, a), self._largest_excess(a, b)
+        return Estimate(value, (min(lower, value), max(upper, value)))
 
     def _ranks(self, predicted: Array) -> Array:
         return np.unique(predicted[self.stratum.rows], return_inverse=True)[1]
@@ -66,18 +69,48 @@ class DistributionGap:
         starts = np.r_[0, np.bincount(groups).cumsum()[:-1]]
         return np.column_stack([np.maximum.reduceat(own - cdf(j)[at], starts) for j in members])
 
-    def _margins(self, alpha: float) -> tuple[Array, Array]:
-        """How far each pair's distance may lie above, and below, the true one.
-
-        Above takes a bound over all values and pairs (Smirnov's, with Bonferroni's correction).
-        Below needs one only where the true gap lies, and a share has variance 1 / 4n at most.
+    def _interval(self, distances: Array) -> Interval:
+        """The lower end needs a bound over all values and pairs: Smirnov's, with Bonferroni's
+        correction. The upper end needs one only where the true gap lies.
         """
-        inverse = 1 / self.stratum.sizes
-        spread = np.sqrt(inverse[:, None] + inverse)
-        np.fill_diagonal(spread, 0)
-        n_ordered_pairs = len(inverse) * (len(inverse) - 1)
-        everywhere = np.sqrt(np.log(n_ordered_pairs / alpha) / 2)
-        return everywhere * spread, critical_value(round(ALPHA / alpha)) / 2 * spread
+        n_ordered_pairs = len(distances) * (len(distances) - 1)
+        everywhere = np.sqrt(2 * np.log(n_ordered_pairs / ALPHA))
+        lower = float((distances - everywhere * self._errors).max())
+        upper = float((distances + critical_value() * self._errors).max())
+        return max(lower, 0.0), min(upper, 1.0)
+
+    def _largest_excess(self, first: Array, second: Array) -> float:
+        """Bound from above how far the gap of the ranks `first` exceeds that of `second`.
+
+        Some pair of groups and some cutoff hold the first gap. Cut there, and the second model at
+        the same share of all rows, both are classifiers, and `RateGap`'s two bounds apply. Which
+        pair and cutoff it is stays unknown, so the worst counts.
+        """
+        second_at_least, excess = self._interval(self._distances(second))[0], -1.0
+        places = [np.bincount(ranks).cumsum()[ranks] for ranks in (first, second)]
+        shares = np.linspace(0, 1, N_CUTOFFS)
+        cutoffs = np.unique(np.quantile(places[0], shares, method="inverted_cdf"))
+        a, b = (np.searchsorted(cutoffs, place) for place in places)
+        below_a, below_b, below_both = (  # (n_groups, n_cutoffs)
+            self.stratum.tally(bins, len(cutoffs)).cumsum(axis=1)
+            for bins in (a, b, np.maximum(a, b))
+        )
+        shifts, sizes = below_a - below_b, self.stratum.sizes[:, None]
+        variances = paired_variance(below_a - below_both, below_b - below_both, sizes)
+        for i, errors in enumerate(self._errors):
+            paired = shifts[i] - shifts + critical_value() * np.sqrt(variances[i] + variances)
+            alone = below_a[i] - below_a + critical_value(2) * errors[:, None]
+            bounds = np.minimum(paired, np.minimum(alone, 1) - second_at_least)
+            excess = max(excess, float(np.delete(bounds, i, axis=0).max()))
+        return excess
+
+    @cached_property
+    def _errors(self) -> Array:
+        """The largest standard error of a difference between two groups' shares."""
+        variances = 1 / (4 * self.stratum.sizes)
+        errors = np.sqrt(variances[:, None] + variances)
+        np.fill_diagonal(errors, 0)
+        return errors
 
     def _floor(self, ranks: Array) -> float:
         """Shuffled gaps depend on the predictions through their ties alone."""

@@ -30,7 +30,11 @@ class Stratum:
 
     def rates(self, outcomes: Array, n_outcomes: int) -> Array:
         """Return the share of each outcome in each group, (n_groups, n_outcomes)."""
-        cells = self.groups * n_outcomes + outcomes[self.rows]
+        return self.tally(outcomes[self.rows], n_outcomes)
+
+    def tally(self, outcomes: Array, n_outcomes: int) -> Array:
+        """As `rates`, from the outcomes of the stratum's own rows."""
+        cells = self.groups * n_outcomes + outcomes
         rates = np.bincount(cells, self.shares, len(self.sizes) * n_outcomes)
         rates = rates.reshape(-1, n_outcomes)
         return rates / rates.sum(axis=1, keepdims=True)  # so that all rows is exactly 1
