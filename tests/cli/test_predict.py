@@ -44,10 +44,11 @@ def test_kept_columns_are_verbatim_but_never_formulas(command, loans, model):
 
 def test_unseen_categories_are_counted_over_the_whole_file(command, loans, model, tmp_path):
     (tmp_path / "parts").mkdir()
-    for i, name in enumerate(["Moon", "Harbor", "Mars"]):
-        loans.head(10).with_columns(district=pl.lit(name)).write_parquet(f"parts/{i}.parquet")
+    for i, name in enumerate(["Moon", "Harbor", "Mars", None]):
+        part = loans.head(10).with_columns(district=pl.lit(name, pl.String))
+        part.write_parquet(f"parts/{i}.parquet")
     (warning,) = command("predict --out out.csv", model, "parts").err.splitlines()
-    assert "20 in 'district' (such as 'Moon', 'Mars')" in warning
+    assert "30 in 'district' (such as 'Moon', 'Mars', an empty cell)" in warning
 
 
 def test_blanks_that_training_never_had_are_counted(command, loans, model):

@@ -16,9 +16,10 @@ def written(name):
     return json.loads(Path("out", name).read_text())
 
 
-def suggested_command(result):
-    (line,) = [line for line in result.out.splitlines() if line.startswith("invarep fit")]
-    return line.removeprefix("invarep ")
+def suggested_command(result, place=0):
+    """The first is for the marked point, and then comes one for each compared model's rival."""
+    lines = [line for line in result.out.splitlines() if line.startswith("invarep fit")]
+    return lines[place].removeprefix("invarep ")
 
 
 def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
@@ -44,6 +45,26 @@ def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
     assert fitted.max_gap == 0.1
     assert list(fitted.feature_names_in_) == [names["age"], *loans.columns[2:5]]
 
+    command(suggested_command(result, 1))
+    rival, (verdict,) = read_model("model.safetensors")[0], written("frontier.json")["verdicts"]
+    assert (rival.max_gap, rival.selection_rate) == (verdict["max_gap"], verdict["selection_rate"])
+
+
+def test_what_could_mislead_is_said_in_the_words_of_the_command(command, loans):
+    leak = pl.col("outcome") == "repaid"
+    loans.with_columns(leak=leak, side=leak).write_csv("loans.csv")
+    result = command("frontier loans.csv --target outcome --sensitive side --out out")
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "too good to be true: see the warning on 'leak'" in result.out
+    assert "No favourable outcome was named" in page
+    assert "Raise --max-gap" in page
+    assert "max_gap" not in page
+
+
+def test_a_score_on_another_scale_than_the_target_is_pointed_out(command, data):
+    line = "frontier loans.csv --target annual_income --sensitive community --out out"
+    assert "on another scale" in command(line, "--compare", "current_score").out
+
 
 def test_compared_predictions_stay_with_their_rows(command, loans):
     """Rows are left out above them, and a copy of the target must still be right every time."""
@@ -62,7 +83,7 @@ def test_compared_predictions_stay_with_their_rows(command, loans):
 @pytest.mark.parametrize(
     ("options", "heading"),
     [
-        ("--target annual_income", "--max-gap +R2 +gap +floor +dependence"),
+        ("--target annual_income", "--max-gap +R² +gap +floor +dependence"),
         ("--target outcome --closed-form", "--tau +accuracy +gap +floor +dependence +probe"),
     ],
 )

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from invarep.datasets import fetch_adult, make_lending
 from invarep.evaluation.identifiers import find_identifiers
-from invarep.evaluation.screening import screen
+from invarep.evaluation.screening import Screening, screen
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -91,7 +89,7 @@ def test_proxies_are_ranked_by_held_out_scores():
 
 def test_a_few_rows_give_no_findings():
     found = screen({"a": [1, 2, 3]}, [0, 1, 0], sensitive_features=["x", "y", "x"])
-    assert found.to_dict() == {"identifiers": [], "giveaways": [], "proxies": []}
+    assert found == Screening(identifiers=(), giveaways=(), proxies=())
 
 
 def test_the_lending_table():
@@ -100,7 +98,6 @@ def test_the_lending_table():
     found = screen(X, loans.y, sensitive_features=loans.sensitive_features)
     assert [identifier.column for identifier in found.identifiers] == ["loan_id"]
     assert (found.giveaways, found.proxies[0].column) == ((), "district")
-    assert json.dumps(found.to_dict(), allow_nan=False)
 
 
 def test_adult(data_dir):

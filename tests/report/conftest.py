@@ -41,7 +41,7 @@ def awkward():
         column_types=dict.fromkeys(NAMES, "number"),
         columns_left_out={NAMES[0]: "it was dropped"},
         rows_left_out={"with no target": 10},
-        notices=NAMES,
+        notes=NAMES,
         screening=screen(loans.X.with_columns(y.alias(NAMES[0])), y, sensitive_features=s),
         fit_command=["invarep", "fit", *NAMES],
     )

@@ -1,14 +1,13 @@
 """The steps of each subcommand: check the output, say what was understood, work, and report."""
 
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from invarep.cli import results, terminal, understanding
 from invarep.cli.request import Request
-from invarep.cli.wording import option_of
 from invarep.datasets import make_lending
 from invarep.tables.files import check_table_path, write_table
 from invarep.tables.files.cells import counted
@@ -29,17 +28,16 @@ def frontier(request: Request, folder: Path) -> None:
 
     check_folder(folder, report.FRONTIER_FILES, request.data)
     with _understood(request) as problem:
-        tradeoff = trace_problem(problem)
-        chosen, command = tradeoff.points[tradeoff.chosen], request.fit_command(problem.roles)
-        context = understanding.context(problem, command)
-        for note in chosen.notes:
+        tradeoff = results.respelled(trace_problem(problem))
+        context = understanding.context(problem, request.fit_command(problem.roles))
+        for note in tradeoff.points[tradeoff.chosen].notes:
             terminal.caution(note)
         problem.passes.work.progress("Writing the report")
         paths = report.write_frontier(tradeoff, folder, context)
     results.show_frontier(tradeoff)
     results.show_findings(report.frontier_findings(tradeoff))
-    dial = option_of(tradeoff.dial), f"{chosen.setting:g}"
-    terminal.show("", "To fit the marked point on all rows:", shlex.join([*command, *dial]))
+    results.show_giveaways(problem.screening)
+    results.show_commands(tradeoff, partial(report.fit_command, context, tradeoff.dial))
     results.show_written(paths)
 
 

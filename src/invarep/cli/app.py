@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -62,7 +63,8 @@ def run(arguments: Sequence[str]) -> int:
         terminal.tell("Error", str(error))
     except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "invarep")
-        terminal.tell("Error", f"{error.format_message()} See '{path} --help'.", translate=False)
+        message = re.sub(r"(?<![.?)])$", ".", error.format_message())
+        terminal.tell("Error", f"{message} See '{path} --help'.", translate=False)
     except BrokenPipeError:
         return 1
     except OSError as error:

@@ -1,18 +1,32 @@
 """Results as tables and sentences, 80 columns wide."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from invarep._errors import listing
 from invarep.cli import terminal
 from invarep.cli.wording import as_options, option_of
 from invarep.estimators.base import Encoder, Estimator
 from invarep.evaluation.audit_result import Audit, summary_rows
 from invarep.evaluation.display import UTILITIES, figure, text_table
 from invarep.evaluation.group_table import ClassGroup, GroupTable, NumericGroup
+from invarep.evaluation.screening import Screening
 from invarep.evaluation.tradeoff import UNCONSTRAINED, Curve, Point, Tradeoff
 
 CUTOFFS_SHOWN = 8
+
+
+def respelled(tradeoff: Tradeoff) -> Tradeoff:
+    """The same, with notes that name options and not Python's arguments."""
+
+    def respell(found: Any) -> Any:
+        return replace(found, notes=tuple(map(as_options, found.notes)))
+
+    main = replace(tradeoff.curves[0], points=tuple(map(respell, tradeoff.points)))
+    verdicts = tuple(map(respell, tradeoff.verdicts))
+    return replace(tradeoff, curves=(main, *tradeoff.curves[1:]), verdicts=verdicts)
 
 
 def show_frontier(tradeoff: Tradeoff) -> None:
@@ -55,6 +69,22 @@ def show_findings(findings: Iterable[str]) -> None:
     for finding in findings:
         terminal.show("")
         terminal.say(as_options(finding))
+
+
+def show_giveaways(screening: Screening | None) -> None:
+    """Their warnings have scrolled out of sight by now."""
+    if screening and screening.giveaways:
+        columns = listing(giveaway.column for giveaway in screening.giveaways)
+        show_findings([f"These figures may be too good to be true: see the warning on {columns}."])
+
+
+def show_commands(tradeoff: Tradeoff, command: Callable[[float, float | None], str]) -> None:
+    """`command` takes a setting, and a selection rate if it is not the curve's own."""
+    marked = command(tradeoff.points[tradeoff.chosen].setting, None)
+    terminal.show("", "To fit the marked point on all rows:", marked)
+    for verdict in tradeoff.verdicts:
+        rival = command(verdict.max_gap, verdict.selection_rate)
+        terminal.show("", f"To fit the rival of {verdict.name}:", rival)
 
 
 def show_written(paths: Sequence[Path]) -> None:

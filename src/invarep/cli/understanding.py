@@ -50,6 +50,11 @@ def context(problem: Problem, fit_command: Sequence[str] = ()) -> "Context":
 
     roles, overview = problem.roles, problem.overview
     meanings = [_meaning(r) for r in problem.readings if r.kind == "decision"]
+    if problem.favorable is not None and problem.recipe.favorable is None:
+        meanings.append(
+            f"No favourable outcome was named, so the last class, {problem.favorable!r}, is taken "
+            "for it. If that is the bad outcome, pass --favorable."
+        )
     return Context(
         file_name=problem.path.name,
         target=", ".join(map(str, roles.targets)) or None,
@@ -60,7 +65,7 @@ def context(problem: Problem, fit_command: Sequence[str] = ()) -> "Context":
         column_types=_column_types(problem),
         columns_left_out={} if roles.is_audit else problem.columns_left_out,
         rows_left_out=dict(overview.left_out),
-        notices=[*problem.passes.table.notices, *meanings],
+        notes=[*problem.passes.table.notices, *meanings],
         warnings=list(terminal.warned),
         screening=problem.screening,
         fit_command=fit_command,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -21,6 +22,11 @@ CUTOFF_SHARES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]
 """A score is cut so as to select these shares of the validation rows."""
 
 FEWEST_ROWS = 10
+
+OFF_SCALE = (
+    "It errs more than a constant prediction does, so it may be a score on another scale than "
+    "the target. Its gap holds all the same, but its R² means little."
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,9 @@ def read_compared(columns: Callable[[Array], Data], examiner: Examiner) -> Itera
 def _place(name: str, validation: Part, test: Part) -> Compared:
     auditor, values = validation.auditor, pl.concat([validation.values, test.values]).unique()
     if not isinstance(auditor, ClassAuditor):
-        return _model(name, validation, test, lambda column: as_numbers(column, "it"))
+        numbers = partial(as_numbers, name="it")
+        is_off = auditor.scores(numbers(validation.values))[0] < 0
+        return _model(name, validation, test, numbers, *[OFF_SCALE] * is_off)
     classes = auditor.classes
     # A condition says nothing of which class is meant, though True equals a class called 1.
     is_condition = values.dtype == pl.Boolean and not isinstance(classes[0], bool)

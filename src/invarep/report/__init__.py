@@ -11,7 +11,7 @@ from invarep.evaluation.tradeoff import Tradeoff
 from invarep.report.context import Context
 from invarep.report.data import FORMAT, data_dict, frontier_dict, frontier_frame
 from invarep.report.images import frontier_png
-from invarep.report.page import audit_page, frontier_page
+from invarep.report.page import audit_page, fit_command, frontier_page
 from invarep.report.words import audit_findings, frontier_findings
 from invarep.tables.files import write_table
 
@@ -23,6 +23,7 @@ __all__ = [
     "FRONTIER_FILES",
     "Context",
     "audit_findings",
+    "fit_command",
     "frontier_findings",
     "write_audit",
     "write_frontier",

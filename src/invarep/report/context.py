@@ -17,7 +17,7 @@ class Context:
     column_types: Mapping[str, str] = field(default_factory=dict)  # of the features, in words
     columns_left_out: Mapping[str, str] = field(default_factory=dict)  # name: why
     rows_left_out: Mapping[str, int] = field(default_factory=dict)  # why: how many
-    notices: Sequence[str] = ()  # how the file was read
+    notes: Sequence[str] = ()  # how the file was read
     warnings: Sequence[str] = ()  # those of `screening` are shown without being listed here
     screening: Screening | None = None
     fit_command: Sequence[str] = ()  # ["invarep", "fit", ...], without --max-gap or --tau

@@ -22,7 +22,7 @@ from invarep.tables.files import (
     read_header,
     write_table,
 )
-from invarep.tables.files.cells import counted, fold_name
+from invarep.tables.files.cells import counted, fold_name, shorten
 from invarep.tables.schema import Schema
 from invarep.workflows.passes import Work, on_workers
 
@@ -66,7 +66,7 @@ class Unseen:
 
     def warn(self) -> None:
         found = [
-            f"{count:,} in {name!r} (such as {listing(self.examples[name])})"
+            f"{count:,} in {name!r} (such as {', '.join(map(_quoted, self.examples[name]))})"
             for name, count in self.counts.items()
         ]
         if found:
@@ -179,6 +179,10 @@ class Application:
         return filter(
             None, on_workers(self.applier.on_parts, parts, "Applying", self.work.progress)
         )
+
+
+def _quoted(value: str | None) -> str:
+    return "an empty cell" if value is None else shorten(value)
 
 
 def _check_kind(estimator: Estimator[Any], model: Path, *, encodes: bool, scores: bool) -> None:

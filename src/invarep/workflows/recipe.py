@@ -59,7 +59,8 @@ class Recipe:
     def check_targets(self, count: int) -> None:
         if count == 0 and (self.closed_form or not self.encoder):
             raise InputError(
-                "There is no --target. Name the column to predict; only --encoder works without."
+                "There is no --target. Name the column of true outcomes, which all but --encoder "
+                "need."
             )
         if count > 1 and not self.is_encoder:
             raise InputError(f"There are {count} targets. Name one, or pass --encoder.")
