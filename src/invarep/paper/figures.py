@@ -38,9 +38,9 @@ TITLES = {
 }
 LABELS = {
     "accuracy": "Accuracy",
-    "mse": "MSE / variance of y",
-    "kcc": "KCC(z, s)",
-    "dpv": "DPV over race and sex",
+    "mse": "MSE / variance of y (lower is better)",
+    "kcc": "KCC of z and s (lower is better)",
+    "dpv": "DPV over race and sex (lower is better)",
 }
 
 
