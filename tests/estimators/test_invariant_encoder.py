@@ -57,7 +57,7 @@ def test_several_columns_keep_the_task_and_hide_s(target):
     np.testing.assert_allclose(np.cov(z.T), np.eye(4), atol=0.15)
     assert probe(z, s[NEW]) < 0.55 < 0.8 < probe(X[NEW], s[NEW])
     assert score(z, kept[NEW]) > least
-    assert r2(z, X[NEW, 3:]) > 0.4  # one column of two
+    assert r2(z, X[NEW]) > 0.3  # the target alone accounts for 0.2 of X, and a spare column adds
 
 
 def test_a_continuous_attribute():

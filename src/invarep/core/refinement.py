@@ -27,8 +27,9 @@ SMALL_LEVERAGE = 0.04
 LONGEST_STEP = 0.02
 """For a column of W, which has length 1. It tames the noise of the redrawn waves."""
 
-MOST_ALERTNESS, AIMED_SURPRISE = 2, 0.9
-"""The aim is below 1, since the rows that were fitted look more independent than new ones will."""
+LEAST_ALERTNESS, MOST_ALERTNESS = 0.7, 2
+AIMED_SURPRISE = 0.9
+"""Below 1, since the rows that were fitted look more independent than new ones will."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ class Refinement:
                 optimism = trust * (self.features @ point.directions - self.as_if_new(point))
             z, covariance, whitening = self._whiten(self.features @ point.directions - optimism)
             reading = self.dependence(z, rng, alertness)
-            alertness = _adapted(alertness, reading.surprise, r)
+            if r > 1:  # of a single column the waves see the whole shape
+                alertness = _adapted(alertness, reading.surprise)
             gain = self._utility_slope(point) * (2 / best)
             cost = self._through_whitening(reading.gradient, z) @ whitening
             force = (gain + cost * -weight) @ covariance  # columns of little variance move less
@@ -173,13 +175,10 @@ class Refinement:
         return np.einsum("ij,ij->i", self.features, self.features)
 
 
-def _adapted(alertness: float, surprise: float, r: int) -> float:
-    """Heed the waves more while they see more than chance. Chasing noise would only blur z.
-
-    Only several columns need this: of a single one the waves already see the whole shape.
-    """
+def _adapted(alertness: float, surprise: float) -> float:
+    """Heed the waves more while they see more than chance. Chasing noise would only blur z."""
     growth = np.exp(0.3 * (min(surprise, 2) - AIMED_SURPRISE))
-    return float(np.clip(alertness * growth, 1, min(r, MOST_ALERTNESS)))
+    return float(np.clip(alertness * growth, LEAST_ALERTNESS, MOST_ALERTNESS))
 
 
 def _inverse_root(matrix: Array) -> Array:
