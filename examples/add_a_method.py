@@ -12,8 +12,6 @@ import numpy as np
 
 from invarep.paper import evaluate, load_splits, plot
 
-PUBLISHED = Path(__file__).parents[1] / "docs" / "figures" / "paper-synthetic.csv"
-
 
 def embed(splits, noise):
     """Return z for the training, validation and test rows. Fit on `splits.train` only."""
@@ -32,14 +30,15 @@ def main():
     for seed in range(seeds):
         splits = load_splits("synthetic-classes", seed)
         embeddings = {noise: embed(splits, noise) for noise in (0.0, 0.1, 0.3, 0.6, 1.0)}
-        points += evaluate(embeddings, splits, name="Added noise", epochs=epochs)
+        for point in evaluate(embeddings, splits, name="Added noise", epochs=epochs):
+            points.append(point)
+            print(
+                f"seed {seed}, noise {point.setting}: "
+                f"accuracy {point.accuracy:.3f} at KCC {point.kcc:.3f}"
+            )
 
-    for point in points:
-        print(
-            f"seed {point.seed}, noise {point.setting}: "
-            f"accuracy {point.accuracy:.3f} at KCC {point.kcc:.3f}"
-        )
-    plot(PUBLISHED, extra=points).savefig(options.out)
+    plot(extra=points).savefig(options.out)
+    print(f"Wrote {options.out}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ import pytest
 from invarep import InputError
 from invarep.paper import Point, plot
 from invarep.paper.claims import covered, dominances, spreads
-from invarep.paper.points import PAPER_METHODS, as_table, read_points, summarize
+from invarep.paper.points import PAPER_METHODS, as_table, read_points, stored_points, summarize
+from invarep.paper.protocol import PROTOCOLS, TASKS
 
 ROOT = Path(__file__).parents[2]
 TASK = "synthetic-classes"
@@ -80,6 +81,15 @@ def test_a_lower_error_dominates_and_only_the_seeds_make_a_spread():
     assert spreads(task, first) == []
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_the_stored_results_have_five_seeds_at_the_protocols_values_of_tau(task):
+    means, protocol = summarize(stored_points()).filter(task=task), PROTOCOLS[task]
+    assert set(means["seeds"]) == {5}
+    for method in PAPER_METHODS:
+        assert tuple(means.filter(method=method)["setting"]) == protocol.taus
+    assert tuple(means.filter(method="InvariantEncoder")["setting"]) == protocol.invariant_taus
+
+
 def test_the_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["example", "--tiny", "--out", str(tmp_path / "figure.png")])
     runpy.run_path(str(ROOT / "examples" / "add_a_method.py"), run_name="__main__")
@@ -99,16 +109,14 @@ sys.meta_path.insert(0, Absent())
 from invarep.paper import error_bound, evaluate, load_splits, plot
 
 splits = load_splits("synthetic-classes")
-print(len(plot("docs/figures/paper-adult.csv").axes), round(error_bound(10_000, 1), 1))
+print(len(plot().axes), round(error_bound(10_000, 1), 1))
 evaluate({0: [rows.X for rows in splits]}, splits, name="Mine")
 """
 
 
 def test_without_pytorch_only_training_is_refused():
-    run = subprocess.run(
-        [sys.executable, "-c", WITHOUT_TORCH], cwd=ROOT, capture_output=True, text=True
-    )
-    assert run.stdout == "3 0.1\n"
+    run = subprocess.run([sys.executable, "-c", WITHOUT_TORCH], capture_output=True, text=True)
+    assert run.stdout == "5 0.1\n"
     assert (
         'InputError: Training the paper\'s networks needs PyTorch. Run pip install ".[paper]"'
         in (run.stderr)

@@ -39,7 +39,7 @@ def evaluate(
     name : str
         The method's name in the legend.
     epochs : int, optional
-        The most that a head trains for. By default, as for the published curves.
+        The most that a head trains for. By default, as for the stored results.
     device : str, default="cpu"
         The PyTorch device.
 

@@ -14,7 +14,15 @@ from matplotlib.ticker import MaxNLocator
 
 from invarep._errors import InputError, listing
 from invarep.paper import points as names
-from invarep.paper.points import AXES, Measure, Point, as_table, read_points, summarize
+from invarep.paper.points import (
+    AXES,
+    Measure,
+    Point,
+    as_table,
+    read_points,
+    stored_points,
+    summarize,
+)
 from invarep.paper.protocol import TASKS, Task
 
 # Okabe and Ito's colours, which stay apart under colour blindness. This project's are dashed.
@@ -53,15 +61,15 @@ class Panel:
 
 
 def plot(
-    results: str | os.PathLike[str] | Iterable[Point], *, extra: Iterable[Point] = ()
+    results: str | os.PathLike[str] | Iterable[Point] | None = None, *, extra: Iterable[Point] = ()
 ) -> Figure:
     """Draw utility against dependence for every method, as means over the seeds.
 
     Parameters
     ----------
-    results : path or iterable of Point
-        The folder that `invarep reproduce` wrote, or its points.csv. The five-seed files are kept
-        in the repository as docs/figures/paper-synthetic.csv and paper-adult.csv.
+    results : path or iterable of Point, optional
+        The folder that `invarep reproduce` wrote, or its points.csv. By default, the five-seed
+        results that come with the package.
     extra : iterable of Point, optional
         Your methods' points, from `evaluate`. Only their tasks are then drawn.
 
@@ -71,11 +79,12 @@ def plot(
 
     Examples
     --------
-    >>> theirs = [Point("synthetic-classes", "D", 0, 0.5, accuracy=0.9, kcc=0.8)]
     >>> mine = [Point("synthetic-classes", "Mine", 0, 0.5, accuracy=0.9, kcc=0.7)]
-    >>> [text.get_text() for text in plot(theirs, extra=mine).legends[0].texts]
-    ['D', 'Mine']
+    >>> [text.get_text() for text in plot(extra=mine).legends[0].texts][:4]
+    ['L', 'D', 'Spectral-ARL', 'ARL']
     """
+    if results is None:
+        results = stored_points()
     known = read_points(results) if isinstance(results, str | os.PathLike) else list(results)
     extra = list(extra)
     _check(known, extra)
@@ -89,7 +98,7 @@ def plot(
     for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         handles |= _draw_panel(axes, panel, means.filter(task=panel.task), styles)
     labels = [name + " (this project)" * (name in names.OUR_METHODS) for name in handles]
-    _legend(figure, list(handles.values()), labels, columns=min(len(panels) + 1, 4))
+    _legend(figure, list(handles.values()), labels, columns=3 if len(panels) < 3 else 4)
     return figure
 
 

@@ -92,6 +92,12 @@ def rounded(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.col(pl.Float64).exclude("setting").round(DECIMALS))
 
 
+def stored_points() -> list[Point]:
+    """Return the five-seed points that come with the package: each experiment's points.csv."""
+    files = sorted(Path(__file__).with_name("results").glob("*.csv"))
+    return [point for file in files for point in read_points(file)]
+
+
 def read_points(path: str | os.PathLike[str]) -> list[Point]:
     """Read a points.csv, or the one in a folder that `invarep reproduce` wrote."""
     file = Path(path) / "points.csv" if Path(path).is_dir() else Path(path)

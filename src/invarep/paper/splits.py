@@ -72,7 +72,7 @@ def load_splits(
         The synthetic tasks have 6,000 rows a split. Adult has 25,222, 10,000 and 10,000, and its
         features are all 14 attributes, race and sex among them.
     seed : int, default=0
-        The published curves use 0 to 4.
+        The stored results use 0 to 4.
     folder : path, optional
         Where the Adult files are, as for `invarep.datasets.fetch_adult`.
 
