@@ -44,8 +44,11 @@ class Target:
 
 
 def trees(n_classes=2):
-    """Unregularised, they diverge on a class of a few rows, whatever the features."""
-    steadied = {"l2_regularization": 1, "early_stopping": True} if n_classes > 2 else {}
+    """Unregularised, they diverge on a class of a few rows, whatever the features.
+
+    Early stopping refuses a class of one row, so with many classes they get fewer rounds instead.
+    """
+    steadied = {"l2_regularization": 1, "max_iter": 30} if n_classes > 2 else {}
     return HistGradientBoostingClassifier(random_state=0, **steadied)
 
 
