@@ -167,3 +167,9 @@ def test_infinity_is_named_with_its_line(read):
 def test_dates_that_lost_their_format_get_a_notice(read):
     (notice,) = read("Start Date,income\n45322,45322\n45400,45400\n").notices
     assert "'Start Date' was read as numbers, such as 45322" in notice
+
+
+@pytest.mark.parametrize(("last", "is_noted"), [(45_900, True), (145_900, False)])
+def test_day_numbers_are_pointed_out_whatever_their_name(read, last, is_noted):
+    table = read("\n".join(map(str, ["applied", *range(45_000, 45_030), last])))
+    assert any("spreadsheet's dates" in notice for notice in table.notices) == is_noted

@@ -37,6 +37,17 @@ def test_numbers_as_text_mix_with_real_ones(read):
     assert read(content, "data.xlsx").collect()["x"].to_list() == [1.234, 1234.5, 2000]
 
 
+def test_thousands_in_text_cells_need_the_mark_unless_the_sheet_shows_it(read):
+    rows = [["income", "y"], ["34,600", "a"], ["51,200", "b"]]
+    with pytest.raises(InputError, match=r"'34,600' \(row 2\).*--decimal"):
+        read(workbook(Data=rows), "data.xlsx")
+    for table in (
+        read(workbook(Data=rows), "data.xlsx", decimal="."),
+        read(workbook(Data=[*rows, ["1,034,600", "c"]]), "data.xlsx"),
+    ):
+        assert table.collect()["income"][:2].to_list() == [34_600, 51_200]
+
+
 def test_a_late_word_is_named_with_its_row(read):
     rows = [["x", "y"], *([i, i] for i in range(1_500)), ["oops", 1]]
     with pytest.raises(InputError, match=r"'oops' \(row 1,504\)"):

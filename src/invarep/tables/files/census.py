@@ -70,6 +70,8 @@ class Census:
     day_numbers: Tally = field(default_factory=Tally)
     fractional: set[str] = field(default_factory=set)
     some_numbers: set[float] = field(default_factory=set)
+    lowest: float = np.inf
+    highest: float = -np.inf
     has_times: bool = False
 
     def fits(self, reading: str) -> int:
@@ -149,6 +151,8 @@ class Census:
         self.has_times |= (moments != moments.dt.truncate("1d")).any()
 
     def _note_variety(self, values: Array) -> None:
+        self.lowest = np.fmin.reduce(values, initial=self.lowest)
+        self.highest = np.fmax.reduce(values, initial=self.highest)
         if len(self.some_numbers) <= MANY_NUMBERS:
             self.some_numbers.update(np.unique(values[~np.isnan(values)])[: MANY_NUMBERS + 1])
 

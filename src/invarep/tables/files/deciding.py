@@ -21,6 +21,7 @@ NOTABLE_SHARE = 0.2  # a text column with this share of numbers or dates gets a 
 ORDER_WORDS = {"dmy": "day first", "mdy": "month first"}
 _DATE_NAME = re.compile(r"date(?![a-z])|datum|fecha|dob\b|[ _](on|at)$", re.IGNORECASE)
 _LIKELY_DAYS = (10_000, 60_000)  # as a spreadsheet counts them: 1927 to 2064
+_RECENT_DAYS = (36_526, 51_136)  # 2000 to 2039; amounts seldom keep within so narrow a range
 
 
 @dataclass
@@ -130,9 +131,9 @@ class Decider:
         )
         if open_question and not self.options.decimal:
             mark = self._settle_mark(name, census.either_mark)
-        if not census.kind and _DATE_NAME.search(name) and _are_day_numbers(census.some_numbers):
+        if not census.kind and _may_be_days(name, census):
             self.notices.append(
-                f"Column {name!r} was read as numbers, such as {min(census.some_numbers):.0f}. If "
+                f"Column {name!r} was read as numbers, such as {census.lowest:.0f}. If "
                 "they are a spreadsheet's dates, format them as dates and save the file again."
             )
         whole = not census.kind and mark not in census.fractional
@@ -220,8 +221,11 @@ class Decider:
         return f"{shorten(tally.cell)} ({self.row_word} {tally.line:,})"
 
 
-def _are_day_numbers(numbers: Collection[float]) -> bool:
-    return all(_LIKELY_DAYS[0] <= number <= _LIKELY_DAYS[1] for number in numbers)
+def _may_be_days(name: str, census: Census) -> bool:
+    is_named = bool(_DATE_NAME.search(name))
+    first, last = _LIKELY_DAYS if is_named else _RECENT_DAYS
+    is_varied = len(census.some_numbers) > MANY_NUMBERS
+    return (is_named or is_varied) and first <= census.lowest <= census.highest <= last
 
 
 def _only(choices: Collection[str]) -> str | None:
