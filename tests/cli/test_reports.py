@@ -95,6 +95,11 @@ def test_other_frontiers_fit_in_80_columns(command, data, monkeypatch, options, 
     command(suggested_command(result))
 
 
+def test_a_budget_that_is_met_already_is_said_to_change_nothing(command, data):
+    line = "frontier loans.csv --target outcome --sensitive community --max-gap 0.9 --out out"
+    assert "A budget of 0.9 changes neither." in command(line).out
+
+
 def test_a_report_is_never_written_over_the_data(command, loans):
     loans.write_csv("frontier.csv")
     line = "frontier frontier.csv --target outcome --sensitive community --out ."

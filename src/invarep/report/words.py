@@ -54,13 +54,16 @@ def cost(tradeoff: Tradeoff, point: Point) -> str:
         f"With no constraint, {utility} is {free.utility:.3f} and the {GAPS[tradeoff.gap_name]} is "
         f"{free.gap:.3f}."
     )
-    if point is not free:
+    setting = capital(setting_name(tradeoff.dial, point.setting))
+    if (point.utility, point.gap) != (free.utility, free.gap):
         loss = round(free.utility, 3) - round(point.utility, 3)
         price = f"costs {loss:.3f} in {utility}" if loss > 0 else f"costs no {utility}"
         text += (
-            f" {capital(setting_name(tradeoff.dial, point.setting))} takes the gap to "
-            f"{_figure(point.gap, point.gap_interval)} and {price}, leaving {point.utility:.3f}."
+            f" {setting} takes the gap to {_figure(point.gap, point.gap_interval)} and {price}, "
+            f"leaving {point.utility:.3f}."
         )
+    elif point is not free:
+        text += f" {setting} changes neither."
     if point.gap_interval[0] == 0 or point.gap < 2 * point.noise_floor:
         text += f" Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."
         text += _small_groups(point.audit) if point.audit else ""
