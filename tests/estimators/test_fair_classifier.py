@@ -162,3 +162,19 @@ def test_it_says_when_the_budget_and_the_selection_rate_conflict():
 def test_it_says_when_ties_put_the_selection_rate_out_of_reach():
     with pytest.warns(InvarepWarning, match="cannot be met"):
         fit(s[:, None], y, max_gap=None, selection_rate=0.7)
+
+
+def test_equal_odds_stay_accurate_when_a_visible_group_is_easier_to_predict():
+    """No pair of thresholds equalises these odds, so one group must crowd the boundary."""
+
+    def rows(n, seed):
+        rng = np.random.default_rng(seed)
+        s = rng.random(n) < 0.67
+        odds = np.where(s, rng.normal(-1.3, 2, n), rng.normal(-5, 3, n))
+        X = np.column_stack([odds, s + 0.15 * rng.normal(size=n), rng.normal(size=(n, 3))])
+        return X, rng.random(n) < expit(odds), s
+
+    X1, y1, s1 = rows(50_000, 1)
+    predicted = fit(*rows(20_000, 0), max_gap=0.02, criterion="equalized_odds").predict(X1)
+    assert metrics.equalized_odds_gap(y1, predicted, sensitive_features=s1) < 0.05
+    assert np.mean(predicted == y1) > 0.83  # a constant gets 0.765, and no budget 0.854

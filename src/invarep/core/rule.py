@@ -21,6 +21,12 @@ from invarep.core.multipliers import settle, shrink
 SOFT_SHARES = (0.2, 0.05, 0.015)
 """The argmax is smoothed over this share of the rows nearest the boundary, stage by stage."""
 
+SHARP_SHARES = (0.005, 0.0015, 0.0005)
+"""Further stages, for a rule that misses once it is made hard.
+
+A multiplier that nearly cancels a cell's values crowds that whole cell against the boundary.
+"""
+
 NOISE_ALLOWANCE = 1.75
 """Standard errors by which a cell's rate may miss, if only an excessive multiplier moves it.
 
@@ -106,11 +112,16 @@ class Problem:
         return np.abs(self._slack(rule, errors, budget)).max(axis=1)
 
     def _tightening(self, budget: float) -> Iterator[Rule]:
-        """The solution of the smoothed problem, then those for ever smaller budgets."""
+        """The solution of the smoothed problem, then sharper ones, then ever smaller budgets."""
         rule = self.unconstrained
-        for share in SOFT_SHARES[:-1]:
+        for share in SOFT_SHARES:
             rule = self._smoothed(rule, budget, share)
-        for part in (1, 0.9, 0.7, 0.4, 0):
+        yield self._at_selection_rate(rule)
+        sharper = rule
+        for share in SHARP_SHARES:
+            sharper = self._smoothed(sharper, budget, share)
+            yield self._at_selection_rate(sharper)
+        for part in (0.9, 0.7, 0.4, 0):
             rule = self._smoothed(rule, part * budget, SOFT_SHARES[-1])
             yield self._at_selection_rate(rule)
 
