@@ -162,6 +162,7 @@ def _draw_panel(
             (handles[method],) = axes.plot(curve[x], curve[y], **{"markersize": 5, **style})
     for floor in means.filter(method=names.FLOOR)[x].drop_nulls():
         handles[names.FLOOR] = axes.axvspan(0, floor, color="#E6E6E6", zorder=0)
+    axes.locator_params(axis="x", nbins=6)
     _label(axes, panel.title, LABELS[x], LABELS[y])
     return handles
 

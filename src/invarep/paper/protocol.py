@@ -80,7 +80,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         patience=2,
         adversarial_epochs=10,
         n_features=1024,
-        taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99),
+        taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999),
         invariant_taus=(0.0, 0.5, 0.7, 0.9, 1.0),
     ),
 }
