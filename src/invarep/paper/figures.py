@@ -48,7 +48,7 @@ LABELS = {
     "accuracy": "Accuracy",
     "mse": "MSE / variance of y (lower is better)",
     "kcc": "KCC of z and s (lower is better)",
-    "dpv": "DPV over race and sex (lower is better)",
+    "dpv": "DPV (lower is better)",
 }
 
 
