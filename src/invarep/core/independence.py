@@ -15,9 +15,6 @@ import numpy as np
 from invarep._typing import Array
 from invarep.core.chunks import slices
 
-SLOWEST_WAVE = 1.5
-"""In radians per standard deviation. Slower waves only repeat the mean and the covariance."""
-
 FAINTEST_FEATURE = 1e-2
 """Directions of phi_s with less than this share of the largest variance are dropped."""
 
@@ -95,13 +92,16 @@ class Dependence:
 
     def _draw_waves(self, r: int, rng: np.random.Generator) -> tuple[Array, float]:
         """Fresh frequencies (r, m) and their weight. Any fixed set would be gamed."""
-        count, fastest = min(16 + 4 * r, 192), 3 + 9 / np.sqrt(r)
+        count = min(16 + 4 * r, 192)
+        # In radians per standard deviation. Slower waves only repeat the mean and the covariance,
+        # and the more dimensions, the coarser the shapes that a probe can learn.
+        slowest, fastest = np.clip(3 / np.sqrt(r), 0.75, 1.5), 3 + 9 / np.sqrt(r)
         directions = rng.standard_normal((r, count))
-        radii = SLOWEST_WAVE + (fastest - SLOWEST_WAVE) * (np.arange(count) + rng.random()) / count
+        radii = slowest + (fastest - slowest) * (np.arange(count) + rng.random()) / count
         # A random direction sees about 1 / r^2 of a difference in shape. But shapes in r dimensions
         # have some r^3 degrees of freedom, and with fewer rows than that they are mostly noise.
         visible = min((r**2 + 2) / count, 2.5) * self.n_rows / (self.n_rows + 3 * r**3)
-        weight = visible * (fastest - SLOWEST_WAVE) / 5
+        weight = visible * (fastest - slowest) / 5
         return directions * (radii / np.linalg.norm(directions, axis=0)), float(weight)
 
 

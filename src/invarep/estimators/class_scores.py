@@ -69,7 +69,7 @@ class ClassScores:
         n_classes = len(self.gains)
         p = self.classes(ridge[:, :n_classes]) if self.base is None else self.base.read(x)
         cells = self.cells(ridge[:, n_classes:]).reshape(len(p), *self.constrained.shape)
-        if cells.shape[1] > 1:  # P(y, s | x) = P(s | y, x) P(y | x), and the last is known better
+        if self.base and cells.shape[1] > 1:  # P(y, s | x) = P(s | y, x) times the caller's score
             cells *= (p / cells.sum(axis=2))[..., None]
         return p * self.gains, cells[:, self.constrained] / self.shares
 
