@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import date
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -17,7 +18,7 @@ import polars as pl
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 from scipy.sparse import issparse
 
-from invarep._errors import InputError, listing
+from invarep._errors import InputError, listing, warn
 from invarep._typing import Array, Data
 
 NAME_MARK = "\N{WORD JOINER}"
@@ -35,6 +36,10 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
             data = {key: data[key] for key in kept}
     if data is None:
         raise InputError(f"{name} is None. Pass one value for each row.")
+    if isinstance(data, str):
+        raise InputError(
+            f"{name} is the text {data!r}. Pass one value for each row, as in frame[{data!r}]."
+        )
     if isinstance(data, dict):
         columns = [as_column(values, name).alias(str(key)) for key, values in data.items()]
         check_lengths(**{column.name: column for column in columns})
@@ -73,7 +78,10 @@ def as_column(data: Data, name: str) -> pl.Series:
 def as_array(data: Data, name: str) -> Array:
     """View a list, array or CPU tensor as an array, without a copy where there can be none."""
     if issparse(data):
-        raise InputError(f"{name} is a sparse matrix, which is not supported. Call .toarray().")
+        raise InputError(
+            f"{name} is a sparse matrix, which is not supported. Call .toarray(), or in a "
+            "pipeline give OneHotEncoder sparse_output=False."
+        )
     if hasattr(data, "detach"):
         if data.device.type != "cpu":
             raise InputError(f"{name} is a tensor on {data.device}. Call .cpu() on it first.")
@@ -117,6 +125,27 @@ def check_lengths(**named: Any) -> None:
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
         raise InputError(f"The numbers of rows differ: {found}. Pass one value for each row.")
+
+
+def warn_if_reordered(**named: Data) -> None:
+    """Warn of pandas objects that hold the same rows in different orders.
+
+    Rows are paired by position. An attribute paired with the wrong rows looks independent of
+    everything, so nothing later would show the mistake.
+    """
+    indexes = [
+        (name, data.index)
+        for name, data in named.items()
+        if is_pandas_like_dataframe(data) or is_pandas_like_series(data)
+    ]
+    for (name, index), (other_name, other) in pairwise(indexes):
+        comparable = (len(index), index.nlevels) == (len(other), other.nlevels)
+        if comparable and not index.equals(other) and index.isin(other).all():
+            warn(
+                f"{name} and {other_name} have the same pandas index in different orders, and "
+                f"rows are paired by position. Pass {other_name}.loc[{name}.index], or arrays "
+                "if the positions are right."
+            )
 
 
 def check_complete(frame: pl.DataFrame, name: str) -> None:

@@ -1,6 +1,7 @@
 """Every estimator on input as it comes: the right answer, or a clear error."""
 
 import datetime as dt
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,15 @@ import polars as pl
 import pytest
 from scipy.sparse import csr_array
 
-from invarep import FairClassifier, InputError, InvarepWarning, InvariantEncoder, KernelEncoder
+from invarep import (
+    FairClassifier,
+    InputError,
+    InvarepWarning,
+    InvariantEncoder,
+    KernelEncoder,
+    audit,
+    leakage,
+)
 from tests.samples import ESTIMATORS, biased, output, small
 
 X, y, s = biased(400)
@@ -53,6 +62,32 @@ def test_columns_are_matched_by_name_and_a_row_does_not_depend_on_its_company(ki
         output(model, frame.drop(columns="job"))
     with pytest.raises(InputError, match=r"'amount' held numbers in fit.*'many'"):
         output(model, frame.assign(amount="many"))
+
+
+@pytest.mark.filterwarnings("error:.*pandas index")
+@pytest.mark.parametrize(
+    "use",
+    [
+        partial(small(KernelEncoder).fit, pd.DataFrame(X), y),
+        partial(audit, pd.Series(y), y),
+        partial(leakage, pd.Series(X[:, 0])),
+    ],
+    ids=["fit", "audit", "leakage"],
+)
+def test_an_attribute_in_another_order_than_the_rows_is_pointed_out(use):
+    with pytest.warns(InvarepWarning, match="sensitive_features have the same pandas index"):
+        use(sensitive_features=pd.Series(s).sort_values())
+    use(sensitive_features=pd.Series(s))
+    use(sensitive_features=pd.Series(s, index=np.arange(400) + 1))
+
+
+def test_frames_may_have_indexes_of_different_kinds():
+    frame = pd.DataFrame(X, index=pd.MultiIndex.from_arrays([y, np.arange(400)]))
+    z = [
+        small(KernelEncoder).fit_transform(frame, y, sensitive_features=v)
+        for v in (s, pd.Series(s))
+    ]
+    np.testing.assert_array_equal(*z)
 
 
 def test_an_unseen_category_is_counted():
@@ -137,6 +172,8 @@ def test_degenerate_problems_give_finite_results(kind, case):
         ({"X": np.where(X[5, 2] == X, np.inf, X)}, "'x2' contains infinity"),
         ({"X": X[:, 0]}, "Reshape your data"),
         ({"X": csr_array(X)}, "sparse"),
+        ({"X": {"a": 1.0}}, "Make a frame"),
+        ({"X": [{"a": 1.0}]}, "Make a frame"),
         ({"X": X[:0], "y": y[:0], "sensitive_features": s[:0]}, "nothing to fit"),
         ({"y": np.zeros(400)}, "one class"),
         ({"y": y[1:]}, "X has 400, y has 399"),
@@ -145,6 +182,7 @@ def test_degenerate_problems_give_finite_results(kind, case):
         ({"sensitive_features": ["a"] * 400}, "one group"),
         ({"sensitive_features": [None, *"ab" * 199, None]}, "is missing .* in 2 rows"),
         ({"sensitive_features": None}, "sensitive_features is None"),
+        ({"sensitive_features": "sex"}, r"as in frame\['sex'\]"),
         ({"sample_weight": -np.ones(400)}, "negative"),
         ({"sample_weight": np.zeros(400)}, "weight is zero"),
     ],

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import InputError, check_choice, listing, warn
-from invarep._frames import as_frame, check_complete, check_lengths
+from invarep._frames import as_frame, check_complete, check_lengths, warn_if_reordered
 from invarep._typing import CRITERIA, Array, ColumnType, ColumnTypes, Criterion, Data, Label
 from invarep.evaluation.audit_result import Audit
 from invarep.evaluation.auditor import Auditor, ClassAuditor, NumericAuditor
@@ -80,6 +80,7 @@ def audit(
     >>> result.gap_interval[0] > result.noise_floor
     True
     """
+    warn_if_reordered(y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features)
     truth, predicted = complete_column(y_true, "y_true"), complete_column(y_pred, "y_pred")
     check_lengths(y_true=truth, y_pred=predicted)
     classes = None

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import InputError, check_choice, listing, warn
-from invarep._frames import as_frame, check_complete, check_lengths
+from invarep._frames import as_frame, check_complete, check_lengths, warn_if_reordered
 from invarep._typing import CRITERIA, Array, ColumnTypes, Criterion, Data, Label
 from invarep.evaluation.column_scores import level_codes
 from invarep.evaluation.display import figure, text_table, to_plain
@@ -125,6 +125,7 @@ def leakage(
     True
     """
     _check_sizes(min_group_size, max_rows)
+    warn_if_reordered(Z=Z, y=y, sensitive_features=sensitive_features)
     frame, s_frame = as_frame(Z, "Z"), as_frame(sensitive_features, "sensitive_features")
     check_lengths(Z=frame, sensitive_features=s_frame, y=y)
     check_complete(frame, "Z")

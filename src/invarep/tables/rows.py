@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
-from invarep._frames import as_frame, as_weights, check_lengths
+from invarep._frames import as_frame, as_weights, check_lengths, warn_if_reordered
 from invarep._typing import Array, Data
 from invarep.core.chunks import slices
 from invarep.tables.schema import Features, as_features
@@ -30,6 +30,7 @@ class Rows:
     @classmethod
     def of(cls, X: Data, y: Data, s: Data, sample_weight: Data = None, *, start: int = 0) -> Self:
         """Take rows as a caller holds them. `start` is the position of the first."""
+        warn_if_reordered(X=X, y=y, sensitive_features=s, sample_weight=sample_weight)
         X = as_features(X)
         y = None if y is None else _as_labels(y, "y")
         s = _as_labels(s, "sensitive_features")

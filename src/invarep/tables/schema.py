@@ -1,6 +1,6 @@
 """Feature columns, as they come, to a standardised numeric matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
@@ -29,6 +29,10 @@ def as_features(X: Data, only: Sequence[str] | None = None) -> Features:
             COLUMNS.check(X.shape[1], "X")
         return as_frame(X, "X", only)
     array = as_array(X, "X")
+    if array.ndim < 2 and array.size and isinstance(array.flat[0], Mapping):
+        raise InputError(
+            "X is a dict or a list of dicts. Make a frame of it, as in pandas.DataFrame([row])."
+        )
     if array.ndim != 2:
         raise InputError(
             f"X has shape {array.shape}, expected (rows, columns). Reshape your data with "
