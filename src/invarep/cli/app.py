@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,8 @@ from invarep.cli.reproduce import reproduce
 
 MISTAKE = 2
 SIGNALLED = 128  # plus the signal's number, as shells report it
+# Early versions of Typer raise Click's error, which they export only as this base class.
+UsageError: Any = getattr(typer, "TyperException", typer.BadParameter.__base__)
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (
@@ -61,7 +63,7 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except InputError as error:
         terminal.tell("Error", str(error))
-    except typer.TyperException as error:
+    except UsageError as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "invarep")
         message = re.sub(r"(?<![.?)])$", ".", error.format_message())
         terminal.tell("Error", f"{message} See '{path} --help'.", translate=False)

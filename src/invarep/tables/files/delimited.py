@@ -119,8 +119,7 @@ class _Chunk:
             has_header=False,
             separator=self.separator,
             schema={str(i): pl.String for i in range(fields)},
-            empty_string_is_null=False,
-        )
+        ).fill_null("")
         if not body.isascii() or any(pad in body for pad in _ASCII_PADS if pad != separator):
             frame = frame.select(pl.all().str.strip_chars(PADDING))
         surplus = frame.columns[self.width :]

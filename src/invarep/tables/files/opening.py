@@ -168,7 +168,7 @@ def _spellings(markers: Iterable[str]) -> frozenset[str]:
 def _plain_dtype(name: str, dtype: pl.DataType) -> pl.DataType:
     if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
         raise unreadable(name, dtype)
-    if dtype in (pl.Float16, pl.Float32):
+    if dtype.is_float() and dtype != pl.Float64:
         return pl.Float32()
     if dtype.is_numeric():
         # Hashes fill all 64 bits of an unsigned integer, so no narrower type will do for them.
