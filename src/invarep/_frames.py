@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import date
 from decimal import Decimal
-from itertools import pairwise
+from itertools import product
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -138,7 +138,7 @@ def warn_if_reordered(**named: Data) -> None:
         for name, data in named.items()
         if is_pandas_like_dataframe(data) or is_pandas_like_series(data)
     ]
-    for (name, index), (other_name, other) in pairwise(indexes):
+    for (name, index), (other_name, other) in product(indexes[:1], indexes[1:]):
         comparable = (len(index), index.nlevels) == (len(other), other.nlevels)
         if comparable and not index.equals(other) and index.isin(other).all():
             warn(
