@@ -63,13 +63,6 @@ def communities(folder, seed):
     return Split(*_parts(X, y, s, seed, [1_400]))
 
 
-def german(folder, seed, *, sensitive="sex"):
-    """A small credit table: 700 training and 300 test rows."""
-    frame = _read(folder, "german_data_credit.csv")
-    X = frame.drop("class-label", *_names(sensitive))
-    return Split(*_parts(X, frame["class-label"], frame[sensitive], seed, [700]))
-
-
 def _read(folder, name):
     return pl.read_csv(Path(folder) / name, infer_schema_length=None)
 

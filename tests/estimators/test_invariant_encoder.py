@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -58,6 +60,24 @@ def test_several_columns_keep_the_task_and_hide_s(target):
     assert probe(z, s[NEW]) < 0.55 < 0.8 < probe(X[NEW], s[NEW])
     assert score(z, kept[NEW]) > least
     assert r2(z, X[NEW]) > 0.3  # the target alone accounts for 0.2 of X, and a spare column adds
+
+
+def test_a_table_of_categories_cannot_be_looked_up_by_the_exact_value_of_z():
+    X, y, s = biased(12_000)
+    X = np.digitize(X[:, :4], [-0.7, 0, 0.7]).astype(str)
+    encoder = InvariantEncoder(n_features=64).fit(X[TRAIN], y[TRAIN], sensitive_features=s[TRAIN])
+    unrounded = encoder._at(encoder.tau, replace(encoder._model, spacing=0)).transform(X[NEW])
+    z = encoder.transform(X[NEW])
+    assert probe(z, s[NEW]) < 0.56 < 0.7 < probe(unrounded, s[NEW])
+    assert accuracy(z, y[NEW]) > accuracy(unrounded, y[NEW]) - 0.01
+
+
+def test_kinds_of_row_that_no_rounding_hides_bring_a_warning():
+    X, y, s = biased(6000)
+    X = np.digitize(X[:, :4], [-0.5, 0.5]).astype(str)
+    with pytest.warns(InvarepWarning) as caught:
+        InvariantEncoder(n_components=6, n_features=64).fit(X, y, sensitive_features=s)
+    assert any("too few kinds" in str(warning.message) for warning in caught)
 
 
 def test_a_continuous_attribute():

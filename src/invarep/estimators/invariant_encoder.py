@@ -14,6 +14,7 @@ from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
 from invarep.core.kernels import Kernel
 from invarep.core.projection import Projection
 from invarep.core.refinement import Point
+from invarep.core.rounding import choose_spacing, rounded
 from invarep.estimators.base import Encoder
 from invarep.estimators.refining import SAMPLE_ROWS, Refiner
 from invarep.estimators.settings import Settings, check_count, check_share
@@ -30,6 +31,9 @@ STRICT_TAU = 0.9
 NOTICEABLE_DEPENDENCE = 0.02
 """A squared correlation of 0.02 lets a probe reach an AUC of about 0.58."""
 
+MUCH_RECURRING = 0.1
+"""The share of rows with recurring features from which z may need rounding."""
+
 FEWEST_ROWS = 100
 """In a group of fewer, the mean of z on new rows is off by over a tenth of its spread."""
 
@@ -39,16 +43,18 @@ class Refined:
     schema: Schema
     projection: Projection
     gamma: float
+    spacing: float  # of the grid that z is rounded to, or 0
 
     def __call__(self, x: Encoded) -> Array:
-        return self.projection(x)
+        return rounded(self.projection(x), self.spacing)
 
 
 class InvariantEncoder(Encoder[Refined]):
     """A representation z that keeps the target, or as much of X as it can, and is independent of s.
 
     It starts from `KernelEncoder`'s closed form, which equalises the groups' means, and refines
-    it until their spreads and shapes agree too. Check the result with `leakage` on new rows.
+    it until their spreads and shapes agree too. Where many rows have the same features, z is also
+    rounded, or its exact values would give them away. Check the result with `leakage` on new rows.
 
     Parameters
     ----------
@@ -147,7 +153,8 @@ class InvariantEncoder(Encoder[Refined]):
                 )
             point = refinement.standardised(point) if point.width else point
             projection = refiner.projection(point, width)
-            return Refined(study.plan.schema, projection, refiner.whitener.gamma)
+            spacing = _spacing(refiner, projection) if tau >= STRICT_TAU else 0.0
+            return Refined(study.plan.schema, projection, refiner.whitener.gamma, spacing)
 
         return solve
 
@@ -158,6 +165,21 @@ def _schedule(weight: float) -> list[tuple[float, float]]:
     start = min(weight, 1 + weight / 10)
     weights = start * (weight / start) ** np.minimum(progress / 0.4, 1)
     return list(zip(weights, np.minimum(3 * (1 - progress), 1), strict=True))
+
+
+def _spacing(refiner: Refiner, projection: Projection) -> float:
+    examples = refiner.study.examples
+    if examples.shares @ (examples.left_out == 0) < MUCH_RECURRING:
+        return 0.0
+    z = projection(examples.x)
+    spacing, readable = choose_spacing(z, refiner.refinement.dependence, examples.copies)
+    if readable > NOTICEABLE_DEPENDENCE:
+        warn(
+            "The rows come in too few kinds for z to hide the sensitive attribute: a probe that "
+            f"looks up z's exact values can reach a correlation of about {readable**0.5:.2f} with "
+            "it. Lower n_components, or add features with more values."
+        )
+    return spacing
 
 
 def _warn_if_unreliable(refiner: Refiner, point: Point, rng: np.random.Generator) -> None:
