@@ -13,7 +13,8 @@ from tests import splits
 from tests.targets import trees
 
 PARITY, ODDS = "demographic_parity", "equalized_odds"
-SETTINGS = [(PARITY, None), (PARITY, 0.1), (PARITY, 0.05), (PARITY, 0.02), (ODDS, 0.02)]
+BUDGETS = (0.1, 0.05, 0.02)
+SETTINGS = [(PARITY, None), *((PARITY, budget) for budget in BUDGETS), (ODDS, 0.02)]
 
 
 def run(folder):
@@ -34,10 +35,13 @@ def run(folder):
 
     print()
     targets_header()
-    peer = means[PARITY, 0.02, "ExponentiatedGradient"][2]
+    ours, peer = (
+        np.mean([means[PARITY, budget, name][2] for budget in BUDGETS])
+        for name in ("FairClassifier", "ExponentiatedGradient")
+    )
     frontier, encoder = np.mean(others, axis=0)
     for what, seconds, most in (
-        ("FairClassifier", means[PARITY, 0.02, "FairClassifier"][2], 1 / 20),
+        ("FairClassifier", ours, 1 / 20),
         ("its 25-point frontier", frontier, 1 / 6),
         ("InvariantEncoder", encoder, 1 / 5),
     ):

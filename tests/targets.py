@@ -1,6 +1,6 @@
 """What the estimators must reach on public data with default settings.
 
-The tests assert these bounds, and the quality benchmark prints the figures.
+The quality benchmark judges each figure against its bound, and the tests guard against a decline.
 """
 
 from collections.abc import Callable
