@@ -50,12 +50,16 @@ CHECKED = [CheckedKernelEncoder, CheckedInvariantEncoder, CheckedClassifier, Che
 
 
 def expected_failures(estimator):
-    if estimator.regularization != "auto":
-        return {}
-    return {
-        "check_sample_weight_equivalence_on_dense_data": "Repeating rows moves them between the "
-        "folds that choose gamma. The check passes with gamma given."
+    failures = {
+        "check_sample_weight_equivalence_on_sparse_data": "scikit-learn 1.6 runs this on "
+        "estimators that refuse sparse input too."
     }
+    if estimator.regularization == "auto":
+        failures["check_sample_weight_equivalence_on_dense_data"] = (
+            "Repeating rows moves them between the folds that choose gamma. The check passes "
+            "with gamma given."
+        )
+    return failures
 
 
 @parametrize_with_checks(
