@@ -7,7 +7,10 @@ import pandas as pd
 import torch
 from concept_erasure import LeaceEraser
 from fairlearn.preprocessing import CorrelationRemover
-from sklearn.preprocessing import StandardScaler
+from sklearn.compose import make_column_transformer
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.measuring import header, row, timed
 from benchmarks.peers import for_trees
@@ -47,16 +50,28 @@ def compare(split, learner):
         accuracy = learner().fit(z_taught, taught.y.to_numpy()).score(z, test.y.to_numpy())
         as_it_was = original.score(z, test.y.to_numpy()) if keeps_columns else np.nan
         found = leakage(z, sensitive_features=test.s)
-        linear = next(score.auc for score in found.probes if score.probe == "linear")
+        linear = linear_probe(encode(inputs[0], train.s), train.s, z, test.s)
         yield name, [z.shape[1], accuracy, as_it_was, linear, found.auc, seconds]
 
 
+def linear_probe(z_train, s_train, z, s):
+    """Fitted on the rows that the method saw, which is what LEACE promises to defeat."""
+    p = logistic().fit(z_train, s_train.to_numpy()).predict_proba(z)
+    return roc_auc_score(one_hot(s), p)
+
+
 def as_arrays(parts):
-    """Embeddings as they are; a table one-hot and standardised."""
+    """Embeddings as they are; a table one-hot and standardised.
+
+    Rare levels are pooled. A column of zeros would show a linear method's correction in the clear.
+    """
     if isinstance(parts[0].X, np.ndarray):
         return [part.X.astype(float) for part in parts]
-    arrays = [pd.get_dummies(X).to_numpy(float) for X in for_trees(*(part.X for part in parts))]
-    return list(map(StandardScaler().fit(arrays[0]).transform, arrays))
+    frames = for_trees(*(part.X for part in parts))
+    text = list(frames[0].select_dtypes("category"))
+    levels = OneHotEncoder(min_frequency=0.01, handle_unknown="ignore", sparse_output=False)
+    columns = make_column_transformer((levels, text), remainder="passthrough")
+    return list(map(make_pipeline(columns, StandardScaler()).fit(frames[0]).transform, frames))
 
 
 def one_hot(s):
@@ -68,7 +83,7 @@ def raw(X, y, s):
 
 
 def leace(X, y, s):
-    eraser = LeaceEraser.fit(torch.from_numpy(X), torch.from_numpy(one_hot(s)))
+    eraser = LeaceEraser.fit(torch.from_numpy(X), torch.tensor(one_hot(s)))
     return lambda X, s: eraser(torch.from_numpy(X)).numpy()
 
 
