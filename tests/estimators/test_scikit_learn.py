@@ -20,7 +20,7 @@ def groups_for(X):
     """An attribute that follows from a row's contents, so that repeating a row repeats it."""
     try:
         first = np.nan_to_num(np.asarray(X).real.astype(float)[:, 0])
-    except (TypeError, ValueError, IndexError):
+    except (TypeError, ValueError, IndexError, NotImplementedError):
         return np.arange(X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))) % 2
     return np.unique(first, return_inverse=True)[1] % 2
 

@@ -82,8 +82,13 @@ def _linear(x: Array, s: Array, seed: int) -> Any:
     if not _is_categorical(s):
         return RidgeCV(np.logspace(-3, 5, 9)).fit(x.astype(np.float64), s)
     x_fit, x_check, s_fit, s_check = _inner_split(x, s, seed)
-    models = [LogisticRegression(C=C).fit(x_fit, s_fit) for C in (0.01, 1.0, 100.0)]
-    return min(models, key=lambda model: _loss(model, x_check, s_check)).fit(x, s)
+    C = min((0.01, 1.0, 100.0), key=lambda C: _loss(_logistic(x_fit, s_fit, C), x_check, s_check))
+    return _logistic(x, s, C)
+
+
+def _logistic(x: Array, s: Array, C: float) -> Any:
+    # A weight of C on every row equals the parameter C, which scikit-learn 1.10 deprecates.
+    return LogisticRegression().fit(x, s, sample_weight=np.full(len(s), C))
 
 
 def _trees(x: Array, s: Array, seed: int) -> Any:
