@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
-from pathlib import Path
 
 
 class InputError(ValueError):
@@ -16,10 +15,9 @@ class InvarepWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Warn, pointing at the first caller outside this package."""
-    package = Path(__file__).parent
+    """Warn, pointing at the first caller outside this package and scikit-learn's wrappers."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(package):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("invarep.", "sklearn.")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, InvarepWarning, stacklevel=level)
 

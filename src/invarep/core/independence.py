@@ -13,10 +13,13 @@ from itertools import chain
 import numpy as np
 
 from invarep._typing import Array
-from invarep.core.chunks import slices
+from invarep.core.waves import Echo, Watch, draw_waves
 
 FAINTEST_FEATURE = 1e-2
 """Directions of phi_s with less than this share of the largest variance are dropped."""
+
+SEARCH_ALLOWANCE = 5
+"""Standard deviations above chance that a typical wave climbs to on noise alone."""
 
 PRECISION_OF_FIT = 0.5
 """Scales the largest useful weight, at which what remains is about one standard error."""
@@ -50,7 +53,7 @@ def attribute_features(groups: Array, basis: Array, conditions: Array, weights: 
 class Reading:
     value: float
     gradient: Array  # (rows, r), per unit of each row's weight
-    surprise: float  # what the waves see, over what they would see by chance
+    watch: Watch  # for the next step of a descent
 
 
 @dataclass(frozen=True)
@@ -77,32 +80,24 @@ class Dependence:
             return 0
         return 1 / ((1 - tau) / (tau * r**0.5) + self.noise**0.5 / PRECISION_OF_FIT)
 
-    def __call__(self, z: Array, rng: np.random.Generator, alertness: float = 1) -> Reading:
-        """Measure a whitened z, with the waves at `alertness` times their usual weight."""
-        s = self.s.astype(z.dtype, copy=False)
-        weighted = s * self.weights.astype(z.dtype)[:, None]
-        frequencies, weight = self._draw_waves(z.shape[1], rng)
-        in_waves, gradient = _waves(z, s, weighted, frequencies)
-        total = alertness * weight * in_waves
-        gradient *= alertness * weight
+    def __call__(self, z: Array, rng: np.random.Generator, watch: Watch | None = None) -> Reading:
+        """Measure a whitened z."""
+        watch = watch or Watch(scouts=np.empty((z.shape[1], 0)))
+        s, weights = self.s.astype(z.dtype, copy=False), self.weights.astype(z.dtype)
+        fresh, weight = draw_waves(z.shape[1], self.n_rows, rng)
+        echo = Echo(z, s, weights, np.hstack([watch.scouts, fresh]))
+        # A scout counts only for what it finds beyond what searching noise would.
+        is_scout = np.arange(len(echo.strengths)) < watch.scouts.shape[1]
+        by_search = self.noise * (1 + SEARCH_ALLOWANCE / np.sqrt(max(s.shape[1], 1)))
+        real = np.maximum(1 - np.sqrt(is_scout * by_search / (echo.strengths + 1e-30)), 0)
+        factors = weight * np.where(is_scout, real, watch.alertness)
+        gradient, climb = echo.slopes(factors)
+        total = float(factors @ (real * echo.strengths))
+        weighted = s * weights[:, None]
         for value, slope in chain([_means(z, s, weighted)], _products(z, s, weighted)):
             total += value
             gradient += slope
-        return Reading(total, 2 * gradient, in_waves / (frequencies.shape[1] * self.noise or 1))
-
-    def _draw_waves(self, r: int, rng: np.random.Generator) -> tuple[Array, float]:
-        """Fresh frequencies (r, m) and their weight. Any fixed set would be gamed."""
-        count = min(16 + 4 * r, 192)
-        # In radians per standard deviation. Slower waves only repeat the mean and the covariance,
-        # and the more dimensions, the coarser the shapes that a probe can learn.
-        slowest, fastest = np.clip(3 / np.sqrt(r), 0.75, 1.5), 3 + 9 / np.sqrt(r)
-        directions = rng.standard_normal((r, count))
-        radii = slowest + (fastest - slowest) * (np.arange(count) + rng.random()) / count
-        # A random direction sees about 1 / r^2 of a difference in shape. But shapes in r dimensions
-        # have some r^3 degrees of freedom, and with fewer rows than that they are mostly noise.
-        visible = min((r**2 + 2) / count, 2.5) * self.n_rows / (self.n_rows + 3 * r**3)
-        weight = visible * (fastest - slowest) / 5
-        return directions * (radii / np.linalg.norm(directions, axis=0)), float(weight)
+        return Reading(total, 2 * gradient, watch.after(echo, climb, self.noise))
 
 
 def _means(z: Array, s: Array, weighted: Array) -> tuple[float, Array]:
@@ -120,22 +115,3 @@ def _products(z: Array, s: Array, weighted: Array) -> Iterator[tuple[float, Arra
         for column in z.T:
             covariance = weighted.T @ (z * column[:, None])
             yield float(np.sum(covariance**2)) / 2, s @ covariance * column[:, None]
-
-
-def _waves(z: Array, s: Array, weighted: Array, frequencies: Array) -> tuple[float, Array]:
-    frequencies = frequencies.astype(z.dtype)
-    tiles = slices(len(z), 2**17 // frequencies.shape[1])
-
-    def waves(rows: slice) -> Array:
-        angles = np.dot(z[rows], frequencies)
-        return np.stack([np.cos(angles), np.sin(angles)])
-
-    values = list(map(waves, tiles))
-    covariance = np.sum([weighted[rows].T @ v for rows, v in zip(tiles, values, strict=True)], 0)
-    slope = np.empty_like(z)
-    for rows, (cos, sin) in zip(tiles, values, strict=True):
-        cos *= np.dot(s[rows], covariance[1])
-        sin *= np.dot(s[rows], covariance[0])
-        cos -= sin
-        slope[rows] = cos @ frequencies.T
-    return float(np.sum(covariance**2)), slope

@@ -27,10 +27,6 @@ SMALL_LEVERAGE = 0.04
 LONGEST_STEP = 0.02
 """For a column of W, which has length 1. It tames the noise of the redrawn waves."""
 
-LEAST_ALERTNESS, MOST_ALERTNESS = 0.7, 2
-AIMED_SURPRISE = 0.9
-"""Below 1, since the rows that were fitted look more independent than new ones will."""
-
 
 @dataclass(frozen=True)
 class Point:
@@ -94,15 +90,15 @@ class Refinement:
         best, velocity = self._best_utility(r), point * 0
         stiffness = float(self.dependence.variances.max(initial=1))
         optimism: Array | float = 0
-        alertness = 1.0
+        watch = None
         trust = 1 / (1 + float(self.dependence.weights @ self._leverage / SMALL_LEVERAGE) ** 2)
         for number, (weight, pace) in enumerate(schedule, start=1):
             if number % STEPS_A_CORRECTION == 0:
                 optimism = trust * (self.features @ point.directions - self.as_if_new(point))
             z, covariance, whitening = self._whiten(self.features @ point.directions - optimism)
-            reading = self.dependence(z, rng, alertness)
-            if r > 1:  # of a single column the waves see the whole shape
-                alertness = _adapted(alertness, reading.surprise)
+            reading = self.dependence(z, rng, watch)
+            if r > 1:  # of a single column, fresh waves see the whole shape
+                watch = reading.watch
             gain = self._utility_slope(point) * (2 / best)
             cost = self._through_whitening(reading.gradient, z) @ whitening
             force = (gain + cost * -weight) @ covariance  # columns of little variance move less
@@ -173,12 +169,6 @@ class Refinement:
     @cached_property
     def _lengths(self) -> Array:
         return np.einsum("ij,ij->i", self.features, self.features)
-
-
-def _adapted(alertness: float, surprise: float) -> float:
-    """Heed the waves more while they see more than chance. Chasing noise would only blur z."""
-    growth = np.exp(0.3 * (min(surprise, 2) - AIMED_SURPRISE))
-    return float(np.clip(alertness * growth, LEAST_ALERTNESS, MOST_ALERTNESS))
 
 
 def _inverse_root(matrix: Array) -> Array:

@@ -34,7 +34,7 @@ class ClassGroup(Group):
     false_positive_rate: float | None
     false_negative_rate: float | None
 
-    def cells(self) -> dict[str, str]:
+    def _cells(self) -> dict[str, str]:
         return {
             "selection rate": figure(self.selection_rate, self.selection_rate_interval),
             "impact ratio": figure(self.impact_ratio),
@@ -56,7 +56,7 @@ class NumericGroup(Group):
     mean_absolute_error: float
     root_mean_squared_error: float
 
-    def cells(self) -> dict[str, str]:
+    def _cells(self) -> dict[str, str]:
         interval = self.mean_prediction_interval or ()
         return {
             "mean prediction": figure(self.mean_prediction, interval, ".4g"),
@@ -74,12 +74,12 @@ class GroupTable:
     reference: str | None = None  # the compared group with the highest selection rate
 
     def __str__(self) -> str:
-        header = [", ".join(self.columns), "rows", *self.groups[0].cells(), ""]
+        header = [", ".join(self.columns), "rows", *self.groups[0]._cells(), ""]
         rows = [
             [
                 g.name,
                 f"{g.n_rows:,}",
-                *g.cells().values(),
+                *g._cells().values(),
                 "" if g.status == "compared" else g.status,
             ]
             for g in self.groups
