@@ -105,6 +105,7 @@ def trees_on_z(split, **parameters):
     predicted = trees(taught.y.n_unique()).fit(z_taught, taught.y.to_numpy()).predict(z)
     figures = audited(predicted, test, criterion=encoder.criterion)
     if encoder.n_components_ > 1:
+        figures["logistic accuracy"] = logistic().fit(z_taught, taught.y).score(z, test.y)
         figures["best probe AUC"] = leakage(z, sensitive_features=test.s).auc
     elif encoder.criterion == "demographic_parity":
         guess = trees().fit(z_taught, taught.s.to_numpy()).predict_proba(z)[:, 1]
