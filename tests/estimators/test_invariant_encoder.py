@@ -55,11 +55,16 @@ def test_several_columns_keep_the_task_and_hide_s(target):
         "numbers": (numbers, numbers, r2, 0.85),  # 0.9 is possible
         "none": (None, X, r2, 0.7),  # 0.8 is possible
     }[target]
-    z = encode(X, y, s, n_components=4)
-    np.testing.assert_allclose(np.cov(z.T), np.eye(4), atol=0.15)
-    assert probe(z, s[NEW]) < 0.55 < 0.8 < probe(X[NEW], s[NEW])
-    assert score(z, kept[NEW]) > least
-    assert r2(z, X[NEW]) > 0.3  # the target alone accounts for 0.2 of X, and a spare column adds
+    fits = [encode(X, y, s, n_components=4, random_state=seed) for seed in range(4)]
+
+    def mean(measure, values):  # a single fit's figures move by 0.01 with the rounding of BLAS
+        return np.mean([measure(z, values[NEW]) for z in fits])
+
+    for z in fits:
+        np.testing.assert_allclose(np.cov(z.T), np.eye(4), atol=0.15)
+    assert mean(probe, s) < 0.55 < 0.8 < probe(X[NEW], s[NEW])
+    assert mean(score, kept) > least
+    assert mean(r2, X) > 0.3  # the target alone accounts for 0.2 of X, and a spare column adds
 
 
 def test_a_table_of_categories_cannot_be_looked_up_by_the_exact_value_of_z():
