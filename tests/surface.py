@@ -18,7 +18,10 @@ import typer
 
 from invarep.cli.app import app, run
 from invarep.datasets import make_lending
-from invarep.evaluation import audit_result, group_table, leakage, probes, tradeoff
+from invarep.evaluation.audit import group_table
+from invarep.evaluation.audit import result as audit_result
+from invarep.evaluation.frontier import tradeoff
+from invarep.evaluation.leakage import leakage, probes
 from invarep.metrics import dependence, intervals
 
 MODULES = ["invarep", *(f"invarep.{m}" for m in ("datasets", "distributed", "metrics", "paper"))]

@@ -18,11 +18,11 @@ from invarep import (
     audit,
     trace_frontier,
 )
+from invarep.data.rows import Batches, Rows
 from invarep.datasets import make_lending
-from invarep.estimators.settings import draw_seed
-from invarep.evaluation.holdout import Holdout
+from invarep.evaluation.frontier.holdout import Holdout
+from invarep.fitting.settings import draw_seed
 from invarep.metrics import dep
-from invarep.tables.rows import Batches, Rows
 
 SMALL = make_lending(2000)
 

@@ -9,15 +9,17 @@ SOURCE = Path(invarep.__file__).parent
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"workflows"},
-    {"frontier", "paper"},
+    {"frontier", "paper", "distributed"},
     {"report"},
     {"evaluation"},
-    {"estimators", "storage", "distributed"},
-    {"tables", "datasets"},
+    {"estimators", "storage", "fitting"},
     {"metrics"},
+    {"models"},
+    {"io"},
+    {"data", "datasets"},
+    {"criteria"},
     {"core"},
-    {"_errors", "_files", "_frames", "_limits", "_typing"},
+    {"_errors", "_files", "_limits", "_typing"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 MODULES = sorted(set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"})
@@ -40,7 +42,7 @@ def imports(code):
 def upward(part, code):
     def depth(name):
         inner = name.partition(".")[2]
-        return DEPTH.get(invarep._HOMES.get(inner, inner).partition(".")[0], DEPTH["workflows"])
+        return DEPTH.get(invarep._HOMES.get(inner, inner).partition(".")[0], DEPTH["cli"])
 
     ours = (name for name in imports(code) if name.partition(".")[0] == "invarep")
     return [name for name in ours if depth(name) < DEPTH[part]]

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from invarep.estimators.fair_regressor import FairRegressor
     from invarep.estimators.invariant_encoder import InvariantEncoder
     from invarep.estimators.kernel_encoder import KernelEncoder
-    from invarep.evaluation.audit import audit
-    from invarep.evaluation.leakage import leakage
+    from invarep.evaluation.audit.audit import audit
+    from invarep.evaluation.leakage.leakage import leakage
     from invarep.frontier import Frontier, trace_frontier
     from invarep.storage import load, save
 
@@ -21,8 +21,8 @@ _HOMES = {
     "FairRegressor": "estimators.fair_regressor",
     "InvariantEncoder": "estimators.invariant_encoder",
     "KernelEncoder": "estimators.kernel_encoder",
-    "audit": "evaluation.audit",
-    "leakage": "evaluation.leakage",
+    "audit": "evaluation.audit.audit",
+    "leakage": "evaluation.leakage.leakage",
     "Frontier": "frontier",
     "trace_frontier": "frontier",
     "load": "storage",

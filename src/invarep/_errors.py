@@ -2,24 +2,67 @@
 
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A mention of an argument, and perhaps its value, which the command spells as an option."""
+
+    name: str
+    value: Any = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return self.name
+        shown = format(self.value, "g") if is_number(self.value) else repr(self.value)
+        return f"{self.name}={shown}"
+
+
+class Message(str):
+    """Text that remembers which of its parts are parameters."""
+
+    parts: tuple[str | Parameter, ...]
+
+    def __new__(cls, *parts: str | Parameter) -> Self:
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = tuple(inner for part in parts for inner in _parts(part))
+        return message
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str | Parameter, ...]]:
+        return type(self), self.parts
+
+
+def spelled(text: str, spell: Callable[[Parameter], str]) -> str:
+    """Return a message with its parameters written another way. Plain text stays as it is."""
+    return "".join(part if isinstance(part, str) else spell(part) for part in _parts(text))
+
+
+def _parts(part: str | Parameter) -> tuple[str | Parameter, ...]:
+    return part.parts if isinstance(part, Message) else (part,)
 
 
 class InputError(ValueError):
     """A mistake that the caller can correct. The message names the cause and the remedy."""
+
+    def __init__(self, *parts: str | Parameter) -> None:
+        super().__init__(Message(*parts))
 
 
 class InvarepWarning(UserWarning):
     """A result was produced, with a caveat that the caller should read."""
 
 
-def warn(message: str) -> None:
+def warn(*parts: str | Parameter) -> None:
     """Warn, pointing at the first caller outside this package and scikit-learn's wrappers."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("invarep.", "sklearn.")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, InvarepWarning, stacklevel=level)
+    warnings.warn(InvarepWarning(Message(*parts)), stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
@@ -31,15 +74,31 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 def suggestion(given: object, choices: Collection[object]) -> str:
     """Return a sentence that offers the closest choice, or else lists them."""
-    spelled = {str(choice).casefold(): choice for choice in choices}
-    if close := get_close_matches(str(given).casefold(), spelled, n=1):
-        return f"Did you mean {spelled[close[0]]!r}?"
+    folded = {str(choice).casefold(): choice for choice in choices}
+    if close := get_close_matches(str(given).casefold(), folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
     return f"Choose from {listing(choices, most=20)}."
 
 
-def check_choice(name: str, given: object, choices: Collection[object]) -> None:
+def check_choice(name: str | Parameter, given: object, choices: Collection[object]) -> None:
     """Refuse an argument that is not one of `choices`."""
     if not any(
         given is choice or (isinstance(given, str) and given == choice) for choice in choices
     ):
-        raise InputError(f"{name} cannot be {given!r}. {suggestion(given, choices)}")
+        raise InputError(name, f" cannot be {given!r}. {suggestion(given, choices)}")
+
+
+def check_share(name: str, value: Any) -> None:
+    if not (is_number(value) and 0 <= value <= 1):
+        raise InputError(Parameter(name), f" cannot be {value!r}. Give a number between 0 and 1.")
+
+
+def check_count(name: str, value: Any, *, least: int) -> None:
+    if not (is_number(value) and isinstance(value, Integral) and int(value) >= least):
+        raise InputError(
+            Parameter(name), f" cannot be {value!r}. Give a whole number of {least} or more."
+        )
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

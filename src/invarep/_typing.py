@@ -1,6 +1,6 @@
 """Names for the types that recur in signatures."""
 
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -10,9 +10,6 @@ Data: TypeAlias = Any
 """Rows as a caller has them: a list, NumPy array, CPU tensor, or pandas or polars object."""
 
 Label: TypeAlias = str | int | float | bool
-
-Criterion: TypeAlias = Literal["demographic_parity", "equalized_odds", "equal_opportunity"]
-CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
 
 ColumnType: TypeAlias = Literal["auto", "categorical", "continuous"]
 ColumnTypes: TypeAlias = ColumnType | list[ColumnType] | tuple[ColumnType, ...]

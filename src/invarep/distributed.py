@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from invarep._errors import InputError
 from invarep._typing import Array, Data
+from invarep.data.rows import Batches, Rows, S, Source, no_rows_error
 from invarep.estimators.base import Encoder, Estimator, Predictor
-from invarep.tables.rows import Batches, Rows, S, Source, no_rows_error
 
 try:
     import dask.array as da

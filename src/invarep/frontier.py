@@ -9,16 +9,16 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from invarep._errors import InputError, warn
-from invarep._frames import as_frame, check_lengths, is_frame
 from invarep._typing import Array, Data
+from invarep.data.frames import as_frame, check_lengths, is_frame
+from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import Estimator
-from invarep.evaluation.choosing import choose
-from invarep.evaluation.frontier import trace
-from invarep.evaluation.tradeoff import Curve, Point, Tradeoff, Verdict
+from invarep.evaluation.frontier.choosing import choose
+from invarep.evaluation.frontier.tracer import trace
+from invarep.evaluation.frontier.tradeoff import Curve, Point, Tradeoff, Verdict
 from invarep.report.data import frontier_dict, frontier_frame, frontier_text
 from invarep.report.page import notebook_view
 from invarep.report.plots import SIZE, draw_frontier
-from invarep.tables.rows import Batches, Rows
 
 
 @dataclass(frozen=True, repr=False, eq=False)

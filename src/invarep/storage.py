@@ -21,15 +21,15 @@ from invarep.core.features import Fourier, Landmarks, Linear, Stacked, Steps
 from invarep.core.projection import Projection
 from invarep.core.rule import Rule
 from invarep.core.spectrum import Spectrum
+from invarep.data.levels import Levels
+from invarep.data.scaling import Scaling
+from invarep.data.schema import Schema
 from invarep.estimators.base import Estimator
-from invarep.estimators.class_scores import BaseScore, ClassScores
 from invarep.estimators.fair_classifier import BudgetedRule, FairClassifier
 from invarep.estimators.fair_regressor import FairRegressor, Regression
 from invarep.estimators.invariant_encoder import InvariantEncoder, Refined
 from invarep.estimators.kernel_encoder import ClosedForm, KernelEncoder
-from invarep.tables.levels import Levels
-from invarep.tables.scaling import Scaling
-from invarep.tables.schema import Schema
+from invarep.fitting.class_scores import BaseScore, ClassScores
 
 FORMAT = 1
 

@@ -16,9 +16,9 @@ FIT = "fit --target outcome --sensitive community --max-gap 0.05"
 @pytest.fixture
 def small_batches(monkeypatch):
     """Batches and samples far shorter than the file, as they are for a large one."""
-    monkeypatch.setattr("invarep.workflows.passes.BATCH_CELLS", 12_000)
-    monkeypatch.setattr("invarep.tables.overview.SAMPLE_ROWS", 500)
-    monkeypatch.setattr("invarep.estimators.plan.SURVEY_ROWS", 1_000)
+    monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 12_000)
+    monkeypatch.setattr("invarep.cli.overview.SAMPLE_ROWS", 500)
+    monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 1_000)
     monkeypatch.setattr("invarep.estimators.fair_classifier.SAMPLE_ROWS", 3_000)
 
 
@@ -45,7 +45,7 @@ def test_a_sorted_file_gives_the_quality_of_a_shuffled_one(command, small_batche
 
 
 def test_counts_and_compared_rows_span_the_batches(command, loans, monkeypatch):
-    monkeypatch.setattr("invarep.workflows.passes.BATCH_CELLS", 1_000)
+    monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 1_000)
     row = pl.int_range(pl.len())
     frame = loans.with_columns(community=pl.when(row >= 150).then("community"), oracle="outcome")
     write_parts(frame.with_row_index("n"), "parts", rows=100)  # the first batch is left out whole

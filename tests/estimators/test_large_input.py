@@ -7,15 +7,15 @@ import polars as pl
 import pytest
 
 from invarep import FairClassifier, InvariantEncoder, KernelEncoder
-from invarep.estimators.study import Study
-from invarep.tables.rows import Batches, Rows
+from invarep.data.rows import Batches, Rows
+from invarep.fitting.statistics import Study
 from tests.samples import ESTIMATORS, biased, output, rate_gap, small
 
 
 @pytest.fixture(autouse=True)
 def small_bounds(monkeypatch):
-    monkeypatch.setattr("invarep.tables.rows.BATCH_ROWS", 2000)
-    monkeypatch.setattr("invarep.estimators.plan.SURVEY_ROWS", 2000)
+    monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 2000)
+    monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 2000)
     for module in ("fair_classifier", "fair_regressor", "invariant_encoder"):
         monkeypatch.setattr(f"invarep.estimators.{module}.SAMPLE_ROWS", 6000)
 
@@ -24,7 +24,7 @@ def small_bounds(monkeypatch):
 def test_the_size_of_the_batches_does_not_matter(kind, monkeypatch):
     X, y, s = biased(9000)
     batched = small(kind, dtype="float64").fit(X, y, sensitive_features=s)
-    monkeypatch.setattr("invarep.tables.rows.BATCH_ROWS", 10**6)
+    monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 10**6)
     whole = small(kind, dtype="float64").fit(X, y, sensitive_features=s)
     np.testing.assert_allclose(output(batched, X[:500]), output(whole, X[:500]), atol=1e-8)
 

@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from invarep.cli import results, terminal, understanding
+from invarep.cli.applying import Application
+from invarep.cli.jobs import audit_problem, fit_and_save, trace_problem
+from invarep.cli.outputs import check_file, check_folder
+from invarep.cli.passes import Work, working
+from invarep.cli.problem import Problem
 from invarep.cli.request import Request
 from invarep.datasets import make_lending
-from invarep.tables.files import check_table_path, write_table
-from invarep.tables.files.cells import counted
-from invarep.workflows.applying import Application
-from invarep.workflows.outputs import check_file, check_folder
-from invarep.workflows.passes import Work, working
-from invarep.workflows.problem import Problem
-from invarep.workflows.results import audit_problem, fit_and_save, trace_problem
+from invarep.io import check_table_path, write_table
+from invarep.io.cells import counted
 
 
 def write_demo_table(path: Path) -> None:

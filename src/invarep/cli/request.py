@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from invarep._frames import NAME_MARK
 from invarep.cli.grouping import as_arguments
 from invarep.cli.options import Features, Model
-from invarep.tables.files import ReadOptions
-from invarep.tables.files.cells import split_list
-from invarep.tables.roles import Choices, Roles
-from invarep.workflows.recipe import Recipe
+from invarep.cli.recipe import Recipe
+from invarep.cli.roles import Choices, Roles
+from invarep.data.frames import NAME_MARK
+from invarep.io import ReadOptions
+from invarep.io.cells import split_list
 
 SUGGESTED_MODEL = "model.safetensors"
 

@@ -9,11 +9,11 @@ from invarep._errors import listing
 from invarep.cli import terminal
 from invarep.cli.wording import as_options, option_of
 from invarep.estimators.base import Encoder, Estimator
-from invarep.evaluation.audit_result import Audit, summary_rows
-from invarep.evaluation.display import UTILITIES, figure, text_table
-from invarep.evaluation.group_table import ClassGroup, GroupTable, NumericGroup
-from invarep.evaluation.screening import Screening
-from invarep.evaluation.tradeoff import UNCONSTRAINED, Curve, Point, Tradeoff
+from invarep.evaluation.audit.display import UTILITIES, figure, text_table
+from invarep.evaluation.audit.group_table import ClassGroup, GroupTable, NumericGroup
+from invarep.evaluation.audit.result import Audit, summary_rows
+from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Curve, Point, Tradeoff
+from invarep.evaluation.leakage.screening import Screening
 
 CUTOFFS_SHOWN = 8
 

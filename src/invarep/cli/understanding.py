@@ -8,9 +8,9 @@ import polars as pl
 
 from invarep._errors import listing
 from invarep.cli import terminal
-from invarep.tables.files.cells import counted
-from invarep.tables.readings import Reading
-from invarep.workflows.problem import Problem
+from invarep.cli.problem import Problem
+from invarep.cli.readings import Reading
+from invarep.io.cells import counted
 
 if TYPE_CHECKING:
     from invarep.report import Context

@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from invarep._errors import InputError
 from invarep._typing import Array, Data
 from invarep.core.projection import Projection
-from invarep.estimators.settings import Settings
-from invarep.estimators.study import Study
-from invarep.tables.rows import Batches, Rows, Source
-from invarep.tables.schema import Encoded, Schema, as_features
+from invarep.data.rows import Batches, Rows, Source
+from invarep.data.schema import Encoded, Schema, as_features
+from invarep.fitting.settings import Settings
+from invarep.fitting.statistics import Study
 
 
 class Model(Protocol):

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from invarep._errors import InputError, suggestion
-from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
+from invarep._errors import InputError, check_share, suggestion
+from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.core.calibration import Calibration
 from invarep.core.kernels import Kernel
 from invarep.core.projection import Projection
 from invarep.core.rule import Problem, Rule
+from invarep.data.groups import MAX_NUMERIC_LEVELS, MIN_GROUP_SIZE
+from invarep.data.schema import Encoded, Schema
 from invarep.estimators.base import Predictor
-from invarep.estimators.class_scores import BaseScore, ClassScores, ridge_scores
-from invarep.estimators.settings import Settings, check_share
-from invarep.estimators.shortfalls import report_leeway, report_shortfalls
-from invarep.estimators.study import Study
-from invarep.metrics.groups import MAX_NUMERIC_LEVELS, MIN_GROUP_SIZE
-from invarep.tables.schema import Encoded, Schema
+from invarep.fitting.class_scores import BaseScore, ClassScores, ridge_scores
+from invarep.fitting.settings import Settings
+from invarep.fitting.shortfalls import report_leeway, report_shortfalls
+from invarep.fitting.statistics import Study
 
 SAMPLE_ROWS = 100_000
 """Rows on which the multipliers are set. A rate is then known to about 0.002."""
@@ -99,7 +99,7 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
         self,
         max_gap: float | None = 0.02,
         *,
-        criterion: Criterion = "demographic_parity",
+        criterion: str = "demographic_parity",
         favorable_label: Label | None = None,
         selection_rate: float | None = None,
         class_weight: str | Mapping[Any, float] | None = None,

@@ -10,18 +10,18 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.base import RegressorMixin
 
-from invarep._errors import listing, warn
+from invarep._errors import check_share, listing, warn
 from invarep._typing import Array, ColumnTypes, Data
 from invarep.core.calibration import Curve
 from invarep.core.kernels import Kernel
 from invarep.core.projection import Projection
 from invarep.core.refinement import Point
+from invarep.data.groups import MIN_GROUP_SIZE
+from invarep.data.schema import Encoded, Schema
 from invarep.estimators.base import Predictor
-from invarep.estimators.refining import SAMPLE_ROWS, Refiner
-from invarep.estimators.settings import Settings, check_share
-from invarep.estimators.study import Study
-from invarep.metrics.groups import MIN_GROUP_SIZE
-from invarep.tables.schema import Encoded, Schema
+from invarep.fitting.refiner import SAMPLE_ROWS, Refiner
+from invarep.fitting.settings import Settings
+from invarep.fitting.statistics import Study
 
 STEPS, STEPS_A_STOP = 240, 4
 LIGHTEST_WEIGHT = 0.03

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from invarep._errors import listing, warn
+from invarep._errors import check_count, check_share, listing, warn
 from invarep._limits import COMPONENTS
-from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
+from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.core.kernels import Kernel
 from invarep.core.projection import Projection
 from invarep.core.refinement import Point
 from invarep.core.rounding import choose_spacing, rounded
+from invarep.data.groups import MIN_GROUP_SIZE
+from invarep.data.schema import Encoded, Schema
 from invarep.estimators.base import Encoder
-from invarep.estimators.refining import SAMPLE_ROWS, Refiner
-from invarep.estimators.settings import Settings, check_count, check_share
-from invarep.estimators.study import Study
-from invarep.metrics.groups import MIN_GROUP_SIZE
-from invarep.tables.schema import Encoded, Schema
+from invarep.fitting.refiner import SAMPLE_ROWS, Refiner
+from invarep.fitting.settings import Settings
+from invarep.fitting.statistics import Study
 
 STEPS = 120
 DEFAULT_COMPONENTS = 32
@@ -90,7 +90,7 @@ class InvariantEncoder(Encoder[Refined]):
         tau: float = 0.98,
         *,
         n_components: int | None = None,
-        criterion: Criterion = "demographic_parity",
+        criterion: str = "demographic_parity",
         favorable_label: Label | None = None,
         kernel: Kernel = "auto",
         n_features: int | None = None,

@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from invarep._errors import InputError, warn
-from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
+from invarep._errors import InputError, check_share, warn
+from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.core.kernels import Kernel, LabelKernel
 from invarep.core.projection import Projection
 from invarep.core.spectrum import Spectrum
+from invarep.data.groups import MIN_GROUP_SIZE
+from invarep.data.rows import Batches, Source
+from invarep.data.schema import Encoded, Schema, as_features
 from invarep.estimators.base import Encoder
-from invarep.estimators.settings import Settings, check_share
-from invarep.estimators.study import Study
-from invarep.metrics.groups import MIN_GROUP_SIZE
-from invarep.tables.rows import Batches, Source
-from invarep.tables.schema import Encoded, Schema, as_features
+from invarep.fitting.settings import Settings
+from invarep.fitting.statistics import Study
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class KernelEncoder(Encoder[ClosedForm]):
         tau: float = 0.5,
         *,
         n_components: int | float | None = None,
-        criterion: Criterion = "demographic_parity",
+        criterion: str = "demographic_parity",
         kernel: Kernel = "auto",
         n_features: int | None = None,
         bandwidth: float | str = "auto",

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from invarep._frames import check_lengths
 from invarep._typing import Array, ColumnTypes, Data
 from invarep.core.chunks import slices
 from invarep.core.features import Fourier
 from invarep.core.kernels import typical_bandwidth
+from invarep.data.frames import check_lengths
 from invarep.metrics.dependence import Dependence
 from invarep.metrics.variables import Variable
 

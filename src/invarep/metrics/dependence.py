@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from invarep._errors import InputError, check_choice
-from invarep._frames import check_lengths
 from invarep._typing import Array, ColumnTypes, Data
 from invarep.core.chunks import slices
 from invarep.core.features import FeatureMap, Fourier
@@ -17,6 +16,7 @@ from invarep.core.kernels import (
     for_labels,
     typical_bandwidth,
 )
+from invarep.data.frames import check_lengths
 from invarep.metrics.labels import relative_weights
 from invarep.metrics.variables import Variable
 

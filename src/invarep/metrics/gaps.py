@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
-from invarep._frames import as_frame, check_complete, check_lengths
-from invarep._typing import Array, ColumnTypes, Criterion, Data, Label
+from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep.data.frames import as_frame, check_complete, check_lengths
+from invarep.data.groups import Grouping, favorable_index
 from invarep.metrics.distributions import DistributionGap
-from invarep.metrics.groups import Grouping, favorable_index
 from invarep.metrics.labels import (
     as_numbers,
     check_min_group_size,
@@ -130,7 +130,7 @@ def kolmogorov_smirnov_gap(
 
 
 def _rate_gap(
-    criterion: Criterion, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
+    criterion: str, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
 ) -> float:
     unused = y_true is None and criterion == "demographic_parity"
     truth: pl.Series | None = None if unused else complete_column(y_true, "y_true")

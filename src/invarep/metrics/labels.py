@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import InputError, listing
-from invarep._frames import as_column, as_weights, check_complete
 from invarep._limits import CLASSES
 from invarep._typing import Array, Data, Label
+from invarep.data.frames import as_column, as_weights, check_complete
 
 
 def complete_column(data: Data, name: str) -> pl.Series:

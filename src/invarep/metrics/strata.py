@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from invarep._typing import Array, Criterion
+from invarep._typing import Array
 from invarep.metrics.intervals import effective_sizes
 
 
@@ -40,7 +40,7 @@ class Stratum:
         return rates / rates.sum(axis=1, keepdims=True)  # so that all rows is exactly 1
 
 
-def stratum_codes(criterion: Criterion, y: Array, favorable: int) -> Array:
+def stratum_codes(criterion: str, y: Array, favorable: int) -> Array:
     """Return each row's stratum, or -1 where the criterion does not look at the row."""
     if criterion == "demographic_parity":
         return np.zeros(len(y), dtype=np.intp)

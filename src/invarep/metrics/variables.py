@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
-from invarep._frames import as_frame, check_complete
 from invarep._typing import Array, ColumnTypes, Data
-from invarep.metrics.groups import Grouping, continuous_columns
+from invarep.data.frames import as_frame, check_complete
+from invarep.data.groups import Grouping, continuous_columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from invarep.core.label_bound import label_bound
+from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import Estimator
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.estimators.invariant_encoder import InvariantEncoder
-from invarep.estimators.path import Path
+from invarep.fitting.path import Path
 from invarep.paper.points import BOUND, FAIR, FLOOR, INVARIANT, Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, dependence, measure, score, tune_head, violation
 from invarep.paper.search import Search, Settings
 from invarep.paper.splits import Splits
 from invarep.paper.steps import Method
-from invarep.tables.rows import Batches, Rows
 
 BUDGETS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 1.0)
 """The classifier's max_gap. 1 leaves it unconstrained."""

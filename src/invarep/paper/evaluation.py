@@ -7,8 +7,8 @@ from numbers import Real
 import numpy as np
 
 from invarep._errors import InputError
-from invarep._frames import as_array
 from invarep._typing import Array, Data
+from invarep.data.frames import as_array
 from invarep.paper.backend import check_torch
 from invarep.paper.points import Point
 from invarep.paper.protocol import protocol_for

@@ -9,8 +9,8 @@ import polars as pl
 
 from invarep._errors import check_choice
 from invarep._typing import Array
+from invarep.data.groups import Grouping
 from invarep.datasets import fetch_adult, make_synthetic
-from invarep.metrics.groups import Grouping
 from invarep.paper.protocol import TASKS, Task
 
 SYNTHETIC_ROWS = (6_000, 6_000, 6_000)

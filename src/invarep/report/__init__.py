@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from invarep._files import write_whole
-from invarep.evaluation.audit_result import Audit
-from invarep.evaluation.tradeoff import Tradeoff
+from invarep.evaluation.audit.result import Audit
+from invarep.evaluation.frontier.tradeoff import Tradeoff
+from invarep.io import write_table
 from invarep.report.context import Context
 from invarep.report.data import FORMAT, data_dict, frontier_dict, frontier_frame
 from invarep.report.images import frontier_png
 from invarep.report.page import audit_page, fit_command, frontier_page
 from invarep.report.words import audit_findings, frontier_findings
-from invarep.tables.files import write_table
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")
 AUDIT_FILES = ("audit.json", "report.html")

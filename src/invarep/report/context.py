@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from invarep.evaluation.screening import Screening
+from invarep.evaluation.leakage.screening import Screening
 
 
 @dataclass(frozen=True, kw_only=True)

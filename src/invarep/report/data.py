@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from invarep.evaluation.display import GAPS, UTILITIES, figure, text_table, to_plain
-from invarep.evaluation.tradeoff import Point, Tradeoff
+from invarep.evaluation.audit.display import GAPS, UTILITIES, figure, text_table, to_plain
+from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
 from invarep.report.context import Context
 from invarep.report.words import frontier_findings, leak_of
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from invarep.evaluation.tradeoff import Tradeoff
+from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.report.context import Context
 from invarep.report.plots import (
     GREY,

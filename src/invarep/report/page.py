@@ -7,9 +7,9 @@ from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from invarep.evaluation.audit_result import Audit
-from invarep.evaluation.display import GAPS, UTILITIES
-from invarep.evaluation.tradeoff import Tradeoff
+from invarep.evaluation.audit.display import GAPS, UTILITIES
+from invarep.evaluation.audit.result import Audit
+from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.report import images, plots, words
 from invarep.report.context import Context
 

@@ -11,8 +11,8 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
-from invarep.evaluation.display import GAPS, UTILITIES
-from invarep.evaluation.tradeoff import Point, Tradeoff
+from invarep.evaluation.audit.display import GAPS, UTILITIES
+from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
 from invarep.report.words import capital, setting_title
 
 SIZE = (7.6, 4.9)

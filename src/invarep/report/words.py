@@ -1,9 +1,15 @@
 """Findings in plain words. They say what was measured, and never that a model is fair."""
 
-from invarep.evaluation.audit_result import Audit
-from invarep.evaluation.display import GAPS, UTILITIES
-from invarep.evaluation.group_table import ClassGroup
-from invarep.evaluation.tradeoff import AS_ACCURATE, UNCONSTRAINED, Point, Tradeoff, Verdict
+from invarep.evaluation.audit.display import GAPS, UTILITIES
+from invarep.evaluation.audit.group_table import ClassGroup
+from invarep.evaluation.audit.result import Audit
+from invarep.evaluation.frontier.tradeoff import (
+    AS_ACCURATE,
+    UNCONSTRAINED,
+    Point,
+    Tradeoff,
+    Verdict,
+)
 from invarep.metrics.intervals import Interval
 
 TITLE = "What a smaller gap between groups costs"

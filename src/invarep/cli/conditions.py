@@ -1,0 +1,148 @@
+"""Conditions on one column, such as `score>=5` or `band=Medium,High`: parsed, never evaluated."""
+
+import operator
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from invarep._errors import InputError, suggestion
+from invarep.data.frames import literal_name
+from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, split_list
+from invarep.io.dates import split_dates
+from invarep.io.numbers import parse_numbers
+
+_ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_OPPOSITES = {">=": "<", "<": ">=", "<=": ">", ">": "<=", "=": "!=", "!=": "="}
+_OPERATOR = re.compile(r"(?=(>=|<=|!=|==|=|>|<))")  # at every position, also overlapping
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A column, alone (`operator` is None) or compared with `value`, which is text as typed."""
+
+    column: str
+    operator: str | None = None
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.column}{self.operator or ''}{self.value}"
+
+    @property
+    def opposite(self) -> "Condition":
+        return Condition(self.column, self.operator and _OPPOSITES[self.operator], self.value)
+
+    @property
+    def lists_values(self) -> bool:
+        return self.operator in ("=", "!=")
+
+    def apply(self, frame: pl.DataFrame) -> pl.Series:
+        """Return whether each row meets the condition, null where its cell is null.
+
+        A bare column is returned as it is. A value that no row has is no error here, since a
+        batch may lack it: see `check`.
+        """
+        column = frame[self.column]
+        if self.operator is None:
+            return column
+        if self.operator in _ORDERINGS:
+            if column.dtype == pl.String:  # codes such as 01 to 10 still have an order
+                numbers = parse_numbers(column, ".")
+                column = numbers if numbers.null_count() == column.null_count() else column
+            if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
+                raise InputError(
+                    f"Column {self.column!r} holds neither numbers nor dates, so {str(self)!r} "
+                    f"has no meaning. List the values, as in {self.column + '=A,B'!r}."
+                )
+            met = _ORDERINGS[self.operator](_comparable(column), self._typed(self.value, column))
+        else:
+            wanted = [match for matches in self._matches(column).values() for match in matches]
+            met = _comparable(column).is_in(
+                pl.Series(wanted, dtype=_comparable(column).dtype).implode()
+            )
+            met = ~met if self.operator == "!=" else met
+        return met.alias(literal_name(str(self)))
+
+    def check(self, column: pl.Series) -> None:
+        """Refuse a listed value that is not in `column`: all of it, or its distinct values."""
+        self.apply(column.to_frame(self.column))
+        if self.lists_values:
+            for value, matches in self._matches(column).items():
+                if not matches:
+                    choices = column.drop_nulls().unique().sort().to_list()
+                    raise InputError(
+                        f"Column {self.column!r} has no value {value!r}. "
+                        + (suggestion(value, choices) if choices else "It is empty.")
+                    )
+
+    def _matches(self, column: pl.Series) -> dict[str, list[Any]]:
+        """Map each listed value to the column's own values that it stands for."""
+        present = _comparable(column).drop_nulls().unique()
+        listed = split_list(self.value)
+        if column.dtype != pl.String:
+            return {x: present.filter(present == self._typed(x, column)).to_list() for x in listed}
+        spellings: dict[str, list[str]] = {}
+        for cell in present:
+            spellings.setdefault(fold(cell), []).append(cell)
+        if fold(self.value) in spellings:  # one value with a comma in it
+            listed = [self.value]
+        return {value: spellings.get(fold(value), []) for value in listed}
+
+    def _typed(self, value: str, column: pl.Series) -> Any:
+        text = pl.Series([value])
+        typed: Any
+        if column.dtype == pl.Boolean:
+            typed, expected = LOOSE_TRUTH.get(value.lower()), "true or false"
+        elif column.dtype.is_temporal():
+            day_first, month_first, _ = split_dates(text).row(0)
+            typed, expected = (
+                day_first if day_first == month_first else None,
+                "a date as 2024-01-31",
+            )
+        else:
+            whole = text.cast(pl.Int64, strict=False).item()
+            typed = parse_numbers(text, ".").fill_nan(None).item() if whole is None else whole
+            expected = "a number such as 2.5"
+        if typed is None:
+            raise InputError(
+                f"In {str(self)!r}, {value!r} does not fit the column. Give {expected}."
+            )
+        return typed
+
+
+def parse_condition(text: str, columns: Collection[str]) -> Condition:
+    """Read a column name, or a name followed by =, !=, <, <=, > or >= and a value.
+
+    A whole column name wins, and otherwise the longest name before an operator. A name may
+    differ from the column's in case or spacing, if that leaves no doubt.
+
+    Examples
+    --------
+    >>> parse_condition("income=>50K", ["age", "income"])
+    Condition(column='income', operator='=', value='>50K')
+    """
+    if (name := _find(text, columns)) is not None:
+        return Condition(name)
+    splits = [(match.start(), match[1]) for match in _OPERATOR.finditer(text)]
+    for position, symbol in reversed(splits):
+        before, value = text[:position], text[position + len(symbol) :].strip()
+        if (name := _find(before, columns)) is not None:
+            if not value:
+                raise InputError(f"{text!r} has no value after {symbol}. Add one.")
+            return Condition(name, "=" if symbol == "==" else symbol, value)
+    name = text[: splits[0][0]].strip() if splits and splits[0][0] else text
+    raise InputError(f"There is no column {name!r}. {suggestion(name, columns)}")
+
+
+def _find(name: str, columns: Collection[str]) -> str | None:
+    if literal_name(name) in columns:
+        return literal_name(name)
+    folded = fold_name(literal_name(name.strip()))
+    alike = [column for column in columns if fold_name(column) == folded]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _comparable(column: pl.Series) -> pl.Series:
+    return column.cast(pl.Datetime("us")) if column.dtype.is_temporal() else column

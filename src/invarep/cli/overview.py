@@ -1,0 +1,101 @@
+"""One pass over a file that tells what a fit will meet, before any work is done."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import InputError
+from invarep._limits import CLASSES
+from invarep._typing import ColumnType
+from invarep.cli.conditions import Condition
+from invarep.cli.roles import Roles
+from invarep.data.rows import Rows
+from invarep.data.survey import Survey
+
+SAMPLE_ROWS, SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000, 2_000_000, 2_000
+"""The sample is shorter for a wider table."""
+
+MOST_VALUES = CLASSES.most + 1
+"""Enough of a column's different values to show that they are not class labels."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    rows_read: int
+    left_out: Counter[str]  # reason: rows
+    values: Mapping[Condition, pl.Series]  # different ones; those that it lists are always kept
+    survey: Survey  # of the rows that take part, with other models' columns in X
+
+    @classmethod
+    def of(
+        cls, frame: pl.DataFrame, start: int, roles: Roles, target_type: ColumnType, seed: int
+    ) -> Self:
+        """Look at one batch. `start` must keep its rows' positions apart from all others."""
+        selected, left_out = roles.select(frame)
+        values = {c: _some_values(c, frame[c.column]) for c in roles.conditions}
+        size = np.clip(SAMPLE_CELLS // frame.width, FEWEST_SAMPLE_ROWS, SAMPLE_ROWS)
+        survey = Survey.of(
+            roles.rows(selected, start, with_predictions=True),
+            size=int(size),
+            seed=seed,
+            target_type=target_type,
+            sensitive_type="auto",
+        )
+        return cls(frame.height, left_out, values, survey)
+
+    def __add__(self, other: Self) -> "Overview":
+        values = {
+            condition: _some_values(condition, pl.concat([own, other.values[condition]]))
+            for condition, own in self.values.items()
+        }
+        return Overview(
+            self.rows_read + other.rows_read,
+            self.left_out + other.left_out,
+            values,
+            self.survey + other.survey,
+        )
+
+    def check(self) -> None:
+        """Refuse a condition that lists an unknown value, and choices that leave no rows."""
+        for condition, values in self.values.items():
+            condition.check(values)
+        if not self.rows_used:
+            raise InputError(
+                f"No rows are left: {self.reasons}. Choose other columns, or check --missing."
+            )
+
+    @property
+    def rows_used(self) -> int:
+        return self.rows_read - self.left_out.total()
+
+    @property
+    def reasons(self) -> str:
+        """Why rows were left out: "3 with no 'sex', 12 outside race=A,B"."""
+        return ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+
+    @property
+    def sample(self) -> Rows:
+        return self.survey.sample.rows
+
+    def counts(self, role: str, name: str) -> pl.DataFrame | None:
+        """The sorted "value" and "count" of a column of "y" or "s"; None if it is continuous."""
+        census = self.survey.census
+        if name not in census.part(role).columns:
+            return None
+        both = pl.DataFrame({"value": census.part(role)[name], "count": census.counts["count"]})
+        return both.group_by("value").sum().sort("value", nulls_last=True)
+
+
+def _some_values(condition: Condition, column: pl.Series) -> pl.Series:
+    values = column.drop_nulls().unique()
+    if len(values) <= MOST_VALUES:
+        return values
+    listed = values.clear()
+    if condition.lists_values:
+        met = condition.apply(values.to_frame())
+        listed = values.filter(met if condition.operator == "=" else ~met)
+    return pl.concat([listed, values.head(MOST_VALUES)]).unique()

@@ -1,0 +1,200 @@
+"""The target and the sensitive attribute as raw columns: 1[cell] * (1, psi)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import InputError, listing
+from invarep._limits import GROUPS
+from invarep._typing import Array
+from invarep.core import kernels
+from invarep.core.features import FeatureMap
+from invarep.data.frames import check_complete
+from invarep.data.groups import Grouping, quintile_edges
+from invarep.data.rows import Rows
+from invarep.data.scaling import Scaling
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """psi: kernel features of a variable's continuous columns."""
+
+    columns: tuple[str, ...]
+    scaling: Scaling
+    features: FeatureMap
+    varies: bool
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pl.DataFrame,
+        weights: Array,
+        kernel: kernels.LabelKernel,
+        bandwidth: float | str,
+        most: int | None,
+    ) -> Self:
+        values = frame.to_numpy()
+        scaling = Scaling.of(values, weights, frame.columns)
+        values = scaling.apply(values, np.float64, frame.columns)
+        if isinstance(bandwidth, str):
+            bandwidth = kernels.typical_bandwidth(values, weights)
+        features = kernels.for_labels(values, kernel, bandwidth, most=most)
+        return cls(
+            tuple(frame.columns), scaling, features, varies=bool(np.ptp(values, axis=0).any())
+        )
+
+    def standardise(self, frame: pl.DataFrame) -> Array:
+        return self.scaling.apply(frame[list(self.columns)].to_numpy(), np.float64, self.columns)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A target or an attribute. Either part may be trivial: one group, or no smooth features."""
+
+    grouping: Grouping
+    smooth: Smooth | None = None
+
+    @classmethod
+    def categorical(cls, seen: pl.DataFrame) -> Self:
+        """The intersection of these columns, with the combinations that occur."""
+        return cls(Grouping.of(seen, "categorical") if seen.width else Grouping((), {}, ((),)))
+
+    def with_quintiles(self, continuous: pl.DataFrame, weights: Array) -> Self:
+        """Cut every group further, by the quintiles of these columns."""
+        edges = {c.name: quintile_edges(c.to_numpy(), weights) for c in continuous}
+        bins = [range(len(cuts) + 1) for cuts in edges.values()]
+        GROUPS.check(self.n_groups * prod(map(len, bins)), "The sensitive attribute, in quintiles,")
+        keys = tuple(key + cell for key in self.grouping.keys for cell in product(*bins))
+        return replace(self, grouping=Grouping((*self.grouping.columns, *edges), edges, keys))
+
+    def renamed(self, frame: pl.DataFrame, role: str) -> pl.DataFrame:
+        """Check a later batch. A single column may come under any name."""
+        check_complete(frame, role)
+        columns = [*self.grouping.columns, *(self.smooth.columns if self.smooth else ())]
+        if frame.width == len(columns) == 1:
+            return frame.to_series().alias(columns[0]).to_frame()
+        if set(frame.columns) != set(columns):
+            raise InputError(
+                f"{role} has the columns {listing(frame.columns)}, but had {listing(columns)} in "
+                "the first batch. Pass the same ones."
+            )
+        return frame
+
+    def including(self, frame: pl.DataFrame | None) -> Self:
+        """With the groups that are new in `frame`, still in sorted order."""
+        if frame is None or not self.grouping.columns:
+            return self
+        found = Grouping.of(frame[list(self.grouping.columns)], "categorical").keys
+        try:
+            keys = tuple(sorted({*self.grouping.keys, *found}))
+        except TypeError:
+            raise InputError(
+                f"The values of {listing(self.grouping.columns)} changed type between batches. "
+                "Pass text in all batches, or numbers in all."
+            ) from None
+        GROUPS.check(len(keys), f"The column {listing(self.grouping.columns)}")
+        return replace(self, grouping=replace(self.grouping, keys=keys))
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.grouping.keys)
+
+    @property
+    def rank(self) -> int:
+        """Columns that it takes to hold the variable."""
+        return self.n_groups * self.depth - 1
+
+    @property
+    def is_constant(self) -> bool:
+        return self.n_groups == 1 and not (self.smooth and self.smooth.varies)
+
+    @property
+    def depth(self) -> int:
+        """Raw columns for each group: its indicator, then the smooth features."""
+        return 1 + (self.smooth.features.width if self.smooth else 0)
+
+    def read(self, frame: pl.DataFrame) -> "Values":
+        values = self.smooth.standardise(frame) if self.smooth else np.empty((frame.height, 0))
+        return Values(self, self.grouping.codes(frame), values)
+
+
+@dataclass(frozen=True)
+class Values:
+    """A variable on some rows."""
+
+    variable: Variable
+    codes: Array  # (rows,)
+    continuous: Array  # (rows, continuous columns), standardised
+
+    def basis(self, rows: slice | Array = slice(None)) -> Array:
+        """(1, psi) for these rows."""
+        values = self.continuous[rows]
+        basis = np.ones((len(values), self.variable.depth))
+        if self.variable.smooth:
+            self.variable.smooth.features.write(values, basis[:, 1:])
+        return basis
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The layout of the raw label columns: the target's, then the attribute's."""
+
+    target: Variable
+    sensitive: Variable
+    by_class: bool  # whether each class has its own copy of the attribute's columns
+
+    @property
+    def classes(self) -> list[Any]:
+        return [key[0] if len(key) == 1 else key for key in self.target.grouping.keys]
+
+    @cached_property
+    def target_columns(self) -> Array:
+        """(classes, depth)."""
+        return np.arange(self.target.n_groups * self.target.depth).reshape(-1, self.target.depth)
+
+    @cached_property
+    def sensitive_columns(self) -> Array:
+        """(classes or 1, groups, depth)."""
+        numbers = np.arange(self.target_columns.size, self.width)
+        return numbers.reshape(-1, self.sensitive.n_groups, self.sensitive.depth)
+
+    @property
+    def width(self) -> int:
+        copies = self.target.n_groups if self.by_class else 1
+        return self.target_columns.size + copies * self.sensitive.n_groups * self.sensitive.depth
+
+    def read(self, rows: Rows) -> tuple[Values, Values]:
+        return self.target.read(rows.s if rows.y is None else rows.y), self.sensitive.read(rows.s)
+
+    def write(self, y: Values, s: Values, rows: Array, out: Array) -> None:
+        classes, lines = y.codes[rows], np.arange(len(rows))[:, None]
+        out[:] = 0
+        out[lines, self.target_columns[classes]] = y.basis(rows)
+        out[lines, self.sensitive_columns[classes * self.by_class, s.codes[rows]]] = s.basis(rows)
+
+    def named_as_before(self, rows: Rows) -> Rows:
+        """Check a later batch, and give its label columns the names of the first."""
+        assert rows.y is not None
+        y, s = (
+            self.target.renamed(rows.y, "y"),
+            self.sensitive.renamed(rows.s, "sensitive_features"),
+        )
+        return replace(rows, y=y, s=s)
+
+    def including(self, rows: Rows) -> Self:
+        target, sensitive = self.target.including(rows.y), self.sensitive.including(rows.s)
+        return replace(self, target=target, sensitive=sensitive)
+
+    def places_in(self, wider: "Labels") -> tuple[Array, Array, Array]:
+        """Where these classes, groups and raw columns stand in a layout that includes them."""
+        classes, groups = (
+            np.array([new.grouping.keys.index(key) for key in old.grouping.keys])
+            for old, new in ((self.target, wider.target), (self.sensitive, wider.sensitive))
+        )
+        sensitive = wider.sensitive_columns[classes if self.by_class else [0]][:, groups]
+        return classes, groups, np.append(wider.target_columns[classes], sensitive)

@@ -1,0 +1,150 @@
+"""Training rows, and sources that deliver them in batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import InputError
+from invarep._typing import Array, Data
+from invarep.core.chunks import slices
+from invarep.data.frames import as_frame, as_weights, check_lengths, warn_if_reordered
+from invarep.data.schema import Features, as_features
+
+BATCH_ROWS = 2**18
+BATCH_CELLS = 2**23
+"""A batch of a frame is copied into an array, so its cells are bounded too."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    X: Features
+    y: pl.DataFrame | None
+    s: pl.DataFrame
+    weights: Array | None
+    positions: Array | range  # in the whole input
+
+    @classmethod
+    def of(cls, X: Data, y: Data, s: Data, sample_weight: Data = None, *, start: int = 0) -> Self:
+        """Take rows as a caller holds them. `start` is the position of the first."""
+        warn_if_reordered(X=X, y=y, sensitive_features=s, sample_weight=sample_weight)
+        X = as_features(X)
+        y = None if y is None else _as_labels(y, "y")
+        s = _as_labels(s, "sensitive_features")
+        check_lengths(X=X, y=y, sensitive_features=s)
+        weights = None if sample_weight is None else as_weights(sample_weight, len(X))
+        return cls(X, y, s, weights, range(start, start + len(X)))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+
+        def join(name: str) -> Any:
+            pieces = [getattr(part, name) for part in parts]
+            if isinstance(pieces[0], pl.DataFrame):
+                return pl.concat(pieces, how="vertical_relaxed")
+            return None if pieces[0] is None else np.concatenate(pieces)
+
+        return cls(join("X"), join("y"), join("s"), join("weights"), join("positions"))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: slice | Array) -> "Rows":
+        """Select by slice (without a copy), by indices or by mask."""
+        if isinstance(index, slice):
+            positions = self.positions[index]
+        else:
+            index = np.flatnonzero(index) if index.dtype == bool else index
+            positions = self.position_array()[index]
+        y = None if self.y is None else self.y[index]
+        weights = None if self.weights is None else self.weights[index]
+        return Rows(self.X[index], y, self.s[index], weights, positions)
+
+    def position_array(self) -> Array:
+        if isinstance(self.positions, range):
+            return np.arange(self.positions.start, self.positions.stop)
+        return self.positions
+
+    def weight_array(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def weighted(self) -> "Rows":
+        """Without the rows of weight zero, which must count for nothing, not even as a class."""
+        return self if self.weights is None or self.weights.all() else self[self.weights > 0]
+
+    def draws(self, seed: int, purpose: str) -> Array:
+        """One uniform number a row, fixed by its position however the input is cut or spread.
+
+        This is the SplitMix64 generator, whose n-th output needs none of the earlier ones.
+        """
+        start = np.random.SeedSequence([seed, *purpose.encode()]).generate_state(1, np.uint64)
+        z = start + self.position_array().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        return ((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+    def batches(self) -> Iterator["Rows"]:
+        size = BATCH_ROWS
+        if isinstance(self.X, pl.DataFrame):
+            size = min(size, BATCH_CELLS // self.X.width)
+        return (self[batch] for batch in slices(len(self), size))
+
+
+class Summary(Protocol):
+    """Something known about some rows, which adds to the same about other rows."""
+
+    def __add__(self, other: Self, /) -> Self: ...
+
+
+S = TypeVar("S", bound=Summary)
+
+
+class Source(ABC):
+    """Rows that can be read many times, but need not fit in memory or on one machine."""
+
+    @abstractmethod
+    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+        """Make one pass: summarise each batch that is not empty, and add up the summaries."""
+
+    @abstractmethod
+    def where(self, select: Callable[[Rows], Rows]) -> "Source":
+        """The source of what `select` keeps of each batch."""
+
+
+@dataclass(frozen=True)
+class Batches(Source):
+    """A source on this machine. Each call of `read` starts a pass."""
+
+    read: Callable[[], Iterable[Rows]]
+
+    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+        total = None
+        for rows in filter(len, self.read()):
+            total = summarise(rows) if total is None else total + summarise(rows)
+        if total is None:
+            raise no_rows_error()
+        return total
+
+    def where(self, select: Callable[[Rows], Rows]) -> Source:
+        return replace(self, read=lambda: map(select, self.read()))
+
+
+def no_rows_error() -> InputError:
+    return InputError(
+        "There is nothing to fit: 0 samples, or every sample weight is zero. Pass some rows."
+    )
+
+
+def _as_labels(data: Data, name: str) -> pl.DataFrame:
+    """As a frame in which a date, such as a date of birth, is a number of years."""
+    columns = [
+        column.dt.epoch("d") / 365.2425 + 1970 if column.dtype in (pl.Date, pl.Datetime) else column
+        for column in as_frame(data, name)
+    ]
+    return pl.DataFrame([c.to_physical() if c.dtype.is_temporal() else c for c in columns])

@@ -1,0 +1,231 @@
+"""Feature columns, as they come, to a standardised numeric matrix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import DTypeLike
+
+from invarep._errors import InputError, listing, suggestion, warn
+from invarep._limits import COLUMNS
+from invarep._typing import Array, Data
+from invarep.data.frames import NAME_MARK, as_array, as_frame, is_frame, literal_name
+from invarep.data.levels import Levels, choose_levels
+from invarep.data.scaling import Scaling
+
+Features: TypeAlias = pl.DataFrame | Array
+"""A frame, whose columns are known by name, or a 2-D array, whose columns are known by place."""
+
+Kind: TypeAlias = Literal["number", "boolean", "date", "category"]
+
+
+def as_features(X: Data, only: Sequence[str] | None = None) -> Features:
+    """Take X as it comes. Of a frame, keep `only` these columns if it has others too."""
+    if is_frame(X) or isinstance(X, pl.LazyFrame):
+        if only is None and hasattr(X, "shape"):
+            COLUMNS.check(X.shape[1], "X")
+        return as_frame(X, "X", only)
+    array = as_array(X, "X")
+    if array.ndim < 2 and array.size and isinstance(array.flat[0], Mapping):
+        raise InputError(
+            "X is a dict or a list of dicts. Make a frame of it, as in pandas.DataFrame([row])."
+        )
+    if array.ndim != 2:
+        raise InputError(
+            f"X has shape {array.shape}, expected (rows, columns). Reshape your data with "
+            "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    if array.shape[1] == 0:
+        raise InputError(
+            f"X has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    COLUMNS.check(array.shape[1], "X")
+    return array
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What was learned of the feature columns. It decides how every later table is read."""
+
+    names: tuple[str, ...]
+    named: bool  # whether the names are the caller's, or x0, x1, ... for an array
+    kinds: tuple[Kind, ...]
+    scaling: Scaling  # of the columns that are not categories, in order
+    levels: tuple[Levels, ...]  # of the categories, in order
+
+    @classmethod
+    def infer(cls, X: Features, weights: Array, categorical: Data = None) -> Self:
+        """Learn from a sample. `categorical` marks columns by name, by place or with a mask."""
+        named = isinstance(X, pl.DataFrame)
+        names = tuple(getattr(X, "columns", (f"x{i}" for i in range(X.shape[1]))))
+        marked = set(named_columns(categorical, names, "categorical_features"))
+        kinds: tuple[Kind, ...]
+        if _is_matrix(X) and not marked:
+            kinds = tuple("number" for _ in names)
+            return cls(names, named, kinds, Scaling.of(np.asarray(X), weights, names), ())
+        frame = _framed(X, names)
+        kinds = tuple("category" if c.name in marked else _kind(c.dtype) for c in frame)
+        numbers, categories = _split(frame, kinds)
+        numeric = [name for name, kind in zip(names, kinds, strict=True) if kind != "category"]
+        scaling = Scaling.of(numbers, weights, numeric, may_share=not categories)
+        return cls(names, named, kinds, scaling, choose_levels(categories, weights))
+
+    @cached_property
+    def numeric_names(self) -> list[str]:
+        return [n for n, kind in zip(self.names, self.kinds, strict=True) if kind != "category"]
+
+    @cached_property
+    def width(self) -> int:
+        """Columns of the matrix: numbers, then flags for missing numbers, then one-hot levels."""
+        return self.scaling.width + sum(len(levels.values) for levels in self.levels)
+
+    def encode(
+        self, X: Features, dtype: DTypeLike = np.float64, *, quiet: bool = False
+    ) -> "Encoded":
+        """Prepare rows to be read as a matrix, warning of unseen categories unless `quiet`."""
+        if self.named and isinstance(X, pl.DataFrame) and tuple(X.columns) != self.names:
+            X = X[list(self.names)]
+        if _is_matrix(X) and not self.levels:
+            return Encoded(self, np.asarray(X), np.empty((len(X), 0), np.int32), dtype)
+        numbers, categories = _split(_framed(X, self.names), self.kinds)
+        codes = np.empty((len(X), len(categories)), np.int32)
+        start, unseen = self.scaling.width, []
+        for place, (levels, column) in enumerate(zip(self.levels, categories, strict=True)):
+            own = levels.codes(column)
+            codes[:, place] = np.where(own < 0, self.width, own + start)
+            start += len(levels.values)
+            if not (quiet or levels.pooled) and (own < 0).any():
+                found = column.filter(own < 0)
+                values = listing(found.unique(maintain_order=True), most=3)
+                unseen.append(f"{len(found):,} in {column.name!r} ({values})")
+        if unseen:
+            warn(
+                "Some rows have categories unseen in training, and are treated as having none of "
+                f"the known ones: {'; '.join(unseen)}."
+            )
+        return Encoded(self, numbers, codes, dtype)
+
+    def check_columns(self, X: Features, owner: str) -> None:
+        if self.named and isinstance(X, pl.DataFrame):
+            present = set(X.columns)
+            if missing := [name for name in self.names if name not in present]:
+                raise InputError(
+                    f"The table lacks the feature columns {listing(missing)}. Add or rename them."
+                )
+        elif X.shape[1] != len(self.names):
+            raise InputError(
+                f"X has {X.shape[1]} features, but {owner} is expecting {len(self.names)} features "
+                "as input. Pass the columns that were used in fit, in the same order."
+            )
+
+    @property
+    def wanted(self) -> tuple[str, ...] | None:
+        """The columns to pick from a later frame, or None to take them all in order."""
+        return self.names if self.named else None
+
+    @property
+    def caller_names(self) -> list[str]:
+        return [name.removesuffix(NAME_MARK) for name in self.names]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The standardised matrix of some rows. Only the rows asked for are ever made dense."""
+
+    schema: Schema
+    numbers: Array  # as they came
+    codes: Array  # (rows, categories): the column to set to 1, or `schema.width` for none
+    dtype: DTypeLike  # the least precision wanted
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        schema = self.schema
+        scaled = schema.scaling.apply(self.numbers[rows], self.dtype, schema.numeric_names)
+        if not schema.levels:
+            return scaled
+        dense = np.zeros((len(scaled), schema.width + 1), scaled.dtype)
+        dense[:, : scaled.shape[1]] = scaled
+        dense[np.arange(len(dense))[:, None], self.codes[rows]] = 1
+        return dense[:, :-1]
+
+    def fingerprints(self) -> Array:
+        """One integer a row, equal for rows with equal features."""
+        prints = np.zeros(len(self), np.uint64)
+        for column in (*self.numbers.T, *self.codes.T):
+            prints ^= column.astype(np.float64).view(np.uint64)
+            prints *= np.uint64(0x9E3779B97F4A7C15)
+            prints ^= prints >> np.uint64(29)
+        return prints
+
+
+def _is_matrix(X: Features) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
+
+
+def _framed(X: Features, names: tuple[str, ...]) -> pl.DataFrame:
+    frame = X if isinstance(X, pl.DataFrame) else as_frame(X, "X")
+    if tuple(frame.columns) == names:
+        return frame
+    return pl.DataFrame([column.alias(name) for column, name in zip(frame, names, strict=True)])
+
+
+def _kind(dtype: pl.DataType) -> Kind:
+    if dtype == pl.Boolean:
+        return "boolean"
+    if dtype in (pl.Date, pl.Datetime):
+        return "date"
+    return "number" if dtype.is_numeric() or dtype.is_temporal() else "category"
+
+
+def _split(frame: pl.DataFrame, kinds: Sequence[Kind]) -> tuple[Array, list[pl.Series]]:
+    """Return the numbers as one array, with NaN for missing, and the columns of categories."""
+    columns = list(zip(frame.get_columns(), kinds, strict=True))
+    numeric = [_numbers(column, kind) for column, kind in columns if kind != "category"]
+    numbers = pl.DataFrame(numeric).to_numpy(order="c") if numeric else np.empty((len(frame), 0))
+    return numbers, [column for column, kind in columns if kind == "category"]
+
+
+def _numbers(column: pl.Series, kind: Kind) -> pl.Series:
+    found = _kind(column.dtype)
+    if found == "category" or (found == "date") != (kind == "date"):
+        if column.null_count() == len(column):
+            return column.cast(pl.String).cast(pl.Float64)
+        raise InputError(
+            f"Column {column.name!r} held {kind}s in fit, but now holds {column.dtype} values such "
+            f"as {column.drop_nulls()[0]!r}. Convert it first."
+        )
+    if found == "date":
+        column = column.dt.epoch("ms")
+    elif column.dtype == pl.Duration:
+        column = column.dt.total_microseconds()
+    return column if column.dtype == pl.Float32 else column.to_physical().cast(pl.Float64)
+
+
+def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[str]:
+    """Resolve a parameter that picks columns by name, by place or with a mask."""
+    if marks is None:
+        return []
+    marks = [marks] if isinstance(marks, str | int | np.integer) else list(marks)
+    if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
+        if len(marks) != len(names):
+            raise InputError(
+                f"{parameter} is a mask of {len(marks)} values for {len(names)} columns. "
+                "Give one value a column."
+            )
+        return [name for name, mark in zip(names, marks, strict=True) if mark]
+
+    def resolve(mark: object) -> str:
+        if isinstance(mark, int | np.integer) and -len(names) <= mark < len(names):
+            return names[mark]
+        if (name := literal_name(str(mark))) in names:
+            return name
+        raise InputError(
+            f"{parameter} names {mark!r}, which is not a column of X. {suggestion(mark, names)}"
+        )
+
+    return [resolve(mark) for mark in marks]

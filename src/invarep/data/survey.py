@@ -1,0 +1,140 @@
+"""The first pass: a uniform sample of the rows, and a census of their classes and groups."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import InputError
+from invarep._limits import CLASSES, GROUPS
+from invarep._typing import Array, ColumnTypes
+from invarep.data.frames import missing_rows_error
+from invarep.data.groups import MAX_NUMERIC_LEVELS, column_types
+from invarep.data.rows import Rows
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The `size` rows with the smallest draws, in their original order."""
+
+    rows: Rows
+    draws: Array
+    size: int
+
+    @classmethod
+    def of(cls, rows: Rows, draws: Array, size: int) -> Self:
+        if len(rows) <= size:
+            return cls(rows, draws, size)
+        smallest = np.sort(np.argpartition(draws, size)[:size])
+        return cls(rows[smallest], draws[smallest], size)
+
+    def __add__(self, other: Self) -> Self:
+        rows = Rows.concatenate([self.rows, other.rows])
+        return self.of(rows, np.concatenate([self.draws, other.draws]), self.size)
+
+
+@dataclass(frozen=True)
+class Census:
+    """Row counts for each combination of the label columns that are categorical so far.
+
+    The columns are "count", and "y:name" or "s:name" for the target's and the attribute's.
+    """
+
+    counts: pl.DataFrame
+    undecided: frozenset[str]  # numeric columns, continuous once they show enough values
+
+    @classmethod
+    def of(cls, rows: Rows, target_type: ColumnTypes, sensitive_type: ColumnTypes) -> Self:
+        columns, undecided = (
+            [pl.repeat(1, len(rows), dtype=pl.Int64, eager=True).alias("count")],
+            set(),
+        )
+        for role, frame, types in (("y", rows.y, target_type), ("s", rows.s, sensitive_type)):
+            if frame is None:
+                continue
+            for name, choice in column_types(frame, types).items():
+                column = frame[name].alias(f"{role}:{name}")
+                if choice == "auto":
+                    undecided.add(column.name)
+                if choice != "continuous":
+                    columns.append(column)
+        return cls._counted(pl.DataFrame(columns), frozenset(undecided))
+
+    def __add__(self, other: Self) -> Self:
+        common = [name for name in self.counts.columns if name in other.counts.columns]
+        both = pl.concat([self.counts[common], other.counts[common]], how="vertical_relaxed")
+        return self._counted(both, self.undecided)
+
+    def part(self, role: str) -> pl.DataFrame:
+        """The columns of "y" or of "s", under their own names."""
+        prefix = f"{role}:"
+        own = [column for column in self.counts if column.name.startswith(prefix)]
+        return pl.DataFrame([column.alias(column.name.removeprefix(prefix)) for column in own])
+
+    @classmethod
+    def _counted(cls, counts: pl.DataFrame, undecided: frozenset[str]) -> Self:
+        keys = [
+            column.name
+            for column in counts.drop("count")
+            if column.name not in undecided or not _has_many_values(column)
+        ]
+        totals = counts.group_by(keys).agg(pl.sum("count")) if keys else counts[["count"]].sum()
+        census = cls(totals, undecided)
+        CLASSES.check(census.part("y").unique().height, "The target")
+        GROUPS.check(census.part("s").unique().height, "The sensitive attribute")
+        return census
+
+
+@dataclass(frozen=True)
+class Survey:
+    sample: Sample
+    census: Census
+    missing: Array  # rows without a value: (of y, of s)
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        *,
+        size: int,
+        seed: int,
+        target_type: ColumnTypes,
+        sensitive_type: ColumnTypes,
+    ) -> Self:
+        missing = [_count_missing(rows.y, "y"), _count_missing(rows.s, "sensitive_features")]
+        return cls(
+            Sample.of(rows, rows.draws(seed, "survey"), size),
+            Census.of(rows, target_type, sensitive_type),
+            np.array(missing),
+        )
+
+    def __add__(self, other: Self) -> "Survey":
+        return Survey(
+            self.sample + other.sample, self.census + other.census, self.missing + other.missing
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.census.counts["count"].sum())
+
+    def check_complete(self) -> None:
+        for name, count in zip(("y", "sensitive_features"), self.missing, strict=True):
+            if count:
+                raise missing_rows_error(name, count)
+
+
+def _has_many_values(column: pl.Series) -> bool:
+    parts = (column.head(10 * MAX_NUMERIC_LEVELS), column)  # the head usually settles it
+    return any(part.drop_nulls().n_unique() > MAX_NUMERIC_LEVELS for part in parts)
+
+
+def _count_missing(frame: pl.DataFrame | None, name: str) -> int:
+    if frame is None:
+        return 0
+    for column in frame:
+        if column.dtype.is_float() and column.is_infinite().any():
+            raise InputError(
+                f"{name} contains infinity in column {column.name!r}. Correct or remove those rows."
+            )
+    return frame.height - frame.drop_nulls().height

@@ -1,0 +1,1 @@
+"""The utility and the gaps of anyone's predictions."""

@@ -1,0 +1,1 @@
+"""Utility against the gap along an estimator's dial."""

@@ -1,0 +1,1 @@
+"""Rows to statistics to a path of models."""

@@ -1,0 +1,179 @@
+"""What the first pass fixes, so that the second can measure any batch on its own."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import polars as pl
+from scipy.optimize import brentq
+
+from invarep._errors import InputError
+from invarep._limits import EXACT_ROWS, FEATURES, LABEL_FEATURES
+from invarep._typing import Array
+from invarep.core import kernels
+from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear
+from invarep.core.moments import Moments, measure
+from invarep.core.tuning import fold_numbers, folds_needed
+from invarep.data.labels import Labels, Smooth, Variable
+from invarep.data.rows import Rows, Source
+from invarep.data.schema import Schema
+from invarep.data.survey import Survey
+from invarep.fitting.settings import Settings
+
+# Samples shrink as the table widens, down to a floor.
+SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
+SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000_000, 5_000
+
+SMOOTH_COLUMNS = 1024
+"""The allowance for a continuous label's features, over all the cells that repeat them."""
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What the second pass gathers."""
+
+    folds: tuple[Moments, ...]  # of [phi_x, raw label columns]
+    counts: Array  # (classes, groups): rows
+    sample: tuple[Rows, ...]
+
+    def __add__(self, other: Self) -> "Statistics":
+        folds = tuple(a + b for a, b in zip(self.folds, other.folds, strict=True))
+        return Statistics(folds, self.counts + other.counts, self.sample + other.sample)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    schema: Schema
+    features: FeatureMap
+    labels: Labels
+    n_held_out: int  # folds kept apart for choosing gamma
+    inclusion: Array | None  # (classes, groups): a row's chance of joining the sample
+
+    @classmethod
+    def draw_up(cls, source: Source, settings: Settings) -> Self:
+        survey = source.reduce(partial(survey_batch, settings=settings))
+        survey.check_complete()
+        if settings.kernel == "exact":
+            EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
+        sample = survey.sample.rows
+        labels = _labels(survey, settings)
+        schema = Schema.infer(sample.X, sample.weight_array(), settings.categorical_features)
+        features = _feature_map(schema, sample, settings)
+        tuned = settings.regularization == "auto"
+        n_held_out = folds_needed(survey.n_rows, features.width) if tuned else 0
+        inclusion = _inclusion(survey, labels, settings.sample_rows)
+        return cls(settings, schema, features, labels, n_held_out, inclusion)
+
+    def measure(self, rows: Rows) -> Statistics:
+        settings, labels, width = self.settings, self.labels, self.features.width
+        x = self.schema.encode(rows.X, settings.precision, quiet=True)
+        y, s = labels.read(rows)
+
+        def write(index: Array, out: Array) -> None:
+            self.features.write(x[index], out[:, :width])
+            labels.write(y, s, index, out[:, width:])
+
+        numbers = fold_numbers(rows.draws(settings.seed, "folds"), self.n_held_out)
+        folds = [np.flatnonzero(numbers == fold) for fold in range(self.n_held_out + 1)]
+        moments = measure(write, folds, rows.weights, width + labels.width, settings.precision)
+        counts = _tabulate(labels, y.codes, s.codes)
+        if self.inclusion is None:
+            return Statistics(tuple(moments), counts, ())
+        drawn = rows.draws(settings.seed, "sample") < self.inclusion[y.codes, s.codes]
+        return Statistics(tuple(moments), counts, (rows if drawn.all() else rows[drawn],))
+
+
+def survey_batch(rows: Rows, settings: Settings) -> Survey:
+    size = np.clip(SURVEY_CELLS // rows.X.shape[1], FEWEST_SURVEY_ROWS, SURVEY_ROWS)
+    return Survey.of(
+        rows,
+        size=EXACT_ROWS.most if settings.kernel == "exact" else int(size),
+        seed=settings.seed,
+        target_type=settings.target_type,
+        sensitive_type=settings.sensitive_type,
+    )
+
+
+def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap:
+    if settings.kernel == "linear":
+        FEATURES.check(schema.width, "The linear kernel")
+        return Linear.identity(schema.width)
+    x, weights = schema.encode(sample.X, quiet=True)[:], sample.weight_array()
+    bandwidth = settings.bandwidth
+    if isinstance(bandwidth, str):
+        bandwidth = kernels.typical_bandwidth(x, weights)
+        bandwidth *= kernels.EMBEDDING_BANDWIDTH if schema.scaling.shared else 1
+    if settings.kernel == "exact":
+        return Landmarks.pick(x, bandwidth)
+    rng = np.random.default_rng(settings.seed)
+    if settings.kernel == "gaussian" or (settings.kernel == "auto" and schema.scaling.shared):
+        return Fourier.draw(schema.width, settings.n_features or 1024, bandwidth, rng)
+    gaussian = Fourier.draw(schema.width, settings.n_features or 512, bandwidth, rng)
+    features = kernels.tabular(x, weights, len(schema.numeric_names), gaussian)
+    FEATURES.check(features.width, "The tabular kernel")
+    return features
+
+
+def _labels(survey: Survey, settings: Settings) -> Labels:
+    rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
+    target = Variable.categorical(survey.census.part("y"))
+    sensitive = Variable.categorical(survey.census.part("s"))
+    y, s = _continuous(rows.y, target), _continuous(rows.s, sensitive)
+    if settings.by_class and (y.width or rows.y is None):
+        raise InputError(
+            f"criterion={settings.criterion!r} compares groups within each class, so it needs "
+            "class labels as the target. Pass classes, or use criterion='demographic_parity'."
+        )
+
+    def landmarks(cells: int) -> int | None:
+        allowed = int(np.clip(SMOOTH_COLUMNS // cells, 3, kernels.LABEL_LANDMARKS))
+        return None if settings.kernel == "exact" else allowed
+
+    if y.width:
+        most = landmarks(target.n_groups)
+        smooth = Smooth.fit(y, weights, settings.target_kernel, settings.target_bandwidth, most)
+        target = replace(target, smooth=smooth)
+    if s.width and settings.quintiles:
+        sensitive = sensitive.with_quintiles(s, weights)
+    elif s.width:
+        most = landmarks(sensitive.n_groups * (target.n_groups if settings.by_class else 1))
+        kernel, bandwidth = settings.sensitive_kernel, settings.sensitive_bandwidth
+        sensitive = replace(sensitive, smooth=Smooth.fit(s, weights, kernel, bandwidth, most))
+    labels = Labels(target, sensitive, settings.by_class)
+    LABEL_FEATURES.check(labels.width, "The table of classes and groups")
+    return labels
+
+
+def _continuous(frame: pl.DataFrame | None, variable: Variable) -> pl.DataFrame:
+    columns = [] if frame is None else frame.get_columns()
+    return pl.DataFrame([c for c in columns if c.name not in variable.grouping.columns])
+
+
+def _inclusion(survey: Survey, labels: Labels, size: int) -> Array | None:
+    """Sample each class and group in proportion to the root of its size, so small ones stay."""
+    if size == 0:
+        return None
+    size = min(size, max(SAMPLE_CELLS // survey.sample.rows.X.shape[1], FEWEST_SAMPLE_ROWS))
+    if survey.n_rows <= size:
+        return np.ones((labels.target.n_groups, labels.sensitive.n_groups))
+    census = survey.census
+    groups = Variable.categorical(census.part("s"))  # before any cut into quintiles
+    classes, members = (
+        variable.grouping.codes(part if part.width else census.counts)
+        for variable, part in ((labels.target, census.part("y")), (groups, census.part("s")))
+    )
+    rows = census.counts["count"].to_numpy()
+    counts = _tabulate(replace(labels, sensitive=groups), classes, members, rows)
+
+    def chances(level: float) -> Array:
+        return np.minimum(1, level / np.sqrt(np.maximum(counts, 1)))
+
+    level = brentq(lambda level: np.sum(chances(level) * counts) - size, 0, survey.n_rows)
+    return np.repeat(chances(level), labels.sensitive.n_groups // groups.n_groups, axis=1)
+
+
+def _tabulate(labels: Labels, classes: Array, groups: Array, rows: Array | None = None) -> Array:
+    shape = labels.target.n_groups, labels.sensitive.n_groups
+    return np.bincount(classes * shape[1] + groups, rows, shape[0] * shape[1]).reshape(shape)

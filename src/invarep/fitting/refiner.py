@@ -1,0 +1,81 @@
+"""Setting up the refinement from a study, for `InvariantEncoder` and `FairRegressor`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from invarep._typing import Array
+from invarep.core.independence import Dependence, attribute_features
+from invarep.core.projection import Projection
+from invarep.core.refinement import Point, Refinement
+from invarep.core.ridge import Whitener
+from invarep.fitting.statistics import Study
+
+SAMPLE_ROWS = 50_000
+"""Rows that the refinement sees. Their features are held in memory and read at every step."""
+
+MOST_KEPT_COLUMNS = 512
+"""Of a wider X, this many principal components stand for it."""
+
+SIDE_WEIGHT = 0.3
+"""How much keeping X counts beside the target, in columns that the target does not need."""
+
+
+@dataclass(frozen=True)
+class Refiner:
+    study: Study
+    whitener: Whitener
+    refinement: Refinement
+
+    @classmethod
+    def of(cls, study: Study, n_components: int) -> Self:
+        examples, labels = study.examples, study.plan.labels
+        supervised = examples.rows.y is not None
+        whitener = study.whitener(study.target_contrast if supervised else study.sensitive_contrast)
+        features = study.whitened_examples(whitener)
+        conditions = np.where(study.constrained_cells < 0, -1, examples.y.codes * labels.by_class)
+        s = attribute_features(examples.s.codes, examples.s.basis(), conditions, examples.shares)
+        dependence = Dependence(
+            s.astype(features.dtype), examples.shares, examples.effective_sizes().item()
+        )
+
+        targets = [_labelled(study, whitener)] if supervised else []
+        if n_components > labels.target.rank:
+            size = np.linalg.norm(targets[0].directions) * SIDE_WEIGHT if supervised else 1
+            kept = _unlabelled(study, features, n_components)
+            targets.append(kept * (size / (np.linalg.norm(kept.directions) or 1)))
+        target = Point.beside(targets, features.dtype)
+        rest = study.own_shares, examples.left_out, study.precision
+        return cls(study, whitener, Refinement(features, target, dependence, *rest))
+
+    def projection(self, point: Point, width: int) -> Projection:
+        """The fitted function, with columns of zeros to make up `width`."""
+        coefficients = self.whitener.unwhiten(point.directions.astype(np.float64))
+        return self.study.projection(np.pad(coefficients, [(0, 0), (0, width - point.width)]))
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng([self.study.plan.settings.seed, 1])
+
+
+def _labelled(study: Study, whitener: Whitener) -> Point:
+    """Cov(A, phi_y), from the moments of all rows and not the sample's alone."""
+    return Point(
+        whitener.whiten(study.cross_covariance @ study.target_contrast),
+        study.centred_labels() @ study.target_contrast * study.own_shares[:, None],
+    )
+
+
+def _unlabelled(study: Study, features: Array, n_components: int) -> Point:
+    """Cov(A, x). Where X has too few columns, faint nonlinear features of it fill in."""
+    examples = study.examples
+    x = examples.x[:]
+    if x.shape[1] < 2 * n_components:
+        waves = features[:, : 2 * n_components]
+        x = np.hstack([x, 0.1 * waves * np.linalg.norm(x) / (np.linalg.norm(waves) or 1)])
+    x = (x - examples.shares @ x).astype(features.dtype)
+    weighted = x * examples.shares.astype(x.dtype)[:, None]
+    if x.shape[1] > (most := max(MOST_KEPT_COLUMNS, 2 * n_components)):
+        weighted = weighted @ randomized_svd(x, most, n_iter=2, random_state=0)[2].T
+    return Point(features.T @ weighted, weighted)

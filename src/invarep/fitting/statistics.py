@@ -1,0 +1,233 @@
+"""All that two passes learn from the rows. Every estimator, at every setting, starts from it."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from invarep._errors import InputError, listing, warn
+from invarep._typing import Array, Label
+from invarep.core.chunks import TILE_ROWS, in_parallel, slices
+from invarep.core.contrasts import contrast
+from invarep.core.features import Stacked
+from invarep.core.moments import Moments, pooled
+from invarep.core.projection import Projection
+from invarep.core.ridge import Whitener
+from invarep.core.tuning import balance_parts, choose_gamma
+from invarep.data.groups import favorable_index
+from invarep.data.rows import Batches, Rows, Source
+from invarep.fitting.plan import Plan, Statistics
+from invarep.fitting.sample import Examples
+from invarep.fitting.settings import Settings
+
+
+@dataclass(frozen=True)
+class Study:
+    plan: Plan
+    statistics: Statistics
+    settled_penalties: Array | float = 1  # once gamma is no longer chosen
+
+    @classmethod
+    def of(cls, source: Source, settings: Settings) -> Self:
+        source = source.where(Rows.weighted)
+        plan = Plan.draw_up(source, settings)
+        _check_variety(plan)
+        if plan.labels.target.grouping.columns:
+            favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early
+        return cls(plan, source.reduce(plan.measure))
+
+    @classmethod
+    def begin(cls, source: Source, settings: Settings) -> Self:
+        """Study a first batch, which need not yet show two classes or two groups."""
+        plan = Plan.draw_up(source, settings)
+        return cls(plan, source.reduce(plan.measure))
+
+    def extended(self, rows: Rows) -> "Study":
+        """With more rows under the same feature map, making room for new classes and groups."""
+        if len(rows) == 0:
+            return self
+        labels, width = self.plan.labels, self.plan.features.width
+        rows = labels.named_as_before(rows)
+        plan = replace(self.plan, labels=labels.including(rows))
+        classes, groups, columns = labels.places_in(plan.labels)
+        positions = np.append(np.arange(width), width + columns)
+        folds = [f.widened(positions, width + plan.labels.width) for f in self.statistics.folds]
+        counts = np.zeros((plan.labels.target.n_groups, plan.labels.sensitive.n_groups), int)
+        counts[np.ix_(classes, groups)] = self.statistics.counts
+        added = Batches(rows.batches).reduce(plan.measure)
+        return replace(self, plan=plan, statistics=Statistics(tuple(folds), counts, ()) + added)
+
+    def condensed(self, gamma: float) -> "Study":
+        """Without the folds, which take most of the memory, and so with gamma settled."""
+        settings = replace(
+            self.plan.settings, regularization=gamma, dtype=self.plan.settings.precision
+        )
+        total = replace(self.total, scatter=self.total.scatter.copy())
+        statistics = Statistics((total,), self.statistics.counts, ())
+        return Study(
+            replace(self.plan, settings=settings, n_held_out=0), statistics, self._penalties
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.statistics.counts.sum())
+
+    @cached_property
+    def total(self) -> Moments:
+        return pooled(self.statistics.folds)
+
+    @property
+    def precision(self) -> float:
+        return float(np.finfo(self.plan.settings.precision).eps)
+
+    @property
+    def classes(self) -> list[Label]:
+        return self.plan.labels.classes
+
+    @property
+    def favorable(self) -> int:
+        return favorable_index(self.classes, self.plan.settings.favorable_label)
+
+    @cached_property
+    def cell_counts(self) -> Array:
+        """(conditions, groups): rows in each group, within each class if the criterion says so."""
+        counts = self.statistics.counts
+        return counts if self.plan.labels.by_class else counts.sum(axis=0, keepdims=True)
+
+    @cached_property
+    def constrained(self) -> Array:
+        """(conditions, groups): the cells that the criterion compares with each other."""
+        large = self._relevant & (self.cell_counts >= self.plan.settings.min_group_size)
+        if self.plan.labels.sensitive.smooth is None:
+            large &= large.sum(axis=1, keepdims=True) > 1
+        return large
+
+    def cell_names(self, chosen: Array) -> list[str]:
+        """Name the cells marked in an array of shape (conditions, groups)."""
+        labels = self.plan.labels
+        names = (
+            labels.sensitive.grouping.names if labels.sensitive.grouping.columns else ["all rows"]
+        )
+        return [
+            names[group] + (f" in class {self.classes[k]}" if labels.by_class else "")
+            for k, group in np.argwhere(chosen)
+        ]
+
+    def warn_of_small_groups(self) -> None:
+        least = self.plan.settings.min_group_size
+        if small := self.cell_names(self._relevant & (self.cell_counts < least)):
+            outcome = "" if self.constrained.any() else " That leaves nothing constrained."
+            warn(
+                f"These groups have fewer than {least} training rows and are left out of the "
+                f"constraint: {listing(small, most=20)}.{outcome} Merge them with others, or "
+                "lower min_group_size."
+            )
+
+    @cached_property
+    def target_contrast(self) -> Array:
+        return contrast(self._label_moments, [self.plan.labels.target_columns])
+
+    @cached_property
+    def sensitive_contrast(self) -> Array:
+        conditions = zip(self.plan.labels.sensitive_columns, self.constrained, strict=True)
+        return contrast(
+            self._label_moments, [cells[kept] for cells, kept in conditions if kept.any()]
+        )
+
+    @property
+    def cross_covariance(self) -> Array:
+        """Cov(phi_x, raw label columns)."""
+        width = self.plan.features.width
+        return self.total.covariance(slice(width), slice(width, None))
+
+    def whitener(self, targets: Array) -> Whitener:
+        """Factorise, at the caller's gamma or the best for predicting `raw labels @ targets`."""
+        gamma, width = self.plan.settings.regularization, self.plan.features.width
+        if isinstance(gamma, str):
+            held_out = self.statistics.folds[: self.plan.n_held_out]
+            gamma = choose_gamma(
+                held_out, self.total, targets, self.n_rows, self.precision, self._penalties
+            )
+        covariance = self.total.covariance(slice(width), slice(width))
+        return Whitener.of(covariance, gamma, self.precision, self._penalties)
+
+    def projection(self, coefficients: Array) -> Projection:
+        features = self.plan.features
+        mean = self.total.mean[: features.width].copy()
+        return Projection(features, mean, coefficients, self.plan.settings.precision)
+
+    @cached_property
+    def examples(self) -> Examples:
+        return Examples.of(Rows.concatenate(self.statistics.sample), self.plan)
+
+    @property
+    def own_shares(self) -> Array:
+        """Each example's part of the weight of all rows."""
+        return self.examples.weights / self.total.weight
+
+    def centred_labels(self) -> Array:
+        """The raw label columns of the examples."""
+        examples, labels = self.examples, self.plan.labels
+        raw = np.empty((len(examples.x), labels.width))
+        labels.write(examples.y, examples.s, np.arange(len(raw)), raw)
+        return raw - self._label_moments.mean
+
+    def whitened_examples(self, whitener: Whitener) -> Array:
+        """R^-1 (phi - mean) for each example, as rows."""
+        x, features = self.examples.x, self.plan.features
+        phi = np.empty((len(x), features.width), self.plan.settings.precision)
+        mean = self.total.mean[: features.width].astype(phi.dtype)
+
+        def fill(rows: slice) -> None:
+            features.write(x[rows], phi[rows])
+            phi[rows] -= mean
+
+        deque(in_parallel(fill, slices(len(x), TILE_ROWS)), maxlen=0)
+        return whitener.whiten_rows(phi)
+
+    @cached_property
+    def constrained_cells(self) -> Array:
+        """Each example's number among the constrained cells, or -1."""
+        kept = self.constrained.ravel()
+        return np.where(kept, np.cumsum(kept) - 1, -1)[self.examples.cells]
+
+    @cached_property
+    def _penalties(self) -> Array | float:
+        features = self.plan.features
+        if self.plan.settings.regularization != "auto" or not isinstance(features, Stacked):
+            return self.settled_penalties
+        both = np.hstack([self.target_contrast, self.sensitive_contrast])
+        widths = [part.width for part in features.parts]
+        return balance_parts(self.total, both, widths, self.n_rows, self.precision)
+
+    @cached_property
+    def _relevant(self) -> Array:
+        relevant = self.cell_counts > 0
+        if self.plan.settings.criterion == "equal_opportunity":
+            # In the first batches of `partial_fit` the favourable class may be still to come.
+            label = self.plan.settings.favorable_label
+            wanted = self.classes[-1] if label is None else label
+            relevant[[found != wanted for found in self.classes]] = False
+        return relevant
+
+    @property
+    def _label_moments(self) -> Moments:
+        width = self.plan.features.width
+        total = self.total
+        return Moments(total.weight, total.mean[width:], total.scatter[width:, width:])
+
+
+def _check_variety(plan: Plan) -> None:
+    target, sensitive = plan.labels.target, plan.labels.sensitive
+    if target.is_constant and (target.grouping.columns or target.smooth):
+        raise InputError(
+            "The target has one class or value only, so there is nothing to predict. "
+            "Pass more than 1 sample, with targets that differ."
+        )
+    if sensitive.is_constant:
+        raise InputError(
+            "The sensitive attribute has one group or value only, so there is nothing to be "
+            "invariant to. Pass more than 1 sample, from two groups or more."
+        )

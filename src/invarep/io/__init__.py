@@ -1,0 +1,20 @@
+"""Files as people save them, to typed columns in batches, and back."""
+
+from invarep.io.opening import open_table, read_header
+from invarep.io.options import Hints, Kind, ReadOptions
+from invarep.io.table import Header, Part, Table
+from invarep.io.writing import check_not_input, check_table_path, write_table
+
+__all__ = [
+    "Header",
+    "Hints",
+    "Kind",
+    "Part",
+    "ReadOptions",
+    "Table",
+    "check_not_input",
+    "check_table_path",
+    "open_table",
+    "read_header",
+    "write_table",
+]

@@ -1,0 +1,214 @@
+"""CSV and its kin, read in chunks of whole records.
+
+polars is fast, but pads short rows without a word and stumbles over loose quotes. So it gets
+only the chunks shown to be regular, and the standard library's reader gets the rest.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import InputError
+from invarep._limits import COLUMNS
+from invarep.io.cells import PADDING
+from invarep.io.dialect import (
+    SEPARATORS,
+    TextFile,
+    find_encoding,
+    find_separator,
+    mend,
+)
+from invarep.io.grid import FIELDS, HEAD_ROWS, LINE, Chunk, Record
+from invarep.io.options import Hints, ReadOptions
+
+CHUNK_CHARS = 4_000_000
+COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fixed cost
+HEAD_CHARS = 2_000_000
+LONGEST_LINE = 16_000_000  # 800 characters for each of the most columns allowed
+_ASCII_PADS = b' \t\0"'  # a quoted cell may end in a line break
+_QUOTE, _NEWLINE = ord('"'), ord("\n")
+
+
+class Delimited:
+    row_word = "line"
+
+    def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
+        self.file = TextFile(path, find_encoding(path, options, hints))
+        self.notices: list[str] = []
+        with self.file.open() as stream:
+            lines = _first_lines(stream, path, HEAD_ROWS + (options.header_row or 0))
+            declared = re.fullmatch(r'\W*sep=(.)"?[,;\s]*', lines[0], re.I) if lines else None
+            if declared:
+                lines[0] = "\n"
+            self.separator = options.separator or (
+                declared[1] if declared else find_separator(lines, path, options)
+            )
+            self.head = list(_records(lines, stream, 1, self.separator))
+        self.learned = Hints(separator=self.separator)
+        if options.encoding:
+            self.learned["encoding"] = options.encoding
+
+    def chunks(self, first_line: int, width: int) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+        with self.file.open() as stream:
+            for _ in range(first_line - 1):
+                self._note_encoding(stream.readline())
+            line, size = first_line, max(CHUNK_CHARS, COLUMN_CHARS * width)
+            while True:
+                chunk = _Chunk(self.file, self.separator, width, stream.tell(), size, line)
+                if not (text := chunk.text(stream)):
+                    return
+                self._note_encoding(text)
+                frame, line = chunk.parse(mend(text), stream)
+                yield chunk, frame
+
+    def _note_encoding(self, text: str) -> None:
+        if not self.notices and mend(text) != text:
+            self.notices.append(
+                "The file is not UTF-8, and was read as Windows-1252. "
+                "If letters look wrong, pass --encoding."
+            )
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    file: TextFile
+    separator: str
+    width: int
+    position: int
+    size: int
+    line: int
+
+    def load(self) -> pl.DataFrame:
+        with self.file.open() as stream:
+            stream.seek(self.position)
+            return self.parse(mend(self.text(stream)), stream)[0]
+
+    def text(self, stream: TextIO) -> str:
+        text = stream.read(self.size) + stream.readline()
+        return text if not text or text.endswith("\n") else text + "\n"
+
+    def parse(self, text: str, stream: TextIO) -> tuple[pl.DataFrame, int]:
+        """Return the rows and the next line's number. A quoted cell may run on into `stream`."""
+        body = (text.rstrip("\n") + "\n").encode()
+        frame = self._parse_regular(body)
+        if frame is not None:
+            return frame, self.line + text.count("\n")
+        lines = io.StringIO(text).readlines()
+        frame = self._to_frame(list(_records(lines, stream, self.line, self.separator)))
+        return frame, self.line + len(lines)
+
+    def _parse_regular(self, body: bytes) -> pl.DataFrame | None:
+        if self.separator == " " or not self.separator.isascii() or self.width == 1:
+            return None
+        separator = ord(self.separator)
+        if (shape := _regular_shape(body, separator)) is None:
+            return None
+        fields, starts = shape
+        if not self.width <= fields <= 2 * self.width:
+            return None
+        frame = pl.read_csv(
+            body,
+            has_header=False,
+            separator=self.separator,
+            schema={str(i): pl.String for i in range(fields)},
+        ).fill_null("")
+        if not body.isascii() or any(pad in body for pad in _ASCII_PADS if pad != separator):
+            frame = frame.select(pl.all().str.strip_chars(PADDING))
+        surplus = frame.columns[self.width :]
+        if frame.height != len(starts) or any((frame[key] != "").any() for key in surplus):
+            return None
+        lines = pl.Series(LINE, self.line + starts, pl.Int64)
+        return frame.drop(surplus).with_columns(lines, pl.lit(self.width, pl.Int64).alias(FIELDS))
+
+    def _to_frame(self, records: list[Record]) -> pl.DataFrame:
+        width = self.width
+        fields = [
+            width if len(cells) > width and not any(cells[width:]) else len(cells)
+            for _, cells in records
+        ]
+        rows = (
+            (cells + [""] * width)[:width] if len(cells) != width else cells for _, cells in records
+        )
+        columns = [
+            pl.Series(str(i), cells, pl.String) for i, cells in enumerate(zip(*rows, strict=True))
+        ]
+        lines = pl.Series(LINE, [record.line for record in records], pl.Int64)
+        return pl.DataFrame([*columns, lines, pl.Series(FIELDS, fields, pl.Int64)])
+
+
+def _regular_shape(body: bytes, separator: int) -> tuple[int, np.ndarray] | None:
+    """Return the records' one width and the line on which each starts, from 0.
+
+    None if widths differ, or if some quote does not enclose a whole cell.
+    """
+    data = np.frombuffer(body, np.uint8)
+    quotes, marks, newlines = (np.flatnonzero(data == b) for b in (_QUOTE, separator, _NEWLINE))
+    ends = np.arange(len(newlines))
+    if len(quotes):
+        if len(quotes) % 2:
+            return None
+        # Before the first byte comes, by wrapping round, the final newline.
+        outside = np.concatenate([data[quotes[::2] - 1], data[quotes[1::2] + 1]])
+        if not np.isin(outside, (_QUOTE, separator, _NEWLINE)).all():
+            return None
+        marks = marks[np.searchsorted(quotes, marks) % 2 == 0]
+        ends = ends[np.searchsorted(quotes, newlines) % 2 == 0]
+    counts = np.diff(np.searchsorted(marks, newlines[ends]), prepend=0)
+    if counts.min() != counts.max():
+        return None
+    return int(counts[0]) + 1, np.concatenate([[0], ends[:-1] + 1])
+
+
+def _records(lines: list[str], stream: TextIO, first: int, separator: str) -> Iterator[Record]:
+    """Split `lines`, appending from `stream` those that their last record needs."""
+
+    def run_on() -> Iterator[str]:
+        while line := stream.readline():
+            lines.append(mend(line))
+            yield lines[-1]
+        lines.append("")  # the file ended inside a quote
+        yield ""
+
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # it has no local setting
+    wanted, done = len(lines), 0
+    reader = csv.reader(
+        chain(islice(lines, wanted), run_on()), delimiter=separator, skipinitialspace=True
+    )
+    try:
+        while done < wanted:
+            cells = next(reader)
+            if reader.line_num > done + 1:  # two stray quotes must not swallow the rows between
+                spanned = lines[done : reader.line_num]
+                next(csv.reader(spanned, reader.dialect, strict=True))
+            yield Record(first + done, [cell.strip(PADDING) for cell in cells])
+            done = reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"Line {first + done:,} opens a quote that is not properly closed ({error}). "
+            'Close it, and write a quote inside a quoted cell as "".'
+        ) from error
+
+
+def _first_lines(stream: TextIO, path: Path, most: int) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    while len(lines) < most and size < HEAD_CHARS and (line := stream.readline(LONGEST_LINE)):
+        if len(line) > COLUMNS.most:
+            unquoted = re.sub('"[^"]*"', "", line)
+            COLUMNS.check(1 + max(map(unquoted.count, SEPARATORS)), path.name)
+        if len(line) == LONGEST_LINE:
+            raise InputError(
+                f"Line {len(lines) + 1} of {path.name} is longer than {LONGEST_LINE:,} "
+                "characters. Check that the file is a table with one row a line."
+            )
+        lines.append(mend(line))
+        size += len(line)
+    return lines

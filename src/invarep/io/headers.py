@@ -1,0 +1,208 @@
+"""Finding the header among a grid's first rows, and where the data begins."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+
+from invarep._errors import InputError
+from invarep.io.cells import MISSING, counted, fold, looks_like_value, shorten, tidy
+from invarep.io.grid import Grid, Record
+from invarep.io.options import Hints, ReadOptions
+
+_BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`names` has one entry a field: "" where it has no name, None where it is not a column."""
+
+    names: list[str | None]
+    header: list[str]
+    first_line: int
+    headerless: bool
+    notices: list[str]
+
+
+def find_layout(grid: Grid, file: str, options: ReadOptions, hints: Hints) -> Layout:
+    rows = [row for row in grid.head if any(row.cells)]
+    if not rows:
+        raise InputError(f"{file} is empty. Check that the export finished.")
+    head = _Head(rows, grid.row_word)
+    top = head.at(options.header_row) if options.header_row else head.top()
+    below = [row for row in rows if row.line > top.line]
+    given = options.names or _hinted_names(top, hints, options)
+    has_header = bool(options.header_row) or head.is_header(top, below, given, file)
+
+    notices = []
+    if above := [row for row in rows if row.line < top.line]:
+        notices.append(
+            f"Skipped {counted(len(above), head.word)} above the table, from "
+            f"{describe(above[0].cells)}. If the column names are elsewhere, pass --header-row."
+        )
+    start = top
+    if has_header:
+        if given:
+            notices.append(f"Skipped the header in {head.word} {top.line}, since --names is given.")
+        if len(below) > 2 and head.is_units(below[0], below[1:]):
+            start = below.pop(0)
+            notices.append(f"Skipped units in {head.word} {start.line}: {describe(start.cells)}.")
+    lines_spanned = 1 + sum(cell.count("\n") for cell in start.cells)
+    following = (row.line for row in grid.head if row.line > start.line)
+    first_line = next(following, start.line + lines_spanned) if has_header else top.line
+
+    names = _given_names(given, top, head.word) if given else _header_names(top, below, grid)
+    return Layout(names, top.cells if has_header else [], first_line, bool(given), notices)
+
+
+def describe(cells: list[str]) -> str:
+    return shorten(", ".join(filter(None, cells)))
+
+
+class _Head:
+    """The first rows that are not blank."""
+
+    def __init__(self, rows: list[Record], word: str) -> None:
+        self.rows, self.word = rows, word
+        lower = rows[len(rows) // 2 :]  # clear of titles
+        lengths = Counter(len(row.cells) for row in lower)
+        self.width = max(lengths, key=lambda length: (lengths[length], length))
+        self.fullest = min(self.width, max(_filled(row) for row in rows))
+        self.value_columns = [i for i in range(self.width) if _mostly_values(lower, i)]
+
+    def at(self, line: int) -> Record:
+        for row in self.rows:
+            if row.line == line:
+                return row
+        raise InputError(f"--header-row is {line}, but that {self.word} is empty. Count from 1.")
+
+    def top(self) -> Record:
+        """Return the header, or the first row of data if there is none."""
+        wide = [row for row in self.rows if self._is_wide(row) or self._is_data(row)] or self.rows
+        # Export details, such as a label and a date, leave cells empty.
+        leading = takewhile(lambda r: _filled(r) < self.fullest or not self._is_data(r), wide)
+        headings = [row for row in leading if self._is_heading(row)]
+        if not headings and len(wide) > 1:
+            first, second = wide[:2]
+            is_apart = second.line > first.line + 1 and not self._is_data(first)
+            return second if is_apart and _reach(first) < _reach(second) else first
+        # Group names above the header, and units below it, repeat themselves or leave gaps.
+        return max(headings, key=lambda row: len(set(row.cells) - {""}), default=wide[0])
+
+    def is_header(
+        self, top: Record, below: list[Record], given: tuple[str, ...] | None, file: str
+    ) -> bool:
+        if given:
+            if list(map(fold, given)) == list(map(fold, top.cells[: len(given)])):
+                return True
+            if len(self.value_columns) > 1 and self._is_heading(top):
+                raise InputError(
+                    f"{self.word.title()} {top.line} of {file} looks like a header: "
+                    f"{describe(top.cells)}. Leave out --names, or add --header-row {top.line} "
+                    "to replace it."
+                )
+            return False
+        if (self._is_data(top) and not _is_numbered(top)) or _recurs(top, below):
+            raise InputError(
+                f"{file} seems to have no header: {self.word} {top.line} is {describe(top.cells)}. "
+                f"Name its {counted(len(top.cells), 'column')} with --names a,b,c, "
+                f"or pass --header-row {top.line} if those are the names."
+            )
+        return True
+
+    def is_units(self, row: Record, below: list[Record]) -> bool:
+        """Tell a row that has words over the numbers, and no real entry over the text."""
+        if self.width > 1 and not "".join(row.cells).strip("-="):  # no units, or an underline
+            return True
+        units = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
+        others = [(i, cell) for i, cell in enumerate(row.cells) if i not in self.value_columns]
+        if not units or any(re.match(r"\W*\d", cell) for cell in units) or self.width == 1:
+            return False
+        if all(cell in MISSING or _BRACKETED.fullmatch(cell) for _, cell in others):
+            return True
+        seen = any(cell and cell == _cell(lower, i) for i, cell in others for lower in below)
+        return len(units) == len(self.value_columns) > 2 and not seen
+
+    def _is_wide(self, row: Record) -> bool:
+        is_comment = row.cells[0].startswith("#") and len(row.cells) != self.width
+        unnamed_index = len(row.cells) == 2 and not row.cells[0]
+        is_detail = row.cells[0].endswith(":") and _filled(row) <= 2
+        return not (is_comment or is_detail) and 2 * (_filled(row) + unnamed_index) > self.fullest
+
+    def _is_heading(self, row: Record) -> bool:
+        cells = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
+        return bool(cells) and not any(re.match(r"\W*\d", cell) for cell in cells)
+
+    def _is_data(self, row: Record) -> bool:
+        cells = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
+        return len(row.cells) >= self.width and bool(cells) and all(map(looks_like_value, cells))
+
+
+def _hinted_names(top: Record, hints: Hints, options: ReadOptions) -> tuple[str, ...] | None:
+    """An earlier file's --names serve again, unless this file has a header."""
+    names = hints.get("names", [])
+    named = len(set(map(fold, names)) & set(map(fold, top.cells)))
+    fits = len(top.cells) >= len(names) > 0 and not any(top.cells[len(names) :])
+    return tuple(names) if fits and not named and not options.header_row else None
+
+
+def _given_names(given: tuple[str, ...], top: Record, word: str) -> list[str | None]:
+    if len(top.cells) < len(given) or any(top.cells[len(given) :]):
+        raise InputError(
+            f"--names has {counted(len(given), 'name')}, but {word} {top.line} has "
+            f"{counted(len(top.cells), 'cell')}. Give one name for each column."
+        )
+    return [name.strip() for name in given]
+
+
+def _header_names(top: Record, below: list[Record], grid: Grid) -> list[str | None]:
+    cells = [" ".join(tidy(cell).split("\n")) for cell in top.cells]
+    # R leaves the row names out of the header.
+    if len(below) > 1 and all(
+        len(row.cells) == len(cells) + 1 and row.cells[0] == str(i) and row.cells[-1]
+        for i, row in enumerate(below, 1)
+    ):
+        cells.insert(0, "")
+    names = [
+        cell if cell or any(_cell(row, i) for row in below) else None
+        for i, cell in enumerate(cells)
+    ]
+    while names[-1] is None and grid.row_word == "line":
+        names.pop()
+    return names
+
+
+def _cell(row: Record, index: int) -> str:
+    return row.cells[index] if index < len(row.cells) else ""
+
+
+def _filled(row: Record) -> int:
+    return len(row.cells) - row.cells.count("")
+
+
+def _reach(row: Record) -> int:
+    return max(i for i, cell in enumerate(row.cells) if cell)
+
+
+def _mostly_values(rows: list[Record], index: int, most: int = 20) -> bool:
+    cells = [cell for row in rows[-most:] if (cell := _cell(row, index)) not in MISSING]
+    return 2 * sum(map(looks_like_value, cells)) > len(cells)
+
+
+def _is_numbered(row: Record) -> bool:
+    """Tell column names such as 0, 1, 2 or 2023, 2024."""
+    values = [cell for cell in row.cells if looks_like_value(cell)]
+    if len(values) < 2 or not all(cell.isdecimal() and len(cell) <= 5 for cell in values):
+        return False
+    numbers = list(map(int, values))
+    is_series = len(numbers) > 4 or (numbers[0] == 0 and len(numbers) == _filled(row) > 2)
+    return all(b == a + 1 for a, b in pairwise(numbers)) and (is_series or numbers[0] >= 1900)
+
+
+def _recurs(top: Record, below: list[Record]) -> bool:
+    """Tell whether most of the supposed names turn up again as values of their own columns."""
+    rows = [row for row in below if row.cells != top.cells]
+    again = sum(
+        any(cell == _cell(row, i) for row in rows) for i, cell in enumerate(top.cells) if cell
+    )
+    return 2 * again > _filled(top) and not _is_numbered(top)

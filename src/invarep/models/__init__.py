@@ -1,0 +1,1 @@
+"""Frozen fitted models and their file. Nothing here imports scikit-learn."""

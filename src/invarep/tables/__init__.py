@@ -1,1 +1,0 @@
-"""Files to typed columns to arrays."""

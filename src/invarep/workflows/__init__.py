@@ -1,1 +1,0 @@
-"""What each subcommand does, from a file and the user's choices to a result."""

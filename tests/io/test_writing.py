@@ -1,0 +1,77 @@
+import csv
+
+import polars as pl
+import pytest
+
+from invarep._errors import InputError
+from invarep.data.frames import literal_name
+from invarep.io import check_not_input, open_table, write_table
+
+FORMULAS = ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\tx"]
+HARMLESS = ["-1", "+2.5", "-1e-3", "-1,5", "-5%", "-", "<=50K", "a=b", '"', "<script>"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.TSV", "a.csv.gz", "a.parquet"])
+def test_batches_round_trip(tmp_path, name):
+    frame = pl.DataFrame({literal_name("*"): [-1, None, 3], "b": ["x,\ny", '"', None], "c": 1 / 3})
+    assert write_table(frame.iter_slices(2), tmp_path / name) == 3
+    assert open_table(tmp_path / name).collect().equals(frame)
+
+
+def test_formulas_are_escaped_in_csv_and_verbatim_in_parquet(tmp_path):
+    frame = pl.DataFrame({"=1+1": FORMULAS + HARMLESS, literal_name("*"): -1})
+    write_table(frame, tmp_path / "a.csv")
+    write_table(frame, tmp_path / "a.parquet")
+    with (tmp_path / "a.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'=1+1", "*"]
+    assert rows == [[cell, "-1"] for cell in [*("'" + text for text in FORMULAS), *HARMLESS]]
+    assert list(pl.read_parquet_schema(tmp_path / "a.parquet")) == ["=1+1", "*"]
+    assert open_table(tmp_path / "a.parquet").collect().equals(frame)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_failure_leaves_the_old_file_whole(tmp_path, name):
+    def batches():
+        yield pl.DataFrame({"x": [1]})
+        raise InputError("the second batch is bad")
+
+    (tmp_path / name).write_text("old")
+    with pytest.raises(InputError, match="second batch"):
+        write_table(batches(), tmp_path / name)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_running_out_of_room_is_an_os_error_and_leaves_the_old_file_whole(tmp_path, name):
+    resource = pytest.importorskip("resource")
+    (tmp_path / name).write_text("old")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000, before[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            write_table(pl.DataFrame({"x": range(100_000)}), tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_unknown_extension_is_refused(tmp_path):
+    with pytest.raises(InputError, match="which format"):
+        write_table(pl.DataFrame({"x": [1]}), tmp_path / "a.xlsx")
+
+
+def test_an_output_may_not_be_an_input(tmp_path):
+    folder, file = tmp_path / "folder", tmp_path / "folder/a.parquet"
+    folder.mkdir()
+    file.touch()
+    (tmp_path / "soft").symlink_to(file)
+    (tmp_path / "hard").hardlink_to(file)
+    for output in (file, tmp_path / "soft", tmp_path / "hard", folder / "../folder/a.parquet"):
+        for source in (file, folder):
+            with pytest.raises(InputError, match="input"):
+                check_not_input(output, source)
+    with pytest.raises(InputError, match="inside the input folder"):
+        check_not_input(folder / "new/b.csv", folder)
+    check_not_input(folder / "b.csv", file)
+    check_not_input(tmp_path / "b.csv", folder)
