@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from fairlearn.postprocessing import ThresholdOptimizer
 
+from benchmarks import splits
 from benchmarks.measuring import against_target, header, row, targets_header, timed
 from benchmarks.peers import exponentiated_gradient, for_trees
+from benchmarks.targets import trees
 from invarep import FairClassifier, InvariantEncoder, audit, trace_frontier
-from tests import splits
-from tests.targets import trees
 
 PARITY, ODDS = "demographic_parity", "equalized_odds"
 BUDGETS = (0.1, 0.05, 0.02)

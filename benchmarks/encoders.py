@@ -12,11 +12,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from benchmarks import splits
 from benchmarks.measuring import header, row, timed
 from benchmarks.peers import for_trees
+from benchmarks.targets import logistic, trees
 from invarep import InvariantEncoder, KernelEncoder, leakage
-from tests import splits
-from tests.targets import logistic, trees
 
 
 def run(folder):

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks import splits
 from benchmarks.measuring import against_target, race, targets_header
 from benchmarks.peers import for_trees
+from benchmarks.targets import trees
 from invarep import FairClassifier
-from tests import splits
-from tests.targets import trees
 
 
 def run(folder):

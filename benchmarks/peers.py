@@ -4,7 +4,7 @@ import pandas as pd
 import polars as pl
 from fairlearn.reductions import DemographicParity, EqualizedOdds, ExponentiatedGradient
 
-from tests.targets import trees
+from benchmarks.targets import trees
 
 MOMENTS = {"demographic_parity": DemographicParity, "equalized_odds": EqualizedOdds}
 

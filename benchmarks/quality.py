@@ -1,7 +1,7 @@
 """The estimators with default settings beside their targets: means over three splits' test rows."""
 
 from benchmarks.measuring import header, row, verdict
-from tests.targets import TARGETS
+from benchmarks.targets import TARGETS
 
 
 def run(folder):

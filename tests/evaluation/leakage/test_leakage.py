@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import splits
 from invarep import InputError, InvarepWarning
 from invarep.evaluation.leakage.leakage import leakage
 from invarep.evaluation.leakage.probes import _score
-from tests import splits
 
 pytestmark = pytest.mark.filterwarnings("error")
 

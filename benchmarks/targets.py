@@ -1,6 +1,6 @@
 """What the estimators must reach on public data with default settings.
 
-The quality benchmark judges each figure against its bound, and the tests guard against a decline.
+The quality benchmark judges each figure against its bound.
 """
 
 from collections.abc import Callable
@@ -15,8 +15,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import OrdinalEncoder
 
+from benchmarks import splits
 from invarep import FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder, audit, leakage
-from tests import splits
 
 
 @dataclass(frozen=True)
