@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from invarep._errors import InputError
 
+FEWEST_ROWS = 10
+"""With fewer, a group or a part of a split is too noisy for any figure to be given."""
+
 
 @dataclass(frozen=True)
 class Limit:

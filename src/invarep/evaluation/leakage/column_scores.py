@@ -11,14 +11,12 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
+from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array
 from invarep.evaluation.leakage.probes import correlation
 
 N_BINS = 64
 MAX_LEVELS = 255
-
-FEWEST_ROWS = 10
-"""A class with fewer rows has too noisy an AUC to count in the mean."""
 
 Measure: TypeAlias = Literal["auc", "rank_correlation"]
 
@@ -89,10 +87,16 @@ class Outcome:
 
 
 def _auc(fitted: Array, held_out: Array) -> float:
-    """From two tables of counts, (n_bins, n_classes)."""
+    """The mean area under the classes' ROC curves, from two tables of counts (n_bins, n_classes).
+
+    `roc_auc_score` takes one class at a time, which is too slow for thousands of columns.
+    """
     shares = (fitted + fitted.sum(axis=0) / fitted.sum()) / (fitted.sum(axis=1, keepdims=True) + 1)
-    order = np.argsort(shares, axis=0)
+    order = np.argsort(shares, axis=0)[::-1]
     members = np.take_along_axis(held_out, order, axis=0)
     others = held_out.sum(axis=1)[order] - members
-    wins = (members * (others.cumsum(axis=0) - others / 2)).sum(axis=0)
-    return float(np.mean(wins / (members.sum(axis=0) * others.sum(axis=0))))
+    true_rates, false_rates = (
+        np.cumsum(np.insert(counts, 0, 0, axis=0), axis=0) / counts.sum(axis=0)
+        for counts in (members, others)
+    )
+    return float(np.trapezoid(true_rates, false_rates, axis=0).mean())

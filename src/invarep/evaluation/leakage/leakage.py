@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, check_choice, listing, warn
+from invarep._errors import InputError, Parameter, listing, warn
+from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array, ColumnTypes, Data, Label
-from invarep.criteria import CRITERIA
+from invarep.criteria import Criterion, criterion_named
 from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
 from invarep.data.groups import MIN_GROUP_SIZE, Grouping, continuous_columns, favorable_index
 from invarep.evaluation.audit.display import figure, text_table, to_plain
@@ -24,11 +25,7 @@ from invarep.metrics.labels import (
     complete_column,
     distinct_labels,
 )
-from invarep.metrics.strata import stratum_codes
 from invarep.metrics.variables import Variable
-
-FEWEST_ROWS = 10
-"""A group needs this many to have a part in fitting, stopping and scoring a probe."""
 
 N_SHUFFLES = 10
 
@@ -132,7 +129,7 @@ def leakage(
     check_complete(frame, "Z")
     s = Variable.read(s_frame, "sensitive_features", sensitive_type)
     continuous = continuous_columns(s_frame, sensitive_type)
-    classes, strata = _strata(y, len(s), criterion, favorable_label)
+    classes, strata = _strata(y, len(s), criterion_named(criterion), favorable_label)
     sample = _sample(strata, s.codes, max_rows, random_state)
     z = Variable(np.zeros(len(sample), np.intp), _matrix(frame[sample]))
     s, s_frame, strata = s[sample], s_frame[sample], strata[sample]
@@ -152,7 +149,9 @@ def leakage(
     if not probes:
         raise InputError(
             f"There is nothing to probe: no two groups have {min_group_size:,} or more rows, and "
-            "no continuous column varies over as many. Pass more rows, or lower min_group_size."
+            "no continuous column varies over as many. Pass more rows, or lower ",
+            Parameter("min_group_size"),
+            ".",
         )
     if left_out:
         warn(f"Too few rows to probe (fewer than {min_group_size:,}): {listing(left_out)}.")
@@ -165,27 +164,27 @@ def _check_sizes(min_group_size: int, max_rows: int) -> None:
     check_min_group_size(min_group_size)
     if not FEWEST_ROWS <= min_group_size <= max_rows:
         raise InputError(
-            f"min_group_size is {min_group_size:,} and max_rows {max_rows:,}. Probes need a "
-            f"min_group_size from {FEWEST_ROWS} up to max_rows."
+            Parameter("min_group_size"),
+            f" is {min_group_size:,}. Probes need one from {FEWEST_ROWS} up to ",
+            Parameter("max_rows"),
+            f", which is {max_rows:,}.",
         )
 
 
 def _strata(
-    y: Data, n_rows: int, criterion: str, favorable_label: Label | None
+    y: Data, n_rows: int, criterion: Criterion, favorable_label: Label | None
 ) -> tuple[Sequence[Label | None], Array]:
-    check_choice("criterion", criterion, CRITERIA)
-    if criterion == "demographic_parity":
+    if not criterion.by_class:
         return [None], np.zeros(n_rows, np.intp)
+    asked = Parameter("criterion", criterion.name)
     if y is None:
-        raise InputError(f"criterion={criterion!r} probes within classes. Pass their labels as y.")
+        raise InputError(asked, " probes within classes. Pass their labels as y.")
     column = complete_column(y, "y")
     if column.dtype.is_float() and continuous_columns(column.to_frame()):
-        raise InputError(
-            f"criterion={criterion!r} needs class labels, but y is continuous. Bin it."
-        )
+        raise InputError(asked, " needs class labels, but y is continuous. Bin it.")
     classes = distinct_labels(column, "y")
-    favorable = favorable_index(classes, favorable_label)
-    return classes, stratum_codes(criterion, class_codes(column, classes), favorable)
+    is_favorable = np.arange(len(classes)) == favorable_index(classes, favorable_label)
+    return classes, criterion.strata(class_codes(column, classes), is_favorable)
 
 
 def _sample(strata: Array, groups: Array, most: int, seed: int) -> Array:

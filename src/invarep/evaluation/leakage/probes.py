@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
@@ -159,10 +160,8 @@ def _score(predicted: Array, s: Array) -> dict[str, float]:
         r2 = 1 - np.mean((predicted - s) ** 2) / s.var() if np.ptp(s) > 0 else 0.0
         return {"r2": float(r2), "rank_correlation": correlation(rankdata(predicted), rankdata(s))}
     sizes = np.bincount(s)
-    rank_sums = np.bincount(s, rankdata(predicted, axis=0)[np.arange(len(s)), s])
-    aucs = (rank_sums - sizes * (sizes + 1) / 2) / (sizes * (len(s) - sizes))  # Mann and Whitney
     return {
-        "auc": float(aucs.mean()),
+        "auc": float(roc_auc_score(s[:, None] == np.arange(len(sizes)), predicted)),
         "accuracy": float(np.mean(predicted.argmax(axis=1) == s)),
         "chance_accuracy": float(sizes.max() / len(s)),
     }

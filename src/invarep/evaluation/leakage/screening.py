@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+from sklearn.metrics import roc_auc_score
 
 from invarep._typing import Array, ColumnType, ColumnTypes, Data
 from invarep.data.frames import as_column, as_frame, check_lengths
@@ -126,4 +127,4 @@ def _marks_a_class(counts: Array, largest_share: float) -> bool:
 
 def _separation(ranks: Array, marked: Array) -> float:
     """The AUC with which the target's ranks tell marked rows from the others, either way round."""
-    return 0.5 + abs(float(ranks[marked].mean() - ranks[~marked].mean())) / len(ranks)
+    return 0.5 + abs(float(roc_auc_score(marked, ranks)) - 0.5)
