@@ -131,7 +131,7 @@ def test_names_serve_again_unless_the_new_file_has_a_header(read):
         ("0,1,2\n5,3,1\n2,7,4\n", ["0", "1", "2"]),
         ("city,2023,2024\nRome,5,3\nOslo,2,7\n", ["city", "2023", "2024"]),
         ("a,a,b,a,a_2\n1,1,2,3,4\n", ["a", "b", "a_3", "a_2"]),
-        ("*,^a$,b\n1,2,3\n", ["*\u2060", "^a$\u2060", "b"]),
+        ("*,^a$,b\n1,2,3\n", ["* ", "^a$ ", "b"]),
         ("line,fields\n7,8\n", ["line", "fields"]),
     ],
 )

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.data.frames import literal_name
+from invarep.data.frames import frame_name
 from invarep.io import check_not_input, open_table, write_table
 
 FORMULAS = ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\tx"]
@@ -13,13 +13,13 @@ HARMLESS = ["-1", "+2.5", "-1e-3", "-1,5", "-5%", "-", "<=50K", "a=b", '"', "<sc
 
 @pytest.mark.parametrize("name", ["a.csv", "a.TSV", "a.csv.gz", "a.parquet"])
 def test_batches_round_trip(tmp_path, name):
-    frame = pl.DataFrame({literal_name("*"): [-1, None, 3], "b": ["x,\ny", '"', None], "c": 1 / 3})
+    frame = pl.DataFrame({frame_name("*"): [-1, None, 3], "b": ["x,\ny", '"', None], "c": 1 / 3})
     assert write_table(frame.iter_slices(2), tmp_path / name) == 3
     assert open_table(tmp_path / name).collect().equals(frame)
 
 
 def test_formulas_are_escaped_in_csv_and_verbatim_in_parquet(tmp_path):
-    frame = pl.DataFrame({"=1+1": FORMULAS + HARMLESS, literal_name("*"): -1})
+    frame = pl.DataFrame({"=1+1": FORMULAS + HARMLESS, frame_name("*"): -1})
     write_table(frame, tmp_path / "a.csv")
     write_table(frame, tmp_path / "a.parquet")
     with (tmp_path / "a.csv").open(newline="") as file:

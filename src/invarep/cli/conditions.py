@@ -9,7 +9,6 @@ from typing import Any
 import polars as pl
 
 from invarep._errors import InputError, suggestion
-from invarep.data.frames import literal_name
 from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, split_list
 from invarep.io.dates import split_dates
 from invarep.io.numbers import parse_numbers
@@ -63,7 +62,7 @@ class Condition:
                 pl.Series(wanted, dtype=_comparable(column).dtype).implode()
             )
             met = ~met if self.operator == "!=" else met
-        return met.alias(literal_name(str(self)))
+        return met.alias(str(self))
 
     def check(self, column: pl.Series) -> None:
         """Refuse a listed value that is not in `column`: all of it, or its distinct values."""
@@ -137,9 +136,9 @@ def parse_condition(text: str, columns: Collection[str]) -> Condition:
 
 
 def _find(name: str, columns: Collection[str]) -> str | None:
-    if literal_name(name) in columns:
-        return literal_name(name)
-    folded = fold_name(literal_name(name.strip()))
+    if name in columns:
+        return name
+    folded = fold_name(name)
     alike = [column for column in columns if fold_name(column) == folded]
     return alike[0] if len(alike) == 1 else None
 

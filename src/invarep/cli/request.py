@@ -10,7 +10,6 @@ from invarep.cli.grouping import as_arguments
 from invarep.cli.options import Features, Model
 from invarep.cli.recipe import Recipe
 from invarep.cli.roles import Choices, Roles
-from invarep.data.frames import NAME_MARK
 from invarep.io import ReadOptions
 from invarep.io.cells import split_list
 
@@ -47,7 +46,7 @@ class Request:
         """The words that fit on the same columns, except for the dial."""
         compared = [c.column for c in roles.predictions if c.column not in roles.features]
         # A line break in a header could not be pasted, and a space finds the same column.
-        compared = [re.sub(r"[\t\r\n]+", " ", name).removesuffix(NAME_MARK) for name in compared]
+        compared = [re.sub(r"[\t\r\n]+", " ", name) for name in compared]
         words = ["invarep", "fit", ("./" if str(self.data)[0] == "-" else "") + str(self.data)]
         for group in self.groups:
             if isinstance(group, Model):

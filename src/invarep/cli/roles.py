@@ -9,7 +9,6 @@ import polars as pl
 
 from invarep._errors import InputError, listing
 from invarep.cli.conditions import Condition, parse_condition
-from invarep.data.frames import literal_name
 from invarep.data.rows import Rows
 from invarep.io import Header
 
@@ -123,8 +122,8 @@ def _sides(attribute: Condition, frame: pl.DataFrame) -> pl.Series:
     values = attribute.apply(frame)
     if attribute.operator is None:
         return values
-    names = pl.Series(literal_name(str(attribute)), [str(attribute.opposite), str(attribute)])
-    return names.gather(values.cast(pl.UInt32))
+    names = pl.Series([str(attribute.opposite), str(attribute)])
+    return names.gather(values.cast(pl.UInt32)).alias(str(attribute))
 
 
 def _check_groups(groups: Iterable[Condition], attributes: Iterable[Condition]) -> None:

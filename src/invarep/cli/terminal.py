@@ -22,7 +22,6 @@ warned: list[str] = []
 
 def printable(text: str) -> str:
     """Spell out control characters, and those that reorder a line."""
-    text = text.replace("\N{WORD JOINER}", "").replace("\\u2060", "")  # see `literal_name`
     return _UNSEEN.sub(lambda match: repr(match[0])[1:-1], text)
 
 

@@ -21,8 +21,6 @@ from scipy.sparse import issparse
 from invarep._errors import InputError, listing, warn
 from invarep._typing import Array, Data
 
-NAME_MARK = "\N{WORD JOINER}"
-
 
 def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.DataFrame:
     """Convert one column or several. Unnamed ones are called `name`, or `name0`, `name1`, ...
@@ -31,7 +29,7 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
     """
     if only is not None and len(data.columns) > len(only):
         wanted = set(only)
-        kept = [key for key in data.columns if literal_name(str(key)) in wanted]
+        kept = [key for key in data.columns if frame_name(str(key)) in wanted]
         if len(kept) == len(wanted):
             data = {key: data[key] for key in kept}
     if data is None:
@@ -55,17 +53,26 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
         columns = nw.from_native(data, eager_only=True).to_polars().get_columns()
     else:
         columns = _array_columns(as_array(data, name), name)
+    columns = [column.alias(frame_name(column.name)) for column in columns]
     if repeated := [key for key, n in Counter(c.name for c in columns).items() if n > 1]:
         raise InputError(f"{name} repeats the column names {listing(repeated)}. Rename them.")
     if not columns:
         raise InputError(f"{name} has no columns. Pass at least one.")
-    return pl.DataFrame([_plain(column.alias(literal_name(column.name))) for column in columns])
+    return pl.DataFrame([_plain(column) for column in columns])
 
 
-def literal_name(name: str) -> str:
-    """Mark the names that polars would take for a pattern, "*" and "^...$", invisibly."""
+def frame_name(name: str) -> str:
+    """Return a column's name in a frame: its own, with a space after "*" and "^...$".
+
+    polars takes those for patterns even in the methods of a series, such as `is_null`.
+    """
     is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
-    return name + NAME_MARK if is_pattern else name
+    return name + " " if is_pattern else name
+
+
+def caller_name(name: str) -> str:
+    """Undo `frame_name`."""
+    return name[:-1] if frame_name(name[:-1]) == name else name
 
 
 def as_column(data: Data, name: str) -> pl.Series:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from invarep._errors import InputError, listing, suggestion, warn
 from invarep._limits import COLUMNS
 from invarep._typing import Array, Data
-from invarep.data.frames import NAME_MARK, as_array, as_frame, is_frame, literal_name
+from invarep.data.frames import as_array, as_frame, caller_name, frame_name, is_frame
 from invarep.data.levels import Levels, choose_levels
 from invarep.data.scaling import Scaling
 
@@ -128,7 +128,7 @@ class Schema:
 
     @property
     def caller_names(self) -> list[str]:
-        return [name.removesuffix(NAME_MARK) for name in self.names]
+        return list(map(caller_name, self.names))
 
 
 @dataclass(frozen=True)
@@ -222,7 +222,7 @@ def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[s
     def resolve(mark: object) -> str:
         if isinstance(mark, int | np.integer) and -len(names) <= mark < len(names):
             return names[mark]
-        if (name := literal_name(str(mark))) in names:
+        if (name := frame_name(str(mark))) in names:
             return name
         raise InputError(
             f"{parameter} names {mark!r}, which is not a column of X. {suggestion(mark, names)}"

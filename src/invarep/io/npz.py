@@ -11,7 +11,7 @@ import polars as pl
 from invarep._errors import InputError
 from invarep._limits import COLUMNS
 from invarep._typing import Array
-from invarep.data.frames import as_column, literal_name
+from invarep.data.frames import as_column, frame_name
 from invarep.io.source import Source, batch_rows
 
 
@@ -49,7 +49,7 @@ class NpzSource(Source):
                 )
 
     def _add_array(self, key: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        names = [literal_name(key)]
+        names = [frame_name(key)]
         if shape[1:] not in ((), (1,)):
             names = [f"{key}_{i}" for i in range(shape[1])]
             self.arrays[key] = tuple(names)

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from invarep._errors import InputError, check_choice, suggestion
-from invarep.data.frames import literal_name
+from invarep.data.frames import frame_name
 from invarep.io.cells import EXACT
 from invarep.io.census import Census, count_batch
 from invarep.io.deciding import Decider
@@ -73,8 +73,8 @@ def open_table(
     [(1234.5, 'F'), (None, 'M')]
     """
     path, hints = Path(path), hints or {}
-    kinds = {literal_name(name): kind for name, kind in (kinds or {}).items()}
-    levels = {literal_name(name): known for name, known in (levels or {}).items()}
+    kinds = {frame_name(name): kind for name, kind in (kinds or {}).items()}
+    levels = {frame_name(name): known for name, known in (levels or {}).items()}
     for name, kind in kinds.items():
         check_choice(f"The kind of column {name!r}", kind, KINDS)
     with _reading(path):

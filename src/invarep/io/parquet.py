@@ -11,7 +11,7 @@ import polars as pl
 
 from invarep._errors import InputError, listing
 from invarep._limits import COLUMNS
-from invarep.data.frames import literal_name
+from invarep.data.frames import frame_name
 from invarep.io.source import Source, batch_rows
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -127,8 +127,8 @@ class ParquetSource(Source):
                     self.dtypes |= dict.fromkeys(names, sample.explode().dtype)
                     origins |= {name: _Origin(stored, i, length) for i, name in enumerate(names)}
                     continue
-            self.dtypes[literal_name(stored)] = dtype
-            origins[literal_name(stored)] = _Origin(stored)
+            self.dtypes[frame_name(stored)] = dtype
+            origins[frame_name(stored)] = _Origin(stored)
         return origins
 
     def _add_partitions(
@@ -157,7 +157,7 @@ def is_parquet(path: Path) -> bool:
 
 def _partition_keys(path: Path) -> dict[str, str]:
     pairs = (folder.split("=", 1) for folder in path.parts[:-1] if "=" in folder)
-    return {literal_name(unquote(key)): unquote(value) for key, value in pairs}
+    return {frame_name(unquote(key)): unquote(value) for key, value in pairs}
 
 
 def _shared_schema(schemas: Mapping[Path, pl.Schema]) -> pl.Schema:
@@ -195,7 +195,7 @@ def _natural_order(path: Path) -> list[str | int]:
 
 
 def _column(name: str) -> pl.Expr:
-    if literal_name(name) == name:
+    if frame_name(name) == name:
         return pl.col(name)
     return pl.selectors.matches(f"^{pl.escape_regex(name)}$")
 

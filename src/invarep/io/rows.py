@@ -11,7 +11,7 @@ import polars as pl
 
 from invarep._errors import InputError
 from invarep._limits import COLUMNS
-from invarep.data.frames import literal_name
+from invarep.data.frames import frame_name
 from invarep.io.cells import counted, looks_like_value
 from invarep.io.grid import FIELDS, LINE, Chunk, Grid
 from invarep.io.headers import describe, find_layout
@@ -178,14 +178,14 @@ class GridSource(Source):
                 notice = f"Column {position} repeats {name!r} with the same values: merged them."
                 self.notices.append(notice)
                 continue
-            if not name or literal_name(name) in fields:
+            if not name or frame_name(name) in fields:
                 stem = name or ("index" if position == 1 else f"column_{position}")
                 options = (f"{stem}_{n}" if n > 1 else stem for n in count(1))
                 final = next(option for option in options if option not in taken)
                 taken.add(final)
                 cause = f"repeats the name {name!r} with other values" if name else "has no name"
                 self.notices.append(f"Column {position} {cause}: called it {final!r}.")
-            fields[literal_name(final)] = key
+            fields[frame_name(final)] = key
         return fields
 
     def _copies(self, names: Mapping[str, str]) -> set[str]:

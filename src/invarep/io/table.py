@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from invarep._errors import InputError, suggestion
-from invarep.data.frames import literal_name
+from invarep.data.frames import frame_name
 from invarep.io.cells import fold_name, split_list
 from invarep.io.options import Hints
 from invarep.io.readers import Reader, Text, Typed
@@ -116,7 +116,7 @@ class Table:
 
 def find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str]:
     """Map each wanted name to the file's own, which may differ in case or spacing."""
-    wanted = [literal_name(name) for name in wanted]
+    wanted = [frame_name(name) for name in wanted]
     spare: dict[str, list[str]] = {}
     for name in set(names) - set(wanted):
         spare.setdefault(fold_name(name), []).append(name)

@@ -14,7 +14,7 @@ from polars.io.plugins import register_io_source
 
 from invarep._errors import InputError
 from invarep._files import is_stream, replacing
-from invarep.data.frames import NAME_MARK
+from invarep.data.frames import caller_name
 from invarep.io.parquet import PARQUET_SUFFIXES
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -136,4 +136,4 @@ def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[b
 
 
 def _plain_names(names: list[str]) -> list[str]:
-    return [name.removesuffix(NAME_MARK) for name in names]
+    return list(map(caller_name, names))

@@ -10,7 +10,7 @@ import polars as pl
 
 from invarep._errors import InputError, listing
 from invarep._typing import Array, Data
-from invarep.data.frames import NAME_MARK, as_frame, check_complete
+from invarep.data.frames import as_frame, caller_name, check_complete
 from invarep.data.rows import Rows
 from invarep.evaluation.audit.auditor import Auditor, ClassAuditor
 from invarep.evaluation.frontier.scorers import Examiner
@@ -67,7 +67,7 @@ def read_compared(columns: Callable[[Array], Data], examiner: Examiner) -> Itera
     parts = ((holdout.validation, examiner.validation), (holdout.test, examiner.test))
     positions = np.sort(np.concatenate([rows.position_array() for rows, _ in parts]))
     for column in as_frame(columns(positions), "compare"):
-        name = column.name.removesuffix(NAME_MARK)
+        name = caller_name(column.name)
         try:
             validation, test = (
                 Part.of(column[np.searchsorted(positions, rows.positions)], rows, whole, examiner)
