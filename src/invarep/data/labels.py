@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, listing
+from invarep._errors import InputError, Parameter, listing
 from invarep._limits import GROUPS
 from invarep._typing import Array
 from invarep.core import kernels
@@ -80,8 +80,9 @@ class Variable:
             return frame.to_series().alias(columns[0]).to_frame()
         if set(frame.columns) != set(columns):
             raise InputError(
-                f"{role} has the columns {listing(frame.columns)}, but had {listing(columns)} in "
-                "the first batch. Pass the same ones."
+                Parameter(role),
+                f" has the columns {listing(frame.columns)}, but had {listing(columns)} in the "
+                "first batch. Pass the same ones.",
             )
         return frame
 

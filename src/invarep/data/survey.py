@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError
+from invarep._errors import InputError, Parameter
 from invarep._limits import CLASSES, GROUPS
 from invarep._typing import Array, ColumnTypes
 from invarep.data.frames import missing_rows_error
@@ -135,6 +135,7 @@ def _count_missing(frame: pl.DataFrame | None, name: str) -> int:
     for column in frame:
         if column.dtype.is_float() and column.is_infinite().any():
             raise InputError(
-                f"{name} contains infinity in column {column.name!r}. Correct or remove those rows."
+                Parameter(name),
+                f" contains infinity in column {column.name!r}. Correct or remove those rows.",
             )
     return frame.height - frame.drop_nulls().height
