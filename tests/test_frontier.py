@@ -34,7 +34,7 @@ def traced(estimator, data=SMALL, **options):
 
 def held_out(data, kind=FairClassifier):
     source = Batches(Rows.of(data.X, data.y, data.sensitive_features).batches)
-    return Holdout.of(source, kind()._settings(), 0.2, 0.2, draw_seed(0))
+    return Holdout.of(source, kind()._settings(), (0.2, 0.2), draw_seed(0))
 
 
 @pytest.fixture(scope="module")

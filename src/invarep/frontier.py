@@ -13,7 +13,7 @@ from invarep._typing import Array, Data
 from invarep.data.frames import as_frame, check_lengths, is_frame
 from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import Estimator
-from invarep.evaluation.frontier.choosing import choose
+from invarep.evaluation.frontier.choice import choose
 from invarep.evaluation.frontier.tracer import trace
 from invarep.evaluation.frontier.tradeoff import Curve, Point, Tradeoff, Verdict
 from invarep.report.data import frontier_dict, frontier_frame, frontier_text

@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from invarep._files import write_whole
+from invarep.evaluation.audit.display import to_plain
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.io import write_table
+from invarep.report.audit_words import audit_findings
+from invarep.report.command import fit_command
 from invarep.report.context import Context
-from invarep.report.data import FORMAT, data_dict, frontier_dict, frontier_frame
+from invarep.report.data import FORMAT, frontier_dict, frontier_frame
+from invarep.report.frontier_summary import frontier_summary
 from invarep.report.images import frontier_png
-from invarep.report.page import audit_page, fit_command, frontier_page
-from invarep.report.words import audit_findings, frontier_findings
+from invarep.report.page import audit_page, frontier_page
+from invarep.report.words import frontier_findings
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")
 AUDIT_FILES = ("audit.json", "report.html")
@@ -25,6 +29,7 @@ __all__ = [
     "audit_findings",
     "fit_command",
     "frontier_findings",
+    "frontier_summary",
     "write_audit",
     "write_frontier",
 ]
@@ -49,7 +54,7 @@ def write_frontier(
 def write_audit(audit: Audit, folder: str | os.PathLike[str], context: Context) -> list[Path]:
     """Write AUDIT_FILES, and return their paths."""
     paths = [Path(folder, name) for name in AUDIT_FILES]
-    data = {"format": FORMAT, "data": data_dict(context), "findings": audit_findings(audit)}
+    data = {"format": FORMAT, "data": to_plain(context), "findings": audit_findings(audit)}
     contents = _json(data | audit.to_dict()), _encoded(audit_page(audit, context))
     for path, content in zip(paths, contents, strict=True):
         write_whole(path, content)

@@ -4,9 +4,10 @@ from typing import Any
 
 import polars as pl
 
-from invarep.evaluation.audit.display import GAPS, UTILITIES, figure, text_table, to_plain
+from invarep.evaluation.audit.display import UTILITIES, figure, text_table, to_plain
 from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
 from invarep.report.context import Context
+from invarep.report.terms import gap_title
 from invarep.report.words import frontier_findings, leak_of
 
 FORMAT = 1
@@ -14,13 +15,9 @@ FORMAT = 1
 
 def frontier_dict(tradeoff: Tradeoff, context: Context | None = None) -> dict[str, Any]:
     n_rows = tradeoff.n_train + tradeoff.n_validation + tradeoff.n_test
-    data = data_dict(context) if context else {"rows_read": n_rows, "rows_used": n_rows}
+    data = to_plain(context) if context else {"rows_read": n_rows, "rows_used": n_rows}
     findings = frontier_findings(tradeoff)
     return {"format": FORMAT, "data": data, "findings": findings} | to_plain(tradeoff)
-
-
-def data_dict(context: Context) -> dict[str, Any]:
-    return to_plain(context)
 
 
 def frontier_frame(tradeoff: Tradeoff) -> pl.DataFrame:
@@ -33,7 +30,9 @@ def frontier_frame(tradeoff: Tradeoff) -> pl.DataFrame:
 
 
 def frontier_text(tradeoff: Tradeoff) -> str:
-    rows = [[tradeoff.dial, UTILITIES[tradeoff.utility_name], GAPS[tradeoff.gap_name], "floor", ""]]
+    rows = [
+        [tradeoff.dial, UTILITIES[tradeoff.utility_name], gap_title(tradeoff.gap_name), "floor", ""]
+    ]
     rows += [
         [
             f"{point.setting:g}",

@@ -1,16 +1,16 @@
 """Filling the templates. Whatever a user named is escaped, and none of it reaches a script."""
 
 import math
-import shlex
 from collections.abc import Iterable
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from invarep.evaluation.audit.display import GAPS, UTILITIES
+from invarep.evaluation.audit.display import UTILITIES
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Tradeoff
-from invarep.report import images, plots, words
+from invarep.report import audit_words, images, plots, terms, words
+from invarep.report.command import fit_command
 from invarep.report.context import Context
 
 SMALL_CHART = 3.3
@@ -54,18 +54,6 @@ def notebook_view(tradeoff: Tradeoff) -> str:
     return _render("notebook.html", tradeoff=tradeoff, chart=chart)
 
 
-def fit_command(context: Context, dial: str, setting: float, rate: float | None = None) -> str:
-    """The command that fits this setting, at another selection rate if one is given."""
-    argv = list(context.fit_command)
-    if rate is not None:
-        if "--selection-rate" in argv:
-            place = argv.index("--selection-rate")
-            del argv[place : place + 2]
-        argv = [word for word in argv if not word.startswith("--selection-rate=")]
-        argv += ["--selection-rate", f"{rate:g}"]
-    return shlex.join([*argv, "--" + dial.replace("_", "-"), f"{setting:.10g}"])
-
-
 def _render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
@@ -79,9 +67,9 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "amount_form": _amount_form}
-    environment.globals |= {"GAPS": GAPS, "UTILITIES": UTILITIES}
-    environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": words.capital}
+    environment.globals |= {"words": words, "audit_words": audit_words, "amount_form": _amount_form}
+    environment.globals |= {"terms": terms, "UTILITIES": UTILITIES}
+    environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": terms.capital}
     return environment
 
 

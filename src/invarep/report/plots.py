@@ -11,9 +11,10 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
-from invarep.evaluation.audit.display import GAPS, UTILITIES
+from invarep.evaluation.audit.display import UTILITIES
 from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
-from invarep.report.words import capital, setting_title
+from invarep.report.terms import capital, gap_title
+from invarep.report.words import setting_title
 
 SIZE = (7.6, 4.9)
 N_COLUMNS = 4  # of a legend
@@ -48,7 +49,7 @@ def draw_frontier(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> N
     series["Constant prediction"] = ax.axhline(tradeoff.constant_utility, c=GREY, ls=":", lw=1.3)
     if bound := tradeoff.bound:
         (series["Label-space bound"],) = ax.plot(bound.gaps, bound.utilities, "--", c=INK, lw=1.1)
-    _style(ax, GAPS[tradeoff.gap_name], UTILITIES[tradeoff.utility_name], series, n_columns)
+    _style(ax, gap_title(tradeoff.gap_name), UTILITIES[tradeoff.utility_name], series, n_columns)
 
 
 def draw_criteria(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
@@ -56,13 +57,13 @@ def draw_criteria(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> N
     audits = [point.audit for point in tradeoff.points if point.audit]
     others = [criterion for criterion in audits[0].gaps if criterion != tradeoff.criterion]
     series = {}
-    for criterion, (colour, marker) in zip(others, OTHERS, strict=False):
+    for criterion, (colour, marker) in zip(others, cycle(OTHERS)):
         gaps = sorted((audit.gap, audit.gaps[criterion].value) for audit in audits)
-        (series[capital(GAPS[criterion])],) = ax.plot(
+        (series[capital(gap_title(criterion))],) = ax.plot(
             *np.transpose(gaps), c=colour, marker=marker, ms=4.5, mfc="none", lw=1.2
         )
     ax.set_ylim(bottom=0)
-    _style(ax, GAPS[tradeoff.gap_name], "other gaps", series, n_columns)
+    _style(ax, gap_title(tradeoff.gap_name), "other gaps", series, n_columns)
 
 
 def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
@@ -80,7 +81,7 @@ def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> No
     series["Chance"] = ax.axhline(0.5 if is_auc else 0, c=GREY, ls=":", lw=1.3)
     ax.set_ylim(min(ax.get_ylim()[0], 0.45 if is_auc else -0.1), 1)  # noise should look small
     label = "probe AUC" if is_auc else "probe rank correlation"
-    _style(ax, GAPS[tradeoff.gap_name], label, series, n_columns)
+    _style(ax, gap_title(tradeoff.gap_name), label, series, n_columns)
 
 
 def label_points(ax: Axes, tradeoff: Tradeoff) -> None:

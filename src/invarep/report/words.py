@@ -1,6 +1,7 @@
 """Findings in plain words. They say what was measured, and never that a model is fair."""
 
-from invarep.evaluation.audit.display import GAPS, UTILITIES
+from invarep.criteria import criterion_named
+from invarep.evaluation.audit.display import UTILITIES
 from invarep.evaluation.audit.group_table import ClassGroup
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import (
@@ -10,16 +11,9 @@ from invarep.evaluation.frontier.tradeoff import (
     Tradeoff,
     Verdict,
 )
-from invarep.metrics.intervals import Interval
+from invarep.report.terms import capital, gap_title, with_interval
 
 TITLE = "What a smaller gap between groups costs"
-MEANINGS = {
-    "demographic_parity": "in how often they are given an outcome",
-    "equalized_odds": "in how often they are given an outcome, among rows with the same true one",
-    "equal_opportunity": "in how often they are given the favourable outcome, among rows that "
-    "truly have it",
-    "kolmogorov_smirnov": "in the share of their rows that would pass a cutoff, at the worst one",
-}
 LARGE_GROUP = 150
 """With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
 
@@ -36,37 +30,19 @@ def frontier_findings(tradeoff: Tradeoff) -> list[str]:
     return [cost(tradeoff, tradeoff.points[tradeoff.chosen]), *verdicts, *caveats]
 
 
-def audit_findings(audit: Audit) -> list[str]:
-    """The finding in plain words."""
-    low, high = audit.gap_interval
-    evidence = (
-        "The groups differ by more than chance explains."
-        if low > 0
-        else f"These rows do not show that the groups differ, nor rule out a gap up to {high:.3f}."
-    )
-    findings = [
-        f"The {GAPS[audit.gap_name]} is {_figure(audit.gap, audit.gap_interval)}, where chance "
-        f"alone would give about {audit.noise_floor:.3f}. {evidence}",
-        f"{capital(UTILITIES[audit.utility_name])} is "
-        f"{_figure(audit.utility, audit.utility_interval)}, against {audit.constant_utility:.3f} "
-        "for giving every row the same prediction.",
-    ]
-    return findings + _lowest_selected(audit)
-
-
 def cost(tradeoff: Tradeoff, point: Point) -> str:
     free, utility = tradeoff.points[0], UTILITIES[tradeoff.utility_name]
     text = (
-        f"With no constraint, {utility} is {free.utility:.3f} and the {GAPS[tradeoff.gap_name]} is "
-        f"{free.gap:.3f}."
+        f"With no constraint, {utility} is {free.utility:.3f} and the "
+        f"{gap_title(tradeoff.gap_name)} is {free.gap:.3f}."
     )
     setting = capital(setting_name(tradeoff.dial, point.setting))
     if (point.utility, point.gap) != (free.utility, free.gap):
         loss = round(free.utility, 3) - round(point.utility, 3)
         price = f"costs {loss:.3f} in {utility}" if loss > 0 else f"costs no {utility}"
         text += (
-            f" {setting} takes the gap to {_figure(point.gap, point.gap_interval)} and {price}, "
-            f"leaving {point.utility:.3f}."
+            f" {setting} takes the gap to {with_interval(point.gap, point.gap_interval)} and "
+            f"{price}, leaving {point.utility:.3f}."
         )
     elif point is not free:
         text += f" {setting} changes neither."
@@ -105,9 +81,9 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
     return answer, (
         f"{rate}{subject} has {utility} {ours.utility:.3f} against {theirs.utility:.3f} and a gap "
         f"of {ours.gap:.3f} against {theirs.gap:.3f}. Paired on the same rows, the difference is "
-        f"{_figure(difference.utility.value, difference.utility.interval, '+.3f')} in {utility} "
-        f"and {_figure(difference.gap.value, difference.gap.interval, '+.3f')} in the gap. A loss "
-        f"of under {AS_ACCURATE} counts as none."
+        f"{with_interval(difference.utility.value, difference.utility.interval, '+.3f')} in "
+        f"{utility} and {with_interval(difference.gap.value, difference.gap.interval, '+.3f')} in "
+        f"the gap. A loss of under {AS_ACCURATE} counts as none."
     )
 
 
@@ -129,10 +105,6 @@ def leak_of(point: Point) -> str | None:
     return f"rank correlation {found.rank_correlation:.2f} (chance is 0)"
 
 
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def _small_groups(audit: Audit) -> str:
     """Name the group that makes a gap noisy, and say what the large ones show."""
     groups = [group for group in audit.tables[-1].groups if group.status == "compared"]
@@ -142,31 +114,9 @@ def _small_groups(audit: Audit) -> str:
     smallest = min(groups, key=lambda group: group.n_rows)
     text = f" The smallest group, “{smallest.name}”, has only {smallest.n_rows} test rows."
     rates = [group.selection_rate for group in large if isinstance(group, ClassGroup)]
-    if len(rates) > 1 and audit.criterion == "demographic_parity":
+    if len(rates) > 1 and not criterion_named(audit.criterion).by_class:
         text += (
             f" Among groups of {LARGE_GROUP} or more, selection rates differ by at most "
             f"{max(rates) - min(rates):.3f}."
         )
     return text
-
-
-def _lowest_selected(audit: Audit) -> list[str]:
-    table = audit.tables[-1]
-    ratios = {
-        group.name: group.impact_ratio
-        for group in table.groups
-        if isinstance(group, ClassGroup)
-        and group.status == "compared"
-        and group.impact_ratio is not None
-    }
-    if not ratios or min(ratios.values()) == 1:
-        return []
-    lowest = min(ratios, key=ratios.__getitem__)
-    return [
-        f"“{lowest}” is given the favourable outcome, “{audit.favorable_label}”, "
-        f"{ratios[lowest]:.2f} times as often as “{table.reference}”."
-    ]
-
-
-def _figure(value: float, interval: Interval, form: str = ".3f") -> str:
-    return f"{value:{form}} (95% interval {interval[0]:{form}} to {interval[1]:{form}})"

@@ -10,7 +10,7 @@ def split(y, batch):
     n = len(y)
     rows = Rows.of(np.zeros((n, 1)), y, np.arange(n) % 2)
     source = Batches(lambda: (rows[start : start + batch] for start in range(0, n, batch)))
-    held = holdout.Holdout.of(source, Settings(seed=0), 0.2, 0.2, seed=0)
+    held = holdout.Holdout.of(source, Settings(seed=0), (0.2, 0.2), seed=0)
     training = Rows.concatenate(list(held.training.read()))
     assert held.n_train == len(training)
     return [part.position_array().tolist() for part in (training, held.validation, held.test)]

@@ -1,12 +1,12 @@
 """What tracing a frontier finds, as plain data. Figures are of the test rows unless named so."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from invarep._typing import Label
 from invarep.evaluation.audit.result import Audit, Comparison
 from invarep.evaluation.leakage.leakage import Leakage
-from invarep.metrics.intervals import Gap, Interval
+from invarep.metrics.intervals import Estimate, Gap, Interval
 from invarep.metrics.utility import UtilityName
 
 Task: TypeAlias = Literal["classifier", "regressor", "encoder"]
@@ -24,7 +24,7 @@ UNCONSTRAINED = 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class Point:
-    setting: float  # max_gap, tau, or a compared score's cutoff; 0 for a compared model
+    setting: float = 0.0  # max_gap, tau, or a compared score's cutoff; 0 for a compared model
     utility: float
     utility_interval: Interval
     gap: float
@@ -38,6 +38,22 @@ class Point:
     n_components: int | None = None  # an encoder's
     leakage: Leakage | None = None  # an encoder's, unless the test rows are too few to probe
     notes: tuple[str, ...] = ()  # what a fit at this setting warns of
+
+
+def measured_point(utility: Estimate, gap: Gap, **others: Any) -> Point:
+    return Point(
+        utility=utility.value,
+        utility_interval=utility.interval,
+        gap=gap.value,
+        gap_interval=gap.interval,
+        noise_floor=gap.noise_floor,
+        **others,
+    )
+
+
+def audited_point(audit: Audit, setting: float = 0.0) -> Point:
+    utility = Estimate(audit.utility, audit.utility_interval)
+    return measured_point(utility, audit.gaps[audit.criterion], setting=setting, audit=audit)
 
 
 @dataclass(frozen=True)

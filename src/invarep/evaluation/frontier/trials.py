@@ -8,44 +8,19 @@ from typing import Any
 
 from invarep._errors import InvarepWarning
 from invarep._typing import Array
-from invarep.estimators.base import Estimator
-from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Point
 from invarep.metrics.intervals import Gap
 
 
 @dataclass(frozen=True)
-class Score:
-    """How an estimator's output fares on the validation rows."""
-
+class Trial:
+    setting: float
+    model: Any
+    notes: tuple[str, ...]  # what its fit warned of
+    fingerprint: int  # equal for equal outputs
     utility: float
     gap: Gap
     on_test: Callable[[Array], Point]  # from its output on the test rows; the setting is left at 0
-
-
-@dataclass(frozen=True)
-class Trial:
-    setting: float
-    fitted: Estimator[Any]
-    score: Score
-    fingerprint: int  # equal for equal outputs
-    notes: tuple[str, ...]
-
-    @property
-    def gap(self) -> float:
-        return self.score.gap.value
-
-
-def audited_point(audit: Audit, setting: float = 0.0) -> Point:
-    return Point(
-        setting=setting,
-        utility=audit.utility,
-        utility_interval=audit.utility_interval,
-        gap=audit.gap,
-        gap_interval=audit.gap_interval,
-        noise_floor=audit.noise_floor,
-        audit=audit,
-    )
 
 
 @contextmanager
@@ -56,7 +31,7 @@ def noting() -> Iterator[list[str]]:
         warnings.simplefilter("always", InvarepWarning)
         yield notes
     for found in caught:
-        if not issubclass(found.category, InvarepWarning):
+        if not isinstance(found.message, InvarepWarning):
             warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
-        elif str(found.message) not in notes:
-            notes.append(str(found.message))
+        elif found.message.args[0] not in notes:
+            notes.append(found.message.args[0])

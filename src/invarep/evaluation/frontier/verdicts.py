@@ -1,21 +1,16 @@
 """Is there a model as accurate as a compared one, with a smaller gap?"""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from sklearn.base import clone
 
-from invarep._typing import Array
-from invarep.estimators.base import Estimator
-from invarep.evaluation.audit.auditor import ClassAuditor
 from invarep.evaluation.audit.result import Comparison
-from invarep.evaluation.frontier.compared import Compared
-from invarep.evaluation.frontier.spacing import even_budgets
+from invarep.evaluation.frontier.compared_models import ComparedModel
+from invarep.evaluation.frontier.examiner import Examiner
+from invarep.evaluation.frontier.grids import even_budgets
 from invarep.evaluation.frontier.tradeoff import AS_ACCURATE, UNCONSTRAINED, Outcome, Verdict
 from invarep.evaluation.frontier.trials import noting
-from invarep.fitting.path import Path
 from invarep.metrics.intervals import critical_value
 
 N_BUDGETS = 8
@@ -23,50 +18,39 @@ N_BUDGETS = 8
 CONVINCING = critical_value() + 1.28
 """Standard errors on the validation rows at which the test rows agree nine times in ten."""
 
-Outputs = Callable[[Estimator[Any]], Array]
 
-
-@dataclass(frozen=True)
-class _Rival:
-    budget: float
-    fitted: Estimator[Any]
-    notes: tuple[str, ...]
-    evidence: float
-
-
-def judge(compared: Compared, path: Path, on_validation: Outputs, on_test: Outputs) -> Verdict:
+def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
     """Choose one rival on the validation rows, and compare it just once on the test rows."""
-    validation, test = compared.validation, compared.test
-    theirs, rate = compared.predict(validation.values), None
-    audit = validation.auditor.audit(theirs)
-    if isinstance(validation.auditor, ClassAuditor):
-        assert audit.selection_rate is not None
-        rate = round(audit.selection_rate, 3)
+    validation, test, path = compared.validation, compared.test, examiner.path
+    audit = validation.auditor.audit(validation.values)
+    rate = audit.selection_rate and round(audit.selection_rate, 3)
+    if rate is not None:
         template = clone(path.template).set_params(selection_rate=rate)
         path = replace(path, template=template, solve=template._solver(path.study))
 
     rivals = []
     for budget in [*even_budgets(audit.gap, N_BUDGETS), UNCONSTRAINED]:
         with noting() as notes:
-            fitted = path.at(budget)
-        difference = validation.auditor.compare(on_validation(fitted)[validation.present], theirs)
-        rivals.append(_Rival(budget, fitted, tuple(notes), _evidence(difference)))
-        if rivals[-1].evidence >= CONVINCING:  # the smallest such gap is the one to offer
+            model = path.at(budget)
+        ours = examiner.validation.output(model)[validation.present]
+        evidence = _evidence(validation.auditor.compare(ours, validation.values))
+        rivals.append((evidence, budget, model, notes))
+        if evidence >= CONVINCING:  # the smallest such gap is the one to offer
             break
-    rival = max(rivals, key=lambda rival: rival.evidence)
+    _, budget, model, notes = max(rivals, key=lambda rival: rival[0])
 
-    ours, theirs = on_test(rival.fitted)[test.present], compared.predict(test.values)
-    difference = test.auditor.compare(ours, theirs)
+    ours = examiner.test.output(model)[test.present]
+    difference = test.auditor.compare(ours, test.values)
     return Verdict(
         name=compared.curve.name,
         outcome=_outcome(difference),
         cutoff=compared.cutoff,
-        max_gap=rival.budget,
+        max_gap=budget,
         selection_rate=rate,
-        compared=test.auditor.audit(theirs),
+        compared=test.auditor.audit(test.values),
         rival=test.auditor.audit(ours),
         difference=difference,
-        notes=rival.notes,
+        notes=tuple(notes),
     )
 
 

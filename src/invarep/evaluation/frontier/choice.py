@@ -2,7 +2,7 @@
 
 import math
 
-from invarep._errors import InputError, check_share
+from invarep._errors import InputError, Parameter, check_share
 from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
 from invarep.metrics.intervals import Gap
 
@@ -23,8 +23,11 @@ def choose(tradeoff: Tradeoff, max_gap: float | None) -> int:
         remedy = "pass more rows" if tradeoff.dial == "max_gap" else "trace a stricter estimator"
         raise InputError(
             f"No point has a gap within {max_gap:g} on the validation rows. The smallest is "
-            f"{gap.value:.3f}, at {tradeoff.dial}={nearest.setting:g}, where chance alone gives "
-            f"{gap.noise_floor:.3f}. Raise max_gap, or {remedy}."
+            f"{gap.value:.3f}, at ",
+            Parameter(tradeoff.dial, nearest.setting),
+            f", where chance alone gives {gap.noise_floor:.3f}. Raise ",
+            Parameter("max_gap"),
+            f", or {remedy}.",
         )
     return max(allowed, key=lambda place: (points[place].validation_utility, place))
 

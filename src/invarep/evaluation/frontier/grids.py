@@ -18,7 +18,7 @@ TAU_RANGE = (0.01, 0.999)
 def spread_budgets(attempt: Callable[[float], Trial], own: float, n_points: int) -> list[Trial]:
     """A budget is the gap aimed at, so even budgets do. Of equal models the tightest stays."""
     free = attempt(UNCONSTRAINED)
-    top = getattr(free.fitted, "gap_", free.gap)  # a budget acts on the training rows' gap
+    top = getattr(free.model, "gap_", free.gap.value)  # a budget acts on the training rows' gap
     kept: list[Trial] = []
     for trial in map(attempt, even_budgets(top, n_points - 1, own)):
         if trial.setting == own or all(trial.fingerprint != other.fingerprint for other in kept):
@@ -44,12 +44,12 @@ def spread_taus(
 ) -> list[Trial]:
     """Aim at evenly spaced gaps by interpolating between the values of tau tried so far."""
     trials = {tau: attempt(tau) for tau in dict.fromkeys([0.0, 1.0, own])}
-    levels = np.linspace(trials[0].gap, trials[1].gap, n_points)
+    levels = np.linspace(trials[0].gap.value, trials[1].gap.value, n_points)
     for level in levels[list(_halving(0, n_points - 1)) * n_rounds]:
         taus = sorted(trials)
         if len(taus) >= n_points + (n_rounds - 1) * (n_points - 2):
             break
-        tau = _aim(taus, np.array([trials[tau].gap for tau in taus]), level)
+        tau = _aim(taus, np.array([trials[tau].gap.value for tau in taus]), level)
         if tau not in trials:
             trials[tau] = attempt(tau)
     return _thinned([trials[tau] for tau in sorted(trials)], own, n_points)
@@ -86,11 +86,9 @@ def _tidy(odds: float) -> float:
 def _thinned(trials: list[Trial], own: float, n_points: int) -> list[Trial]:
     """Drop the trials that leave the smallest holes, but never an end or the estimator's own."""
     while len(trials) > n_points:
-        holes = {
-            i: abs(trials[i - 1].gap - trials[i].gap) * abs(trials[i].gap - trials[i + 1].gap)
-            for i in range(1, len(trials) - 1)
-            if trials[i].setting != own
-        }
+        steps = np.abs(np.diff([trial.gap.value for trial in trials]))
+        inner = range(1, len(trials) - 1)
+        holes = {i: steps[i - 1] * steps[i] for i in inner if trials[i].setting != own}
         if not holes:
             break
         del trials[min(holes, key=holes.__getitem__)]

@@ -1,0 +1,90 @@
+"""A path's models on the held-out rows, which are read as the estimator read its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from invarep._typing import Array, ColumnType, Label
+from invarep.data.rows import Rows
+from invarep.evaluation.audit.audit import prepare_audit
+from invarep.evaluation.audit.auditor import Auditor
+from invarep.evaluation.frontier.holdout import Holdout
+from invarep.fitting.path import Path
+
+LOPSIDED = 0.9
+"""Where one class has this share of the rows, a plain model on z would predict nothing else."""
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """The validation rows, or the test rows."""
+
+    rows: Rows
+    auditor: Auditor
+    output: Callable[[Any], Array]  # of any of the path's models: predictions, or z
+
+
+@dataclass(frozen=True)
+class Examiner:
+    path: Path
+    holdout: Holdout
+    seed: int
+
+    @cached_property
+    def validation(self) -> HeldRows:
+        return self._prepared(self.holdout.validation)
+
+    @cached_property
+    def test(self) -> HeldRows:
+        return self._prepared(self.holdout.test)
+
+    @property
+    def has_one_target(self) -> bool:
+        return self.holdout.test.y is not None and self.holdout.test.y.width == 1
+
+    @property
+    def classes(self) -> list[Label]:
+        """None unless there is one target, which holds classes."""
+        labels = self.path.study.plan.labels
+        return labels.classes if self.has_one_target and not labels.target.smooth else []
+
+    @property
+    def balanced(self) -> bool:
+        if self.path.dial != "tau":
+            return getattr(self.path.template, "class_weight", None) == "balanced"
+        sizes = self.path.study.statistics.counts.sum(axis=1)
+        return bool(self.classes and sizes.max() > LOPSIDED * sizes.sum())
+
+    @cached_property
+    def sensitive_types(self) -> list[ColumnType]:
+        variable = self.path.study.plan.labels.sensitive
+        continuous = {*variable.grouping.edges, *getattr(variable.smooth, "columns", ())}
+        names = self.holdout.test.s.columns
+        return ["continuous" if name in continuous else "categorical" for name in names]
+
+    def auditor(self, rows: Rows) -> Auditor:
+        def target(rows: Rows) -> Any:
+            """Without exactly one, any numbers that vary will do: no parity gap looks at them."""
+            return rows.y if self.has_one_target else np.arange(len(rows), dtype=float)
+
+        settings, training = self.path.study.plan.settings, self.holdout.all_training
+        return prepare_audit(
+            target(rows),
+            sensitive_features=rows.s,
+            criterion=settings.criterion,
+            favorable_label=settings.favorable_label if self.classes else None,
+            min_group_size=settings.min_group_size,
+            target_type="categorical" if self.classes else "continuous",
+            sensitive_type=self.sensitive_types,
+            sample_weight=rows.weights,
+            balanced=self.balanced,
+            random_state=self.seed,
+            classes=self.classes,
+            training=None if training is None else (target(training), training.s),
+        )
+
+    def _prepared(self, rows: Rows) -> HeldRows:
+        return HeldRows(rows, self.auditor(rows), self.path.outputs(rows.X))
