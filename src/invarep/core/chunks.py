@@ -1,10 +1,11 @@
 """Working through rows in pieces that fit the cache, on all cores."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -37,15 +38,18 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Ite
     """Yield `work(piece)` in order, on as many threads as BLAS would have used.
 
     BLAS spreads only the matrix products over the cores. Giving each core its own piece, with
-    a single-threaded BLAS, spreads the cosines and the copying too. The limit on BLAS is global,
-    so a caller that is itself one of many threads is left alone.
+    a single-threaded BLAS, spreads the cosines and the copying too. The limit on BLAS may be
+    global, so a caller that is itself one of many threads is left alone.
     """
-    if len(pieces) < 2 or threading.current_thread() is not threading.main_thread():
+    shared_out = len(pieces) > 1 and threading.current_thread() is threading.main_thread()
+    threads = _threads() if shared_out else 1
+    if threads == 1:
         yield from map(work, pieces)
         return
-    threads = min((library["num_threads"] for library in _blas().info()), default=1)
     workers = min(threads, len(pieces), MAX_THREADS)
-    with _blas().limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
+    # MKL and OpenMP keep a limit for each thread, so each worker sets its own as well.
+    limit = partial(_blas().limit, limits=threads // workers)
+    with limit(), ThreadPoolExecutor(workers, initializer=limit) as pool:
         running: deque[Future[Result]] = deque()
         for piece in pieces:
             running.append(pool.submit(work, piece))
@@ -53,6 +57,14 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Ite
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def _threads() -> int:
+    """What BLAS may use. Apple's Accelerate cannot be asked, so there the environment says."""
+    if libraries := _blas().info():
+        return int(min(library["num_threads"] for library in libraries))
+    asked = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    return next((int(count) for count in asked if count.isdecimal()), os.cpu_count()) or 1
 
 
 @cache
