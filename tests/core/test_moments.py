@@ -3,7 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
-from invarep.core.moments import CHUNK_ROWS, Moments, pooled
+from invarep.core.features import Fourier, Linear, Stacked, Steps
+from invarep.core.moments import Moments, pooled
+from invarep.core.products import CHUNK_ROWS, sum_products
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -45,3 +47,21 @@ def test_widening_equals_columns_of_zeros():
     rows = np.random.default_rng(0).normal(size=(30, 2))
     widened = Moments.of(rows).widened(np.array([0, 2]), 3)
     assert_describes(widened, np.insert(rows, 1, 0, axis=1), np.ones(30))
+
+
+def test_histograms_of_steps_and_levels_equal_the_dense_products():
+    rng = np.random.default_rng(0)
+    n = CHUNK_ROWS + 7
+    x = np.hstack([rng.normal(size=(n, 2)), np.eye(80)[rng.integers(80, size=n)]])
+    weights = rng.random(n)
+    steps = (Steps.place(x, column, weights, 100) for column in (0, 1))
+    features = Stacked((Fourier.draw(82, 20, 1.0, rng), Linear.identity(82), *steps))
+    sparse = np.empty((n, features.width))
+    features.write_sparsely(x, sparse)
+    assert_describes(Moments.of(sparse, weights).mapped(features.accumulate), features(x), weights)
+
+    def write(index, out):
+        out[:] = sparse[index]
+
+    centre, _ = sum_products(write, [np.arange(n)], weights, features.width, np.float64)
+    assert np.count_nonzero(centre) < 40  # only dense columns are centred

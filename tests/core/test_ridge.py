@@ -7,7 +7,7 @@ from invarep.core.leverage import fitted_and_lengths, leave_one_out
 from invarep.core.moments import Moments, pooled
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener
-from invarep.core.tuning import balance_parts, choose_gamma
+from invarep.core.tuning import balance_parts, choose_gammas
 
 EPS = np.finfo(float).eps
 
@@ -27,9 +27,21 @@ def test_gamma_from_moments_is_as_good_as_cross_validation_on_the_rows(noise, pr
             np.sum((m.predict(x[f]) - y[f]) ** 2) for m, f in zip(models, folds, strict=True)
         )
 
-    chosen = choose_gamma(moments, pooled(moments), np.ones((1, 1)), 200, precision)
+    (chosen,) = choose_gammas(moments, pooled(moments), [np.ones((1, 1))], 200, precision)
     errors = [error(gamma) for gamma in np.logspace(-5, 2, 22)]
     assert error(chosen) < 1.02 * min(errors) < max(errors)
+
+
+def test_searches_that_share_factorisations_find_what_each_would_alone():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 60))
+    rows = np.column_stack([x, x.sum(axis=1) + rng.normal(size=200), rng.normal(size=200)])
+    folds = [Moments.of(fold) for fold in np.split(rows, 5)]
+    targets = np.hsplit(np.eye(2), 2)
+    together = choose_gammas(folds, pooled(folds), targets, 200, EPS)
+    alone = [choose_gammas(folds, pooled(folds), [one], 200, EPS)[0] for one in targets]
+    np.testing.assert_allclose(together, alone)
+    assert together[1] > 100 * together[0]
 
 
 def test_a_part_that_only_fits_noise_is_penalised_more():

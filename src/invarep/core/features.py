@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy  # loads a subpackage when it is first used, and most predictions need none
 from numpy.typing import DTypeLike
-from scipy.linalg import lapack, solve_triangular
-from scipy.spatial.distance import cdist
 
 from invarep._typing import Array
 
@@ -32,10 +31,18 @@ class FeatureMap(ABC):
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
         """Return phi(x) @ coefficients, with phi(x) to the precision of `dtype` or better.
 
-        Sums are always in float64. BLAS orders a sum by the shape of the batch, and in float32
-        that would make a row's result depend on the rows sent with it.
+        Sums have the precision of the coefficients. BLAS orders a sum by the shape of the batch,
+        so in float32 a row's result depends on the rows sent with it.
         """
-        return self(x) @ coefficients
+        return self(x, coefficients.dtype) @ coefficients
+
+    def write_sparsely(self, x: Array, out: Array) -> None:
+        """Put in `out` columns with as many zeros as can be, of which phi(x) is a linear map."""
+        self.write(x, out)
+
+    def accumulate(self, values: Array) -> Array:
+        """Apply that linear map in place, along the first axis."""
+        return values
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,7 @@ class Fourier(FeatureMap):
         np.multiply(np.cos(angles, out=angles), (2 / self.width) ** 0.5, out=out)
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        angles = x.astype(np.float64, copy=False) @ self.frequencies
+        angles = x.astype(coefficients.dtype, copy=False) @ self.frequencies
         angles += self.phases
         return np.cos(angles, dtype=dtype, out=angles) @ coefficients * (2 / self.width) ** 0.5
 
@@ -123,9 +130,19 @@ class Steps(FeatureMap):
         np.multiply(x[:, self.column, None] > self.edges, height, out=out)
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        levels = np.zeros((self.width + 1, coefficients.shape[1]))
+        levels = np.zeros((self.width + 1, coefficients.shape[1]), coefficients.dtype)
         np.cumsum(coefficients * self.width**-0.5, axis=0, out=levels[1:])
-        return levels[np.searchsorted(self.edges, x[:, self.column])]
+        return levels.take(np.searchsorted(self.edges, x[:, self.column]), axis=0)
+
+    def write_sparsely(self, x: Array, out: Array) -> None:
+        """Only the last step that each row has climbed."""
+        climbed = np.searchsorted(self.edges, x[:, self.column])
+        out[:] = 0
+        out[np.arange(len(x)), climbed - 1] = (climbed > 0) * self.width**-0.5
+
+    def accumulate(self, values: Array) -> Array:
+        np.cumsum(values[::-1], axis=0, out=values[::-1])
+        return values
 
 
 @dataclass(frozen=True)
@@ -148,7 +165,8 @@ class Landmarks(FeatureMap):
         x = np.unique(np.asarray(x, dtype=np.float64), axis=0)
         gram = gaussian_kernel(x, x, bandwidth).T  # Fortran order, to factorise in place
         tolerance = len(x) * float(np.finfo(float).eps) if tolerance is None else tolerance
-        factor, pivots, rank, _ = lapack.dpstrf(gram, tol=tolerance, lower=True, overwrite_a=True)
+        cholesky = scipy.linalg.lapack.dpstrf
+        factor, pivots, rank, _ = cholesky(gram, tol=tolerance, lower=True, overwrite_a=True)
         rank = min(rank, most or rank)
         return cls(x[pivots[:rank] - 1], np.tril(factor[:rank, :rank]), bandwidth)
 
@@ -158,13 +176,14 @@ class Landmarks(FeatureMap):
 
     def write(self, x: Array, out: Array) -> None:
         similarities = gaussian_kernel(x, self.points, self.bandwidth)
-        out[:] = solve_triangular(self.factor, similarities.T, lower=True, check_finite=False).T
+        out[:] = self._solve(similarities.T, "N").T
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        dual = solve_triangular(
-            self.factor, coefficients, trans="T", lower=True, check_finite=False
-        )
-        return gaussian_kernel(x, self.points, self.bandwidth) @ dual
+        return gaussian_kernel(x, self.points, self.bandwidth) @ self._solve(coefficients, "T")
+
+    def _solve(self, columns: Array, trans: str) -> Array:
+        solve = scipy.linalg.solve_triangular
+        return solve(self.factor, columns, trans, lower=True, check_finite=False)
 
 
 @dataclass(frozen=True)
@@ -182,10 +201,19 @@ class Stacked(FeatureMap):
             part.write(x, out[:, span])
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        total = np.zeros((len(x), coefficients.shape[1]))
+        total = np.zeros((len(x), coefficients.shape[1]), coefficients.dtype)
         for part, span in self._spans():
             total += part.project(x, coefficients[span], dtype)
         return total
+
+    def write_sparsely(self, x: Array, out: Array) -> None:
+        for part, span in self._spans():
+            part.write_sparsely(x, out[:, span])
+
+    def accumulate(self, values: Array) -> Array:
+        for part, span in self._spans():
+            part.accumulate(values[span])
+        return values
 
     def _spans(self) -> Iterator[tuple[FeatureMap, slice]]:
         start = 0
@@ -196,6 +224,6 @@ class Stacked(FeatureMap):
 
 def gaussian_kernel(a: Array, b: Array, bandwidth: float) -> Array:
     """exp(-|a - b|^2 / (2 bandwidth^2)) for every pair of rows."""
-    distances = cdist(a, b, "sqeuclidean")
+    distances = scipy.spatial.distance.cdist(a, b, "sqeuclidean")
     distances *= -0.5 / bandwidth**2
     return np.exp(distances, out=distances)

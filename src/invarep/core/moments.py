@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from invarep._typing import Array
-from invarep.core.chunks import TILE_ROWS, in_parallel, slices
-
-CHUNK_ROWS = 4096
-"""Rows in one product: enough for BLAS to reach full speed, few enough for float32 to sum."""
+from invarep.core.chunks import slices
+from invarep.core.products import Writer, sum_products
 
 
 @dataclass(frozen=True)
@@ -35,19 +33,21 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):
             return self if self.weight else other
-        weight = self.weight + other.weight
-        shift = other.mean - self.mean
-        scatter = np.outer(shift * (self.weight * other.weight / weight), shift)
-        scatter += self.scatter
-        scatter += other.scatter
-        return Moments(weight, self.mean + shift * (other.weight / weight), scatter)
+        return self._joined(other.weight, other.mean, self.scatter + other.scatter)
 
     def __sub__(self, part: "Moments") -> "Moments":
         """The moments of the rows that remain when `part` is taken out."""
-        return self + Moments(-part.weight, part.mean, -part.scatter)
+        return self._joined(-part.weight, part.mean, self.scatter - part.scatter)
 
-    def covariance(self, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
-        return self.scatter[rows, columns] / self.weight
+    def covariance(
+        self, rows: slice = slice(None), columns: slice = slice(None), dtype: DTypeLike = np.float64
+    ) -> Array:
+        scatter = self.scatter[rows, columns]
+        return np.divide(scatter, self.weight, out=np.empty(scatter.shape, dtype))
+
+    def mapped(self, linear: Callable[[Array], Array]) -> "Moments":
+        """The moments of M row, where `linear(columns)` is M @ columns and may overwrite them."""
+        return Moments(self.weight, linear(self.mean), linear(linear(self.scatter).T).T)
 
     def widened(self, positions: Array, width: int) -> "Moments":
         """Move the columns to `positions`, among new ones that were zero on all these rows."""
@@ -56,63 +56,37 @@ class Moments:
         scatter[np.ix_(positions, positions)] = self.scatter
         return Moments(self.weight, mean, scatter)
 
+    def _joined(self, weight: float, mean: Array, scatter: Array) -> "Moments":
+        """With rows of that weight and mean, given the scatter within both sets."""
+        share, shift = weight / (self.weight + weight), mean - self.mean
+        _add_outer(scatter, shift * (self.weight * share), shift)
+        return Moments(self.weight + weight, self.mean + shift * share, scatter)
+
 
 def pooled(parts: Iterable[Moments]) -> Moments:
     return reduce(add, parts)
 
 
 def measure(
-    write: Callable[[Array, Array], None],
-    folds: Sequence[Array],
-    weights: Array | None,
-    width: int,
-    dtype: DTypeLike,
+    write: Writer, folds: Sequence[Array], weights: Array | None, width: int, dtype: DTypeLike
 ) -> list[Moments]:
     """Return the moments of each fold, holding only a chunk of the rows at a time.
 
     `write(index, out)` puts the rows with those indices in `out`, and a fold is an array of
-    indices. Products are taken in `dtype` on nearly centred rows, then added up in float64.
+    indices.
     """
-    indices = np.concatenate(folds)
-    centre = _rough_mean(write, indices, width, dtype)
-    heaviest = 1.0 if weights is None else float(weights.max(initial=0))
-
-    def product(piece: tuple[int, Array]) -> Array:
-        _, index = piece
-        block = np.empty((len(index), width + 1), dtype)
-        for tile in slices(len(index), TILE_ROWS):
-            write(index[tile], block[tile, :-1])
-            block[tile, -1] = 1  # makes the product hold the column sums and the weight too
-            block[tile] -= centre
-            if weights is not None:
-                block[tile] *= np.sqrt(weights[index[tile], None] / heaviest).astype(dtype)
-        return block.T @ block
-
-    pieces = [
-        (number, index)
-        for number, fold in enumerate(folds)
-        if len(fold)
-        for index in np.array_split(fold, -(-len(fold) // CHUNK_ROWS))
-    ]
-    sums = np.zeros((len(folds), width + 1, width + 1))
-    for products, (number, _) in zip(in_parallel(product, pieces), pieces, strict=True):
-        sums[number] += products
-    return [_centred(total, centre[:-1], heaviest) for total in sums]
+    centre, sums = sum_products(write, folds, weights, width, dtype)
+    return [_centred(products, centre) for products in sums]
 
 
-def _rough_mean(
-    write: Callable[[Array, Array], None], indices: Array, width: int, dtype: DTypeLike
-) -> Array:
-    some = indices[:: len(indices) // TILE_ROWS + 1]
-    block = np.zeros((len(some), width + 1), dtype)
-    write(some, block[:, :-1])
-    return block.sum(axis=0) / max(len(some), 1)
-
-
-def _centred(products: Array, centre: Array, unit: float) -> Moments:
-    if unit != 1:
-        products *= unit
-    weight, sums, scatter = float(products[-1, -1]), products[-1, :-1], products[:-1, :-1]
+def _centred(products: Array, centre: Array) -> Moments:
+    weight, sums, scatter = float(products[0, 0]), products[0, 1:], products[1:, 1:]
     offset = sums / (weight or 1)
-    scatter -= np.outer(sums, offset)
+    _add_outer(scatter, -sums, offset)
     return Moments(weight, centre + offset, scatter)
+
+
+def _add_outer(matrix: Array, left: Array, right: Array) -> None:
+    """A few rows at a time, so that no second matrix is made."""
+    for rows in slices(len(matrix), 32):
+        matrix[rows] += left[rows, None] * right

@@ -40,11 +40,12 @@ class Projection:
 
     def roughly(self, x: Matrix) -> Iterator[tuple[slice, Array]]:
         """Yield z tile by tile, at the precision of the fit. Faster, and enough for training."""
-        mean, coefficients = self.mean.astype(self.dtype), self.coefficients.astype(self.dtype)
+        coefficients = self.coefficients.astype(self.dtype)
+        offset = (self.mean @ self.coefficients).astype(self.dtype)
 
         def project(rows: slice) -> tuple[slice, Array]:
-            phi = self.features(x[rows], self.dtype)
-            phi -= mean
-            return rows, phi @ coefficients
+            z = self.features.project(x[rows], coefficients, self.dtype)
+            z -= offset
+            return rows, z
 
-        return in_parallel(project, slices(len(x), 2 * TILE_ROWS))
+        return in_parallel(project, slices(len(x), 4 * TILE_ROWS))
