@@ -7,6 +7,9 @@ from scipy.linalg import eigh
 
 from benchmarks.measuring import against_target, peak_bytes, race, targets_header, timed
 from invarep import KernelEncoder
+from invarep.data.rows import Batches
+from invarep.estimators.base import fitter_of
+from invarep.fitting.statistics import Statistics
 
 WIDTH, GAMMA = 1024, 1e-4
 
@@ -76,12 +79,17 @@ def many_taus():
     """Both sides start from the moments, and the factorisation is on the fast side's clock."""
     encoder = KernelEncoder(kernel="gaussian", n_features=2048, regularization=GAMMA)
     X, y, s = problem(10_000, 64)
-    study, taus = encoder.fit(X, y, sensitive_features=s)._study, np.linspace(0, 0.96, 25)
-    B = study.total.covariance(slice(2048), slice(2048)) + GAMMA * np.eye(2048)
-    Gy, Gs = (study.cross_covariance @ K for K in (study.target_contrast, study.sensitive_contrast))
+    fitter = fitter_of(encoder)
+    statistics = Statistics.of(Batches(fitter.rows(X, y, s).batches), fitter.settings)
+    taus = np.linspace(0, 0.96, 25)
+    B = statistics.total.covariance(slice(2048), slice(2048)) + GAMMA * np.eye(2048)
+    Gy, Gs = (
+        statistics.cross_covariance @ K
+        for K in (statistics.target_contrast, statistics.sensitive_contrast)
+    )
 
     def fast():
-        return [model.eigenvalues for model in map(encoder._solver(study), taus)]
+        return [model.eigenvalues for model in map(fitter.path_from(statistics).at, taus)]
 
     def dense():
         """Asked only for the one eigenpair that is needed, which is its quickest."""

@@ -13,12 +13,13 @@ from operator import add
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from invarep._errors import InputError
 from invarep._typing import Array, Data
 from invarep.data.rows import Batches, Rows, S, Source, no_rows_error
-from invarep.estimators.base import Encoder, Estimator, Predictor
+from invarep.estimators.base import Encoder, Estimator, fit_source, fitter_of, model_of
+from invarep.estimators.fair_classifier import FairClassifier
+from invarep.estimators.fair_regressor import FairRegressor
 
 try:
     import dask.array as da
@@ -56,31 +57,30 @@ def fit(
     features = _partitions(X)
     lengths = compute(*map(delayed(len), features))
     others = [_partitions_like(data, lengths) for data in (y, sensitive_features, sample_weight)]
-    read = delayed(_without_fit(estimator)._rows)
+    read = delayed(fitter_of(estimator).rows)
     parts = [
         read(*pieces) for length, *pieces in zip(lengths, features, *others, strict=True) if length
     ]
-    return estimator._fit(Partitions.numbered(parts, [length for length in lengths if length]))
+    source = Partitions.numbered(parts, [length for length in lengths if length])
+    return fit_source(estimator, source)
 
 
 def predict(estimator: Any, X: Data) -> Any:
     """Return lazy predictions: a Dask series for a Dask frame, or an array for an array."""
-    _check(estimator, Predictor, X, "a FairClassifier or a FairRegressor")
-    check_is_fitted(estimator)
+    _check(estimator, (FairClassifier, FairRegressor), X, "a FairClassifier or a FairRegressor")
+    predict = model_of(estimator).apply
     dtype = getattr(estimator, "classes_", np.empty(0)).dtype
     if isinstance(X, da.Array):
-        return X.rechunk({1: -1}).map_blocks(
-            estimator.predict, drop_axis=1, meta=np.empty(0, dtype)
-        )
+        return X.rechunk({1: -1}).map_blocks(predict, drop_axis=1, meta=np.empty(0, dtype))
     meta = pd.Series(np.empty(0, dtype), name="prediction")
-    return X.map_partitions(partial(_labelled, estimator.predict, meta), meta=meta)
+    return X.map_partitions(partial(_labelled, predict, meta), meta=meta)
 
 
 def transform(estimator: Any, X: Data) -> Any:
     """Return z lazily: a Dask frame with the columns z0, z1, ... or, for an array, an array."""
     _check(estimator, Encoder, X, "a KernelEncoder or an InvariantEncoder")
     names = estimator.get_feature_names_out()
-    encode = _without_fit(estimator)._at(estimator.tau, estimator._model)._apply
+    encode = model_of(estimator).apply
     if isinstance(X, da.Array):
         chunks = X.chunks[0], (len(names),)
         return X.rechunk({1: -1}).map_blocks(encode, chunks=chunks, meta=np.empty((0, 0)))
@@ -141,7 +141,7 @@ def map_in_order(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator
         yield ahead.pop(0).result()
 
 
-def _check(estimator: Any, kind: type, X: Data, wanted: str) -> None:
+def _check(estimator: Any, kind: type | tuple[type, ...], X: Data, wanted: str) -> None:
     if not isinstance(estimator, kind):
         raise InputError(f"The estimator is a {type(estimator).__name__}. Pass {wanted}.")
     if not is_dask_collection(X) or X.ndim != 2:
@@ -149,11 +149,6 @@ def _check(estimator: Any, kind: type, X: Data, wanted: str) -> None:
             "X is not a two-dimensional Dask frame or array. For rows in memory, call the "
             "estimator's own method."
         )
-
-
-def _without_fit(estimator: E) -> E:
-    """A copy that is light enough to send with every task."""
-    return type(estimator)(**estimator.get_params())
 
 
 def _partitions(data: Data) -> list[Delayed]:

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog, minimize
 from scipy.special import softmax
 
-from invarep.core.calibration import Curve
+from invarep.core.calibration import CalibrationCurve
 from invarep.core.multipliers import shrink
-from invarep.core.rule import Problem
+from invarep.core.rule import RuleProblem
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(2, 5), st.sampled_from([0, 0.3, 2, 50]))
@@ -43,7 +43,7 @@ def test_the_rule_is_within_the_budget_and_as_good_as_the_linear_program(n_class
     tilt = np.outer(np.linspace(-1, 1, n_groups), np.linspace(-1, 1, n_classes))
     values = softmax(rng.normal(size=(n, n_classes)) + tilt[groups], axis=1)
     sizes = np.bincount(groups)
-    problem = Problem(
+    problem = RuleProblem(
         values,
         memberships=np.eye(n_groups)[groups] * n / sizes,
         cells=groups,
@@ -63,7 +63,9 @@ def test_the_rule_is_within_the_budget_and_as_good_as_the_linear_program(n_class
 def test_a_curve_learns_a_bend_and_rises_strictly():
     rng = np.random.default_rng(0)
     scores = rng.uniform(0, 1, 20_000)
-    curve = Curve.fit(scores, rng.random(20_000) < scores**3, np.full(20_000, 1 / 20_000), 20_000)
+    curve = CalibrationCurve.fit(
+        scores, rng.random(20_000) < scores**3, np.full(20_000, 1 / 20_000), 20_000
+    )
     grid = np.linspace(0.05, 0.95, 50)
     assert np.abs(curve(grid) - grid**3).max() < 0.06
     assert np.all(np.diff(curve(np.linspace(-5, 5, 1000))) > 0)

@@ -71,7 +71,7 @@ def test_a_table_of_categories_cannot_be_looked_up_by_the_exact_value_of_z():
     X, y, s = biased(12_000)
     X = np.digitize(X[:, :4], [-0.7, 0, 0.7]).astype(str)
     encoder = InvariantEncoder(n_features=64).fit(X[TRAIN], y[TRAIN], sensitive_features=s[TRAIN])
-    unrounded = encoder._at(encoder.tau, replace(encoder._model, spacing=0)).transform(X[NEW])
+    unrounded = replace(encoder._model, spacing=0).apply(X[NEW])
     z = encoder.transform(X[NEW])
     assert probe(z, s[NEW]) < 0.56 < 0.7 < probe(unrounded, s[NEW])
     assert accuracy(z, y[NEW]) > accuracy(unrounded, y[NEW]) - 0.01

@@ -8,7 +8,8 @@ import pytest
 
 from invarep import FairClassifier, InvariantEncoder, KernelEncoder
 from invarep.data.rows import Batches, Rows
-from invarep.fitting.statistics import Study
+from invarep.estimators.base import fitter_of
+from invarep.fitting.statistics import Statistics
 from tests.samples import ESTIMATORS, biased, output, rate_gap, small
 
 
@@ -45,11 +46,11 @@ def test_sorted_rows_give_the_quality_of_shuffled_ones():
 def test_the_sample_keeps_a_small_group_and_its_weights_undo_that():
     X, y, s = biased(40_000)
     s[-60:] = 2
-    study = Study.of(Batches(Rows.of(X, y, s).batches), small(InvariantEncoder)._settings())
-    examples = study.examples
-    assert len(examples.rows) == pytest.approx(6000, rel=0.05)
-    assert np.sum(examples.s.codes == 2) == 60
-    shares = np.bincount(examples.s.codes, examples.shares)
+    settings = fitter_of(small(InvariantEncoder)).settings
+    sample = Statistics.of(Batches(Rows.of(X, y, s).batches), settings).sample
+    assert len(sample.rows) == pytest.approx(6000, rel=0.05)
+    assert np.sum(sample.s.codes == 2) == 60
+    shares = np.bincount(sample.s.codes, sample.shares)
     np.testing.assert_allclose(shares, np.bincount(s) / 40_000, rtol=0.05)
 
 

@@ -3,6 +3,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from dataclasses import fields, make_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
 from invarep import FairClassifier, InputError, KernelEncoder, load, save, storage
+from invarep.core.rule import Rule
+from invarep.models import format as model_format
 from tests.samples import ESTIMATORS, biased, output, small
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
@@ -75,9 +78,25 @@ def test_files_of_every_released_format_still_give_their_output(file):
 
 
 def test_the_kept_files_cover_every_class_and_part_of_this_format():
-    text = b"".join(file.read_bytes() for file in KEPT.glob(f"format-{storage.FORMAT}/*.invarep"))
-    for name in [*storage._PARTS, *storage._ESTIMATORS]:
+    text = b"".join(
+        file.read_bytes() for file in KEPT.glob(f"format-{model_format.FORMAT}/*.invarep")
+    )
+    for name in [*model_format.PARTS, *storage.ESTIMATORS]:
         assert f'\\"{name}\\"'.encode() in text
+
+
+def test_every_field_of_a_stored_part_has_a_key():
+    for part in model_format.PARTS.values():
+        assert set(part.fields.values()) == {field.name for field in fields(part.kind)}
+
+
+def test_a_field_can_be_renamed_without_changing_the_file(monkeypatch):
+    renamed = make_dataclass("Renamed", ["prices", "offsets"])
+    stored = model_format.pack(Rule(multipliers=1, offsets=2), "model", {})
+    part = model_format.StoredPart(renamed, "multipliers offsets", {"multipliers": "prices"})
+    monkeypatch.setitem(model_format.PARTS, "rule", part)
+    assert model_format.unpack(stored, {}) == renamed(prices=1, offsets=2)
+    assert model_format.pack(renamed(1, 2), "model", {}) == stored
 
 
 def rewrite(path, change):

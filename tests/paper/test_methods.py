@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression
 
 from invarep.paper import adversarial, closed_form, load_splits
 from invarep.paper.closed_form import START
-from invarep.paper.search import Stage, Trial, search
+from invarep.paper.search import Candidate, Stage, search
 
 L, D, SPECTRAL = closed_form.METHODS
 (ARL,) = adversarial.METHODS
@@ -15,7 +15,9 @@ SETTINGS = {**START, "learning_rate": 1e-2}
 
 def test_the_search_settles_one_stage_at_a_time_and_repeats_no_trial():
     def attempt(candidates):
-        return [Trial(c, loss=(c["a"] - 2) ** 2 + c["b"], kcc=9 - 3 * c["b"]) for c in candidates]
+        return [
+            Candidate(c, loss=(c["a"] - 2) ** 2 + c["b"], kcc=9 - 3 * c["b"]) for c in candidates
+        ]
 
     by_loss, by_trade_off = (
         search({"a": 0, "b": 1}, [Stage("a", [1, 2, 3]), Stage("b", [0, 1, 2], judge)], attempt)
@@ -29,7 +31,7 @@ def test_the_search_settles_one_stage_at_a_time_and_repeats_no_trial():
 @pytest.mark.parametrize(("tau", "expected"), [(0.5, 0), (0.95, 1)])
 def test_a_stage_weighs_loss_against_dependence_at_its_own_tau(tau, expected):
     def attempt(candidates):
-        return [Trial(c, loss=0.4 * c["a"], kcc=0.9 - 0.2 * c["a"]) for c in candidates]
+        return [Candidate(c, loss=0.4 * c["a"], kcc=0.9 - 0.2 * c["a"]) for c in candidates]
 
     assert search({}, [Stage("a", [0, 1], "trade_off", tau)], attempt).chosen == {"a": expected}
 

@@ -12,7 +12,7 @@ import polars as pl
 from invarep._errors import InputError, listing, warn
 from invarep.cli.passes import Work, on_workers
 from invarep.data.schema import Schema
-from invarep.estimators.base import Encoder, Estimator
+from invarep.estimators.base import Encoder, Estimator, fitted, model_of
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.io import (
     Header,
@@ -108,7 +108,7 @@ class Applier:
         estimator = self.estimator
         if isinstance(estimator, Encoder):
             names = list(estimator.get_feature_names_out())
-            return pl.DataFrame(estimator._apply(X), schema=names, orient="row")
+            return pl.DataFrame(model_of(estimator).apply(X), schema=names, orient="row")
         outputs = pl.DataFrame({"prediction": estimator.predict(X)})
         if not self.scores:
             return outputs
@@ -137,7 +137,7 @@ class Application:
     ) -> Self:
         estimator, extras = read_model(model)
         _check_kind(estimator, model, encodes=encodes, scores=scores)
-        schema, hints = estimator._model.schema, extras.get("reader")
+        schema, hints = model_of(estimator).schema, extras.get("reader")
         work.progress(f"Reading {path.name}")
         header = read_header(path, options, hints=hints)
         carried = header.expand(keep)
@@ -221,10 +221,10 @@ def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tup
 
 def _quiet(estimator: Estimator[Any]) -> Estimator[Any]:
     """A copy that takes every unknown category for a pooled one, which is encoded alike."""
-    schema = estimator._model.schema
+    schema = model_of(estimator).schema
     levels = tuple(replace(known, pooled=True) for known in schema.levels)
-    model = replace(estimator._model, schema=replace(schema, levels=levels))
-    return estimator._at(getattr(estimator, estimator._dial), model)
+    model = replace(model_of(estimator), schema=replace(schema, levels=levels))
+    return fitted(estimator, model)
 
 
 def _named_apart(kept: pl.DataFrame, outputs: Sequence[str]) -> list[pl.Series]:

@@ -11,7 +11,7 @@ import polars as pl
 from invarep._errors import InputError
 from invarep._typing import Array
 from invarep.cli.problem import Problem
-from invarep.estimators.base import Estimator
+from invarep.estimators.base import Estimator, fit_source
 from invarep.evaluation.audit.audit import audit
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tracer import trace
@@ -20,7 +20,7 @@ from invarep.storage import write_model
 
 
 def fit_and_save(problem: Problem, path: Path) -> Estimator[Any]:
-    estimator = problem.estimator()._fit(problem.source())
+    estimator = fit_source(problem.estimator(), problem.source())
     extras = {  # part of the model file's format
         "reader": problem.passes.table.hints,
         "target": [str(target) for target in problem.roles.targets],

@@ -8,7 +8,7 @@ from typing import Any
 from invarep._errors import listing
 from invarep.cli import terminal
 from invarep.cli.wording import as_options, option_of
-from invarep.estimators.base import Encoder, Estimator
+from invarep.estimators.base import Encoder, Estimator, fitter_of
 from invarep.evaluation.audit.display import UTILITIES, figure, text_table
 from invarep.evaluation.audit.group_table import ClassGroup, GroupTable, NumericGroup
 from invarep.evaluation.audit.result import Audit, summary_rows
@@ -93,7 +93,8 @@ def show_written(paths: Sequence[Path]) -> None:
 
 
 def show_fitted(estimator: Estimator[Any], path: Path) -> None:
-    dial = f"{option_of(estimator._dial)} {getattr(estimator, estimator._dial)}"
+    settings = fitter_of(estimator).settings
+    dial = f"{option_of(settings.dial)} {settings.setting}"
     if isinstance(estimator, Encoder):
         last = estimator.n_components_ - 1
         outcome = f"it makes the columns z0 to z{last}" if last else "it makes the one column z0"

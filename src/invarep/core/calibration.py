@@ -18,7 +18,7 @@ LEAST_CORRELATION = 1e-3
 
 
 @dataclass(frozen=True)
-class Curve:
+class CalibrationCurve:
     """A straight line, corrected in bins as far as the rows bear a correction out.
 
     A ridge score is already close to its outcome, and a sigmoid would bend it out of shape.
@@ -57,12 +57,14 @@ class Curve:
 class Calibration:
     """From ridge estimates of class indicators to probabilities."""
 
-    curves: tuple[Curve, ...]
+    curves: tuple[CalibrationCurve, ...]
     shares: Array
 
     @classmethod
     def fit(cls, scores: Array, labels: Array, weights: Array, n_rows: float) -> Self:
-        curves = (Curve.fit(u, labels == k, weights, n_rows) for k, u in enumerate(scores.T))
+        curves = (
+            CalibrationCurve.fit(u, labels == k, weights, n_rows) for k, u in enumerate(scores.T)
+        )
         return cls(tuple(curves), np.bincount(labels, weights, scores.shape[1]))
 
     def __call__(self, scores: Array) -> Array:

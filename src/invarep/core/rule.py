@@ -49,7 +49,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Problem:
+class RuleProblem:
     """Training rows, with estimates that were made without each row's own labels."""
 
     values: Array  # (rows, classes): the expected gain from predicting each class

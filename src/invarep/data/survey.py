@@ -15,7 +15,7 @@ from invarep.data.rows import Rows
 
 
 @dataclass(frozen=True)
-class Sample:
+class Reservoir:
     """The `size` rows with the smallest draws, in their original order."""
 
     rows: Rows
@@ -88,7 +88,7 @@ class Census:
 
 @dataclass(frozen=True)
 class Survey:
-    sample: Sample
+    sample: Reservoir
     census: Census
     missing: Array  # rows without a value: (of y, of s)
 
@@ -104,7 +104,7 @@ class Survey:
     ) -> Self:
         missing = [_count_missing(rows.y, "y"), _count_missing(rows.s, "sensitive_features")]
         return cls(
-            Sample.of(rows, rows.draws(seed, "survey"), size),
+            Reservoir.of(rows, rows.draws(seed, "survey"), size),
             Census.of(rows, target_type, sensitive_type),
             np.array(missing),
         )

@@ -1,59 +1,32 @@
-"""What the four estimators have in common."""
+"""The scikit-learn shell around a `Fitter` and its model, and the way to get at both."""
 
-from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
 from copy import copy
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from invarep._errors import InputError
 from invarep._typing import Array, Data
-from invarep.core.projection import Projection
-from invarep.data.rows import Batches, Rows, Source
-from invarep.data.schema import Encoded, Schema, as_features
-from invarep.fitting.settings import Settings
-from invarep.fitting.statistics import Study
+from invarep.data.rows import Batches, Source
+from invarep.data.schema import Encoded
+from invarep.data.survey import Survey
+from invarep.fitting.fitter import Fitter, M, Path
+from invarep.models.encoders import Encoding
+
+E = TypeVar("E", bound="Estimator[Any]")
+Z = TypeVar("Z", bound=Encoding)
 
 
-class Model(Protocol):
-    """The immutable result of a fit: all that prediction needs, and all that is saved."""
-
-    @property
-    def schema(self) -> Schema: ...
-
-    @property
-    def projection(self) -> Projection: ...
-
-    @property
-    def gamma(self) -> float: ...
-
-    def __call__(self, x: Encoded) -> Array:
-        """z, the predictions, or the class scores."""
-        ...
-
-
-M = TypeVar("M", bound=Model)
-
-
-class Estimator(BaseEstimator, Generic[M], metaclass=ABCMeta):
-    """An estimator with one dial, all of whose settings come from the same passes over the data."""
+class Estimator(BaseEstimator, Generic[M]):
+    """A subclass stores its parameters, and names the path that it is one point of."""
 
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
 
-    _dial: ClassVar[str]
+    _path: ClassVar[type[Path[Any]]]
     _model: M
-
-    @abstractmethod
-    def _settings(self) -> Settings:
-        """Check the parameters, and say what is needed of the data."""
-
-    @abstractmethod
-    def _solver(self, study: Study) -> Callable[[Any], M]:
-        """Do the work that all settings share, and return what makes the model for one."""
 
     def fit(
         self, X: Data, y: Data = None, *, sensitive_features: Data, sample_weight: Data = None
@@ -69,37 +42,16 @@ class Estimator(BaseEstimator, Generic[M], metaclass=ABCMeta):
             Needed here only, never for prediction.
         sample_weight : array-like of shape (n_rows,), optional
         """
-        return self._fit(Batches(self._rows(X, y, sensitive_features, sample_weight).batches))
-
-    def _fit(self, source: Source) -> Self:
-        self._model = self._solver(self._examine(source))(getattr(self, self._dial))
+        fitter = fitter_of(self)
+        rows = fitter.rows(X, y, sensitive_features, sample_weight)
+        self._keep(fitter.path(Batches(rows.batches)))
         return self
 
-    def _examine(self, source: Source) -> Study:
-        study = Study.of(source, self._settings())
-        study.warn_of_small_groups()
-        return study
+    def _keep(self, path: Path[M]) -> None:
+        self._model = path.at(path.settings.setting)
 
-    def _rows(self, X: Data, y: Data, s: Data, sample_weight: Data, start: int = 0) -> Rows:
-        if y is None and self.__sklearn_tags__().target_tags.required:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        return Rows.of(X, y, s, sample_weight, start=start)
-
-    def _at(self, setting: Any, model: M) -> Self:
-        """A fitted copy with the dial at `setting`."""
-        twin = copy(self)
-        setattr(twin, self._dial, setting)
-        twin._model = model
-        return twin
-
-    def _apply(self, X: Data) -> Array:
-        check_is_fitted(self)
-        schema = self._model.schema
-        features = as_features(X, schema.wanted)
-        schema.check_columns(features, type(self).__name__)
-        return self._model(schema.encode(features))
+    def _read(self, X: Data) -> Encoded:
+        return model_of(self).read(X, type(self).__name__)
 
     @property
     def n_features_in_(self) -> int:
@@ -121,29 +73,15 @@ class Estimator(BaseEstimator, Generic[M], metaclass=ABCMeta):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
-        tags.target_tags.required = True
+        tags.target_tags.required = self._path.needs_target
         return tags
 
 
-class Predictor(Estimator[M]):
-    _dial = "max_gap"
-
-    def _rows(self, X: Data, y: Data, s: Data, sample_weight: Data, start: int = 0) -> Rows:
-        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
-            y = column_or_1d(y, warn=True)
-        rows = super()._rows(X, y, s, sample_weight, start)
-        assert rows.y is not None
-        if rows.y.width > 1:
-            raise InputError(f"y has {rows.y.width} columns. Pass one, or use an encoder.")
-        return rows
-
-
-class Encoder(TransformerMixin, Estimator[M]):
-    _dial = "tau"
-
+class Encoder(TransformerMixin, Estimator[Z]):
     def transform(self, X: Data) -> Array:
         """Return z, of shape (n_rows, n_components_). A frame's columns are matched by name."""
-        return self._apply(X)
+        x = self._read(X)
+        return self._model(x)
 
     def get_feature_names_out(self, input_features: Data = None) -> Array:
         """Return the names of z's columns: z0, z1, ..."""
@@ -157,8 +95,32 @@ class Encoder(TransformerMixin, Estimator[M]):
                     "input_features should have length equal to number of features "
                     f"({self.n_features_in_}), got {len(names)}."
                 )
-        return np.array([f"z{i}" for i in range(self.n_components_)], dtype=object)
+        return np.array(self._model.output_names, dtype=object)
 
     @property
     def n_components_(self) -> int:
-        return self._model.projection.width
+        return len(self._model.output_names)
+
+
+def fitter_of(estimator: Estimator[M]) -> Fitter[M]:
+    """Check the estimator's parameters."""
+    settings = estimator._path.settings_for(estimator.get_params(deep=False))
+    return Fitter(type(estimator).__name__, estimator._path, settings)
+
+
+def fit_source(estimator: E, source: Source, survey: Survey | None = None) -> E:
+    """Fit to rows that need not be in memory, and return the estimator."""
+    estimator._keep(fitter_of(estimator).path(source, survey))
+    return estimator
+
+
+def model_of(estimator: Estimator[M]) -> M:
+    check_is_fitted(estimator)
+    return estimator._model
+
+
+def fitted(estimator: E, model: Any, **parameters: Any) -> E:
+    """Return a copy of the estimator that holds `model`, with some parameters changed."""
+    twin = copy(estimator).set_params(**parameters)
+    twin._model = model
+    return twin

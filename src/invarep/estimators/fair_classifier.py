@@ -1,53 +1,20 @@
 """A classifier that keeps the gap between groups within a budget."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from invarep._errors import InputError, check_share, suggestion
 from invarep._typing import Array, ColumnTypes, Data, Label
-from invarep.core.calibration import Calibration
 from invarep.core.kernels import Kernel
-from invarep.core.projection import Projection
-from invarep.core.rule import Problem, Rule
-from invarep.data.groups import MAX_NUMERIC_LEVELS, MIN_GROUP_SIZE
-from invarep.data.schema import Encoded, Schema
-from invarep.estimators.base import Predictor
-from invarep.fitting.class_scores import BaseScore, ClassScores, ridge_scores
-from invarep.fitting.settings import Settings
-from invarep.fitting.shortfalls import report_leeway, report_shortfalls
-from invarep.fitting.statistics import Study
-
-SAMPLE_ROWS = 100_000
-"""Rows on which the multipliers are set. A rate is then known to about 0.002."""
+from invarep.data.groups import MIN_GROUP_SIZE
+from invarep.estimators.base import Estimator
+from invarep.fitting.budget_path import BudgetPath
+from invarep.models.classifier import BudgetedRule
 
 
-@dataclass(frozen=True)
-class BudgetedRule:
-    schema: Schema
-    projection: Projection
-    gamma: float
-    scores: ClassScores
-    rule: Rule
-    classes: tuple[Label, ...]
-    favorable: int
-    gap: float
-
-    def __call__(self, x: Encoded) -> Array:
-        return self.decide(self.estimate(x))
-
-    def estimate(self, x: Encoded) -> tuple[Array, Array]:
-        """The part of a prediction that is the same at every budget."""
-        return self.scores(self.projection(x), x)
-
-    def decide(self, estimates: tuple[Array, Array]) -> Array:
-        return self.rule.scores(*estimates)
-
-
-class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
+class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
     """The most accurate deterministic classifier found whose gap is at most `max_gap`.
 
     The budget is set on scores that were made without each row's own labels, so it carries over
@@ -95,6 +62,8 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
     True
     """
 
+    _path = BudgetPath
+
     def __init__(
         self,
         max_gap: float | None = 0.02,
@@ -132,8 +101,8 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
 
     def predict(self, X: Data) -> Array:
         """Return each row's class, as it was spelled in `fit`."""
-        scores = self._apply(X)
-        return self.classes_[scores.argmax(axis=1)]
+        x = self._read(X)
+        return self._model(x)
 
     def predict_proba(self, X: Data) -> Array:
         """Return scores of shape (n_rows, n_classes) that add up to 1; the largest is predicted.
@@ -141,10 +110,8 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
         Without a budget, a selection rate or class weights they are calibrated probabilities.
         Otherwise they include the correction, and the budget holds for the decisions alone.
         """
-        scores = self._apply(X)
-        scores += (1 - scores.sum(axis=1, keepdims=True)) / scores.shape[1]
-        positive = scores + np.hypot(scores, 1e-3)  # 2 max(score, 0), but strictly increasing
-        return positive / positive.sum(axis=1, keepdims=True)
+        x = self._read(X)
+        return self._model.probabilities(x)
 
     @property
     def classes_(self) -> Array:
@@ -157,76 +124,3 @@ class FairClassifier(ClassifierMixin, Predictor[BudgetedRule]):
     @property
     def gap_(self) -> float:
         return self._model.gap
-
-    def _settings(self) -> Settings:
-        for name in ("max_gap", "selection_rate"):
-            if getattr(self, name) is not None:
-                check_share(name, getattr(self, name))
-        needs = {"target_type": "categorical", "quintiles": True, "sample_rows": SAMPLE_ROWS}
-        return Settings.of(self.get_params(), **needs)
-
-    def _solver(self, study: Study) -> Callable[[float | None], BudgetedRule]:
-        classes, examples, constrained = study.classes, study.examples, study.constrained
-        _refuse_measurements(classes)
-        gains, base = self._gains(study), None
-        if self.base_score is not None:
-            base = BaseScore.find(self.base_score, study.plan.schema, examples, len(classes))
-
-        projection, gamma, ridge = ridge_scores(study)
-        weights, n_rows = examples.shares, examples.effective_sizes().item()
-        scores = ClassScores(
-            classes=Calibration.fit(ridge[:, : len(classes)], examples.y.codes, weights, n_rows),
-            cells=Calibration.fit(ridge[:, len(classes) :], examples.cells, weights, n_rows),
-            base=base,
-            gains=gains,
-            constrained=constrained,
-            shares=study.total.mean[-constrained.size :][constrained.ravel()],
-        )
-        cells = study.constrained_cells
-        only_favorable = self.criterion == "equal_opportunity" or len(classes) == 2
-        problem = Problem(
-            *scores(ridge, examples.x),
-            cells=cells,
-            weights=weights,
-            sizes=examples.effective_sizes(cells, len(scores.shares)),
-            conditions=np.nonzero(constrained)[0],
-            watched=np.array([study.favorable]) if only_favorable else np.arange(len(classes)),
-            favorable=study.favorable,
-            selection_rate=self.selection_rate,
-        )
-
-        def solve(max_gap: float | None) -> BudgetedRule:
-            rule = problem.solve(max_gap)
-            report_shortfalls(problem, rule, max_gap)
-            report_leeway(problem, rule, max_gap, study.cell_names(constrained))
-            shared = study.plan.schema, projection, gamma, scores
-            return BudgetedRule(*shared, rule, tuple(classes), study.favorable, problem.gap(rule))
-
-        return solve
-
-    def _gains(self, study: Study) -> Array:
-        classes, weight = study.classes, self.class_weight
-        if weight is None:
-            return np.ones(len(classes))
-        if isinstance(weight, Mapping):
-            if unknown := [label for label in weight if label not in classes]:
-                raise InputError(
-                    f"class_weight names {unknown[0]!r}, which is not a class. "
-                    + suggestion(unknown[0], classes)
-                )
-            gains = np.array([weight.get(label, 1) for label in classes], dtype=float)
-        elif weight == "balanced":
-            gains = 1 / np.bincount(study.examples.y.codes, study.examples.shares)
-        else:
-            raise InputError(f"class_weight cannot be {weight!r}. Give 'balanced' or a mapping.")
-        if not (np.isfinite(gains).all() and gains.min() >= 0 and gains.max() > 0):
-            raise InputError("class_weight must be finite, 0 or more, and not all zero.")
-        return gains / gains.max()
-
-
-def _refuse_measurements(classes: list[Label]) -> None:
-    if len(classes) > MAX_NUMERIC_LEVELS and any(isinstance(c, float) and c % 1 for c in classes):
-        raise InputError(
-            f"Unknown label type: continuous. The target has {len(classes)} different fractional "
-            "values. Use FairRegressor, or convert the values to text if they are classes."
-        )

@@ -1,48 +1,21 @@
 """The paper's closed form as a scikit-learn transformer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from invarep._errors import InputError, check_share, warn
+from invarep._errors import InputError, check_share
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.core.kernels import Kernel, LabelKernel
-from invarep.core.projection import Projection
-from invarep.core.spectrum import Spectrum
 from invarep.data.groups import MIN_GROUP_SIZE
-from invarep.data.rows import Batches, Source
-from invarep.data.schema import Encoded, Schema, as_features
-from invarep.estimators.base import Encoder
-from invarep.fitting.settings import Settings
-from invarep.fitting.statistics import Study
-
-
-@dataclass(frozen=True)
-class ClosedForm:
-    schema: Schema
-    projection: Projection
-    gamma: float
-    spectrum: Spectrum
-    eigenvalues: Array
-
-    def __call__(self, x: Encoded) -> Array:
-        return self.projection(x)
-
-    def at(self, tau: float, n_components: int | float | None) -> Self:
-        eigenvalues, coefficients = self.spectrum.solve(tau, n_components)
-        if len(eigenvalues) == 0:
-            warn(
-                f"At tau={tau:g} no function of X depends on the target enough to pay for its "
-                "dependence on the sensitive attribute, so z is one column of zeros. Lower tau, "
-                "or add features that bear on the target."
-            )
-            eigenvalues, coefficients = np.zeros(1), np.zeros((len(coefficients), 1))
-        projection = replace(self.projection, coefficients=coefficients)
-        return replace(self, projection=projection, eigenvalues=eigenvalues)
+from invarep.data.rows import Batches
+from invarep.data.schema import as_features
+from invarep.estimators.base import Encoder, fitted, fitter_of
+from invarep.fitting.closed_form_path import ClosedFormPath
+from invarep.fitting.fitter import Path
+from invarep.fitting.statistics import Statistics
+from invarep.models.encoders import ClosedForm
 
 
 class KernelEncoder(Encoder[ClosedForm]):
@@ -106,7 +79,8 @@ class KernelEncoder(Encoder[ClosedForm]):
 
     __metadata_request__partial_fit: ClassVar = {"sensitive_features": True}
 
-    _study: Study  # kept for `partial_fit`
+    _path = ClosedFormPath
+    _statistics: Statistics  # kept for `partial_fit`
 
     def __init__(
         self,
@@ -153,7 +127,7 @@ class KernelEncoder(Encoder[ClosedForm]):
         """Return a fitted copy at another tau, without touching the data."""
         check_is_fitted(self)
         check_share("tau", tau)
-        return self._at(tau, self._model.at(tau, self.n_components))
+        return fitted(self, self._model.at(tau, self.n_components), tau=tau)
 
     def partial_fit(
         self, X: Data, y: Data, *, sensitive_features: Data, sample_weight: Data = None
@@ -163,55 +137,27 @@ class KernelEncoder(Encoder[ClosedForm]):
         The first call freezes the column types and the feature map, so its X should be typical.
         Classes and groups may be absent from any batch, and may first appear in any.
         """
-        settings, earlier = self._settings(), getattr(self, "_study", None)
+        fitter, earlier = fitter_of(self), getattr(self, "_statistics", None)
         if earlier is None and hasattr(self, "_model"):
             raise InputError(
                 "A model file does not hold the moments that partial_fit continues from. "
                 "Pickle the encoder between batches, or fit again."
             )
         start = earlier.n_rows if earlier else 0
-        rows = self._rows(X, y, sensitive_features, sample_weight, start).weighted()
+        rows = fitter.rows(X, y, sensitive_features, sample_weight, start).weighted()
         if earlier is None:
-            study = Study.begin(Batches(rows.batches), settings)
+            statistics = Statistics.begin(Batches(rows.batches), fitter.settings)
         else:
             rows = replace(rows, X=as_features(X, earlier.plan.schema.wanted))
-            earlier.plan.schema.check_columns(rows.X, type(self).__name__)
-            study = earlier.extended(rows)
-        study.warn_of_small_groups()
-        self._model, self._study = self._solver(study)(self.tau), study
+            earlier.plan.schema.check_columns(rows.X, fitter.name)
+            statistics = earlier.extended(rows)
+        self._model, self._statistics = fitter.path_from(statistics).at(self.tau), statistics
         return self
 
     @property
     def eigenvalues_(self) -> Array:
         return self._model.eigenvalues
 
-    def _fit(self, source: Source) -> Self:
-        study = self._examine(source)
-        self._model = self._solver(study)(self.tau)
-        self._study = study.condensed(self._model.gamma)
-        return self
-
-    def _settings(self) -> Settings:
-        check_share("tau", self.tau)
-        n = self.n_components
-        is_count = isinstance(n, Integral) and not isinstance(n, bool) and n >= 1
-        if not (n is None or is_count or (isinstance(n, Real) and 0 < n < 1)):
-            raise InputError(
-                f"n_components cannot be {n!r}. Give a whole number, a fraction below 1, or None."
-            )
-        return Settings.of(self.get_params())
-
-    def _solver(self, study: Study) -> Callable[[float], ClosedForm]:
-        n_components, width = self.n_components, study.plan.features.width
-        n_spare = int(n_components) if isinstance(n_components, Integral) else 0
-        if n_spare > width:
-            raise InputError(
-                f"n_components is {n_spare}, but the kernel has only {width} features. "
-                "Lower it, or use a richer kernel."
-            )
-        whitener, G = study.whitener(study.target_contrast), study.cross_covariance
-        Gy, Gs = G @ study.target_contrast, G @ study.sensitive_contrast
-        spectrum = Spectrum.of(whitener, Gy, Gs, study.precision, n_spare)
-        projection = study.projection(spectrum.basis)
-        unsolved = ClosedForm(study.plan.schema, projection, whitener.gamma, spectrum, np.empty(0))
-        return lambda tau: unsolved.at(tau, n_components)
+    def _keep(self, path: Path[ClosedForm]) -> None:
+        super()._keep(path)
+        self._statistics = path.statistics.condensed(self._model.gamma)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.optimize import brentq
 
-from invarep._errors import InputError
+from invarep._errors import InputError, Parameter
 from invarep._limits import EXACT_ROWS, FEATURES, LABEL_FEATURES
 from invarep._typing import Array
 from invarep.core import kernels
@@ -30,16 +30,16 @@ SMOOTH_COLUMNS = 1024
 
 
 @dataclass(frozen=True)
-class Statistics:
+class Sums:
     """What the second pass gathers."""
 
     folds: tuple[Moments, ...]  # of [phi_x, raw label columns]
     counts: Array  # (classes, groups): rows
     sample: tuple[Rows, ...]
 
-    def __add__(self, other: Self) -> "Statistics":
+    def __add__(self, other: Self) -> "Sums":
         folds = tuple(a + b for a, b in zip(self.folds, other.folds, strict=True))
-        return Statistics(folds, self.counts + other.counts, self.sample + other.sample)
+        return Sums(folds, self.counts + other.counts, self.sample + other.sample)
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Plan:
     inclusion: Array | None  # (classes, groups): a row's chance of joining the sample
 
     @classmethod
-    def draw_up(cls, source: Source, settings: Settings) -> Self:
-        survey = source.reduce(partial(survey_batch, settings=settings))
+    def draw_up(cls, source: Source, settings: Settings, survey: Survey | None = None) -> Self:
+        survey = survey or source.reduce(partial(survey_batch, settings=settings))
         survey.check_complete()
         if settings.kernel == "exact":
             EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
@@ -66,7 +66,7 @@ class Plan:
         inclusion = _inclusion(survey, labels, settings.sample_rows)
         return cls(settings, schema, features, labels, n_held_out, inclusion)
 
-    def measure(self, rows: Rows) -> Statistics:
+    def measure(self, rows: Rows) -> Sums:
         settings, labels, width = self.settings, self.labels, self.features.width
         x = self.schema.encode(rows.X, settings.precision, quiet=True)
         y, s = labels.read(rows)
@@ -80,9 +80,9 @@ class Plan:
         moments = measure(write, folds, rows.weights, width + labels.width, settings.precision)
         counts = _tabulate(labels, y.codes, s.codes)
         if self.inclusion is None:
-            return Statistics(tuple(moments), counts, ())
+            return Sums(tuple(moments), counts, ())
         drawn = rows.draws(settings.seed, "sample") < self.inclusion[y.codes, s.codes]
-        return Statistics(tuple(moments), counts, (rows if drawn.all() else rows[drawn],))
+        return Sums(tuple(moments), counts, (rows if drawn.all() else rows[drawn],))
 
 
 def survey_batch(rows: Rows, settings: Settings) -> Survey:
@@ -123,8 +123,11 @@ def _labels(survey: Survey, settings: Settings) -> Labels:
     y, s = _continuous(rows.y, target), _continuous(rows.s, sensitive)
     if settings.by_class and (y.width or rows.y is None):
         raise InputError(
-            f"criterion={settings.criterion!r} compares groups within each class, so it needs "
-            "class labels as the target. Pass classes, or use criterion='demographic_parity'."
+            Parameter("criterion", settings.criterion),
+            " compares groups within each class, so it needs class labels as the target. "
+            "Pass classes, or use ",
+            Parameter("criterion", "demographic_parity"),
+            ".",
         )
 
     def landmarks(cells: int) -> int | None:

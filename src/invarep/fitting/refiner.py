@@ -1,4 +1,4 @@
-"""Setting up the refinement from a study, for `InvariantEncoder` and `FairRegressor`."""
+"""Setting up the refinement from the statistics, for `InvariantEncoder` and `FairRegressor`."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +11,7 @@ from invarep.core.independence import Dependence, attribute_features
 from invarep.core.projection import Projection
 from invarep.core.refinement import Point, Refinement
 from invarep.core.ridge import Whitener
-from invarep.fitting.statistics import Study
+from invarep.fitting.statistics import Statistics
 
 SAMPLE_ROWS = 50_000
 """Rows that the refinement sees. Their features are held in memory and read at every step."""
@@ -25,57 +25,61 @@ SIDE_WEIGHT = 0.3
 
 @dataclass(frozen=True)
 class Refiner:
-    study: Study
+    statistics: Statistics
     whitener: Whitener
     refinement: Refinement
 
     @classmethod
-    def of(cls, study: Study, n_components: int) -> Self:
-        examples, labels = study.examples, study.plan.labels
-        supervised = examples.rows.y is not None
-        whitener = study.whitener(study.target_contrast if supervised else study.sensitive_contrast)
-        features = study.whitened_examples(whitener)
-        conditions = np.where(study.constrained_cells < 0, -1, examples.y.codes * labels.by_class)
-        s = attribute_features(examples.s.codes, examples.s.basis(), conditions, examples.shares)
+    def of(cls, statistics: Statistics, n_components: int) -> Self:
+        sample, labels = statistics.sample, statistics.plan.labels
+        supervised = sample.rows.y is not None
+        whitener = statistics.whitener(
+            statistics.target_contrast if supervised else statistics.sensitive_contrast
+        )
+        features = statistics.whitened_sample(whitener)
+        conditions = np.where(
+            statistics.constrained_cells < 0, -1, sample.y.codes * labels.by_class
+        )
+        s = attribute_features(sample.s.codes, sample.s.basis(), conditions, sample.shares)
         dependence = Dependence(
-            s.astype(features.dtype), examples.shares, examples.effective_sizes().item()
+            s.astype(features.dtype), sample.shares, sample.effective_sizes().item()
         )
 
-        targets = [_labelled(study, whitener)] if supervised else []
+        targets = [_labelled(statistics, whitener)] if supervised else []
         if n_components > labels.target.rank:
             size = np.linalg.norm(targets[0].directions) * SIDE_WEIGHT if supervised else 1
-            kept = _unlabelled(study, features, n_components)
+            kept = _unlabelled(statistics, features, n_components)
             targets.append(kept * (size / (np.linalg.norm(kept.directions) or 1)))
         target = Point.beside(targets, features.dtype)
-        rest = study.own_shares, examples.left_out, study.precision
-        return cls(study, whitener, Refinement(features, target, dependence, *rest))
+        rest = statistics.own_shares, sample.left_out, statistics.precision
+        return cls(statistics, whitener, Refinement(features, target, dependence, *rest))
 
     def projection(self, point: Point, width: int) -> Projection:
         """The fitted function, with columns of zeros to make up `width`."""
         coefficients = self.whitener.unwhiten(point.directions.astype(np.float64))
-        return self.study.projection(np.pad(coefficients, [(0, 0), (0, width - point.width)]))
+        return self.statistics.projection(np.pad(coefficients, [(0, 0), (0, width - point.width)]))
 
     def generator(self) -> np.random.Generator:
-        return np.random.default_rng([self.study.plan.settings.seed, 1])
+        return np.random.default_rng([self.statistics.plan.settings.seed, 1])
 
 
-def _labelled(study: Study, whitener: Whitener) -> Point:
+def _labelled(statistics: Statistics, whitener: Whitener) -> Point:
     """Cov(A, phi_y), from the moments of all rows and not the sample's alone."""
     return Point(
-        whitener.whiten(study.cross_covariance @ study.target_contrast),
-        study.centred_labels() @ study.target_contrast * study.own_shares[:, None],
+        whitener.whiten(statistics.cross_covariance @ statistics.target_contrast),
+        statistics.centred_labels() @ statistics.target_contrast * statistics.own_shares[:, None],
     )
 
 
-def _unlabelled(study: Study, features: Array, n_components: int) -> Point:
+def _unlabelled(statistics: Statistics, features: Array, n_components: int) -> Point:
     """Cov(A, x). Where X has too few columns, faint nonlinear features of it fill in."""
-    examples = study.examples
-    x = examples.x[:]
+    sample = statistics.sample
+    x = sample.x[:]
     if x.shape[1] < 2 * n_components:
         waves = features[:, : 2 * n_components]
         x = np.hstack([x, 0.1 * waves * np.linalg.norm(x) / (np.linalg.norm(waves) or 1)])
-    x = (x - examples.shares @ x).astype(features.dtype)
-    weighted = x * examples.shares.astype(x.dtype)[:, None]
+    x = (x - sample.shares @ x).astype(features.dtype)
+    weighted = x * sample.shares.astype(x.dtype)[:, None]
     if x.shape[1] > (most := max(MOST_KEPT_COLUMNS, 2 * n_components)):
         weighted = weighted @ randomized_svd(x, most, n_iter=2, random_state=0)[2].T
     return Point(features.T @ weighted, weighted)

@@ -16,7 +16,7 @@ COMMON_ROW = 5
 
 
 @dataclass(frozen=True)
-class Examples:
+class Sample:
     rows: Rows
     x: Encoded
     y: Values

@@ -1,5 +1,6 @@
-"""The parameters that the estimators share, checked once and in one place."""
+"""The estimators' parameters, checked once and in one place."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Self
@@ -7,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from invarep._errors import InputError, check_choice, check_count
+from invarep._errors import InputError, Parameter, check_choice, check_count, check_share
 from invarep._limits import FEATURES
 from invarep._typing import ColumnTypes, Data, Label
 from invarep.core.kernels import KERNELS, LABEL_KERNELS, Kernel, LabelKernel
-from invarep.criteria import CRITERIA
+from invarep.criteria import Criterion, criterion_named
 from invarep.data.groups import MIN_GROUP_SIZE
 
 SMALL_GAMMA = 1e-6
@@ -21,6 +22,8 @@ SMALL_GAMMA = 1e-6
 @dataclass(frozen=True)
 class Settings:
     seed: int
+    tau: float | None = None
+    max_gap: float | None = None
     criterion: str = "demographic_parity"
     kernel: Kernel = "auto"
     n_features: int | None = None
@@ -36,32 +39,41 @@ class Settings:
     favorable_label: Label | None = None
     min_group_size: int = MIN_GROUP_SIZE
     dtype: Any = "auto"
+    n_components: Any = None
+    selection_rate: float | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    base_score: Data = None
 
     # What an estimator needs of the passes over the data.
     quintiles: bool = False  # cut a continuous attribute into groups
     sample_rows: int = 0  # keep a stratified sample of this size
 
     @classmethod
-    def of(cls, parameters: dict[str, Any], **needs: Any) -> Self:
+    def of(cls, parameters: Mapping[str, Any], **needs: Any) -> Self:
         shared = {f.name: parameters[f.name] for f in fields(cls) if f.name in parameters}
         return cls(seed=draw_seed(parameters["random_state"]), **shared | needs)
 
     def __post_init__(self) -> None:
-        check_choice("criterion", self.criterion, CRITERIA)
-        check_choice("kernel", self.kernel, KERNELS)
-        check_choice("target_kernel", self.target_kernel, LABEL_KERNELS)
-        check_choice("sensitive_kernel", self.sensitive_kernel, LABEL_KERNELS)
-        check_choice("dtype", self.precision, ("float32", "float64"))
+        criterion_named(self.criterion)
+        for name in ("max_gap", "selection_rate"):
+            if getattr(self, name) is not None:
+                check_share(name, getattr(self, name))
+        check_choice(Parameter("kernel"), self.kernel, KERNELS)
+        check_choice(Parameter("target_kernel"), self.target_kernel, LABEL_KERNELS)
+        check_choice(Parameter("sensitive_kernel"), self.sensitive_kernel, LABEL_KERNELS)
+        check_choice(Parameter("dtype"), self.precision, ("float32", "float64"))
         check_count("min_group_size", self.min_group_size, least=0)
         if self.n_features is not None:
             check_count("n_features", self.n_features, least=1)
             FEATURES.check(self.n_features, "The feature map")
         for name in ("bandwidth", "target_bandwidth", "sensitive_bandwidth", "regularization"):
             value, may_be_zero = getattr(self, name), name == "regularization"
-            is_number = isinstance(value, Real) and np.isfinite(float(value))
-            if value != "auto" and not (is_number and (value > 0 or (may_be_zero and value == 0))):
+            is_finite = isinstance(value, Real) and np.isfinite(float(value))
+            if value != "auto" and not (is_finite and (value > 0 or (may_be_zero and value == 0))):
                 wanted = "a number of 0 or more" if may_be_zero else "a positive number"
-                raise InputError(f"{name} cannot be {value!r}. Give {wanted}, or 'auto'.")
+                raise InputError(
+                    Parameter(name), f" cannot be {value!r}. Give {wanted}, or 'auto'."
+                )
 
     @property
     def precision(self) -> str:
@@ -75,8 +87,22 @@ class Settings:
         return "float64" if small or self.kernel in ("exact", "linear") else "float32"
 
     @property
+    def fairness(self) -> Criterion:
+        return criterion_named(self.criterion)
+
+    @property
     def by_class(self) -> bool:
-        return self.criterion != "demographic_parity"
+        return self.fairness.by_class
+
+    @property
+    def dial(self) -> str:
+        """The parameter along which a path runs."""
+        return "max_gap" if self.tau is None else "tau"
+
+    @property
+    def setting(self) -> float | None:
+        """Where the caller put the dial."""
+        return getattr(self, self.dial)
 
 
 def draw_seed(random_state: Any) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 
 from invarep._errors import listing, warn
-from invarep.core.rule import Problem, Rule
+from invarep.core.rule import Rule, RuleProblem
 
 NEARLY_CONSTANT = 0.05
 """A rule that keeps less than this share of the gain over a constant one is reported."""
@@ -13,7 +13,7 @@ NOTICEABLE_EXCESS = 0.02
 """A gap on the training rows that passes the budget by more than this is reported."""
 
 
-def report_shortfalls(problem: Problem, rule: Rule, max_gap: float | None) -> None:
+def report_shortfalls(problem: RuleProblem, rule: Rule, max_gap: float | None) -> None:
     """Warn of a missed selection rate, or else of a rule that is next to constant."""
     if (wanted := problem.selection_rate) is not None:
         reached, free = problem.selected(rule), problem.selected(problem.unconstrained)
@@ -46,7 +46,7 @@ def report_shortfalls(problem: Problem, rule: Rule, max_gap: float | None) -> No
 
 
 def report_leeway(
-    problem: Problem, rule: Rule, max_gap: float | None, cell_names: Sequence[str]
+    problem: RuleProblem, rule: Rule, max_gap: float | None, cell_names: Sequence[str]
 ) -> None:
     """Name the groups that were held to their sampling noise and not to the budget."""
     if max_gap is None or (gap := problem.gap(rule)) <= max_gap + NOTICEABLE_EXCESS:

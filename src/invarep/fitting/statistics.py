@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from invarep._errors import InputError, listing, warn
+from invarep._errors import InputError, Parameter, listing, warn
 from invarep._typing import Array, Label
 from invarep.core.chunks import TILE_ROWS, in_parallel, slices
 from invarep.core.contrasts import contrast
@@ -18,21 +18,22 @@ from invarep.core.ridge import Whitener
 from invarep.core.tuning import balance_parts, choose_gamma
 from invarep.data.groups import favorable_index
 from invarep.data.rows import Batches, Rows, Source
-from invarep.fitting.plan import Plan, Statistics
-from invarep.fitting.sample import Examples
+from invarep.data.survey import Survey
+from invarep.fitting.plan import Plan, Sums
+from invarep.fitting.sample import Sample
 from invarep.fitting.settings import Settings
 
 
 @dataclass(frozen=True)
-class Study:
+class Statistics:
     plan: Plan
-    statistics: Statistics
+    sums: Sums
     settled_penalties: Array | float = 1  # once gamma is no longer chosen
 
     @classmethod
-    def of(cls, source: Source, settings: Settings) -> Self:
+    def of(cls, source: Source, settings: Settings, survey: Survey | None = None) -> Self:
         source = source.where(Rows.weighted)
-        plan = Plan.draw_up(source, settings)
+        plan = Plan.draw_up(source, settings, survey)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:
             favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early
@@ -40,11 +41,11 @@ class Study:
 
     @classmethod
     def begin(cls, source: Source, settings: Settings) -> Self:
-        """Study a first batch, which need not yet show two classes or two groups."""
+        """Measure a first batch, which need not yet show two classes or two groups."""
         plan = Plan.draw_up(source, settings)
         return cls(plan, source.reduce(plan.measure))
 
-    def extended(self, rows: Rows) -> "Study":
+    def extended(self, rows: Rows) -> "Statistics":
         """With more rows under the same feature map, making room for new classes and groups."""
         if len(rows) == 0:
             return self
@@ -53,30 +54,30 @@ class Study:
         plan = replace(self.plan, labels=labels.including(rows))
         classes, groups, columns = labels.places_in(plan.labels)
         positions = np.append(np.arange(width), width + columns)
-        folds = [f.widened(positions, width + plan.labels.width) for f in self.statistics.folds]
+        folds = [f.widened(positions, width + plan.labels.width) for f in self.sums.folds]
         counts = np.zeros((plan.labels.target.n_groups, plan.labels.sensitive.n_groups), int)
-        counts[np.ix_(classes, groups)] = self.statistics.counts
+        counts[np.ix_(classes, groups)] = self.sums.counts
         added = Batches(rows.batches).reduce(plan.measure)
-        return replace(self, plan=plan, statistics=Statistics(tuple(folds), counts, ()) + added)
+        return replace(self, plan=plan, sums=Sums(tuple(folds), counts, ()) + added)
 
-    def condensed(self, gamma: float) -> "Study":
+    def condensed(self, gamma: float) -> "Statistics":
         """Without the folds, which take most of the memory, and so with gamma settled."""
         settings = replace(
             self.plan.settings, regularization=gamma, dtype=self.plan.settings.precision
         )
         total = replace(self.total, scatter=self.total.scatter.copy())
-        statistics = Statistics((total,), self.statistics.counts, ())
-        return Study(
-            replace(self.plan, settings=settings, n_held_out=0), statistics, self._penalties
+        sums = Sums((total,), self.sums.counts, ())
+        return Statistics(
+            replace(self.plan, settings=settings, n_held_out=0), sums, self._penalties
         )
 
     @property
     def n_rows(self) -> int:
-        return int(self.statistics.counts.sum())
+        return int(self.sums.counts.sum())
 
     @cached_property
     def total(self) -> Moments:
-        return pooled(self.statistics.folds)
+        return pooled(self.sums.folds)
 
     @property
     def precision(self) -> float:
@@ -91,21 +92,30 @@ class Study:
         return favorable_index(self.classes, self.plan.settings.favorable_label)
 
     @cached_property
+    def is_favorable(self) -> Array:
+        """(classes,). In the first batches of `partial_fit` that class may be still to come."""
+        label = self.plan.settings.favorable_label
+        wanted = self.classes[-1] if label is None else label
+        return np.array([found == wanted for found in self.classes])
+
+    @cached_property
     def cell_counts(self) -> Array:
-        """(conditions, groups): rows in each group, within each class if the criterion says so."""
-        counts = self.statistics.counts
-        return counts if self.plan.labels.by_class else counts.sum(axis=0, keepdims=True)
+        """(strata, groups): rows in each cell that the criterion looks at."""
+        return self.plan.settings.fairness.cell_sizes(self.sums.counts, self.is_favorable)
 
     @cached_property
     def constrained(self) -> Array:
-        """(conditions, groups): the cells that the criterion compares with each other."""
-        large = self._relevant & (self.cell_counts >= self.plan.settings.min_group_size)
+        """(strata, groups): the cells that are compared with each other."""
+        settings = self.plan.settings
+        large = settings.fairness.large_enough(
+            self.sums.counts, self.is_favorable, settings.min_group_size
+        )
         if self.plan.labels.sensitive.smooth is None:
             large &= large.sum(axis=1, keepdims=True) > 1
         return large
 
     def cell_names(self, chosen: Array) -> list[str]:
-        """Name the cells marked in an array of shape (conditions, groups)."""
+        """Name the cells marked in an array of shape (strata, groups)."""
         labels = self.plan.labels
         names = (
             labels.sensitive.grouping.names if labels.sensitive.grouping.columns else ["all rows"]
@@ -116,13 +126,17 @@ class Study:
         ]
 
     def warn_of_small_groups(self) -> None:
-        least = self.plan.settings.min_group_size
-        if small := self.cell_names(self._relevant & (self.cell_counts < least)):
+        criterion, least = self.plan.settings.fairness, self.plan.settings.min_group_size
+        if small := self.cell_names(
+            criterion.too_small(self.sums.counts, self.is_favorable, least)
+        ):
             outcome = "" if self.constrained.any() else " That leaves nothing constrained."
             warn(
                 f"These groups have fewer than {least} training rows and are left out of the "
                 f"constraint: {listing(small, most=20)}.{outcome} Merge them with others, or "
-                "lower min_group_size."
+                "lower ",
+                Parameter("min_group_size"),
+                ".",
             )
 
     @cached_property
@@ -131,10 +145,8 @@ class Study:
 
     @cached_property
     def sensitive_contrast(self) -> Array:
-        conditions = zip(self.plan.labels.sensitive_columns, self.constrained, strict=True)
-        return contrast(
-            self._label_moments, [cells[kept] for cells, kept in conditions if kept.any()]
-        )
+        strata = zip(self.plan.labels.sensitive_columns, self.constrained, strict=True)
+        return contrast(self._label_moments, [cells[kept] for cells, kept in strata if kept.any()])
 
     @property
     def cross_covariance(self) -> Array:
@@ -146,7 +158,7 @@ class Study:
         """Factorise, at the caller's gamma or the best for predicting `raw labels @ targets`."""
         gamma, width = self.plan.settings.regularization, self.plan.features.width
         if isinstance(gamma, str):
-            held_out = self.statistics.folds[: self.plan.n_held_out]
+            held_out = self.sums.folds[: self.plan.n_held_out]
             gamma = choose_gamma(
                 held_out, self.total, targets, self.n_rows, self.precision, self._penalties
             )
@@ -159,24 +171,24 @@ class Study:
         return Projection(features, mean, coefficients, self.plan.settings.precision)
 
     @cached_property
-    def examples(self) -> Examples:
-        return Examples.of(Rows.concatenate(self.statistics.sample), self.plan)
+    def sample(self) -> Sample:
+        return Sample.of(Rows.concatenate(self.sums.sample), self.plan)
 
     @property
     def own_shares(self) -> Array:
-        """Each example's part of the weight of all rows."""
-        return self.examples.weights / self.total.weight
+        """Each sampled row's part of the weight of all rows."""
+        return self.sample.weights / self.total.weight
 
     def centred_labels(self) -> Array:
-        """The raw label columns of the examples."""
-        examples, labels = self.examples, self.plan.labels
-        raw = np.empty((len(examples.x), labels.width))
-        labels.write(examples.y, examples.s, np.arange(len(raw)), raw)
+        """The raw label columns of the sample."""
+        sample, labels = self.sample, self.plan.labels
+        raw = np.empty((len(sample.x), labels.width))
+        labels.write(sample.y, sample.s, np.arange(len(raw)), raw)
         return raw - self._label_moments.mean
 
-    def whitened_examples(self, whitener: Whitener) -> Array:
-        """R^-1 (phi - mean) for each example, as rows."""
-        x, features = self.examples.x, self.plan.features
+    def whitened_sample(self, whitener: Whitener) -> Array:
+        """R^-1 (phi - mean) for each sampled row, as rows."""
+        x, features = self.sample.x, self.plan.features
         phi = np.empty((len(x), features.width), self.plan.settings.precision)
         mean = self.total.mean[: features.width].astype(phi.dtype)
 
@@ -189,9 +201,9 @@ class Study:
 
     @cached_property
     def constrained_cells(self) -> Array:
-        """Each example's number among the constrained cells, or -1."""
+        """Each sampled row's number among the constrained cells, or -1."""
         kept = self.constrained.ravel()
-        return np.where(kept, np.cumsum(kept) - 1, -1)[self.examples.cells]
+        return np.where(kept, np.cumsum(kept) - 1, -1)[self.sample.cells]
 
     @cached_property
     def _penalties(self) -> Array | float:
@@ -201,16 +213,6 @@ class Study:
         both = np.hstack([self.target_contrast, self.sensitive_contrast])
         widths = [part.width for part in features.parts]
         return balance_parts(self.total, both, widths, self.n_rows, self.precision)
-
-    @cached_property
-    def _relevant(self) -> Array:
-        relevant = self.cell_counts > 0
-        if self.plan.settings.criterion == "equal_opportunity":
-            # In the first batches of `partial_fit` the favourable class may be still to come.
-            label = self.plan.settings.favorable_label
-            wanted = self.classes[-1] if label is None else label
-            relevant[[found != wanted for found in self.classes]] = False
-        return relevant
 
     @property
     def _label_moments(self) -> Moments:

@@ -1,1 +1,1 @@
-"""Frozen fitted models and their file. Nothing here imports scikit-learn."""
+"""Frozen fitted models and their file. Nothing here needs scikit-learn, so serving starts fast."""

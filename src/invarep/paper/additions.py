@@ -8,10 +8,10 @@ import numpy as np
 
 from invarep.core.label_bound import label_bound
 from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import Estimator
+from invarep.estimators.base import Estimator, fitter_of
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.estimators.invariant_encoder import InvariantEncoder
-from invarep.fitting.path import Path
+from invarep.fitting.fitter import Path
 from invarep.paper.points import BOUND, FAIR, FLOOR, INVARIANT, Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, dependence, measure, score, tune_head, violation
@@ -43,7 +43,7 @@ def trace_invariant(splits: Splits, protocol: Protocol, settings: Settings) -> l
 
 def trace_fair(splits: Splits, protocol: Protocol, settings: Settings) -> list[Point]:
     path = _path(FairClassifier, splits)
-    return [measure(FAIR, gap, path.at(gap).predict(splits.test.table), splits) for gap in BUDGETS]
+    return [measure(FAIR, gap, path.at(gap).apply(splits.test.table), splits) for gap in BUDGETS]
 
 
 def trace_bound(splits: Splits, protocol: Protocol, settings: Settings) -> list[Point]:
@@ -62,7 +62,7 @@ def trace_floor(splits: Splits, protocol: Protocol, settings: Settings) -> list[
     test, rng = splits.test, np.random.default_rng(splits.seed)
     kcc, dpv = dependence(rng.permutation(_unconstrained(splits)[2]), test), None
     if test.groups is not None:
-        predicted = _path(FairClassifier, splits).at(FLOOR_BUDGET).predict(test.table)
+        predicted = _path(FairClassifier, splits).at(FLOOR_BUDGET).apply(test.table)
         shuffled = (rng.permutation(predicted) for _ in range(N_SHUFFLES))
         dpv = float(np.mean([violation(each, test.groups) for each in shuffled]))
     return [Point(splits.task, FLOOR, splits.seed, 0.0, kcc=kcc, dpv=dpv)]
@@ -75,14 +75,14 @@ def _unconstrained(splits: Splits) -> Embedding:
 def _embeddings(splits: Splits, taus: Iterable[float]) -> dict[float, Embedding]:
     path = _path(InvariantEncoder, splits)
     encoders = {tau: path.at(tau) for tau in taus}
-    return {tau: [each.transform(rows.table) for rows in splits] for tau, each in encoders.items()}
+    return {tau: [each.apply(rows.table) for rows in splits] for tau, each in encoders.items()}
 
 
 @lru_cache(maxsize=2)  # a seed's steps share its encoder and its classifier
-def _path(kind: type[Estimator[Any]], splits: Splits) -> Path:
+def _path(kind: type[Estimator[Any]], splits: Splits) -> Path[Any]:
     """Pass over the training rows once, for every setting of the estimator's dial."""
     rows = Rows.of(splits.train.table, splits.train.y, splits.train.sensitive, None)
-    return Path.of(kind().set_params(random_state=splits.seed), Batches(rows.batches))
+    return fitter_of(kind().set_params(random_state=splits.seed)).path(Batches(rows.batches))
 
 
 METHODS = (

@@ -19,7 +19,7 @@ from invarep.paper.networks import (
 from invarep.paper.points import ADVERSARIAL, Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, score, try_out
-from invarep.paper.search import Search, Settings, Stage, Trial, search
+from invarep.paper.search import Candidate, Search, Settings, Stage, search
 from invarep.paper.splits import Splits, standardized
 from invarep.paper.steps import Method
 
@@ -28,7 +28,7 @@ def tune(splits: Splits, protocol: Protocol) -> Search:
     """Choose the game's settings by the trade-off that it reaches, then the head's rate."""
     games: dict[tuple[float, ...], Embedding] = {}
 
-    def attempt(candidates: list[Settings]) -> list[Trial]:
+    def attempt(candidates: list[Settings]) -> list[Candidate]:
         keys = [(c["width"], c["adversary_steps"], c["tau"], c["game_rate"]) for c in candidates]
         unplayed = [key for key in dict.fromkeys(keys) if key not in games]
         for width, steps in dict.fromkeys(key[:2] for key in unplayed):  # one stack a shape

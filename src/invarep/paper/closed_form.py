@@ -10,7 +10,7 @@ from invarep.estimators.kernel_encoder import KernelEncoder
 from invarep.paper.points import DATA, LABEL, SPECTRAL, Point
 from invarep.paper.protocol import KEPT_SHARE, PENALTY_TAU, Protocol
 from invarep.paper.scoring import Embedding, score, try_out
-from invarep.paper.search import Search, Settings, Stage, Trial, search
+from invarep.paper.search import Candidate, Search, Settings, Stage, search
 from invarep.paper.splits import Rows, Splits
 from invarep.paper.steps import Method
 
@@ -19,7 +19,7 @@ START = {"sigma_x": 1.0, "sigma_y": 1.0, "sigma_s": 1.0, "gamma": 1e-4}
 
 
 @dataclass(frozen=True)
-class ClosedForm:
+class SpectralMethod:
     name: str
     label_kernel: LabelKernel = "gaussian"
     on_labels: bool = False  # encode v = (y, s) in place of x
@@ -36,7 +36,7 @@ class ClosedForm:
             settings = dict(zip(START, values, strict=True))
             return self._embed(self._fit(splits, protocol, settings).with_tau(tau), splits)
 
-        def attempt(candidates: list[Settings]) -> list[Trial]:
+        def attempt(candidates: list[Settings]) -> list[Candidate]:
             embeddings = [embed(*(each[name] for name in ("tau", *START))) for each in candidates]
             return try_out(embeddings, candidates, splits, protocol)
 
@@ -100,7 +100,7 @@ class ClosedForm:
 
 
 METHODS = (
-    ClosedForm(LABEL, on_labels=True).method,
-    ClosedForm(DATA).method,
-    ClosedForm(SPECTRAL, label_kernel="linear").method,
+    SpectralMethod(LABEL, on_labels=True).method,
+    SpectralMethod(DATA).method,
+    SpectralMethod(SPECTRAL, label_kernel="linear").method,
 )

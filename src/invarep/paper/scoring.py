@@ -10,7 +10,7 @@ from invarep.metrics import demographic_parity_gap, kcc
 from invarep.paper.heads import fit_heads
 from invarep.paper.points import Point
 from invarep.paper.protocol import Protocol
-from invarep.paper.search import Search, Settings, Stage, Trial, search
+from invarep.paper.search import Candidate, Search, Settings, Stage, search
 from invarep.paper.splits import Rows, Splits
 
 Embedding: TypeAlias = Sequence[Array]
@@ -19,19 +19,19 @@ Embedding: TypeAlias = Sequence[Array]
 
 def try_out(
     embeddings: Sequence[Embedding], settings: list[Settings], splits: Splits, protocol: Protocol
-) -> list[Trial]:
+) -> list[Candidate]:
     """Judge each embedding on the validation rows, with the learning rate in its settings."""
     heads = fit_heads(embeddings, [each["learning_rate"] for each in settings], splits, protocol)
     distinct = {id(z): z for z in embeddings}  # a search over learning rates repeats one
     leaks = {key: dependence(z[1], splits.validation) for key, z in distinct.items()}
     return [
-        Trial(each, head.loss, leaks[id(z)])
+        Candidate(each, head.loss, leaks[id(z)])
         for each, head, z in zip(settings, heads, embeddings, strict=True)
     ]
 
 
 def tune_head(z: Embedding, splits: Splits, protocol: Protocol) -> Search:
-    def attempt(settings: list[Settings]) -> list[Trial]:
+    def attempt(settings: list[Settings]) -> list[Candidate]:
         return try_out([z] * len(settings), settings, splits, protocol)
 
     return search({}, [Stage("learning_rate", protocol.learning_rates)], attempt)

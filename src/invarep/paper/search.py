@@ -11,7 +11,7 @@ Settings: TypeAlias = Mapping[str, float]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Candidate:
     """What some settings, tau among them, gave on the validation rows."""
 
     settings: Settings
@@ -41,15 +41,15 @@ class Stage:
 @dataclass(frozen=True)
 class Search:
     chosen: Settings
-    trials: Sequence[Trial] = ()
+    trials: Sequence[Candidate] = ()
 
 
 def search(
-    start: Settings, stages: Sequence[Stage], attempt: Callable[[list[Settings]], list[Trial]]
+    start: Settings, stages: Sequence[Stage], attempt: Callable[[list[Settings]], list[Candidate]]
 ) -> Search:
     """Settle each stage in turn with the others held. `attempt` gets a whole stage at once."""
     chosen: Settings = start
-    trials: list[Trial] = []
+    trials: list[Candidate] = []
     for stage in stages:
         held = {**chosen, "tau": stage.tau}
         candidates: list[Settings] = [{**held, stage.name: value} for value in stage.candidates]

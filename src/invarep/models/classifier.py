@@ -1,0 +1,42 @@
+"""A fitted classifier."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from invarep._typing import Array, Label
+from invarep.core.projection import Projection
+from invarep.core.rule import Rule
+from invarep.data.schema import Encoded
+from invarep.models.base import Model
+from invarep.models.class_scores import ClassScores
+
+HINGE_WIDTH = 1e-3
+"""Part of the model format: the width of the bend that keeps scores positive and in order."""
+
+
+@dataclass(frozen=True)
+class BudgetedRule(Model):
+    projection: Projection
+    scores: ClassScores
+    rule: Rule
+    classes: tuple[Label, ...]
+    favorable: int
+    gap: float
+
+    def __call__(self, x: Encoded) -> Array:
+        return self.decide(self.estimate(x))
+
+    def estimate(self, x: Encoded) -> tuple[Array, Array]:
+        """The part of a prediction that is the same at every budget."""
+        return self.scores(self.projection(x), x)
+
+    def decide(self, estimates: tuple[Array, Array]) -> Array:
+        return np.array(self.classes)[self.rule.scores(*estimates).argmax(axis=1)]
+
+    def probabilities(self, x: Encoded) -> Array:
+        """The rule's scores, made positive and adding up to 1."""
+        scores = self.rule.scores(*self.estimate(x))
+        scores += (1 - scores.sum(axis=1, keepdims=True)) / scores.shape[1]
+        positive = scores + np.hypot(scores, HINGE_WIDTH)
+        return positive / positive.sum(axis=1, keepdims=True)

@@ -1,0 +1,128 @@
+"""The model format: every stored part, with its tag and its keys.
+
+The strings below are in users' files, and never change. A class or a field can be renamed freely:
+for a field, add `renamed={"stored key": "new name"}` to its part. A key that a later format adds
+needs a default in its dataclass that gives the older files' behaviour.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from invarep._typing import Array
+from invarep.core.calibration import Calibration, CalibrationCurve
+from invarep.core.features import Fourier, Landmarks, Linear, Stacked, Steps
+from invarep.core.projection import Projection
+from invarep.core.rule import Rule
+from invarep.core.spectrum import Spectrum
+from invarep.data.levels import Levels
+from invarep.data.scaling import Scaling
+from invarep.data.schema import Schema
+from invarep.models.class_scores import BaseScore, ClassScores
+from invarep.models.classifier import BudgetedRule
+from invarep.models.encoders import ClosedForm, Refined
+from invarep.models.regressor import Regression
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class StoredPart:
+    kind: type
+    keys: str  # separated by spaces
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """From each stored key to the field that holds it."""
+        return {key: self.renamed.get(key, key) for key in self.keys.split()}
+
+    def write(self, part: Any) -> dict[str, Any]:
+        return {key: getattr(part, name) for key, name in self.fields.items()}
+
+    def read(self, stored: Mapping[str, Any]) -> Any:
+        return self.kind(**{self.fields[key]: value for key, value in stored.items()})
+
+
+class StoredSchema(StoredPart):
+    def read(self, stored: Mapping[str, Any]) -> Any:
+        """Format 1 padded a name that looks like a pattern with a word joiner, not a space."""
+        names = tuple(re.sub("\N{WORD JOINER}$", " ", name) for name in stored["names"])
+        return super().read({**stored, "names": names})
+
+
+PARTS = {
+    "base_score": StoredPart(BaseScore, "places reversed"),
+    "budgeted_rule": StoredPart(
+        BudgetedRule, "schema projection gamma scores rule classes favorable gap"
+    ),
+    "calibration": StoredPart(Calibration, "curves shares"),
+    "class_scores": StoredPart(ClassScores, "classes cells base gains constrained shares"),
+    "closed_form": StoredPart(ClosedForm, "schema projection gamma spectrum eigenvalues"),
+    "curve": StoredPart(CalibrationCurve, "knots heights slope"),
+    "fourier": StoredPart(Fourier, "frequencies phases"),
+    "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
+    "levels": StoredPart(Levels, "values pooled"),
+    "linear": StoredPart(Linear, "gains low high"),
+    "projection": StoredPart(Projection, "features mean coefficients dtype"),
+    "refined": StoredPart(Refined, "schema projection gamma spacing"),
+    "regression": StoredPart(Regression, "schema projection gamma head gap"),
+    "rule": StoredPart(Rule, "multipliers offsets"),
+    "scaling": StoredPart(Scaling, "centre scale flagged shared"),
+    "schema": StoredSchema(Schema, "names named kinds scaling levels"),
+    "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),
+    "stacked": StoredPart(Stacked, "parts"),
+    "steps": StoredPart(Steps, "column edges"),
+}
+
+
+def pack(value: Any, name: str, arrays: dict[str, Array]) -> Any:
+    """Describe a fitted part in JSON, moving its arrays to `arrays`."""
+    if isinstance(value, np.ndarray):
+        # The order in memory is kept, since BLAS rounds differently for each.
+        transposed = value.flags.f_contiguous and not value.flags.c_contiguous
+        arrays[name] = np.ascontiguousarray(value.T if transposed else value)
+        return {"type": "array", "name": name, "transposed": transposed}
+    if isinstance(value, tuple):
+        return [pack(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
+    for tag, part in PARTS.items():
+        if type(value) is part.kind:
+            own = part.write(value).items()
+            return {"type": tag} | {key: pack(item, f"{name}.{key}", arrays) for key, item in own}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def pack_parameter(parameter: Any) -> Any:
+    """Describe a constructor argument in JSON."""
+    match parameter:
+        case np.generic():
+            return parameter.item()
+        case None | str() | int() | float():
+            return parameter
+        case type() | np.dtype():
+            return np.dtype(parameter).name
+        case np.random.RandomState() | np.random.Generator():
+            return None  # what it drew is in the model
+        case tuple():
+            return [pack_parameter(item) for item in parameter]
+        case Mapping():
+            return {"type": "dict", "items": [pack_parameter(pair) for pair in parameter.items()]}
+    return {"type": "list", "items": [pack_parameter(item) for item in parameter]}
+
+
+def unpack(node: Any, arrays: Mapping[str, Array]) -> Any:
+    match node:
+        case list():
+            return tuple(unpack(item, arrays) for item in node)
+        case {"type": "array", "name": name, "transposed": transposed}:
+            return arrays[name].T if transposed else arrays[name]
+        case {"type": "list", "items": items}:
+            return list(unpack(items, arrays))
+        case {"type": "dict", "items": items}:
+            return dict(unpack(items, arrays))
+        case {"type": tag, **own}:
+            return PARTS[tag].read({str(key): unpack(item, arrays) for key, item in own.items()})
+    return node
