@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from invarep._errors import InputError, listing, suggestion, warn
+from invarep._errors import InputError, Parameter, listing, suggestion, warn
 from invarep._limits import COLUMNS
 from invarep._typing import Array, Data
 from invarep.data.frames import as_array, as_frame, caller_name, frame_name, is_frame
@@ -203,7 +203,9 @@ def _numbers(column: pl.Series, kind: Kind) -> pl.Series:
         column = column.dt.epoch("ms")
     elif column.dtype == pl.Duration:
         column = column.dt.total_microseconds()
-    return column if column.dtype == pl.Float32 else column.to_physical().cast(pl.Float64)
+    elif column.dtype == pl.Time:
+        column = column.to_physical()
+    return column if column.dtype in (pl.Float32, pl.Float64) else column.cast(pl.Float64)
 
 
 def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[str]:
@@ -214,18 +216,22 @@ def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[s
     if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
         if len(marks) != len(names):
             raise InputError(
-                f"{parameter} is a mask of {len(marks)} values for {len(names)} columns. "
-                "Give one value a column."
+                Parameter(parameter),
+                f" is a mask of {len(marks)} values for {len(names)} columns. "
+                "Give one value a column.",
             )
         return [name for name, mark in zip(names, marks, strict=True) if mark]
+
+    known = set(names)
 
     def resolve(mark: object) -> str:
         if isinstance(mark, int | np.integer) and -len(names) <= mark < len(names):
             return names[mark]
-        if (name := frame_name(str(mark))) in names:
+        if (name := frame_name(str(mark))) in known:
             return name
         raise InputError(
-            f"{parameter} names {mark!r}, which is not a column of X. {suggestion(mark, names)}"
+            Parameter(parameter),
+            f" names {mark!r}, which is not a column of X. {suggestion(mark, names)}",
         )
 
     return [resolve(mark) for mark in marks]
