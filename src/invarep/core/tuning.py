@@ -105,17 +105,6 @@ def choose_gammas(
     return [gamma_at(_descend(errors, which, start, lowest, 2)) for which in range(len(targets))]
 
 
-def choose_gamma(
-    held_out: Sequence[Moments],
-    total: Moments,
-    targets: Array,
-    n_rows: int,
-    precision: float,
-    penalties: Array | float = 1,
-) -> float:
-    return choose_gammas(held_out, total, [targets], n_rows, precision, penalties)[0]
-
-
 @dataclass(frozen=True)
 class _Split:
     """A regression on some rows, to be judged on others. No more precise than their moments."""

@@ -20,10 +20,7 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
     """
     sample, labels = statistics.sample, statistics.plan.labels
     n_classes = len(statistics.classes)
-    whiteners = [
-        statistics.whitener(statistics.target_contrast),
-        statistics.whitener(statistics.sensitive_contrast),
-    ]
+    whiteners = statistics.whiteners(statistics.target_contrast, statistics.sensitive_contrast)
     crosses = np.hsplit(statistics.cross_covariance, [n_classes])
     projection = statistics.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
 

@@ -72,12 +72,13 @@ class Plan:
         y, s = labels.read(rows)
 
         def write(index: Array, out: Array) -> None:
-            self.features.write(x[index], out[:, :width])
+            self.features.write_sparsely(x[index], out[:, :width])
             labels.write(y, s, index, out[:, width:])
 
         numbers = fold_numbers(rows.draws(settings.seed, "folds"), self.n_held_out)
         folds = [np.flatnonzero(numbers == fold) for fold in range(self.n_held_out + 1)]
         moments = measure(write, folds, rows.weights, width + labels.width, settings.precision)
+        moments = [fold.mapped(self.features.accumulate) for fold in moments]
         counts = _tabulate(labels, y.codes, s.codes)
         if self.inclusion is None:
             return Sums(tuple(moments), counts, ())

@@ -15,7 +15,7 @@ from invarep.core.features import Stacked
 from invarep.core.moments import Moments, pooled
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener
-from invarep.core.tuning import balance_parts, choose_gamma
+from invarep.core.tuning import balance_parts, choose_gammas
 from invarep.data.groups import favorable_index
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
@@ -154,16 +154,21 @@ class Statistics:
         width = self.plan.features.width
         return self.total.covariance(slice(width), slice(width, None))
 
-    def whitener(self, targets: Array) -> Whitener:
-        """Factorise, at the caller's gamma or the best for predicting `raw labels @ targets`."""
-        gamma, width = self.plan.settings.regularization, self.plan.features.width
-        if isinstance(gamma, str):
+    def whiteners(self, *targets: Array) -> list[Whitener]:
+        """Factorise at the caller's gamma, or at the best for each `raw labels @ targets`."""
+        given, x = self.plan.settings.regularization, slice(self.plan.features.width)
+        if isinstance(given, str):
             held_out = self.sums.folds[: self.plan.n_held_out]
-            gamma = choose_gamma(
+            gammas = choose_gammas(
                 held_out, self.total, targets, self.n_rows, self.precision, self._penalties
             )
-        covariance = self.total.covariance(slice(width), slice(width))
-        return Whitener.of(covariance, gamma, self.precision, self._penalties)
+        else:
+            gammas = [given] * len(targets)
+        covariance = self.total.covariance(x, x)
+        return [Whitener.of(covariance, gamma, self.precision, self._penalties) for gamma in gammas]
+
+    def whitener(self, targets: Array) -> Whitener:
+        return self.whiteners(targets)[0]
 
     def projection(self, coefficients: Array) -> Projection:
         features = self.plan.features
