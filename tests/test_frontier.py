@@ -20,6 +20,7 @@ from invarep import (
 )
 from invarep.data.rows import Batches, Rows
 from invarep.datasets import make_lending
+from invarep.estimators.base import fitter_of
 from invarep.evaluation.frontier.holdout import Holdout
 from invarep.fitting.settings import draw_seed
 from invarep.metrics import dep
@@ -34,7 +35,7 @@ def traced(estimator, data=SMALL, **options):
 
 def held_out(data, kind=FairClassifier):
     source = Batches(Rows.of(data.X, data.y, data.sensitive_features).batches)
-    return Holdout.of(source, kind()._settings(), (0.2, 0.2), draw_seed(0))
+    return Holdout.of(source, fitter_of(kind()).settings, (0.2, 0.2), draw_seed(0))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from invarep._errors import InputError, warn
 from invarep._typing import Array, Data
 from invarep.data.frames import as_frame, check_lengths, is_frame
 from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import Estimator
+from invarep.estimators.base import Estimator, fitter_of
 from invarep.evaluation.frontier.choice import choose
 from invarep.evaluation.frontier.tracer import trace
 from invarep.evaluation.frontier.tradeoff import Curve, Point, Tradeoff, Verdict
@@ -151,7 +151,7 @@ def trace_frontier(
             f"estimator cannot be {estimator!r}. Pass an instance of one of invarep's estimators, "
             "such as FairClassifier(). Any other model's predictions go under compare."
         )
-    rows = estimator._rows(X, y, sensitive_features, sample_weight)
+    rows = fitter_of(estimator).rows(X, y, sensitive_features, sample_weight)
     return Frontier(
         *trace(
             estimator,

@@ -12,7 +12,7 @@ from invarep.data.rows import Rows
 from invarep.evaluation.audit.audit import prepare_audit
 from invarep.evaluation.audit.auditor import Auditor
 from invarep.evaluation.frontier.holdout import Holdout
-from invarep.fitting.path import Path
+from invarep.fitting.fitter import Path
 
 LOPSIDED = 0.9
 """Where one class has this share of the rows, a plain model on z would predict nothing else."""
@@ -29,7 +29,7 @@ class HeldRows:
 
 @dataclass(frozen=True)
 class Examiner:
-    path: Path
+    path: Path[Any]
     holdout: Holdout
     seed: int
 
@@ -48,19 +48,19 @@ class Examiner:
     @property
     def classes(self) -> list[Label]:
         """None unless there is one target, which holds classes."""
-        labels = self.path.study.plan.labels
+        labels = self.path.statistics.plan.labels
         return labels.classes if self.has_one_target and not labels.target.smooth else []
 
     @property
     def balanced(self) -> bool:
-        if self.path.dial != "tau":
-            return getattr(self.path.template, "class_weight", None) == "balanced"
-        sizes = self.path.study.statistics.counts.sum(axis=1)
+        if self.path.task != "encoder":
+            return self.path.settings.class_weight == "balanced"
+        sizes = self.path.statistics.sums.counts.sum(axis=1)
         return bool(self.classes and sizes.max() > LOPSIDED * sizes.sum())
 
     @cached_property
     def sensitive_types(self) -> list[ColumnType]:
-        variable = self.path.study.plan.labels.sensitive
+        variable = self.path.statistics.plan.labels.sensitive
         continuous = {*variable.grouping.edges, *getattr(variable.smooth, "columns", ())}
         names = self.holdout.test.s.columns
         return ["continuous" if name in continuous else "categorical" for name in names]
@@ -70,7 +70,7 @@ class Examiner:
             """Without exactly one, any numbers that vary will do: no parity gap looks at them."""
             return rows.y if self.has_one_target else np.arange(len(rows), dtype=float)
 
-        settings, training = self.path.study.plan.settings, self.holdout.all_training
+        settings, training = self.path.settings, self.holdout.all_training
         return prepare_audit(
             target(rows),
             sensitive_features=rows.s,

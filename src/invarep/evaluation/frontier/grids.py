@@ -18,7 +18,7 @@ TAU_RANGE = (0.01, 0.999)
 def spread_budgets(attempt: Callable[[float], Trial], own: float, n_points: int) -> list[Trial]:
     """A budget is the gap aimed at, so even budgets do. Of equal models the tightest stays."""
     free = attempt(UNCONSTRAINED)
-    top = getattr(free.model, "gap_", free.gap.value)  # a budget acts on the training rows' gap
+    top = free.model.gap  # a budget acts on the training rows' gap
     kept: list[Trial] = []
     for trial in map(attempt, even_budgets(top, n_points - 1, own)):
         if trial.setting == own or all(trial.fingerprint != other.fingerprint for other in kept):

@@ -15,7 +15,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from invarep._errors import InputError, Parameter
 from invarep._typing import Array, Data
-from invarep.criteria import criterion_named
 from invarep.data.groups import Grouping
 from invarep.data.rows import Rows
 from invarep.evaluation.audit.auditor import ClassAuditor
@@ -34,8 +33,8 @@ Scores: TypeAlias = tuple[float, Gap, Callable[[Array], Point]]
 def scorer(examiner: Examiner) -> Callable[[Array], Scores]:
     """Return what scores a model from its output on the validation rows."""
     if examiner.has_one_target:
-        return partial(_predictions if examiner.path.dial != "tau" else _encoding, examiner)
-    if criterion_named(examiner.path.study.plan.settings.criterion).by_class:
+        return partial(_predictions if examiner.path.task != "encoder" else _encoding, examiner)
+    if examiner.path.settings.fairness.by_class:
         raise InputError(
             "A frontier compares groups within the classes of one target only. Combine the "
             "targets into one column, or use ",
@@ -87,7 +86,7 @@ def _reconstruction(examiner: Examiner, known: Array, held_out: Array, z: Array)
 
 def _targets(examiner: Examiner) -> list[Array]:
     """Those of the validation rows and of the test rows."""
-    holdout, plan = examiner.holdout, examiner.path.study.plan
+    holdout, plan = examiner.holdout, examiner.path.statistics.plan
     rows = Rows.concatenate([holdout.validation, holdout.test])
     if rows.y is None:
         targets = plan.schema.encode(rows.X, quiet=True)[:]

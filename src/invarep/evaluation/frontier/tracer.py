@@ -10,11 +10,10 @@ import numpy as np
 from invarep._errors import InputError, check_count
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array, Data
-from invarep.criteria import Criterion, criterion_named, every_class
+from invarep.criteria import Criterion, every_class
 from invarep.data.rows import Source
 from invarep.data.survey import Survey
-from invarep.estimators.base import Encoder, Estimator
-from invarep.estimators.kernel_encoder import KernelEncoder
+from invarep.estimators.base import Estimator, fitted, fitter_of
 from invarep.evaluation.audit.auditor import ClassAuditor
 from invarep.evaluation.frontier.compared_models import read_compared
 from invarep.evaluation.frontier.examiner import Examiner
@@ -25,7 +24,7 @@ from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Bound, Curve, Po
 from invarep.evaluation.frontier.trials import Trial, noting
 from invarep.evaluation.frontier.verdicts import judge
 from invarep.evaluation.leakage.leakage import leakage
-from invarep.fitting.path import Path
+from invarep.fitting.closed_form_path import ClosedFormPath
 from invarep.fitting.settings import draw_seed
 from invarep.metrics.dependence import dep
 
@@ -59,26 +58,26 @@ def trace(
     score, or booleans, any of which may be missing. `progress` is told the steps done and in all.
     The estimator's own `max_gap` or `tau` is the point that the report opens with.
     """
-    is_encoder, seed = isinstance(estimator, Encoder), draw_seed(random_state)
+    fitter, seed = fitter_of(estimator), draw_seed(random_state)
+    settings, is_encoder = fitter.settings, fitter.kind.task == "encoder"
     if n_points is None:
         n_points = N_TAUS if is_encoder else N_BUDGETS
     check_count("n_points", n_points, least=2)
-    holdout = Holdout.of(source, estimator._settings(), (validation_size, test_size), seed, survey)
-    path = Path.of(estimator, holdout.training)
+    holdout = Holdout.of(source, settings, (validation_size, test_size), seed, survey)
+    path = fitter.path(holdout.training)
     examiner = Examiner(path, holdout, seed)
     compared = [] if compare is None else list(read_compared(compare, examiner))
 
-    own = getattr(path.template, path.dial)
-    own = UNCONSTRAINED if own is None else float(own)
+    own = UNCONSTRAINED if settings.setting is None else float(settings.setting)
     points, models = zip(*_sweep(examiner, own, n_points, progress), strict=True)
-    curve = Curve(type(estimator).__name__, "frontier", len(holdout.test), points)
+    curve = Curve(fitter.name, "frontier", len(holdout.test), points)
     curves = (curve, *(model.curve for model in compared))
-    audit, rate = points[0].audit, getattr(estimator, "selection_rate", None)
+    audit, rate = points[0].audit, settings.selection_rate
     recovered: Any = "variance_kept" if holdout.test.y is None else "mean_r2"
     tradeoff = Tradeoff(
-        task="encoder" if is_encoder else "classifier" if examiner.classes else "regressor",
-        dial=path.dial,
-        criterion=path.study.plan.settings.criterion,
+        task=path.task,
+        dial=settings.dial,
+        criterion=settings.criterion,
         gap_name=examiner.test.auditor.gap_name,
         utility_name=audit.utility_name if audit else recovered,
         constant_utility=audit.constant_utility if audit else 0.0,
@@ -93,7 +92,8 @@ def trace(
         verdicts=() if is_encoder else tuple(judge(model, examiner) for model in compared),
         notes=examiner.test.auditor.notes,
     )
-    return tradeoff, models
+    dials = ({settings.dial: point.setting} for point in points)
+    return tradeoff, tuple(fitted(estimator, m, **d) for m, d in zip(models, dials, strict=True))
 
 
 def _sweep(
@@ -102,7 +102,7 @@ def _sweep(
     """Try settings on the validation rows, and measure those that are kept on the test rows."""
     path, score, steps = examiner.path, scorer(examiner), count(1)
     # The closed form is so cheap that it can be aimed again, and the misses thrown away.
-    n_rounds = 3 if isinstance(path.template, KernelEncoder) else 1
+    n_rounds = 3 if isinstance(path, ClosedFormPath) else 1
     n_steps = (n_rounds + 1) * n_points
 
     def attempt(setting: float) -> Trial:
@@ -112,7 +112,7 @@ def _sweep(
         progress(min(next(steps), n_steps), n_steps)
         return Trial(setting, model, tuple(notes), hash(output.tobytes()), *score(output))
 
-    if path.dial == "tau":
+    if path.task == "encoder":
         trials = spread_taus(attempt, own, n_points, n_rounds)
     else:
         trials = spread_budgets(attempt, own, n_points)
@@ -125,7 +125,7 @@ def _sweep(
             validation_gap=trial.gap,
             notes=trial.notes,
         )
-        if path.dial == "tau":
+        if path.task == "encoder":
             yield _probed(point, output, examiner), trial.model
         else:
             yield replace(point, dependence=examiner.test.auditor.dependence(output)), trial.model
@@ -133,7 +133,7 @@ def _sweep(
 
 
 def _probed(point: Point, z: Array, examiner: Examiner) -> Point:
-    rows, settings = examiner.holdout.test, examiner.path.study.plan.settings
+    rows, settings = examiner.holdout.test, examiner.path.settings
     shared: dict[str, Any] = {
         "sensitive_features": rows.s,
         "sensitive_type": examiner.sensitive_types,
@@ -143,7 +143,7 @@ def _probed(point: Point, z: Array, examiner: Examiner) -> Point:
         with noting():  # of groups too small to probe, which the group table shows
             found = leakage(
                 z,
-                y=rows.y if criterion_named(settings.criterion).by_class else None,
+                y=rows.y if settings.fairness.by_class else None,
                 criterion=settings.criterion,
                 favorable_label=settings.favorable_label,
                 min_group_size=int(np.clip(settings.min_group_size, FEWEST_ROWS, PROBED_ROWS)),
@@ -157,8 +157,8 @@ def _probed(point: Point, z: Array, examiner: Examiner) -> Point:
 
 
 def _bound(examiner: Examiner, curves: tuple[Curve, ...], rate: float | None) -> Bound | None:
-    auditor, criterion = examiner.test.auditor, examiner.path.study.plan.settings.criterion
-    if not isinstance(auditor, ClassAuditor) or not _is_parity(criterion_named(criterion)):
+    auditor, criterion = examiner.test.auditor, examiner.path.settings.fairness
+    if not isinstance(auditor, ClassAuditor) or not _is_parity(criterion):
         return None
     if auditor.partitions[-1].class_sizes.size > MOST_BOUND_CELLS:
         return None

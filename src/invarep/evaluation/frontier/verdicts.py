@@ -1,9 +1,6 @@
 """Is there a model as accurate as a compared one, with a smaller gap?"""
 
-from dataclasses import replace
-
 import numpy as np
-from sklearn.base import clone
 
 from invarep.evaluation.audit.result import Comparison
 from invarep.evaluation.frontier.compared_models import ComparedModel
@@ -11,6 +8,7 @@ from invarep.evaluation.frontier.examiner import Examiner
 from invarep.evaluation.frontier.grids import even_budgets
 from invarep.evaluation.frontier.tradeoff import AS_ACCURATE, UNCONSTRAINED, Outcome, Verdict
 from invarep.evaluation.frontier.trials import noting
+from invarep.fitting.budget_path import BudgetPath
 from invarep.metrics.intervals import critical_value
 
 N_BUDGETS = 8
@@ -24,9 +22,8 @@ def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
     validation, test, path = compared.validation, compared.test, examiner.path
     audit = validation.auditor.audit(validation.values)
     rate = audit.selection_rate and round(audit.selection_rate, 3)
-    if rate is not None:
-        template = clone(path.template).set_params(selection_rate=rate)
-        path = replace(path, template=template, solve=template._solver(path.study))
+    if rate is not None and isinstance(path, BudgetPath):
+        path = path.selecting(rate)
 
     rivals = []
     for budget in [*even_budgets(audit.gap, N_BUDGETS), UNCONSTRAINED]:
