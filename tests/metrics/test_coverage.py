@@ -44,13 +44,16 @@ def arrange(sizes, y=None, weights=None):
 def test_parity_gap(sizes, rate, gap):
     s, strata = arrange(sizes)
     p = rate + gap * s / s.max()
-    assert coverage(lambda rng: RateGap(strata, 2).measure(rng.random(len(s)) < p), gap) >= 0.9
+    assert (
+        coverage(lambda rng: RateGap(strata, np.ones(2, bool)).measure(rng.random(len(s)) < p), gap)
+        >= 0.9
+    )
 
 
 def test_the_check_fails_for_an_interval_that_ignores_the_weights():
     weights = np.random.default_rng(1).lognormal(size=sum(TWO))
     _, strata = arrange(TWO, weights=weights)
-    gap = RateGap(strata, 2)
+    gap = RateGap(strata, np.ones(2, bool))
     assert coverage(lambda rng: gap.measure(rng.random(len(weights)) < 0.3), 0) >= 0.9
     strata[0].sizes[:] = TWO
     assert coverage(lambda rng: gap.measure(rng.random(len(weights)) < 0.3), 0) < 0.9
@@ -62,7 +65,9 @@ def test_equalized_odds_gap_of_three_classes():
 
     def estimate(rng):
         guesses = rng.integers(3, size=len(y))
-        return RateGap(strata, 3).measure(np.where(rng.random(len(y)) < 0.6, y, guesses))
+        return RateGap(strata, np.ones(3, bool)).measure(
+            np.where(rng.random(len(y)) < 0.6, y, guesses)
+        )
 
     assert coverage(estimate, 0) >= 0.9
 
@@ -85,7 +90,7 @@ def test_difference_of_gaps(sizes, first, second):
     def estimate(rng):
         shared = rng.normal(size=len(s))
         a, b = (norm.cdf(0.96 * shared + 0.28 * rng.normal(size=len(s))) for _ in range(2))
-        return RateGap(strata, 2).difference(
+        return RateGap(strata, np.ones(2, bool)).difference(
             a < 0.3 + first * s / s.max(), b < 0.3 + second * s / s.max()
         )
 
@@ -160,7 +165,7 @@ def test_wilson_equals_scipy():
 def test_newcombe_gives_the_published_example():
     _, strata = arrange([70, 80])
     predicted = np.r_[np.arange(70) < 56, np.arange(80) < 48]
-    assert RateGap(strata, 2).measure(predicted).interval == pytest.approx(
+    assert RateGap(strata, np.ones(2, bool)).measure(predicted).interval == pytest.approx(
         (0.0524, 0.3339), abs=1e-4
     )
 
@@ -170,7 +175,10 @@ def test_noise_floors_equal_those_of_shuffled_rows(n_classes, decimals):
     rng = np.random.default_rng(0)
     s, strata = arrange(TEN[:5])
     if n_classes:
-        gap, predicted = RateGap(strata, n_classes), rng.binomial(n_classes - 1, 0.2 + s / 10)
+        gap, predicted = (
+            RateGap(strata, np.ones(n_classes, bool)),
+            rng.binomial(n_classes - 1, 0.2 + s / 10),
+        )
     else:
         gap, predicted = DistributionGap(strata[0]), rng.normal(s / 4).round(decimals)
     shuffled = np.mean([gap.value(rng.permutation(predicted)) for _ in range(400)])

@@ -11,7 +11,7 @@ from invarep.core.features import Fourier
 from invarep.core.kernels import typical_bandwidth
 from invarep.data.frames import check_lengths
 from invarep.metrics.dependence import Dependence
-from invarep.metrics.variables import Variable
+from invarep.metrics.variables import MixedColumns
 
 N_FEATURES = 500
 RIDGE = 1e-3
@@ -53,13 +53,13 @@ def kcc(
     >>> kcc(s**2, s) > 0.9
     True
     """
-    z = Variable.read(Z, "Z")
-    s = Variable.read(sensitive_features, "sensitive_features", sensitive_type)
+    z = MixedColumns.read(Z, "Z")
+    s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
     check_lengths(Z=z, sensitive_features=s)
     return measure_kcc(z, s, random_state, n_shuffles=0).value
 
 
-def measure_kcc(z: Variable, s: Variable, random_state: int, n_shuffles: int) -> Dependence:
+def measure_kcc(z: MixedColumns, s: MixedColumns, random_state: int, n_shuffles: int) -> Dependence:
     """Return KCC with its mean over shuffles of s, which is 0 if none are asked for."""
     if z.is_constant() or s.is_constant():
         return Dependence(0.0, 0.0)
@@ -77,7 +77,7 @@ def measure_kcc(z: Variable, s: Variable, random_state: int, n_shuffles: int) ->
 
 
 def _features(
-    variable: Variable, order: Array, rng: np.random.Generator
+    variable: MixedColumns, order: Array, rng: np.random.Generator
 ) -> Callable[[Array], Array]:
     if variable.values.shape[1] == 0:
         return lambda rows: variable.one_hot(rows).astype(np.float32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from invarep._errors import InputError, check_choice
+from invarep._errors import InputError, Parameter, check_choice
 from invarep._typing import Array, ColumnTypes, Data
 from invarep.core.chunks import slices
 from invarep.core.features import FeatureMap, Fourier
@@ -18,7 +18,7 @@ from invarep.core.kernels import (
 )
 from invarep.data.frames import check_lengths
 from invarep.metrics.labels import relative_weights
-from invarep.metrics.variables import Variable
+from invarep.metrics.variables import MixedColumns
 
 N_FOURIER = 512
 """Random features for what is too wide and too long for landmarks to be exact."""
@@ -36,7 +36,7 @@ class Dependence:
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class LazyFeatures:
     """The features of a variable, made for a slice of the rows when called."""
 
     of_rows: Callable[[slice], Array]
@@ -76,7 +76,7 @@ def dep(
     >>> round(dep([-1, 1, -9, 9], ["a", "a", "b", "b"]), 3)
     0.0
     """
-    check_choice("sensitive_kernel", sensitive_kernel, LABEL_KERNELS)
+    check_choice(Parameter("sensitive_kernel"), sensitive_kernel, LABEL_KERNELS)
     z, s, weights = _read(Z, sensitive_features, sensitive_type, sample_weight)
     if z.n_codes > 1 or z.values.shape[1] == 0:
         raise InputError("Z has columns that are not numbers. Encode them, or use hsic.")
@@ -84,7 +84,7 @@ def dep(
         return 0.0
     rng = np.random.default_rng(random_state)
     phi_s = kernel_features(s.standardised(weights), weights, rng, sensitive_kernel)
-    linear = Features(z.centred(weights).values.__getitem__, z.values.shape[1])
+    linear = LazyFeatures(z.centred(weights).values.__getitem__, z.values.shape[1])
     squared, _, s_variance = _covariance(linear, phi_s, weights)
     return squared / s_variance
 
@@ -113,7 +113,7 @@ def hsic(
     ).value
 
 
-def measure_hsic(z: Variable, s: Variable, weights: Array, random_state: int) -> Dependence:
+def measure_hsic(z: MixedColumns, s: MixedColumns, weights: Array, random_state: int) -> Dependence:
     """Return HSIC with its floor, for positive weights."""
     if z.is_constant() or s.is_constant():
         return Dependence(0.0, 0.0)
@@ -126,12 +126,15 @@ def measure_hsic(z: Variable, s: Variable, weights: Array, random_state: int) ->
 
 
 def kernel_features(
-    variable: Variable, weights: Array, rng: np.random.Generator, kernel: LabelKernel = "gaussian"
-) -> Features:
+    variable: MixedColumns,
+    weights: Array,
+    rng: np.random.Generator,
+    kernel: LabelKernel = "gaussian",
+) -> LazyFeatures:
     """One-hot times the features of the centred continuous part: the product kernel."""
     values, n_codes = variable.values, variable.n_codes
     if values.shape[1] == 0:
-        return Features(variable.one_hot, n_codes)
+        return LazyFeatures(variable.one_hot, n_codes)
     values = values / typical_bandwidth(values, weights)
     if kernel == "linear" and n_codes > 1:  # or groups whose values have mean 0 would look alike
         values = np.column_stack([np.ones(len(values)), values])
@@ -146,20 +149,20 @@ def kernel_features(
         both = variable.one_hot(rows)[:, :, None] * psi(values[rows])[:, None, :]
         return both.reshape(len(both), -1)
 
-    return Features(product, n_codes * psi.width)
+    return LazyFeatures(product, n_codes * psi.width)
 
 
 def _read(
     Z: Data, sensitive_features: Data, sensitive_type: ColumnTypes, sample_weight: Data
-) -> tuple[Variable, Variable, Array]:
-    z = Variable.read(Z, "Z")
-    s = Variable.read(sensitive_features, "sensitive_features", sensitive_type)
+) -> tuple[MixedColumns, MixedColumns, Array]:
+    z = MixedColumns.read(Z, "Z")
+    s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
     check_lengths(Z=z, sensitive_features=s)
     weights = relative_weights(sample_weight, len(z))
     return z[weights > 0], s[weights > 0], weights[weights > 0]
 
 
-def _covariance(a: Features, b: Features, weights: Array) -> tuple[float, float, float]:
+def _covariance(a: LazyFeatures, b: LazyFeatures, weights: Array) -> tuple[float, float, float]:
     """Return |Cov(a, b)|^2 and the total variances of a and of b."""
     shares = weights / weights.sum()
     cross, squares = np.zeros((a.width, b.width)), np.zeros(2)

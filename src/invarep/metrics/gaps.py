@@ -1,23 +1,22 @@
 """The gaps between groups as plain functions, called as fairlearn's are."""
 
 import numpy as np
-import polars as pl
 
-from invarep._errors import InputError
+from invarep._errors import check_count
 from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep.criteria import CRITERIA
 from invarep.data.frames import as_frame, check_complete, check_lengths
 from invarep.data.groups import Grouping, favorable_index
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.labels import (
     as_numbers,
-    check_min_group_size,
     class_codes,
     classes_of,
     complete_column,
     relative_weights,
 )
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Stratum, cell_sizes, split_strata, stratum_codes
+from invarep.metrics.strata import Stratum, cell_counts, split_strata, too_few_rows
 
 
 def demographic_parity_gap(
@@ -130,40 +129,30 @@ def kolmogorov_smirnov_gap(
 
 
 def _rate_gap(
-    criterion: str, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
+    name: str, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
 ) -> float:
-    unused = y_true is None and criterion == "demographic_parity"
-    truth: pl.Series | None = None if unused else complete_column(y_true, "y_true")
-    column = complete_column(y_pred, "y_pred")
+    criterion, column = CRITERIA[name], complete_column(y_pred, "y_pred")
+    truth = None if y_true is None and not criterion.by_class else complete_column(y_true, "y_true")
     check_lengths(y_true=truth, y_pred=column)
     classes = classes_of(truth, column)
-    predicted, favorable = class_codes(column, classes), favorable_index(classes, favorable_label)
+    is_favorable = np.arange(len(classes)) == favorable_index(classes, favorable_label)
+    predicted = class_codes(column, classes)
     y = predicted if truth is None else class_codes(truth, classes)
-    strata = _strata(stratum_codes(criterion, y, favorable), *groups)
-    only = favorable if criterion == "equal_opportunity" else None
-    return RateGap(strata, len(classes), only).value(predicted)
+    strata = _strata(criterion.strata(y, is_favorable), *groups)
+    return RateGap(strata, criterion.compares(is_favorable)).value(predicted)
 
 
 def _strata(
-    codes: Array,
-    sensitive_features: Data,
-    sample_weight: Data,
-    sensitive_type: ColumnTypes,
-    min_group_size: int,
+    codes: Array, s: Data, sample_weight: Data, sensitive_type: ColumnTypes, min_group_size: int
 ) -> list[Stratum]:
-    frame = as_frame(sensitive_features, "sensitive_features")
+    frame = as_frame(s, "sensitive_features")
     check_lengths(y_pred=codes, sensitive_features=frame)
     check_complete(frame, "sensitive_features")
-    check_min_group_size(min_group_size)
-    grouping, weights = (
-        Grouping.of(frame, sensitive_type),
-        relative_weights(sample_weight, len(codes)),
-    )
-    groups, shape = grouping.codes(frame), (max(codes.max(), 0) + 1, len(grouping.keys))
-    counted = cell_sizes(codes[weights > 0], groups[weights > 0], shape) >= min_group_size
-    if strata := split_strata(codes, groups, weights, counted):
+    check_count("min_group_size", min_group_size, least=0)
+    groups = Grouping.of(frame, sensitive_type).codes(frame)
+    weights = relative_weights(sample_weight, len(codes))
+    used = (weights > 0) & (codes >= 0)
+    counts = cell_counts(codes[used], groups[used], (max(codes.max(), 0) + 1, groups.max() + 1))
+    if strata := split_strata(codes, groups, weights, counts >= min_group_size):
         return strata
-    raise InputError(
-        f"No two groups have {max(min_group_size, 1):,} or more rows to compare, so there is no "
-        "gap to measure. Pass rows of several groups, or lower min_group_size."
-    )
+    raise too_few_rows(min_group_size, "rows to compare")

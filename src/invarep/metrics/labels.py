@@ -1,12 +1,11 @@
 """From a caller's targets and predictions to integer codes or plain numbers."""
 
 from collections.abc import Sequence
-from numbers import Integral
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, listing
+from invarep._errors import InputError, Parameter, listing
 from invarep._limits import CLASSES
 from invarep._typing import Array, Data, Label
 from invarep.data.frames import as_column, as_weights, check_complete
@@ -15,14 +14,14 @@ from invarep.data.frames import as_column, as_weights, check_complete
 def complete_column(data: Data, name: str) -> pl.Series:
     column = as_column(data, name)
     if column.is_empty():
-        raise InputError(f"{name} has no rows. Pass at least one.")
+        raise InputError(Parameter(name), " has no rows. Pass at least one.")
     check_complete(column.to_frame(), name)
     return column
 
 
 def as_numbers(column: pl.Series, name: str) -> Array:
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        raise InputError(f"{name} holds {column.dtype} values. Pass numbers.")
+        raise InputError(Parameter(name), f" holds {column.dtype} values. Pass numbers.")
     return column.cast(pl.Float64).to_numpy()
 
 
@@ -42,8 +41,11 @@ def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
         fractions = predicted.filter(predicted != predicted.round())
         if len(fractions) > len(known) or not set(fractions) <= set(known):
             raise InputError(
-                f"y_pred holds scores such as {fractions[0]:.4g}, not class labels. Cut them at a "
-                "threshold, or treat the target as continuous."
+                Parameter("y_pred"),
+                f" holds scores such as {fractions[0]:.4g}, not class labels. Cut them at a "
+                "threshold, or pass ",
+                Parameter("target_type", "continuous"),
+                ".",
             )
     others = [label for label in distinct_labels(predicted, "y_pred") if label not in known]
     disjoint = len(others) == len(predicted) and len(known) > 1
@@ -64,14 +66,10 @@ def class_codes(column: pl.Series, classes: Sequence[Label]) -> Array:
 
 def unknown_labels_error(labels: Sequence[Label], classes: Sequence[Label]) -> InputError:
     return InputError(
-        f"y_pred holds {listing(labels)}, but the classes of the target are {listing(classes)}. "
-        "Spell the predictions as the target is spelled."
+        Parameter("y_pred"),
+        f" holds {listing(labels)}, but the classes of the target are {listing(classes)}. "
+        "Spell the predictions as the target is spelled.",
     )
-
-
-def check_min_group_size(min_group_size: object) -> None:
-    if not isinstance(min_group_size, Integral) or int(min_group_size) < 0:
-        raise InputError(f"min_group_size cannot be {min_group_size!r}. Pass a number of rows.")
 
 
 def distinct_labels(column: pl.Series, name: str) -> list[Label]:

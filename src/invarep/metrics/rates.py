@@ -35,21 +35,20 @@ class RateGap:
     """
 
     strata: Sequence[Stratum]
-    n_classes: int
-    only: int | None = None  # the one predicted class to look at, for equal opportunity
+    classes: Array  # marks the predicted classes whose rates are compared
     random_state: int = 0
 
     def value(self, predicted: Array) -> float:
-        return _largest_difference(self._tables(predicted))
+        return self._largest_difference(self._tables(predicted))
 
     def measure(self, predicted: Array) -> Gap:
         tables, rng = self._tables(predicted), np.random.default_rng(self.random_state)
         shuffled = [
-            _shuffled_gaps(rates, stratum.whole_sizes, rng)
+            _shuffled_gaps(rates, stratum.whole_sizes, self._compared.start, rng)
             for stratum, rates in zip(self.strata, tables, strict=True)
         ]
         floor = float(np.max(shuffled, axis=0).mean())
-        return Gap(_largest_difference(tables), self._interval(tables), floor)
+        return Gap(self._largest_difference(tables), self._interval(tables), floor)
 
     def difference(self, first: Array, second: Array) -> Estimate:
         """Return the gap of `first` minus that of `second`, with a paired interval."""
@@ -58,12 +57,13 @@ class RateGap:
 
     @property
     def _n_outcomes(self) -> int:
-        return max(self.n_classes, 2) if self.only is None else 2
+        """The compared classes, after one outcome for all the others if there are any."""
+        return max(int(self.classes.sum() + (not self.classes.all())), 2)
 
     @property
     def _compared(self) -> range:
         """Of two outcomes one mirrors the other, and counting both would widen the interval."""
-        return range(1 if self._n_outcomes == 2 else 0, self._n_outcomes)
+        return range(self._n_outcomes == 2 or not self.classes.all(), self._n_outcomes)
 
     @property
     def _n_pairs(self) -> int:
@@ -71,7 +71,12 @@ class RateGap:
         return int(n_groups @ (n_groups - 1)) // 2 * len(self._compared)
 
     def _outcomes(self, predicted: Array) -> Array:
-        return predicted if self.only is None else predicted == self.only
+        return (
+            predicted if self.classes.all() else (self.classes.cumsum() * self.classes)[predicted]
+        )
+
+    def _largest_difference(self, tables: Sequence[Array]) -> float:
+        return max(float(np.ptp(rates[:, self._compared], axis=0).max()) for rates in tables)
 
     def _tables(self, predicted: Array) -> list[Array]:
         outcomes = self._outcomes(predicted)
@@ -108,10 +113,6 @@ class RateGap:
         return lowest, min(highest, 1.0)
 
 
-def _largest_difference(tables: Sequence[Array]) -> float:
-    return max(float(np.ptp(rates, axis=0).max()) for rates in tables)
-
-
 def _newcombe(rates: Array, sizes: Array, n_intervals: int) -> tuple[Array, Array]:
     """Bound rates[i] - rates[j] for all i != j: twice (n_groups, n_groups, n_outcomes)."""
     low, high = wilson(rates, sizes[:, None], n_intervals)
@@ -121,18 +122,16 @@ def _newcombe(rates: Array, sizes: Array, n_intervals: int) -> tuple[Array, Arra
     return lower, upper
 
 
-def _shuffled_gaps(rates: Array, sizes: Array, rng: np.random.Generator) -> Array:
+def _shuffled_gaps(rates: Array, sizes: Array, first: int, rng: np.random.Generator) -> Array:
     """Shuffling the groups draws a count table with the same margins, so draw that directly."""
     totals = np.diff(np.rint(np.r_[0, (sizes @ rates).cumsum()])).astype(np.int64)
-    totals = totals[totals > 0]
+    first, totals = int(np.count_nonzero(totals[:first])), totals[totals > 0]
     if len(totals) == 1:
         return np.zeros(N_SHUFFLES)
     n_blocks = min(1 + N_SHUFFLES * len(sizes) * len(totals) // BLOCK, N_SHUFFLES)
-    gaps = [
-        np.ptp(shuffled_tables(sizes, totals, len(block), rng) / sizes[:, None], axis=1).max(axis=1)
-        for block in np.array_split(np.arange(N_SHUFFLES), n_blocks)
-    ]
-    return np.concatenate(gaps)
+    blocks = np.array_split(np.arange(N_SHUFFLES), n_blocks)
+    tables = (shuffled_tables(sizes, totals, len(block), rng)[..., first:] for block in blocks)
+    return np.concatenate([np.ptp(t / sizes[:, None], axis=1).max(axis=1) for t in tables])
 
 
 def shuffled_tables(sizes: Array, totals: Array, n_tables: int, rng: np.random.Generator) -> Array:

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from invarep._errors import InputError, Parameter
 from invarep._typing import Array
 from invarep.metrics.intervals import effective_sizes
 
@@ -40,17 +41,9 @@ class Stratum:
         return rates / rates.sum(axis=1, keepdims=True)  # so that all rows is exactly 1
 
 
-def stratum_codes(criterion: str, y: Array, favorable: int) -> Array:
-    """Return each row's stratum, or -1 where the criterion does not look at the row."""
-    if criterion == "demographic_parity":
-        return np.zeros(len(y), dtype=np.intp)
-    return y if criterion == "equalized_odds" else np.where(y == favorable, y, -1)
-
-
-def cell_sizes(strata: Array, groups: Array, shape: tuple[int, int]) -> Array:
-    """Count the rows of each stratum and group, (n_strata, n_groups)."""
-    cells = np.ravel_multi_index((strata[strata >= 0], groups[strata >= 0]), shape)
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+def cell_counts(y: Array, groups: Array, shape: tuple[int, int]) -> Array:
+    """Count the rows of each class and group, (n_classes, n_groups)."""
+    return np.bincount(y * shape[1] + groups, minlength=shape[0] * shape[1]).reshape(shape)
 
 
 def split_strata(strata: Array, groups: Array, weights: Array, counted: Array) -> list[Stratum]:
@@ -61,3 +54,8 @@ def split_strata(strata: Array, groups: Array, weights: Array, counted: Array) -
         for code in np.unique(strata[kept])
     )
     return [stratum for stratum in found if len(stratum.sizes) > 1]
+
+
+def too_few_rows(min_group_size: int, rows: str) -> InputError:
+    remedy = "Pass more rows, merge groups, or lower ", Parameter("min_group_size"), "."
+    return InputError(f"No two groups have {max(min_group_size, 1):,} or more {rows}. ", *remedy)

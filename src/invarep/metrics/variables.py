@@ -13,7 +13,7 @@ from invarep.data.groups import Grouping, continuous_columns
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class MixedColumns:
     codes: Array  # (n,): the intersection of the categorical columns, all 0 if there are none
     values: Array  # (n, d): the continuous columns
 

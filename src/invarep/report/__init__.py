@@ -10,6 +10,7 @@ from invarep.evaluation.audit.display import to_plain
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.io import write_table
+from invarep.report.audit_summary import audit_summary
 from invarep.report.audit_words import audit_findings
 from invarep.report.command import fit_command
 from invarep.report.context import Context
@@ -27,6 +28,7 @@ __all__ = [
     "FRONTIER_FILES",
     "Context",
     "audit_findings",
+    "audit_summary",
     "fit_command",
     "frontier_findings",
     "frontier_summary",

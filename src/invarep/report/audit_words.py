@@ -1,9 +1,9 @@
 """An audit's finding in plain words."""
 
-from invarep.evaluation.audit.display import UTILITIES
+from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.group_table import ClassGroup
 from invarep.evaluation.audit.result import Audit
-from invarep.report.terms import capital, gap_title, with_interval
+from invarep.report.terms import capital, with_interval
 
 
 def audit_findings(audit: Audit) -> list[str]:

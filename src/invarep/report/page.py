@@ -1,12 +1,11 @@
 """Filling the templates. Whatever a user named is escaped, and none of it reaches a script."""
 
-import math
-from collections.abc import Iterable
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from invarep.evaluation.audit.display import UTILITIES
+from invarep.evaluation.audit.columns import columns_of
+from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.report import audit_words, images, plots, terms, words
@@ -67,17 +66,11 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "audit_words": audit_words, "amount_form": _amount_form}
-    environment.globals |= {"terms": terms, "UTILITIES": UTILITIES}
+    environment.globals |= {"words": words, "audit_words": audit_words, "columns_of": columns_of}
+    environment.globals |= {"terms": terms, "UTILITIES": UTILITIES, "gap_title": gap_title}
     environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": terms.capital}
     return environment
 
 
 def _figure(value: float | None, form: str = ".3f") -> str:
     return "\N{EN DASH}" if value is None else f"{value:{form}}"
-
-
-def _amount_form(amounts: Iterable[float]) -> str:
-    """One format for a whole table in the target's units: about four digits of its largest."""
-    largest = max(map(abs, amounts)) or 1
-    return f",.{max(3 - math.floor(math.log10(largest)), 0)}f" if largest > 1e-4 else ".2e"

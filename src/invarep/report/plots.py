@@ -11,9 +11,9 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
-from invarep.evaluation.audit.display import UTILITIES
+from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
-from invarep.report.terms import capital, gap_title
+from invarep.report.terms import capital
 from invarep.report.words import setting_title
 
 SIZE = (7.6, 4.9)

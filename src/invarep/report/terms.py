@@ -4,11 +4,6 @@ from invarep.criteria import CRITERIA
 from invarep.metrics.intervals import Interval
 
 
-def gap_title(name: str) -> str:
-    """`name` is a criterion's, or "kolmogorov_smirnov"."""
-    return f"{CRITERIA[name].title if name in CRITERIA else 'Kolmogorov-Smirnov'} gap"
-
-
 def gap_meaning(name: str) -> str:
     """Completes "The groups differ ..."."""
     if name in CRITERIA:

@@ -1,7 +1,7 @@
 """Findings in plain words. They say what was measured, and never that a model is fair."""
 
 from invarep.criteria import criterion_named
-from invarep.evaluation.audit.display import UTILITIES
+from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.group_table import ClassGroup
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import (
@@ -11,7 +11,7 @@ from invarep.evaluation.frontier.tradeoff import (
     Tradeoff,
     Verdict,
 )
-from invarep.report.terms import capital, gap_title, with_interval
+from invarep.report.terms import capital, with_interval
 
 TITLE = "What a smaller gap between groups costs"
 LARGE_GROUP = 150

@@ -7,7 +7,10 @@ import pytest
 from sklearn import metrics as sklearn
 
 from invarep import InputError, InvarepWarning, metrics
+from invarep.criteria import CRITERIA, Criterion, favorable_class
 from invarep.evaluation.audit.audit import audit, prepare_audit
+from invarep.report import Context
+from invarep.report.page import audit_page
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -191,3 +194,15 @@ def test_control_characters_do_not_reach_the_terminal():
 def test_bad_input_is_refused(y, predicted, options, message):
     with pytest.raises(InputError, match=message):
         audit(y, predicted, **{"sensitive_features": S, **options})
+
+
+def test_a_new_criterion_is_audited_and_reported_with_no_other_edit(monkeypatch):
+    new = Criterion("predictive_equality", "in false positives", np.logical_not, favorable_class)
+    monkeypatch.setitem(CRITERIA, new.name, new)
+    result = audit(Y, PREDICTED, sensitive_features=MALE, criterion=new.name)
+    assert result.gap == pytest.approx(
+        PREDICTED[MALE & (Y == 0)].mean() - PREDICTED[~MALE & (Y == 0)].mean()
+    )
+    context = Context(file_name="t.csv", target="y", sensitive=["s"], rows_read=N, rows_used=N)
+    assert "predictive equality gap" in repr(result)
+    assert "in false positives" in audit_page(result, context)

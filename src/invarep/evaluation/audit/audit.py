@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, check_choice, listing, warn
+from invarep._errors import InputError, Parameter, check_count, listing, warn
 from invarep._typing import Array, ColumnType, ColumnTypes, Data, Label
-from invarep.criteria import CRITERIA
+from invarep.criteria import Criterion, criterion_named
 from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index
 from invarep.evaluation.audit.auditor import Auditor, ClassAuditor, NumericAuditor
@@ -15,14 +15,14 @@ from invarep.evaluation.audit.partition import Partition
 from invarep.evaluation.audit.result import Audit
 from invarep.metrics.labels import (
     as_numbers,
-    check_min_group_size,
     class_codes,
     classes_of,
     complete_column,
     distinct_labels,
     relative_weights,
 )
-from invarep.metrics.variables import Variable
+from invarep.metrics.strata import too_few_rows
+from invarep.metrics.variables import MixedColumns
 
 
 def audit(
@@ -89,7 +89,10 @@ def audit(
         classes, known = classes_of(truth, predicted), distinct_labels(truth, "y_true")
         if len(classes) > len(known) > 1:
             others = listing(label for label in classes if label not in known)
-            warn(f"y_pred holds {others}, which y_true never does. Those rows count as errors.")
+            warn(
+                Parameter("y_pred"),
+                f" holds {others}, which the target never does. Those rows count as errors.",
+            )
             favorable_label = known[-1] if favorable_label is None else favorable_label
     auditor = prepare_audit(
         truth,
@@ -129,8 +132,8 @@ def prepare_audit(
     `training` holds the y and the sensitive features of other rows, whose counts then decide which
     groups are large enough. `classes` are all that may be predicted; by default those of either y.
     """
-    check_choice("criterion", criterion, CRITERIA)
-    check_min_group_size(min_group_size)
+    asked = criterion_named(criterion)
+    check_count("min_group_size", min_group_size, least=0)
     truth, s = _read(y_true, sensitive_features)
     weights = relative_weights(sample_weight, len(truth))
     kept = weights > 0
@@ -138,7 +141,7 @@ def prepare_audit(
     deciding_y, deciding_s = (truth, s) if training is None else _read(*training)
     all_y = pl.concat([truth.to_frame("y"), deciding_y.to_frame("y")], how="vertical_relaxed")
     if continuous_columns(all_y, target_type):
-        _refuse_class_options(criterion, favorable_label, balanced)
+        _refuse_class_options(asked, favorable_label, balanced)
         classes, y, codes = [], as_numbers(truth, "y_true"), np.zeros(len(deciding_y), np.intp)
     else:
         classes = classes or distinct_labels(all_y["y"], "y_true")
@@ -160,19 +163,16 @@ def prepare_audit(
     ]
     known, continuous_s = s.drop_nulls(), None
     if continuous and known.height > 1:
-        continuous_s = Variable.read(known, "sensitive_features", _types(s, continuous))
+        continuous_s = MixedColumns.read(known, "sensitive_features", _types(s, continuous))
     favorable = favorable_index(classes, favorable_label)
     rows = "rows" if training is None else "training rows"
-    notes = _notes(partitions[-1], criterion, classes, favorable, rows)
-    shared = (kept, y, partitions, continuous_s, criterion, notes, random_state)
+    notes = _notes(partitions[-1], asked, classes, favorable, rows)
+    shared = (kept, y, partitions, continuous_s, asked, notes, random_state)
     auditor = (
         ClassAuditor(*shared, classes, favorable, balanced) if classes else NumericAuditor(*shared)
     )
     if criterion not in auditor.gaps:
-        raise InputError(
-            f"No two groups have {max(min_group_size, 1):,} or more {rows} to compare for "
-            f"{criterion}. Pass more rows, merge groups, or lower min_group_size."
-        )
+        raise too_few_rows(min_group_size, f"{rows} to compare for {criterion}")
     return auditor
 
 
@@ -188,29 +188,27 @@ def _types(frame: pl.DataFrame, continuous: Sequence[str]) -> list[ColumnType]:
     return ["continuous" if name in continuous else "categorical" for name in frame.columns]
 
 
-def _refuse_class_options(criterion: str, favorable_label: Label | None, balanced: bool) -> None:
+def _refuse_class_options(criterion: Criterion, favorable: Label | None, balanced: bool) -> None:
     for option, given in (
-        (f"criterion={criterion!r}", criterion != "demographic_parity"),
-        ("favorable_label", favorable_label is not None),
-        ("balanced", balanced),
+        (Parameter("criterion", criterion.name), criterion.by_class),
+        (Parameter("favorable_label"), favorable is not None),
+        (Parameter("balanced"), balanced),
     ):
         if given:
-            raise InputError(
-                f"{option} needs class labels, but the target is continuous. Leave it out, or "
-                "pass target_type='categorical'."
-            )
+            cause = " needs class labels, but the target is continuous. Leave it out, or pass "
+            raise InputError(option, cause, Parameter("target_type", "categorical"), ".")
 
 
 def _notes(
-    partition: Partition, criterion: str, classes: Sequence[Label], favorable: int, rows: str
+    partition: Partition, criterion: Criterion, classes: Sequence[Label], favorable: int, rows: str
 ) -> tuple[str, ...]:
     """Say which groups the criterion's gap leaves out."""
     names: Array = np.array(partition.names, dtype=object)
-    small = ~partition.counted(criterion) & ~partition.unknown
-    if criterion == "demographic_parity":
-        where, left_out = "", listing(names[small[0]])
-    else:
-        small &= (criterion == "equalized_odds") | (np.arange(len(classes)) == favorable)[:, None]
+    is_favorable = np.arange(len(classes)) == favorable
+    wanted = criterion.cell_sizes(np.ones_like(partition.class_sizes), is_favorable) > 0
+    small = wanted & ~partition.counted(criterion, is_favorable) & ~partition.unknown
+    where, left_out = "", listing(names[small[0]])
+    if criterion.by_class:
         cells = (f"{names[g]} in class {classes[k]}" for g, k in np.argwhere(small.T))
         where, left_out = " in a class", listing(cells)
     notes = []

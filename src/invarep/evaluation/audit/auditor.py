@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from invarep._errors import InputError
+from invarep._errors import InputError, Parameter
 from invarep._typing import Array, Data, Label
 from invarep.core.label_bound import label_bound
-from invarep.criteria import CRITERIA
+from invarep.criteria import CRITERIA, Criterion
 from invarep.data.frames import check_lengths
 from invarep.evaluation.audit.group_table import GroupTable, class_table, numeric_table
 from invarep.evaluation.audit.partition import Partition
@@ -20,9 +20,9 @@ from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.intervals import Gap
 from invarep.metrics.labels import as_numbers, class_codes, complete_column
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Stratum, split_strata, stratum_codes
+from invarep.metrics.strata import Stratum, split_strata
 from invarep.metrics.utility import Accuracy, RSquared
-from invarep.metrics.variables import Variable
+from invarep.metrics.variables import MixedColumns
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class Auditor(ABC):
     kept: Array  # marks the caller's rows of positive weight; everything else is of those rows
     y: Array  # class codes or numbers
     partitions: Sequence[Partition]  # the gaps are taken over the last
-    continuous_s: Variable | None  # the rows where it is known
-    criterion: str
+    continuous_s: MixedColumns | None  # the rows where it is known
+    criterion: Criterion
     notes: tuple[str, ...]
     random_state: int
 
@@ -48,11 +48,11 @@ class Auditor(ABC):
             utility=utility.value,
             utility_interval=utility.interval,
             constant_utility=self._utility.constant,
-            criterion=self.criterion,
+            criterion=self.criterion.name,
             gap_name=self.gap_name,
-            gap=gaps[self.criterion].value,
-            gap_interval=gaps[self.criterion].interval,
-            noise_floor=gaps[self.criterion].noise_floor,
+            gap=gaps[self.criterion.name].value,
+            gap_interval=gaps[self.criterion.name].interval,
+            noise_floor=gaps[self.criterion.name].noise_floor,
             gaps=gaps,
             favorable_label=favorable_label,
             selection_rate=selection_rate,
@@ -64,19 +64,17 @@ class Auditor(ABC):
     def scores(self, y_pred: Data) -> tuple[float, float]:
         """Return the utility and the criterion's gap alone."""
         predicted = self._read(y_pred)
-        return self._utility.measure(predicted).value, self.gaps[self.criterion].value(predicted)
+        return self._utility.measure(predicted).value, self._gap.value(predicted)
 
     def headline(self, y_pred: Data) -> tuple[float, Gap]:
         """Return the utility, and the criterion's gap with its interval and noise floor."""
         predicted = self._read(y_pred)
-        return self._utility.measure(predicted).value, self.gaps[self.criterion].measure(predicted)
+        return self._utility.measure(predicted).value, self._gap.measure(predicted)
 
     def compare(self, first: Data, second: Data) -> Comparison:
         """Return the utility and the criterion's gap of `first` minus those of `second`."""
         a, b = self._read(first), self._read(second)
-        return Comparison(
-            self._utility.difference(a, b), self.gaps[self.criterion].difference(a, b)
-        )
+        return Comparison(self._utility.difference(a, b), self._gap.difference(a, b))
 
     def dependence(self, y_pred: Data) -> float:
         """Return dep(z, s), where s is the group and z is the prediction as a number.
@@ -93,7 +91,7 @@ class Auditor(ABC):
 
     @property
     def gap_name(self) -> str:
-        return self.criterion
+        return self.criterion.name
 
     @property
     @abstractmethod
@@ -108,7 +106,7 @@ class Auditor(ABC):
     def _encode(self, y_pred: Data) -> Array: ...
 
     @abstractmethod
-    def _variable(self, predicted: Array) -> Variable: ...
+    def _variable(self, predicted: Array) -> MixedColumns: ...
 
     @abstractmethod
     def _table(self, partition: Partition, predicted: Array) -> GroupTable: ...
@@ -120,6 +118,10 @@ class Auditor(ABC):
         return values
 
     @property
+    def _gap(self) -> RateGap | DistributionGap:
+        return self.gaps[self.criterion.name]
+
+    @property
     def _weights(self) -> Array:
         return self.partitions[-1].weights
 
@@ -128,9 +130,10 @@ class Auditor(ABC):
         check_lengths(y_true=self.kept, y_pred=predicted)
         return predicted[self.kept]
 
-    def _strata(self, criterion: str, favorable: int = 0) -> list[Stratum]:
-        partition, codes = self.partitions[-1], stratum_codes(criterion, self.y, favorable)
-        return split_strata(codes, partition.codes, self._weights, partition.counted(criterion))
+    def _strata(self, criterion: Criterion, is_favorable: Array) -> list[Stratum]:
+        partition, codes = self.partitions[-1], criterion.strata(self.y, is_favorable)
+        counted = partition.counted(criterion, is_favorable)
+        return split_strata(codes, partition.codes, self._weights, counted)
 
     def _hsic(self, predicted: Array) -> Dependence | None:
         if self.continuous_s is None:
@@ -155,18 +158,18 @@ class ClassAuditor(Auditor):
             counts,
             gaps,
             balanced=self.balanced,
-            constrained=partition.counted("demographic_parity")[0],
+            constrained=np.equal(partition.statuses, "compared"),
             selection_rate=selection_rate,
             favorable=self.favorable,
         )
 
     @cached_property
     def gaps(self) -> Mapping[str, RateGap]:
-        only = {"equal_opportunity": self.favorable}
+        is_favorable = np.arange(len(self.classes)) == self.favorable
         return {
-            criterion: RateGap(strata, len(self.classes), only.get(criterion), self.random_state)
-            for criterion in CRITERIA
-            if (strata := self._strata(criterion, self.favorable))
+            name: RateGap(strata, criterion.compares(is_favorable), self.random_state)
+            for name, criterion in CRITERIA.items()
+            if (strata := self._strata(criterion, is_favorable))
         }
 
     @cached_property
@@ -176,8 +179,8 @@ class ClassAuditor(Auditor):
     def _encode(self, y_pred: Data) -> Array:
         return class_codes(complete_column(y_pred, "y_pred"), self.classes)
 
-    def _variable(self, predicted: Array) -> Variable:
-        return Variable(predicted, np.empty((len(predicted), 0)))
+    def _variable(self, predicted: Array) -> MixedColumns:
+        return MixedColumns(predicted, np.empty((len(predicted), 0)))
 
     def _table(self, partition: Partition, predicted: Array) -> GroupTable:
         return class_table(partition, self.y, predicted, self.favorable)
@@ -194,7 +197,10 @@ class ClassAuditor(Auditor):
 class NumericAuditor(Auditor):
     def __post_init__(self) -> None:
         if np.ptp(self.y) == 0:
-            raise InputError("y_true is constant, so R2 has no meaning. Pass rows where it varies.")
+            raise InputError(
+                Parameter("y_true"),
+                " is constant, so R2 has no meaning. Pass rows where it varies.",
+            )
 
     @property
     def gap_name(self) -> str:
@@ -202,8 +208,10 @@ class NumericAuditor(Auditor):
 
     @cached_property
     def gaps(self) -> Mapping[str, DistributionGap]:
-        strata = self._strata(self.criterion)
-        return {self.criterion: DistributionGap(strata[0], self.random_state)} if strata else {}
+        strata = self._strata(self.criterion, np.ones(1, bool))
+        return (
+            {self.criterion.name: DistributionGap(strata[0], self.random_state)} if strata else {}
+        )
 
     @cached_property
     def _utility(self) -> RSquared:
@@ -212,8 +220,8 @@ class NumericAuditor(Auditor):
     def _encode(self, y_pred: Data) -> Array:
         return as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
 
-    def _variable(self, predicted: Array) -> Variable:
-        return Variable(np.zeros(len(predicted), dtype=np.intp), predicted[:, None])
+    def _variable(self, predicted: Array) -> MixedColumns:
+        return MixedColumns(np.zeros(len(predicted), dtype=np.intp), predicted[:, None])
 
     def _table(self, partition: Partition, predicted: Array) -> GroupTable:
         return numeric_table(partition, self.y, predicted)

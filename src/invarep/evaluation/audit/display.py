@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from invarep.criteria import CRITERIA
+
 UTILITIES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -12,12 +14,11 @@ UTILITIES = {
     "mean_r2": "mean R²",
     "variance_kept": "variance kept",
 }
-GAPS = {
-    "demographic_parity": "demographic parity gap",
-    "equalized_odds": "equalized odds gap",
-    "equal_opportunity": "equal opportunity gap",
-    "kolmogorov_smirnov": "Kolmogorov-Smirnov gap",
-}
+
+
+def gap_title(name: str) -> str:
+    """`name` is a criterion's, or "kolmogorov_smirnov"."""
+    return f"{CRITERIA[name].title if name in CRITERIA else 'Kolmogorov-Smirnov'} gap"
 
 
 def to_plain(value: Any) -> Any:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from invarep._typing import Array
-from invarep.evaluation.audit.display import figure, text_table
+from invarep.evaluation.audit.columns import columns_of
+from invarep.evaluation.audit.display import text_table
 from invarep.evaluation.audit.partition import Partition, Status
 from invarep.metrics.intervals import ALPHA, Interval, wilson
 
@@ -34,15 +35,6 @@ class ClassGroup(Group):
     false_positive_rate: float | None
     false_negative_rate: float | None
 
-    def _cells(self) -> dict[str, str]:
-        return {
-            "selection rate": figure(self.selection_rate, self.selection_rate_interval),
-            "impact ratio": figure(self.impact_ratio),
-            "error": figure(self.error_rate),
-            "false pos.": figure(self.false_positive_rate),
-            "false neg.": figure(self.false_negative_rate),
-        }
-
 
 @dataclass(frozen=True)
 class NumericGroup(Group):
@@ -56,14 +48,6 @@ class NumericGroup(Group):
     mean_absolute_error: float
     root_mean_squared_error: float
 
-    def _cells(self) -> dict[str, str]:
-        interval = self.mean_prediction_interval or ()
-        return {
-            "mean prediction": figure(self.mean_prediction, interval, ".4g"),
-            "mean target": f"{self.mean_target:.4g}",
-            "mean absolute error": f"{self.mean_absolute_error:.4g}",
-        }
-
 
 @dataclass(frozen=True)
 class GroupTable:
@@ -74,17 +58,17 @@ class GroupTable:
     reference: str | None = None  # the compared group with the highest selection rate
 
     def __str__(self) -> str:
-        header = [", ".join(self.columns), "rows", *self.groups[0]._cells(), ""]
-        rows = [
-            [
-                g.name,
-                f"{g.n_rows:,}",
-                *g._cells().values(),
-                "" if g.status == "compared" else g.status,
-            ]
-            for g in self.groups
-        ]
-        return text_table([header, *rows])
+        return text_table(text_rows(self))
+
+
+def text_rows(table: GroupTable) -> list[list[str]]:
+    """The heading and the groups, in few enough columns for a terminal."""
+    shown = {c.short_title: c for c in columns_of(table.groups) if c.short_title}
+    rows = [
+        [g.name + " (small)" * (g.status == "small"), *(c.text(g) for c in shown.values())]
+        for g in table.groups
+    ]
+    return [[", ".join(table.columns), *shown], *rows]
 
 
 def class_table(partition: Partition, y: Array, predicted: Array, favorable: int) -> GroupTable:

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from invarep._typing import Array, ColumnTypes
+from invarep.criteria import Criterion
 from invarep.data.groups import Grouping
 from invarep.metrics.intervals import effective_sizes
-from invarep.metrics.strata import cell_sizes
+from invarep.metrics.strata import cell_counts
 
 Status: TypeAlias = Literal["compared", "small", "unknown"]
 
@@ -41,7 +42,7 @@ class Partition:
         grouping = Grouping.of(both, types)
         codes, other_codes = np.split(grouping.codes(both), [frame.height])
         present, codes = np.unique(codes, return_inverse=True)
-        sizes = cell_sizes(y, other_codes, (n_classes, len(grouping.keys)))[:, present]
+        sizes = cell_counts(y, other_codes, (n_classes, len(grouping.keys)))[:, present]
         unknown = np.array([None in key for key in grouping.keys])[present]
         names = np.array(grouping.names, dtype=object)[present].tolist()
         return cls(grouping.columns, names, unknown, sizes, min_size, codes, weights)
@@ -62,12 +63,9 @@ class Partition:
     def sizes(self) -> Array:
         return effective_sizes(self.codes, self.weights)
 
-    def counted(self, criterion: str) -> Array:
+    def counted(self, criterion: Criterion, is_favorable: Array) -> Array:
         """Which cells enter the criterion's gap, (n_strata, n_groups)."""
-        sizes = self.class_sizes
-        if criterion == "demographic_parity":
-            sizes = sizes.sum(axis=0, keepdims=True)
-        return (sizes >= self.min_size) & ~self.unknown
+        return criterion.large_enough(self.class_sizes, is_favorable, self.min_size) & ~self.unknown
 
     def means(self, values: Array, among: Array | None = None) -> Array:
         """Each group's weighted mean, over the rows `among` if given; NaN where there are none."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from invarep._typing import Label
-from invarep.evaluation.audit.display import GAPS, UTILITIES, figure, text_table, to_plain
+from invarep.evaluation.audit.display import UTILITIES, figure, gap_title, text_table, to_plain
 from invarep.evaluation.audit.group_table import GroupTable
 from invarep.metrics.dependence import Dependence
 from invarep.metrics.intervals import Estimate, Gap, Interval
@@ -85,7 +85,7 @@ def summary_rows(audit: Audit) -> list[list[str]]:
     utility = figure(audit.utility, audit.utility_interval)
     rows = [[UTILITIES[audit.utility_name], utility, f"constant {audit.constant_utility:.3f}"]]
     for criterion, gap in audit.gaps.items():
-        name = GAPS[audit.gap_name if criterion == audit.criterion else criterion]
+        name = gap_title(audit.gap_name if criterion == audit.criterion else criterion)
         floor = f"noise floor {gap.noise_floor:.3f}"
         rows.append([name, figure(gap.value, gap.interval), floor])
     if audit.hsic:

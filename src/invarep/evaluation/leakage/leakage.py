@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, Parameter, listing, warn
+from invarep._errors import InputError, Parameter, check_count, listing, warn
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.criteria import Criterion, criterion_named
@@ -20,12 +20,11 @@ from invarep.evaluation.leakage.probes import ProbeScore, run_probes
 from invarep.metrics.canonical import measure_kcc
 from invarep.metrics.dependence import Dependence, measure_hsic
 from invarep.metrics.labels import (
-    check_min_group_size,
     class_codes,
     complete_column,
     distinct_labels,
 )
-from invarep.metrics.variables import Variable
+from invarep.metrics.variables import MixedColumns
 
 N_SHUFFLES = 10
 
@@ -127,11 +126,11 @@ def leakage(
     frame, s_frame = as_frame(Z, "Z"), as_frame(sensitive_features, "sensitive_features")
     check_lengths(Z=frame, sensitive_features=s_frame, y=y)
     check_complete(frame, "Z")
-    s = Variable.read(s_frame, "sensitive_features", sensitive_type)
+    s = MixedColumns.read(s_frame, "sensitive_features", sensitive_type)
     continuous = continuous_columns(s_frame, sensitive_type)
     classes, strata = _strata(y, len(s), criterion_named(criterion), favorable_label)
     sample = _sample(strata, s.codes, max_rows, random_state)
-    z = Variable(np.zeros(len(sample), np.intp), _matrix(frame[sample]))
+    z = MixedColumns(np.zeros(len(sample), np.intp), _matrix(frame[sample]))
     s, s_frame, strata = s[sample], s_frame[sample], strata[sample]
 
     probes: list[ProbeScore] = []
@@ -161,7 +160,7 @@ def leakage(
 
 
 def _check_sizes(min_group_size: int, max_rows: int) -> None:
-    check_min_group_size(min_group_size)
+    check_count("min_group_size", min_group_size, least=0)
     if not FEWEST_ROWS <= min_group_size <= max_rows:
         raise InputError(
             Parameter("min_group_size"),
