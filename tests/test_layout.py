@@ -13,13 +13,14 @@ LAYERS = [
     {"report"},
     {"evaluation"},
     {"estimators", "storage", "fitting"},
+    {"probing"},
     {"metrics"},
     {"models"},
     {"io"},
     {"data", "datasets"},
     {"criteria"},
     {"core"},
-    {"_errors", "_files", "_limits", "_typing"},
+    {"_display", "_errors", "_files", "_limits", "_typing"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 MODULES = sorted(set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"})

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from invarep._display import to_plain
 from invarep._files import write_whole
-from invarep.evaluation.audit.display import to_plain
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.io import write_table

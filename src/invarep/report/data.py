@@ -4,7 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from invarep.evaluation.audit.display import UTILITIES, figure, gap_title, text_table, to_plain
+from invarep._display import figure, text_table, to_plain
+from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
 from invarep.report.context import Context
 from invarep.report.words import frontier_findings, leak_of

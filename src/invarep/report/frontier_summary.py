@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from invarep.evaluation.audit.display import UTILITIES, figure
+from invarep._display import figure
+from invarep.evaluation.audit.display import UTILITIES
 from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
 from invarep.report.words import frontier_findings
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from invarep.evaluation.audit.display import figure
+from invarep._display import figure
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from invarep._display import text_table
 from invarep._typing import Array
 from invarep.evaluation.audit.columns import columns_of
-from invarep.evaluation.audit.display import text_table
 from invarep.evaluation.audit.partition import Partition, Status
 from invarep.metrics.intervals import ALPHA, Interval, wilson
 

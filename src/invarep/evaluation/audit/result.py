@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from invarep._display import figure, text_table, to_plain
 from invarep._typing import Label
-from invarep.evaluation.audit.display import UTILITIES, figure, gap_title, text_table, to_plain
+from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.group_table import GroupTable
 from invarep.metrics.dependence import Dependence
 from invarep.metrics.intervals import Estimate, Gap, Interval

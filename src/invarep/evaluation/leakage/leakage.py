@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from invarep._display import figure, text_table, to_plain
 from invarep._errors import InputError, Parameter, check_count, listing, warn
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.criteria import Criterion, criterion_named
 from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
 from invarep.data.groups import MIN_GROUP_SIZE, Grouping, continuous_columns, favorable_index
-from invarep.evaluation.audit.display import figure, text_table, to_plain
 from invarep.evaluation.leakage.column_scores import level_codes
 from invarep.evaluation.leakage.probes import ProbeScore, run_probes
 from invarep.metrics.canonical import measure_kcc
