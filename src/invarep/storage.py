@@ -37,13 +37,9 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read the fitted estimator that `save` or `invarep fit` wrote. No code in the file is run."""
-    return read_model(path)[0]
-
-
-def read_model(path: str | os.PathLike[str]) -> tuple[Any, Mapping[str, Any]]:
     file = ModelFile.read(path)
     try:
-        return fitted(ESTIMATORS[file.estimator](**file.parameters), file.model), file.extras
+        return fitted(ESTIMATORS[file.estimator](**file.parameters), file.model)
     except (KeyError, TypeError) as error:
         raise damaged(path) from error
 

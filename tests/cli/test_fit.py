@@ -2,20 +2,20 @@ import numpy as np
 import polars as pl
 import pytest
 
-from invarep import FairClassifier
-from invarep.storage import read_model
+from invarep import FairClassifier, load
+from invarep.models.file import ModelFile
 
 FIT = "fit loans.csv --target outcome --sensitive community --out model"
 
 
 def features(path="model"):
-    return list(read_model(path)[0].feature_names_in_)
+    return list(load(path).feature_names_in_)
 
 
 def test_the_command_fits_what_python_would(model, loans):
     X = loans.select("age", "annual_income", "credit_score", "district")
     direct = FairClassifier(0.1).fit(X, loans["outcome"], sensitive_features=loans["community"])
-    saved, extras = read_model(model)
+    saved, extras = load(model), ModelFile.read(model).extras
     np.testing.assert_allclose(saved.predict_proba(X), direct.predict_proba(X), atol=1e-6)
     assert extras["target"] == ["outcome"]
     assert extras["sensitive"] == ["community"]
@@ -41,7 +41,7 @@ def test_it_says_what_it_understood_and_left_out(command, loans):
 def test_a_listed_identifier_stays_and_the_attribute_may_be_used(command, data):
     command(FIT, "--features", "loan_id,age", "--use-sensitive", "--categorical", "age")
     assert features() == ["loan_id", "age", "community"]
-    assert set(read_model("model")[0]._model.schema.kinds) == {"category"}
+    assert set(load("model")._model.schema.kinds) == {"category"}
 
 
 def test_options_reach_the_classifier(command, loans):
@@ -59,7 +59,7 @@ def test_options_reach_the_classifier(command, loans):
         "random_state": 3,
         "max_gap": 0.3,
     }
-    assert given.items() <= read_model("model")[0].get_params().items()
+    assert given.items() <= load("model").get_params().items()
     assert features() == ["age", "current_score"]
 
 
@@ -74,7 +74,7 @@ def test_options_reach_the_classifier(command, loans):
 )
 def test_the_target_and_the_options_choose_the_model(command, data, options, kind, verb, columns):
     command(f"fit loans.csv --sensitive community --out model {options}")
-    assert type(read_model("model")[0]).__name__ == kind
+    assert type(load("model")).__name__ == kind
     command(f"{verb} model loans.csv --out out.csv")
     assert pl.read_csv("out.csv").columns == columns
     other = {"predict": "transform", "transform": "predict"}[verb]
@@ -108,8 +108,11 @@ def test_library_messages_name_options(command, data):
         ("--features outcome,age", "given to --target"),
         ("--max-gap 2", "--max-gap cannot be 2.0"),
         ("--max-gap much", "--max-gap"),
-        ("--tau 0.5", "Add --encoder"),
-        ("--encoder --max-gap 0.1", "an encoder's dial is --tau"),
+        (
+            "--tau 0.5",
+            "--tau is for an encoder, not for a classifier. Leave it out, or add --encoder",
+        ),
+        ("--encoder --max-gap 0.1", "Leave it out, or do without --encoder"),
         ("--target age", "2 targets"),
         ("--criterion parity", "demographic_parity"),
         ("--seed -1", "--seed cannot be -1"),

@@ -2,13 +2,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from invarep import FairClassifier
-from invarep.storage import read_model, write_model
+from invarep import FairClassifier, load
+from invarep.storage import write_model
 
 
 @pytest.fixture(scope="module")
 def expected(model, loans):
-    return read_model(model)[0].predict(loans).tolist()
+    return load(model).predict(loans).tolist()
 
 
 def test_one_row_out_for_each_row_in(command, data, model, expected):
@@ -54,7 +54,7 @@ def test_unseen_categories_are_counted_over_the_whole_file(command, loans, model
 def test_blanks_that_training_never_had_are_counted(command, loans, model):
     age = pl.when(pl.int_range(pl.len()) >= 3).then("age")
     loans.head(10).with_columns(age=age, credit_score=None).write_csv("new.csv")
-    assert read_model(model)[0]._model.schema.scaling.flagged.tolist() == [2]  # credit_score
+    assert load(model)._model.schema.scaling.flagged.tolist() == [2]  # credit_score
     (warning,) = command("predict --out out.csv", model, "new.csv").err.splitlines()
     assert warning.endswith("are given its mean: 3 in 'age'.")
 

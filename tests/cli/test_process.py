@@ -9,7 +9,7 @@ from textwrap import dedent
 import polars as pl
 import pytest
 
-from invarep.storage import read_model
+from invarep import load
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
 
@@ -22,18 +22,25 @@ def invarep(*words, before="", **how):
     return subprocess.run([sys.executable, "-c", script, *map(str, words)], text=True, **how)
 
 
+def imported_by(*words):
+    line = [sys.executable, "-X", "importtime", "-m", "invarep", *map(str, words)]
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    return {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+
+
 @pytest.mark.parametrize("words", [["--help"], ["frontier", "--help"], ["--version"]])
 def test_help_imports_no_numerical_stack(words):
-    result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "invarep", *words],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    imported = imported_by(*words)
     assert "typer" in imported
     assert not imported & {"numpy", "scipy", "polars", "sklearn", "matplotlib", "torch"}
-    assert "invarep" in result.stdout
+
+
+@pytest.mark.parametrize(("verb", "options"), [("predict", ""), ("transform", "--closed-form")])
+def test_serving_imports_nothing_that_only_a_fit_needs(command, data, verb, options):
+    command(f"fit loans.csv --target outcome --sensitive community --out model {options}")
+    imported = imported_by(verb, "model", data, "--out", "out.csv")
+    assert "polars" in imported
+    assert not imported & {"sklearn", "matplotlib", "scipy.stats", "scipy.optimize", "pandas"}
 
 
 @posix
@@ -46,7 +53,7 @@ def test_a_fresh_process_predicts_the_same_and_shows_progress(model, data, loans
     os.close(ours)
     os.close(theirs)
     scores = pl.read_parquet(tmp_path / "out.parquet").drop("prediction").to_numpy()
-    assert (scores == read_model(model)[0].predict_proba(loans)).all()
+    assert (scores == load(model).predict_proba(loans)).all()
 
 
 @posix

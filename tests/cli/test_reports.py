@@ -5,8 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from invarep import audit
-from invarep.storage import read_model
+from invarep import audit, load
 
 AUDIT = "audit loans.csv --sensitive community --out out"
 FRONTIER_FILES = {"frontier.json", "frontier.csv", "frontier.png", "report.html"}
@@ -41,12 +40,12 @@ def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
     assert {file.name for file in Path("out").iterdir()} == FRONTIER_FILES
 
     command(suggested_command(result))
-    fitted = read_model("model.safetensors")[0]
+    fitted = load("model.safetensors")
     assert fitted.max_gap == 0.1
     assert list(fitted.feature_names_in_) == [names["age"], *loans.columns[2:5]]
 
     command(suggested_command(result, 1))
-    rival, (verdict,) = read_model("model.safetensors")[0], written("frontier.json")["verdicts"]
+    rival, (verdict,) = load("model.safetensors"), written("frontier.json")["verdicts"]
     assert (rival.max_gap, rival.selection_rate) == (verdict["max_gap"], verdict["selection_rate"])
 
 
@@ -109,7 +108,7 @@ def test_a_report_is_never_written_over_the_data(command, loans):
 def test_demo(command, monkeypatch):
     from invarep.datasets import make_lending
 
-    monkeypatch.setattr("invarep.cli.actions.make_lending", lambda: make_lending(800))
+    monkeypatch.setattr("invarep.cli.commands.demo.make_lending", lambda: make_lending(800))
     command("demo --out out")
     assert {file.name for file in Path("out").iterdir()} == {*FRONTIER_FILES, "demo-loans.csv"}
     assert len(written("frontier.json")["curves"]) == 2

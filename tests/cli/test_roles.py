@@ -2,15 +2,17 @@ import polars as pl
 import pytest
 
 from invarep import InputError
+from invarep.cli.options import Options
 from invarep.cli.overview import Overview
-from invarep.cli.roles import Choices, Roles
+from invarep.cli.roles import Roles
+from invarep.data.survey import Survey
 from invarep.io import Header
 
 HEADER = Header(("y", "Age", "race", "a,b", "e_0", "e_1", "p"), {"e": ("e_0", "e_1")})
 
 
 def roles(**choices):
-    return Roles.of(Choices(**{"target": ["y"], "sensitive": ["race"]} | choices), HEADER)
+    return Roles.of(Options(**{"target": ["y"], "sensitive": ["race"]} | choices), HEADER)
 
 
 @pytest.mark.parametrize(
@@ -48,10 +50,13 @@ def test_each_row_left_out_is_counted_once():
 
 
 def test_a_listed_value_is_found_among_many_in_any_batch():
+    def survey(rows):
+        return Survey.of(rows, size=10, seed=0, target_type="auto", sensitive_type="auto")
+
     def overview(value):
         chosen = roles(target=[f"y={value}"], features=["p"])
         frames = [pl.DataFrame({"y": range(i, i + 3000), "race": "A", "p": 1}) for i in (0, 3000)]
-        first, second = (Overview.of(f, f["y"][0], chosen, "auto", 0) for f in frames)
+        first, second = (Overview.of(f, f["y"][0], chosen, survey) for f in frames)
         return first + second
 
     overview(5999).check()

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from invarep import load
 from invarep.datasets import make_lending
-from invarep.storage import read_model
 
 COLUMNS = ["annual_income", "credit_score", "debt_to_income", "district", "community", "outcome"]
 FIT = "fit --target outcome --sensitive community --max-gap 0.05"
@@ -17,9 +17,8 @@ FIT = "fit --target outcome --sensitive community --max-gap 0.05"
 def small_batches(monkeypatch):
     """Batches and samples far shorter than the file, as they are for a large one."""
     monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 12_000)
-    monkeypatch.setattr("invarep.cli.overview.SAMPLE_ROWS", 500)
     monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 1_000)
-    monkeypatch.setattr("invarep.estimators.fair_classifier.SAMPLE_ROWS", 3_000)
+    monkeypatch.setattr("invarep.fitting.budget_path.SAMPLE_ROWS", 3_000)
 
 
 def write_parts(frame, folder, rows=500):
@@ -34,7 +33,7 @@ def test_a_sorted_file_gives_the_quality_of_a_shuffled_one(command, small_batche
     for order in ("shuffled", "community", "outcome"):
         write_parts(frame if order == "shuffled" else frame.sort(order, "credit_score"), order)
         command(FIT, order, "--out", "model")
-        predicted = read_model("model")[0].predict(new)
+        predicted = load("model").predict(new)
         minority = (new["community"] == "Minority").to_numpy()
         rates = [np.mean(predicted[rows] == "repaid") for rows in (minority, ~minority)]
         quality[order] = np.mean(predicted == new["outcome"].to_numpy()), np.ptp(rates)

@@ -93,7 +93,7 @@ def test_frames_may_have_indexes_of_different_kinds():
 def test_an_unseen_category_is_counted():
     frame = pd.DataFrame(columns())
     model = small(KernelEncoder).fit(frame, y, sensitive_features=s)
-    with pytest.warns(InvarepWarning, match=r"3 in 'job' \('new'\)"):
+    with pytest.warns(InvarepWarning, match=r"3 in 'job' \(such as 'new'\)"):
         assert np.isfinite(model.transform(frame[:3].assign(job="new"))).all()
 
 

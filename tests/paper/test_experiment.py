@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from invarep import InputError
-from invarep.cli.reproduce import reproduce
+from invarep.cli.commands.reproduce import reproduce
 from invarep.paper import Point, load_splits
 from invarep.paper.experiment import run_experiment
 from invarep.paper.points import METHODS, read_points

@@ -7,14 +7,18 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
+from importlib import import_module
+from inspect import Parameter, Signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from invarep._errors import InputError
-from invarep.cli import commands, terminal
-from invarep.cli.grouping import flattened
-from invarep.cli.reproduce import reproduce
+from invarep.cli.commands.reproduce import reproduce
+from invarep.cli.options import DECLARED, Options
+from invarep.cli.terminal import Terminal
 
 MISTAKE = 2
 SIGNALLED = 128  # plus the signal's number, as shells report it
@@ -22,15 +26,46 @@ SIGNALLED = 128  # plus the signal's number, as shells report it
 UsageError: Any = getattr(typer, "TyperException", typer.BadParameter.__base__)
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (
-    commands.demo,
-    commands.frontier,
-    commands.fit,
-    commands.predict,
-    commands.transform,
-    commands.audit,
-):
-    app.command()(flattened(command))
+
+
+def _path(name: str, metavar: str, help: str) -> Parameter:
+    info = (typer.Option if name == "out" else typer.Argument)(metavar=metavar, help=help)
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[Path, info])
+
+
+def _add(name: str, summary: str, *paths: Parameter) -> None:
+    """Add the subcommand that is the function `run` of commands/NAME.py."""
+
+    def call(context: typer.Context, **given: Any) -> None:
+        places = [given.pop(path.name) for path in paths]
+        options = Options(**{key: value for key, value in given.items() if value is not None})
+        import_module(f"invarep.cli.commands.{name}").run(*places, options, context.obj)
+
+    own = [
+        DECLARED[field.name].for_typer(field.name, list[str] if field.default == () else field.type)
+        for field in fields(Options)
+        if name in DECLARED[field.name].commands
+    ]
+    context = Signature.from_callable(call).parameters["context"]
+    call.__signature__ = Signature([context, *paths, *own])  # type: ignore[attr-defined]
+    app.command(name, help=summary)(call)
+
+
+DATA = _path("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a folder of Parquet files.")
+MODEL = _path("model", "MODEL", "A file written by fit.")
+TO_FOLDER = _path("out", "DIR", "The folder for the results.")
+TO_DEMO = TO_FOLDER.replace(default=Path("invarep-demo"))
+TO_MODEL = _path("out", "MODEL", "The model file to write.")
+TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz or .parquet to write.")
+
+_add("demo", "Trace the frontier of a generated table of loans, beside a scorecard.", TO_DEMO)
+_add("frontier", "Show what each gap between groups costs, and write a report.", DATA, TO_FOLDER)
+_add("fit", "Fit a predictor within a gap, or an encoder, on all rows and save it.", DATA, TO_MODEL)
+_add("predict", "Write a saved predictor's prediction for each row.", MODEL, DATA, TO_TABLE)
+_add(
+    "transform", "Write a saved encoder's columns z0, z1, ... for each row.", MODEL, DATA, TO_TABLE
+)
+_add("audit", "Measure anyone's predictions by group, and write a report.", DATA, TO_FOLDER)
 app.command()(reproduce)
 
 
@@ -38,7 +73,7 @@ def _show_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        terminal.show(f"invarep {version('invarep')}")
+        typer.echo(f"invarep {version('invarep')}")
         raise typer.Exit
 
 
@@ -56,17 +91,18 @@ def _root(
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
+    terminal, command = Terminal(), typer.main.get_command(app)
     try:
         with terminal.showing_warnings():
-            command = typer.main.get_command(app)
-            status = command.main(arguments or ["--help"], "invarep", standalone_mode=False)
+            words = arguments or ["--help"]
+            status = command.main(words, "invarep", standalone_mode=False, obj=terminal)
         sys.stdout.flush()
     except InputError as error:
-        terminal.tell("Error", str(error))
+        terminal.tell("Error", error.args[0])
     except UsageError as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "invarep")
         message = re.sub(r"(?<![.?)])$", ".", error.format_message())
-        terminal.tell("Error", f"{message} See '{path} --help'.", translate=False)
+        terminal.tell("Error", f"{message} See '{path} --help'.")
     except BrokenPipeError:
         return 1
     except OSError as error:
@@ -75,6 +111,8 @@ def run(arguments: Sequence[str]) -> int:
         terminal.tell("Error", "Memory ran out. Use fewer columns, or a larger machine.")
     else:
         return status or 0
+    finally:
+        terminal.clear()
     return MISTAKE
 
 

@@ -1,164 +1,143 @@
-"""Every option, declared once. A field `max_gap` is the option `--max-gap`."""
+"""Every option, declared once. The field `max_gap` is the option `--max-gap`.
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any
+An option with an `argument` reaches the estimator or the audit under that name, is refused for a
+model that lacks it, and stands for it in the library's messages, all with no further code.
+"""
 
-import typer
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
 
-COLUMNS, FEATURES, MEASURES, MODEL, FILE = "Columns", "Features", "Measures", "Model", "Reading"
+from invarep._errors import InputError, Parameter, check_choice, check_count, check_share
+from invarep.cli.declaration import Declaration, Section, flag, flag_of, option
+
+FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
+GENERAL = Section(None, APPLIES)
+COLUMNS = Section("Columns", (*FITS, "audit"))
+FEATURES = Section("Features", FITS)
+MEASURES = Section("Measures", COLUMNS.commands)
+MODEL = Section("Model", FITS)
+READING = Section("Reading", (*COLUMNS.commands, *APPLIES))
 
 
-def _option(panel: str | None, metavar: str, help: str, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, **more)
+def _check_seed(name: str, seed: int) -> None:
+    check_count(name, seed, least=0)
+    if seed >= 2**32:
+        raise InputError(f"--seed cannot be {seed}. Give a number below {2**32}.")
 
 
-def _flag(panel: str | None, name: str, help: str) -> Any:
-    return typer.Option(name, metavar=" ", help=help, rich_help_panel=panel)
+def _check_type(name: str, given: str) -> None:
+    check_choice(Parameter(name), given, ("auto", "categorical", "continuous"))
 
 
-Data = Annotated[
-    Path,
-    typer.Argument(
-        metavar="DATA", help="A CSV, TSV, xlsx, npz or Parquet file, or a folder of Parquet files."
-    ),
-]
-ModelIn = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by fit.")]
-ModelOut = Annotated[Path, _option(None, "MODEL", "The model file to write.")]
-FolderOut = Annotated[Path, _option(None, "DIR", "The folder for the results.")]
-TableOut = Annotated[Path, _option(None, "FILE", "The .csv, .tsv, .csv.gz or .parquet to write.")]
-Scheduler = Annotated[str | None, _option(None, "ADDRESS", "Work on this Dask cluster.")]
-Keep = Annotated[list[str] | None, _option(None, "COLS", "Columns to copy to the output.")]
-Scores = Annotated[bool, _flag(None, "--scores", "Add each class's probability.")]
-Compare = Annotated[
-    list[str] | None,
-    _option(
-        COLUMNS,
-        "COL",
-        "Another model's predictions or scores, or a condition such as 'score>=5'. Repeatable.",
-    ),
-]
-Prediction = Annotated[
-    str, _option(COLUMNS, "COL", "The predictions to audit, or a condition such as 'score>=5'.")
-]
-TrueMeans = Annotated[
-    str | None,
-    _option(
-        COLUMNS,
-        "CLASS",
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """One command line. What was not given, or is not the subcommand's, has its default."""
+
+    keep: Sequence[str] = option(GENERAL, "COLS", "Columns to copy to the output.", ())
+    scores: bool = flag(GENERAL, "Add each class's probability.", only=("predict",))
+    scheduler: str | None = option(
+        GENERAL, "ADDRESS", "Work on this Dask cluster.", only=(*FITS, *APPLIES))
+
+    target: Sequence[str] = option(
+        COLUMNS, "COL", "The outcome: a column, or a condition such as 'grade>=10'.", ())
+    sensitive: Sequence[str] = option(
+        COLUMNS, "COL", "The attribute, or a condition such as 'age>=62'. Repeatable.", (),
+        required=True)
+    groups: Sequence[str] = option(
+        COLUMNS, "COL=A,B", "Use only the rows of these groups. Repeatable.", ())
+    favorable: str | None = option(
+        COLUMNS, "CLASS", "The good outcome. By default, the last class in sorted order.",
+        argument="favorable_label", needs_classes=True)
+    target_type: str = option(
+        COLUMNS, "TYPE",
+        "categorical or continuous. By default, over 20 different numbers are continuous.", "auto",
+        check=_check_type)
+    categorical: Sequence[str] = option(COLUMNS, "COLS", "Columns whose numbers are codes.", ())
+    compare: Sequence[str] = option(
+        COLUMNS, "COL",
+        "Another model's predictions or scores, or a condition such as 'score>=5'. Repeatable.", (),
+        only=("frontier",))
+    prediction: str | None = option(
+        COLUMNS, "COL", "The predictions to audit, or a condition such as 'score>=5'.",
+        only=("audit",), required=True)
+    true_means: str | None = option(
+        COLUMNS, "CLASS",
         "The class that a model's condition predicts when true. By default, the one it goes with.",
-    ),
-]
+        only=("frontier", "audit"), needs_classes=True)
+
+    features: Sequence[str] = option(FEATURES, "COLS", "Use only these columns: a,b,c.", ())
+    drop: Sequence[str] = option(FEATURES, "COLS", "Leave these columns out.", ())
+    use_sensitive: bool = flag(FEATURES, "Make the sensitive columns features too.")
+    base_score: Sequence[str] = option(
+        FEATURES, "COL", "Your own model's probability. Only a correction is learned.", (),
+        argument="base_score", needs_classes=True)
+
+    criterion: str = option(
+        MEASURES, "NAME", "demographic_parity (the default), equalized_odds or equal_opportunity.",
+        "demographic_parity", argument="criterion", needs_classes=True)
+    balanced: bool = flag(
+        MEASURES, "Use balanced accuracy, which suits rare classes.",
+        argument="class_weight", needs_classes=True)
+    min_group_size: int | None = option(
+        MEASURES, "ROWS", "Compare no smaller group. By default 30.",
+        argument="min_group_size", check=partial(check_count, least=0))
+    seed: int = option(
+        MEASURES, "N", "Seeds every random choice. By default 0.", 0,
+        argument="random_state", check=_check_seed)
+
+    max_gap: float | None = option(
+        MODEL, "GAP",
+        "The largest gap allowed: by default 0.02, or 0.05 for a continuous target. "
+        "1 sets no limit.",
+        argument="max_gap", check=check_share)
+    selection_rate: float | None = option(
+        MODEL, "SHARE", "Hold the share of favourable predictions.",
+        argument="selection_rate", check=check_share, needs_classes=True)
+    encoder: bool = flag(MODEL, "Make features that hide the attribute, not predictions.")
+    closed_form: bool = flag(MODEL, "The paper's encoder, which equalises only means.")
+    tau: float | None = option(
+        MODEL, "WEIGHT", "An encoder's invariance, from 0 to 1.", argument="tau", check=check_share)
+    components: int | None = option(
+        MODEL, "N", "How many columns an encoder makes.",
+        argument="n_components", check=partial(check_count, least=1))
+
+    names: str | None = option(READING, "A,B,C", "Column names for a file without a header.")
+    header_row: int | None = option(READING, "N", "The row of names, from 1.")
+    separator: str | None = option(
+        READING, "CHAR", "A character, or comma, semicolon, tab or space.")
+    encoding: str | None = option(READING, "NAME", "Such as cp1251 or shift_jis.")
+    decimal: str | None = option(READING, "MARK", "The decimal mark: . or ,")
+    date_order: str | None = option(READING, "ORDER", "dmy or mdy.")
+    sheet: str | None = option(READING, "NAME", "A sheet's name, or number from 1.")
+    missing: Sequence[str] = option(
+        READING, "VALUES", "More cells that mean missing: -999,refused.", ())
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "criterion", self.criterion.replace("-", "_"))
+        for name, value in self.given().items():
+            if check := DECLARED[name].check:
+                check(name, value)
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        pairs = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: value for field, value in pairs if value != field.default}
+
+    def words(self) -> list[str]:
+        """The words that would give these options again."""
+        words = []
+        for name, given in self.given().items():
+            word = flag_of(name)
+            for value in given if isinstance(given, list | tuple) else [given]:
+                if value is True:
+                    words.append(word)
+                else:
+                    words += [f"{word}={value}"] if str(value)[:1] == "-" else [word, str(value)]
+        return words
 
 
-@dataclass(frozen=True, kw_only=True)
-class Columns:
-    target: Annotated[
-        list[str] | None,
-        _option(COLUMNS, "COL", "The outcome: a column, or a condition such as 'grade>=10'."),
-    ] = None
-    sensitive: Annotated[
-        list[str],
-        _option(COLUMNS, "COL", "The attribute, or a condition such as 'age>=62'. Repeatable."),
-    ]
-    groups: Annotated[
-        list[str] | None,
-        _option(COLUMNS, "COL=A,B", "Use only the rows of these groups. Repeatable."),
-    ] = None
-    favorable: Annotated[
-        str | None,
-        _option(COLUMNS, "CLASS", "The good outcome. By default, the last class in sorted order."),
-    ] = None
-    target_type: Annotated[
-        str | None,
-        _option(
-            COLUMNS,
-            "TYPE",
-            "categorical or continuous. By default, over 20 different numbers are continuous.",
-        ),
-    ] = None
-    categorical: Annotated[
-        list[str] | None, _option(COLUMNS, "COLS", "Columns whose numbers are codes.")
-    ] = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Features:
-    features: Annotated[
-        list[str] | None, _option(FEATURES, "COLS", "Use only these columns: a,b,c.")
-    ] = None
-    drop: Annotated[list[str] | None, _option(FEATURES, "COLS", "Leave these columns out.")] = None
-    use_sensitive: Annotated[
-        bool, _flag(FEATURES, "--use-sensitive", "Make the sensitive columns features too.")
-    ] = False
-    base_score: Annotated[
-        list[str] | None,
-        _option(FEATURES, "COL", "Your own model's probability. Only a correction is learned."),
-    ] = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measures:
-    criterion: Annotated[
-        str | None,
-        _option(
-            MEASURES,
-            "NAME",
-            "demographic_parity (the default), equalized_odds or equal_opportunity.",
-        ),
-    ] = None
-    balanced: Annotated[
-        bool, _flag(MEASURES, "--balanced", "Use balanced accuracy, which suits rare classes.")
-    ] = False
-    min_group_size: Annotated[
-        int | None, _option(MEASURES, "ROWS", "Compare no smaller group. By default 30.")
-    ] = None
-    seed: Annotated[
-        int | None, _option(MEASURES, "N", "Seeds every random choice. By default 0.")
-    ] = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Model:
-    max_gap: Annotated[
-        float | None,
-        _option(
-            MODEL,
-            "GAP",
-            "The largest gap allowed: by default 0.02, or 0.05 for a continuous target. "
-            "1 sets no limit.",
-        ),
-    ] = None
-    selection_rate: Annotated[
-        float | None, _option(MODEL, "SHARE", "Hold the share of favourable predictions.")
-    ] = None
-    encoder: Annotated[
-        bool, _flag(MODEL, "--encoder", "Make features that hide the attribute, not predictions.")
-    ] = False
-    closed_form: Annotated[
-        bool, _flag(MODEL, "--closed-form", "The paper's encoder, which equalises only means.")
-    ] = False
-    tau: Annotated[
-        float | None, _option(MODEL, "WEIGHT", "An encoder's invariance, from 0 to 1.")
-    ] = None
-    components: Annotated[int | None, _option(MODEL, "N", "How many columns an encoder makes.")] = (
-        None
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class File:
-    names: Annotated[
-        str | None, _option(FILE, "A,B,C", "Column names for a file without a header.")
-    ] = None
-    header_row: Annotated[int | None, _option(FILE, "N", "The row of names, from 1.")] = None
-    separator: Annotated[
-        str | None, _option(FILE, "CHAR", "A character, or comma, semicolon, tab or space.")
-    ] = None
-    encoding: Annotated[str | None, _option(FILE, "NAME", "Such as cp1251 or shift_jis.")] = None
-    decimal: Annotated[str | None, _option(FILE, "MARK", "The decimal mark: . or ,")] = None
-    date_order: Annotated[str | None, _option(FILE, "ORDER", "dmy or mdy.")] = None
-    sheet: Annotated[str | None, _option(FILE, "NAME", "A sheet's name, or number from 1.")] = None
-    missing: Annotated[
-        list[str] | None, _option(FILE, "VALUES", "More cells that mean missing: -999,refused.")
-    ] = None
+DECLARED: dict[str, Declaration] = {field.name: field.metadata["is"] for field in fields(Options)}

@@ -1,7 +1,7 @@
 """Refusing a place for the output before the work, not after it."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from invarep._errors import InputError
@@ -29,3 +29,7 @@ def check_file(path: Path, *inputs: Path) -> None:
 def check_folder(folder: Path, names: Iterable[str], *inputs: Path) -> None:
     for name in names:
         check_file(folder / name, *inputs)
+
+
+def written(paths: Sequence[Path]) -> str:
+    return f"Wrote {', '.join(path.name for path in paths)} to {paths[0].parent}"

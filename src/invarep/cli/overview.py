@@ -1,23 +1,18 @@
-"""One pass over a file that tells what a fit will meet, before any work is done."""
+"""The first pass over a file: what a fit will meet, and the survey that it starts from."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
 from invarep._limits import CLASSES
-from invarep._typing import ColumnType
 from invarep.cli.conditions import Condition
 from invarep.cli.roles import Roles
 from invarep.data.rows import Rows
 from invarep.data.survey import Survey
-
-SAMPLE_ROWS, SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000, 2_000_000, 2_000
-"""The sample is shorter for a wider table."""
 
 MOST_VALUES = CLASSES.most + 1
 """Enough of a column's different values to show that they are not class labels."""
@@ -32,20 +27,13 @@ class Overview:
 
     @classmethod
     def of(
-        cls, frame: pl.DataFrame, start: int, roles: Roles, target_type: ColumnType, seed: int
+        cls, frame: pl.DataFrame, start: int, roles: Roles, survey_of: Callable[[Rows], Survey]
     ) -> Self:
-        """Look at one batch. `start` must keep its rows' positions apart from all others."""
+        """Look at one batch, before which `start` rows took part."""
         selected, left_out = roles.select(frame)
         values = {c: _some_values(c, frame[c.column]) for c in roles.conditions}
-        size = np.clip(SAMPLE_CELLS // frame.width, FEWEST_SAMPLE_ROWS, SAMPLE_ROWS)
-        survey = Survey.of(
-            roles.rows(selected, start, with_predictions=True),
-            size=int(size),
-            seed=seed,
-            target_type=target_type,
-            sensitive_type="auto",
-        )
-        return cls(frame.height, left_out, values, survey)
+        rows = roles.rows(selected, start, with_predictions=True)
+        return cls(frame.height, left_out, values, survey_of(rows))
 
     def __add__(self, other: Self) -> "Overview":
         values = {
@@ -80,6 +68,12 @@ class Overview:
     @property
     def sample(self) -> Rows:
         return self.survey.sample.rows
+
+    @property
+    def sampled(self) -> pl.DataFrame:
+        """The sample's features and other models' columns."""
+        assert isinstance(self.sample.X, pl.DataFrame)
+        return self.sample.X
 
     def counts(self, role: str, name: str) -> pl.DataFrame | None:
         """The sorted "value" and "count" of a column of "y" or "s"; None if it is continuous."""

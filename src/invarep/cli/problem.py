@@ -1,160 +1,161 @@
-"""A file and the user's choices, understood: what fit, frontier and audit all start from."""
+"""A file and the options, understood: what fit, frontier and audit all start from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from operator import add
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 
-from invarep._errors import InputError
+from invarep._errors import InputError, Parameter
 from invarep._typing import Label
+from invarep.cli import recipe
 from invarep.cli.conditions import Condition
-from invarep.cli.overview import Overview
-from invarep.cli.passes import Passes, Work
-from invarep.cli.readings import Reading, find_label, read_classes, read_numbers
-from invarep.cli.recipe import Recipe, Task
-from invarep.cli.roles import Choices, Roles
+from invarep.cli.options import DECLARED, Options
+from invarep.cli.passes import Passes, read_options
+from invarep.cli.readings import PredictionColumn, find_label, read_classes, read_numbers
+from invarep.cli.roles import Roles
+from invarep.cli.sources import overview_of
+from invarep.cli.terminal import Terminal
+from invarep.criteria import criterion_named
 from invarep.data.groups import MAX_NUMERIC_LEVELS
-from invarep.data.identifiers import Identifier, find_identifiers
-from invarep.data.rows import Source
+from invarep.data.identifiers import find_identifiers
+from invarep.data.rows import Rows
+from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
 from invarep.evaluation.leakage.screening import Screening, screen
-from invarep.io import Header, ReadOptions, open_table, read_header
+from invarep.fitting.plan import survey_batch
+from invarep.fitting.settings import Settings, draw_seed
+from invarep.io import open_table, read_header
 
 FIRST_ROWS = 1_000
 """These many rows, in order, show a row number, which a sample's gaps would hide."""
 
 
-@dataclass(frozen=True)
-class Problem:
-    path: Path
-    header: Header
-    passes: Passes
-    roles: Roles
-    recipe: Recipe
-    overview: Overview
-    screening: Screening | None = None  # an audit has no features to screen
+def _survey_for_fit(rows: Rows, **settings: Any) -> Survey:
+    return survey_batch(rows, Settings(**settings))
 
-    @classmethod
-    def read(
-        cls, path: Path, options: ReadOptions, choices: Choices, recipe: Recipe, work: Work
-    ) -> Self:
-        work.progress(f"Reading {path.name}")
-        header = read_header(path, options)
-        roles = Roles.of(choices, header)
-        recipe.check_targets(len(roles.targets))
-        options = replace(options, categorical=tuple(header.expand(options.categorical)))
-        passes = Passes(open_table(path, options, only=roles.columns), work)
-        look = partial(Overview.of, roles=roles, target_type=recipe.target_type, seed=recipe.seed)
-        overview = reduce(add, passes.map("Counting", look))
-        overview.check()
-        problem = cls(path, header, passes, roles, recipe, overview)
-        problem._check_classes()
-        recipe.check_task(problem.task, roles.base_score)
-        return problem if roles.is_audit else problem._screened()
+
+class Problem:
+    """Making one reads the file once, and refuses options that do not suit it.
+
+    `survey_of(rows, seed=, target_type=)` is the survey that the work after it starts from.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        options: Options,
+        terminal: Terminal,
+        survey_of: Callable[..., Survey] = _survey_for_fit,
+    ) -> None:
+        self.path, self.options = path, options
+        criterion_named(options.criterion)
+        reading = read_options(options)
+        terminal.progress(f"Reading {path.name}")
+        self.header = read_header(path, reading)
+        self.roles = Roles.of(options, self.header)
+        recipe.check_targets(options, len(self.roles.targets))
+        reading = replace(reading, categorical=tuple(self.header.expand(options.categorical)))
+        table = open_table(path, reading, only=self.roles.columns)
+        self.passes = Passes(table, terminal, options.scheduler is not None)
+        survey_of = partial(
+            survey_of, seed=draw_seed(options.seed), target_type=options.target_type
+        )
+        self.overview = overview_of(self.passes, self.roles, survey_of)
+        self.overview.check()
+        self.classes = self._classes()
+        recipe.check_task(options, self.task)
+        self.favorable = self._label("favorable", self.classes[-1] if self.classes else None)
+        self.readings = tuple(map(self._reading, self.roles.predictions))
+        self.screening = Screening((), (), ()) if self.roles.is_audit else self._screening()
+        self.roles = self.roles.without(found.column for found in self.screening.identifiers)
 
     @property
-    def task(self) -> Task:
+    def task(self) -> recipe.Task:
         if len(self.roles.targets) != 1:
             return "several" if self.roles.targets else "none"
-        return "numbers" if self.class_counts is None else "classes"
+        return "classes" if self.classes else "numbers"
 
-    @cached_property
-    def class_counts(self) -> pl.DataFrame | None:
-        y = self.overview.sample.y
-        return self.overview.counts("y", y.columns[0]) if y is not None and y.width == 1 else None
-
-    @property
-    def classes(self) -> list[Label]:
-        return [] if self.class_counts is None else self.class_counts["value"].to_list()
-
-    @property
-    def sampled_target(self) -> pl.Series:
-        assert self.overview.sample.y is not None
-        return self.overview.sample.y.to_series()
-
-    @cached_property
-    def favorable(self) -> Label | None:
-        if self.recipe.favorable is not None:
-            return find_label(self.recipe.favorable, self.classes, "--favorable")
-        return self.classes[-1] if self.classes else None
-
-    @cached_property
-    def readings(self) -> tuple[Reading, ...]:
-        """How each of the other models' columns is read."""
-        return tuple(map(self._reading, self.roles.predictions))
-
-    @property
-    def columns_left_out(self) -> dict[str, str]:
-        """Why each column of the file that plays no part does not."""
-        used = set(self.roles.columns)
-        reasons = {name: "not chosen" for name in self.header.names if name not in used}
-        return reasons | {found.column: found.reason for found in self.identifiers}
-
-    @property
-    def identifiers(self) -> Sequence[Identifier]:
-        return self.screening.identifiers if self.screening else ()
+    def arguments(self) -> dict[str, Any]:
+        """The options as Python arguments. One that was not given leaves Python's own default."""
+        given = self.options.given() | {"seed": self.options.seed}
+        given |= {
+            "favorable": self.favorable,
+            "balanced": "balanced" if self.options.balanced else None,
+            "base_score": list(self.roles.base_score) or None,
+        }
+        named = ((DECLARED[name].argument, value) for name, value in given.items())
+        return {argument: value for argument, value in named if argument and value is not None}
 
     def estimator(self) -> Estimator[Any]:
-        return self.recipe.estimator(self.task, self.favorable, self.roles.base_score)
+        chosen, arguments = recipe.recipe_for(self.options, self.task), self.arguments()
+        if chosen.takes("target_type"):
+            arguments["target_type"] = self.options.target_type
+        return chosen.kind(**arguments)
 
-    def source(self) -> Source:
-        return self.passes.source(self.roles)
+    def survey(self) -> Survey:
+        """The first pass's survey, without the columns that are no features."""
+        survey, sampled = self.overview.survey, self.overview.sampled
+        X = pl.DataFrame([sampled[name] for name in self.roles.features])
+        return replace(survey, sample=replace(survey.sample, rows=replace(survey.sample.rows, X=X)))
 
-    def _check_classes(self) -> None:
-        n_classes, n_rows = len(self.classes), self.overview.rows_used
-        if n_classes == 1:
+    def _classes(self) -> list[Label]:
+        y, n_rows = self.overview.sample.y, self.overview.rows_used
+        if y is None or y.width > 1 or (counts := self.overview.counts("y", y.columns[0])) is None:
+            return []
+        classes, target = counts["value"].to_list(), str(self.roles.targets[0])
+        if len(classes) == 1:
             raise InputError(
-                f"The target {str(self.roles.targets[0])!r} is {self.classes[0]!r} in every row "
-                "used, so there is nothing to predict. Check --target and --groups."
+                f"The target {target!r} is {classes[0]!r} in every row used, so there is nothing "
+                "to predict. Check --target and --groups."
             )
-        if n_classes > max(MAX_NUMERIC_LEVELS, n_rows / 2):
+        if len(classes) > max(MAX_NUMERIC_LEVELS, n_rows / 2):
             raise InputError(
-                f"The target {str(self.roles.targets[0])!r} has {n_classes:,} classes in "
-                f"{n_rows:,} rows, too many to learn. Check --target, or merge rare classes."
+                f"The target {target!r} has {len(classes):,} classes in {n_rows:,} rows, too many "
+                "to learn. Check --target, or merge rare classes."
             )
+        return classes
 
-    def _reading(self, condition: Condition) -> Reading:
-        values, sample = self.overview.values[condition], self.overview.sample
+    def _label(self, option: str, default: Label | None = None) -> Label | None:
+        text = getattr(self.options, option)
+        return default if text is None else find_label(text, self.classes, Parameter(option))
+
+    def _reading(self, condition: Condition) -> PredictionColumn:
+        values, y = self.overview.values[condition], self.overview.sample.y
         if self.task == "numbers":
             return read_numbers(condition, values)
-        if self.task != "classes":
+        if self.task != "classes" or y is None:
             raise InputError("--compare needs exactly one target. Name one, or leave it out.")
-        assert isinstance(sample.X, pl.DataFrame)
-        means = self.recipe.true_means
         return read_classes(
             condition,
             values,
             target=self.roles.targets[0],
             classes=self.classes,
-            sample=(sample.X, self.sampled_target),
-            true_means=None if means is None else find_label(means, self.classes, "--true-means"),
+            sample=(self.overview.sampled, y.to_series()),
+            true_means=self._label("true_means"),
         )
 
-    def _screened(self) -> Self:
-        """Leave out the identifiers, and look for give-aways and proxies."""
-        sample, features = self.overview.sample, self.roles.features
-        assert isinstance(sample.X, pl.DataFrame)
-        first = next(self.passes.frames("Screening", features)).head(FIRST_ROWS)
+    def _screening(self) -> Screening:
+        """Look for identifiers, give-aways and proxies."""
+        sample, roles = self.survey().sample.rows, self.roles
+        first = next(self.passes.frames("Screening", roles.features)).head(FIRST_ROWS)
         counters = pl.DataFrame([column for column in first if _counts_rows(column)])
         screening = screen(
-            pl.DataFrame([sample.X[name] for name in features]),
-            sample.y if len(self.roles.targets) == 1 else None,
+            sample.X,
+            sample.y if len(roles.targets) == 1 else None,
             sensitive_features=sample.s,
             target_type="categorical" if self.classes else "auto",
-            random_state=self.recipe.seed,
+            random_state=self.options.seed,
         )
         found = {i.column: i for i in (*screening.identifiers, *find_identifiers(counters))}
-        found = {name: i for name, i in found.items() if name not in self.roles.requested}
-        screening = Screening(
+        found = {name: i for name, i in found.items() if name not in roles.requested}
+        return Screening(
             tuple(found.values()),
             tuple(g for g in screening.giveaways if g.column not in found),
             tuple(p for p in screening.proxies if p.column not in found),
         )
-        return replace(self, roles=self.roles.without(found), screening=screening)
 
 
 def _counts_rows(column: pl.Series) -> bool:

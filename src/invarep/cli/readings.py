@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import polars as pl
 
-from invarep._errors import InputError, listing, suggestion
+from invarep._errors import InputError, Parameter, suggestion
 from invarep._typing import Label
 from invarep.cli.conditions import Condition
+from invarep.evaluation.predictions import Kind, kind_of, lean
 from invarep.io.cells import LOOSE_TRUTH, fold
 from invarep.io.numbers import parse_numbers
 
@@ -17,16 +17,12 @@ CLEAR_LEAN = 2.0
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What turns another model's column into predictions.
-
-    "numbers" are for a continuous target, "labels" are classes, a "decision" is true or false,
-    and a "score" orders the rows but has no cutoff.
-    """
+class PredictionColumn:
+    """What turns another model's column into predictions."""
 
     name: str
     condition: Condition
-    kind: Literal["numbers", "labels", "decision", "score"]
+    kind: Kind
     labels: Mapping[Label, Label] | None = None  # each value's class
     is_guess: bool = False  # whether the data hardly show which class a decision stands for
 
@@ -38,23 +34,23 @@ class Reading:
         return values.replace_strict(pl.Series(list(self.labels)), classes, default=None)
 
 
-def find_label(text: str, classes: Sequence[Label], option: str) -> Label:
+def find_label(text: str, classes: Sequence[Label], option: str | Parameter) -> Label:
     """Return the class that `text` spells: "0" is 0 and 0.0, and "good" is "Good"."""
     if (label := _match(text, classes)) is None:
         raise InputError(
-            f"{option} {text!r} is not a class of the target. {suggestion(text, classes)}"
+            option, f" {text!r} is not a class of the target. {suggestion(text, classes)}"
         )
     return label
 
 
-def read_numbers(condition: Condition, values: pl.Series) -> Reading:
+def read_numbers(condition: Condition, values: pl.Series) -> PredictionColumn:
     """Read predictions of a continuous target. `values` are some of the column's."""
     if condition.operator or not values.dtype.is_numeric():
         raise InputError(
             f"The target is continuous, but {str(condition)!r} does not give numbers. Name a "
             "column of predicted values, or make the target a condition too."
         )
-    return Reading(str(condition), condition, "numbers")
+    return PredictionColumn(str(condition), condition, "numbers")
 
 
 def read_classes(
@@ -65,43 +61,65 @@ def read_classes(
     classes: Sequence[Label],
     sample: tuple[pl.DataFrame, pl.Series],
     true_means: Label | None,
-) -> Reading:
+) -> PredictionColumn:
     """Read predictions of classes.
 
     `values` are the column's different values, and `sample` is some rows with their classes.
     """
     name, (frame, truth) = str(condition), sample
-    # True equals a class called 1, but a column "approved" does not predict a default.
-    is_decision = values.dtype == pl.Boolean and (
-        true_means is not None or not isinstance(classes[0], bool)
-    )
-    if condition.operator is None and not is_decision:
+    if condition.operator is None and not (values.dtype == pl.Boolean and true_means is not None):
         if values.is_empty():
             raise InputError(f"Column {name!r} is empty. Name a column of predictions.")
-        matched = {value: _match(value, classes) for value in values}
-        labels = {value: label for value, label in matched.items() if label is not None}
-        if len(labels) == len(matched):
-            return Reading(name, condition, "labels", labels)
-        if len(classes) > 2 and 2 * len(labels) > len(matched) and values.dtype == truth.dtype:
-            # A rare class may be predicted and yet be absent from these rows.
-            return Reading(name, condition, "labels", {v: labels.get(v, v) for v in matched})
-        if target.lists_values and values.dtype == pl.String:  # spelled as the target's column is
-            like_target = Condition(condition.column, target.operator, target.value)
-            if like_target.apply(values.to_frame()).n_unique() == 2:
-                return Reading(name, like_target, "labels")
-        if values.dtype.is_numeric() and len(classes) == 2:
-            return Reading(name, condition, "score")
-        raise _unknown_values([v for v in values.sort() if v not in labels], name, classes)
+        if reading := _respelled(condition, values, target, classes, truth.dtype):
+            return reading
+        if (kind := _kind(name, values, classes)) != "decision":
+            return PredictionColumn(name, condition, kind)
     if len(classes) != 2:
         raise InputError(
             f"{name!r} is true or false, but the target has {len(classes)} classes. Name a column "
             "of predicted classes, or make the target a condition too."
         )
-    lean = _lean(condition.apply(frame), truth == classes[1])
-    meant = classes[lean >= 0] if true_means is None else true_means
+    both = pl.DataFrame({"met": condition.apply(frame), "last": truth == classes[1]}).drop_nulls()
+    leaning = lean(both["met"], both["last"].to_numpy())
+    meant = classes[leaning >= 0] if true_means is None else true_means
     other = classes[meant == classes[0]]
-    is_guess = true_means is None and abs(lean) < CLEAR_LEAN
-    return Reading(name, condition, "decision", {True: meant, False: other}, is_guess)
+    is_guess = true_means is None and abs(leaning) < CLEAR_LEAN
+    return PredictionColumn(name, condition, "decision", {True: meant, False: other}, is_guess)
+
+
+def _respelled(
+    column: Condition,
+    values: pl.Series,
+    target: Condition,
+    classes: Sequence[Label],
+    dtype: pl.DataType,
+) -> PredictionColumn | None:
+    """Read labels that are the target's in all but spelling. `dtype` is the target's."""
+    name = str(column)
+    if values.dtype == pl.Boolean and dtype != pl.Boolean:
+        return None  # a decision, even if a class is called 1 or "yes"
+    matched = {value: _match(value, classes) for value in values}
+    labels = {value: label for value, label in matched.items() if label is not None}
+    # A rare class may be predicted and yet be absent from these rows.
+    mostly = len(classes) > 2 and 2 * len(labels) > len(matched) and values.dtype == dtype
+    if len(labels) == len(matched) or mostly:
+        return PredictionColumn(name, column, "labels", {v: labels.get(v, v) for v in matched})
+    if target.lists_values and values.dtype == pl.String:  # spelled as the target's column is
+        like_target = Condition(column.column, target.operator, target.value)
+        if like_target.apply(values.to_frame()).n_unique() == 2:
+            return PredictionColumn(name, like_target, "labels")
+    return None
+
+
+def _kind(name: str, values: pl.Series, classes: Sequence[Label]) -> Kind:
+    try:
+        return kind_of(values, classes)
+    except InputError as error:
+        example = (
+            f"{name}={next((v for v in values.sort() if _match(v, classes) is None), values[0])}"
+        )
+        hint = f" A condition is one such as {example!r}." if len(classes) == 2 else ""
+        raise InputError(f"Cannot read {name!r}: {error}{hint}") from None
 
 
 def _match(value: Label, classes: Sequence[Label]) -> Label | None:
@@ -120,20 +138,3 @@ def _meaning(value: Label) -> Label:
         return LOOSE_TRUTH[word]
     number = parse_numbers(pl.Series([value]), ".").item() if word[-1:].isdigit() else None
     return word if number is None else number
-
-
-def _lean(decision: pl.Series, truth: pl.Series) -> float:
-    """The correlation of two Boolean columns, in standard errors."""
-    known = pl.DataFrame({"a": decision, "b": truth}).drop_nulls().cast(pl.Float64)
-    correlation = known.select(pl.corr("a", "b").fill_nan(0).fill_null(0)).item()
-    return correlation * known.height**0.5
-
-
-def _unknown_values(values: list[Label], name: str, classes: Sequence[Label]) -> InputError:
-    example = f"{name}={values[0]}"
-    remedy = f", or give a condition such as {example!r}" if len(classes) == 2 else ""
-    shown = listing((v if isinstance(v, int | float) else str(v) for v in values), most=4)
-    return InputError(
-        f"Column {name!r} holds {shown}, but the classes of the target are "
-        f"{listing(classes)}. Spell them alike{remedy}."
-    )

@@ -1,7 +1,7 @@
 """Which column of a file plays which part, and which rows take part."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,23 +9,9 @@ import polars as pl
 
 from invarep._errors import InputError, listing
 from invarep.cli.conditions import Condition, parse_condition
+from invarep.cli.options import Options
 from invarep.data.rows import Rows
 from invarep.io import Header
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the user typed. Each is the command option of the same name."""
-
-    target: Sequence[str] = ()
-    sensitive: Sequence[str] = ()
-    groups: Sequence[str] = ()
-    features: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    use_sensitive: bool = False
-    base_score: Sequence[str] = ()
-    compare: Sequence[str] = ()
-    prediction: str | None = None  # makes it an audit, which has no features
 
 
 @dataclass(frozen=True)
@@ -40,24 +26,24 @@ class Roles:
     is_audit: bool
 
     @classmethod
-    def of(cls, choices: Choices, header: Header) -> Self:
-        is_audit = choices.prediction is not None
-        others = choices.compare if choices.prediction is None else [choices.prediction]
+    def of(cls, options: Options, header: Header) -> Self:
+        is_audit = options.prediction is not None
+        others = options.compare if options.prediction is None else [options.prediction]
         targets, attributes, groups, predictions = (
             _conditions(texts, header)
-            for texts in (choices.target, choices.sensitive, choices.groups, others)
+            for texts in (options.target, options.sensitive, options.groups, others)
         )
         _check_groups(groups, attributes)
-        listed, base_score = header.expand(choices.features), header.expand(choices.base_score)
+        listed, base_score = header.expand(options.features), header.expand(options.base_score)
         sensitive = _columns(attributes)
         barred = dict.fromkeys(_columns(predictions) - set(base_score), "--compare")
-        barred |= dict.fromkeys(() if choices.use_sensitive else sensitive, "--sensitive")
+        barred |= dict.fromkeys(() if options.use_sensitive else sensitive, "--sensitive")
         barred |= dict.fromkeys(_columns(targets), "--target")
         _check_not_barred([*listed, *base_score], barred)
 
-        requested = {*listed, *base_score, *(sensitive if choices.use_sensitive else ())}
+        requested = {*listed, *base_score, *(sensitive if options.use_sensitive else ())}
         wanted = requested if listed else set(header.names)
-        wanted = wanted - barred.keys() - (set(header.expand(choices.drop)) - set(base_score))
+        wanted = wanted - barred.keys() - (set(header.expand(options.drop)) - set(base_score))
         features = () if is_audit else tuple(name for name in header.names if name in wanted)
         parts = targets, attributes, groups, predictions, features
         return cls(*parts, tuple(base_score), frozenset(requested), is_audit)._checked()

@@ -6,18 +6,21 @@ import shutil
 import sys
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from invarep._errors import InvarepWarning
-from invarep.cli.wording import as_options
+from invarep.cli.spelling import as_options
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 WIDEST = 100
-_UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+MOST_NOTES = 12
+"""A wide table can have a note on every column. A report lists them all."""
 
-warned: list[str] = []
-"""This run's warnings, which a report repeats."""
+_UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -25,83 +28,103 @@ def printable(text: str) -> str:
     return _UNSEEN.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def show(*lines: str) -> None:
-    """Print results as they are."""
-    for line in lines:
-        print(printable(line), flush=True)
-
-
-def say(text: str, label: str = "", stream: TextIO | None = None) -> None:
-    """Print a paragraph after a label. It is wrapped for a reader, and one line for a program."""
-    stream, text = stream or sys.stdout, printable(text)
-    if stream.isatty() or "COLUMNS" in os.environ:
-        text = textwrap.fill(
-            text,
-            min(shutil.get_terminal_size().columns, WIDEST) - 1,
-            initial_indent=label,
-            subsequent_indent=" " * len(label),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    else:
-        text = label + text
-    print(text, file=stream, flush=True)
-
-
-def tell(kind: str, message: str, *, translate: bool = True) -> None:
-    """Print a note, a warning or an error."""
-    say(as_options(message) if translate else message, f"{kind}: ", sys.stderr)
-
-
-def caution(message: str) -> None:
-    """Print a warning, unless it has been printed already."""
-    if (message := as_options(message)) not in warned:
-        warned.append(message)
-        tell("Warning", message, translate=False)
-
-
-@contextmanager
-def showing_warnings() -> Iterator[None]:
-    warned.clear()
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", InvarepWarning)
-        warnings.showwarning = lambda message, *_, **__: caution(str(message))
-        yield
-
-
-class ProgressBar:
-    """One line on standard error, if that is a terminal. It is gone once `clear` is called."""
+class Terminal:
+    """One run's results on standard output, and its progress and caveats on standard error."""
 
     def __init__(self) -> None:
-        self._stop: Callable[[], None] | None = None
-        self._update: Callable[[int], None] = lambda _: None
+        self.warnings: list[str] = []  # which a report repeats
+        self._bar: Progress | None = None
         self._stage: tuple[str, int | None] | None = None
 
-    def __call__(self, stage: str, done: int = 0, total: int | None = None) -> None:
+    def show(self, *lines: str) -> None:
+        """Print lines as they are."""
+        self.clear()
+        for line in lines:
+            print(printable(line), flush=True)
+
+    def say(self, text: str, label: str = "", stream: TextIO | None = None) -> None:
+        """Print a paragraph after a label: wrapped for a reader, and one line for a program."""
+        self.clear()
+        stream, text = stream or sys.stdout, printable(as_options(text))
+        if stream.isatty() or "COLUMNS" in os.environ:
+            text = textwrap.fill(
+                text,
+                min(shutil.get_terminal_size().columns, WIDEST) - 1,
+                initial_indent=label,
+                subsequent_indent=" " * len(label),
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        else:
+            text = label + text
+        print(text, file=stream, flush=True)
+
+    def summarise(self, blocks: Iterable[str | Sequence[Sequence[str]]]) -> None:
+        """Print paragraphs, and tables that are given as rows of cells."""
+        from invarep.evaluation.audit.display import text_table
+
+        for block in blocks:
+            if isinstance(block, str):
+                self.say(block)
+            else:
+                cells = [[printable(as_options(cell)) for cell in row] for row in block]
+                self.show("", *text_table(cells).split("\n"))
+
+    def tell(self, kind: str, message: str) -> None:
+        """Print a note, a warning or an error."""
+        self.say(message, f"{kind}: ", sys.stderr)
+
+    def note(self, notes: Sequence[str]) -> None:
+        """Say how a file was read."""
+        for note in notes[:MOST_NOTES]:
+            self.tell("Note", note)
+        if (rest := len(notes) - MOST_NOTES) > 0:
+            self.tell("Note", f"Not shown: {rest:,} more on reading the file.")
+
+    def warn(self, message: str) -> None:
+        """Print a warning, unless it has been printed already."""
+        if (message := as_options(message)) not in self.warnings:
+            self.warnings.append(message)
+            self.tell("Warning", message)
+
+    @contextmanager
+    def showing_warnings(self) -> Iterator[None]:
+        def show(warning: Warning | str, *_: object, **__: object) -> None:
+            self.warn(warning.args[0] if isinstance(warning, InvarepWarning) else str(warning))
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", InvarepWarning)
+            warnings.showwarning = show  # type: ignore[assignment]
+            yield
+
+    def progress(self, stage: str, done: int = 0, total: int | None = None) -> None:
+        """Show a bar on standard error, if that is a terminal, until something is printed."""
         if self._stage != (stage, total) and sys.stderr.isatty():
             self.clear()
-            self._start(stage, total)
-        self._update(done)
+            self._bar, self._stage = _started_bar(stage, total), (stage, total)
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=done)
 
     def clear(self) -> None:
-        if self._stop:
-            self._stop()
-        self._stop = self._stage = None
+        if self._bar:
+            self._bar.stop()
+        self._bar = self._stage = None
 
-    def _start(self, stage: str, total: int | None) -> None:
-        from rich import progress
-        from rich.console import Console
 
-        bar = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            progress.TimeElapsedColumn(),
-            console=Console(file=sys.stderr),
-            transient=True,
-            redirect_stdout=False,
-        )
-        task = bar.add_task(printable(stage), total=total)
-        bar.start()
-        self._stage, self._stop = (stage, total), bar.stop
-        self._update = lambda done: bar.update(task, completed=done)
+def _started_bar(stage: str, total: int | None) -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(file=sys.stderr),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bar.add_task(printable(stage), total=total)
+    bar.start()
+    return bar

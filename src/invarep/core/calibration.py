@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy  # loads scipy.optimize when it is first used, which a prediction never does
 
 from invarep._typing import Array
 
@@ -45,7 +45,7 @@ class CalibrationCurve:
         knots, means = (np.bincount(bins, weights * values) / mass for values in (scores, outcomes))
         line = mean + slope * (knots - centre)
         trust = n_rows * mass / (n_rows * mass + PRIOR_SPREAD**-2)
-        rising = isotonic_regression(line + trust * (means - line), weights=mass).x
+        rising = scipy.optimize.isotonic_regression(line + trust * (means - line), weights=mass).x
         return cls(knots, 0.95 * rising + 0.05 * line, float(slope))
 
     def __call__(self, scores: Array) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from invarep._errors import InputError
+from invarep._errors import InputError, check_share
 from invarep._typing import Array
 
 
@@ -47,8 +47,8 @@ def label_bound(
     gaps = list(gaps)
     if not all(gap >= 0 for gap in gaps):
         raise InputError(f"A gap cannot be negative or NaN, as in {gaps}. Pass 0 or more.")
-    if selection_rate is not None and not 0 <= selection_rate <= 1:
-        raise InputError(f"selection_rate cannot be {selection_rate!r}. Pass a share from 0 to 1.")
+    if selection_rate is not None:
+        check_share("selection_rate", selection_rate)
     present = counts.sum(axis=0) > 0
     joint = counts.T[present] / counts.sum()  # (n_groups, n_classes) from here on
     (n_groups, n_classes), size = joint.shape, joint.size

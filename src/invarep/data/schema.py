@@ -1,7 +1,8 @@
 """Feature columns, as they come, to a standardised numeric matrix."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
@@ -9,12 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from invarep._errors import InputError, Parameter, listing, suggestion, warn
+from invarep._errors import InputError, Parameter, listing, suggestion
 from invarep._limits import COLUMNS
 from invarep._typing import Array, Data
 from invarep.data.frames import as_array, as_frame, caller_name, frame_name, is_frame
 from invarep.data.levels import Levels, choose_levels
 from invarep.data.scaling import Scaling
+from invarep.data.unseen import Unseen
 
 Features: TypeAlias = pl.DataFrame | Array
 """A frame, whose columns are known by name, or a 2-D array, whose columns are known by place."""
@@ -92,21 +94,16 @@ class Schema:
             return Encoded(self, np.asarray(X), np.empty((len(X), 0), np.int32), dtype)
         numbers, categories = _split(_framed(X, self.names), self.kinds)
         codes = np.empty((len(X), len(categories)), np.int32)
-        start, unseen = self.scaling.width, []
+        start, unseen = self.scaling.width, Unseen()
         for place, (levels, column) in enumerate(zip(self.levels, categories, strict=True)):
             own = levels.codes(column)
             codes[:, place] = np.where(own < 0, self.width, own + start)
             start += len(levels.values)
-            if not (quiet or levels.pooled) and (own < 0).any():
-                found = column.filter(own < 0)
-                values = listing(found.unique(maintain_order=True), most=3)
-                unseen.append(f"{len(found):,} in {column.name!r} ({values})")
-        if unseen:
-            warn(
-                "Some rows have categories unseen in training, and are treated as having none of "
-                f"the known ones: {'; '.join(unseen)}."
-            )
-        return Encoded(self, numbers, codes, dtype)
+            if not levels.pooled and (own < 0).any():
+                unseen += Unseen.of_categories(column.filter(own < 0))
+        if not quiet:
+            unseen.warn_of_categories()
+        return Encoded(self, numbers, codes, dtype, unseen)
 
     def check_columns(self, X: Features, owner: str) -> None:
         if self.named and isinstance(X, pl.DataFrame):
@@ -139,6 +136,7 @@ class Encoded:
     numbers: Array  # as they came
     codes: Array  # (rows, categories): the column to set to 1, or `schema.width` for none
     dtype: DTypeLike  # the least precision wanted
+    new_categories: Unseen = field(default_factory=Unseen)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -152,6 +150,13 @@ class Encoded:
         dense[:, : scaled.shape[1]] = scaled
         dense[np.arange(len(dense))[:, None], self.codes[rows]] = 1
         return dense[:, :-1]
+
+    def unseen(self) -> Unseen:
+        """The new categories, and the blanks in columns that had none in training."""
+        counts = np.isnan(self.numbers).sum(axis=0)
+        counts[self.schema.scaling.flagged] = 0
+        blanks = Counter(dict(zip(self.schema.numeric_names, counts.tolist(), strict=True)))
+        return self.new_categories + Unseen(blanks=blanks)
 
     def fingerprints(self) -> Array:
         """One integer a row, equal for rows with equal features."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import compress
 
-from invarep._errors import listing, warn
+from invarep._errors import Parameter, listing, warn
 from invarep.core.rule import Rule, RuleProblem
 
 NEARLY_CONSTANT = 0.05
@@ -20,14 +20,17 @@ def report_shortfalls(problem: RuleProblem, rule: Rule, max_gap: float | None) -
         noticeable = 0.01 + problem.weights.max()
         if abs(reached - wanted) > abs(free - wanted) + noticeable:
             warn(
-                f"max_gap={max_gap:g} and selection_rate={wanted:g} conflict: no rule was found "
-                f"that meets both. The budget is kept, and the selection rate is {reached:.3f}. "
-                "Raise max_gap, or change selection_rate."
+                Parameter("max_gap", max_gap),
+                " and ",
+                Parameter("selection_rate", wanted),
+                " conflict: no rule was found that meets both. The budget is kept, and the "
+                f"selection rate is {reached:.3f}. Raise the one, or change the other.",
             )
         elif abs(reached - wanted) > noticeable:
             warn(
-                f"selection_rate={wanted:g} cannot be met, because too many rows have the same "
-                f"features. The nearest rate is {reached:.3f}. Add a feature that tells them apart."
+                Parameter("selection_rate", wanted),
+                " cannot be met, because too many rows have the same features. The nearest rate is "
+                f"{reached:.3f}. Add a feature that tells them apart.",
             )
         return
     floor = problem.value(problem.constant)
@@ -35,13 +38,19 @@ def report_shortfalls(problem: RuleProblem, rule: Rule, max_gap: float | None) -
     if possible <= 0:
         warn(
             "Even without a budget the best rule is constant: it predicts one class for every row. "
-            "If a class is rare, use class_weight='balanced' or a selection_rate."
+            "If a class is rare, use ",
+            Parameter("class_weight", "balanced"),
+            " or ",
+            Parameter("selection_rate"),
+            ".",
         )
     elif problem.value(rule) - floor <= NEARLY_CONSTANT * possible:
         warn(
-            f"Only a constant rule, or one hardly better, meets max_gap={max_gap:g}: what the "
-            "features say of the target is tied to the sensitive attribute. Raise max_gap, or try "
-            "another criterion."
+            "Only a constant rule, or one hardly better, meets ",
+            Parameter("max_gap", max_gap),
+            ": what the features say of the target is tied to the sensitive attribute. Raise ",
+            Parameter("max_gap"),
+            ", or try another criterion.",
         )
 
 
@@ -53,8 +62,9 @@ def report_leeway(
         return
     loose = list(compress(cell_names, problem.leeway(rule, max_gap) > NOTICEABLE_EXCESS / 2))
     warn(
-        f"There are too few rows to verify max_gap={max_gap:g}"
-        + (f" for {listing(loose)}" if loose else "")
+        "There are too few rows to verify ",
+        Parameter("max_gap", max_gap),
+        (f" for {listing(loose)}" if loose else "")
         + f". The gap on the training rows is {gap:.3f}. The excess is within sampling noise, "
-        "but may be real. Add rows, or merge small groups."
+        "but may be real. Add rows, or merge small groups.",
     )

@@ -7,50 +7,43 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from invarep._errors import listing
-from invarep.cli import terminal
 from invarep.cli.problem import Problem
-from invarep.cli.readings import Reading
-from invarep.io.cells import counted
+from invarep.cli.recipe import REGRESSOR, recipe_for
+from invarep.cli.terminal import Terminal
+from invarep.criteria import criterion_named
 
 if TYPE_CHECKING:
     from invarep.report import Context
 
 LABEL_WIDTH = 12
 MOST_NAMES = 16
-MOST_NOTICES = 12
-"""A wide table can have a notice on every column. A report lists them all."""
 
 
-def show(problem: Problem) -> None:
+def describe(problem: Problem, terminal: Terminal) -> None:
     lines = list(_lines(problem))
-    show_notices(problem.passes.table.notices)
+    terminal.note(problem.passes.table.notices)
     previous = None
     for label, text in lines:
         terminal.say(text, ("" if label == previous else label).ljust(LABEL_WIDTH))
         previous = label
-    for giveaway in problem.screening.giveaways if problem.screening else ():
+    for giveaway in problem.screening.giveaways:
         terminal.tell("Warning", str(giveaway).replace("leave it out", "pass it to --drop"))
     for reading in problem.readings:
         if reading.is_guess:
-            terminal.caution(
+            terminal.warn(
                 f"{reading.name!r} hardly goes with either class, so its meaning is a guess. "
                 "Name the class that it predicts with --true-means."
             )
 
 
-def show_notices(notices: Sequence[str]) -> None:
-    for notice in notices[:MOST_NOTICES]:
-        terminal.tell("Note", notice, translate=False)
-    if rest := notices[MOST_NOTICES:]:
-        terminal.tell("Note", f"Not shown: {counted(len(rest), 'more note')} on reading the file.")
-
-
-def context(problem: Problem, fit_command: Sequence[str] = ()) -> "Context":
+def context_of(
+    problem: Problem, warnings: Sequence[str], fit_command: Sequence[str] = ()
+) -> "Context":
     from invarep.report import Context
 
     roles, overview = problem.roles, problem.overview
     meanings = [_meaning(r) for r in problem.readings if r.kind == "decision"]
-    if problem.favorable is not None and problem.recipe.favorable is None:
+    if problem.favorable is not None and problem.options.favorable is None:
         meanings.append(
             f"No favourable outcome was named, so the last class, {problem.favorable!r}, is taken "
             "for it. If that is the bad outcome, pass --favorable."
@@ -63,11 +56,11 @@ def context(problem: Problem, fit_command: Sequence[str] = ()) -> "Context":
         rows_used=overview.rows_used,
         prediction=problem.readings[0].name if roles.is_audit else None,
         column_types=_column_types(problem),
-        columns_left_out={} if roles.is_audit else problem.columns_left_out,
+        columns_left_out={} if roles.is_audit else _columns_left_out(problem),
         rows_left_out=dict(overview.left_out),
         notes=[*problem.passes.table.notices, *meanings],
-        warnings=list(terminal.warned),
-        screening=problem.screening,
+        warnings=list(warnings),
+        screening=None if roles.is_audit else problem.screening,
         fit_command=fit_command,
     )
 
@@ -81,7 +74,7 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
     for column in overview.sample.y if overview.sample.y is not None else ():
         yield "Target", _variable(problem, "y", column.name)
     if problem.favorable is not None:
-        advice = "" if problem.recipe.favorable else " (change it with --favorable)"
+        advice = "" if problem.options.favorable else " (change it with --favorable)"
         yield "Favourable", f"{problem.favorable!r}{advice}"
     for column in overview.sample.s:
         yield "Sensitive", _variable(problem, "s", column.name)
@@ -124,21 +117,26 @@ def _features(problem: Problem) -> Iterator[tuple[str, str]]:
         by_type[kind].append(name)
     for kind, names in by_type.items():
         yield "Features", f"{len(names):,} {kind}: {_names(names, problem)}"
-    for found in problem.identifiers:
+    for found in problem.screening.identifiers:
         yield "Left out", f"{found.column}, an identifier: {found.reason}"
-    if unused := [name for name in problem.header.names if name not in problem.passes.table.schema]:
+    read = problem.passes.table.schema
+    if unused := [name for name in problem.header.names if name not in read]:
         yield "Left out", _names(unused, problem)
 
 
 def _model(problem: Problem) -> str:
-    estimator = problem.estimator()
-    criterion = problem.recipe.criterion.replace("_", " ")
-    if problem.recipe.is_encoder:
-        return f"an encoder ({type(estimator).__name__}), under {criterion}"
-    if problem.task == "numbers":
+    recipe = recipe_for(problem.options, problem.task)
+    if recipe == REGRESSOR:
         return "a regressor, whose gap is the Kolmogorov-Smirnov distance between groups"
     base = f", correcting {listing(problem.roles.base_score)}" if problem.roles.base_score else ""
-    return f"a classifier, under {criterion}{base}"
+    return f"{recipe.noun}, under {criterion_named(problem.options.criterion).title}{base}"
+
+
+def _columns_left_out(problem: Problem) -> dict[str, str]:
+    """Why each column of the file that plays no part does not."""
+    used = set(problem.roles.columns)
+    reasons = {name: "not chosen" for name in problem.header.names if name not in used}
+    return reasons | {found.column: found.reason for found in problem.screening.identifiers}
 
 
 def _column_types(problem: Problem) -> dict[str, str]:

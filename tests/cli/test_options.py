@@ -1,0 +1,31 @@
+import re
+from inspect import signature
+
+import pytest
+
+from invarep import audit
+from invarep.cli.declaration import flag_of
+from invarep.cli.options import DECLARED, Options
+from invarep.cli.recipe import RECIPES
+
+PASSED_ON = {name: declared for name, declared in DECLARED.items() if declared.argument}
+
+
+@pytest.mark.parametrize("name", PASSED_ON)
+def test_an_option_names_an_argument_that_exists(name):
+    argument, commands = PASSED_ON[name].argument, PASSED_ON[name].commands
+    assert "fit" not in commands or any(recipe.takes(argument) for recipe in RECIPES)
+    assert "audit" not in commands or {name, argument} & set(signature(audit).parameters)
+
+
+@pytest.mark.parametrize("name", ["frontier", "fit", "predict", "transform", "audit"])
+def test_help_shows_the_options_that_were_declared_for_it(command, monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "200")
+    shown = re.findall(r"^[│| *]+(--[\w-]+)", command(name, "--help").out, re.MULTILINE)
+    for option, declared in DECLARED.items():
+        assert (flag_of(option) in shown) == (name in declared.commands)
+
+
+def test_options_give_their_words_again():
+    options = Options(sensitive=["a", "-b"], balanced=True, max_gap=0.0, seed=0)
+    assert " ".join(options.words()) == "--sensitive a --sensitive=-b --balanced --max-gap 0.0"
