@@ -8,6 +8,7 @@ import polars as pl
 
 from invarep._errors import listing
 from invarep.cli.problem import Problem
+from invarep.cli.readings import PredictionColumn
 from invarep.cli.recipe import REGRESSOR, recipe_for
 from invarep.cli.terminal import Terminal
 from invarep.criteria import criterion_named
@@ -96,7 +97,7 @@ def _variable(problem: Problem, role: str, name: str) -> str:
     return f"{name}, with {counts.height:,} {noun}: {_some(sizes)}"
 
 
-def _meaning(reading: Reading) -> str:
+def _meaning(reading: PredictionColumn) -> str:
     if reading.kind == "decision" and reading.labels:
         meant, other = reading.labels[True], reading.labels[False]
         return f"{reading.name} is read as predicting {meant!r} where true, and else {other!r}."

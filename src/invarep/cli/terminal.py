@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
+from invarep._display import text_table
 from invarep._errors import InvarepWarning
 from invarep.cli.spelling import as_options
 
@@ -61,8 +62,6 @@ class Terminal:
 
     def summarise(self, blocks: Iterable[str | Sequence[Sequence[str]]]) -> None:
         """Print paragraphs, and tables that are given as rows of cells."""
-        from invarep.evaluation.audit.display import text_table
-
         for block in blocks:
             if isinstance(block, str):
                 self.say(block)
