@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_info
 
 from invarep import InvarepWarning
 
-GENERATED = ("engine", "streaming")
-ON_PUBLIC_DATA = ("latency", "quality", "classifiers", "encoders")
+GENERATED = ("engine", "streaming", "cliffs", "growth")
+ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "encoders")
 
 
 def main(names):

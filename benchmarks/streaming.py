@@ -1,24 +1,15 @@
 """`invarep fit` on folders of Parquet files with 30 mixed columns."""
 
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 
-from benchmarks.measuring import against_target, targets_header, timed
+from benchmarks.measuring import against_target, targets_header, timed, watched
 from invarep.datasets import make_lending
 
 FILE_ROWS, COLUMNS = 500_000, 30
-
-# A child's peak memory starts at its parent's, so a small process has to stand between.
-WATCHER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def run():
@@ -53,6 +44,4 @@ def table(seed):
 def fit(folder):
     """Run the command, and return its peak memory in bytes."""
     command = ["fit", folder, "--target", "outcome", "--sensitive", "community"]
-    command = [sys.executable, "-m", "invarep", *command, "--out", folder.with_name("model")]
-    peak = int(subprocess.check_output([sys.executable, "-c", WATCHER, *command]))
-    return peak * (1 if sys.platform == "darwin" else 1024)
+    return watched("-m", "invarep", *command, "--out", folder.with_name("model"))[1]

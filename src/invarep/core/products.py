@@ -81,9 +81,9 @@ def _read(write: Writer, index: Array, centre: Array, width: int) -> tuple[Array
     n_dense, n_sparse = len(centre), width - len(centre)
     dense = np.empty((len(index), 1 + n_dense), centre.dtype)
     dense[:, 0] = 1
-    buffer = np.empty((TILE_ROWS, width), centre.dtype)
+    buffer = np.empty((2 * TILE_ROWS, width), centre.dtype)
     places, values = [], []
-    for rows in slices(len(index), TILE_ROWS):
+    for rows in slices(len(index), 2 * TILE_ROWS):
         tile = buffer[: rows.stop - rows.start]
         write(index[rows], tile)
         np.subtract(tile[:, :n_dense], centre, out=dense[rows, 1:])
