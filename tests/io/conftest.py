@@ -27,4 +27,4 @@ def read(tmp_path):
 def small_batches(monkeypatch):
     monkeypatch.setattr("invarep.io.delimited.CHUNK_CHARS", 64)
     monkeypatch.setattr("invarep.io.delimited.COLUMN_CHARS", 1)
-    monkeypatch.setattr("invarep.io.source.BATCH_CELLS", 40)
+    monkeypatch.setattr("invarep.io.raw.BATCH_CELLS", 40)

@@ -84,5 +84,5 @@ def test_damaged_and_empty_inputs_are_refused(tmp_path):
     with pytest.raises(InputError, match="no rows"):
         open_table(path)
     path.write_bytes(save(path, {"x": range(99)}).read_bytes()[:-20])
-    with pytest.raises(InputError, match="cannot be read as Parquet"):
+    with pytest.raises(InputError, match="cut short or damaged"):
         open_table(path)

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from invarep._errors import InputError, suggestion
+from invarep.data.dates import split_dates
 from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, split_list
-from invarep.io.dates import split_dates
 from invarep.io.numbers import parse_numbers
 
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from invarep._typing import Array
+from invarep.data.dates import split_dates
 
 MAX_ROWS = 20_000
 """The first rows are enough, and keep the order that gives a row number away."""
@@ -22,10 +23,6 @@ KEY_DIGITS = 7
 
 KEY_NAME = re.compile(
     r"(^|[\W_])(id|key|index|ssn|uid|ref)([\W_]|$)|[\W_](no|nr|num|number|#)\.?$", re.IGNORECASE
-)
-DATE_TEXT = (
-    r"(?i)^(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}"
-    r"|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([ t]\d{1,2}:\d\d.*)?$"
 )
 # 1990 to 2060 as YYYYMMDD, and as seconds and milliseconds since 1970.
 DATE_NUMBERS = ((19900101, 20601231), (6.3e8, 2.9e9), (6.3e11, 2.9e12))
@@ -47,7 +44,7 @@ def _reason(column: pl.Series) -> str | None:
     if len(column) < FEWEST_ROWS:
         return None
     if column.dtype == pl.String:
-        if _repeats(column) or np.mean(column.str.contains(DATE_TEXT).to_numpy()) > 0.5:
+        if _repeats(column) or _are_dates(column):
             return None
         return "nearly every row has its own text"
     if not column.dtype.is_numeric():
@@ -64,6 +61,11 @@ def _reason(column: pl.Series) -> str | None:
     if _too_few_repeats(values) or _long_and_even(values):
         return "nearly every row has its own number, as keys do and amounts do not"
     return None
+
+
+def _are_dates(column: pl.Series) -> bool:
+    moments = split_dates(column)
+    return 2 * moments["dmy"].fill_null(moments["mdy"]).count() > len(column)
 
 
 def _repeats(column: pl.Series) -> bool:

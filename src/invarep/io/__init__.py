@@ -1,9 +1,9 @@
 """Files as people save them, to typed columns in batches, and back."""
 
-from invarep.io.opening import open_table, read_header
+from invarep.io.loader import open_table, read_header
 from invarep.io.options import Hints, Kind, ReadOptions
+from invarep.io.output import check_not_input, check_table_path, write_table
 from invarep.io.table import Header, Part, Table
-from invarep.io.writing import check_not_input, check_table_path, write_table
 
 __all__ = [
     "Header",

@@ -7,8 +7,8 @@ from decimal import Decimal
 
 from invarep._errors import listing
 from invarep.io.cells import MISSING_ANYWHERE, fold, tidy
-from invarep.io.census import MOST_SPELLINGS, Census
-from invarep.io.readers import Text
+from invarep.io.census import MOST_SPELLINGS, ColumnCensus
+from invarep.io.readers import Reader, text_reader
 
 _NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+|,0{1,2})?")
 _CODE = re.compile("[A-Z]{2}|APAC|EMEA|LATAM")  # countries and regions, among which NA is one
@@ -17,8 +17,8 @@ _MERGES_SHOWN = 5
 
 
 def decide_text(
-    name: str, census: Census, levels: Collection[str] | None
-) -> tuple[Text, list[str]]:
+    name: str, census: ColumnCensus, levels: Collection[str] | None
+) -> tuple[Reader, list[str]]:
     """Return the column's reader and the notices about it. `levels` are a model's own."""
     notices = []
     missing = {cell for cell in census.markers if cell in MISSING_ANYWHERE} - set(levels or ())
@@ -45,7 +45,7 @@ def decide_text(
         notices.append(f"In column {name!r}, read {merges}{more}.")
     elif merged := [new for new in respelled.values() if new in counts]:
         notices.append(f"In column {name!r}, merged look-alike spellings of {listing(merged)}.")
-    return Text(frozenset(missing), respelled), notices
+    return text_reader(missing, respelled), notices
 
 
 def _respell(commonest_first: list[str], levels: Collection[str]) -> dict[str, str]:

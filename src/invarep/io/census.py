@@ -1,183 +1,184 @@
-"""What a whole column of text holds, counted batch by batch in bounded memory."""
+"""What whole columns of text hold, counted batch by batch in bounded memory.
+
+A call into polars costs as much as a few thousand cells, so all the columns of a batch are
+examined as one. That keeps wide files fast.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from invarep._typing import Array
+from invarep.data.dates import split_dates
 from invarep.io.cells import EXACT, LOOSE_TRUTH, MISSING, TRUTH
-from invarep.io.dates import from_day_numbers, split_dates
-from invarep.io.numbers import (
-    CURRENCY,
-    split_numbers,
-)
+from invarep.io.numbers import from_day_numbers, split_numbers
 from invarep.io.options import DATE_ORDERS, DECIMAL_MARKS, Kind
-from invarep.io.plain import Plain, find_plain
 
 MOST_SPELLINGS = 10_000  # past this a column is free text or identifiers, and is not merged
 MANY_NUMBERS = 20  # with more distinct numbers than this, a column measures something
 MOST_UNITS = 8  # enough to show that they differ
 _WHOLE_FLOATS = 2.0**53  # every float from here on is whole, so being whole says nothing
+_CODE = "^(?:0[0-9]+|[-+]?[0-9]{19,})$"  # a leading zero, or more digits than an integer holds
+_EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+_CELL = pl.col("cell")
 
 
-@dataclass
-class Tally:
+class Tally(NamedTuple):
     """How many cells have some trait, and the first of them."""
 
-    count: int = 0
+    cells: int = 0
     line: int = 0
-    cell: str = ""
+    first: str = ""
 
-    def add(self, distinct: pl.DataFrame, chosen: pl.Series) -> None:
-        """Count the `chosen` values, each as often as it occurs."""
-        mask = chosen.fill_null(False).to_numpy() if chosen.has_nulls() else chosen.to_numpy()
-        self._note_first(distinct["cell"], distinct["line"], mask)
-        self.count += int(distinct["count"].to_numpy()[mask].sum())
-
-    def add_cells(self, text: pl.Series, lines: pl.Series, mask: Array) -> None:
-        self._note_first(text, lines, mask)
-        self.count += int(np.count_nonzero(mask))
-
-    def _note_first(self, text: pl.Series, lines: pl.Series, mask: Array) -> None:
-        first = int(mask.argmax())
-        if mask[first] and (not self.count or lines[first] < self.line):
-            self.line, self.cell = lines[first], text[first]
+    def plus(self, later: "Tally") -> "Tally":
+        return self._replace(cells=self.cells + later.cells) if self.cells else later
 
 
 @dataclass
-class Census:
-    """The evidence on which a column's type is decided.
-
-    A *reading* is a decimal mark, a date order, "numbers" (under either mark), "dates" (in
-    either order) or "boolean". `fits(reading)` counts the cells that it can read, and
-    `misfits[reading]` those that it cannot.
-    """
+class ColumnCensus:
+    """The evidence on which a column's type is decided. `_traits` names the tallies."""
 
     kind: Kind | None
     extra_missing: frozenset[str]
-    filled: int = 0
     markers: Counter[str] = field(default_factory=Counter)
-    spellings: Counter[str] = field(default_factory=Counter)
-    misfits: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    spellings: Counter[str] = field(default_factory=Counter)  # of all but plain numbers
+    tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     units: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    either_mark: Tally = field(default_factory=Tally)
-    either_order: Tally = field(default_factory=Tally)
-    codes: Tally = field(default_factory=Tally)
-    short_years: Tally = field(default_factory=Tally)
-    day_numbers: Tally = field(default_factory=Tally)
-    fractional: set[str] = field(default_factory=set)
-    some_numbers: set[float] = field(default_factory=set)
-    lowest: float = np.inf
-    highest: float = -np.inf
-    has_times: bool = False
+    some_numbers: set[float] = field(default_factory=set)  # with the lowest and the highest
+
+    @property
+    def filled(self) -> int:
+        return self.tallies["filled"].cells
+
+    def misfits(self, reading: str) -> Tally:
+        """A reading is a decimal mark, a date order, "numbers", "dates" or "boolean"."""
+        return self.tallies[f"not {reading}"]
 
     def fits(self, reading: str) -> int:
-        return self.filled - self.misfits[reading].count
-
-    def add(self, text: pl.Series, lines: pl.Series, plain: Plain | None) -> None:
-        """Count one batch: its plain numbers in bulk, and the rest once for each distinct value."""
-        is_plain = ~np.isnan(plain.values) if plain else np.zeros(len(text), bool)
-        if plain and is_plain.any():
-            self._add_plain(text, lines, plain, is_plain)
-        if is_plain.all():
-            return
-        cells = pl.DataFrame({"cell": text, "line": lines}).filter(~is_plain).drop_nulls()
-        distinct = cells.group_by("cell", maintain_order=True).agg(
-            pl.col("line").min(), count=pl.len()
-        )
-        is_marker = distinct["cell"].is_in([*MISSING, *self.extra_missing])
-        self.markers.update(_counts(distinct.filter(is_marker)))
-        self._add_written(distinct.filter(~is_marker))
-
-    def _add_plain(self, text: pl.Series, lines: pl.Series, plain: Plain, is_plain: Array) -> None:
-        self.filled += int(is_plain.sum())
-        for reading in (*DATE_ORDERS, "dates", "boolean"):
-            self.misfits[reading].add_cells(text, lines, is_plain)
-        self.misfits[","].add_cells(text, lines, plain.point_is_decimal)
-        self.either_mark.add_cells(text, lines, plain.point_either_way)
-        self.codes.add_cells(text, lines, plain.is_code)
-        self._note_variety(plain.values)
-        self._note_fractions(".", plain.values[~plain.is_digits])
-        self._note_fractions(",", plain.values[~plain.is_digits & ~plain.point_either_way])
-
-    def _add_written(self, cells: pl.DataFrame) -> None:
-        if cells.is_empty():
-            return
-        self.filled += int(cells["count"].sum())
-        if len(self.spellings) <= MOST_SPELLINGS:
-            self.spellings.update(_counts(cells.head(MOST_SPELLINGS + 1)))
-        truths = list(LOOSE_TRUTH if self.kind == "boolean" else TRUTH)
-        self.misfits["boolean"].add(cells, ~cells["cell"].str.to_lowercase().is_in(truths))
-        if self.kind in ("category", "boolean"):
-            return
-        has_digit = cells["cell"].str.contains(r"\d")
-        is_word = ~has_digit
-        for reading in (*DECIMAL_MARKS, *DATE_ORDERS, "numbers", "dates"):
-            self.misfits[reading].add(cells, is_word)
-        if has_digit.any():
-            cells = cells.filter(has_digit)
-            self._add_numbers(cells)
-            self._add_dates(cells)
-
-    def _add_numbers(self, cells: pl.DataFrame) -> None:
-        read = split_numbers(cells["cell"])
-        for mark in DECIMAL_MARKS:
-            self.misfits[mark].add(cells, read[mark].is_null())
-            self._note_fractions(mark, read[mark].to_numpy())
-        self.either_mark.add(cells, read["."] != read[","])
-        values = read["."].fill_null(read[","])
-        self._note_variety(values.to_numpy())
-        self.misfits["numbers"].add(cells, values.is_null())
-        has_unit = values.is_not_null() & (read["unit"] != "")
-        for unit in read["unit"].filter(has_unit).unique(maintain_order=True).head(MOST_UNITS):
-            if unit in self.units or len(self.units) < MOST_UNITS:
-                self.units[unit].add(cells, has_unit & (read["unit"] == unit))
-
-    def _add_dates(self, cells: pl.DataFrame) -> None:
-        read = split_dates(cells["cell"])
-        if self.kind == "date" and read["dmy"].has_nulls():
-            numbered = from_day_numbers(cells["cell"])
-            self.day_numbers.add(cells, numbered.is_not_null())
-            read = read.with_columns(pl.col(DATE_ORDERS).fill_null(numbered))
-        for order in DATE_ORDERS:
-            self.misfits[order].add(cells, read[order].is_null())
-        self.either_order.add(cells, read["dmy"] != read["mdy"])
-        self.short_years.add(cells, read["short_year"])
-        moments = read["dmy"].fill_null(read["mdy"])
-        self.misfits["dates"].add(cells, moments.is_null())
-        self.has_times |= (moments != moments.dt.truncate("1d")).any()
-
-    def _note_variety(self, values: Array) -> None:
-        self.lowest = np.fmin.reduce(values, initial=self.lowest)
-        self.highest = np.fmax.reduce(values, initial=self.highest)
-        if len(self.some_numbers) <= MANY_NUMBERS:
-            self.some_numbers.update(np.unique(values[~np.isnan(values)])[: MANY_NUMBERS + 1])
-
-    def _note_fractions(self, mark: str, values: Array) -> None:
-        if ((values > np.floor(values)) | (np.abs(values) >= _WHOLE_FLOATS)).any():
-            self.fractional.add(mark)
+        return self.filled - self.misfits(reading).cells
 
 
 def count_batch(
-    censuses: Mapping[str, Census], frame: pl.DataFrame, lines: pl.Series, missing: Collection[str]
+    censuses: Sequence[ColumnCensus],
+    frame: pl.DataFrame,
+    lines: pl.Series,
+    missing: Collection[str],
 ) -> None:
     """Add a batch of text to the census of each of its columns."""
-    numeric = [name for name, census in censuses.items() if census.kind in (None, "number")]
-    found = find_plain([frame[name] for name in numeric], missing) if numeric else ()
-    plain = dict(zip(numeric, found, strict=True))
-    for name, census in censuses.items():
-        census.add(frame[name], lines, plain.get(name))
+    kinds = pl.Series([census.kind or "any" for census in censuses])
+    place = np.repeat(np.arange(frame.width, dtype=np.uint32), frame.height)
+    text = pl.concat([column.alias("cell") for column in frame], rechunk=True)
+    value = text.cast(pl.Float64, strict=False)
+    is_plain = (
+        value.is_finite() & kinds.is_in(["any", "number"])[place] & ~text.is_in(list(missing))
+    )
+    cells = text.to_frame().with_columns(
+        column=place,
+        line=pl.concat([lines] * frame.width),
+        value=value,
+        plain=is_plain.fill_null(False),
+    )
+    plain = cells.filter("plain")
+    written = _distinct(cells.filter(~pl.col("plain"), _CELL.is_not_null()), _CELL)
+    is_marker = _CELL.is_in([*MISSING, *missing])
+    _count_spellings(censuses, written.with_columns(marker=is_marker))
+
+    distinct = pl.concat([_distinct(plain, _shape()), written.filter(~is_marker)])
+    read = _read(distinct.with_columns(kind=pl.lit(kinds).gather("column")))
+    for name, trait in _traits().items():
+        for (column,), found in _tallies(read, trait, "column"):
+            censuses[column].tallies[name] = censuses[column].tallies[name].plus(found)
+    numbers = read.with_columns(value=pl.coalesce(DECIMAL_MARKS)).drop_nulls("value")
+    for (column, unit), found in _tallies(numbers, pl.col("unit") != "", "column", "unit"):
+        units = censuses[column].units
+        if unit in units or len(units) < MOST_UNITS:
+            units[unit] = units[unit].plus(found)
+    _note_numbers(censuses, pl.concat([plain["column", "value"], numbers["column", "value"]]))
 
 
-def is_currency(unit: str) -> bool:
-    return pl.Series([unit]).str.contains(f"^{CURRENCY}$").item()
+def _shape() -> pl.Expr:
+    """Sort plain numbers, such as -12.5, into classes whose first can stand for the rest."""
+    value = pl.col("value")
+    is_short = (_CELL.str.len_bytes() <= len("-123.456")) & (value.abs() >= 1)
+    bits = (
+        _is_fraction(value),
+        _CELL.str.contains(".", literal=True),
+        _CELL.str.contains("[eE]"),
+        pl.when(value == value.floor()).then(_CELL).str.contains(_CODE),
+        pl.when(is_short).then(_CELL).str.contains(_EITHER_WAY),
+    )
+    return pl.sum_horizontal(bit.cast(pl.UInt8) * 2**i for i, bit in enumerate(bits))
 
 
-def _counts(cells: pl.DataFrame) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for cell, count in cells.select("cell", "count").iter_rows():
-        counts[cell.removesuffix(EXACT)] += count
-    return counts
+def _distinct(cells: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
+    groups = cells.with_columns(key=key).group_by("column", "key", maintain_order=True)
+    return groups.agg(pl.first("cell", "line", "plain"), count=pl.len()).drop("key")
+
+
+def _tallies(cells: pl.DataFrame, trait: pl.Expr, *by: str) -> list[tuple[list[Any], Tally]]:
+    groups = cells.lazy().filter(trait).group_by(by, maintain_order=True)
+    found = groups.agg(pl.sum("count"), pl.min("line"), _CELL.get(pl.col("line").arg_min()))
+    return [(key, Tally(n, line, cell)) for *key, n, line, cell in found.collect().rows()]
+
+
+def _count_spellings(censuses: Sequence[ColumnCensus], written: pl.DataFrame) -> None:
+    open_columns = [
+        i for i, census in enumerate(censuses) if len(census.spellings) <= MOST_SPELLINGS
+    ]
+    is_early = pl.int_range(pl.len()).over("column", "marker") <= MOST_SPELLINGS
+    wanted = written.filter(pl.col("marker") | (is_early & pl.col("column").is_in(open_columns)))
+    for column, cell, count, marker in wanted["column", "cell", "count", "marker"].rows():
+        census = censuses[column]
+        (census.markers if marker else census.spellings)[cell.removesuffix(EXACT)] += count
+
+
+def _note_numbers(censuses: Sequence[ColumnCensus], numbers: pl.DataFrame) -> None:
+    value = pl.col("value")
+    found = numbers.group_by("column").agg(
+        value.unique().head(MANY_NUMBERS + 1), lowest=value.min(), highest=value.max()
+    )
+    for column, some, *ends in found.rows():
+        known = sorted({*censuses[column].some_numbers, *some, *ends})
+        censuses[column].some_numbers = {*known[:MANY_NUMBERS], known[-1]}
+
+
+def _read(cells: pl.DataFrame) -> pl.DataFrame:
+    """Add each cell's value under every reading."""
+    may_be_value = _CELL.str.contains(r"\d") & ~pl.col("kind").is_in(["category", "boolean"])
+    text = cells.select(
+        number=pl.when(may_be_value).then(_CELL),
+        date=pl.when(may_be_value & ~pl.col("plain")).then(_CELL),
+        day=pl.when(pl.col("kind") == "date").then(_CELL),
+    )
+    read = cells.hstack(split_numbers(text["number"])).hstack(split_dates(text["date"]))
+    return read.with_columns(day=from_day_numbers(text["day"])).with_columns(
+        pl.col(DATE_ORDERS).fill_null(pl.col("day")),
+        pl.col(".").fill_null(pl.when("plain").then(_CELL.cast(pl.Float64, strict=False))),
+    )
+
+
+def _traits() -> dict[str, pl.Expr]:
+    word, moment = _CELL.str.to_lowercase(), pl.coalesce(DATE_ORDERS)
+    is_loose = (pl.col("kind") == "boolean") & word.is_in(list(LOOSE_TRUTH))
+    is_digits = _CELL.str.contains("^[-+]?[0-9]+$")
+    return {
+        "filled": _CELL.is_not_null(),
+        "not boolean": ~(word.is_in(list(TRUTH)) | is_loose),
+        "not numbers": pl.coalesce(DECIMAL_MARKS).is_null(),
+        "not dates": moment.is_null(),
+        **{f"not {way}": pl.col(way).is_null() for way in (*DECIMAL_MARKS, *DATE_ORDERS)},
+        **{f"fraction {m}": _is_fraction(pl.col(m)) & ~is_digits for m in DECIMAL_MARKS},
+        "either mark": pl.col(".") != pl.col(","),
+        "either order": pl.col("dmy") != pl.col("mdy"),
+        "code": pl.col("plain") & _CELL.str.contains(_CODE),
+        "short year": pl.col("short_year"),
+        "day number": pl.col("day").is_not_null(),
+        "time": moment != moment.dt.truncate("1d"),
+    }
+
+
+def _is_fraction(value: pl.Expr) -> pl.Expr:
+    return (value > value.floor()) | (value.abs() >= _WHOLE_FLOATS)

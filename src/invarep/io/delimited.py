@@ -9,25 +9,22 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO
 
 import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
 from invarep._limits import COLUMNS
+from invarep._typing import Array
 from invarep.io.cells import PADDING
-from invarep.io.dialect import (
-    SEPARATORS,
-    TextFile,
-    find_encoding,
-    find_separator,
-    mend,
-)
-from invarep.io.grid import FIELDS, HEAD_ROWS, LINE, Chunk, Record
+from invarep.io.grid import FIELDS, LINE, Chunk, Grid
+from invarep.io.headers import HEAD_ROWS, Record
 from invarep.io.options import Hints, ReadOptions
+from invarep.io.text import SEPARATORS, find_encoding, find_separator, open_text
 
 CHUNK_CHARS = 4_000_000
 COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fixed cost
@@ -37,75 +34,68 @@ _ASCII_PADS = b' \t\0"'  # a quoted cell may end in a line break
 _QUOTE, _NEWLINE = ord('"'), ord("\n")
 
 
-class Delimited:
+class Delimited(Grid):
     row_word = "line"
 
     def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
-        self.file = TextFile(path, find_encoding(path, options, hints))
-        self.notices: list[str] = []
-        with self.file.open() as stream:
-            lines = _first_lines(stream, path, HEAD_ROWS + (options.header_row or 0))
-            declared = re.fullmatch(r'\W*sep=(.)"?[,;\s]*', lines[0], re.I) if lines else None
-            if declared:
-                lines[0] = "\n"
-            self.separator = options.separator or (
-                declared[1] if declared else find_separator(lines, path, options)
-            )
-            self.head = list(_records(lines, stream, 1, self.separator))
-        self.learned = Hints(separator=self.separator)
+        super().__init__(path)
+        self.encoding = options.encoding or find_encoding(path, hints)
         if options.encoding:
             self.learned["encoding"] = options.encoding
-
-    def chunks(self, first_line: int, width: int) -> Iterator[tuple[Chunk, pl.DataFrame]]:
-        with self.file.open() as stream:
-            for _ in range(first_line - 1):
-                self._note_encoding(stream.readline())
-            line, size = first_line, max(CHUNK_CHARS, COLUMN_CHARS * width)
-            while True:
-                chunk = _Chunk(self.file, self.separator, width, stream.tell(), size, line)
-                if not (text := chunk.text(stream)):
-                    return
-                self._note_encoding(text)
-                frame, line = chunk.parse(mend(text), stream)
-                yield chunk, frame
-
-    def _note_encoding(self, text: str) -> None:
-        if not self.notices and mend(text) != text:
+        elif self.encoding.endswith("1252") and "encoding" not in hints:
             self.notices.append(
                 "The file is not UTF-8, and was read as Windows-1252. "
                 "If letters look wrong, pass --encoding."
             )
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # it has no local setting
+        with open_text(path, self.encoding) as stream:
+            lines = _first_lines(stream, path, HEAD_ROWS + (options.header_row or 0))
+            declared = re.fullmatch(r'\W*sep=(.)"?[,;\s]*', lines[0], re.I) if lines else None
+            if declared:
+                lines[0] = "\n"
+            self.separator = self.learned["separator"] = options.separator or (
+                declared[1] if declared else find_separator(lines, path, options)
+            )
+            head = list(_records(lines, stream, 1, self.separator))
+        self.find_columns(head, options, hints)
+
+    def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+        line = self.layout.first_line
+        parser = _Parser(self.path, self.encoding, self.separator, self.layout.width)
+        with open_text(self.path, self.encoding) as stream:
+            for _ in range(line - 1):
+                stream.readline()
+            while True:
+                chunk = partial(parser.load, stream.tell(), line)
+                frame, line = parser.read(stream, line)
+                if frame.is_empty():
+                    return
+                yield chunk, frame
 
 
 @dataclass(frozen=True)
-class _Chunk:
-    file: TextFile
+class _Parser:
+    path: Path
+    encoding: str
     separator: str
     width: int
-    position: int
-    size: int
-    line: int
 
-    def load(self) -> pl.DataFrame:
-        with self.file.open() as stream:
-            stream.seek(self.position)
-            return self.parse(mend(self.text(stream)), stream)[0]
+    def load(self, position: int, line: int) -> pl.DataFrame:
+        with open_text(self.path, self.encoding) as stream:
+            stream.seek(position)
+            return self.read(stream, line)[0]
 
-    def text(self, stream: TextIO) -> str:
-        text = stream.read(self.size) + stream.readline()
-        return text if not text or text.endswith("\n") else text + "\n"
-
-    def parse(self, text: str, stream: TextIO) -> tuple[pl.DataFrame, int]:
-        """Return the rows and the next line's number. A quoted cell may run on into `stream`."""
-        body = (text.rstrip("\n") + "\n").encode()
-        frame = self._parse_regular(body)
+    def read(self, stream: IO[str], line: int) -> tuple[pl.DataFrame, int]:
+        """Return the chunk that begins at `line`, and the number of the line after it."""
+        text = stream.read(max(CHUNK_CHARS, COLUMN_CHARS * self.width)) + stream.readline()
+        frame = self._regular((text.rstrip("\n") + "\n").encode(), line)
         if frame is not None:
-            return frame, self.line + text.count("\n")
+            return frame, line + text.count("\n")
         lines = io.StringIO(text).readlines()
-        frame = self._to_frame(list(_records(lines, stream, self.line, self.separator)))
-        return frame, self.line + len(lines)
+        frame = self._irregular(list(_records(lines, stream, line, self.separator)))
+        return frame, line + len(lines)
 
-    def _parse_regular(self, body: bytes) -> pl.DataFrame | None:
+    def _regular(self, body: bytes, line: int) -> pl.DataFrame | None:
         if self.separator == " " or not self.separator.isascii() or self.width == 1:
             return None
         separator = ord(self.separator)
@@ -125,26 +115,22 @@ class _Chunk:
         surplus = frame.columns[self.width :]
         if frame.height != len(starts) or any((frame[key] != "").any() for key in surplus):
             return None
-        lines = pl.Series(LINE, self.line + starts, pl.Int64)
+        lines = pl.Series(LINE, line + starts, pl.Int64)
         return frame.drop(surplus).with_columns(lines, pl.lit(self.width, pl.Int64).alias(FIELDS))
 
-    def _to_frame(self, records: list[Record]) -> pl.DataFrame:
+    def _irregular(self, records: list[Record]) -> pl.DataFrame:
         width = self.width
-        fields = [
-            width if len(cells) > width and not any(cells[width:]) else len(cells)
-            for _, cells in records
+        rows = [
+            (*(cells + [""] * width)[:width], line, len(cells))
+            if len(cells) < width or any(cells[width:])
+            else (*cells[:width], line, width)
+            for line, cells in records
         ]
-        rows = (
-            (cells + [""] * width)[:width] if len(cells) != width else cells for _, cells in records
-        )
-        columns = [
-            pl.Series(str(i), cells, pl.String) for i, cells in enumerate(zip(*rows, strict=True))
-        ]
-        lines = pl.Series(LINE, [record.line for record in records], pl.Int64)
-        return pl.DataFrame([*columns, lines, pl.Series(FIELDS, fields, pl.Int64)])
+        schema = {str(i): pl.String for i in range(width)} | {LINE: pl.Int64, FIELDS: pl.Int64}
+        return pl.DataFrame(rows, schema, orient="row")
 
 
-def _regular_shape(body: bytes, separator: int) -> tuple[int, np.ndarray] | None:
+def _regular_shape(body: bytes, separator: int) -> tuple[int, Array] | None:
     """Return the records' one width and the line on which each starts, from 0.
 
     None if widths differ, or if some quote does not enclose a whole cell.
@@ -167,17 +153,16 @@ def _regular_shape(body: bytes, separator: int) -> tuple[int, np.ndarray] | None
     return int(counts[0]) + 1, np.concatenate([[0], ends[:-1] + 1])
 
 
-def _records(lines: list[str], stream: TextIO, first: int, separator: str) -> Iterator[Record]:
+def _records(lines: list[str], stream: IO[str], first: int, separator: str) -> Iterator[Record]:
     """Split `lines`, appending from `stream` those that their last record needs."""
 
     def run_on() -> Iterator[str]:
         while line := stream.readline():
-            lines.append(mend(line))
-            yield lines[-1]
+            lines.append(line)
+            yield line
         lines.append("")  # the file ended inside a quote
         yield ""
 
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # it has no local setting
     wanted, done = len(lines), 0
     reader = csv.reader(
         chain(islice(lines, wanted), run_on()), delimiter=separator, skipinitialspace=True
@@ -197,7 +182,7 @@ def _records(lines: list[str], stream: TextIO, first: int, separator: str) -> It
         ) from error
 
 
-def _first_lines(stream: TextIO, path: Path, most: int) -> list[str]:
+def _first_lines(stream: IO[str], path: Path, most: int) -> list[str]:
     lines: list[str] = []
     size = 0
     while len(lines) < most and size < HEAD_CHARS and (line := stream.readline(LONGEST_LINE)):
@@ -209,6 +194,6 @@ def _first_lines(stream: TextIO, path: Path, most: int) -> list[str]:
                 f"Line {len(lines) + 1} of {path.name} is longer than {LONGEST_LINE:,} "
                 "characters. Check that the file is a table with one row a line."
             )
-        lines.append(mend(line))
+        lines.append(line)
         size += len(line)
     return lines

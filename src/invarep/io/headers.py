@@ -4,13 +4,19 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
+from typing import NamedTuple
 
 from invarep._errors import InputError
 from invarep.io.cells import MISSING, counted, fold, looks_like_value, shorten, tidy
-from invarep.io.grid import Grid, Record
 from invarep.io.options import Hints, ReadOptions
 
+HEAD_ROWS = 200  # the header is sought among this many rows
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -23,12 +29,18 @@ class Layout:
     headerless: bool
     notices: list[str]
 
+    @property
+    def width(self) -> int:
+        return len(self.names)
 
-def find_layout(grid: Grid, file: str, options: ReadOptions, hints: Hints) -> Layout:
-    rows = [row for row in grid.head if any(row.cells)]
+
+def find_layout(
+    records: list[Record], word: str, file: str, options: ReadOptions, hints: Hints
+) -> Layout:
+    rows = [row for row in records if any(row.cells)]
     if not rows:
         raise InputError(f"{file} is empty. Check that the export finished.")
-    head = _Head(rows, grid.row_word)
+    head = _Head(rows, word)
     top = head.at(options.header_row) if options.header_row else head.top()
     below = [row for row in rows if row.line > top.line]
     given = options.names or _hinted_names(top, hints, options)
@@ -37,21 +49,21 @@ def find_layout(grid: Grid, file: str, options: ReadOptions, hints: Hints) -> La
     notices = []
     if above := [row for row in rows if row.line < top.line]:
         notices.append(
-            f"Skipped {counted(len(above), head.word)} above the table, from "
+            f"Skipped {counted(len(above), word)} above the table, from "
             f"{describe(above[0].cells)}. If the column names are elsewhere, pass --header-row."
         )
     start = top
     if has_header:
         if given:
-            notices.append(f"Skipped the header in {head.word} {top.line}, since --names is given.")
+            notices.append(f"Skipped the header in {word} {top.line}, since --names is given.")
         if len(below) > 2 and head.is_units(below[0], below[1:]):
             start = below.pop(0)
-            notices.append(f"Skipped units in {head.word} {start.line}: {describe(start.cells)}.")
+            notices.append(f"Skipped units in {word} {start.line}: {describe(start.cells)}.")
     lines_spanned = 1 + sum(cell.count("\n") for cell in start.cells)
-    following = (row.line for row in grid.head if row.line > start.line)
+    following = (row.line for row in records if row.line > start.line)
     first_line = next(following, start.line + lines_spanned) if has_header else top.line
 
-    names = _given_names(given, top, head.word) if given else _header_names(top, below, grid)
+    names = _given_names(given, top, word) if given else _header_names(top, below, word)
     return Layout(names, top.cells if has_header else [], first_line, bool(given), notices)
 
 
@@ -155,7 +167,7 @@ def _given_names(given: tuple[str, ...], top: Record, word: str) -> list[str | N
     return [name.strip() for name in given]
 
 
-def _header_names(top: Record, below: list[Record], grid: Grid) -> list[str | None]:
+def _header_names(top: Record, below: list[Record], word: str) -> list[str | None]:
     cells = [" ".join(tidy(cell).split("\n")) for cell in top.cells]
     # R leaves the row names out of the header.
     if len(below) > 1 and all(
@@ -167,7 +179,7 @@ def _header_names(top: Record, below: list[Record], grid: Grid) -> list[str | No
         cell if cell or any(_cell(row, i) for row in below) else None
         for i, cell in enumerate(cells)
     ]
-    while names[-1] is None and grid.row_word == "line":
+    while names[-1] is None and word == "line":
         names.pop()
     return names
 

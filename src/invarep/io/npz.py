@@ -1,39 +1,28 @@
 """A NumPy archive: an array of shape (rows,) is a column, and one of (rows, k) is k columns."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.lib import format as npy
 
 from invarep._errors import InputError
 from invarep._limits import COLUMNS
 from invarep._typing import Array
 from invarep.data.frames import as_column, frame_name
-from invarep.io.source import Source, batch_rows
+from invarep.io.raw import RawTable, row_ranges
 
 
-@dataclass(frozen=True)
-class _Block:
-    arrays: Mapping[str, Array]  # each (rows, k)
-    origins: Mapping[str, tuple[str, int]]
-
-    def load(self, columns: Sequence[str]) -> pl.DataFrame:
-        origins = {name: self.origins[name] for name in columns}
-        return pl.DataFrame(
-            [_series(self.arrays[key][:, i]).alias(name) for name, (key, i) in origins.items()]
-        )
-
-
-class NpzSource(Source):
+class Npz(RawTable):
     """Names and types come from the arrays' headers. Only arrays in use are loaded."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__()
-        self.path = path
-        self.origins: dict[str, tuple[str, int]] = {}
+        super().__init__(path)
+        self.names: dict[str, list[str]] = {}  # of each array's columns
         self.loaded: dict[str, Array] = {}
         headers = _headers(path)
         tabular = {key: shape for key, (shape, _) in headers.items() if len(shape) in (1, 2)}
@@ -57,20 +46,24 @@ class NpzSource(Source):
             raise InputError(f"Two arrays give the column {clashes[0]!r}. Rename one of them.")
         plain = _series(np.zeros(1, dtype)).dtype if dtype.kind in "biufMmSU" else pl.Object()
         self.dtypes |= dict.fromkeys(names, plain)
-        self.origins |= {name: (key, i) for i, name in enumerate(names)}
+        self.names[key] = names
 
     def prepare(self, columns: Sequence[str]) -> None:
-        try:
-            with np.load(self.path, allow_pickle=False) as archive:
-                for key in {self.origins[name][0] for name in columns} - self.loaded.keys():
-                    self.loaded[key] = archive[key].reshape(self.n_rows, -1)
-        except (ValueError, EOFError) as error:
-            raise _damaged(self.path, error) from error
-        step = batch_rows(len(self.dtypes))
-        self.blocks = [
-            _Block({key: rows[i : i + step] for key, rows in self.loaded.items()}, self.origins)
-            for i in range(0, self.n_rows, step)
+        wanted = set(columns) - self.loaded.keys()
+        with _intact(), np.load(self.path, allow_pickle=False) as archive:
+            for key, names in self.names.items():
+                if wanted.intersection(names):
+                    self.loaded.update(
+                        zip(names, archive[key].reshape(self.n_rows, -1).T, strict=True)
+                    )
+        self.runs = [
+            partial(_load, {name: values[rows] for name, values in self.loaded.items()})
+            for rows in row_ranges(self.n_rows, len(self.dtypes))
         ]
+
+
+def _load(arrays: Mapping[str, Array], columns: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame([_series(arrays[name]).alias(name) for name in columns])
 
 
 def _series(values: Array) -> pl.Series:
@@ -84,17 +77,17 @@ def _headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
     headers = {}
     with zipfile.ZipFile(path) as archive:
         for entry in archive.namelist():
-            with archive.open(entry) as file:
-                try:
-                    if np.lib.format.read_magic(file) == (1, 0):
-                        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-                    else:
-                        shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-                except ValueError as error:
-                    raise _damaged(path, error) from error
+            with _intact(), archive.open(entry) as file:
+                is_first_version = npy.read_magic(file) == (1, 0)
+                read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+                shape, _, dtype = read(file)
             headers[entry.removesuffix(".npy")] = shape, dtype
     return headers
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path.name} cannot be read ({error}). Save it again with numpy.savez.")
+@contextmanager
+def _intact() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:  # how NumPy reports a damaged array
+        raise zipfile.BadZipFile(error) from error

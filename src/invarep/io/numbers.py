@@ -10,6 +10,9 @@ _WRITTEN = (
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]+)?)"
     rf"(?<close>[-)]?) ?(?<unit>{_UNIT})?(?<after>[-)]?)$"
 )
+_SERIAL_OF_1970 = 25_569  # spreadsheets count days from 30 December 1899
+_SERIALS = (3_000, 100_000)  # 1908 to 2173; a smaller number is more likely a year
+_DAY = 86_400_000_000  # microseconds
 _SIGNS = {"": 1.0, "+": 1.0, "-": -1.0, "()": -1.0}
 
 
@@ -61,3 +64,28 @@ def parse_numbers(text: pl.Series, mark: str) -> pl.Series:
     if odd.any():
         values = values.scatter(odd.arg_true(), split_numbers(text.filter(odd))[mark])
     return values
+
+
+def parse_integers(text: pl.Series, mark: str) -> pl.Series:
+    whole = text.cast(pl.Int64, strict=False)  # exact past 2**53, where a float is not
+    if whole.null_count() == text.null_count():
+        return whole
+    return whole.fill_null(parse_numbers(text, mark).cast(pl.Int64, strict=False))
+
+
+def is_currency(unit: str) -> bool:
+    return pl.Series([unit]).str.contains(f"^{CURRENCY}$").item()
+
+
+def from_day_numbers(text: pl.Series) -> pl.Series:
+    """Read what a spreadsheet leaves of a date that lost its format, and 20240131."""
+    cell = pl.col("cell")
+    serial = cell.str.replace(",", ".").cast(pl.Float64, strict=False)
+    microseconds = ((serial - _SERIAL_OF_1970) * _DAY).round_sig_figs(13)
+    moment = (
+        pl.when(serial.is_between(*_SERIALS))
+        .then(microseconds.cast(pl.Int64, strict=False).cast(pl.Datetime("us")))
+        .when(cell.str.contains("^[0-9]{8}$"))
+        .then(cell.str.to_date("%Y%m%d", strict=False).cast(pl.Datetime("us")))
+    )
+    return text.to_frame("cell").select(moment).to_series()

@@ -14,27 +14,7 @@ SEPARATOR_WORDS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "sp
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Choices that override detection. Each is the command option of the same name.
-
-    Parameters
-    ----------
-    names : tuple of str, optional
-        Column names for a file without a header. With `header_row`, they replace that row.
-    separator : str, optional
-        One character, or "comma", "semicolon", "tab" or "space".
-    encoding : str, optional
-        A Python codec name.
-    decimal : {".", ","}, optional
-    date_order : {"dmy", "mdy"}, optional
-    header_row : int, optional
-        The line or sheet row that holds the column names, counted from 1.
-    sheet : str, optional
-        A sheet's name, or its number counted from 1.
-    missing : tuple of str
-        Further cell values that mean missing.
-    categorical : tuple of str
-        Columns to read as text whatever they hold.
-    """
+    """Choices that override detection: the command's options, as in docs/input-files.md."""
 
     names: tuple[str, ...] | None = None
     separator: str | None = None

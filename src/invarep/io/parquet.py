@@ -1,9 +1,12 @@
-"""A Parquet file, or a folder of them, in ranges of rows."""
+"""A Parquet file, or a folder of them, in ranges of rows.
+
+polars reads each file. Its scan of a whole folder will not do: that puts part.10 before part.2,
+reads site=01 as 1, and stops at a column that has a blank or a fraction in only one file.
+"""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,92 +15,33 @@ import polars as pl
 from invarep._errors import InputError, listing
 from invarep._limits import COLUMNS
 from invarep.data.frames import frame_name
-from invarep.io.source import Source, batch_rows
+from invarep.io.raw import RawTable, row_ranges
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
-@dataclass(frozen=True)
-class _Origin:
-    """The stored column that a column comes from, and its place there if that holds vectors."""
-
-    stored: str
-    index: int | None = None
-    length: int = 0
-
-
-@dataclass(frozen=True)
-class _Block:
-    path: Path
-    offset: int
-    height: int
-    origins: Mapping[str, _Origin]
-    constants: Mapping[str, str | int | None]
-    dtypes: Mapping[str, pl.DataType]
-
-    def load(self, columns: Sequence[str]) -> pl.DataFrame:
-        stored = {
-            self.origins[name].stored: self.origins[name]
-            for name in columns
-            if name in self.origins
-        }
-        with _reading(self.path):
-            rows = _scan(self.path).slice(self.offset, self.height)
-            frame = rows.select(map(_column, stored)).collect()
-            loaded = dict(zip(stored, frame, strict=False))
-        for name, origin in stored.items():
-            if origin.index is not None:
-                loaded[name] = self._vectors(loaded[name], origin.length)
-        return pl.DataFrame([self._column(name, loaded).alias(name) for name in columns])
-
-    def _column(self, name: str, loaded: Mapping[str, pl.Series]) -> pl.Series:
-        if name in self.constants:
-            return pl.repeat(self.constants[name], self.height, dtype=self.dtypes[name], eager=True)
-        origin = self.origins[name]
-        column = loaded[origin.stored]
-        return column if origin.index is None else column.arr.get(origin.index)
-
-    def _vectors(self, column: pl.Series, length: int) -> pl.Series:
-        if column.dtype == pl.Array:
-            return column
-        if (column.list.len() != length).any():
-            raise InputError(
-                f"The lists in column {column.name!r} of {self.path.name} differ in length. "
-                "Make them equal, or leave the column out."
-            )
-        return column.list.to_array(length)
-
-
-class ParquetSource(Source):
+class Parquet(RawTable):
     def __init__(self, path: Path) -> None:
-        super().__init__()
-        files = self._files(path) if path.is_dir() else [path]
-        schemas, heights = {}, {}
-        for file in files:
-            with _reading(file):
-                schemas[file] = _scan(file).collect_schema()
-                COLUMNS.check(len(schemas[file]), file.name)
-                heights[file] = _scan(file).select(pl.len()).collect().item()
-        filled = [file for file in files if heights[file]] or files
-        origins = self._add_columns(
-            _shared_schema({file: schemas[file] for file in filled}), filled[0]
-        )
-        constants = self._add_partitions(path, filled)
+        super().__init__(path)
+        scans = {file: _scan(file) for file in (self._files() if path.is_dir() else [path])}
+        heights = {file: scan.select(pl.len()).collect().item() for file, scan in scans.items()}
+        files = [file for file in scans if heights[file]] or list(scans)
+        self._add_columns(_shared_schema({file: scans[file] for file in files}), scans[files[0]])
+        partitions = _partitions(files, path).drop(self.dtypes, strict=False)
+        self.dtypes |= partitions.schema
         COLUMNS.check(len(self.dtypes), path.name)
         self.n_rows = sum(heights.values())
-        for file in filled:
-            # Equal ranges, so that no batch is a sliver.
-            height = heights[file]
-            parts = -(-height // batch_rows(len(self.dtypes)))
-            for i in range(parts):
-                start, stop = height * i // parts, height * (i + 1) // parts
-                self.blocks.append(
-                    _Block(file, start, stop - start, origins, constants[file], self.dtypes)
-                )
+        self.runs = [
+            partial(_load, file, rows, [key[i : i + 1] for key in partitions], self.arrays)
+            for i, file in enumerate(files)
+            for rows in row_ranges(heights[file], len(self.dtypes))
+        ]
 
-    def _files(self, folder: Path) -> list[Path]:
+    def _files(self) -> list[Path]:
         """List the data files. Names that begin with . or _ are writers' bookkeeping."""
+        folder = self.path
         found = [
             file
             for file in sorted(folder.rglob("*"), key=_natural_order)
@@ -113,40 +57,18 @@ class ParquetSource(Source):
             self.notices.append(f"Skipped what is not Parquet in the folder: {listing(others)}.")
         return files
 
-    def _add_columns(self, schema: pl.Schema, first: Path) -> dict[str, _Origin]:
-        origins: dict[str, _Origin] = {}
+    def _add_columns(self, schema: Mapping[str, pl.DataType], first: pl.LazyFrame) -> None:
         for stored, dtype in schema.items():
             if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():
-                with _reading(first):
-                    sample = _scan(first).select(_column(stored)).head(1_000).collect().to_series()
+                sample = first.select(stored).head(1_000).collect().to_series()
                 length = max(sample.cast(pl.List(dtype.inner)).list.len().drop_nulls(), default=0)
                 COLUMNS.check(length, f"Column {stored!r}")
-                names = [f"{stored}_{i}" for i in range(length)]
+                names = tuple(f"{stored}_{i}" for i in range(length))
                 if names and not schema.keys() & names:
-                    self.arrays[stored] = tuple(names)
+                    self.arrays[stored] = names
                     self.dtypes |= dict.fromkeys(names, sample.explode().dtype)
-                    origins |= {name: _Origin(stored, i, length) for i, name in enumerate(names)}
                     continue
-            self.dtypes[frame_name(stored)] = dtype
-            origins[frame_name(stored)] = _Origin(stored)
-        return origins
-
-    def _add_partitions(
-        self, root: Path, files: list[Path]
-    ) -> dict[Path, dict[str, str | int | None]]:
-        """Turn folders named like `site=imdb` into columns."""
-        keys = {file: _partition_keys(file.relative_to(root)) for file in files}
-        constants: dict[Path, dict[str, str | int | None]] = {file: {} for file in files}
-        for name in dict.fromkeys(name for found in keys.values() for name in found):
-            if name in self.dtypes:
-                continue
-            text = pl.Series([keys[file].get(name) for file in files]).replace(_HIVE_NULL, None)
-            whole = text.cast(pl.Int64, strict=False)
-            values = whole if whole.cast(pl.String).equals(text) else text
-            self.dtypes[name] = values.dtype
-            for file, value in zip(files, values, strict=True):
-                constants[file][name] = value
-        return constants
+            self.dtypes[stored] = dtype
 
 
 def is_parquet(path: Path) -> bool:
@@ -155,61 +77,78 @@ def is_parquet(path: Path) -> bool:
     return magic[:4] == b"PAR1" and not magic[4:].isalnum() and magic[4:] not in b",;\t\r\n"
 
 
-def _partition_keys(path: Path) -> dict[str, str]:
-    pairs = (folder.split("=", 1) for folder in path.parts[:-1] if "=" in folder)
-    return {frame_name(unquote(key)): unquote(value) for key, value in pairs}
+def _load(
+    file: Path,
+    rows: slice,
+    constants: Sequence[pl.Series],
+    arrays: Mapping[str, Sequence[str]],
+    columns: Sequence[str],
+) -> pl.DataFrame:
+    vectors = {name: stored for stored, names in arrays.items() for name in names}
+    scan = _scan(file)[rows].with_columns(
+        pl.lit(c.item(), c.dtype).alias(c.name) for c in constants
+    )
+    frame = scan.select(list(dict.fromkeys(vectors.get(name, name) for name in columns))).collect()
+    for stored in arrays.keys() & frame.columns:
+        vector, length = frame.drop_in_place(stored), len(arrays[stored])
+        if vector.dtype == pl.List:
+            if (vector.list.len() != length).any():
+                raise InputError(
+                    f"The lists in column {stored!r} of {file.name} differ in length. "
+                    "Make them equal, or leave the column out."
+                )
+            vector = vector.list.to_array(length)
+        frame = frame.hstack(vector.arr.to_struct(arrays[stored]).struct.unnest())
+    return frame[list(columns)]
 
 
-def _shared_schema(schemas: Mapping[Path, pl.Schema]) -> pl.Schema:
-    (first, shared), *others = schemas.items()
-    for file, schema in others:
-        differing = sorted(schema.keys() ^ shared.keys()) or [
-            name for name, dtype in schema.items() if not _compatible(dtype, shared[name])
-        ]
-        if differing:
+def _scan(file: Path) -> pl.LazyFrame:
+    scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+    names = scan.collect_schema().names()
+    COLUMNS.check(len(names), file.name)
+    return scan.rename({name: frame_name(name) for name in names if frame_name(name) != name})
+
+
+def _partitions(files: list[Path], root: Path) -> pl.DataFrame:
+    """Turn folders named like `site=imdb` into columns, with one row a file."""
+    keys = [
+        dict(part.split("=", 1) for part in file.relative_to(root).parts[:-1] if "=" in part)
+        for file in files
+    ]
+    columns = []
+    for name in dict.fromkeys(name for found in keys for name in found):
+        values = [found.get(name, _HIVE_NULL) for found in keys]
+        text = pl.Series(frame_name(unquote(name)), map(unquote, values)).replace(_HIVE_NULL, None)
+        whole = text.cast(pl.Int64, strict=False)
+        columns.append(whole if whole.cast(pl.String).equals(text) else text)
+    return pl.DataFrame(columns)
+
+
+def _shared_schema(scans: Mapping[Path, pl.LazyFrame]) -> dict[str, pl.DataType]:
+    (first, scan), *others = scans.items()
+    shared = dict(scan.collect_schema())
+    for file, scan in others:
+        schema = scan.collect_schema()
+        wider = {name: _wider(shared[name], schema[name]) for name in shared if name in schema}
+        shared_types = {name: dtype for name, dtype in wider.items() if dtype is not None}
+        if differing := sorted({*shared, *schema} - shared_types.keys()):
             raise InputError(
                 f"{first} and {file} differ in the columns {listing(differing)}, by name or by "
                 "type. Keep only the files of one table in the folder."
             )
-        shared = pl.Schema({name: _wider(dtype, schema[name]) for name, dtype in shared.items()})
+        shared = shared_types
     return shared
 
 
-def _compatible(a: pl.DataType, b: pl.DataType) -> bool:
-    text = (pl.String, pl.Categorical, pl.Enum)
-    same_family = (a.is_numeric() and b.is_numeric()) or (a in text and b in text)
-    return same_family or a.base_type() == b.base_type() or pl.Null in (a, b)
-
-
-def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType:
+def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
+    """Return a type that holds both, or None if they are of different kinds."""
     if a == b or pl.Null in (a, b):
         return b if a == pl.Null else a
-    if a.is_numeric():
+    if a.is_numeric() and b.is_numeric():
         return pl.Int64() if a.is_integer() and b.is_integer() else pl.Float64()
-    return a
+    return a if a.base_type() == b.base_type() or (a in _TEXT and b in _TEXT) else None
 
 
 def _natural_order(path: Path) -> list[str | int]:
     """Sort part.2 before part.10."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(path)))]
-
-
-def _column(name: str) -> pl.Expr:
-    if frame_name(name) == name:
-        return pl.col(name)
-    return pl.selectors.matches(f"^{pl.escape_regex(name)}$")
-
-
-def _scan(path: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(
-            f"{path.name} cannot be read as Parquet ({str(error).splitlines()[0]}). "
-            "Copy or export it again."
-        ) from error

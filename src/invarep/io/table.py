@@ -2,21 +2,22 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
 
 import polars as pl
 
 from invarep._errors import InputError, suggestion
 from invarep.data.frames import frame_name
 from invarep.io.cells import fold_name, split_list
+from invarep.io.formats import reading
 from invarep.io.options import Hints
-from invarep.io.readers import Reader, Text, Typed
-from invarep.io.source import Block, Source
+from invarep.io.raw import RawTable, Run
+from invarep.io.readers import Reader, text_reader, unreadable
 
-
-class Column(NamedTuple):
-    in_file: str
-    reader: Reader
+Columns: TypeAlias = Mapping[str, tuple[str, Reader]]
+"""Each column's name in the file and its reader, by the name that it is given."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ class Header:
 class Part:
     """One batch of a table, which another process can load. It may turn out to have no rows."""
 
-    _block: Block
-    _columns: Mapping[str, Column]
+    _path: Path
+    _run: Run
+    _columns: Columns
 
     def load(self, columns: Iterable[str] | None = None) -> pl.DataFrame:
         chosen = _choose(self._columns, columns)
-        return _typed(self._block.load(_in_file(chosen)), chosen)
+        with reading(self._path):
+            return _typed(self._run(_in_file(chosen)), chosen)
 
 
 @dataclass(frozen=True)
@@ -63,54 +66,51 @@ class Table:
         How the file was read, as plain JSON, for `open_table(..., hints=...)`.
     """
 
-    _source: Source = field(repr=False)
-    _columns: Mapping[str, Column] = field(repr=False)
+    _raw: RawTable = field(repr=False)
+    _columns: Columns = field(repr=False)
     notices: tuple[str, ...]
     hints: Hints
 
-    @property
+    @cached_property
     def schema(self) -> dict[str, pl.DataType]:
-        return {name: column.reader.dtype for name, column in self._columns.items()}
+        return {name: reader.dtype for name, (_, reader) in self._columns.items()}
 
     @property
     def n_rows(self) -> int:
-        return self._source.n_rows
+        return self._raw.n_rows
 
     @property
     def arrays(self) -> dict[str, tuple[str, ...]]:
         """The columns that each two-dimensional array, or column of vectors, became."""
-        return dict(self._source.arrays)
+        return dict(self._raw.arrays)
 
     def batches(self, columns: Iterable[str] | None = None) -> Iterator[pl.DataFrame]:
         """Yield the rows in order. Where a batch ends does not depend on `columns`."""
         chosen = _choose(self._columns, columns)
-        frames = self._source.frames(_in_file(chosen))
-        return (_typed(frame, chosen) for frame in frames if frame.height)
+        with reading(self._raw.path):
+            for frame in self._raw.frames(_in_file(chosen)):
+                if frame.height:
+                    yield _typed(frame, chosen)
 
     def collect(self, columns: Iterable[str] | None = None) -> pl.DataFrame:
         batches = list(self.batches(columns))
         return pl.concat(batches) if batches else pl.DataFrame()
 
     def parts(self) -> list[Part]:
-        return [Part(block, self._columns) for block in self._source.blocks]
+        return [Part(self._raw.path, run, self._columns) for run in self._raw.runs]
 
     def verbatim(self, columns: Iterable[str]) -> "Table":
         """Return any of the file's columns as they are written, in the same batches.
 
         Text loses only its padding, and an empty cell is null. Typed files keep their types.
         """
-        source = self._source
-        found = find_columns(columns, source.dtypes)
-        for name in found.values():
-            if source.dtypes[name] == pl.Object:
-                raise unreadable(name, source.dtypes[name])
-        source.prepare(list(found.values()))
-        kept = {
-            name: Column(
-                key, Text(frozenset({""})) if source.is_text else Typed(source.dtypes[key])
-            )
-            for name, key in found.items()
-        }
+        raw, kept = self._raw, {}
+        for name, key in find_columns(columns, raw.dtypes).items():
+            if raw.dtypes[key] == pl.Object:
+                raise unreadable(name, raw.dtypes[key])
+            kept[name] = key, text_reader([""], {}) if raw.is_text else Reader(raw.dtypes[key])
+        with reading(raw.path):
+            raw.prepare(_in_file(kept))
         return replace(self, _columns=kept)
 
 
@@ -129,29 +129,17 @@ def find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str
     return found
 
 
-def unreadable(name: str, dtype: pl.DataType) -> InputError:
-    if dtype == pl.Object:
-        return InputError(
-            f"The array {name!r} holds Python objects, records or complex numbers, which are "
-            "never loaded. Save it as numbers or with .astype(str), or leave it out."
-        )
-    return InputError(
-        f"Column {name!r} has type {dtype}, which is not one value a row. "
-        "Expand it into columns or leave it out."
-    )
-
-
-def _choose(columns: Mapping[str, Column], names: Iterable[str] | None) -> Mapping[str, Column]:
+def _choose(columns: Columns, names: Iterable[str] | None) -> Columns:
     if names is None:
         return columns
     return {name: columns[key] for name, key in find_columns(names, columns).items()}
 
 
-def _in_file(columns: Mapping[str, Column]) -> Sequence[str]:
-    return [column.in_file for column in columns.values()]
+def _in_file(columns: Columns) -> Sequence[str]:
+    return [key for key, _ in columns.values()]
 
 
-def _typed(frame: pl.DataFrame, columns: Mapping[str, Column]) -> pl.DataFrame:
+def _typed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     return pl.DataFrame(
         [reader.read(frame[in_file]).alias(name) for name, (in_file, reader) in columns.items()]
     )

@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import fastexcel
@@ -12,9 +12,10 @@ import polars as pl
 from invarep._errors import InputError, listing, suggestion
 from invarep._limits import WORKBOOK_BYTES, Limit
 from invarep.io.cells import EXACT, PADDING
-from invarep.io.grid import FIELDS, HEAD_CELLS, HEAD_ROWS, LINE, Chunk, Record
+from invarep.io.grid import FIELDS, LINE, Chunk, Grid
+from invarep.io.headers import HEAD_ROWS, Record
 from invarep.io.options import Hints, ReadOptions
-from invarep.io.source import batch_rows
+from invarep.io.raw import row_ranges
 
 # A sheet is loaded as a full rectangle, so one value far from the rest can fill the memory.
 SHEET_CELLS = Limit(
@@ -25,36 +26,32 @@ SHEET_CELLS = Limit(
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>')
 _SCAN_BYTES = 1 << 22
+_HEAD_CELLS = 200_000  # the header of a very wide sheet is sought among fewer rows
 
 
-class Workbook:
-    row_word = "row"
-
+class Workbook(Grid):
     def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
+        super().__init__(path)
         _check_size(path)
-        self.notices: list[str] = []
-        try:
-            book = fastexcel.read_excel(path.read_bytes())  # by content, whatever its extension
-            name = self._choose_sheet(book, options.sheet, hints.get("sheet"))
-            self.cells = _load_cells(book, name)
-        except fastexcel.FastExcelError as error:
-            raise InputError(
-                f"{path.name} cannot be read as a workbook ({str(error).splitlines()[0]}). "
-                "Save it again as xlsx or CSV."
-            ) from error
-        self.learned = Hints(sheet=name)
-        rows = min(HEAD_ROWS, HEAD_CELLS // max(1, self.cells.width)) + (options.header_row or 0)
-        self.head = [
+        book = fastexcel.read_excel(path.read_bytes())  # by content, whatever its extension
+        name = self._choose_sheet(book, options.sheet, hints.get("sheet"))
+        self.cells = _load_cells(book, name)
+        self.learned["sheet"] = name
+        rows = min(HEAD_ROWS, _HEAD_CELLS // max(1, self.cells.width)) + (options.header_row or 0)
+        head = [
             Record(line, [cell.removesuffix(EXACT) for cell in cells])
             for line, cells in enumerate(self.cells.head(rows).iter_rows(), 1)
         ]
+        self.find_columns(head, options, hints)
 
-    def chunks(self, first_line: int, width: int) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+    def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+        width = self.layout.width
         rows = self.cells.select(self.cells.columns[:width]).with_columns(
             pl.int_range(1, pl.len() + 1).alias(LINE), pl.lit(width, pl.Int64).alias(FIELDS)
         )
-        for frame in rows.slice(first_line - 1).iter_slices(batch_rows(width)):
-            yield _Chunk(frame), frame
+        rows = rows.slice(self.layout.first_line - 1)
+        for batch in row_ranges(rows.height, width):
+            yield partial(pl.DataFrame, rows[batch]), rows[batch]
 
     def _choose_sheet(
         self, book: fastexcel.ExcelReader, asked: str | None, hint: str | None
@@ -87,14 +84,6 @@ class Workbook:
             "To read another, pass --sheet."
         )
         return chosen
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    frame: pl.DataFrame
-
-    def load(self) -> pl.DataFrame:
-        return self.frame
 
 
 def _load_cells(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:

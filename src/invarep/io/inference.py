@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from functools import partial
 
 import polars as pl
 
 from invarep._errors import InputError, listing
 from invarep.io.categories import decide_text
 from invarep.io.cells import counted, shorten
-from invarep.io.census import MANY_NUMBERS, Census, Tally, is_currency
+from invarep.io.census import MANY_NUMBERS, ColumnCensus, Tally
+from invarep.io.numbers import is_currency, parse_integers, parse_numbers
 from invarep.io.options import DATE_ORDERS, DECIMAL_MARKS, Hints, ReadOptions
-from invarep.io.readers import Booleans, Dates, Numbers, Reader
+from invarep.io.raw import RawTable
+from invarep.io.readers import Reader, parse_booleans, parse_dates
 
 # Up to this many cells, or this share of them, that do not fit are slips and not categories.
 STRAY_CELLS = 2
@@ -24,40 +26,37 @@ _LIKELY_DAYS = (10_000, 60_000)  # as a spreadsheet counts them: 1927 to 2064
 _RECENT_DAYS = (36_526, 51_136)  # 2000 to 2039; amounts seldom keep within so narrow a range
 
 
-@dataclass
-class Decider:
-    """Types the columns of one file, and gathers what the user should be told.
+class Inference:
+    """Types the columns of one file, and adds to its notices and to what was learned of it.
 
     What a column leaves open is settled by an option, else by the file's other columns, else
     by a hint from an earlier file.
     """
 
-    censuses: Mapping[str, Census]
-    options: ReadOptions
-    hints: Hints
-    separator: str | None
-    marks_in_head: Collection[str]
-    row_word: str
-    notices: list[str] = field(default_factory=list)
-    learned: Hints = field(default_factory=lambda: Hints())
-
-    def __post_init__(self) -> None:
-        self._marks = self._proven(DECIMAL_MARKS) or set(self.marks_in_head)
+    def __init__(
+        self,
+        raw: RawTable,
+        censuses: Mapping[str, ColumnCensus],
+        options: ReadOptions,
+        hints: Hints,
+    ) -> None:
+        self.censuses, self.options, self.hints = censuses, options, hints
+        self.notices, self.learned, self.row_word = raw.notices, raw.learned, raw.row_word
+        self.separator = raw.learned.get("separator")
+        self._marks = self._proven(DECIMAL_MARKS) or raw.marks_in_head
         self._orders = self._proven(DATE_ORDERS)
-        if mark := self.options.decimal or _only(self._marks):
+        if mark := options.decimal or _only(self._marks):
             self.learned["decimal"] = mark
 
     def reader(self, name: str, levels: Collection[str] | None) -> Reader:
         census = self.censuses[name]
         mark = self.options.decimal or max(DECIMAL_MARKS, key=census.fits)
         order = self.options.date_order or max(DATE_ORDERS, key=census.fits)
-        missing = frozenset(census.markers)
-        reader: Reader
         if census.kind == "boolean" or (
             not census.kind and 0 < census.filled == census.fits("boolean")
         ):
-            self._refuse_strays(name, census.misfits["boolean"], "true or false")
-            reader = Booleans(missing)
+            self._refuse_strays(name, census.misfits("boolean"), "true or false")
+            reader = Reader(pl.Boolean(), census.markers, parse_booleans)
         elif census.kind == "number" or self._holds_numbers(name, mark):
             reader = self._numbers(name, mark)
         elif census.kind == "date" or self._holds(name, order, "dates"):
@@ -65,8 +64,7 @@ class Decider:
         else:
             reader, notices = decide_text(name, census, levels)
             self.notices += notices
-            missing = reader.missing
-        if markers := sorted(missing - {""}):
+        if markers := sorted(set(reader.missing) - {""}):
             cells = counted(sum(census.markers[marker] for marker in markers), "cell")
             self.notices.append(
                 f"In column {name!r}, read {listing(markers)} as missing ({cells})."
@@ -79,24 +77,24 @@ class Decider:
             reading
             for census in self.censuses.values()
             for reading, other in (readings, readings[::-1])
-            if census.misfits[other].count and not census.misfits[reading].count
+            if census.misfits(other).cells and not census.misfits(reading).cells
         }
 
     def _holds(self, name: str, reading: str, what: str) -> bool:
         """Tell whether the column is meant to hold `what`, perhaps with slips."""
         census = self.censuses[name]
-        fits, misfits = census.fits(reading), census.misfits[reading]
+        fits, misfits = census.fits(reading), census.misfits(reading)
         if census.kind or not fits:
             return False
         words = sum(not any(map(str.isdigit, cell)) for cell in census.spellings)
         few_words = len(census.some_numbers) > MANY_NUMBERS and 0 < words <= STRAY_WORDS
-        rare = census.misfits[what].count <= max(STRAY_CELLS, STRAY_SHARE * census.filled)
-        if fits >= misfits.count and (rare or few_words):
+        rare = census.misfits(what).cells <= max(STRAY_CELLS, STRAY_SHARE * census.filled)
+        if fits >= misfits.cells and (rare or few_words):
             return True
         if fits >= NOTABLE_SHARE * census.filled:
             self.notices.append(
                 f"Column {name!r} was read as text: beside {what} it has "
-                f"{counted(misfits.count, 'cell')} such as {self._at(misfits)}."
+                f"{counted(misfits.cells, 'cell')} such as {self._at(misfits)}."
             )
         return False
 
@@ -104,14 +102,15 @@ class Decider:
         census = self.censuses[name]
         if census.kind:
             return False
-        if census.codes.count and not census.fractional and not census.units:
+        is_whole = not any(census.tallies[f"fraction {m}"].cells for m in DECIMAL_MARKS)
+        if (codes := census.tallies["code"]).cells and is_whole and not census.units:
             self.notices.append(
-                f"Column {name!r} was read as text, since {self._at(census.codes)} is a code."
+                f"Column {name!r} was read as text, since {self._at(codes)} is a code."
             )
             return False
-        with_unit = sum(tally.count for tally in census.units.values())
+        with_unit = sum(tally.cells for tally in census.units.values())
         words = [unit for unit in census.units if unit != "%" and not is_currency(unit)]
-        is_phrase = len(words) > 1 or len(census.some_numbers) == 1 or census.misfits[mark].count
+        is_phrase = len(words) > 1 or len(census.some_numbers) == 1 or census.misfits(mark).cells
         if words and is_phrase and 2 * with_unit > census.fits(mark):  # 1 year, 2 years, never
             if len(census.some_numbers) > MANY_NUMBERS:
                 self.notices.append(
@@ -121,29 +120,30 @@ class Decider:
             return False
         return self._holds(name, mark, "numbers")
 
-    def _numbers(self, name: str, mark: str) -> Numbers:
+    def _numbers(self, name: str, mark: str) -> Reader:
         census = self.censuses[name]
-        self._refuse_strays(name, census.misfits["numbers"], "a number")
-        self._refuse_strays(name, census.misfits[mark], f"written with the decimal mark {mark!r}")
+        self._refuse_strays(name, census.misfits("numbers"), "a number")
+        self._refuse_strays(name, census.misfits(mark), f"written with the decimal mark {mark!r}")
         self._check_units(name)
-        open_question = census.either_mark.count and all(
-            not census.misfits[other].count for other in DECIMAL_MARKS
+        open_question = census.tallies["either mark"].cells and all(
+            not census.misfits(other).cells for other in DECIMAL_MARKS
         )
         if open_question and not self.options.decimal:
-            mark = self._settle_mark(name, census.either_mark)
+            mark = self._settle_mark(name, census.tallies["either mark"])
         if not census.kind and _may_be_days(name, census):
             self.notices.append(
-                f"Column {name!r} was read as numbers, such as {census.lowest:.0f}. If "
+                f"Column {name!r} was read as numbers, such as {min(census.some_numbers):.0f}. If "
                 "they are a spreadsheet's dates, format them as dates and save the file again."
             )
-        whole = not census.kind and mark not in census.fractional
-        return Numbers(frozenset(census.markers), mark, pl.Int64() if whole else pl.Float64())
+        if census.kind or census.tallies[f"fraction {mark}"].cells:
+            return Reader(pl.Float64(), census.markers, partial(parse_numbers, mark=mark))
+        return Reader(pl.Int64(), census.markers, partial(parse_integers, mark=mark))
 
     def _settle_mark(self, name: str, doubt: Tally) -> str:
         if mark := _only(self._marks):
             return mark
         mark = self.hints.get("decimal")
-        has_point = "." in doubt.cell
+        has_point = "." in doubt.first
         if self.separator == "," and self.hints.get("separator") != ",":
             mark = "."  # where commas separate fields, they seldom mark decimals
         elif mark is None and (self.separator == "," or (has_point and self.separator != ";")):
@@ -165,8 +165,8 @@ class Decider:
         census = self.censuses[name]
         if not census.units:
             return
-        unit, tally = min(census.units.items(), key=lambda item: item[1].count)
-        if len(census.units) > 1 or (tally.count < census.filled and not is_currency(unit)):
+        unit, tally = min(census.units.items(), key=lambda item: item[1].cells)
+        if len(census.units) > 1 or (tally.cells < census.filled and not is_currency(unit)):
             raise InputError(
                 f"In column {name!r}, {self._at(tally)} has the unit {unit!r}, and other cells "
                 f"do not. Write them all alike{self._or_text(name)}."
@@ -174,26 +174,26 @@ class Decider:
         done = "read percentages as fractions" if unit == "%" else f"dropped the unit {unit!r}"
         self.notices.append(f"In column {name!r}, {done}.")
 
-    def _dates(self, name: str, order: str) -> Dates:
+    def _dates(self, name: str, order: str) -> Reader:
         census = self.censuses[name]
-        self._refuse_strays(name, census.misfits["dates"], "a date")
-        self._refuse_strays(name, census.misfits[order], f"written {ORDER_WORDS[order]}")
-        both_fit = all(not census.misfits[other].count for other in DATE_ORDERS)
-        if both_fit and census.either_order.count and not self.options.date_order:
-            order = self._settle_order(name, census.either_order)
-        if census.either_order.count or not both_fit:
+        self._refuse_strays(name, census.misfits("dates"), "a date")
+        self._refuse_strays(name, census.misfits(order), f"written {ORDER_WORDS[order]}")
+        both_fit = all(not census.misfits(other).cells for other in DATE_ORDERS)
+        if both_fit and census.tallies["either order"].cells and not self.options.date_order:
+            order = self._settle_order(name, census.tallies["either order"])
+        if census.tallies["either order"].cells or not both_fit:
             self.learned.setdefault("date_orders", {})[name] = order
-        if census.short_years.count:
+        if census.tallies["short year"].cells:
             self.notices.append(f"In column {name!r}, read two-digit years as 1969 to 2068.")
-        if census.day_numbers.count:
+        if (days := census.tallies["day number"]).cells:
             self.notices.append(
-                f"In column {name!r}, read numbers such as {self._at(census.day_numbers)} as dates."
+                f"In column {name!r}, read numbers such as {self._at(days)} as dates."
             )
-        dtype = pl.Datetime("us") if census.has_times else pl.Date()
-        return Dates(frozenset(census.markers), order, dtype)
+        dtype = pl.Datetime("us") if census.tallies["time"].cells else pl.Date()
+        return Reader(dtype, census.markers, partial(parse_dates, order=order))
 
     def _settle_order(self, name: str, doubt: Tally) -> str:
-        dotted = "dmy" if "." in doubt.cell[:3] else None  # the custom wherever dots are used
+        dotted = "dmy" if "." in doubt.first[:3] else None  # the custom wherever dots are used
         order = _only(self._orders) or dotted or self.hints.get("date_orders", {}).get(name)
         if order is None:
             raise InputError(
@@ -201,14 +201,14 @@ class Decider:
                 "Pass --date-order dmy or --date-order mdy."
             )
         self.notices.append(
-            f"In column {name!r}, read dates such as {shorten(doubt.cell)} {ORDER_WORDS[order]}. "
+            f"In column {name!r}, read dates such as {shorten(doubt.first)} {ORDER_WORDS[order]}. "
             "If that is wrong, pass --date-order."
         )
         return order
 
     def _refuse_strays(self, name: str, strays: Tally, expected: str) -> None:
-        if strays.count:
-            others = f" (nor are {strays.count - 1:,} more)" if strays.count > 1 else ""
+        if strays.cells:
+            others = f" (nor are {strays.cells - 1:,} more)" if strays.cells > 1 else ""
             raise InputError(
                 f"In column {name!r}, {self._at(strays)} is not {expected}{others}. Correct it, "
                 f"or pass it to --missing if it means missing{self._or_text(name)}."
@@ -218,14 +218,14 @@ class Decider:
         return "" if self.censuses[name].kind else ", or read the column as text with --categorical"
 
     def _at(self, tally: Tally) -> str:
-        return f"{shorten(tally.cell)} ({self.row_word} {tally.line:,})"
+        return f"{shorten(tally.first)} ({self.row_word} {tally.line:,})"
 
 
-def _may_be_days(name: str, census: Census) -> bool:
+def _may_be_days(name: str, census: ColumnCensus) -> bool:
     is_named = bool(_DATE_NAME.search(name))
     first, last = _LIKELY_DAYS if is_named else _RECENT_DAYS
     is_varied = len(census.some_numbers) > MANY_NUMBERS
-    return (is_named or is_varied) and first <= census.lowest <= census.highest <= last
+    return (is_named or is_varied) and all(first <= x <= last for x in census.some_numbers)
 
 
 def _only(choices: Collection[str]) -> str | None:

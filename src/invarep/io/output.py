@@ -94,7 +94,7 @@ def _write_text(frames: Iterator[pl.DataFrame], path: Path, file: IO[bytes]) -> 
     ):
         for i, frame in enumerate(frames):
             if i == 0:
-                names = escape_formulas(pl.Series(_plain_names(frame.columns), dtype=pl.String))
+                names = escape_formulas(pl.Series(map(caller_name, frame.columns), dtype=pl.String))
                 out.write(_csv(names.to_frame().transpose(), separator))
             out.write(_csv(pl.DataFrame([_escaped(column) for column in frame]), separator))
 
@@ -114,7 +114,7 @@ def _csv(frame: pl.DataFrame, separator: str) -> bytes:
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[bytes]) -> None:
-    names = _plain_names(schema.names())
+    names = list(map(caller_name, schema))
     failures: list[BaseException] = []
 
     def source(*_: Any) -> Iterator[pl.DataFrame]:
@@ -133,7 +133,3 @@ def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[b
         raise
     if failures:
         raise failures[0]
-
-
-def _plain_names(names: list[str]) -> list[str]:
-    return list(map(caller_name, names))
