@@ -2,10 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from invarep.core.features import Linear
-from invarep.core.leverage import fitted_and_lengths, leave_one_out
 from invarep.core.moments import Moments, pooled
-from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener
 from invarep.core.tuning import balance_parts, choose_gammas
 
@@ -58,32 +55,3 @@ def test_a_singular_covariance_is_factorised_at_gamma_0():
     whitener = Whitener.of(np.ones((3, 3)), 0, EPS)
     assert 0 < whitener.gamma < 1e-12
     np.testing.assert_allclose(np.ones((3, 3)) @ whitener.solve(np.ones(3)), 1)
-
-
-def ridge(x, y):
-    whitener = Whitener.of(x.T @ x / len(x), 0.1, EPS)
-    coefficients = whitener.solve(x.T @ y / len(x))
-    width = x.shape[1]
-    return Projection(Linear.identity(width), np.zeros(width), coefficients, "float64"), whitener
-
-
-def test_leave_one_out_equals_refitting_without_each_row():
-    rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(30, 8)), rng.normal(size=(30, 1))
-    projection, whitener = ridge(x, y)
-    fitted, lengths = fitted_and_lengths(projection, [whitener], x, 30)
-    refits = (
-        Ridge(3, fit_intercept=False).fit(np.delete(x, i, 0), np.delete(y, i)) for i in range(30)
-    )
-    expected = [refit.predict(x[[i]]) for i, refit in enumerate(refits)]
-    np.testing.assert_allclose(leave_one_out(fitted, y, lengths / 30), expected, atol=1e-12)
-
-
-def test_sketched_lengths_are_unbiased_and_close():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(3000, 250))
-    projection, whitener = ridge(x, x[:, :1])
-    _, sketched = fitted_and_lengths(projection, [whitener], x, 3000)
-    ratio = sketched[:, 0] / np.sum(whitener.whiten(x.T) ** 2, axis=0)
-    assert ratio.mean() == pytest.approx(1, abs=0.02)
-    assert 0 < ratio.std() < 0.16

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from invarep._typing import Array
 from invarep.core.independence import Dependence
-from invarep.core.leverage import MAX_LEVERAGE
+from invarep.core.leverage import Leverage, Omission
 from invarep.core.spectrum import Spectrum
 
 MOMENTUM = 0.9
@@ -65,7 +65,7 @@ class Refinement:
     target: Point  # Cov(A, phi_y)
     dependence: Dependence
     own_shares: Array  # (rows,): each row's part of the weight behind C
-    left_out: Array  # (rows,): how much of a row to remove in order to score it as new
+    omission: Omission
     precision: float
 
     def closed_form(self, weight: float, most: int) -> Point:
@@ -91,7 +91,9 @@ class Refinement:
         stiffness = float(self.dependence.variances.max(initial=1))
         optimism: Array | float = 0
         watch = None
-        trust = 1 / (1 + float(self.dependence.weights @ self._leverage / SMALL_LEVERAGE) ** 2)
+        trust = 1 / (
+            1 + float(self.dependence.weights @ self._leverage.diagonal / SMALL_LEVERAGE) ** 2
+        )
         for number, (weight, pace) in enumerate(schedule, start=1):
             if number % STEPS_A_CORRECTION == 0:
                 optimism = trust * (self.features @ point.directions - self.as_if_new(point))
@@ -118,10 +120,10 @@ class Refinement:
         return point @ (axes * np.where(trend < 0, -1, 1))
 
     def as_if_new(self, point: Point) -> Array:
-        """z for each row, without that row's own influence."""
+        """z for each row, without its subject's own influence."""
         z = self.features @ point.directions
-        own = (self._lengths * self.left_out)[:, None] * point.influence
-        return ((z - own) / (1 - self._leverage[:, None])).astype(z.dtype)
+        targets = point.influence / self.own_shares[:, None]
+        return self._leverage.left_out(z, targets).astype(z.dtype)
 
     def expected_dependence(self, point: Point, rng: np.random.Generator) -> float:
         """On new rows, for each column of phi_s: what is left, plus the noise that was fitted."""
@@ -163,12 +165,8 @@ class Refinement:
         return self.dependence.weights.astype(self.features.dtype)
 
     @cached_property
-    def _leverage(self) -> Array:
-        return np.minimum(self._lengths * self.left_out * self.own_shares, MAX_LEVERAGE)
-
-    @cached_property
-    def _lengths(self) -> Array:
-        return np.einsum("ij,ij->i", self.features, self.features)
+    def _leverage(self) -> Leverage:
+        return Leverage.of(self.features, self.omission)
 
 
 def _inverse_root(matrix: Array) -> Array:

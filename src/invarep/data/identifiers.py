@@ -1,4 +1,4 @@
-"""Finding the columns that name a row and say nothing about it."""
+"""Finding the columns that name a row, or its subject, and say nothing about it."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ import polars as pl
 
 from invarep._typing import Array
 from invarep.data.dates import split_dates
+from invarep.data.frames import as_frame
+from invarep.data.schema import Features
 
 MAX_ROWS = 20_000
 """The first rows are enough, and keep the order that gives a row number away."""
@@ -28,6 +30,23 @@ KEY_NAME = re.compile(
 DATE_NUMBERS = ((19900101, 20601231), (6.3e8, 2.9e9), (6.3e11, 2.9e12))
 
 
+SUBJECT_NAME = re.compile(
+    r"(^|[\W_])(id|ssn|uid|uuid|guid)$|^id[\W_]|^(person|subject|patient|customer|client|user|member"
+    r"|employee|applicant|borrower|student|account|household)[\W_]?(id|key|no|nr|num|number)?$",
+    re.IGNORECASE,
+)
+FEWEST_UNNAMED_KEYS = 100
+MOST_ROWS_A_SUBJECT = 30
+"""A key with more rows to a value, such as a branch, is a category that new rows will share."""
+
+
+@dataclass(frozen=True)
+class RepeatingKey:
+    column: str
+    place: int
+    names_subjects: bool  # or else it is a code for a category
+
+
 @dataclass(frozen=True)
 class Identifier:
     column: str
@@ -40,6 +59,48 @@ def find_identifiers(frame: pl.DataFrame) -> tuple[Identifier, ...]:
     return tuple(Identifier(name, reason) for name, reason in reasons if reason)
 
 
+def find_repeating_keys(X: Features, s: pl.DataFrame) -> list[RepeatingKey]:
+    """Return the identifiers that several rows share, known by their name or by their values."""
+    if isinstance(X, pl.DataFrame):
+        columns = dict(enumerate(X))
+    elif X.dtype.kind in "iuf":
+        whole = np.flatnonzero(((X[:FEWEST_ROWS] % 1 == 0).all(axis=0)) & (np.ptp(X, axis=0) > 1))
+        columns = {int(place): pl.Series(f"x{place}", X[:, place]) for place in whole}
+    else:
+        columns = {i: column.alias(f"x{i}") for i, column in enumerate(as_frame(X, "X"))}
+    keys = []
+    for place, column in columns.items():
+        is_text, is_named = column.dtype == pl.String, SUBJECT_NAME.search(_words(column.name))
+        if (is_named and (is_text or _is_whole(column))) or _numbers_subjects(column, s):
+            count, n_rows = column.drop_nulls().n_unique(), column.count()
+            names_subjects = n_rows <= MOST_ROWS_A_SUBJECT * count
+            if FEWEST_ROWS <= count < 0.99 * n_rows and (names_subjects or not is_text):
+                keys.append(RepeatingKey(column.name, place, names_subjects))
+    return keys
+
+
+def _numbers_subjects(column: pl.Series, s: pl.DataFrame) -> bool:
+    """Whether these are serial numbers, each of one group, and neighbours of different ones."""
+    if not _is_whole(column.head(FEWEST_ROWS)):
+        return False
+    span = np.ptp(column.drop_nulls().to_numpy().astype(np.float64)) + 1
+    if not FEWEST_UNNAMED_KEYS <= span <= len(column) or (count := column.n_unique()) < 0.9 * span:
+        return False
+    groups = pl.DataFrame({"key": column, "group": s.hash_rows()}).unique().sort("key")["group"]
+    return len(groups) == count and _is_whole(column) and len(groups.rle()) > count / 10
+
+
+def _is_whole(column: pl.Series) -> bool:
+    if not (column.dtype.is_numeric() and column.count()):
+        return False
+    values = column.drop_nulls().cast(pl.Float64).to_numpy()
+    return bool((np.isfinite(values) & (values == np.rint(values))).all())
+
+
+def _words(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+
+
 def _reason(column: pl.Series) -> str | None:
     if len(column) < FEWEST_ROWS:
         return None
@@ -47,12 +108,10 @@ def _reason(column: pl.Series) -> str | None:
         if _repeats(column) or _are_dates(column):
             return None
         return "nearly every row has its own text"
-    if not column.dtype.is_numeric():
+    if not _is_whole(column) or _repeats(column):
         return None
     values = column.cast(pl.Float64).to_numpy()
-    if not (np.isfinite(values) & (values == np.rint(values))).all() or _repeats(column):
-        return None
-    if KEY_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", column.name)):
+    if KEY_NAME.search(_words(column.name)):
         return "it is named as a key, and nearly every row has its own number"
     if (np.abs(np.diff(values)) == 1).all():
         return "it numbers the rows"

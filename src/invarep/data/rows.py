@@ -13,6 +13,7 @@ from invarep._typing import Array, Data
 from invarep.core.chunks import slices
 from invarep.data.frames import as_frame, as_weights, check_lengths, warn_if_reordered
 from invarep.data.schema import Features, as_features
+from invarep.data.subjects import subject_keys, uniform_draws
 
 BATCH_ROWS = 2**18
 BATCH_CELLS = 2**23
@@ -26,17 +27,30 @@ class Rows:
     s: pl.DataFrame
     weights: Array | None
     positions: Array | range  # in the whole input
+    subjects: Array | None = None  # a key for each row; without them each row is its own subject
 
     @classmethod
-    def of(cls, X: Data, y: Data, s: Data, sample_weight: Data = None, *, start: int = 0) -> Self:
+    def of(
+        cls,
+        X: Data,
+        y: Data,
+        s: Data,
+        sample_weight: Data = None,
+        subjects: Data = None,
+        *,
+        start: int = 0,
+    ) -> Self:
         """Take rows as a caller holds them. `start` is the position of the first."""
-        warn_if_reordered(X=X, y=y, sensitive_features=s, sample_weight=sample_weight)
+        warn_if_reordered(
+            X=X, y=y, sensitive_features=s, sample_weight=sample_weight, subjects=subjects
+        )
         X = as_features(X)
         y = None if y is None else _as_labels(y, "y")
         s = _as_labels(s, "sensitive_features")
-        check_lengths(X=X, y=y, sensitive_features=s)
+        subjects = None if subjects is None else subject_keys(subjects)
+        check_lengths(X=X, y=y, sensitive_features=s, subjects=subjects)
         weights = None if sample_weight is None else as_weights(sample_weight, len(X))
-        return cls(X, y, s, weights, range(start, start + len(X)))
+        return cls(X, y, s, weights, range(start, start + len(X)), subjects)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -50,7 +64,7 @@ class Rows:
                 return pl.concat(pieces, how="vertical_relaxed")
             return None if pieces[0] is None else np.concatenate(pieces)
 
-        return cls(join("X"), join("y"), join("s"), join("weights"), join("positions"))
+        return cls(*map(join, ("X", "y", "s", "weights", "positions", "subjects")))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -64,7 +78,8 @@ class Rows:
             positions = self.position_array()[index]
         y = None if self.y is None else self.y[index]
         weights = None if self.weights is None else self.weights[index]
-        return Rows(self.X[index], y, self.s[index], weights, positions)
+        subjects = None if self.subjects is None else self.subjects[index]
+        return Rows(self.X[index], y, self.s[index], weights, positions, subjects)
 
     def position_array(self) -> Array:
         if isinstance(self.positions, range):
@@ -78,16 +93,27 @@ class Rows:
         """Without the rows of weight zero, which must count for nothing, not even as a class."""
         return self if self.weights is None or self.weights.all() else self[self.weights > 0]
 
-    def draws(self, seed: int, purpose: str) -> Array:
-        """One uniform number a row, fixed by its position however the input is cut or spread.
+    def copies(self) -> Array:
+        """The independent observations in each row: its weight if weights are counts, else 1."""
+        weights = self.weight_array()
+        are_counts = self.subjects is None and weights.min() == 1 and not np.any(weights % 1)
+        return weights if are_counts else np.ones(len(self))
 
-        This is the SplitMix64 generator, whose n-th output needs none of the earlier ones.
-        """
-        start = np.random.SeedSequence([seed, *purpose.encode()]).generate_state(1, np.uint64)
-        z = start + self.position_array().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        return ((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    def subject_codes(self) -> Array:
+        """Each row's subject, numbered from 0."""
+        if self.subjects is None:
+            return np.arange(len(self))
+        return np.unique(self.subjects, return_inverse=True)[1]
+
+    def draws(self, seed: int, purpose: str) -> Array:
+        """A uniform number for each row's subject, the same however the input is cut or spread."""
+        if self.subjects is None:
+            return self.row_draws(seed, purpose)
+        return uniform_draws(self.subjects, seed, purpose)
+
+    def row_draws(self, seed: int, purpose: str) -> Array:
+        """One for each row, whoever it belongs to. A sample of these holds the most subjects."""
+        return uniform_draws(self.position_array(), seed, purpose)
 
     def batches(self) -> Iterator["Rows"]:
         size = BATCH_ROWS

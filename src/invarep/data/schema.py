@@ -62,7 +62,7 @@ class Schema:
     def infer(cls, X: Features, weights: Array, categorical: Data = None) -> Self:
         """Learn from a sample. `categorical` marks columns by name, by place or with a mask."""
         named = isinstance(X, pl.DataFrame)
-        names = tuple(getattr(X, "columns", (f"x{i}" for i in range(X.shape[1]))))
+        names = column_names(X)
         marked = set(named_columns(categorical, names, "categorical_features"))
         kinds: tuple[Kind, ...]
         if _is_matrix(X) and not marked:
@@ -166,6 +166,10 @@ class Encoded:
             prints *= np.uint64(0x9E3779B97F4A7C15)
             prints ^= prints >> np.uint64(29)
         return prints
+
+
+def column_names(X: Features) -> tuple[str, ...]:
+    return tuple(getattr(X, "columns", (f"x{i}" for i in range(X.shape[1]))))
 
 
 def _is_matrix(X: Features) -> bool:

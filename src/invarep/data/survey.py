@@ -104,7 +104,7 @@ class Survey:
     ) -> Self:
         missing = [_count_missing(rows.y, "y"), _count_missing(rows.s, "sensitive_features")]
         return cls(
-            Reservoir.of(rows, rows.draws(seed, "survey"), size),
+            Reservoir.of(rows, rows.row_draws(seed, "survey"), size),
             Census.of(rows, target_type, sensitive_type),
             np.array(missing),
         )

@@ -23,13 +23,19 @@ Z = TypeVar("Z", bound=Encoding)
 class Estimator(BaseEstimator, Generic[M]):
     """A subclass stores its parameters, and names the path that it is one point of."""
 
-    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__fit: ClassVar = {"sensitive_features": True, "subjects": True}
 
     _path: ClassVar[type[Path[Any]]]
     _model: M
 
     def fit(
-        self, X: Data, y: Data = None, *, sensitive_features: Data, sample_weight: Data = None
+        self,
+        X: Data,
+        y: Data = None,
+        *,
+        sensitive_features: Data,
+        sample_weight: Data = None,
+        subjects: Data = None,
     ) -> Self:
         """Fit to these rows.
 
@@ -41,9 +47,13 @@ class Estimator(BaseEstimator, Generic[M]):
         sensitive_features : array-like of shape (n_rows,) or (n_rows, n_attributes)
             Needed here only, never for prediction.
         sample_weight : array-like of shape (n_rows,), optional
+        subjects : array-like of shape (n_rows,), optional
+            Whose row each is, where a person, firm or document has several. A subject's rows are
+            left out together, so the fit is judged as it will be on new subjects. Without it,
+            copies and near-copies among the rows are looked for, and warned of if found.
         """
         fitter = fitter_of(self)
-        rows = fitter.rows(X, y, sensitive_features, sample_weight)
+        rows = fitter.rows(X, y, sensitive_features, sample_weight, subjects=subjects)
         self._keep(fitter.path(Batches(rows.batches)))
         return self
 

@@ -77,7 +77,7 @@ class KernelEncoder(Encoder[ClosedForm]):
     (2000, 1)
     """
 
-    __metadata_request__partial_fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__partial_fit: ClassVar = {"sensitive_features": True, "subjects": True}
 
     _path = ClosedFormPath
     _statistics: Statistics  # kept for `partial_fit`
@@ -130,12 +130,19 @@ class KernelEncoder(Encoder[ClosedForm]):
         return fitted(self, self._model.at(tau, self.n_components), tau=tau)
 
     def partial_fit(
-        self, X: Data, y: Data, *, sensitive_features: Data, sample_weight: Data = None
+        self,
+        X: Data,
+        y: Data,
+        *,
+        sensitive_features: Data,
+        sample_weight: Data = None,
+        subjects: Data = None,
     ) -> Self:
         """Add a batch of rows; the arguments are those of `fit`.
 
         The first call freezes the column types and the feature map, so its X should be typical.
-        Classes and groups may be absent from any batch, and may first appear in any.
+        Classes and groups may be absent from any batch, and may first appear in any. A subject
+        may have rows in several.
         """
         fitter, earlier = fitter_of(self), getattr(self, "_statistics", None)
         if earlier is None and hasattr(self, "_model"):
@@ -144,7 +151,8 @@ class KernelEncoder(Encoder[ClosedForm]):
                 "Pickle the encoder between batches, or fit again."
             )
         start = earlier.n_rows if earlier else 0
-        rows = fitter.rows(X, y, sensitive_features, sample_weight, start).weighted()
+        rows = fitter.rows(X, y, sensitive_features, sample_weight, start, subjects=subjects)
+        rows = rows.weighted()
         if earlier is None:
             statistics = Statistics.begin(Batches(rows.batches), fitter.settings)
         else:

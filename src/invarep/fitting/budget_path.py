@@ -9,16 +9,14 @@ import numpy as np
 
 from invarep._errors import InputError, Parameter, suggestion
 from invarep._typing import Array, Label
-from invarep.core.calibration import Calibration
 from invarep.core.rule import RuleProblem
 from invarep.data.groups import MAX_NUMERIC_LEVELS
 from invarep.data.schema import Features
-from invarep.fitting.class_scores import find_base_score, ridge_scores
+from invarep.fitting.class_scores import fit_class_scores
 from invarep.fitting.fitter import Path
 from invarep.fitting.settings import Settings
 from invarep.fitting.shortfalls import report_leeway, report_shortfalls
 from invarep.fitting.statistics import Statistics
-from invarep.models.class_scores import ClassScores
 from invarep.models.classifier import BudgetedRule
 
 SAMPLE_ROWS = 100_000
@@ -38,25 +36,15 @@ class BudgetPath(Path[BudgetedRule]):
         super().__init__(statistics, settings)
         classes, sample, constrained = statistics.classes, statistics.sample, statistics.constrained
         _refuse_measurements(classes)
-        gains, base = _gains(settings.class_weight, statistics), None
-        if settings.base_score is not None:
-            base = find_base_score(settings.base_score, statistics)
-
-        self._projection, self._gamma, ridge = ridge_scores(statistics)
-        weights, n_rows = sample.shares, sample.effective_sizes().item()
-        self._scores = ClassScores(
-            classes=Calibration.fit(ridge[:, : len(classes)], sample.y.codes, weights, n_rows),
-            cells=Calibration.fit(ridge[:, len(classes) :], sample.cells, weights, n_rows),
-            base=base,
-            gains=gains,
-            constrained=constrained,
-            shares=statistics.total.mean[-constrained.size :][constrained.ravel()],
+        gains = _gains(settings.class_weight, statistics)
+        self._projection, self._gamma, self._scores, raw = fit_class_scores(
+            statistics, settings, gains
         )
         cells = statistics.constrained_cells
         self._problem = RuleProblem(
-            *self._scores(ridge, sample.x),
+            *self._scores(raw, sample.x),
             cells=cells,
-            weights=weights,
+            weights=sample.shares,
             sizes=sample.effective_sizes(cells, len(self._scores.shares)),
             conditions=np.nonzero(constrained)[0],
             watched=settings.fairness.predicted_classes(statistics.is_favorable),

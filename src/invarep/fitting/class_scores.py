@@ -4,12 +4,38 @@ import numpy as np
 
 from invarep._errors import InputError, Parameter, listing
 from invarep._typing import Array, Data
-from invarep.core.leverage import fitted_and_lengths, leave_one_out
+from invarep.core.calibration import Calibration
+from invarep.core.chunks import slices
+from invarep.core.leverage import Leverage, WhitenedRows, fitted_and_lengths
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener
 from invarep.data.schema import named_columns
+from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
-from invarep.models.class_scores import BaseScore
+from invarep.models.class_scores import BaseScore, ClassScores
+
+COLUMNS_AT_ONCE = 32
+"""With a thousand groups, one more copy of all the scores would be most of a fit's memory."""
+
+
+def fit_class_scores(
+    statistics: Statistics, settings: Settings, gains: Array
+) -> tuple[Projection, float, ClassScores, Array]:
+    """Return what gives raw scores, its gamma, their calibration, and the sample's raw scores.
+
+    Those are out of fold: no row's score has seen its subject's labels.
+    """
+    sample, constrained = statistics.sample, statistics.constrained
+    base = None if settings.base_score is None else find_base_score(settings.base_score, statistics)
+    scorer, gamma, raw = ridge_scores(statistics)
+    classes, cells = (
+        Calibration.fit(scores, codes, sample.shares, sample.effective_sizes().item())
+        for scores, codes in zip(
+            np.hsplit(raw, [len(gains)]), (sample.y.codes, sample.cells), strict=True
+        )
+    )
+    shares = statistics.total.mean[-constrained.size :][constrained.ravel()]
+    return scorer, gamma, ClassScores(classes, cells, base, gains, constrained, shares), raw
 
 
 def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
@@ -18,20 +44,26 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
     The attribute gets a gamma of its own. It is often far larger than the target's, and noise in
     the attribute's scores is multiplied into every decision.
     """
-    sample, labels = statistics.sample, statistics.plan.labels
-    n_classes = len(statistics.classes)
+    sample, n_classes = statistics.sample, len(statistics.classes)
     whiteners = statistics.whiteners(statistics.target_contrast, statistics.sensitive_contrast)
     crosses = np.hsplit(statistics.cross_covariance, [n_classes])
     projection = statistics.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
 
-    shares = statistics.own_shares * sample.left_out
-    fitted, lengths = fitted_and_lengths(projection, whiteners, sample.x, statistics.n_rows)
-    leverage = np.repeat(lengths * shares[:, None], [n_classes, labels.width - n_classes], axis=1)
-    return (
-        projection,
-        whiteners[0].gamma,
-        leave_one_out(fitted, statistics.centred_labels(), leverage),
-    )
+    raw, lengths = fitted_and_lengths(projection, whiteners, sample.x)
+    for scores, means, codes, whitener, sketched in zip(
+        np.hsplit(raw, [n_classes]),
+        np.hsplit(statistics.total.mean[-raw.shape[1] :], [n_classes]),
+        (sample.y.codes, sample.cells),
+        whiteners,
+        lengths,
+        strict=True,
+    ):
+        whitened = WhitenedRows(sample.x, projection, whitener)
+        leverage = Leverage.of(whitened, statistics.omission, sketched)
+        for some in slices(len(means), COLUMNS_AT_ONCE):
+            centred = (codes[:, None] == np.arange(some.start, some.stop)) - means[some]
+            scores[:, some] = leverage.left_out(scores[:, some], centred)
+    return projection, whiteners[0].gamma, raw
 
 
 def find_base_score(columns: Data, statistics: Statistics) -> BaseScore:

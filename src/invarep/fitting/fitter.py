@@ -55,14 +55,23 @@ class Fitter(Generic[M]):
     kind: type[Path[M]]
     settings: Settings
 
-    def rows(self, X: Data, y: Data, s: Data, sample_weight: Data = None, start: int = 0) -> Rows:
+    def rows(
+        self,
+        X: Data,
+        y: Data,
+        s: Data,
+        sample_weight: Data = None,
+        start: int = 0,
+        *,
+        subjects: Data = None,
+    ) -> Rows:
         """Take rows as a caller holds them. `start` is the position of the first."""
         if y is None and self.kind.needs_target:
             raise InputError(f"{self.name} requires y to be passed, but the target y is None.")
         predicts = self.kind.task != "encoder"
         if predicts and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        rows = Rows.of(X, y, s, sample_weight, start=start)
+        rows = Rows.of(X, y, s, sample_weight, subjects, start=start)
         if predicts and rows.y is not None and rows.y.width > 1:
             raise InputError(f"y has {rows.y.width} columns. Pass one, or use an encoder.")
         return rows

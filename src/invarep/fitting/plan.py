@@ -16,9 +16,11 @@ from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear
 from invarep.core.moments import Moments, measure
 from invarep.core.tuning import fold_numbers, folds_needed
 from invarep.data.labels import Labels, Smooth, Variable
+from invarep.data.linkage import find_linker
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Schema
 from invarep.data.survey import Survey
+from invarep.fitting.columns import infer_schema
 from invarep.fitting.settings import Settings
 
 # Samples shrink as the table widens, down to a floor.
@@ -50,21 +52,21 @@ class Plan:
     labels: Labels
     n_held_out: int  # folds kept apart for choosing gamma
     inclusion: Array | None  # (classes, groups): a row's chance of joining the sample
+    rows_a_subject: float
 
     @classmethod
-    def draw_up(cls, source: Source, settings: Settings, survey: Survey | None = None) -> Self:
-        survey = survey or source.reduce(partial(survey_batch, settings=settings))
-        survey.check_complete()
+    def draw_up(cls, survey: Survey, settings: Settings) -> Self:
         if settings.kernel == "exact":
             EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
         sample = survey.sample.rows
         labels = _labels(survey, settings)
-        schema = Schema.infer(sample.X, sample.weight_array(), settings.categorical_features)
+        schema = infer_schema(sample, settings.categorical_features)
         features = _feature_map(schema, sample, settings)
         tuned = settings.regularization == "auto"
-        n_held_out = folds_needed(survey.n_rows, features.width) if tuned else 0
+        rows_a_subject = _rows_a_subject(survey)
+        n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned
         inclusion = _inclusion(survey, labels, settings.sample_rows)
-        return cls(settings, schema, features, labels, n_held_out, inclusion)
+        return cls(settings, schema, features, labels, n_held_out, inclusion, rows_a_subject)
 
     def measure(self, rows: Rows) -> Sums:
         settings, labels, width = self.settings, self.labels, self.features.width
@@ -82,8 +84,20 @@ class Plan:
         counts = _tabulate(labels, y.codes, s.codes)
         if self.inclusion is None:
             return Sums(tuple(moments), counts, ())
-        drawn = rows.draws(settings.seed, "sample") < self.inclusion[y.codes, s.codes]
+        drawn = rows.row_draws(settings.seed, "sample") < self.inclusion[y.codes, s.codes]
         return Sums(tuple(moments), counts, (rows if drawn.all() else rows[drawn],))
+
+
+def surveyed(
+    source: Source, settings: Settings, survey: Survey | None = None
+) -> tuple[Source, Survey]:
+    """Make the first pass unless it has been made, and give the rows the subjects that it shows."""
+    survey = survey or source.reduce(partial(survey_batch, settings=settings))
+    survey.check_complete()
+    if (link := find_linker(source, survey)) is None:
+        return source, survey
+    sample = replace(survey.sample, rows=link(survey.sample.rows))
+    return source.where(link), replace(survey, sample=sample)
 
 
 def survey_batch(rows: Rows, settings: Settings) -> Survey:
@@ -153,6 +167,13 @@ def _labels(survey: Survey, settings: Settings) -> Labels:
 def _continuous(frame: pl.DataFrame | None, variable: Variable) -> pl.DataFrame:
     columns = [] if frame is None else frame.get_columns()
     return pl.DataFrame([c for c in columns if c.name not in variable.grouping.columns])
+
+
+def _rows_a_subject(survey: Survey) -> float:
+    """How many rows the subject of a typical row has, judged from its fellows in the sample."""
+    sizes = np.bincount(survey.sample.rows.subject_codes())
+    fellows = sizes @ (sizes - 1) / sizes.sum()
+    return float(1 + fellows * (survey.n_rows - 1) / max(sizes.sum() - 1, 1))
 
 
 def _inclusion(survey: Survey, labels: Labels, size: int) -> Array | None:

@@ -51,7 +51,7 @@ class Refiner:
             kept = _unlabelled(statistics, features, n_components)
             targets.append(kept * (size / (np.linalg.norm(kept.directions) or 1)))
         target = Point.beside(targets, features.dtype)
-        rest = statistics.own_shares, sample.left_out, statistics.precision
+        rest = statistics.own_shares, statistics.omission, statistics.precision
         return cls(statistics, whitener, Refinement(features, target, dependence, *rest))
 
     def projection(self, point: Point, width: int) -> Projection:

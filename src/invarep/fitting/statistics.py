@@ -12,6 +12,7 @@ from invarep._typing import Array, Label
 from invarep.core.chunks import TILE_ROWS, in_parallel, slices
 from invarep.core.contrasts import contrast
 from invarep.core.features import Stacked
+from invarep.core.leverage import Omission
 from invarep.core.moments import Moments, pooled
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener
@@ -19,7 +20,7 @@ from invarep.core.tuning import balance_parts, choose_gammas
 from invarep.data.groups import favorable_index
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
-from invarep.fitting.plan import Plan, Sums
+from invarep.fitting.plan import Plan, Sums, surveyed
 from invarep.fitting.sample import Sample
 from invarep.fitting.settings import Settings
 
@@ -32,8 +33,8 @@ class Statistics:
 
     @classmethod
     def of(cls, source: Source, settings: Settings, survey: Survey | None = None) -> Self:
-        source = source.where(Rows.weighted)
-        plan = Plan.draw_up(source, settings, survey)
+        source, survey = surveyed(source.where(Rows.weighted), settings, survey)
+        plan = Plan.draw_up(survey, settings)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:
             favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early
@@ -42,7 +43,8 @@ class Statistics:
     @classmethod
     def begin(cls, source: Source, settings: Settings) -> Self:
         """Measure a first batch, which need not yet show two classes or two groups."""
-        plan = Plan.draw_up(source, settings)
+        source, survey = surveyed(source, settings)
+        plan = Plan.draw_up(survey, settings)
         return cls(plan, source.reduce(plan.measure))
 
     def extended(self, rows: Rows) -> "Statistics":
@@ -184,6 +186,10 @@ class Statistics:
         """Each sampled row's part of the weight of all rows."""
         return self.sample.weights / self.total.weight
 
+    @cached_property
+    def omission(self) -> Omission:
+        return self.sample.omission(self.total.weight)
+
     def centred_labels(self) -> Array:
         """The raw label columns of the sample."""
         sample, labels = self.sample, self.plan.labels
@@ -217,7 +223,8 @@ class Statistics:
             return self.settled_penalties
         both = np.hstack([self.target_contrast, self.sensitive_contrast])
         widths = [part.width for part in features.parts]
-        return balance_parts(self.total, both, widths, self.n_rows, self.precision)
+        n_subjects = max(int(self.n_rows / self.plan.rows_a_subject), 1)
+        return balance_parts(self.total, both, widths, n_subjects, self.precision)
 
     @property
     def _label_moments(self) -> Moments:
