@@ -1,10 +1,12 @@
-"""Writing a file whole or not at all."""
+"""Writing a file, or a set of files, whole or not at all."""
 
+import errno
 import os
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,20 +24,82 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
         return
     target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with draft.open("xb") as file:
+    with _scratch_name(target) as draft:
+        with _drafting(draft, target) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_whole(path: str | os.PathLike[str], content: str | bytes) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_together(folder: str | os.PathLike[str], contents: Mapping[str, bytes]) -> list[Path]:
+    """Replace files that belong together, and return their paths.
+
+    All are written under other names first, and every old one leaves before a new one comes.
+    So an error or a signal leaves the old set, and not even a kill leaves old beside new.
+    """
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with ExitStack() as scratch:
+        leaving, coming = [], []
+        for name, content in contents.items():
+            if is_stream(path := Path(folder, name)):
+                path.write_bytes(content)
+                continue
+            if (target := path.resolve()).is_dir():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+            leaving.append((target, scratch.enter_context(_scratch_name(target))))
+            coming.append((scratch.enter_context(_scratch_name(target)), target))
+            with _drafting(*coming[-1]) as file:
+                file.write(content)
+        with _locked(Path(folder)):
+            _rename_all([(old, aside) for old, aside in leaving if old.exists()] + coming)
+    return [Path(folder, name) for name in contents]
+
+
+def _rename_all(moves: list[tuple[Path, Path]]) -> None:
+    with ExitStack() as undo:
+        for source, target in moves:
+            undo.callback(_move_back, target, source)
+            source.replace(target)
+        undo.pop_all()
+
+
+def _move_back(target: Path, source: Path) -> None:
+    if not source.exists():
+        target.replace(source)
+
+
+@contextmanager
+def _scratch_name(beside: Path) -> Iterator[Path]:
+    beside.parent.mkdir(parents=True, exist_ok=True)
+    path = beside.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _drafting(draft: Path, target: Path) -> Iterator[BinaryIO]:
+    with draft.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    with suppress(FileNotFoundError):
+        shutil.copymode(target, draft)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Make another run wait its turn, where the file system can lock a folder."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+                fcntl.flock(handle, fcntl.LOCK_EX)
+        yield

@@ -1,5 +1,9 @@
 import csv
+import os
+import signal
+import sys
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -75,3 +79,33 @@ def test_an_output_may_not_be_an_input(tmp_path):
         check_not_input(folder / "new/b.csv", folder)
     check_not_input(folder / "b.csv", file)
     check_not_input(tmp_path / "b.csv", folder)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_signal_stops_a_parquet_write_at_once(tmp_path):
+    made = []
+
+    def batches():
+        for number in range(500):
+            if number == 3:
+                os.kill(os.getpid(), signal.SIGTERM)
+            made.append(number)
+            yield pl.DataFrame({"x": [number]})
+
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        with pytest.raises(SystemExit):
+            write_table(batches(), tmp_path / "a.parquet")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert len(made) < 5
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.parquet"])
+def test_vectors_round_trip(tmp_path, name):
+    frame = pl.DataFrame({"e": np.arange(6.0).reshape(3, 2), "id": ["a", "b", "é"]})
+    write_table(frame.iter_slices(2), tmp_path / name)
+    table = open_table(tmp_path / name)
+    assert table.arrays == {"e": ("e_0", "e_1")}
+    assert table.collect().rows() == [(0, 1, "a"), (2, 3, "b"), (4, 5, "é")]

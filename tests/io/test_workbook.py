@@ -42,7 +42,7 @@ def test_thousands_in_text_cells_need_the_mark_unless_the_sheet_shows_it(read):
     with pytest.raises(InputError, match=r"'34,600' \(row 2\).*--decimal"):
         read(workbook(Data=rows), "data.xlsx")
     for table in (
-        read(workbook(Data=rows), "data.xlsx", decimal="."),
+        read(workbook(Data=rows), "marked.xlsx", decimal="."),
         read(workbook(Data=[*rows, ["1,034,600", "c"]]), "data.xlsx"),
     ):
         assert table.collect()["income"][:2].to_list() == [34_600, 51_200]

@@ -1,7 +1,7 @@
 """Refusing a place for the output before the work, not after it."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from invarep._errors import InputError
@@ -26,7 +26,13 @@ def check_file(path: Path, *inputs: Path) -> None:
         ) from error
 
 
-def check_folder(folder: Path, names: Iterable[str], *inputs: Path) -> None:
+def check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:
+    for name, kind in (("frontier.json", "a frontier"), ("audit.json", "an audit")):
+        if name not in names and (folder / name).exists():
+            raise InputError(
+                f"{folder} holds the results of {kind}, whose report.html this run would replace. "
+                f"Choose another --out, or remove {name} from it."
+            )
     for name in names:
         check_file(folder / name, *inputs)
 

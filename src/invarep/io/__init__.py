@@ -2,7 +2,7 @@
 
 from invarep.io.loader import open_table, read_header
 from invarep.io.options import Hints, Kind, ReadOptions
-from invarep.io.output import check_not_input, check_table_path, write_table
+from invarep.io.output import check_not_input, check_table_path, csv_bytes, write_table
 from invarep.io.table import Header, Part, Table
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Table",
     "check_not_input",
     "check_table_path",
+    "csv_bytes",
     "open_table",
     "read_header",
     "write_table",

@@ -12,9 +12,10 @@ from fastexcel import FastExcelError
 
 from invarep._errors import InputError, suggestion
 from invarep.io.delimited import Delimited
+from invarep.io.folders import PARQUET_SUFFIXES, is_parquet
 from invarep.io.npz import Npz
 from invarep.io.options import Hints, ReadOptions
-from invarep.io.parquet import PARQUET_SUFFIXES, Parquet, is_parquet
+from invarep.io.parquet import Parquet
 from invarep.io.raw import RawTable
 from invarep.io.workbook import Workbook
 

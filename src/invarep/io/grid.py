@@ -58,7 +58,9 @@ class Grid(RawTable, ABC):
                 self.n_rows += frame.height
                 self.selection = replace(self.selection, last_line=frame[LINE][-1])
                 yield self.selection.named(frame, columns), frame[LINE]
-        self.runs = [partial(self.selection.load, chunk) for chunk in self._chunks_seen]
+        self.runs = [
+            (self.path, partial(self.selection.load, chunk)) for chunk in self._chunks_seen
+        ]
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         # One pass, since a gzipped file cannot jump to a run.

@@ -11,6 +11,7 @@ from invarep.io.formats import open_raw, reading
 from invarep.io.inference import Inference
 from invarep.io.options import Hints, Kind, ReadOptions
 from invarep.io.readers import Reader, kind_of, plain_dtype
+from invarep.io.stamps import unchanging
 from invarep.io.table import Header, Table, find_columns
 
 DETECT = ReadOptions()
@@ -65,6 +66,7 @@ def open_table(
     markers = frozenset(marker.strip() + ending for marker in missing for ending in endings)
     with reading(path):
         raw = open_raw(path, options, hints)
+    with unchanging(raw.stamps), reading(path):
         found = find_columns(kinds if only is None else only, raw.dtypes)
         names = {key: name for name, key in found.items()}
         names = {key: names.get(key, key) for key in raw.dtypes if only is None or key in names}

@@ -57,7 +57,10 @@ class Npz(RawTable):
                         zip(names, archive[key].reshape(self.n_rows, -1).T, strict=True)
                     )
         self.runs = [
-            partial(_load, {name: values[rows] for name, values in self.loaded.items()})
+            (
+                self.path,
+                partial(_load, {name: values[rows] for name, values in self.loaded.items()}),
+            )
             for rows in row_ranges(self.n_rows, len(self.dtypes))
         ]
 

@@ -1,23 +1,29 @@
-"""Writing batches of rows as CSV or Parquet, whole or not at all."""
+"""Writing batches of rows as CSV, Parquet or npz, whole or not at all."""
 
 import gzip
+import io
 import os
 import re
+import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from itertools import chain
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from itertools import chain, takewhile
 from pathlib import Path
-from typing import IO, Any
+from queue import Full, Queue
+from typing import IO
 
+import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from invarep._errors import InputError
 from invarep._files import is_stream, replacing
 from invarep.data.frames import caller_name
-from invarep.io.parquet import PARQUET_SUFFIXES
+from invarep.io.folders import PARQUET_SUFFIXES, walk
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_BINARY = (*PARQUET_SUFFIXES, ".npz")
 _FORMULA = r"^(?:\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r])"  # the full-width signs count too
 _HARMLESS = r"^\s*[-+]\p{Sc}?(?:[0-9][0-9.,]*|[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?%?\s*$"
 _GZIP_LEVEL = 6  # the default, 9, takes several times as long to gain a percent or so
@@ -46,9 +52,17 @@ def write_table(
     with replacing(path) as file:
         if path.suffix.lower() in PARQUET_SUFFIXES:
             _write_parquet(frames(), first.schema, file)
+        elif path.suffix.lower() == ".npz":
+            _write_npz(pl.concat(frames()), file)
         else:
             _write_text(frames(), path, file)
     return sum(heights)
+
+
+def csv_bytes(frame: pl.DataFrame) -> bytes:
+    """Return what `write_table` would put in a CSV file."""
+    _write_text([frame], Path("table.csv"), file := io.BytesIO())
+    return file.getvalue()
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
@@ -56,23 +70,21 @@ def check_table_path(path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'out.csv'}.")
-    is_named = _text_suffix(path) in _SEPARATORS or path.suffix.lower() in PARQUET_SUFFIXES
+    is_named = _text_suffix(path) in _SEPARATORS or path.suffix.lower() in _BINARY
     if not (is_named or is_stream(path)):
         raise InputError(
             f"The name {path.name} does not say which format to write. "
-            "End it in .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
+            "End it in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npz."
         )
 
 
 def check_not_input(output: str | os.PathLike[str], *inputs: str | os.PathLike[str]) -> None:
     """Refuse an output that is an input under any name, or lies inside an input folder."""
     target = Path(output).resolve()
-    existing = [place for place in (target, *target.parents) if place.exists()]
+    places = [place for place in (target, *target.parents) if place.exists()]
     for source in filter(Path.exists, map(Path, inputs)):
-        linked = source.rglob("*") if source.is_dir() and target.exists() else ()
-        if any(map(source.samefile, existing)) or any(
-            file.exists() and file.samefile(target) for file in linked
-        ):
+        parts = [source, *walk(source)] if source.is_dir() else [source]
+        if any(part.samefile(place) for part in parts for place in places):
             relation = "is inside the input folder" if source.is_dir() else "is the input"
             raise InputError(f"{output} {relation} {source}. Write to another place.")
 
@@ -86,7 +98,7 @@ def _text_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _write_text(frames: Iterator[pl.DataFrame], path: Path, file: IO[bytes]) -> None:
+def _write_text(frames: Iterable[pl.DataFrame], path: Path, file: IO[bytes]) -> None:
     separator = _SEPARATORS.get(_text_suffix(path), ",")
     zipped = path.suffix.lower() == ".gz"
     with (
@@ -113,23 +125,43 @@ def _csv(frame: pl.DataFrame, separator: str) -> bytes:
     return frame.write_csv(include_header=False, separator=separator, null_value=null).encode()
 
 
+def _write_npz(frame: pl.DataFrame, file: IO[bytes]) -> None:
+    """An archive has no nulls: a missing number is NaN, and missing text is empty."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for column in frame:
+            is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
+            values = (column.cast(pl.String).fill_null("") if is_text else column).to_numpy()
+            if values.dtype == object and not is_text:
+                raise InputError(f"An npz cannot hold column {column.name!r}. Write it to Parquet.")
+            with archive.open(f"{caller_name(column.name)}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, values.astype(str) if is_text else values)
+
+
 def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[bytes]) -> None:
-    names = list(map(caller_name, schema))
-    failures: list[BaseException] = []
+    """polars writes from a second thread, since Python hears no signal while it waits for it."""
+    names = {name: caller_name(name) for name in schema}
+    queue: Queue[pl.DataFrame | None] = Queue(1)
 
-    def source(*_: Any) -> Iterator[pl.DataFrame]:
+    def received(*_: object) -> Iterator[pl.DataFrame]:
+        while (frame := queue.get()) is not None:
+            yield frame
+
+    def hand_over(frame: pl.DataFrame | None) -> None:
+        while not writing.done():
+            with suppress(Full):
+                queue.put(frame, timeout=0.1)
+                return
+
+    with ThreadPoolExecutor(1) as pool:
+        source = register_io_source(received, schema={names[key]: schema[key] for key in schema})
+        writing = pool.submit(source.sink_parquet, file)
         try:
-            for frame in frames:
-                yield pl.DataFrame([c.alias(name) for c, name in zip(frame, names, strict=True)])
-        except BaseException as error:  # polars would wrap it in an error of its own
-            failures.append(error)
-
-    plain = pl.Schema(zip(names, schema.dtypes(), strict=True))
-    try:
-        register_io_source(source, schema=plain).sink_parquet(file)
-    except pl.exceptions.ComputeError as error:
-        if code := re.search(r"\(os error (\d+)\)", str(error)):  # a full disk, for one
-            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
-        raise
-    if failures:
-        raise failures[0]
+            for frame in takewhile(lambda _: not writing.done(), frames):
+                hand_over(frame.rename(names))
+        finally:
+            hand_over(None)
+            with suppress(Full):  # after a failed write, polars may still be waiting to read
+                queue.put_nowait(None)
+    if code := re.search(r"\(os error (\d+)\)", str(writing.exception())):  # a full disk, for one
+        raise OSError(int(code[1]), os.strerror(int(code[1])))
+    writing.result()

@@ -1,61 +1,40 @@
-"""A Parquet file, or a folder of them, in ranges of rows.
+"""A Parquet file, or a folder of them, in ranges of rows."""
 
-polars reads each file. Its scan of a whole folder will not do: that puts part.10 before part.2,
-reads site=01 as 1, and stops at a column that has a blank or a fraction in only one file.
-"""
-
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from urllib.parse import unquote
 
 import polars as pl
 
 from invarep._errors import InputError, listing
 from invarep._limits import COLUMNS
 from invarep.data.frames import frame_name
+from invarep.io.folders import find_files, partition_columns
 from invarep.io.raw import RawTable, row_ranges
+from invarep.io.stamps import stamp
 
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
 class Parquet(RawTable):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        scans = {file: _scan(file) for file in (self._files() if path.is_dir() else [path])}
+        if path.is_dir():
+            files, self.notices = find_files(path)
+            self.stamps = stamp(files)
+        scans = {file: _scan(file) for file in self.stamps}
         heights = {file: scan.select(pl.len()).collect().item() for file, scan in scans.items()}
         files = [file for file in scans if heights[file]] or list(scans)
         self._add_columns(_shared_schema({file: scans[file] for file in files}), scans[files[0]])
-        partitions = _partitions(files, path).drop(self.dtypes, strict=False)
+        partitions = partition_columns(files, path).drop(self.dtypes, strict=False)
         self.dtypes |= partitions.schema
         COLUMNS.check(len(self.dtypes), path.name)
         self.n_rows = sum(heights.values())
         self.runs = [
-            partial(_load, file, rows, [key[i : i + 1] for key in partitions], self.arrays)
+            (file, partial(_load, file, rows, [key[i : i + 1] for key in partitions], self.arrays))
             for i, file in enumerate(files)
             for rows in row_ranges(heights[file], len(self.dtypes))
         ]
-
-    def _files(self) -> list[Path]:
-        """List the data files. Names that begin with . or _ are writers' bookkeeping."""
-        folder = self.path
-        found = [
-            file
-            for file in sorted(folder.rglob("*"), key=_natural_order)
-            if file.is_file()
-            and not any(part[0] in "._" for part in file.relative_to(folder).parts)
-        ]
-        files = [
-            file for file in found if file.suffix.lower() in PARQUET_SUFFIXES or is_parquet(file)
-        ]
-        if not files:
-            raise InputError(f"The folder {folder} holds no Parquet files. Name a file instead.")
-        if others := sorted({file.name for file in set(found) - set(files)}):
-            self.notices.append(f"Skipped what is not Parquet in the folder: {listing(others)}.")
-        return files
 
     def _add_columns(self, schema: Mapping[str, pl.DataType], first: pl.LazyFrame) -> None:
         for stored, dtype in schema.items():
@@ -69,12 +48,6 @@ class Parquet(RawTable):
                     self.dtypes |= dict.fromkeys(names, sample.explode().dtype)
                     continue
             self.dtypes[stored] = dtype
-
-
-def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        magic = file.read(5)
-    return magic[:4] == b"PAR1" and not magic[4:].isalnum() and magic[4:] not in b",;\t\r\n"
 
 
 def _load(
@@ -109,21 +82,6 @@ def _scan(file: Path) -> pl.LazyFrame:
     return scan.rename({name: frame_name(name) for name in names if frame_name(name) != name})
 
 
-def _partitions(files: list[Path], root: Path) -> pl.DataFrame:
-    """Turn folders named like `site=imdb` into columns, with one row a file."""
-    keys = [
-        dict(part.split("=", 1) for part in file.relative_to(root).parts[:-1] if "=" in part)
-        for file in files
-    ]
-    columns = []
-    for name in dict.fromkeys(name for found in keys for name in found):
-        values = [found.get(name, _HIVE_NULL) for found in keys]
-        text = pl.Series(frame_name(unquote(name)), map(unquote, values)).replace(_HIVE_NULL, None)
-        whole = text.cast(pl.Int64, strict=False)
-        columns.append(whole if whole.cast(pl.String).equals(text) else text)
-    return pl.DataFrame(columns)
-
-
 def _shared_schema(scans: Mapping[Path, pl.LazyFrame]) -> dict[str, pl.DataType]:
     (first, scan), *others = scans.items()
     shared = dict(scan.collect_schema())
@@ -147,8 +105,3 @@ def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
     if a.is_numeric() and b.is_numeric():
         return pl.Int64() if a.is_integer() and b.is_integer() else pl.Float64()
     return a if a.base_type() == b.base_type() or (a in _TEXT and b in _TEXT) else None
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    """Sort part.2 before part.10."""
-    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(path)))]

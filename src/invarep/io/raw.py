@@ -7,6 +7,7 @@ from typing import TypeAlias
 import polars as pl
 
 from invarep.io.options import Hints
+from invarep.io.stamps import stamp
 
 BATCH_CELLS = 4_000_000  # 32 MB of numbers
 
@@ -20,8 +21,9 @@ class RawTable:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.stamps = stamp([path])  # of each file that is read
         self.dtypes: dict[str, pl.DataType] = {}
-        self.runs: list[Run] = []
+        self.runs: list[tuple[Path, Run]] = []  # each with its file
         self.n_rows = 0
         self.arrays: dict[str, tuple[str, ...]] = {}  # the columns that each vector became
         self.notices: list[str] = []
@@ -42,7 +44,7 @@ class RawTable:
             first += frame.height
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (run(columns) for run in self.runs)
+        return (run(columns) for _, run in self.runs)
 
 
 def row_ranges(height: int, width: int) -> list[slice]:

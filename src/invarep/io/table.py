@@ -1,5 +1,7 @@
 """An opened file: its schema, and its rows in typed batches."""
 
+import hashlib
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +17,7 @@ from invarep.io.formats import reading
 from invarep.io.options import Hints
 from invarep.io.raw import RawTable, Run
 from invarep.io.readers import Reader, text_reader, unreadable
+from invarep.io.stamps import Stamp, check_unchanged, unchanging
 
 Columns: TypeAlias = Mapping[str, tuple[str, Reader]]
 """Each column's name in the file and its reader, by the name that it is given."""
@@ -44,13 +47,14 @@ class Header:
 class Part:
     """One batch of a table, which another process can load. It may turn out to have no rows."""
 
-    _path: Path
+    _file: Path
+    _stamp: Stamp
     _run: Run
     _columns: Columns
 
     def load(self, columns: Iterable[str] | None = None) -> pl.DataFrame:
         chosen = _choose(self._columns, columns)
-        with reading(self._path):
+        with unchanging({self._file: self._stamp}), reading(self._file):
             return _typed(self._run(_in_file(chosen)), chosen)
 
 
@@ -87,8 +91,10 @@ class Table:
     def batches(self, columns: Iterable[str] | None = None) -> Iterator[pl.DataFrame]:
         """Yield the rows in order. Where a batch ends does not depend on `columns`."""
         chosen = _choose(self._columns, columns)
-        with reading(self._raw.path):
+        with unchanging(self._raw.stamps), reading(self._raw.path):
             for frame in self._raw.frames(_in_file(chosen)):
+                if len(self._raw.stamps) == 1:  # a folder's many files wait for the end
+                    self.check_unchanged()
                 if frame.height:
                     yield _typed(frame, chosen)
 
@@ -97,7 +103,23 @@ class Table:
         return pl.concat(batches) if batches else pl.DataFrame()
 
     def parts(self) -> list[Part]:
-        return [Part(self._raw.path, run, self._columns) for run in self._raw.runs]
+        self.check_unchanged()
+        stamps = self._raw.stamps
+        return [Part(file, stamps[file], run, self._columns) for file, run in self._raw.runs]
+
+    def check_unchanged(self) -> None:
+        """Refuse a file that has changed since it was opened. Every pass ends with this."""
+        check_unchanged(self._raw.stamps)
+
+    def sha256(self) -> str:
+        """Return the file's checksum. A folder's is that of `sha256sum`'s lines, sorted."""
+        path, sums = self._raw.path, {}
+        with unchanging(self._raw.stamps):
+            for file in self._raw.stamps:
+                with file.open("rb") as content:
+                    sums[file] = hashlib.file_digest(content, "sha256").hexdigest()
+        lines = sorted(f"{sums[file]}  {file.relative_to(path).as_posix()}\n" for file in sums)
+        return sums.get(path) or hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 
     def verbatim(self, columns: Iterable[str]) -> "Table":
         """Return any of the file's columns as they are written, in the same batches.

@@ -1,5 +1,6 @@
 """A whole experiment, from the splits to the files."""
 
+import io
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from invarep._errors import InputError, check_choice
-from invarep._files import replacing, write_whole
+from invarep._files import write_together
 from invarep.paper import figures
 from invarep.paper.backend import check_torch
 from invarep.paper.claims import Dominance, Spread, dominances, spreads
@@ -94,13 +95,17 @@ def _made(folder: Path) -> Path:
 
 def _write(results: Results, out: Path) -> None:
     document = {"format": 1, **asdict(results)}
-    write_whole(out / "results.json", json.dumps(document, indent=1, allow_nan=False))
-    write_whole(out / "points.csv", rounded(as_table(results.points)).write_csv())
-    write_whole(out / "summary.csv", rounded(summarize(results.points)).write_csv())
+    texts = {
+        "results.json": json.dumps(document, indent=1, allow_nan=False),
+        "points.csv": rounded(as_table(results.points)).write_csv(),
+        "summary.csv": rounded(summarize(results.points)).write_csv(),
+    }
+    contents = {name: text.encode() for name, text in texts.items()}
     for name, draw in (
         ("curves", figures.plot),
         ("spread", figures.plot_spread),
         ("dimensions", figures.plot_dimensions),
     ):
-        with replacing(out / f"{name}.png") as file:
-            draw(results.points).savefig(file, format="png", dpi=DPI)
+        draw(results.points).savefig(image := io.BytesIO(), format="png", dpi=DPI)
+        contents[f"{name}.png"] = image.getvalue()
+    write_together(out, contents)

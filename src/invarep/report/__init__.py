@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from invarep._display import to_plain
-from invarep._files import write_whole
+from invarep._files import write_together
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Tradeoff
-from invarep.io import write_table
+from invarep.io import csv_bytes
 from invarep.report.audit_summary import audit_summary
 from invarep.report.audit_words import audit_findings
 from invarep.report.command import fit_command
@@ -40,27 +40,21 @@ __all__ = [
 def write_frontier(
     tradeoff: Tradeoff, folder: str | os.PathLike[str], context: Context
 ) -> list[Path]:
-    """Write FRONTIER_FILES, and return their paths. All are made before any is written."""
-    data, table, plot, page = paths = [Path(folder, name) for name in FRONTIER_FILES]
-    contents = {
-        data: _json(frontier_dict(tradeoff, context)),
-        plot: frontier_png(tradeoff, context),
-        page: _encoded(frontier_page(tradeoff, context)),
-    }
-    write_table(frontier_frame(tradeoff), table)
-    for path, content in contents.items():
-        write_whole(path, content)
-    return paths
+    """Write FRONTIER_FILES as a set, and return their paths."""
+    contents = (
+        _json(frontier_dict(tradeoff, context)),
+        csv_bytes(frontier_frame(tradeoff)),
+        frontier_png(tradeoff, context),
+        _encoded(frontier_page(tradeoff, context)),
+    )
+    return write_together(folder, dict(zip(FRONTIER_FILES, contents, strict=True)))
 
 
 def write_audit(audit: Audit, folder: str | os.PathLike[str], context: Context) -> list[Path]:
-    """Write AUDIT_FILES, and return their paths."""
-    paths = [Path(folder, name) for name in AUDIT_FILES]
+    """Write AUDIT_FILES as a set, and return their paths."""
     data = {"format": FORMAT, "data": to_plain(context), "findings": audit_findings(audit)}
     contents = _json(data | audit.to_dict()), _encoded(audit_page(audit, context))
-    for path, content in zip(paths, contents, strict=True):
-        write_whole(path, content)
-    return paths
+    return write_together(folder, dict(zip(AUDIT_FILES, contents, strict=True)))
 
 
 def _json(data: dict[str, Any]) -> bytes:
