@@ -1,4 +1,4 @@
-"""What a criterion is: which rows are compared with which, and on which predictions.
+"""A criterion says which rows are compared, on which predictions; a budget, how near they must be.
 
 The fit, the audit and the report all ask these objects, so a new criterion is one more entry in
 `CRITERIA`. Rows are split into strata (all rows, or the rows of one true class), and a cell is
@@ -6,13 +6,14 @@ one group within one stratum. A gap is a difference between two cells of the sam
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 
-from invarep._errors import Parameter, check_choice
+from invarep._errors import InputError, Parameter, check_choice, check_share, is_number
 from invarep._typing import Array
+from invarep.core.constraints import Constraints
 
 Selector: TypeAlias = Callable[[Array], Array]
 """From a mask of the classes that marks the favourable one, to a mask of those selected."""
@@ -97,3 +98,63 @@ CRITERIA = {
 def criterion_named(name: str) -> Criterion:
     check_choice(Parameter("criterion"), name, CRITERIA)
     return CRITERIA[name]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A bound on the ratio of two groups' rates or, without one, on their difference."""
+
+    max_gap: float | None = None
+    min_ratio: float | None = None
+    confidence: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("max_gap", "min_ratio"):
+            if getattr(self, name) is not None:
+                check_share(name, getattr(self, name))
+        level = self.confidence
+        if level is not None and not (is_number(level) and 0.5 <= level < 1):
+            raise InputError(
+                Parameter("confidence"),
+                f" cannot be {level!r}. Give a probability from 0.5 up to 1, such as 0.95.",
+            )
+
+    @property
+    def dial(self) -> str:
+        return "max_gap" if self.min_ratio is None else "min_ratio"
+
+    @property
+    def parameter(self) -> Parameter:
+        return Parameter(self.dial, getattr(self, self.dial))
+
+    def at(self, setting: float | None) -> Self:
+        """With the dial at another setting. None lifts the budget."""
+        if self.min_ratio is None:
+            return replace(self, max_gap=setting)
+        return replace(self, min_ratio=setting or 0)
+
+    def constraints(
+        self,
+        criterion: Criterion,
+        is_favorable: Array,
+        blocks: Array,
+        is_reference: Array,
+        sizes: Array,
+    ) -> Constraints:
+        """Constrain each pair of groups in a block, or only the shortfalls from its reference.
+
+        A ratio and a shortfall are of the favourable class's rate alone.
+        """
+        may_be_high = is_reference | ~np.isin(blocks, blocks[is_reference])
+        pairs = (blocks[:, None] == blocks) & may_be_high[:, None]
+        np.fill_diagonal(pairs, False)
+        classes = criterion.predicted_classes(is_favorable)
+        if self.min_ratio is not None or is_reference.any():
+            classes = np.flatnonzero(is_favorable)
+        if self.min_ratio is None:
+            factor, bound = 1.0, 1.0 if self.max_gap is None else self.max_gap
+        else:
+            factor, bound = self.min_ratio, 0.0
+        confidence = self.confidence if factor > 0 and bound < 1 else None
+        high, low = np.nonzero(pairs)
+        return Constraints(high, low, classes, factor, bound, blocks, sizes, confidence)

@@ -1,71 +1,118 @@
+from itertools import product
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.optimize import linprog, minimize
+from scipy.optimize import linprog
+from scipy.sparse import csr_array, eye_array
 from scipy.special import softmax
 
-from invarep.core.calibration import CalibrationCurve
-from invarep.core.multipliers import shrink
-from invarep.core.rule import RuleProblem
+from invarep.core import dual
+from invarep.core.constraints import selection_band
+from invarep.core.rule_problem import RuleProblem
+from invarep.core.rule_search import RuleSearch
+from invarep.criteria import CRITERIA, Budget
 
 
-@given(st.integers(0, 2**32 - 1), st.integers(2, 5), st.sampled_from([0, 0.3, 2, 50]))
-def test_shrink_solves_its_small_program(seed, n_groups, budget):
+def search(values, mass, budget, *, n_rows, tied=False, reference=None, selection_rate=None):
+    """A problem with exact estimates. `mass` is each row's probability with each group."""
+    shares, weights = mass.sum(axis=0), mass.sum(axis=1)
+    n_groups, n_classes = len(shares), values.shape[1]
+    problem = RuleProblem(
+        values,
+        memberships=(mass / weights[:, None] / shares).astype(np.float32),
+        weights=weights,
+        fingerprints=np.arange(len(values), dtype=np.uint64),
+        recurs=np.full(len(values), tied),
+        averages=csr_array((mass / shares).T),
+        pooling=eye_array(n_groups, format="csr"),
+        shares=shares,
+        n_rows=n_rows,
+        favorable=n_classes - 1,
+        selection_rate=selection_rate,
+    )
+    constraints = budget.constraints(
+        CRITERIA["demographic_parity"],
+        is_favorable=np.arange(n_classes) == n_classes - 1,
+        blocks=np.zeros(n_groups, int),
+        is_reference=np.arange(n_groups) == reference,
+        sizes=n_rows * shares,
+    )
+    rule = RuleSearch(problem, constraints).best()
+    chosen = rule.scores(values, problem.memberships, problem.fingerprints).argmax(axis=1)
+    return np.eye(n_classes)[chosen]
+
+
+def tilted(n, n_classes, n_groups, seed=0):
     rng = np.random.default_rng(seed)
-    values, steps = rng.normal(size=(n_groups, 1)), rng.uniform(0.2, 2, (n_groups, 1))
-
-    def cost(parts):  # the positive and the negative part of each multiplier
-        m = parts[:n_groups] - parts[n_groups:]
-        return np.sum((m - values[:, 0]) ** 2 / (2 * steps[:, 0])) + budget / 2 * parts.sum()
-
-    balance = {"type": "eq", "fun": lambda parts: parts[:n_groups].sum() - parts[n_groups:].sum()}
-    bounds = [(0, None)] * (2 * n_groups)
-    best = minimize(cost, np.zeros(2 * n_groups), bounds=bounds, constraints=balance, tol=1e-12)
-    m = shrink(values, steps, budget)[:, 0]
-    assert m.sum() == pytest.approx(0, abs=1e-9)
-    assert cost(np.maximum(np.append(m, -m), 0)) <= best.fun + 1e-8
-
-
-def best_randomised_value(values, groups, budget):
-    """The linear program over each row's chances of each class, with the groups known."""
-    n, n_classes = values.shape
-    rates = [(groups == g) / np.sum(groups == g) for g in np.unique(groups)]
-    gaps = [np.kron(a - b, k) for a in rates for b in rates for k in np.eye(n_classes)]
-    one_class = np.kron(np.eye(n), np.ones(n_classes))
-    return -linprog(-values.ravel() / n, gaps, [budget] * len(gaps), one_class, np.ones(n)).fun
-
-
-@pytest.mark.parametrize(("n_classes", "n_groups"), [(2, 2), (2, 4), (4, 3)])
-def test_the_rule_is_within_the_budget_and_as_good_as_the_linear_program(n_classes, n_groups):
-    rng, n, budget = np.random.default_rng(0), 1200, 0.12
     groups = rng.integers(n_groups, size=n)
     tilt = np.outer(np.linspace(-1, 1, n_groups), np.linspace(-1, 1, n_classes))
     values = softmax(rng.normal(size=(n, n_classes)) + tilt[groups], axis=1)
-    sizes = np.bincount(groups)
-    problem = RuleProblem(
-        values,
-        memberships=np.eye(n_groups)[groups] * n / sizes,
-        cells=groups,
-        weights=np.full(n, 1 / n),
-        sizes=sizes,
-        conditions=np.zeros(n_groups, int),
-        watched=np.arange(n_classes),
-        favorable=1,
-        selection_rate=None,
-    )
-    rule = problem.solve(budget)
-    assert problem.gap(problem.unconstrained) > 0.3
-    assert problem.gap(rule) <= budget + 0.015
-    assert problem.value(rule) >= best_randomised_value(values, groups, budget) - 0.003
+    return values, np.eye(n_groups)[groups] / n
 
 
-def test_a_curve_learns_a_bend_and_rises_strictly():
-    rng = np.random.default_rng(0)
-    scores = rng.uniform(0, 1, 20_000)
-    curve = CalibrationCurve.fit(
-        scores, rng.random(20_000) < scores**3, np.full(20_000, 1 / 20_000), 20_000
-    )
-    grid = np.linspace(0.05, 0.95, 50)
-    assert np.abs(curve(grid) - grid**3).max() < 0.06
-    assert np.all(np.diff(curve(np.linspace(-5, 5, 1000))) > 0)
+def rates(mass, choices):
+    return (mass / mass.sum(axis=0)).T @ choices
+
+
+def best_randomised_value(values, mass, rows, bound):
+    """The linear program over each row's chances of each class."""
+    n, n_classes = values.shape
+    one_class = np.kron(np.eye(n), np.ones(n_classes))
+    gains = (values * mass.sum(axis=1, keepdims=True)).ravel()
+    return -linprog(-gains, rows, [bound] * len(rows), one_class, np.ones(n)).fun
+
+
+def value(values, mass, choices):
+    return mass.sum(axis=1) @ np.sum(values * choices, axis=1)
+
+
+@pytest.mark.parametrize(("n_classes", "n_groups"), [(2, 2), (2, 4), (4, 3)])
+def test_the_rule_is_within_a_gap_and_as_good_as_the_linear_program(n_classes, n_groups):
+    values, mass = tilted(1200, n_classes, n_groups)
+    means = (mass / mass.sum(axis=0)).T
+    rows = [np.kron(a - b, k) for a in means for b in means for k in np.eye(n_classes)]
+    free, fair = (search(values, mass, Budget(gap), n_rows=1200) for gap in (None, 0.12))
+    assert np.ptp(rates(mass, free), axis=0).max() > 0.3
+    assert np.ptp(rates(mass, fair), axis=0).max() <= 0.12 + 0.015
+    assert value(values, mass, fair) >= best_randomised_value(values, mass, rows, 0.12) - 0.003
+
+
+@pytest.mark.parametrize("reference", [None, 1])
+def test_the_rule_is_within_a_ratio_and_as_good_as_the_linear_program(reference):
+    values, mass = tilted(1200, 2, 3)
+    means = (mass / mass.sum(axis=0)).T
+    highs = means if reference is None else means[[reference]]
+    rows = [np.kron(0.8 * a - b, [0, 1]) for a in highs for b in means]
+    fair = search(values, mass, Budget(min_ratio=0.8), n_rows=1200, reference=reference)
+    favorable = rates(mass, fair)[:, 1]
+    assert favorable.min() >= 0.8 * (highs @ fair[:, 1]).max() - 0.015
+    assert (favorable.min() < 0.6 * favorable.max()) == (reference is not None)
+    assert value(values, mass, fair) >= best_randomised_value(values, mass, rows, 0) - 0.003
+
+
+def test_taking_up_the_constraints_a_few_at_a_time_gives_the_same_rule(monkeypatch):
+    values, mass = tilted(6000, 2, 24)
+    whole = search(values, mass, Budget(0.1), n_rows=6000)
+    monkeypatch.setattr(dual, "MOST_ROWS", 20)
+    partial = search(values, mass, Budget(0.1), n_rows=6000)
+    assert np.mean(whole == partial) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_where_rows_come_in_few_kinds_it_is_as_good_as_trying_every_rule(seed):
+    rng = np.random.default_rng(seed)
+    p, mass = rng.random(10), rng.dirichlet(np.full(30, 0.7)).reshape(10, 3)
+    values, held = np.column_stack([1 - p, p]), 0.4 if seed % 2 else None
+
+    def miss(choices):
+        return 0 if held is None else abs(mass.sum(axis=1) @ choices[:, 1] - held)
+
+    every = [np.eye(2)[list(choices)] for choices in product([0, 1], repeat=10)]
+    allowed = [choices for choices in every if np.ptp(rates(mass, choices)[:, 1]) <= 0.1]
+    found = search(values, mass, Budget(0.1), n_rows=1e10, tied=True, selection_rate=held)
+    assert np.ptp(rates(mass, found)[:, 1]) <= 0.1
+    if held is None:
+        best = max(value(values, mass, choices) for choices in allowed)
+        assert value(values, mass, found) >= best - 2 * dual.DUALITY_GAP
+    else:
+        assert miss(found) <= max(min(map(miss, allowed)), selection_band(held, 1e10))

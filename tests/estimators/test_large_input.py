@@ -17,8 +17,8 @@ from tests.samples import ESTIMATORS, biased, output, rate_gap, small
 def small_bounds(monkeypatch):
     monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 2000)
     monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 2000)
-    for module in ("fair_classifier", "fair_regressor", "invariant_encoder"):
-        monkeypatch.setattr(f"invarep.estimators.{module}.SAMPLE_ROWS", 6000)
+    for module in ("classifier_path", "regression_path", "refined_path"):
+        monkeypatch.setattr(f"invarep.fitting.{module}.SAMPLE_ROWS", 6000)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
 from invarep import FairClassifier, InputError, KernelEncoder, load, save, storage
-from invarep.core.rule import Rule
+from invarep.core.features import Fourier
 from invarep.models import format as model_format
 from tests.samples import ESTIMATORS, biased, output, small
 
@@ -91,11 +91,11 @@ def test_every_field_of_a_stored_part_has_a_key():
 
 
 def test_a_field_can_be_renamed_without_changing_the_file(monkeypatch):
-    renamed = make_dataclass("Renamed", ["prices", "offsets"])
-    stored = model_format.pack(Rule(multipliers=1, offsets=2), "model", {})
-    part = model_format.StoredPart(renamed, "multipliers offsets", {"multipliers": "prices"})
-    monkeypatch.setitem(model_format.PARTS, "rule", part)
-    assert model_format.unpack(stored, {}) == renamed(prices=1, offsets=2)
+    renamed = make_dataclass("Renamed", ["turns", "phases"])
+    stored = model_format.pack(Fourier(frequencies=1, phases=2), "model", {})
+    part = model_format.StoredPart(renamed, "frequencies phases", {"frequencies": "turns"})
+    monkeypatch.setitem(model_format.PARTS, "fourier", part)
+    assert model_format.unpack(stored, {}) == renamed(turns=1, phases=2)
     assert model_format.pack(renamed(1, 2), "model", {}) == stored
 
 
@@ -116,7 +116,7 @@ def rewrite(path, change):
         (lambda p: save_file({"weight": np.ones(3)}, p), "not an invarep model"),
         (lambda p: p.write_bytes(p.read_bytes()[:-1] + b"\x55"), "altered"),
         (lambda p: rewrite(p, {"class": "FairRegressor"}), "altered"),
-        (lambda p: rewrite(p, {"format": 2}), "format 2.*Upgrade"),
+        (lambda p: rewrite(p, {"format": 3}), "format 3.*Upgrade"),
     ],
 )
 def test_a_bad_file_is_refused(path, damage, message):

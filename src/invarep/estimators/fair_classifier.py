@@ -10,12 +10,12 @@ from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.core.kernels import Kernel
 from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.estimators.base import Estimator
-from invarep.fitting.budget_path import BudgetPath
+from invarep.fitting.rule_path import RulePath
 from invarep.models.classifier import BudgetedRule
 
 
 class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
-    """The most accurate deterministic classifier found whose gap is at most `max_gap`.
+    """The most accurate deterministic classifier found that keeps within `max_gap` or `min_ratio`.
 
     The budget is set on scores that were made without each row's own labels, so it carries over
     to new rows up to sampling noise. Prediction needs no sensitive attribute.
@@ -25,6 +25,17 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
     max_gap : float or None
         The largest difference allowed between two groups' rates of any predicted class.
         None leaves the classifier unconstrained.
+    min_ratio : float, optional
+        Every group's rate of the favourable prediction is at least this share of the highest
+        group's, or of the reference group's. When given, it takes the place of `max_gap`.
+    reference_group : value, or mapping from attribute to value, optional
+        Compare each group with this one. Only shortfalls in the favourable prediction count, so
+        no group is held back for being above it.
+    intersections : bool
+        With several attributes, compare their combinations. False compares each by itself.
+    confidence : float, optional
+        The probability, such as 0.95, with which the budget holds in the population. Without it
+        the budget is aimed at, and the true gap is above it about half of the time.
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
         Compare the rates over all rows, within each true class, or the rate of the favourable
         prediction within the favourable class.
@@ -50,6 +61,9 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
     gap_ : float
         The gap on the training rows, each scored as if it were new. It includes sampling noise,
         so with small groups it may exceed `max_gap`, and a warning names them.
+    ratio_ : float
+        The smallest ratio of two groups' favourable rates on the same rows. NaN if nobody gets the
+        favourable class, or if the model comes from a file of format 1.
     regularization_, n_features_in_, feature_names_in_
 
     Examples
@@ -62,12 +76,16 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
     True
     """
 
-    _path = BudgetPath
+    _path = RulePath
 
     def __init__(
         self,
         max_gap: float | None = 0.02,
         *,
+        min_ratio: float | None = None,
+        reference_group: Any = None,
+        intersections: bool = True,
+        confidence: float | None = None,
         criterion: str = "demographic_parity",
         favorable_label: Label | None = None,
         selection_rate: float | None = None,
@@ -84,6 +102,10 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         random_state: Any = 0,
     ) -> None:
         self.max_gap = max_gap
+        self.min_ratio = min_ratio
+        self.reference_group = reference_group
+        self.intersections = intersections
+        self.confidence = confidence
         self.criterion = criterion
         self.favorable_label = favorable_label
         self.selection_rate = selection_rate
@@ -124,3 +146,7 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
     @property
     def gap_(self) -> float:
         return self._model.gap
+
+    @property
+    def ratio_(self) -> float:
+        return np.nan if self._model.ratio is None else self._model.ratio

@@ -12,7 +12,7 @@ from invarep._errors import InputError, Parameter, check_choice, check_count, ch
 from invarep._limits import FEATURES
 from invarep._typing import ColumnTypes, Data, Label
 from invarep.core.kernels import KERNELS, LABEL_KERNELS, Kernel, LabelKernel
-from invarep.criteria import Criterion, criterion_named
+from invarep.criteria import Budget, Criterion, criterion_named
 from invarep.data.groups import MIN_GROUP_SIZE
 
 SMALL_GAMMA = 1e-6
@@ -24,6 +24,10 @@ class Settings:
     seed: int
     tau: float | None = None
     max_gap: float | None = None
+    min_ratio: float | None = None
+    confidence: float | None = None
+    reference_group: Any = None
+    intersections: bool = True
     criterion: str = "demographic_parity"
     kernel: Kernel = "auto"
     n_features: int | None = None
@@ -55,9 +59,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         criterion_named(self.criterion)
-        for name in ("max_gap", "selection_rate"):
-            if getattr(self, name) is not None:
-                check_share(name, getattr(self, name))
+        Budget(self.max_gap, self.min_ratio, self.confidence)
+        if self.selection_rate is not None:
+            check_share("selection_rate", self.selection_rate)
+        check_choice(Parameter("intersections"), self.intersections, (True, False))
         check_choice(Parameter("kernel"), self.kernel, KERNELS)
         check_choice(Parameter("target_kernel"), self.target_kernel, LABEL_KERNELS)
         check_choice(Parameter("sensitive_kernel"), self.sensitive_kernel, LABEL_KERNELS)
@@ -91,13 +96,17 @@ class Settings:
         return criterion_named(self.criterion)
 
     @property
+    def budget(self) -> Budget:
+        return Budget(self.max_gap, self.min_ratio, self.confidence)
+
+    @property
     def by_class(self) -> bool:
         return self.fairness.by_class
 
     @property
     def dial(self) -> str:
         """The parameter along which a path runs."""
-        return "max_gap" if self.tau is None else "tau"
+        return self.budget.dial if self.tau is None else "tau"
 
     @property
     def setting(self) -> float | None:

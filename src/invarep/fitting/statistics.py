@@ -20,6 +20,7 @@ from invarep.core.tuning import balance_parts, choose_gammas
 from invarep.data.groups import favorable_index
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
+from invarep.fitting.compared_groups import ComparedGroups
 from invarep.fitting.plan import Plan, Sums, surveyed
 from invarep.fitting.sample import Sample
 from invarep.fitting.settings import Settings
@@ -106,32 +107,22 @@ class Statistics:
         return self.plan.settings.fairness.cell_sizes(self.sums.counts, self.is_favorable)
 
     @cached_property
+    def compared(self) -> ComparedGroups:
+        plan = self.plan
+        return ComparedGroups.of(plan.labels, self.sums.counts, self.is_favorable, plan.settings)
+
+    @property
     def constrained(self) -> Array:
         """(strata, groups): the cells that are compared with each other."""
-        settings = self.plan.settings
-        large = settings.fairness.large_enough(
-            self.sums.counts, self.is_favorable, settings.min_group_size
-        )
-        if self.plan.labels.sensitive.smooth is None:
-            large &= large.sum(axis=1, keepdims=True) > 1
-        return large
+        return self.compared.cells
 
     def cell_names(self, chosen: Array) -> list[str]:
-        """Name the cells marked in an array of shape (strata, groups)."""
-        labels = self.plan.labels
-        names = (
-            labels.sensitive.grouping.names if labels.sensitive.grouping.columns else ["all rows"]
-        )
-        return [
-            names[group] + (f" in class {self.classes[k]}" if labels.by_class else "")
-            for k, group in np.argwhere(chosen)
-        ]
+        """Name the constrained cells marked in an array of shape (strata, groups)."""
+        return [self.compared.names[code] for code in self.compared.codes[0][chosen]]
 
     def warn_of_small_groups(self) -> None:
-        criterion, least = self.plan.settings.fairness, self.plan.settings.min_group_size
-        if small := self.cell_names(
-            criterion.too_small(self.sums.counts, self.is_favorable, least)
-        ):
+        least = self.plan.settings.min_group_size
+        if small := self.compared.too_small:
             outcome = "" if self.constrained.any() else " That leaves nothing constrained."
             warn(
                 f"These groups have fewer than {least} training rows and are left out of the "

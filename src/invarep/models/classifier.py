@@ -1,6 +1,7 @@
 """A fitted classifier."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from invarep.models.class_scores import ClassScores
 HINGE_WIDTH = 1e-3
 """Part of the model format: the width of the bend that keeps scores positive and in order."""
 
+Estimates: TypeAlias = tuple[Array, Array, Array]
+"""Some rows' values, memberships and fingerprints: the arguments of `Rule.scores`."""
+
 
 @dataclass(frozen=True)
 class BudgetedRule(Model):
@@ -23,15 +27,16 @@ class BudgetedRule(Model):
     classes: tuple[Label, ...]
     favorable: int
     gap: float
+    ratio: float | None = None  # which format 1 did not hold
 
     def __call__(self, x: Encoded) -> Array:
         return self.decide(self.estimate(x))
 
-    def estimate(self, x: Encoded) -> tuple[Array, Array]:
+    def estimate(self, x: Encoded) -> Estimates:
         """The part of a prediction that is the same at every budget."""
-        return self.scores(self.projection(x), x)
+        return *self.scores(self.projection(x), x), x.fingerprints()
 
-    def decide(self, estimates: tuple[Array, Array]) -> Array:
+    def decide(self, estimates: Estimates) -> Array:
         return np.array(self.classes)[self.rule.scores(*estimates).argmax(axis=1)]
 
     def probabilities(self, x: Encoded) -> Array:

@@ -26,7 +26,7 @@ from invarep.models.classifier import BudgetedRule
 from invarep.models.encoders import ClosedForm, Refined
 from invarep.models.regressor import Regression
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class StoredSchema(StoredPart):
 PARTS = {
     "base_score": StoredPart(BaseScore, "places reversed"),
     "budgeted_rule": StoredPart(
-        BudgetedRule, "schema projection gamma scores rule classes favorable gap"
+        BudgetedRule, "schema projection gamma scores rule classes favorable gap ratio"
     ),
     "calibration": StoredPart(Calibration, "curves shares"),
     "class_scores": StoredPart(ClassScores, "classes cells base gains constrained shares"),
@@ -70,7 +70,7 @@ PARTS = {
     "projection": StoredPart(Projection, "features mean coefficients dtype"),
     "refined": StoredPart(Refined, "schema projection gamma spacing"),
     "regression": StoredPart(Regression, "schema projection gamma head gap"),
-    "rule": StoredPart(Rule, "multipliers offsets"),
+    "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
     "scaling": StoredPart(Scaling, "centre scale flagged shared"),
     "schema": StoredSchema(Schema, "names named kinds scaling levels"),
     "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),

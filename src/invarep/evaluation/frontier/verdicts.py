@@ -8,7 +8,7 @@ from invarep.evaluation.frontier.examiner import Examiner
 from invarep.evaluation.frontier.grids import even_budgets
 from invarep.evaluation.frontier.tradeoff import AS_ACCURATE, UNCONSTRAINED, Outcome, Verdict
 from invarep.evaluation.frontier.trials import noting
-from invarep.fitting.budget_path import BudgetPath
+from invarep.fitting.classifier_path import ClassifierPath
 from invarep.metrics.intervals import critical_value
 
 N_BUDGETS = 8
@@ -22,7 +22,7 @@ def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
     validation, test, path = compared.validation, compared.test, examiner.path
     audit = validation.auditor.audit(validation.values)
     rate = audit.selection_rate and round(audit.selection_rate, 3)
-    if rate is not None and isinstance(path, BudgetPath):
+    if rate is not None and isinstance(path, ClassifierPath):
         path = path.selecting(rate)
 
     rivals = []

@@ -1,29 +1,26 @@
-"""A classifier at any budget."""
+"""What every classifier with a budget shares: its classes' weights, its groups, its warnings."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from copy import copy
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from invarep._errors import InputError, Parameter, suggestion
 from invarep._typing import Array, Label
-from invarep.core.rule import RuleProblem
 from invarep.data.groups import MAX_NUMERIC_LEVELS
 from invarep.data.schema import Features
-from invarep.fitting.class_scores import fit_class_scores
-from invarep.fitting.fitter import Path
+from invarep.fitting.fitter import M, Path
+from invarep.fitting.group_rates import GroupRates
 from invarep.fitting.settings import Settings
-from invarep.fitting.shortfalls import report_leeway, report_shortfalls
+from invarep.fitting.shortfalls import Outcome, Shortfalls
 from invarep.fitting.statistics import Statistics
-from invarep.models.classifier import BudgetedRule
 
 SAMPLE_ROWS = 100_000
-"""Rows on which the multipliers are set. A rate is then known to about 0.002."""
+"""Rows on which the budget is met. A rate is then known to about 0.002."""
 
 
-class BudgetPath(Path[BudgetedRule]):
+class ClassifierPath(Path[M]):
     task = "classifier"
 
     @classmethod
@@ -34,44 +31,39 @@ class BudgetPath(Path[BudgetedRule]):
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         super().__init__(statistics, settings)
-        classes, sample, constrained = statistics.classes, statistics.sample, statistics.constrained
-        _refuse_measurements(classes)
-        gains = _gains(settings.class_weight, statistics)
-        self._projection, self._gamma, self._scores, raw = fit_class_scores(
-            statistics, settings, gains
-        )
-        cells = statistics.constrained_cells
-        self._problem = RuleProblem(
-            *self._scores(raw, sample.x),
-            cells=cells,
-            weights=sample.shares,
-            sizes=sample.effective_sizes(cells, len(self._scores.shares)),
-            conditions=np.nonzero(constrained)[0],
-            watched=settings.fairness.predicted_classes(statistics.is_favorable),
-            favorable=statistics.favorable,
-            selection_rate=settings.selection_rate,
-        )
+        _refuse_measurements(statistics.classes)
+        self.gains = _gains(settings.class_weight, statistics)
+        self.groups = GroupRates(statistics)
 
-    def at(self, setting: float | None) -> BudgetedRule:
-        statistics, problem = self.statistics, self._problem
-        rule = problem.solve(setting)
-        report_shortfalls(problem, rule, setting)
-        report_leeway(problem, rule, setting, statistics.cell_names(statistics.constrained))
-        shared = statistics.plan.schema, self._gamma, self._projection, self._scores
-        classes = tuple(statistics.classes)
-        return BudgetedRule(*shared, rule, classes, statistics.favorable, problem.gap(rule))
+    @abstractmethod
+    def favorable_scores(self, X: Features) -> Callable[[M], Array]:
+        """Like `outputs`, but for the score that ranks the rows for the favourable class."""
 
-    def outputs(self, X: Features) -> Callable[[BudgetedRule], Array]:
-        x = self.statistics.plan.schema.encode(X, quiet=True)
-        estimates = self._scores(self._projection(x), x)
-        return lambda model: model.decide(estimates)
-
+    @abstractmethod
     def selecting(self, rate: float) -> Self:
         """Return the path of the same scores with the selection rate held at `rate`."""
-        other = copy(self)
-        other.settings = replace(self.settings, selection_rate=rate)
-        other._problem = replace(self._problem, selection_rate=rate)
-        return other
+
+    def assess(
+        self, setting: float | None, reached: Outcome, unconstrained: Outcome, constant: float
+    ) -> tuple[float, float | None]:
+        """Warn where a model falls short, and return its gap and its ratio.
+
+        `constant` is the value of the best constant prediction.
+        """
+        budget, statistics = self.settings.budget.at(setting), self.statistics
+        constraints = self.groups.constraints(budget)
+        Shortfalls(
+            budget,
+            constraints,
+            statistics.compared.names,
+            self.settings.selection_rate,
+            statistics.n_rows,
+            unconstrained,
+            constant,
+        ).report(reached)
+        ratio = constraints.ratio(reached.rates[:, [statistics.favorable]])
+        gap = constraints.gap(reached.rates[:, constraints.classes])
+        return gap, None if np.isnan(ratio) else ratio
 
 
 def _gains(weight: str | Mapping[Any, float] | None, statistics: Statistics) -> Array:

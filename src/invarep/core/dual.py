@@ -1,0 +1,182 @@
+"""The convex dual of the best rule whose rates r satisfy A r <= b.
+
+With v the values, M the estimated memberships and p = A' mu the price on each group's rate,
+
+    minimise over mu >= 0    T mean(logsumexp((v - M p) / T)) + mu' b - p' d + huber(p)
+
+- The temperature T smooths the argmax. It falls until the hard rule does what the smooth one does.
+- The bias d is the true groups' rates less the estimated ones. It is fixed during a solve and
+  updated between solves, so errors in M cost accuracy and do not break the budget.
+- The Huber term lets a rate stay outside the budget by its slope: more as the price rises, but
+  never by more than its leeway. So no great price is paid to correct sampling noise.
+
+A held selection rate adds one free variable, the favourable class's offset.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from invarep._typing import Array
+from invarep.core.constraints import Constraints
+from invarep.core.rule import Rule
+from invarep.core.rule_problem import RuleProblem
+
+MAX_ROUNDS, MAX_STEPS = 30, 60
+
+HOTTEST, COLDEST, COOLING = 0.05, 1e-5, 0.35
+"""In units of value. Single precision cannot resolve a colder boundary."""
+
+DAMPING = 0.8
+"""The part of a change in the bias that is taken at first. It halves whenever one overshoots."""
+
+FAIR_PRICE = 2.0
+"""Times P(group), the price at which a rate may stray by one standard error.
+
+P(group) itself is enough to reverse every decision in a group that is plain to see.
+"""
+
+DUALITY_GAP = 5e-4
+"""The value that may be left unclaimed by a rule that is further within the budget than needed."""
+
+MOST_ROWS = 2_000
+"""Broken constraints taken up in one round, beyond two for each rate. Pairs grow as groups^2."""
+
+
+class Dual:
+    """`rules()` approaches the optimum, and `converged` then says whether the last rule is it."""
+
+    def __init__(self, problem: RuleProblem, constraints: Constraints, start: Rule) -> None:
+        self.problem, self.constraints, self.rule = problem, constraints, start
+        self.classes, self.converged = constraints.classes, False
+        self.rates = problem.rates(problem.decisions(problem.unconstrained), self.classes)
+        self.leeway = constraints.leeway(self.rates)
+        fair_prices = FAIR_PRICE * problem.scale * problem.shares[:, None]
+        self.give = constraints.deviation_errors(self.rates) / fair_prices
+        self.mu = np.zeros((len(constraints.high), len(self.classes)))
+        self.prices = np.zeros_like(self.rates)
+        self.temperature = HOTTEST * problem.scale
+
+    def rules(self) -> Iterator[Rule]:
+        problem, constraints, classes = self.problem, self.constraints, self.classes
+        rng, damping = np.random.default_rng(0), np.full_like(self.rates, DAMPING)
+        soft = _softmax(self._logits())[0]
+        estimated = problem.estimated_rates(soft, classes)
+        bias, last = problem.rates(soft, classes) - estimated, np.zeros_like(damping)
+        for _ in range(MAX_ROUNDS):
+            tolerances = constraints.tolerances(self.rates)
+            inset = constraints.inset(self.rates)
+            rows = self._working_set(self._excess(estimated + bias) + inset, tolerances, rng)
+            soft = self._minimise(rows, bias, inset.flat[rows], tolerances.flat[rows])
+
+            rule = problem.at_selection_rate(self.rule)
+            self.rates = problem.rates(problem.decisions(rule), classes)
+            excess = self._excess(self.rates) + inset
+            unclaimed = np.sum(self.mu * np.maximum(-excess - tolerances, 0))
+            self.converged = (
+                bool(excess <= tolerances).all() and unclaimed <= DUALITY_GAP * problem.scale
+            )
+            yield rule
+            if self.converged:
+                return
+
+            true, estimated = problem.rates(soft, classes), problem.estimated_rates(soft, classes)
+            change = true - estimated - bias
+            damping = np.where(change * last < 0, damping / 2, np.minimum(1.3 * damping, 2))
+            bias, last = bias + damping * change, change
+            rounding = constraints.excess(self.rates) - constraints.excess(true)
+            if np.any((np.abs(rounding) > tolerances / 2) & ((self.mu > 0) | (excess > 0))):
+                if self.temperature < COLDEST * problem.scale:
+                    return
+                self.temperature *= COOLING
+
+    def _minimise(self, rows: Array, bias: Array, inset: Array, tolerances: Array) -> Array:
+        """Solve for these rows of A by L-BFGS-B, and return the smooth rule's decisions.
+
+        A unit of each variable moves the scores by about T, and so do the objective's units.
+        """
+        problem, classes, T = self.problem, self.classes, self.temperature
+        A, b = self.constraints.matrix(rows), self.constraints.bound - inset
+        transposed, logits, held = A.T.tocsr(), self._logits(), problem.selection_rate
+        curvature = problem.spreads[:, None] + self.give * (self.leeway > 0) + 1e-6
+        levers = np.sqrt(A.power(2) @ curvature.ravel() + (1 - self.constraints.factor) ** 2)
+        start = np.append(self.mu.flat[rows] * levers / T, 0)
+        state: dict[str, Any] = {}
+
+        def objective(x: Array) -> tuple[float, Array]:
+            mu, offset = x[:-1] * T / levers, x[-1]
+            prices = (transposed @ mu).reshape(bias.shape)
+            change = problem.multipliers(prices - self.prices) / T
+            moved = logits.copy()
+            moved[classes] -= (problem.memberships @ change.astype(np.float32)).T
+            moved[problem.favorable] += np.float32(offset)
+            soft, total = _softmax(moved)
+            slack = self._slack(prices)
+            huber = np.sum(slack * prices - slack**2 / (2 * self.give))
+            value = total @ problem.weights + (mu @ b - np.sum(prices * bias) + huber) / T
+            within = b - A @ (problem.estimated_rates(soft, classes) + bias - slack).ravel()
+            surplus = 0 if held is None else problem.selected(soft) - held
+            state.update(x=x.copy(), soft=soft, prices=prices, within=within, surplus=surplus)
+            return value - offset * (held or 0), np.append(within / levers, surplus)
+
+        def stop_if_close(_: Any) -> None:
+            wrong = np.where(state["x"][:-1] > 0, np.abs(state["within"]), -state["within"])
+            if (
+                np.all(wrong <= tolerances / 4)
+                and abs(state["surplus"]) <= tolerances.min(initial=1) / 4
+            ):
+                raise StopIteration
+
+        most = 30 * problem.scale / T  # where the constraints cannot be met, mu has no other bound
+        bounds = scipy.optimize.Bounds(np.append(0 * levers, -most), most)
+        options = {"maxiter": MAX_STEPS, "ftol": 0, "gtol": 1e-9, "maxls": 30}
+        x = scipy.optimize.minimize(
+            objective,
+            start,
+            method="L-BFGS-B",
+            jac=True,
+            bounds=bounds,
+            callback=stop_if_close,
+            options=options,
+        ).x
+        if not np.array_equal(x, state["x"]):
+            objective(x)
+        self.mu.flat[rows], self.prices = x[:-1] * T / levers, state["prices"]
+        multipliers, offsets = np.zeros_like(self.rule.multipliers), self.rule.offsets.copy()
+        multipliers[:, classes] = problem.multipliers(self.prices)
+        offsets[problem.favorable] += x[-1] * T
+        self.rule = replace(self.rule, multipliers=multipliers, offsets=offsets)
+        return state["soft"]
+
+    def _working_set(self, excess: Array, tolerances: Array, rng: np.random.Generator) -> Array:
+        """All rows if they are few, or else those in use and a sample of the broken ones."""
+        most = MOST_ROWS + 2 * self.rates.size
+        if excess.size <= MOST_ROWS:
+            return np.arange(excess.size)
+        broken = np.flatnonzero((excess > -tolerances) & (self.mu == 0))
+        sample = rng.choice(broken, min(most, len(broken)), replace=False)
+        return np.append(np.flatnonzero(self.mu), sample)
+
+    def _excess(self, rates: Array) -> Array:
+        return self.constraints.excess(rates - self._slack(self.prices))
+
+    def _slack(self, prices: Array) -> Array:
+        return np.clip(self.give * prices, -self.leeway, self.leeway)
+
+    def _logits(self) -> Array:
+        """Taken from each row's best, so that single precision is exact where it matters."""
+        scores = self.problem.scores(self.rule)
+        return ((scores - scores.max(axis=0)) / self.temperature).astype(np.float32)
+
+
+def _softmax(logits: Array) -> tuple[Array, Array]:
+    """Return the softmax over the classes, in place, and the logsumexp."""
+    top = logits.max(axis=0)
+    logits -= top
+    np.exp(np.maximum(logits, -30, out=logits), out=logits)  # denormal numbers would be slow
+    total = logits.sum(axis=0)
+    logits /= total
+    return logits, top + np.log(total)
