@@ -48,6 +48,7 @@ def write_outputs(
         n_rows = write_table(frames(), out)
     unseen.warn_of_categories()
     unseen.warn_of_blanks()
+    unseen.warn_of_ranges()
     stream = sys.stdout if out.is_file() else sys.stderr  # the rows may be on standard output
     terminal.say(f"Wrote {counted(n_rows, 'row')} to {out}", stream=stream)
 

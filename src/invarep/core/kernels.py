@@ -1,11 +1,13 @@
 """Choosing a feature map for a sample of standardised rows."""
 
+from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from invarep._typing import Array
 from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear, Stacked, Steps
+from invarep.core.ranks import NormalScores, Ranked
 
 Kernel: TypeAlias = Literal["auto", "tabular", "gaussian", "linear", "exact"]
 KERNELS: tuple[Kernel, ...] = get_args(Kernel)
@@ -20,6 +22,9 @@ LINEAR_IN_ALL = 4096
 
 LINEAR_GAIN = 0.2
 """Gives a column's line about the variance of the slowest wave in its steps."""
+
+CAUCHY_SCALE = 0.4
+"""Of the frequencies along a column with heavy tails. Most are slower, and a few far faster."""
 
 EMBEDDING_BANDWIDTH = 2.0
 """Times the typical one. In many dimensions, faster random waves add more noise than detail."""
@@ -37,7 +42,9 @@ def typical_bandwidth(x: Array, weights: Array) -> float:
     return float(np.sqrt(variance)) if variance > 0 else 1.0
 
 
-def tabular(x: Array, weights: Array, n_numeric: int, gaussian: Fourier) -> FeatureMap:
+def tabular(
+    x: Array, weights: Array, n_numeric: int, gaussian: Fourier, rng: np.random.Generator
+) -> FeatureMap:
     """Add to a Gaussian kernel a line for every column and steps for the first `n_numeric`.
 
     The Gaussian part finds interactions; the steps give each column the sharp, uneven response
@@ -50,7 +57,27 @@ def tabular(x: Array, weights: Array, n_numeric: int, gaussian: Fourier) -> Feat
     if (most := min(EDGES_PER_COLUMN, EDGES_IN_ALL // max(n_numeric, 1))) >= 2:
         steps = (Steps.place(x, column, weights, most) for column in range(n_numeric))
         parts.extend(step for step in steps if step.width > 1)  # one step repeats the line
+        parts[0] = _for_heavy_tails(x, weights, n_numeric, gaussian, rng)
     return Stacked(tuple(parts))
+
+
+def _for_heavy_tails(
+    x: Array, weights: Array, n_numeric: int, gaussian: Fourier, rng: np.random.Generator
+) -> FeatureMap:
+    """Along columns with heavy tails, make the kernel a Laplacian one of their normal scores.
+
+    Such columns are amounts, which act through limits and ratios. The Laplacian kernel can follow
+    those, and its frequencies are Cauchy: one normal number divided by another.
+    """
+    heavy = tuple(
+        filter(None, (NormalScores.of(x, column, weights) for column in range(n_numeric)))
+    )
+    if not heavy:
+        return gaussian
+    frequencies = gaussian.frequencies.copy()
+    divisors = np.abs(rng.standard_normal((len(heavy), gaussian.width))).clip(min=0.01)
+    frequencies[[scores.column for scores in heavy]] *= CAUCHY_SCALE / divisors
+    return Ranked(replace(gaussian, frequencies=frequencies), heavy)
 
 
 def for_labels(

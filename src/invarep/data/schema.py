@@ -15,6 +15,7 @@ from invarep._limits import COLUMNS
 from invarep._typing import Array, Data
 from invarep.data.frames import as_array, as_frame, caller_name, frame_name, is_frame
 from invarep.data.levels import Levels, choose_levels
+from invarep.data.ranges import Ranges
 from invarep.data.scaling import Scaling
 from invarep.data.unseen import Unseen
 
@@ -57,6 +58,7 @@ class Schema:
     kinds: tuple[Kind, ...]
     scaling: Scaling  # of the columns that are not categories, in order
     levels: tuple[Levels, ...]  # of the categories, in order
+    ranges: Ranges | None = None  # as `scaling`. A model of format 1 has none
 
     @classmethod
     def infer(cls, X: Features, weights: Array, categorical: Data = None) -> Self:
@@ -67,13 +69,17 @@ class Schema:
         kinds: tuple[Kind, ...]
         if _is_matrix(X) and not marked:
             kinds = tuple("number" for _ in names)
-            return cls(names, named, kinds, Scaling.of(np.asarray(X), weights, names), ())
+            numbers = np.asarray(X)
+            scaling = Scaling.of(numbers, weights, names)
+            return cls(names, named, kinds, scaling, (), Ranges.of(numbers))
         frame = _framed(X, names)
         kinds = tuple("category" if c.name in marked else _kind(c.dtype) for c in frame)
         numbers, categories = _split(frame, kinds)
         numeric = [name for name, kind in zip(names, kinds, strict=True) if kind != "category"]
         scaling = Scaling.of(numbers, weights, numeric, may_share=not categories)
-        return cls(names, named, kinds, scaling, choose_levels(categories, weights))
+        # Later rows have later dates, which is no news.
+        ranges = Ranges.of(numbers, np.array([k != "date" for k in kinds if k != "category"], bool))
+        return cls(names, named, kinds, scaling, choose_levels(categories, weights), ranges)
 
     @cached_property
     def numeric_names(self) -> list[str]:
@@ -152,11 +158,16 @@ class Encoded:
         return dense[:, :-1]
 
     def unseen(self) -> Unseen:
-        """The new categories, and the blanks in columns that had none in training."""
+        """The new categories, the values out of range, and the blanks where there were none."""
         counts = np.isnan(self.numbers).sum(axis=0)
         counts[self.schema.scaling.flagged] = 0
         blanks = Counter(dict(zip(self.schema.numeric_names, counts.tolist(), strict=True)))
-        return self.new_categories + Unseen(blanks=blanks)
+        return self.new_categories + Unseen(blanks=blanks) + self.out_of_range()
+
+    def out_of_range(self) -> Unseen:
+        if self.schema.ranges is None:
+            return Unseen()
+        return Unseen.of_numbers(self.numbers, self.schema.ranges, self.schema.numeric_names)
 
     def fingerprints(self) -> Array:
         """One integer a row, equal for rows with equal features."""

@@ -91,6 +91,7 @@ class Survey:
     sample: Reservoir
     census: Census
     missing: Array  # rows without a value: (of y, of s)
+    extremes: pl.DataFrame | None  # the least and the greatest value in each column of y
 
     @classmethod
     def of(
@@ -107,12 +108,15 @@ class Survey:
             Reservoir.of(rows, rows.row_draws(seed, "survey"), size),
             Census.of(rows, target_type, sensitive_type),
             np.array(missing),
+            None if rows.y is None else _extremes(rows.y),
         )
 
     def __add__(self, other: Self) -> "Survey":
-        return Survey(
-            self.sample + other.sample, self.census + other.census, self.missing + other.missing
-        )
+        extremes = None
+        if self.extremes is not None and other.extremes is not None:
+            extremes = _extremes(pl.concat([self.extremes, other.extremes], how="vertical_relaxed"))
+        sums = self.sample + other.sample, self.census + other.census, self.missing + other.missing
+        return Survey(*sums, extremes)
 
     @property
     def n_rows(self) -> int:
@@ -122,6 +126,10 @@ class Survey:
         for name, count in zip(("y", "sensitive_features"), self.missing, strict=True):
             if count:
                 raise missing_rows_error(name, count)
+
+
+def _extremes(frame: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([frame.min(), frame.max()])
 
 
 def _has_many_values(column: pl.Series) -> bool:

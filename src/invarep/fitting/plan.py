@@ -22,6 +22,7 @@ from invarep.data.schema import Schema
 from invarep.data.survey import Survey
 from invarep.fitting.columns import infer_schema
 from invarep.fitting.settings import Settings
+from invarep.fitting.target_checks import check_target
 
 # Samples shrink as the table widens, down to a floor.
 SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
@@ -61,6 +62,7 @@ class Plan:
         sample = survey.sample.rows
         labels = _labels(survey, settings)
         schema = infer_schema(sample, settings.categorical_features)
+        check_target(survey, labels.target, schema)
         features = _feature_map(schema, sample, settings)
         tuned = settings.regularization == "auto"
         rows_a_subject = _rows_a_subject(survey)
@@ -126,7 +128,7 @@ def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap
     if settings.kernel == "gaussian" or (settings.kernel == "auto" and schema.scaling.shared):
         return Fourier.draw(schema.width, settings.n_features or 1024, bandwidth, rng)
     gaussian = Fourier.draw(schema.width, settings.n_features or 512, bandwidth, rng)
-    features = kernels.tabular(x, weights, len(schema.numeric_names), gaussian)
+    features = kernels.tabular(x, weights, len(schema.numeric_names), gaussian, rng)
     FEATURES.check(features.width, "The tabular kernel")
     return features
 

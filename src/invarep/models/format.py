@@ -16,9 +16,11 @@ from invarep._typing import Array
 from invarep.core.calibration import Calibration, CalibrationCurve
 from invarep.core.features import Fourier, Landmarks, Linear, Stacked, Steps
 from invarep.core.projection import Projection
+from invarep.core.ranks import NormalScores, Ranked
 from invarep.core.rule import Rule
 from invarep.core.spectrum import Spectrum
 from invarep.data.levels import Levels
+from invarep.data.ranges import Ranges
 from invarep.data.scaling import Scaling
 from invarep.data.schema import Schema
 from invarep.models.class_scores import BaseScore, ClassScores
@@ -67,12 +69,15 @@ PARTS = {
     "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
     "levels": StoredPart(Levels, "values pooled"),
     "linear": StoredPart(Linear, "gains low high"),
+    "normal_scores": StoredPart(NormalScores, "column values scores"),
     "projection": StoredPart(Projection, "features mean coefficients dtype"),
+    "ranges": StoredPart(Ranges, "median low high"),
+    "ranked": StoredPart(Ranked, "features columns"),
     "refined": StoredPart(Refined, "schema projection gamma spacing"),
     "regression": StoredPart(Regression, "schema projection gamma head gap"),
     "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
     "scaling": StoredPart(Scaling, "centre scale flagged shared"),
-    "schema": StoredSchema(Schema, "names named kinds scaling levels"),
+    "schema": StoredSchema(Schema, "names named kinds scaling levels ranges"),
     "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),
     "stacked": StoredPart(Stacked, "parts"),
     "steps": StoredPart(Steps, "column edges"),
