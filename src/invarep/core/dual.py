@@ -76,9 +76,8 @@ class Dual:
             self.rates = problem.rates(problem.decisions(rule), classes)
             excess = self._excess(self.rates) + inset
             unclaimed = np.sum(self.mu * np.maximum(-excess - tolerances, 0))
-            self.converged = (
-                bool(excess <= tolerances).all() and unclaimed <= DUALITY_GAP * problem.scale
-            )
+            is_within = bool(np.all(excess <= tolerances))
+            self.converged = is_within and unclaimed <= DUALITY_GAP * problem.scale
             yield rule
             if self.converged:
                 return
