@@ -47,6 +47,7 @@ class Settings:
     selection_rate: float | None = None
     class_weight: str | Mapping[Any, float] | None = None
     base_score: Data = None
+    monotonic_cst: Any = None
 
     # What an estimator needs of the passes over the data.
     quintiles: bool = False  # cut a continuous attribute into groups
