@@ -21,14 +21,20 @@ from invarep.datasets import make_lending
 from invarep.evaluation.audit import group_table
 from invarep.evaluation.audit import result as audit_result
 from invarep.evaluation.frontier import tradeoff
-from invarep.evaluation.leakage import leakage, probes
 from invarep.metrics import dependence, intervals
+from invarep.models import leakage
 
 MODULES = ["invarep", *(f"invarep.{m}" for m in ("datasets", "distributed", "metrics", "paper"))]
 RESULTS = [
     *(audit_result.Audit, audit_result.Comparison),
     *(group_table.GroupTable, group_table.ClassGroup, group_table.NumericGroup),
-    *(leakage.Leakage, probes.ProbeScore, dependence.Dependence, intervals.Estimate, intervals.Gap),
+    *(
+        leakage.Leakage,
+        leakage.ProbeScore,
+        dependence.Dependence,
+        intervals.Estimate,
+        intervals.Gap,
+    ),
     *(tradeoff.Curve, tradeoff.Point, tradeoff.Verdict),
 ]
 DATA = "loans.csv --sensitive community"

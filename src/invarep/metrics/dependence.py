@@ -19,20 +19,13 @@ from invarep.core.kernels import (
 from invarep.data.frames import check_lengths
 from invarep.metrics.labels import relative_weights
 from invarep.metrics.variables import MixedColumns
+from invarep.models.leakage import Dependence as Dependence
 
 N_FOURIER = 512
 """Random features for what is too wide and too long for landmarks to be exact."""
 
 CHUNK_NUMBERS = 2**21
 """The most features held at once, so that memory does not grow with the rows."""
-
-
-@dataclass(frozen=True)
-class Dependence:
-    """A kernel measure, with its mean when the sensitive attribute is shuffled."""
-
-    value: float
-    noise_floor: float
 
 
 @dataclass(frozen=True, eq=False)

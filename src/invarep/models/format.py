@@ -26,6 +26,7 @@ from invarep.data.schema import Schema
 from invarep.models.class_scores import BaseScore, ClassScores
 from invarep.models.classifier import BudgetedRule
 from invarep.models.encoders import ClosedForm, Refined
+from invarep.models.leakage import Leakage, ProbeScore
 from invarep.models.regressor import Regression
 
 FORMAT = 2
@@ -67,9 +68,19 @@ PARTS = {
     "curve": StoredPart(CalibrationCurve, "knots heights slope"),
     "fourier": StoredPart(Fourier, "frequencies phases"),
     "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
+    "leakage": StoredPart(
+        Leakage,
+        "n_rows criterion auc accuracy chance_accuracy r2 rank_correlation hsic kcc probes "
+        "auc_interval rank_correlation_interval related_rows not_probed",
+    ),
     "levels": StoredPart(Levels, "values pooled"),
     "linear": StoredPart(Linear, "gains low high"),
     "normal_scores": StoredPart(NormalScores, "column values scores"),
+    "probe_score": StoredPart(
+        ProbeScore,
+        "probe attribute within chance_margin auc accuracy chance_accuracy r2 rank_correlation "
+        "learned_from standard_error",
+    ),
     "projection": StoredPart(Projection, "features mean coefficients dtype"),
     "ranges": StoredPart(Ranges, "median low high"),
     "ranked": StoredPart(Ranked, "features columns"),

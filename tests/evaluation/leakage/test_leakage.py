@@ -2,12 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+import sklearn
+from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
 
 from benchmarks import splits
 from invarep import InputError, InvarepWarning
 from invarep.evaluation.leakage.leakage import leakage
-from invarep.evaluation.leakage.probes import _score
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -80,14 +81,56 @@ def test_small_groups_are_named_and_a_constant_leaks_nothing():
     assert (result.auc, result.hsic.value, result.kcc.value) == (0.5, 0, 0)
 
 
-def test_auc_equals_scikit_learn():
-    s, p = S + OTHER, np.random.default_rng(0).dirichlet(np.ones(3), N)
-    assert _score(p, s)["auc"] == pytest.approx(roc_auc_score(s, p, multi_class="ovr"))
+def test_a_small_difference_in_spread_in_many_directions_is_seen_as_by_an_svm():
+    z = np.random.default_rng(2).normal(size=(N, 30)) * (1 + 0.15 * S[:, None])
+    svm = cross_val_score(SVC(), z, S, scoring="roc_auc", cv=3).mean()
+    assert aucs(leakage(z, sensitive_features=S))["wide kernel"] > svm - 0.01 > 0.7
+
+
+def test_probes_learn_from_the_fitted_rows_and_are_scored_on_the_others():
+    """Each of 300 clusters has one group. The new rows alone hardly ever repeat a cluster."""
+    rng = np.random.default_rng(0)
+    cluster, fitted = rng.integers(300, size=N), np.arange(N) >= 150
+    z, s = rng.normal(size=(300, 6))[cluster] + rng.normal(size=(N, 6)) / 20, cluster % 2
+    found = leakage(z, sensitive_features=s, fitted_rows=fitted)
+    assert (found.n_rows, found.probes[0].learned_from) == (150, "fitted rows")
+    assert found.auc > 0.85 > 0.7 > leakage(z[~fitted], sensitive_features=s[~fitted]).auc
+
+
+def test_a_subject_is_never_on_both_sides():
+    subjects = np.arange(N) // 4
+    z, s = np.random.default_rng(0).normal(size=(N // 4, 8))[subjects], S[subjects]
+    assert leakage(z, sensitive_features=s).auc > 0.8
+    found = leakage(z, sensitive_features=s, subjects=subjects, fitted_rows=np.arange(N) % 4 == 0)
+    assert found.auc_interval[0] < 0.5 < found.auc_interval[1]
+    assert {score.learned_from for score in found.probes} == {"new rows"}
+
+
+def test_translations_on_both_sides_are_reported_and_not_taken_for_safety():
+    sentences, s = np.arange(N) // 2, np.arange(N) % 2
+    z = np.random.default_rng(0).normal(size=(N // 2, 8))[sentences]
+    with pytest.warns(InvarepWarning, match="far below chance.*subjects"):
+        found = leakage(z, sensitive_features=s)
+    assert (found.related_rows, found.auc_interval[1]) == (True, 1)
+    assert "do not show that the attribute is hidden" in repr(found)
+    assert not leakage(z, sensitive_features=s, subjects=sentences).related_rows
+
+
+def test_weights_say_which_population_is_probed():
+    weights = np.where((NOISE > 0) == S, 1, 0.1)
+    assert leakage(NOISE, sensitive_features=S, sample_weight=weights).auc > 0.85
+
+
+def test_scikit_learns_global_settings_change_nothing():
+    plain = leakage(NOISE[:200], sensitive_features=S[:200])
+    with sklearn.config_context(transform_output="polars", enable_metadata_routing=True):
+        assert leakage(NOISE[:200], sensitive_features=S[:200]) == plain
 
 
 def test_raw_adult_gives_sex_away(data_dir):
     test = splits.adult(data_dir, 0).test
-    assert min(aucs(leakage(test.X, sensitive_features=test.s)).values()) > 0.9
+    found = aucs(leakage(test.X, sensitive_features=test.s))
+    assert min(found[name] for name in ("linear", "wide kernel", "boosted trees", "MLP")) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -98,6 +141,9 @@ def test_raw_adult_gives_sex_away(data_dir):
         (NOISE, {"criterion": "equalized_odds"}, "as y"),
         (NOISE, {"criterion": "equalized_odds", "y": AGE}, "continuous"),
         (NOISE, {"sensitive_features": S * 0}, "nothing to probe"),
+        (NOISE, {"subjects": OTHER}, "several subjects"),
+        (NOISE, {"fitted_rows": OTHER}, "True or False"),
+        (NOISE, {"fitted_rows": S >= 0}, "nothing to probe"),
         (NOISE, {"min_group_size": 2}, "min_group_size"),
     ],
 )

@@ -1,6 +1,5 @@
 """The names under which utilities and gaps are shown."""
 
-from invarep._display import figure, text_table  # noqa: F401
 from invarep.criteria import CRITERIA
 
 UTILITIES = {

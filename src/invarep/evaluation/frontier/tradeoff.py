@@ -5,9 +5,9 @@ from typing import Any, Literal, TypeAlias
 
 from invarep._typing import Label
 from invarep.evaluation.audit.result import Audit, Comparison
-from invarep.evaluation.leakage.leakage import Leakage
 from invarep.metrics.intervals import Estimate, Gap, Interval
 from invarep.metrics.utility import UtilityName
+from invarep.models.leakage import Leakage
 
 Task: TypeAlias = Literal["classifier", "regressor", "encoder"]
 

@@ -13,7 +13,6 @@ from scipy.stats import rankdata
 
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array
-from invarep.evaluation.leakage.probes import correlation
 
 N_BINS = 64
 MAX_LEVELS = 255
@@ -77,7 +76,8 @@ class Outcome:
         bins, width = bins[self.rows], bins.max() + 1
         cells, centred = self.half * width + bins, self.values - self.values.mean()
         means = np.bincount(cells, centred, 2 * width) / (np.bincount(cells, None, 2 * width) + 0.1)
-        return correlation(means[(1 - self.half) * width + bins], self.values)
+        predicted = means[(1 - self.half) * width + bins]
+        return float(np.corrcoef(predicted, self.values)[0, 1]) if np.ptp(predicted) else 0.0
 
     def counts(self, bins: Array) -> Array:
         """Return the rows of each half, bin and class, (2, n_bins, n_classes)."""

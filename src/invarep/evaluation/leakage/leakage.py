@@ -1,76 +1,23 @@
 """How much of a sensitive attribute can be read from anyone's representation."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from invarep._display import figure, text_table, to_plain
 from invarep._errors import InputError, Parameter, check_count, listing, warn
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.criteria import Criterion, criterion_named
 from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
-from invarep.data.groups import MIN_GROUP_SIZE, Grouping, continuous_columns, favorable_index
+from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index
+from invarep.data.subjects import subject_keys
 from invarep.evaluation.leakage.column_scores import level_codes
-from invarep.evaluation.leakage.probes import ProbeScore, run_probes
-from invarep.metrics.canonical import measure_kcc
-from invarep.metrics.dependence import Dependence, measure_hsic
-from invarep.metrics.labels import (
-    class_codes,
-    complete_column,
-    distinct_labels,
-)
-from invarep.metrics.variables import MixedColumns
-
-N_SHUFFLES = 10
-
-
-@dataclass(frozen=True, repr=False)
-class Leakage:
-    """What probes and kernel measures find of a sensitive attribute in a representation.
-
-    Attributes
-    ----------
-    n_rows : int
-        The rows looked at.
-    criterion : str
-    auc, accuracy, chance_accuracy : float or None
-        The highest AUC (chance is 0.5), and the accuracy that is furthest above the largest
-        group's share, with that share. None if no sensitive column is categorical.
-    r2, rank_correlation : float or None
-        The highest of each (chance is 0). None if no sensitive column is continuous.
-    hsic, kcc : Dependence
-        `value` and `noise_floor`. Under a conditional criterion, their mean over the rows' classes.
-    probes : tuple of ProbeScore
-        Every probe's scores on every attribute and class, strongest first.
-    """
-
-    n_rows: int
-    criterion: str
-    auc: float | None
-    accuracy: float | None
-    chance_accuracy: float | None
-    r2: float | None
-    rank_correlation: float | None
-    hsic: Dependence
-    kcc: Dependence
-    probes: tuple[ProbeScore, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the attributes as plain data that can be written as JSON."""
-        return to_plain(self)
-
-    def __repr__(self) -> str:
-        kernels = [
-            [name, f"{measure.value:.3g}", f"noise floor {measure.noise_floor:.3g}"]
-            for name, measure in (("HSIC", self.hsic), ("KCC", self.kcc))
-        ]
-        probes = text_table([_cells(score) for score in self.probes])
-        return f"Leakage on {self.n_rows:,} rows\n{probes}\n\n{text_table(kernels)}"
+from invarep.metrics.labels import class_codes, complete_column, distinct_labels, relative_weights
+from invarep.models.leakage import RELATED_ROWS, Leakage
+from invarep.probing.prober import Prober
+from invarep.probing.probes import PROBES
+from invarep.probing.representation import Representation
 
 
 def leakage(
@@ -78,6 +25,9 @@ def leakage(
     *,
     sensitive_features: Data,
     y: Data = None,
+    subjects: Data = None,
+    sample_weight: Data = None,
+    fitted_rows: Data = None,
     criterion: str = "demographic_parity",
     favorable_label: Label | None = None,
     sensitive_type: ColumnTypes = "auto",
@@ -85,10 +35,11 @@ def leakage(
     max_rows: int = 20_000,
     random_state: int = 0,
 ) -> Leakage:
-    """Try to read the sensitive attribute from Z with linear, boosted-tree and MLP probes.
+    """Try to read the sensitive attribute from Z with six kinds of probe.
 
-    The probes are scored on rows that they were not fitted on, and the strongest counts. Scores
-    at chance are evidence, not a proof of privacy. Pass rows that the encoder has not seen.
+    They are linear, two Gaussian kernels, nearest neighbours, boosted trees and an MLP. Each is
+    scored on rows that it did not learn from, and the strongest counts. Scores at chance are
+    evidence, not a proof of privacy. Pass rows that the encoder has not seen, or mark the others.
 
     Parameters
     ----------
@@ -98,6 +49,12 @@ def leakage(
         Each column is probed, and so is the intersection of the categorical ones.
     y : array-like of shape (n_rows,), optional
         Class labels, for the conditional criteria.
+    subjects : array-like of shape (n_rows,), optional
+        Whose rows they are. A probe never learns from a subject that it is scored on.
+    sample_weight : array-like of shape (n_rows,), optional
+    fitted_rows : array-like of bool of shape (n_rows,), optional
+        Marks the rows that the encoder was fitted on. Whoever receives z often holds them, so the
+        probes learn from them too, and are scored on the other rows alone.
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
         Probe all rows together, each class apart, or the favourable class alone.
     favorable_label : label, optional
@@ -106,7 +63,7 @@ def leakage(
     min_group_size : int, default=30
         Smaller groups are not probed, with a warning. At least 10.
     max_rows : int, default=20000
-        Of more rows, a sample is taken that keeps the shares of the groups and classes.
+        Of more new rows, or fitted ones, a sample keeps the shares of the groups and classes.
     random_state : int, default=0
 
     Returns
@@ -122,41 +79,51 @@ def leakage(
     True
     """
     _check_sizes(min_group_size, max_rows)
-    warn_if_reordered(Z=Z, y=y, sensitive_features=sensitive_features)
-    frame, s_frame = as_frame(Z, "Z"), as_frame(sensitive_features, "sensitive_features")
-    check_lengths(Z=frame, sensitive_features=s_frame, y=y)
+    columns = {"y": y, "subjects": subjects, "fitted_rows": fitted_rows}
+    warn_if_reordered(
+        Z=Z, sensitive_features=sensitive_features, sample_weight=sample_weight, **columns
+    )
+    frame, s = as_frame(Z, "Z"), as_frame(sensitive_features, "sensitive_features")
+    check_lengths(Z=frame, sensitive_features=s, **columns)
     check_complete(frame, "Z")
-    s = MixedColumns.read(s_frame, "sensitive_features", sensitive_type)
-    continuous = continuous_columns(s_frame, sensitive_type)
-    classes, strata = _strata(y, len(s), criterion_named(criterion), favorable_label)
-    sample = _sample(strata, s.codes, max_rows, random_state)
-    z = MixedColumns(np.zeros(len(sample), np.intp), _matrix(frame[sample]))
-    s, s_frame, strata = s[sample], s_frame[sample], strata[sample]
-
-    probes: list[ProbeScore] = []
-    left_out, probed = [], []
-    for code in np.unique(strata):
-        rows, within, n_before = np.flatnonzero(strata == code), classes[code], len(probes)
-        for name, target, kept, small in _targets(s_frame[rows], continuous, min_group_size):
-            left_out += [
-                group if within is None else f"{group} in class {within}" for group in small
-            ]
-            if len(target) and np.ptp(target) > 0:
-                probes += run_probes(z.values[rows[kept]], target, name, within, random_state)
-        if len(probes) > n_before:
-            probed.append(rows)
-    if not probes:
+    n_rows = frame.height
+    classes, strata = _strata(y, n_rows, criterion_named(criterion), favorable_label)
+    keys = np.arange(n_rows) if subjects is None else subject_keys(subjects)
+    rows = Representation(
+        z=_matrix(frame),
+        s=s,
+        strata=strata,
+        subjects=np.unique(keys, return_inverse=True)[1],
+        weights=relative_weights(sample_weight, n_rows),
+        fitted=_mask(fitted_rows, n_rows),
+    )
+    continuous = continuous_columns(s, sensitive_type)
+    prober = Prober(PROBES, criterion, classes, continuous, min_group_size, random_state)
+    found = prober.measure(rows, max_rows, kernel_measures=True)
+    enough = f"{min_group_size:,} new rows" + ("" if subjects is None else " from several subjects")
+    if not found.probes:
         raise InputError(
-            f"There is nothing to probe: no two groups have {min_group_size:,} or more rows, and "
-            "no continuous column varies over as many. Pass more rows, or lower ",
+            f"There is nothing to probe: no two groups have {enough}, and no continuous column "
+            "varies over as many. Pass more rows, or lower ",
             Parameter("min_group_size"),
             ".",
         )
-    if left_out:
-        warn(f"Too few rows to probe (fewer than {min_group_size:,}): {listing(left_out)}.")
-    hsic = [measure_hsic(z[rows], s[rows], np.ones(len(rows)), random_state) for rows in probed]
-    kcc = [measure_kcc(z[rows], s[rows], random_state, N_SHUFFLES) for rows in probed]
-    return _summary(len(sample), criterion, probes, _mean(hsic, probed), _mean(kcc, probed))
+    if found.not_probed:
+        warn(f"Too few rows to probe (it takes {enough}): {listing(found.not_probed)}.")
+    if found.related_rows:
+        warn(RELATED_ROWS, " To say which rows belong together, pass ", Parameter("subjects"), ".")
+    return found
+
+
+def _mask(fitted_rows: Data, n_rows: int) -> Array:
+    if fitted_rows is None:
+        return np.zeros(n_rows, bool)
+    column = complete_column(fitted_rows, "fitted_rows")
+    if column.dtype != pl.Boolean:
+        raise InputError(
+            Parameter("fitted_rows"), f" holds {column.dtype} values. Pass True or False a row."
+        )
+    return column.to_numpy()
 
 
 def _check_sizes(min_group_size: int, max_rows: int) -> None:
@@ -186,65 +153,11 @@ def _strata(
     return classes, criterion.strata(class_codes(column, classes), is_favorable)
 
 
-def _sample(strata: Array, groups: Array, most: int, seed: int) -> Array:
-    """Take evenly spaced rows from a list that is sorted by cell and shuffled within each."""
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(strata >= 0))
-    rows = rows[np.lexsort((groups[rows], strata[rows]))]
-    n = min(int(most), len(rows))
-    return np.sort(rows[np.arange(n) * len(rows) // max(n, 1)])
-
-
 def _matrix(frame: pl.DataFrame) -> Array:
     def columns(column: pl.Series) -> Array:
         if column.dtype != pl.String:
-            return column.to_physical().cast(pl.Float64).to_numpy()
+            return column.to_physical().to_numpy()
         codes = level_codes(column)
         return codes[:, None] == np.unique(codes)
 
-    return np.column_stack([columns(column) for column in frame]).astype(np.float64)
-
-
-def _targets(
-    s: pl.DataFrame, continuous: Sequence[str], min_size: int
-) -> Iterator[tuple[str, Array, Array, list[str]]]:
-    """Yield what to probe for: its name, its values, the rows that have one, what is too small."""
-    for name in continuous:
-        kept = np.full(s.height, s.height >= min_size)
-        yield name, s[name].cast(pl.Float64).to_numpy()[kept], kept, [] if kept.all() else [name]
-    names = [name for name in s.columns if name not in continuous]
-    for columns in [[name] for name in names] + ([names] if len(names) > 1 else []):
-        grouping = Grouping.of(s.select(columns), "categorical")
-        codes = grouping.codes(s)
-        small = np.bincount(codes) < min_size
-        target = np.unique(codes[~small[codes]], return_inverse=True)[1]
-        yield ", ".join(columns), target, ~small[codes], list(compress(grouping.names, small))
-
-
-def _mean(measures: Sequence[Dependence], rows: Sequence[Array]) -> Dependence:
-    pairs = [(measure.value, measure.noise_floor) for measure in measures]
-    return Dependence(*np.average(pairs, axis=0, weights=list(map(len, rows))).tolist())
-
-
-def _summary(
-    n_rows: int, criterion: str, probes: list[ProbeScore], hsic: Dependence, kcc: Dependence
-) -> Leakage:
-    def highest(name: str) -> float | None:
-        return max((v for p in probes if (v := getattr(p, name)) is not None), default=None)
-
-    accuracies = [(p.accuracy or 0.0, p.chance_accuracy) for p in probes if p.chance_accuracy]
-    accuracy, chance = max(accuracies, key=lambda pair: pair[0] - pair[1], default=(None, None))
-    ranked = tuple(sorted(probes, key=lambda probe: -probe.strength))
-    r2, correlation = highest("r2"), highest("rank_correlation")
-    return Leakage(
-        n_rows, criterion, highest("auc"), accuracy, chance, r2, correlation, hsic, kcc, ranked
-    )
-
-
-def _cells(score: ProbeScore) -> list[str]:
-    subject = score.attribute + ("" if score.within is None else f" in class {score.within}")
-    margin = figure(score.chance_margin)
-    if score.auc is None:
-        correlation = f"rank correlation {figure(score.rank_correlation)} (chance 0 +- {margin})"
-        return [subject, score.probe, correlation, f"R2 {figure(score.r2)}"]
-    accuracy = f"accuracy {figure(score.accuracy)} (chance {figure(score.chance_accuracy)})"
-    return [subject, score.probe, f"AUC {figure(score.auc)} (chance 0.5 +- {margin})", accuracy]
+    return np.column_stack([columns(column) for column in frame])

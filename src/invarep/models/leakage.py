@@ -1,0 +1,183 @@
+"""What probes found of the sensitive attribute in a representation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from invarep._display import figure, text_table, to_plain
+from invarep._errors import listing
+from invarep._typing import Label
+
+TWO_SIDED_95 = 1.96
+
+FAR_BELOW_CHANCE = -0.06
+"""A strength, here an AUC of 0.47. A probe is far below chance if its margin cannot reach it."""
+
+RELATED_ROWS = (
+    "A probe scored far below chance, so these figures do not show that the attribute is hidden. "
+    "Related rows, such as copies or translations, were on both sides of a split, or the encoder "
+    "was fitted on the rows that were probed."
+)
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """A kernel measure, with its mean when the sensitive attribute is shuffled."""
+
+    value: float
+    noise_floor: float
+
+
+@dataclass(frozen=True)
+class ProbeScore:
+    """How well one probe reads one attribute.
+
+    A categorical attribute has `auc` (the mean over groups of one against the rest; chance is
+    0.5) and `accuracy`. A continuous one has `r2` and `rank_correlation` (chance is 0).
+    """
+
+    probe: str
+    attribute: str
+    within: Label | None  # the class whose rows were probed, under a conditional criterion
+    chance_margin: float  # 1 time in 40, luck lifts one of a result's probes by its margin
+    auc: float | None = None
+    accuracy: float | None = None
+    chance_accuracy: float | None = None  # the largest group's share
+    r2: float | None = None
+    rank_correlation: float | None = None
+    learned_from: str = "new rows"  # or "fitted rows"; it is always scored on new ones
+    standard_error: float = 0.0  # of the AUC or the rank correlation
+
+    @property
+    def strength(self) -> float:
+        """From 0 at chance to 1, for either kind of attribute."""
+        return 2 * self.auc - 1 if self.auc is not None else self.rank_correlation or 0.0
+
+    @property
+    def luck(self) -> float:
+        """The margin, on the scale of `strength`."""
+        return self.chance_margin * (1 if self.auc is None else 2)
+
+
+@dataclass(frozen=True, repr=False)
+class Leakage:
+    """What probes and kernel measures find of a sensitive attribute in a representation.
+
+    Attributes
+    ----------
+    n_rows : int
+        The new rows looked at.
+    criterion : str
+    auc, accuracy, chance_accuracy : float or None
+        The highest AUC (chance is 0.5), and the accuracy that is furthest above the largest
+        group's share, with that share. None if no categorical column was probed.
+    r2, rank_correlation : float or None
+        The highest of each (chance is 0). None if no continuous column was probed.
+    auc_interval, rank_correlation_interval : (float, float) or None
+        95% intervals for the best probe's figure, which allow for taking the best of several.
+    hsic, kcc : Dependence or None
+        `value` and `noise_floor`; under a conditional criterion, their mean over the classes.
+        None in a fitted estimator's `leakage_`.
+    probes : tuple of ProbeScore
+        Every probe's scores on every attribute and class, strongest first. Empty if nothing was
+        measured: the rows were too few, or the model was stored by release 1.0.
+    related_rows : bool
+        Whether a probe scored far below chance. The intervals then reach up to 1.
+    not_probed : tuple of str
+        Groups with too few rows or subjects.
+    """
+
+    n_rows: int
+    criterion: str
+    auc: float | None = None
+    accuracy: float | None = None
+    chance_accuracy: float | None = None
+    r2: float | None = None
+    rank_correlation: float | None = None
+    hsic: Dependence | None = None
+    kcc: Dependence | None = None
+    probes: tuple[ProbeScore, ...] = ()
+    auc_interval: tuple[float, float] | None = None
+    rank_correlation_interval: tuple[float, float] | None = None
+    related_rows: bool = False
+    not_probed: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, n_rows: int, criterion: str, probes: Sequence[ProbeScore], not_probed: Sequence[str]
+    ) -> Self:
+        related = any(p.strength + p.luck < FAR_BELOW_CHANCE for p in probes)
+
+        def highest(name: str) -> float | None:
+            return max((v for p in probes if (v := getattr(p, name)) is not None), default=None)
+
+        def interval(name: str, least: float) -> tuple[float, float] | None:
+            # The best probe's true figure is at least every probe's, so the lower end must hold
+            # for all at once. The upper end need only hold for the one that is truly best.
+            if not (found := [(v, p) for p in probes if (v := getattr(p, name)) is not None]):
+                return None
+            low = max(value - p.chance_margin for value, p in found)
+            high = max(value + TWO_SIDED_95 * p.standard_error for value, p in found)
+            return max(low, least), 1.0 if related else min(high, 1.0)
+
+        pairs = [(p.accuracy or 0.0, p.chance_accuracy) for p in probes if p.chance_accuracy]
+        accuracy, chance = max(pairs, key=lambda pair: pair[0] - pair[1], default=(None, None))
+        return cls(
+            n_rows,
+            criterion,
+            auc=highest("auc"),
+            accuracy=accuracy,
+            chance_accuracy=chance,
+            r2=highest("r2"),
+            rank_correlation=highest("rank_correlation"),
+            probes=tuple(sorted(probes, key=lambda probe: -probe.strength)),
+            auc_interval=interval("auc", 0.0),
+            rank_correlation_interval=interval("rank_correlation", -1.0),
+            related_rows=related,
+            not_probed=tuple(not_probed),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain data that can be written as JSON."""
+        return to_plain(self)
+
+    def __repr__(self) -> str:
+        small = [f"Too few rows to probe: {listing(self.not_probed)}."] * bool(self.not_probed)
+        if not self.probes:
+            return " ".join(["Leakage was not measured.", *small])
+        kernels = [
+            [name, f"{measure.value:.3g}", f"noise floor {measure.noise_floor:.3g}"]
+            for name, measure in (("HSIC", self.hsic), ("KCC", self.kcc))
+            if measure
+        ]
+        head = f"Leakage on {self.n_rows:,} new rows: the best probe has {best_figures(self)}."
+        notes = [head, *[RELATED_ROWS] * self.related_rows, *small]
+        tables = [[_cells(score) for score in self.probes], kernels]
+        return "\n\n".join(["\n".join(notes), *map(text_table, filter(None, tables))])
+
+
+NOT_MEASURED = Leakage(0, "")
+
+
+def best_figures(found: Leakage) -> str:
+    """Such as "AUC 0.531 [0.498, 0.553] (chance 0.5)"."""
+    kinds = [
+        ("AUC", found.auc, found.auc_interval, 0.5),
+        ("rank correlation", found.rank_correlation, found.rank_correlation_interval, 0),
+    ]
+    return " and ".join(
+        f"{name} {figure(value, interval)} (chance {chance})"
+        for name, value, interval, chance in kinds
+        if interval
+    )
+
+
+def _cells(score: ProbeScore) -> list[str]:
+    subject = score.attribute + ("" if score.within is None else f" in class {score.within}")
+    probe = score.probe + ("" if score.learned_from == "new rows" else ", from the fitted rows")
+    margin = figure(score.chance_margin)
+    if score.auc is None:
+        correlation = f"rank correlation {figure(score.rank_correlation)} (chance 0 +- {margin})"
+        return [subject, probe, correlation, f"R2 {figure(score.r2)}"]
+    accuracy = f"accuracy {figure(score.accuracy)} (chance {figure(score.chance_accuracy)})"
+    return [subject, probe, f"AUC {figure(score.auc)} (chance 0.5 +- {margin})", accuracy]

@@ -1,0 +1,1 @@
+"""Probes: models that try to read the sensitive attribute from a representation."""
