@@ -1,3 +1,4 @@
+import bz2
 import csv
 import gzip
 import io
@@ -87,6 +88,56 @@ def test_a_file_as_people_save_it_equals_the_clean_one(read, way):
 def test_a_broken_file_is_refused_with_its_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        ('{"a": 1, "b": "x"}\n{"a": 2, "b": "y"}\n', "JSON Lines"),
+        (gzip.compress(b'{"a": 1, "b": 2}\n'), "JSON Lines"),
+        ('[\n {"a": 1, "b": 2}\n]', "JSON"),
+        ("% loans\n\n@RELATION loans\n@attribute a real\n@data\n1,2\n3,4\n", "ARFF"),
+        ("<html><table><tr><td>1,2</td></tr>", "HTML"),
+        (b"<stata_dta><header>", "Stata"),
+        (bz2.compress(CLEAN.encode()), "bzip2"),
+        (pickle.dumps(ROWS), "pickle"),
+        (pl.DataFrame(ROWS, orient="row").write_ipc(None).getvalue(), "Feather"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_another_format_is_refused_by_its_name(read, content, kind):
+    with pytest.raises(InputError, match=kind):
+        read(content)
+
+
+@pytest.mark.parametrize("header", ["[id],[name]", "{a},b", "%,@", "<5,>5"])
+def test_odd_names_are_no_other_format(read, header):
+    assert read(f"{header}\nx,y\nu,v\n").collect().columns == header.split(",")
+
+
+@pytest.mark.parametrize("name", ["data.txt", "data.csv"])
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+@pytest.mark.parametrize("row_names", [("1", "2", "3"), ("7", "2", "40"), ("a b", "c", "d")])
+def test_what_r_writes(read, name, separator, row_names):
+    rows = ['"Bo, Jr"|1.5', '"Ann Lee"|NA', '"Cy, Sr"|3']
+    lines = ['"who"|"x"', *(f'"{key}"|{row}' for key, row in zip(row_names, rows, strict=True))]
+    frame = read("\n".join(lines).replace("|", separator) + "\n", name).collect()
+    assert frame.drop("index").rows() == [("Bo, Jr", 1.5), ("Ann Lee", None), ("Cy, Sr", 3)]
+
+
+def test_what_r_writes_without_quotes(read):
+    assert read("a b\n4 1 x\n9 2 y\n", "a.txt").collect().rows() == [(4, 1, "x"), (9, 2, "y")]
+
+
+def test_text_that_begins_like_compressed_data(read, small_batches):
+    assert read("f,n\n" + "x^2,1\n" * 50).collect().rows() == [("x^2", 1)] * 50
+
+
+def test_a_foreign_byte_past_what_the_encoding_is_told_from_is_refused(read, monkeypatch):
+    monkeypatch.setattr("invarep.io.text._ENCODING_BYTES", 10)
+    assert read(CLEAN).collect().rows() == ROWS
+    with pytest.raises(InputError, match="--encoding"):
+        read(CLEAN.encode("cp1252"))
 
 
 def test_a_mistyped_path_gets_a_suggestion(tmp_path):

@@ -24,6 +24,17 @@ def workbook(corner=(0, 0), stray=None, **sheets):
     return file.getvalue()
 
 
+def drawn(change):
+    """TABLE, with a change to its sheet."""
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet("Data")
+        for i, row in enumerate(TABLE):
+            sheet.write_row(i, 0, row)
+        change(sheet)
+    return file.getvalue()
+
+
 def test_cells_keep_their_exact_values(read):
     rows = [(1.234, 1e-20, date(2024, 2, 1), True, "007"), (2.345, 1 / 3, None, False, "1.5")]
     content = workbook((2, 1), Data=[["Title"], [], list("abcde"), *rows])
@@ -90,3 +101,48 @@ def test_a_far_value_is_refused_and_a_far_format_is_not(read):
     with pytest.raises(InputError, match="stray cells"):
         read(workbook(Data=TABLE, stray="x"), "data.xlsx")
     assert read(workbook(Data=TABLE, stray=""), "data.xlsx").n_rows == 10
+
+
+def test_a_stray_cell_is_refused_by_how_empty_it_leaves_the_sheet(read):
+    def with_stray(place):
+        return drawn(lambda sheet: sheet.write(place, "x"))
+
+    with pytest.raises(InputError, match="'Data' spreads 23 values over 1,000,000 rows and 48 col"):
+        read(with_stray("AV1000000"), "a.xlsx")
+    assert read(with_stray("D1000"), "a.xlsx").n_rows == 10
+    two = workbook(Data=TABLE, Notes=[["x"]], stray="x")
+    assert read(two, "a.xlsx", sheet="Data").n_rows == 10
+
+
+@pytest.mark.parametrize("error", ["#SPILL!", "#CALC!", "#FIELD!", "#GETTING_DATA", "#N/A"])
+def test_any_error_value_is_missing(read, error):
+    content = drawn(lambda sheet: sheet.write_formula("A3", "=1<2", None, "#DIV/0!"))
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as old,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"#DIV/0!", error.encode()))
+    assert read(file.getvalue(), "a.xlsx").collect()["x"].to_list() == [0, None, *range(2, 10)]
+
+
+@pytest.mark.parametrize("left", [0, 2])
+def test_a_cell_merged_over_rows_belongs_to_each(read, left):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range(1, left, 1, left + 2, "Loans by region")
+        sheet.merge_range(2, left, 3, left, "region")
+        sheet.merge_range(2, left + 1, 2, left + 2, "Amounts")
+        sheet.write_row(3, left + 1, ["asked", "lent"])
+        sheet.merge_range(4, left, 6, left, "north")
+        sheet.merge_range(7, left, 8, left, "south")
+        for i in range(5):
+            sheet.write_row(4 + i, left + 1, [i, 2 * i])
+    table = read(file.getvalue(), "a.xlsx")
+    assert table.collect().to_dict(as_series=False) == {
+        "region": ["north"] * 3 + ["south"] * 2,
+        "asked": [0, 1, 2, 3, 4],
+        "lent": [0, 2, 4, 6, 8],
+    }
+    assert "3 merged cells" in table.notices[0]

@@ -9,9 +9,10 @@ _WRITTEN = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?<a>[0-9]{{4}}|{_DAY_OR_MONTH})(?:st|nd|rd|th)?(?<mark>[-/. ]) ?"
     rf"(?<b>{_DAY_OR_MONTH})(?:st|nd|rd|th)?[-/., ] ?(?<c>[0-9]{{4}}|[0-9]{{1,2}})"
-    r"(?:(?:t|,? +)(?<hour>[0-9]{1,2})(?<minute>:[0-9]{2})(?<second>:[0-9]{2}(?:\.[0-9]+)?)?"
+    r"(?:(?:[t:]|,? +)(?<hour>[0-9]{1,2})(?<minute>:[0-9]{2})(?<second>:[0-9]{2}(?:\.[0-9]+)?)?"
     r" ?(?<half>[ap]m)? ?(?:z|utc|gmt|(?<zone>[-+][0-9]{2}(?::?[0-9]{2})?))?)?$"
 )
+_RUN_TOGETHER = "^([0-9]{1,2})([a-z]{3})([0-9]{2})"  # 04feb2022, as SAS and Stata write it
 _MONTHS = {False: "%m", True: "%B"}  # by whether it is named
 _TIMES = {False: "%H:%M:%S%.f", True: "%I:%M:%S%.f%p"}  # by whether it has am or pm
 _CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068 and 69 is 1969
@@ -23,6 +24,7 @@ def split_dates(text: pl.Series) -> pl.DataFrame:
     The parts are put in one order, and polars reads that. Times with a zone become UTC.
     """
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace(r"sept\b", "sep")
+    plain = plain.str.replace(_RUN_TOGETHER, "$1 $2 $3")
     parts = plain.str.extract_groups(_WRITTEN).struct.unnest()
     a, b, c, mark, hour = map(pl.col, ("a", "b", "c", "mark", "hour"))
     named_a, named_b = a.str.contains("^[a-z]"), b.str.contains("^[a-z]")

@@ -4,22 +4,17 @@ In the frames made here a column is numeric, boolean, text or temporal, and null
 way to be missing.
 """
 
-import numbers
 from collections import Counter
 from collections.abc import Collection
-from datetime import date
-from decimal import Decimal
 from itertools import product
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
-from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
-from scipy.sparse import issparse
 
 from invarep._errors import InputError, listing, warn
 from invarep._typing import Array, Data
+from invarep.data.columns import from_arrow, from_numpy, from_pandas, plain
 
 
 def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.DataFrame:
@@ -27,11 +22,6 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
 
     A frame that has all the columns named in `only` is cut down to them first.
     """
-    if only is not None and len(data.columns) > len(only):
-        wanted = set(only)
-        kept = [key for key in data.columns if frame_name(str(key)) in wanted]
-        if len(kept) == len(wanted):
-            data = {key: data[key] for key in kept}
     if data is None:
         raise InputError(f"{name} is None. Pass one value for each row.")
     if isinstance(data, str):
@@ -41,16 +31,14 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
     if isinstance(data, dict):
         columns = [as_column(values, name).alias(str(key)) for key, values in data.items()]
         check_lengths(**{column.name: column for column in columns})
-    elif is_pandas_like_dataframe(data):
-        columns = [_from_pandas(column).alias(str(key)) for key, column in data.items()]
-    elif is_pandas_like_series(data):
-        columns = [_from_pandas(data).alias(name if data.name is None else str(data.name))]
+    elif is_frame(data):
+        columns = _frame_columns(data, only)
+    elif _is_pandas(data):
+        columns = [from_pandas(data).alias(name if data.name is None else str(data.name))]
     elif isinstance(data, pl.Series):
         columns = [data.alias(data.name or name)]
     elif isinstance(data, pl.LazyFrame):
         raise InputError(f"{name} is a LazyFrame. Call .collect() on it first.")
-    elif is_frame(data):
-        columns = nw.from_native(data, eager_only=True).to_polars().get_columns()
     else:
         columns = _array_columns(as_array(data, name), name)
     columns = [column.alias(frame_name(column.name)) for column in columns]
@@ -58,7 +46,7 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
         raise InputError(f"{name} repeats the column names {listing(repeated)}. Rename them.")
     if not columns:
         raise InputError(f"{name} has no columns. Pass at least one.")
-    return pl.DataFrame([_plain(column) for column in columns])
+    return pl.DataFrame([plain(column) for column in columns])
 
 
 def frame_name(name: str) -> str:
@@ -84,7 +72,7 @@ def as_column(data: Data, name: str) -> pl.Series:
 
 def as_array(data: Data, name: str) -> Array:
     """View a list, array or CPU tensor as an array, without a copy where there can be none."""
-    if issparse(data):
+    if hasattr(data, "toarray"):
         raise InputError(
             f"{name} is a sparse matrix, which is not supported. Call .toarray(), or in a "
             "pipeline give OneHotEncoder sparse_output=False."
@@ -124,7 +112,10 @@ def as_weights(sample_weight: Data, n_rows: int) -> Array:
 
 
 def is_frame(data: Data) -> bool:
-    return nw.dependencies.is_into_dataframe(data)
+    """Tell a frame of polars, pandas, Arrow or narwhals, without importing any of them."""
+    if _is_pandas(data):
+        return data.ndim == 2
+    return any(hasattr(type(data), method) for method in ("iter_columns", "itercolumns"))
 
 
 def check_lengths(**named: Any) -> None:
@@ -140,11 +131,7 @@ def warn_if_reordered(**named: Data) -> None:
     Rows are paired by position. An attribute paired with the wrong rows looks independent of
     everything, so nothing later would show the mistake.
     """
-    indexes = [
-        (name, data.index)
-        for name, data in named.items()
-        if is_pandas_like_dataframe(data) or is_pandas_like_series(data)
-    ]
+    indexes = [(name, data.index) for name, data in named.items() if _is_pandas(data)]
     for (name, index), (other_name, other) in product(indexes[:1], indexes[1:]):
         comparable = (len(index), index.nlevels) == (len(other), other.nlevels)
         if comparable and not index.equals(other) and index.isin(other).all():
@@ -174,81 +161,34 @@ def missing_rows_error(name: str, count: int) -> InputError:
     )
 
 
+def _is_pandas(data: Data) -> bool:
+    return hasattr(type(data), "iloc") and not hasattr(type(data), "compute")
+
+
+def _frame_columns(frame: Data, only: Collection[str] | None) -> list[pl.Series]:
+    if hasattr(type(frame), "to_native"):
+        frame = frame.to_native()
+    if isinstance(frame, pl.DataFrame):
+        named = [(column.name, column) for column in frame]
+    elif _is_pandas(frame):
+        named = [(str(key), column) for key, column in frame.items()]
+    else:
+        named = list(zip(frame.column_names, frame.columns, strict=True))
+    wanted = set(only or ())
+    kept = [(key, column) for key, column in named if frame_name(key) in wanted]
+    if wanted and len(kept) == len(wanted):
+        named = kept
+    if isinstance(frame, pl.DataFrame):
+        return [column for _, column in named]
+    return [
+        (from_pandas(column) if _is_pandas(column) else from_arrow(column, key)).alias(key)
+        for key, column in named
+    ]
+
+
 def _array_columns(array: Array, name: str) -> list[pl.Series]:
     if array.ndim not in (1, 2):
         raise InputError(f"{name} has shape {array.shape}. Pass (rows,) or (rows, columns).")
     if array.ndim == 1 or array.shape[1] == 1:
-        return [_from_numpy(array.ravel()).alias(name)]
-    return [_from_numpy(column).alias(f"{name}{i}") for i, column in enumerate(array.T)]
-
-
-def _from_pandas(column: Any) -> pl.Series:
-    """Convert without pyarrow, which pandas users need not have."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
-        return _from_numpy(column.to_numpy())
-    if column.dtype.kind == "M":  # with a time zone
-        return _from_numpy(column.to_numpy(dtype="datetime64[us]"))
-    if getattr(column.dtype, "storage", None) == "pyarrow" and column.dtype.kind in "OU":
-        return pl.Series(column.array.__arrow_array__())
-    if column.dtype.name == "category":
-        levels = _from_pandas(column.cat.categories.to_series())
-        codes = pl.Series(column.cat.codes.to_numpy())
-        return levels.gather(codes.set(codes < 0, None))
-    return _from_objects(column.to_numpy(dtype=object, na_value=None).tolist())
-
-
-def _from_numpy(values: Array) -> pl.Series:
-    match values.dtype.kind:
-        case "O" | "T":
-            return _from_objects(values.tolist())
-        case "S":
-            return pl.Series(np.char.decode(values))
-        case "M" | "m":
-            return pl.Series(values.astype(f"{values.dtype.kind}8[us]"))
-        case "f" if values.itemsize not in (4, 8):
-            return pl.Series(values.astype(np.float64))
-        case "c":
-            raise InputError("Complex data not supported: pass real numbers.")
-    return pl.Series(values)
-
-
-def _from_objects(values: list[Any]) -> pl.Series:
-    """Type a column by all of its values; a mixture is text."""
-    if set(map(type, values)) <= {str, type(None)}:
-        return pl.Series(values, dtype=pl.String)
-    values = [None if _is_missing(value) else value for value in values]
-    types = set(map(type, values)) - {type(None)}
-    for accepted, convert, dtype in (
-        (bool | np.bool_, bool, pl.Boolean),
-        (numbers.Integral, int, pl.Int64),
-        (numbers.Real | Decimal, float, pl.Float64),
-    ):
-        if all(issubclass(found, accepted) for found in types):
-            return pl.Series([None if v is None else convert(v) for v in values], dtype=dtype)
-    if all(issubclass(found, date) for found in types):
-        return pl.Series(values, strict=False)
-    if any(issubclass(found, dict | list | set | np.ndarray) for found in types):
-        raise TypeError("Each argument must be a string, a date or a number, not a collection.")
-    return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
-
-
-def _is_missing(value: object) -> bool:
-    if isinstance(value, float | np.floating):
-        return bool(np.isnan(value))
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
-
-
-def _plain(column: pl.Series) -> pl.Series:
-    dtype = column.dtype
-    if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
-        raise InputError(
-            f"Column {column.name!r} has type {dtype}, which is not one value a row. "
-            "Expand it into columns or leave it out."
-        )
-    if dtype in (pl.Categorical, pl.Enum, pl.Null):
-        return column.cast(pl.String)
-    if dtype.is_decimal():
-        return column.cast(pl.Float64)
-    if dtype.is_float() and np.isnan(column.to_numpy()).any():
-        return column.fill_nan(None)
-    return column
+        return [from_numpy(array.ravel()).alias(name)]
+    return [from_numpy(column).alias(f"{name}{i}") for i, column in enumerate(array.T)]

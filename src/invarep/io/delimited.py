@@ -24,7 +24,7 @@ from invarep.io.cells import PADDING
 from invarep.io.grid import FIELDS, LINE, Chunk, Grid
 from invarep.io.headers import HEAD_ROWS, Record
 from invarep.io.options import Hints, ReadOptions
-from invarep.io.text import SEPARATORS, find_encoding, find_separator, open_text
+from invarep.io.text import SEPARATORS, find_encoding, find_separator, has_row_names, open_text
 
 CHUNK_CHARS = 4_000_000
 COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fixed cost
@@ -56,6 +56,8 @@ class Delimited(Grid):
             self.separator = self.learned["separator"] = options.separator or (
                 declared[1] if declared else find_separator(lines, path, options)
             )
+            if has_row_names(lines, self.separator):
+                lines[0] = '""' + self.separator + lines[0]
             head = list(_records(lines, stream, 1, self.separator))
         self.find_columns(head, options, hints)
 
@@ -105,7 +107,8 @@ class _Parser:
         if not self.width <= fields <= 2 * self.width:
             return None
         frame = pl.read_csv(
-            body,
+            b"\n" + body,  # polars takes text that begins with x^ for compressed data
+            skip_lines=1,
             has_header=False,
             separator=self.separator,
             schema={str(i): pl.String for i in range(fields)},

@@ -1,11 +1,14 @@
 """Telling a file's format, and turning the faults of its reader into messages."""
 
+import codecs
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from gzip import BadGzipFile
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
 import polars as pl
 from fastexcel import FastExcelError
@@ -17,12 +20,29 @@ from invarep.io.npz import Npz
 from invarep.io.options import Hints, ReadOptions
 from invarep.io.parquet import Parquet
 from invarep.io.raw import RawTable
+from invarep.io.text import open_unzipped
 from invarep.io.workbook import Workbook
 
 _ZIP_MAGIC = b"PK\x03\x04"
-_OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
+_FOREIGN = {  # by how they begin
+    "an old or password-protected workbook": rb"\xd0\xcf\x11\xe0",
+    "JSON or JSON Lines": rb'\s*(\{\s*"[^"]*"\s*:|\[\s*[{\[]|\[[^\]\n]*\]\s*\n\[)',
+    "ARFF": rb"(?i)(\s*%[^\n]*\n)*\s*@relation\s",
+    "XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html|table)\b",
+    "a Stata file": rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\x00",
+    "a SAS file": rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
+    "an SPSS file": rb"\$FL[23]@",
+    "an R data file": rb"(RDX[23]\n)?X\n\x00\x00\x00",
+    "an Arrow or Feather file": rb"ARROW1\x00",
+    "a SQLite database": rb"SQLite format 3\x00",
+    "an HDF5 file": rb"\x89HDF",
+    "a single NumPy array": rb"\x93NUMPY",
+    "a Python pickle": rb"\x80[\x02-\x05]",
+    "compressed with bzip2, xz or zstd": rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
+}
+_HEAD_BYTES = 1 << 16
 _DAMAGE = (
-    *(zipfile.BadZipFile, BadGzipFile, zlib.error, EOFError),
+    *(zipfile.BadZipFile, BadGzipFile, zlib.error, EOFError, ParseError),
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException, FastExcelError),
 )
 
@@ -38,9 +58,9 @@ def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
         raise InputError(f"{path} can be read only once, and is needed twice. Save it to a file.")
     if path.is_dir() or is_parquet(path):
         return Parquet(path)
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == _ZIP_MAGIC:
+    with open_unzipped(path, "rb") as file:
+        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    if head.startswith(_ZIP_MAGIC):
         with zipfile.ZipFile(path) as archive:
             entries = archive.namelist()
         if all(entry.endswith(".npy") for entry in entries):
@@ -48,11 +68,13 @@ def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
         if any(entry.startswith("xl/") for entry in entries):
             return Workbook(path, options, hints)
         raise InputError(f"{path.name} is neither xlsx nor npz. Unpack it, or save it as CSV.")
-    if magic == _OLD_EXCEL_MAGIC:
-        raise InputError(
-            f"{path.name} is an old or password-protected workbook. Save it as plain xlsx or CSV."
-        )
-    if magic and path.suffix.lower() in (*PARQUET_SUFFIXES, ".npz"):
+    for kind, start in _FOREIGN.items():
+        if re.match(start, head):
+            raise InputError(
+                f"{path.name} is {kind}, which invarep does not read. "
+                "Save it as CSV, Parquet, npz or plain xlsx."
+            )
+    if head and path.suffix.lower() in (*PARQUET_SUFFIXES, ".npz"):
         raise InputError(f"{path.name} is not what its extension says. Export it again.")
     return Delimited(path, options, hints)
 
@@ -69,7 +91,8 @@ def reading(path: Path) -> Iterator[None]:
     except _DAMAGE as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
-            f"{path.name} is cut short or damaged ({cause}). Copy or export it again."
+            f"{path.name} cannot be read ({cause}). It may be cut short or damaged: copy it again, "
+            "or export it as CSV."
         ) from error
     except OSError as error:
         raise InputError(

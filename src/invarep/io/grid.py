@@ -54,7 +54,6 @@ class Grid(RawTable, ABC):
         for frame in self._data_rows():
             if frame.height:
                 self._refuse_ragged(frame)
-                self._note_unnamed(frame)
                 self.n_rows += frame.height
                 self.selection = replace(self.selection, last_line=frame[LINE][-1])
                 yield self.selection.named(frame, columns), frame[LINE]
@@ -72,6 +71,7 @@ class Grid(RawTable, ABC):
         blanks, repeats = pl.Series(dtype=pl.Int64), 0
         for chunk, frame in self.chunks():
             self._chunks_seen.append(chunk)
+            self._note_unnamed(frame)
             is_blank, is_header = self.selection.filler(frame)
             blanks.append(frame[LINE].filter(is_blank))
             repeats += int(is_header.sum())
@@ -163,13 +163,15 @@ class _Selection:
     last_line: int = 0
 
     def filler(self, frame: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
-        """Mark the blank rows, and the repeats of the header."""
+        """Mark the rows that are blank in every column, and the repeats of the header."""
         width, header = self.layout.width, self.layout.header
         none = pl.repeat(False, frame.height, eager=True)
         if width == 1:  # there a blank line is a missing value
             return none, none
-        is_blank = _rows_equal(frame, [""] * width) & (frame[FIELDS] <= width)
-        return is_blank, none if len(header) < width else _rows_equal(frame, header[:width])
+        is_blank = _rows_equal(frame, dict.fromkeys(self.fields.values(), ""))
+        repeat = {str(i): cell for i, cell in enumerate(header[:width])}
+        is_header = _rows_equal(frame, repeat) if len(repeat) == width else none
+        return is_blank & (frame[FIELDS] <= width), is_header
 
     def load(self, chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:
         return self.rows(chunk(), columns)
@@ -191,10 +193,10 @@ def _alike(values: Mapping[str, object]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _rows_equal(frame: pl.DataFrame, cells: Sequence[str]) -> pl.Series:
-    equal = frame["0"] == cells[0]
-    for i in range(1, len(cells)):
+def _rows_equal(frame: pl.DataFrame, cells: Mapping[str, str]) -> pl.Series:
+    equal = pl.repeat(True, frame.height, eager=True)
+    for key, cell in cells.items():
+        equal &= frame[key] == cell
         if not equal.any():
             break
-        equal &= frame[str(i)] == cells[i]
     return equal

@@ -19,11 +19,13 @@ from polars.io.plugins import register_io_source
 
 from invarep._errors import InputError
 from invarep._files import is_stream, replacing
+from invarep.data.columns import as_text
 from invarep.data.frames import caller_name
 from invarep.io.folders import PARQUET_SUFFIXES, walk
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _BINARY = (*PARQUET_SUFFIXES, ".npz")
+_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 _FORMULA = r"^(?:\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r])"  # the full-width signs count too
 _HARMLESS = r"^\s*[-+]\p{Sc}?(?:[0-9][0-9.,]*|[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?%?\s*$"
 _GZIP_LEVEL = 6  # the default, 9, takes several times as long to gain a percent or so
@@ -112,10 +114,10 @@ def _write_text(frames: Iterable[pl.DataFrame], path: Path, file: IO[bytes]) -> 
 
 
 def _escaped(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+    if column.dtype.is_nested() or column.dtype == pl.Duration:
         raise InputError(f"Column {column.name!r} has type {column.dtype}. Write it to Parquet.")
-    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-        return escape_formulas(column.cast(pl.String)).alias(column.name)
+    if column.dtype in _TEXT:
+        return escape_formulas(as_text(column)).alias(column.name)
     return column
 
 
@@ -129,8 +131,8 @@ def _write_npz(frame: pl.DataFrame, file: IO[bytes]) -> None:
     """An archive has no nulls: a missing number is NaN, and missing text is empty."""
     with zipfile.ZipFile(file, "w") as archive:
         for column in frame:
-            is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
-            values = (column.cast(pl.String).fill_null("") if is_text else column).to_numpy()
+            is_text = column.dtype in _TEXT
+            values = (as_text(column).fill_null("") if is_text else column).to_numpy()
             if values.dtype == object and not is_text:
                 raise InputError(f"An npz cannot hold column {column.name!r}. Write it to Parquet.")
             with archive.open(f"{caller_name(column.name)}.npy", "w", force_zip64=True) as entry:

@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of them, in ranges of rows."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,12 +9,14 @@ import polars as pl
 
 from invarep._errors import InputError, listing
 from invarep._limits import COLUMNS
+from invarep.data.columns import unwrapped
 from invarep.data.frames import frame_name
 from invarep.io.folders import find_files, partition_columns
 from invarep.io.raw import RawTable, row_ranges
 from invarep.io.stamps import stamp
 
-_TEXT = (pl.String, pl.Categorical, pl.Enum)
+_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
+_NAIVE_NANOSECONDS = pl.Datetime("ns", None)
 
 
 class Parquet(RawTable):
@@ -47,7 +50,7 @@ class Parquet(RawTable):
                     self.arrays[stored] = names
                     self.dtypes |= dict.fromkeys(names, sample.explode().dtype)
                     continue
-            self.dtypes[stored] = dtype
+            self.dtypes[stored] = unwrapped(pl.Series(dtype=dtype)).dtype
 
 
 def _load(
@@ -72,14 +75,22 @@ def _load(
                 )
             vector = vector.list.to_array(length)
         frame = frame.hstack(vector.arr.to_struct(arrays[stored]).struct.unnest())
-    return frame[list(columns)]
+    return pl.DataFrame([unwrapped(frame[name]) for name in columns])
 
 
 def _scan(file: Path) -> pl.LazyFrame:
-    scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
-    names = scan.collect_schema().names()
-    COLUMNS.check(len(names), file.name)
-    return scan.rename({name: frame_name(name) for name in names if frame_name(name) != name})
+    # Without this, polars panics at a time zone such as +05:30. Only the moment is read.
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+    scan_file = partial(pl.scan_parquet, file, glob=False, hive_partitioning=False)
+    scan = scan_file()
+    schema = dict(scan.collect_schema())
+    COLUMNS.check(len(schema), file.name)
+    # The INT96 times of Spark and Hive pass for nanoseconds, which reach only from 1677 to 2262.
+    coarser = {name: pl.Datetime("us") for name in schema if schema[name] == _NAIVE_NANOSECONDS}
+    if coarser and "ARROW:schema" not in pl.read_parquet_metadata(file):
+        downcast = pl.ScanCastOptions(datetime_cast="nanosecond-downcast")
+        scan = scan_file(schema=schema | coarser, cast_options=downcast)
+    return scan.rename({name: frame_name(name) for name in schema if frame_name(name) != name})
 
 
 def _shared_schema(scans: Mapping[Path, pl.LazyFrame]) -> dict[str, pl.DataType]:
@@ -102,6 +113,8 @@ def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
     """Return a type that holds both, or None if they are of different kinds."""
     if a == b or pl.Null in (a, b):
         return b if a == pl.Null else a
+    if a.is_integer() and b.is_integer():
+        return pl.Int128() if {a, b} & {pl.UInt64(), pl.Int128()} else pl.Int64()
     if a.is_numeric() and b.is_numeric():
-        return pl.Int64() if a.is_integer() and b.is_integer() else pl.Float64()
+        return pl.Float64()
     return a if a.base_type() == b.base_type() or (a in _TEXT and b in _TEXT) else None

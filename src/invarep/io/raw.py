@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import polars as pl
 
+from invarep.data.columns import as_text
 from invarep.io.options import Hints
 from invarep.io.stamps import stamp
 
@@ -40,7 +41,8 @@ class RawTable:
         """
         first = 1
         for frame in self.frames(columns) if columns else ():
-            yield frame.cast(pl.String), pl.int_range(first, first + frame.height, eager=True)
+            lines = pl.int_range(first, first + frame.height, eager=True)
+            yield pl.DataFrame(list(map(as_text, frame))), lines
             first += frame.height
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

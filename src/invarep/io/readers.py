@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from invarep._errors import InputError
+from invarep.data.columns import as_text, not_plain_error
 from invarep.data.dates import split_dates
 from invarep.io.cells import EXACT, LOOSE_TRUTH, without
 from invarep.io.numbers import from_day_numbers
@@ -23,8 +24,8 @@ class Reader:
 
     def read(self, column: pl.Series) -> pl.Series:
         if self.parse:
-            return self.parse(without(column.cast(pl.String), self.missing)).cast(self.dtype)
-        values = column if column.dtype == self.dtype else column.cast(self.dtype)
+            return self.parse(without(as_text(column), self.missing)).cast(self.dtype)
+        values = as_text(column) if self.dtype == pl.String else column.cast(self.dtype)
         if self.missing and (self.dtype.is_numeric() or self.dtype == pl.String):
             markers = pl.Series(list(self.missing)).cast(self.dtype, strict=False).drop_nulls()
             values = without(values, markers.to_list())
@@ -54,7 +55,7 @@ def parse_booleans(text: pl.Series) -> pl.Series:
 
 def plain_dtype(name: str, dtype: pl.DataType) -> pl.DataType:
     """Return the type in which a typed file's column is read."""
-    if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
+    if dtype.is_nested() or dtype == pl.Object:
         raise unreadable(name, dtype)
     if dtype.is_float() and dtype != pl.Float64:
         return pl.Float32()
@@ -81,7 +82,4 @@ def unreadable(name: str, dtype: pl.DataType) -> InputError:
             f"The array {name!r} holds Python objects, records or complex numbers, which are "
             "never loaded. Save it as numbers or with .astype(str), or leave it out."
         )
-    return InputError(
-        f"Column {name!r} has type {dtype}, which is not one value a row. "
-        "Expand it into columns or leave it out."
-    )
+    return not_plain_error(name, dtype)

@@ -15,15 +15,16 @@ from invarep.io.options import Hints, ReadOptions
 SEPARATORS = ("\t", ";", ",", "|")  # on a tie, those that are rarer inside cells win
 _ENCODING_BYTES = 16_000_000
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_R_HEADER = re.compile(r'"[^"]*"( "[^"]*")+\n')
 _DECIMAL_COMMA = re.compile(r"-?[0-9.]+(,[0-9]+)?")
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:
-    return _open(path, "rt", "utf-8-sig" if encoding == "ascii" else encoding)
+    return open_unzipped(path, "rt", "utf-8-sig" if encoding == "ascii" else encoding)
 
 
 def find_encoding(path: Path, hints: Hints) -> str:
-    with _open(path, "rb") as file:
+    with open_unzipped(path, "rb") as file:
         encoding = chardet.detect(
             file.read(_ENCODING_BYTES),
             max_bytes=_ENCODING_BYTES,
@@ -43,13 +44,34 @@ def find_separator(lines: list[str], path: Path, options: ReadOptions) -> str:
     `csv.Sniffer` gives up where titles or notes are a tenth of the lines.
     """
     lines = [line for line in lines if line.strip()]
+    if lines and _R_HEADER.fullmatch(lines[0]):
+        return " "
     if not options.names and _is_one_column_with_commas(lines):
         return ";"
     best = max(SEPARATORS, key=lambda separator: _agreement(lines, separator))
     if _agreement(lines, best):
         return best
-    spaced = ".csv" not in path.name.lower() and _agreement(lines, " ") == len(lines)
-    return " " if spaced and lines else ","
+    # R's header is one cell short.
+    alike = _agreement(lines, " ") + _is_one_short(lines, " ")
+    return " " if ".csv" not in path.name.lower() and alike == len(lines) > 0 else ","
+
+
+def has_row_names(lines: list[str], separator: str) -> bool:
+    """Tell R's `write.table`, which begins each row with a name that the header leaves out."""
+    if not _is_one_short(lines, separator):
+        return False
+    names = [line.partition(separator)[0] for line in lines[1:]]
+    is_marked = separator == " " or all(name.startswith('"') for name in names)
+    return (
+        is_marked
+        and len(set(names)) == len(names)
+        and not lines[1].rstrip("\n").endswith(separator)
+    )
+
+
+def _is_one_short(lines: list[str], separator: str) -> bool:
+    widths = _widths(lines, separator)
+    return len(widths) > 2 and widths[0] > 1 and set(widths[1:]) == {widths[0] + 1}
 
 
 def _is_one_column_with_commas(lines: list[str]) -> bool:
@@ -63,7 +85,7 @@ def _is_one_column_with_commas(lines: list[str]) -> bool:
 
 def _agreement(lines: list[str], separator: str) -> int:
     """Count the records of the commonest width above one, unless most have no separator."""
-    widths = list(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+    widths = _widths(lines, separator)
     split = Counter(width for width in widths if width > 1)
     if not split:
         return 0
@@ -73,7 +95,11 @@ def _agreement(lines: list[str], separator: str) -> int:
     return 0 if is_stray else count
 
 
-def _open(path: Path, mode: str, encoding: str | None = None) -> Any:
+def _widths(lines: list[str], separator: str) -> list[int]:
+    return list(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+
+
+def open_unzipped(path: Path, mode: str, encoding: str | None = None) -> Any:
     with path.open("rb") as file:
         is_zipped = file.read(2) == b"\x1f\x8b"
     return (gzip.open if is_zipped else open)(path, mode, encoding=encoding)

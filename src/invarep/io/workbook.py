@@ -1,41 +1,32 @@
 """One sheet of an xlsx workbook as a grid of text."""
 
-import re
-import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import fastexcel
+import numpy as np
 import polars as pl
 
 from invarep._errors import InputError, listing, suggestion
-from invarep._limits import WORKBOOK_BYTES, Limit
-from invarep.io.cells import EXACT, PADDING
+from invarep.io.cells import EXACT, PADDING, counted
 from invarep.io.grid import FIELDS, LINE, Chunk, Grid
 from invarep.io.headers import HEAD_ROWS, Record
 from invarep.io.options import Hints, ReadOptions
 from invarep.io.raw import row_ranges
+from invarep.io.sheets import Outline, read_outlines
 
-# A sheet is loaded as a full rectangle, so one value far from the rest can fill the memory.
-SHEET_CELLS = Limit(
-    50_000_000,
-    "cells between A1 and its last value",
-    "Delete stray cells far from the table, or save the sheet as CSV or Parquet.",
-)
-_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>')
-_SCAN_BYTES = 1 << 22
 _HEAD_CELLS = 200_000  # the header of a very wide sheet is sought among fewer rows
 
 
 class Workbook(Grid):
     def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
         super().__init__(path)
-        _check_size(path)
-        book = fastexcel.read_excel(path.read_bytes())  # by content, whatever its extension
+        self.outlines, content = read_outlines(path)
+        book = fastexcel.read_excel(content)
         name = self._choose_sheet(book, options.sheet, hints.get("sheet"))
-        self.cells = _load_cells(book, name)
+        self.cells = self._load_cells(book, name)
         self.learned["sheet"] = name
         rows = min(HEAD_ROWS, _HEAD_CELLS // max(1, self.cells.width)) + (options.header_row or 0)
         head = [
@@ -65,7 +56,7 @@ class Workbook(Grid):
             raise InputError(f"The workbook has no sheet {asked!r}. {suggestion(asked, names)}")
         shapes = {}
         for name in names if len(names) > 1 else ():
-            sheet = book.load_sheet(name, header_row=None, dtypes="string")
+            sheet = self._load(book, name, dtypes="string")
             if sheet.visible == "visible" and sheet.width:
                 shapes[name] = sheet.height, sheet.width
         if len(shapes) < 2:
@@ -85,54 +76,46 @@ class Workbook(Grid):
         )
         return chosen
 
+    def _load(self, book: fastexcel.ExcelReader, name: str, **how: Any) -> fastexcel.ExcelSheet:
+        if name in self.outlines:
+            self.outlines[name].check_size(name)
+        return book.load_sheet(name, header_row=None, **how)
 
-def _load_cells(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
-    """Return the sheet from row 1 as text, without its empty columns."""
+    def _load_cells(self, book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
+        """Return the sheet from row 1 as text, without its empty columns."""
+        # As text, fastexcel rounds numbers to nine decimals. As floats it also parses text cells,
+        # but as booleans it does not, which tells the two apart.
+        views = [
+            self._load(book, name, skip_rows=0, dtypes=dtype).to_polars()
+            for dtype in ("string", "float", "boolean")
+        ]
+        # Columns are keyed by their distance from the last, since the first need not be A.
+        columns = {
+            place - views[0].width: _exact_text(*view).str.strip_chars(PADDING).fill_null("")
+            for place, view in enumerate(zip(*views, strict=True), 1)
+            if view[0].null_count() < len(view[0])
+        }
+        if name in self.outlines:
+            self._fill_merged(columns, self.outlines[name])
+        filled = (column for column in columns.values() if (column != "").any())
+        return pl.DataFrame([column.alias(str(i)) for i, column in enumerate(filled)])
 
-    def load(dtype: fastexcel.DType) -> pl.DataFrame:
-        return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-
-    # As text, fastexcel rounds numbers to nine decimals. As floats it also parses text cells,
-    # but as booleans it does not, which tells the two apart.
-    columns = [
-        _exact_text(*views).str.strip_chars(PADDING).fill_null("")
-        for views in zip(load("string"), load("float"), load("boolean"), strict=True)
-    ]
-    filled = (column for column in columns if (column != "").any())
-    return pl.DataFrame([column.alias(str(i)) for i, column in enumerate(filled)])
+    def _fill_merged(self, columns: dict[int, pl.Series], outline: Outline) -> None:
+        """Give a cell that is merged over several rows to each of them."""
+        sources = {}
+        for column, top, bottom in outline.merged:
+            if (place := column - outline.columns) in columns:
+                if place not in sources:
+                    sources[place] = np.arange(len(columns[place]))
+                sources[place][top:bottom] = top - 1
+        for place, rows in sources.items():
+            columns[place] = columns[place].gather(rows)
+        if outline.merged:
+            merged = counted(len(outline.merged), "merged cell")
+            self.notices.append(f"Repeated the value of {merged} in every row that it spans.")
 
 
 def _exact_text(text: pl.Series, number: pl.Series, truth: pl.Series) -> pl.Series:
     is_fraction = truth.is_not_null() & (number != number.floor()).fill_null(False)
     exact = number.cast(pl.String).str.replace(r"^(-?\d+\.\d+)$", "${1}" + EXACT)
     return exact.zip_with(is_fraction, text.str.replace(r"^([\d-]{10}) 00:00:00$", "${1}"))
-
-
-def _check_size(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        WORKBOOK_BYTES.check(sum(entry.file_size for entry in archive.infolist()), path.name)
-        for entry in archive.namelist():
-            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", entry):
-                SHEET_CELLS.check(_span(archive, entry), f"A sheet of {path.name}")
-
-
-def _span(archive: zipfile.ZipFile, entry: str) -> int:
-    """Return an upper bound on the cells in the rectangle that the sheet's values need."""
-    with archive.open(entry) as xml:
-        text = xml.read(_SCAN_BYTES)
-        # The stated size counts cells that are only formatted, so it can clear but not convict.
-        stated = _DIMENSION.search(text)
-        if stated and (span := _column_number(stated[1]) * int(stated[2])) <= SHEET_CELLS.most:
-            return span
-        columns = rows = 0
-        while text and columns * rows <= SHEET_CELLS.most:
-            if cells := _FILLED_CELL.findall(text):
-                columns = max(columns, *map(_column_number, {letters for letters, _ in cells}))
-                rows = max(rows, int(cells[-1][1]))
-            more = xml.read(_SCAN_BYTES)
-            text = more and text[-200:] + more  # a tag may straddle two reads
-    return columns * rows
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(letters[::-1]))

@@ -1,0 +1,83 @@
+"""A column has the same values in pandas, in Arrow and in the Parquet file of either."""
+
+import json
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from invarep import InputError
+from invarep.data.frames import as_column
+from invarep.io import open_table, write_table
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+HASH = 2**64 - 1
+
+
+def arrow(value, kind):
+    return pd.array(pa.array([value, None], kind), dtype=pd.ArrowDtype(kind)), value
+
+
+def printed(values):
+    return values.insert(1, np.nan), str(values[0])
+
+
+COLUMNS = {
+    **{
+        f"period {frequency}": printed(pd.period_range(start, periods=1, freq=frequency))
+        for frequency, start in zip(
+            ["Y", "Q-MAR", "M", "W", "D"], ["2024", "1969-02"] * 3, strict=False
+        )
+    },
+    "interval": printed(pd.interval_range(0.5, 1.5, periods=1, closed="left")),
+    "offset": (pd.to_datetime(["2024-01-31 05:30+05:30", None]), datetime(2024, 1, 31)),
+    "date": arrow(date(2024, 1, 31), pa.date32()),
+    "duration": arrow(timedelta(days=3), pa.duration("s")),
+    "duration objects": (np.array([timedelta(days=3), None]), timedelta(days=3)),
+    "json": arrow(json.dumps({"a": 1}), pa.json_()),
+    "binary": (arrow("é".encode(), pa.binary())[0], "é"),
+    "bytes objects": (np.array(["é".encode(), None]), "é"),
+    "unsigned": (pd.array([HASH, None], "UInt64"), HASH),
+    "arrow unsigned": arrow(HASH, pa.uint64()),
+}
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_a_type_has_the_same_values_by_every_route(tmp_path, kind):
+    values, first = COLUMNS[kind]
+    frame = pd.DataFrame({"x": values})
+    frame.to_parquet(tmp_path / "a.parquet")
+    table = open_table(tmp_path / "a.parquet")
+    for data in (frame, pa.Table.from_pandas(frame), table.collect()):
+        assert as_column(data, "X").to_list() == [first, None]
+    name = "kept.parquet" if "duration" in kind else "kept.csv"
+    assert write_table(table.verbatim(["x"]).batches(), tmp_path / name) == 2
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[b"\xff", b"a"], pd.period_range("2024", periods=2, freq="min")],
+    ids=["blob", "period"],
+)
+def test_what_cannot_be_read_is_named_and_can_be_left_out(tmp_path, values):
+    pd.DataFrame({"odd": values, "x": 1}).to_parquet(tmp_path / "a.parquet")
+    assert open_table(tmp_path / "a.parquet", only=["x"]).collect().height == 2
+    with pytest.raises(InputError, match=r"'odd'.*leave it out"):
+        open_table(tmp_path / "a.parquet").collect()
+
+
+def test_int96_times_outside_the_range_of_nanoseconds(tmp_path):
+    times = [datetime(9999, 12, 31), datetime(1, 1, 1), datetime(2024, 1, 31, 5)]
+    as_spark = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(pa.table({"x": times}), tmp_path / "a.parquet", **as_spark)
+    assert open_table(tmp_path / "a.parquet").collect()["x"].to_list() == times
+
+
+def test_signed_and_unsigned_files_of_one_folder(tmp_path):
+    pl.DataFrame({"x": [-1]}).write_parquet(tmp_path / "a.parquet")
+    pl.DataFrame({"x": pl.Series([HASH], dtype=pl.UInt64)}).write_parquet(tmp_path / "b.parquet")
+    assert open_table(tmp_path).collect()["x"].to_list() == [-1, HASH]
