@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from invarep._errors import InputError, InvarepWarning
 
 if TYPE_CHECKING:
+    from invarep.estimators.concept_eraser import ConceptEraser
     from invarep.estimators.fair_classifier import FairClassifier
     from invarep.estimators.fair_regressor import FairRegressor
     from invarep.estimators.invariant_encoder import InvariantEncoder
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
 _HOMES = {
+    "ConceptEraser": "estimators.concept_eraser",
     "FairClassifier": "estimators.fair_classifier",
     "FairRegressor": "estimators.fair_regressor",
     "InvariantEncoder": "estimators.invariant_encoder",
@@ -30,6 +32,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "ConceptEraser",
     "FairClassifier",
     "FairRegressor",
     "Frontier",

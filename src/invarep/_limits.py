@@ -29,4 +29,9 @@ COMPONENTS = Limit(1_024, "columns", Message("Lower ", Parameter("n_components")
 GROUPS = Limit(1_000, "groups", "Merge rare values, or use fewer sensitive columns.")
 CLASSES = Limit(1_000, "classes", "Merge rare classes, or treat the target as continuous.")
 COLUMNS = Limit(20_000, "columns", "Select or compress the columns first.")
+ERASED_COLUMNS = Limit(
+    32_768,
+    "columns times groups",
+    Message("Merge groups, compress the columns, or use ", Parameter("kernel", "linear"), "."),
+)
 WORKBOOK_BYTES = Limit(10**9, "bytes when unpacked", "Save the sheet as CSV or Parquet.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from invarep._errors import InputError
 from invarep.estimators.base import Estimator, fitted, model_of
+from invarep.estimators.concept_eraser import ConceptEraser
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.estimators.fair_regressor import FairRegressor
 from invarep.estimators.invariant_encoder import InvariantEncoder
@@ -14,6 +15,7 @@ from invarep.models.file import ModelFile, damaged
 
 # These keys, and the names of each constructor's arguments, are part of the model format.
 ESTIMATORS: dict[str, type[Estimator[Any]]] = {
+    "ConceptEraser": ConceptEraser,
     "FairClassifier": FairClassifier,
     "FairRegressor": FairRegressor,
     "InvariantEncoder": InvariantEncoder,
@@ -29,7 +31,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    estimator : KernelEncoder, InvariantEncoder, FairClassifier or FairRegressor
+    estimator : any of invarep's estimators
     path : str or path
     """
     write_model(estimator, path, {})

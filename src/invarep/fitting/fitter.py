@@ -13,6 +13,7 @@ from invarep._typing import Array, Data
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Features
 from invarep.data.survey import Survey
+from invarep.fitting.plan import Plan
 from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
 from invarep.models.base import Model
@@ -28,6 +29,7 @@ class Path(ABC, Generic[M]):
 
     task: ClassVar[Literal["classifier", "regressor", "encoder"]]
     needs_target: ClassVar[bool] = True
+    plan: ClassVar[type[Plan]] = Plan  # what the second pass gathers
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         self.statistics, self.settings = statistics, settings
@@ -78,7 +80,7 @@ class Fitter(Generic[M]):
 
     def path(self, source: Source, survey: Survey | None = None) -> Path[M]:
         """Make two passes over the rows, or one if their `survey` has been made already."""
-        return self.path_from(Statistics.of(source, self.settings, survey))
+        return self.path_from(Statistics.of(source, self.settings, survey, self.kind.plan))
 
     def path_from(self, statistics: Statistics) -> Path[M]:
         statistics.warn_of_small_groups()

@@ -51,6 +51,7 @@ class Settings:
 
     # What an estimator needs of the passes over the data.
     quintiles: bool = False  # cut a continuous attribute into groups
+    classes_optional: bool = False  # without class labels, compare over all rows
     sample_rows: int = 0  # keep a stratified sample of this size
 
     @classmethod

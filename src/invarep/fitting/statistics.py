@@ -33,9 +33,15 @@ class Statistics:
     settled_penalties: Array | float = 1  # once gamma is no longer chosen
 
     @classmethod
-    def of(cls, source: Source, settings: Settings, survey: Survey | None = None) -> Self:
+    def of(
+        cls,
+        source: Source,
+        settings: Settings,
+        survey: Survey | None = None,
+        kind: type[Plan] = Plan,
+    ) -> Self:
         source, survey = surveyed(source.where(Rows.weighted), settings, survey)
-        plan = Plan.draw_up(survey, settings)
+        plan = kind.draw_up(survey, settings)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:
             favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early

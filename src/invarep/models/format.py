@@ -14,11 +14,18 @@ import numpy as np
 
 from invarep._typing import Array
 from invarep.core.calibration import Calibration, CalibrationCurve
+from invarep.core.erasure.anchors import Anchors, LocalScores
+from invarep.core.erasure.chain import Chain
+from invarep.core.erasure.gaussian import GaussianTransport
+from invarep.core.erasure.linear import LinearErasure
+from invarep.core.erasure.local import LocalShift, Rescaling
+from invarep.core.erasure.overlap import BlendedTransport
 from invarep.core.features import Fourier, Landmarks, Linear, Stacked, Steps
 from invarep.core.projection import Projection
 from invarep.core.ranks import NormalScores, Ranked
 from invarep.core.rule import Rule
 from invarep.core.spectrum import Spectrum
+from invarep.data.groups import Grouping
 from invarep.data.levels import Levels
 from invarep.data.ranges import Ranges
 from invarep.data.scaling import Scaling
@@ -26,6 +33,7 @@ from invarep.data.schema import Schema
 from invarep.models.class_scores import BaseScore, ClassScores
 from invarep.models.classifier import BudgetedRule
 from invarep.models.encoders import ClosedForm, Refined
+from invarep.models.eraser import Erasure
 from invarep.models.leakage import Leakage, ProbeScore
 from invarep.models.regressor import Regression
 
@@ -57,16 +65,30 @@ class StoredSchema(StoredPart):
         return super().read({**stored, "names": names})
 
 
+class StoredGrouping(StoredPart):
+    def write(self, part: Any) -> dict[str, Any]:
+        return super().write(part) | {"edges": tuple(part.edges.items())}
+
+    def read(self, stored: Mapping[str, Any]) -> Any:
+        return super().read({**stored, "edges": dict(stored["edges"])})
+
+
 PARTS = {
+    "anchors": StoredPart(Anchors, "directions offsets"),
     "base_score": StoredPart(BaseScore, "places reversed"),
+    "blended_transport": StoredPart(BlendedTransport, "gaussian gains"),
     "budgeted_rule": StoredPart(
         BudgetedRule, "schema projection gamma scores rule classes favorable gap ratio"
     ),
     "calibration": StoredPart(Calibration, "curves shares"),
+    "chain": StoredPart(Chain, "gaussian local_scores local if_known if_guessed"),
     "class_scores": StoredPart(ClassScores, "classes cells base gains constrained shares"),
     "closed_form": StoredPart(ClosedForm, "schema projection gamma spectrum eigenvalues"),
     "curve": StoredPart(CalibrationCurve, "knots heights slope"),
+    "erasure": StoredPart(Erasure, "schema gamma linear linear_share chain groups leakage"),
     "fourier": StoredPart(Fourier, "frequencies phases"),
+    "gaussian_transport": StoredPart(GaussianTransport, "means centres maps whiteners log_peaks"),
+    "grouping": StoredGrouping(Grouping, "columns edges keys"),
     "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
     "leakage": StoredPart(
         Leakage,
@@ -75,6 +97,9 @@ PARTS = {
     ),
     "levels": StoredPart(Levels, "values pooled"),
     "linear": StoredPart(Linear, "gains low high"),
+    "linear_erasure": StoredPart(LinearErasure, "mean readers writers"),
+    "local_scores": StoredPart(LocalScores, "anchors scores"),
+    "local_shift": StoredPart(LocalShift, "anchors offsets shifts kept"),
     "normal_scores": StoredPart(NormalScores, "column values scores"),
     "probe_score": StoredPart(
         ProbeScore,
@@ -86,6 +111,7 @@ PARTS = {
     "ranked": StoredPart(Ranked, "features columns"),
     "refined": StoredPart(Refined, "schema projection gamma spacing"),
     "regression": StoredPart(Regression, "schema projection gamma head gap"),
+    "rescaling": StoredPart(Rescaling, "centre gain power"),
     "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
     "scaling": StoredPart(Scaling, "centre scale flagged shared"),
     "schema": StoredSchema(Schema, "names named kinds scaling levels ranges"),
