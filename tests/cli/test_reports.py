@@ -149,7 +149,11 @@ def test_an_audit_lines_predictions_up_with_the_classes(command, loans, predicti
     assert re.search(rf"accuracy +{direct.utility:.3f}", result.out)
     assert re.search(rf"parity gap +{direct.gap:.3f}", result.out)
     assert f"{direct.tables[0].groups[0].selection_rate:.3f}" not in result.out  # the other class
-    assert {file.name for file in Path("out").iterdir()} == {"audit.json", "report.html"}
+    assert {file.name for file in Path("out").iterdir()} == {
+        "audit.json",
+        "audit.csv",
+        "report.html",
+    }
 
 
 def test_an_audit_shows_unknown_groups_and_asks_for_a_cutoff(command, loans):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 
+from invarep.metrics.cells import Cells, Design
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.intervals import wilson
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import split_strata
+from invarep.metrics.strata import Stratum
 from invarep.metrics.utility import Accuracy, RSquared
 
 N_RUNS = 400
@@ -26,7 +27,12 @@ def arrange(sizes, y=None, weights=None):
     s = np.repeat(np.arange(len(sizes)), sizes)
     y = np.zeros_like(s) if y is None else y
     weights = np.ones(len(s)) if weights is None else weights
-    return s, split_strata(y, s, weights, np.ones((y.max() + 1, len(sizes)), dtype=bool))
+    cells, names = Cells.of(s, Design(weights)), list(map(str, range(len(sizes))))
+    return s, [Stratum(cells.among(y == k), names) for k in np.unique(y)]
+
+
+def rate_gap(strata, n_classes=2):
+    return RateGap(strata, range(n_classes), np.arange(n_classes == 2, n_classes))
 
 
 @pytest.mark.parametrize(
@@ -44,18 +50,15 @@ def arrange(sizes, y=None, weights=None):
 def test_parity_gap(sizes, rate, gap):
     s, strata = arrange(sizes)
     p = rate + gap * s / s.max()
-    assert (
-        coverage(lambda rng: RateGap(strata, np.ones(2, bool)).measure(rng.random(len(s)) < p), gap)
-        >= 0.9
-    )
+    assert coverage(lambda rng: rate_gap(strata).measure(rng.random(len(s)) < p), gap) >= 0.9
 
 
-def test_the_check_fails_for_an_interval_that_ignores_the_weights():
+def test_the_check_fails_for_an_interval_that_ignores_the_weights(monkeypatch):
     weights = np.random.default_rng(1).lognormal(size=sum(TWO))
     _, strata = arrange(TWO, weights=weights)
-    gap = RateGap(strata, np.ones(2, bool))
+    gap = rate_gap(strata)
     assert coverage(lambda rng: gap.measure(rng.random(len(weights)) < 0.3), 0) >= 0.9
-    strata[0].sizes[:] = TWO
+    monkeypatch.setattr(Cells, "sizes_for", lambda cells, values: cells.counts)
     assert coverage(lambda rng: gap.measure(rng.random(len(weights)) < 0.3), 0) < 0.9
 
 
@@ -65,9 +68,7 @@ def test_equalized_odds_gap_of_three_classes():
 
     def estimate(rng):
         guesses = rng.integers(3, size=len(y))
-        return RateGap(strata, np.ones(3, bool)).measure(
-            np.where(rng.random(len(y)) < 0.6, y, guesses)
-        )
+        return rate_gap(strata, 3).measure(np.where(rng.random(len(y)) < 0.6, y, guesses))
 
     assert coverage(estimate, 0) >= 0.9
 
@@ -90,7 +91,7 @@ def test_difference_of_gaps(sizes, first, second):
     def estimate(rng):
         shared = rng.normal(size=len(s))
         a, b = (norm.cdf(0.96 * shared + 0.28 * rng.normal(size=len(s))) for _ in range(2))
-        return RateGap(strata, np.ones(2, bool)).difference(
+        return rate_gap(strata).difference(
             a < 0.3 + first * s / s.max(), b < 0.3 + second * s / s.max()
         )
 
@@ -99,8 +100,8 @@ def test_difference_of_gaps(sizes, first, second):
 
 @pytest.mark.parametrize(("sizes", "shift"), [(TWO, 0), (TWO, 0.5), (TEN, 0), (TEN, 1)])
 def test_kolmogorov_smirnov_gap(sizes, shift):
-    s, (stratum,) = arrange(sizes)
-    gap, truth = DistributionGap(stratum), 2 * norm.cdf(shift / 2) - 1
+    s, strata = arrange(sizes)
+    gap, truth = DistributionGap(strata), 2 * norm.cdf(shift / 2) - 1
     assert coverage(lambda rng: gap.measure(rng.normal(shift * s / s.max())), truth) >= 0.9
 
 
@@ -115,14 +116,14 @@ def alike(rng, s, *shifts):
     [(TWO, (1, 0)), (TWO, (1, 0.8)), (TWO, (0.3, -0.3)), (TWO, (0, 0)), (TEN, (1, 0.5))],
 )
 def test_difference_of_kolmogorov_smirnov_gaps(sizes, shifts):
-    s, (stratum,) = arrange(sizes)
-    gap, (first, second) = DistributionGap(stratum), 2 * norm.cdf(np.abs(shifts) / 2) - 1
+    s, strata = arrange(sizes)
+    gap, (first, second) = DistributionGap(strata), 2 * norm.cdf(np.abs(shifts) / 2) - 1
     assert coverage(lambda rng: gap.difference(*alike(rng, s, *shifts)), first - second) >= 0.9
 
 
 def test_pairing_separates_models_whose_own_intervals_overlap():
-    s, (stratum,) = arrange([3000, 2000])
-    gap, (a, b) = DistributionGap(stratum), alike(np.random.default_rng(0), s, 1, 0.85)
+    s, strata = arrange([3000, 2000])
+    gap, (a, b) = DistributionGap(strata), alike(np.random.default_rng(0), s, 1, 0.85)
     assert gap.measure(a).interval[0] < gap.measure(b).interval[1]
     assert gap.difference(a, b).interval[0] > 0
 
@@ -139,7 +140,7 @@ def test_accuracy(balanced, paired):
             np.where((luck + shift) % 1 < recalls[y] - loss, y, 1 - y)
             for shift, loss in ((0, 0), (0.02, 0.05))
         )
-        utility = Accuracy(y, np.ones(300), balanced)
+        utility = Accuracy(y, Design(np.ones(300)), balanced)
         return utility.difference(a, b) if paired else utility.measure(a)
 
     truth = 0.05 if paired else recalls.mean() if balanced else shares @ recalls
@@ -150,7 +151,7 @@ def test_accuracy(balanced, paired):
 def test_r2(paired):
     def estimate(rng):
         signal, noise = rng.normal(size=300), rng.laplace(size=300)  # variances 1 and 2
-        utility = RSquared(signal + noise, np.ones(300))
+        utility = RSquared(signal + noise, Design(np.ones(300)))
         return utility.difference(signal, signal / 2) if paired else utility.measure(signal)
 
     assert coverage(estimate, 0.25 / 3 if paired else 1 / 3) >= 0.9
@@ -165,9 +166,7 @@ def test_wilson_equals_scipy():
 def test_newcombe_gives_the_published_example():
     _, strata = arrange([70, 80])
     predicted = np.r_[np.arange(70) < 56, np.arange(80) < 48]
-    assert RateGap(strata, np.ones(2, bool)).measure(predicted).interval == pytest.approx(
-        (0.0524, 0.3339), abs=1e-4
-    )
+    assert rate_gap(strata).measure(predicted).interval == pytest.approx((0.0524, 0.3339), abs=1e-4)
 
 
 @pytest.mark.parametrize(("n_classes", "decimals"), [(2, None), (4, None), (None, 0), (None, 9)])
@@ -176,11 +175,11 @@ def test_noise_floors_equal_those_of_shuffled_rows(n_classes, decimals):
     s, strata = arrange(TEN[:5])
     if n_classes:
         gap, predicted = (
-            RateGap(strata, np.ones(n_classes, bool)),
+            rate_gap(strata, n_classes),
             rng.binomial(n_classes - 1, 0.2 + s / 10),
         )
     else:
-        gap, predicted = DistributionGap(strata[0]), rng.normal(s / 4).round(decimals)
+        gap, predicted = DistributionGap(strata), rng.normal(s / 4).round(decimals)
     shuffled = np.mean([gap.value(rng.permutation(predicted)) for _ in range(400)])
     assert gap.measure(predicted).noise_floor == pytest.approx(shuffled, rel=0.1)
     assert gap.measure(np.zeros_like(predicted)).noise_floor == 0

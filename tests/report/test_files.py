@@ -12,7 +12,7 @@ from tests.report.names import NAMES
 
 def test_the_json_holds_the_promised_fields(folder, awkward):
     data = json.loads((folder / "frontier.json").read_text(), parse_constant=pytest.fail)
-    assert (data["format"], data["data"]["rows_read"], data["data"]["rows_used"]) == (1, 3010, 3000)
+    assert (data["format"], data["data"]["rows_read"], data["data"]["rows_used"]) == (2, 3010, 3000)
     assert [curve["name"] for curve in data["curves"]] == ["FairClassifier", *NAMES]
     for written, point in zip(data["curves"][0]["points"], awkward[0].points, strict=True):
         assert (written["setting"], written["gap"]) == (point.setting, point.gap)

@@ -1,5 +1,6 @@
 """How the rows of a sensitive attribute, or of a target, fall into groups."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, get_args
@@ -7,7 +8,7 @@ from typing import Any, Self, get_args
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, check_choice, suggestion
+from invarep._errors import InputError, Message, Parameter, check_choice, suggestion
 from invarep._limits import GROUPS
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
 
@@ -16,6 +17,8 @@ MAX_NUMERIC_LEVELS = 20
 
 MIN_GROUP_SIZE = 30
 """Below this many rows a rate is uncertain by up to 0.18 either way."""
+
+AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
 
 Key = tuple[Any, ...]
 
@@ -29,14 +32,19 @@ class Grouping:
     keys: tuple[Key, ...]  # one a group: its value, or the number of its bin, in each column
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, types: ColumnTypes = "auto") -> Self:
+    def of(
+        cls,
+        frame: pl.DataFrame,
+        types: ColumnTypes = "auto",
+        subject: str = "The sensitive attribute",
+    ) -> Self:
         """Find the groups that occur in `frame`, in sorted order. Null is a value, sorted last."""
         edges = {
             name: quintile_edges(frame[name].drop_nulls().to_numpy())
             for name in continuous_columns(frame, types)
         }
         distinct = _binned(frame, edges).unique()
-        GROUPS.check(distinct.height, "The sensitive attribute")
+        GROUPS.check(distinct.height, subject)
         return cls(
             tuple(frame.columns), edges, tuple(distinct.sort(pl.all(), nulls_last=True).rows())
         )
@@ -105,6 +113,29 @@ def continuous_columns(frame: pl.DataFrame, types: ColumnTypes = "auto") -> list
         if choice == "continuous"
         or (choice == "auto" and frame[name].drop_nulls().n_unique() > MAX_NUMERIC_LEVELS)
     ]
+
+
+def possible_codes(frame: pl.DataFrame, types: ColumnTypes) -> list[str]:
+    """The columns taken for continuous only by their many values, which are whole and recur.
+
+    Districts and job codes look so, and their quintiles mean nothing. Ages are known not to be.
+    """
+    guessed = [name for name, choice in column_types(frame, types).items() if choice == "auto"]
+    columns = (frame[name].drop_nulls() for name in guessed if not AGE.search(name))
+    return [
+        column.name
+        for column in columns
+        if MAX_NUMERIC_LEVELS < column.n_unique() <= len(column) / 2 and (column % 1 == 0).all()
+    ]
+
+
+def codes_note(column: str) -> Message:
+    return Message(
+        f"{column!r} holds more than {MAX_NUMERIC_LEVELS} whole numbers, so it was cut into fifths "
+        "as a quantity. If they are codes, that hides how the groups differ: pass ",
+        Parameter("sensitive_type", "categorical"),
+        ".",
+    )
 
 
 def quintile_edges(values: Array, weights: Array | None = None) -> tuple[float, ...]:

@@ -9,7 +9,7 @@ from invarep._typing import Array, ColumnTypes, Data
 from invarep.core.chunks import slices
 from invarep.core.features import Fourier
 from invarep.core.kernels import typical_bandwidth
-from invarep.data.frames import check_lengths
+from invarep.data.frames import check_lengths, warn_if_reordered
 from invarep.metrics.dependence import Dependence
 from invarep.metrics.variables import MixedColumns
 
@@ -53,6 +53,7 @@ def kcc(
     >>> kcc(s**2, s) > 0.9
     True
     """
+    warn_if_reordered(Z=Z, sensitive_features=sensitive_features)
     z = MixedColumns.read(Z, "Z")
     s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
     check_lengths(Z=z, sensitive_features=s)

@@ -16,7 +16,7 @@ from invarep.core.kernels import (
     for_labels,
     typical_bandwidth,
 )
-from invarep.data.frames import check_lengths
+from invarep.data.frames import check_lengths, warn_if_reordered
 from invarep.metrics.labels import relative_weights
 from invarep.metrics.variables import MixedColumns
 from invarep.models.leakage import Dependence as Dependence
@@ -148,6 +148,7 @@ def kernel_features(
 def _read(
     Z: Data, sensitive_features: Data, sensitive_type: ColumnTypes, sample_weight: Data
 ) -> tuple[MixedColumns, MixedColumns, Array]:
+    warn_if_reordered(Z=Z, sensitive_features=sensitive_features, sample_weight=sample_weight)
     z = MixedColumns.read(Z, "Z")
     s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
     check_lengths(Z=z, sensitive_features=s)

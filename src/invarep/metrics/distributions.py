@@ -1,11 +1,13 @@
 """The Kolmogorov-Smirnov gap between groups' predictions, its interval and its noise floor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from invarep._typing import Array
+from invarep.metrics.cells import shares_of
 from invarep.metrics.intervals import (
     ALPHA,
     Estimate,
@@ -14,8 +16,9 @@ from invarep.metrics.intervals import (
     critical_value,
     paired_variance,
 )
-from invarep.metrics.rates import shuffled_tables
-from invarep.metrics.strata import Stratum
+from invarep.metrics.ranks import Ranked
+from invarep.metrics.shuffles import shuffled_counts, whole_sizes
+from invarep.metrics.strata import Contrast, Stratum
 
 N_SHUFFLES = 100
 """Distances vary less than rates do: the noise floor is then known to about 3% of itself."""
@@ -29,109 +32,124 @@ N_CUTOFFS = 200
 
 @dataclass(frozen=True, eq=False)
 class DistributionGap:
-    """The largest Kolmogorov-Smirnov distance between two groups' predictions.
+    """The largest Kolmogorov-Smirnov distance between two groups' predictions in a stratum.
 
-    The methods take one number for each row of the whole table.
+    Numbers have no favourable end, so against a reference both directions count. The methods
+    take one number for each row of the whole table.
     """
 
-    stratum: Stratum
+    strata: Sequence[Stratum]
     random_state: int = 0
 
     def value(self, predicted: Array) -> float:
-        return float(self._distances(self._ranks(predicted)).max())
+        return max(float(s.distances[s.pairs].max()) for s in self._samples(predicted))
 
     def measure(self, predicted: Array) -> Gap:
-        ranks = self._ranks(predicted)
-        distances = self._distances(ranks)
-        return Gap(float(distances.max()), self._interval(distances), self._floor(ranks))
+        samples = self._samples(predicted)
+        value = max(float(sample.distances[sample.pairs].max()) for sample in samples)
+        shuffled = []
+        for sample, gaps in zip(samples, self._shuffled, strict=True):
+            seen = np.unique(np.rint(sample.steps * gaps.shape[1]).astype(np.intp)).clip(1) - 1
+            shuffled.append(gaps[:, seen].max(axis=1))
+        return Gap(value, self._interval(samples), float(np.max(shuffled, axis=0).mean()))
+
+    def interval(self, predicted: Array) -> Interval:
+        return self._interval(self._samples(predicted))
+
+    def contrast(self, predicted: Array, *, surest: bool = False) -> Contrast:
+        """The pair with the largest distance or, if `surest`, with the largest lower end."""
+
+        def merit(sample: Ranked) -> Array:
+            return np.where(sample.pairs, self._ends(sample)[0] if surest else sample.distances, -9)
+
+        sample = max(self._samples(predicted), key=lambda sample: merit(sample).max())
+        at = i, j = divmod(int(merit(sample).argmax()), sample.cells.n_groups)
+        (low, high), stratum = self._ends(sample), sample.stratum
+        below, reference_below = sample.cdf(i), sample.cdf(j)
+        cut = (below - reference_below).argmax()
+        return Contrast(
+            float(sample.distances[at]),
+            (max(float(low[at]), 0.0), min(float(high[at]), 1.0)),
+            group=stratum.names[i],
+            reference=stratum.names[j],
+            rate=1 - float(below[cut]),
+            reference_rate=1 - float(reference_below[cut]),
+            cutoff=float(sample.levels[cut]),
+            within=stratum.within,
+        )
 
     def difference(self, first: Array, second: Array) -> Estimate:
         """Return the gap of `first` minus that of `second`, with a paired interval."""
-        a, b = self._ranks(first), self._ranks(second)
-        value = float(self._distances(a).max() - self._distances(b).max())
-        lower, upper = -self._largest_excess(b, a), self._largest_excess(a, b)
-        return Estimate(value, (min(lower, value), max(upper, value)))
+        a, b, value = (
+            self._samples(first),
+            self._samples(second),
+            self.value(first) - self.value(second),
+        )
+        upper, lower = (
+            max(_excess(*pair, self._interval(other)[0]) for pair in zip(one, other, strict=True))
+            for one, other in ((a, b), (b, a))
+        )
+        return Estimate(value, (min(-lower, value), max(upper, value)))
 
-    def _ranks(self, predicted: Array) -> Array:
-        return np.unique(predicted[self.stratum.rows], return_inverse=True)[1]
+    def _samples(self, predicted: Array) -> list[Ranked]:
+        return [Ranked.of(stratum, predicted) for stratum in self.strata]
 
-    def _distances(self, ranks: Array) -> Array:
-        """Return sup (F_i - F_j), (n_groups, n_groups). It is reached at one of i's own values."""
-        groups, shares, n_ranks = self.stratum.groups, self.stratum.shares, ranks.max() + 1
-        members = self._members
-
-        def cdf(rows: Array) -> Array:
-            cumulative = np.bincount(ranks[rows], shares[rows], n_ranks).cumsum()
-            return cumulative / cumulative[-1]
-
-        own = np.concatenate([cdf(rows)[ranks[rows]] for rows in members])
-        at = ranks[np.concatenate(members)]
-        starts = np.r_[0, np.bincount(groups).cumsum()[:-1]]
-        return np.column_stack([np.maximum.reduceat(own - cdf(j)[at], starts) for j in members])
-
-    def _interval(self, distances: Array) -> Interval:
+    def _ends(self, sample: Ranked) -> tuple[Array, Array]:
         """The lower end needs a bound over all values and pairs: Smirnov's, with Bonferroni's
         correction. The upper end needs one only where the true gap lies.
         """
-        n_ordered_pairs = len(distances) * (len(distances) - 1)
-        everywhere = np.sqrt(2 * np.log(n_ordered_pairs / ALPHA))
-        lower = float((distances - everywhere * self._errors).max())
-        upper = float((distances + critical_value() * self._errors).max())
-        return max(lower, 0.0), min(upper, 1.0)
+        everywhere = np.sqrt(2 * np.log(self._n_ordered_pairs / ALPHA))
+        distances, errors = sample.distances, sample.errors
+        return distances - everywhere * errors, distances + critical_value() * errors
 
-    def _largest_excess(self, first: Array, second: Array) -> float:
-        """Bound from above how far the gap of the ranks `first` exceeds that of `second`.
+    def _interval(self, samples: Sequence[Ranked]) -> Interval:
+        ends = [[end[sample.pairs].max() for end in self._ends(sample)] for sample in samples]
+        lowest, highest = np.max(ends, axis=0).clip(0, 1).tolist()
+        return lowest, highest
 
-        Some pair of groups and some cutoff hold the first gap. Cut there, and the second model at
-        the same share of all rows, both are classifiers, and `RateGap`'s two bounds apply. Which
-        pair and cutoff it is stays unknown, so the worst counts.
+    @cached_property
+    def _n_ordered_pairs(self) -> int:
+        return 2 * sum(stratum.n_pairs for stratum in self.strata)
+
+    @cached_property
+    def _shuffled(self) -> list[Array]:
+        """For each stratum, the gap of each shuffle at evenly spaced ranks.
+
+        Shuffled gaps depend on the predictions through their ties alone, so these serve for all.
         """
-        second_at_least, excess = self._interval(self._distances(second))[0], -1.0
-        places = [np.bincount(ranks).cumsum()[ranks] for ranks in (first, second)]
-        shares = np.linspace(0, 1, N_CUTOFFS)
-        cutoffs = np.unique(np.quantile(places[0], shares, method="inverted_cdf"))
-        a, b = (np.searchsorted(cutoffs, place) for place in places)
-        below_a, below_b, below_both = (  # (n_groups, n_cutoffs)
-            self.stratum.tally(bins, len(cutoffs)).cumsum(axis=1)
-            for bins in (a, b, np.maximum(a, b))
-        )
-        shifts, sizes = below_a - below_b, self.stratum.sizes[:, None]
-        variances = paired_variance(below_a - below_both, below_b - below_both, sizes)
-        for i, errors in enumerate(self._errors):
-            paired = shifts[i] - shifts + critical_value() * np.sqrt(variances[i] + variances)
-            alone = below_a[i] - below_a + critical_value(2) * errors[:, None]
-            bounds = np.minimum(paired, np.minimum(alone, 1) - second_at_least)
-            excess = max(excess, float(np.delete(bounds, i, axis=0).max()))
-        return excess
+        rng, found = np.random.default_rng(self.random_state), []
+        for stratum in self.strata:
+            sizes = whole_sizes(stratum.cells.sizes)
+            edges = np.linspace(0, 1, min(sizes.sum(), N_RANKS) + 1)[1:]
+            gaps = np.zeros((N_SHUFFLES, len(edges)))
+            for row in gaps:
+                below = shuffled_counts(sizes, edges, 1, rng)[0].cumsum(axis=1) / sizes[:, None]
+                row[:] = np.maximum(stratum.largest_lead(below), stratum.largest_lead(-below))
+            found.append(gaps)
+        return found
 
-    @cached_property
-    def _errors(self) -> Array:
-        """The largest standard error of a difference between two groups' shares."""
-        variances = 1 / (4 * self.stratum.sizes)
-        errors = np.sqrt(variances[:, None] + variances)
-        np.fill_diagonal(errors, 0)
-        return errors
 
-    def _floor(self, ranks: Array) -> float:
-        """Shuffled gaps depend on the predictions through their ties alone."""
-        mass = self.stratum.shares * self.stratum.sizes[self.stratum.groups]
-        steps = np.bincount(ranks, mass).cumsum() / mass.sum()
-        seen = np.unique(np.rint(steps * (self._shuffled.shape[1] - 1)).astype(np.intp))
-        return float(self._shuffled[:, seen].max(axis=1).mean())
+def _excess(first: Ranked, second: Ranked, second_at_least: float) -> float:
+    """Bound from above how far a distance of `first` exceeds the gap of `second`.
 
-    @cached_property
-    def _members(self) -> list[Array]:
-        groups = self.stratum.groups
-        return np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
-
-    @cached_property
-    def _shuffled(self) -> Array:
-        """For each shuffle, the range of the groups' distribution functions at spaced ranks."""
-        sizes, rng = self.stratum.whole_sizes, np.random.default_rng(self.random_state)
-        n = int(sizes.sum())
-        totals = np.diff(np.rint(np.linspace(0, n, min(n, N_RANKS) + 1))).astype(np.int64)
-        ranges = np.zeros((N_SHUFFLES, len(totals) + 1))
-        for row in ranges:
-            counts = shuffled_tables(sizes, totals, 1, rng)[0]
-            row[1:] = np.ptp(counts.cumsum(axis=1) / sizes[:, None], axis=0)
-        return ranges
+    Some pair of groups and some cutoff hold the first gap. Cut there, and the second model at
+    the same share of all rows, both are classifiers, and `RateGap`'s two bounds apply. Which
+    pair and cutoff it is stays unknown, so the worst counts.
+    """
+    cells, excess = first.cells, -1.0
+    places = [np.bincount(s.ranks[cells.rows]).cumsum()[s.ranks] for s in (first, second)]
+    shares = np.linspace(0, 1, N_CUTOFFS)
+    cutoffs = np.unique(np.quantile(places[0][cells.rows], shares, method="inverted_cdf"))
+    a, b = (np.searchsorted(cutoffs, place) for place in places)
+    below_a, below_b, below_both = (  # (n_groups, n_cutoffs)
+        shares_of(cells.tally(bins, len(cutoffs))).cumsum(axis=1)
+        for bins in (a, b, np.maximum(a, b))
+    )
+    shifts, sizes = below_a - below_b, cells.sizes[:, None]
+    variances = paired_variance(below_a - below_both, below_b - below_both, sizes)
+    for i, errors in enumerate(first.errors):
+        paired = shifts[i] - shifts + critical_value() * np.sqrt(variances[i] + variances)
+        alone = below_a[i] - below_a + critical_value(2) * errors[:, None]
+        bounds = np.minimum(paired, np.minimum(alone, 1) - second_at_least)
+        excess = max(excess, float(bounds[first.pairs[i]].max()))
+    return excess

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from invarep._errors import check_count
+from invarep._errors import check_count, warn
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.criteria import CRITERIA
-from invarep.data.frames import as_frame, check_complete, check_lengths
-from invarep.data.groups import Grouping, favorable_index
+from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
+from invarep.data.groups import Grouping, codes_note, favorable_index, possible_codes
+from invarep.metrics.cells import Cells, Design
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.labels import (
     as_numbers,
@@ -16,7 +17,7 @@ from invarep.metrics.labels import (
     relative_weights,
 )
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Stratum, cell_counts, split_strata, too_few_rows
+from invarep.metrics.strata import Stratum, too_few_rows
 
 
 def demographic_parity_gap(
@@ -119,18 +120,20 @@ def kolmogorov_smirnov_gap(
     >>> kolmogorov_smirnov_gap(None, [0.1, 0.6, 0.4, 0.9], sensitive_features=["a", "a", "b", "b"])
     0.5
     """
+    s = sensitive_features
+    warn_if_reordered(y_pred=y_pred, sensitive_features=s, sample_weight=sample_weight)
     predicted = as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
     check_lengths(y_true=y_true, y_pred=predicted)
     everyone = np.zeros(len(predicted), dtype=np.intp)
-    (stratum,) = _strata(
-        everyone, sensitive_features, sample_weight, sensitive_type, min_group_size
-    )
-    return DistributionGap(stratum).value(predicted)
+    strata = _strata(everyone, s, sample_weight, sensitive_type, min_group_size)
+    return DistributionGap(strata).value(predicted)
 
 
 def _rate_gap(
     name: str, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
 ) -> float:
+    s, weights = groups[:2]
+    warn_if_reordered(y_true=y_true, y_pred=y_pred, sensitive_features=s, sample_weight=weights)
     criterion, column = CRITERIA[name], complete_column(y_pred, "y_pred")
     truth = None if y_true is None and not criterion.by_class else complete_column(y_true, "y_true")
     check_lengths(y_true=truth, y_pred=column)
@@ -139,7 +142,7 @@ def _rate_gap(
     predicted = class_codes(column, classes)
     y = predicted if truth is None else class_codes(truth, classes)
     strata = _strata(criterion.strata(y, is_favorable), *groups)
-    return RateGap(strata, criterion.compares(is_favorable)).value(predicted)
+    return RateGap(strata, classes, criterion.predicted_classes(is_favorable)).value(predicted)
 
 
 def _strata(
@@ -149,10 +152,17 @@ def _strata(
     check_lengths(y_pred=codes, sensitive_features=frame)
     check_complete(frame, "sensitive_features")
     check_count("min_group_size", min_group_size, least=0)
-    groups = Grouping.of(frame, sensitive_type).codes(frame)
-    weights = relative_weights(sample_weight, len(codes))
-    used = (weights > 0) & (codes >= 0)
-    counts = cell_counts(codes[used], groups[used], (max(codes.max(), 0) + 1, groups.max() + 1))
-    if strata := split_strata(codes, groups, weights, counts >= min_group_size):
+    for column in possible_codes(frame, sensitive_type):
+        warn(codes_note(column))
+    grouping, weights = (
+        Grouping.of(frame, sensitive_type),
+        relative_weights(sample_weight, len(codes)),
+    )
+    cells = Cells.of(grouping.codes(frame), Design(weights)).among(weights > 0)
+    strata = [
+        Stratum(cells.among(codes == k), grouping.names) for k in np.unique(codes[codes >= 0])
+    ]
+    strata = [stratum.only(stratum.cells.counts >= max(min_group_size, 1)) for stratum in strata]
+    if strata := [stratum for stratum in strata if stratum.n_pairs]:
         return strata
     raise too_few_rows(min_group_size, "rows to compare")

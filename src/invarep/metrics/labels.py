@@ -19,6 +19,13 @@ def complete_column(data: Data, name: str) -> pl.Series:
     return column
 
 
+def partial_column(data: Data, name: str) -> pl.Series:
+    """A column that may have missing values, but no infinite ones."""
+    column = as_column(data, name)
+    check_complete(column.drop_nulls().to_frame(), name)
+    return column
+
+
 def as_numbers(column: pl.Series, name: str) -> Array:
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         raise InputError(Parameter(name), f" holds {column.dtype} values. Pass numbers.")
@@ -55,13 +62,16 @@ def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
 
 
 def class_codes(column: pl.Series, classes: Sequence[Label]) -> Array:
-    """Return each row's index in `classes`. As in Python, True, 1 and 1.0 are one label."""
+    """Return each row's index in `classes`. A missing value is -1.
+
+    As in Python, True, 1 and 1.0 are one label.
+    """
     index = {label: code for code, label in enumerate(classes)}
-    distinct = column.unique().sort()
+    distinct = column.drop_nulls().unique().sort()
     if others := [label for label in distinct if label not in index]:
         raise unknown_labels_error(others, classes)
     codes = np.array([index[label] for label in distinct], dtype=np.intp)
-    return column.replace_strict(distinct, pl.Series(codes)).to_numpy()
+    return column.replace_strict(distinct, pl.Series(codes), default=-1).to_numpy()
 
 
 def unknown_labels_error(labels: Sequence[Label], classes: Sequence[Label]) -> InputError:
@@ -73,7 +83,7 @@ def unknown_labels_error(labels: Sequence[Label], classes: Sequence[Label]) -> I
 
 
 def distinct_labels(column: pl.Series, name: str) -> list[Label]:
-    distinct = column.unique()
+    distinct = column.drop_nulls().unique()
     CLASSES.check(len(distinct), name)
     return distinct.sort().to_list()
 

@@ -1,24 +1,24 @@
-"""The gap between groups' rates of predicted classes, its interval and its noise floor.
+"""The gap between groups' rates of predicted classes, its interval and its noise floor."""
 
-All of it works on tables of rates, so that only the first count depends on the number of rows.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.stats import random_table
 
-from invarep._typing import Array
+from invarep._typing import Array, Label
+from invarep.metrics.cells import Cells, quotient, shares_of
 from invarep.metrics.intervals import (
     Estimate,
     Gap,
     Interval,
     critical_value,
+    newcombe,
     paired_variance,
-    wilson,
 )
-from invarep.metrics.strata import Stratum
+from invarep.metrics.ratios import Rates
+from invarep.metrics.shuffles import shuffled_counts, whole_sizes
+from invarep.metrics.strata import Contrast, Stratum
 
 N_SHUFFLES = 200
 """The noise floor is then known to about 5% of itself."""
@@ -29,111 +29,156 @@ BLOCK = 2**20
 
 @dataclass(frozen=True, eq=False)
 class RateGap:
-    """The largest difference between two groups of a stratum in how often a class is predicted.
+    """The largest lead of one group of a stratum over another in how often a class is predicted.
 
     The methods take predictions as class codes, one for each row of the whole table.
     """
 
     strata: Sequence[Stratum]
-    classes: Array  # marks the predicted classes whose rates are compared
+    classes: Sequence[Label]
+    compared: Array  # the codes of the classes whose rates are compared
     random_state: int = 0
 
     def value(self, predicted: Array) -> float:
-        return self._largest_difference(self._tables(predicted))
+        tables = ((s, self._rates(s, predicted)[:, self.compared]) for s in self.strata)
+        return max(float(stratum.largest_lead(rates).max()) for stratum, rates in tables)
 
     def measure(self, predicted: Array) -> Gap:
-        tables, rng = self._tables(predicted), np.random.default_rng(self.random_state)
-        shuffled = [
-            _shuffled_gaps(rates, stratum.whole_sizes, self._compared.start, rng)
-            for stratum, rates in zip(self.strata, tables, strict=True)
-        ]
+        rng = np.random.default_rng(self.random_state)
+        shuffled = [self._shuffled_gaps(stratum, predicted, rng) for stratum in self.strata]
         floor = float(np.max(shuffled, axis=0).mean())
-        return Gap(self._largest_difference(tables), self._interval(tables), floor)
+        return Gap(self.value(predicted), self.interval(predicted), floor)
+
+    def interval(self, predicted: Array) -> Interval:
+        """From the largest lower end of any pair's lead to the largest upper end."""
+        ends = [(low.max(), high.max()) for _, _, low, high in self._leads(predicted)]
+        lowest, highest = np.max(ends, axis=0).clip(0, 1).tolist()
+        return lowest, highest
+
+    def contrast(self, predicted: Array, *, surest: bool = False) -> Contrast:
+        """The pair with the largest lead or, if `surest`, with the largest lower end."""
+        found = []
+        for stratum, codes, low, high in self._leads(predicted):
+            rates = self._rates(stratum, predicted)[:, codes]
+            leads = rates[:, None] - rates
+            merit = low if surest else np.where(stratum.pairs[..., None], leads, -np.inf)
+            at = i, j, k = tuple(map(int, np.unravel_index(merit.argmax(), merit.shape)))
+            lead = Estimate(float(leads[at]), (float(low[at]), float(high[at])))
+            found.append((merit[at], self._named(lead, stratum, rates[:, k], codes[k], i, j)))
+        return max(found, key=lambda pair: pair[0])[1]
+
+    def lowest_ratio(self, predicted: Array, favorable: int) -> Contrast | None:
+        """The lowest ratio of two groups' favourable rates; None if no reference has any."""
+        found, selected = [], predicted == favorable
+        n_pairs = sum(stratum.n_pairs for stratum in self.strata)
+        for stratum in self.strata:
+            rates = Rates(stratum.cells.means(selected), stratum.cells.sizes_for(selected))
+            ratios = np.where(stratum.pairs, rates.over(rates[:, None]), np.nan)
+            if not np.isnan(ratios).all():
+                i, j = divmod(int(np.nanargmin(ratios)), len(ratios))
+                low = rates.lowest_over(rates[:, None])[stratum.pairs & ~np.isnan(ratios)].min()
+                high = rates[[j]].highest_over(rates[[i]], n_pairs)[0]
+                interval = float(low), float(high if stratum.reference else min(high, 1))
+                ratio = Estimate(float(ratios[i, j]), interval)
+                found.append(self._named(ratio, stratum, rates.values, favorable, i, j))
+        if not found:
+            return None
+        lowest = min(found, key=lambda ratio: ratio.value)
+        return replace(lowest, interval=(min(r.interval[0] for r in found), lowest.interval[1]))
 
     def difference(self, first: Array, second: Array) -> Estimate:
         """Return the gap of `first` minus that of `second`, with a paired interval."""
         interval = (-self._largest_excess(second, first), self._largest_excess(first, second))
         return Estimate(self.value(first) - self.value(second), interval)
 
-    @property
-    def _n_outcomes(self) -> int:
-        """The compared classes, after one outcome for all the others if there are any."""
-        return max(int(self.classes.sum() + (not self.classes.all())), 2)
+    @cached_property
+    def _n_intervals(self) -> int:
+        return sum(stratum.n_pairs for stratum in self.strata) * len(self.compared)
 
-    @property
-    def _compared(self) -> range:
-        """Of two outcomes one mirrors the other, and counting both would widen the interval."""
-        return range(self._n_outcomes == 2 or not self.classes.all(), self._n_outcomes)
+    def _rates(self, stratum: Stratum, predicted: Array) -> Array:
+        return shares_of(stratum.cells.tally(predicted, len(self.classes)))
 
-    @property
-    def _n_pairs(self) -> int:
-        n_groups = np.array([len(stratum.sizes) for stratum in self.strata])
-        return int(n_groups @ (n_groups - 1)) // 2 * len(self._compared)
+    def _sizes(self, stratum: Stratum, predicted: Array, codes: Array) -> Array:
+        cells = stratum.cells
+        if isinstance(cells, Cells) and cells.design.is_simple:
+            return cells.counts[:, None]
+        return np.column_stack([cells.sizes_for(predicted == code) for code in codes])
 
-    def _outcomes(self, predicted: Array) -> Array:
-        return (
-            predicted if self.classes.all() else (self.classes.cumsum() * self.classes)[predicted]
+    def _extremes(self, stratum: Stratum, predicted: Array) -> tuple[Array, Array]:
+        """The least and the most that each rate would be, whatever the missing outcomes are."""
+        known = stratum.cells.tally(predicted, len(self.classes))
+        if stratum.undecided is None:
+            least = most = shares_of(known)
+        else:
+            total, extra = (
+                known.sum(axis=1)[:, None],
+                stratum.undecided.tally(predicted, len(self.classes)),
+            )
+            least = quotient(known, total + extra.sum(axis=1)[:, None] - extra)
+            most = quotient(known + extra, total + extra)
+        return np.nan_to_num(least, nan=0), np.nan_to_num(most, nan=1)
+
+    def _leads(self, predicted: Array) -> Iterator[tuple[Stratum, Array, Array, Array]]:
+        """For some classes at a time, both ends of every lead, (n_groups, n_groups, n_classes)."""
+        for stratum in self.strata:
+            least, most = self._extremes(stratum, predicted)
+            width = max(1, BLOCK // len(least) ** 2)
+            for codes in np.split(self.compared, range(width, len(self.compared), width)):
+                sizes = self._sizes(stratum, predicted, codes)
+                high = newcombe(least[:, codes], most[:, codes], sizes, self._n_intervals)
+                ends = np.where(stratum.pairs[..., None], [-high.swapaxes(0, 1), high], -np.inf)
+                yield stratum, codes, ends[0], ends[1]
+
+    def _named(
+        self,
+        figure: Estimate,
+        stratum: Stratum,
+        rates: Array,
+        code: int,
+        i: int,
+        j: int,
+    ) -> Contrast:
+        return Contrast(
+            figure.value,
+            figure.interval,
+            group=stratum.names[j],
+            reference=stratum.names[i],
+            rate=float(rates[j]),
+            reference_rate=float(rates[i]),
+            predicted_class=self.classes[code],
+            true_class=stratum.true_class,
+            within=stratum.within,
         )
-
-    def _largest_difference(self, tables: Sequence[Array]) -> float:
-        return max(float(np.ptp(rates[:, self._compared], axis=0).max()) for rates in tables)
-
-    def _tables(self, predicted: Array) -> list[Array]:
-        outcomes = self._outcomes(predicted)
-        return [stratum.rates(outcomes, self._n_outcomes) for stratum in self.strata]
 
     def _largest_excess(self, first: Array, second: Array) -> float:
         """Bound from above how far the gap of `first` exceeds that of `second`.
 
         Some pair of groups holds the first gap. The second gap is at least the second model's
-        difference on that same pair, which gives a paired bound, and at least the lower end of its
+        lead on that same pair, which gives a paired bound, and at least the lower end of its
         own interval. The smaller of the two bounds counts, so the second is taken at half the
         level. Which pair it is stays unknown, so the worst one counts.
         """
-        second_at_least, excess = self._interval(self._tables(second))[0], -1.0
-        a, b = self._outcomes(first), self._outcomes(second)
-        for outcome in self._compared:
-            both = 2 * (a == outcome) + (b == outcome)
+        second_at_least = self.interval(second)[0]
+        excess = -second_at_least  # where no group falls short of a reference, no pair holds it
+        for code in self.compared:
+            a, b = first == code, second == code
             for stratum in self.strata:
-                _, only_b, only_a, agreed = stratum.rates(both, 4).T
-                shifts, variances = only_a - only_b, paired_variance(only_a, only_b, stratum.sizes)
-                radii = critical_value() * np.sqrt(variances[:, None] + variances)
-                paired = shifts[:, None] - shifts + radii
-                alone = _newcombe((only_a + agreed)[:, None], stratum.sizes, 2)[1][..., 0]
-                excess = max(excess, float(np.minimum(paired, alone - second_at_least).max()))
+                cells = stratum.cells
+                _, only_b, only_a, agreed = shares_of(cells.tally(2 * a + b, 4)).T
+                variances = paired_variance(only_a, only_b, cells.sizes_for(1.0 * a - b))
+                shifts, radii = only_a - only_b, np.sqrt(variances[:, None] + variances)
+                paired = shifts[:, None] - shifts + critical_value() * radii
+                alone = newcombe(only_a + agreed, only_a + agreed, cells.sizes_for(a), 2)
+                bounds = np.minimum(paired, alone - second_at_least)
+                excess = max(excess, float(bounds[stratum.pairs].max()))
         return excess
 
-    def _interval(self, tables: Sequence[Array]) -> Interval:
-        lowest, highest, n_pairs = 0.0, 0.0, self._n_pairs
-        for stratum, rates in zip(self.strata, tables, strict=True):
-            width = max(1, BLOCK // len(rates) ** 2)
-            for start in self._compared[::width]:
-                lower, upper = _newcombe(rates[:, start : start + width], stratum.sizes, n_pairs)
-                lowest, highest = max(lowest, float(lower.max())), max(highest, float(upper.max()))
-        return lowest, min(highest, 1.0)
-
-
-def _newcombe(rates: Array, sizes: Array, n_intervals: int) -> tuple[Array, Array]:
-    """Bound rates[i] - rates[j] for all i != j: twice (n_groups, n_groups, n_outcomes)."""
-    low, high = wilson(rates, sizes[:, None], n_intervals)
-    lower = rates[:, None] - rates - np.hypot((rates - low)[:, None], high - rates)
-    upper = -lower.swapaxes(0, 1)
-    np.einsum("iik->ik", upper)[:] = -np.inf
-    return lower, upper
-
-
-def _shuffled_gaps(rates: Array, sizes: Array, first: int, rng: np.random.Generator) -> Array:
-    """Shuffling the groups draws a count table with the same margins, so draw that directly."""
-    totals = np.diff(np.rint(np.r_[0, (sizes @ rates).cumsum()])).astype(np.int64)
-    first, totals = int(np.count_nonzero(totals[:first])), totals[totals > 0]
-    if len(totals) == 1:
-        return np.zeros(N_SHUFFLES)
-    n_blocks = min(1 + N_SHUFFLES * len(sizes) * len(totals) // BLOCK, N_SHUFFLES)
-    blocks = np.array_split(np.arange(N_SHUFFLES), n_blocks)
-    tables = (shuffled_tables(sizes, totals, len(block), rng)[..., first:] for block in blocks)
-    return np.concatenate([np.ptp(t / sizes[:, None], axis=1).max(axis=1) for t in tables])
-
-
-def shuffled_tables(sizes: Array, totals: Array, n_tables: int, rng: np.random.Generator) -> Array:
-    """Draw (n_tables, len(sizes), len(totals)) counts with these margins, as a shuffle would."""
-    return random_table.rvs(sizes, totals, size=n_tables, method="patefield", random_state=rng)
+    def _shuffled_gaps(self, stratum: Stratum, predicted: Array, rng: np.random.Generator) -> Array:
+        sizes = whole_sizes(self._sizes(stratum, predicted, self.compared).mean(axis=1))
+        edges = shares_of(sizes @ self._rates(stratum, predicted)).cumsum()
+        n_blocks = min(1 + N_SHUFFLES * len(sizes) * len(edges) // BLOCK, N_SHUFFLES)
+        gaps = []
+        for block in np.array_split(np.arange(N_SHUFFLES), n_blocks):
+            counts = shuffled_counts(sizes, edges, len(block), rng)[..., self.compared]
+            gaps.append(stratum.largest_lead(counts / sizes[:, None]).max(axis=1))
+        return np.concatenate(gaps)

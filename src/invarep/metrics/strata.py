@@ -1,59 +1,66 @@
-"""Which rows a criterion compares with which."""
+"""Which rows are compared with which, and the pair of groups that a comparison singles out."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
 from invarep._errors import InputError, Parameter
-from invarep._typing import Array
-from invarep.metrics.intervals import effective_sizes
+from invarep._typing import Array, Label
+from invarep.metrics.cells import Cells
+from invarep.metrics.intervals import Estimate
+from invarep.metrics.mixture import Mixture
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrast(Estimate):
+    """The difference, or the ratio, between two groups' rates."""
+
+    group: str  # has the lower rate
+    reference: str
+    rate: float
+    reference_rate: float
+    predicted_class: Label | None = None  # the rates are shares given this class,
+    cutoff: float | None = None  # or shares of predictions above this,
+    true_class: Label | None = None  # among the rows of this class
+    within: str | None = None  # and of this value of the control features
 
 
 @dataclass(frozen=True, eq=False)
 class Stratum:
-    """Rows among which groups are compared: all that count, or those of one class."""
+    """Rows among which groups are compared: all, or those of a true class or a control's value."""
 
-    rows: Array  # indices into the whole table
-    groups: Array  # of each row, renumbered so that none is empty
-    shares: Array  # of each row in its group's weight
-    sizes: Array  # effective, of each group
+    cells: Cells | Mixture
+    names: Sequence[str]
+    reference: str | None = None  # if set, each group is compared with this one alone
+    undecided: Cells | Mixture | None = None  # rows that may belong here, but have no outcome
+    true_class: Label | None = None
+    within: str | None = None
 
-    @classmethod
-    def of(cls, rows: Array, groups: Array, weights: Array) -> Self:
-        groups, weights = np.unique(groups[rows], return_inverse=True)[1], weights[rows]
-        shares = weights / np.bincount(groups, weights)[groups]
-        return cls(rows, groups, shares, effective_sizes(groups, weights))
+    def only(self, groups: Array) -> Self:
+        return replace(
+            self,
+            cells=self.cells.only(groups),
+            names=list(compress(self.names, groups)),
+            undecided=self.undecided and self.undecided.only(groups),
+        )
+
+    @cached_property
+    def pairs(self) -> Array:
+        """(n_groups, n_groups): whether the lead of the row's group over the column's counts."""
+        leaders = [self.reference in (None, name) for name in self.names]
+        return np.array(leaders, bool)[:, None] & ~np.eye(len(self.names), dtype=bool)
 
     @property
-    def whole_sizes(self) -> Array:
-        return np.rint(self.sizes).astype(np.int64)
+    def n_pairs(self) -> int:
+        return int((self.pairs | self.pairs.T).sum()) // 2
 
-    def rates(self, outcomes: Array, n_outcomes: int) -> Array:
-        """Return the share of each outcome in each group, (n_groups, n_outcomes)."""
-        return self.tally(outcomes[self.rows], n_outcomes)
-
-    def tally(self, outcomes: Array, n_outcomes: int) -> Array:
-        """As `rates`, from the outcomes of the stratum's own rows."""
-        cells = self.groups * n_outcomes + outcomes
-        rates = np.bincount(cells, self.shares, len(self.sizes) * n_outcomes)
-        rates = rates.reshape(-1, n_outcomes)
-        return rates / rates.sum(axis=1, keepdims=True)  # so that all rows is exactly 1
-
-
-def cell_counts(y: Array, groups: Array, shape: tuple[int, int]) -> Array:
-    """Count the rows of each class and group, (n_classes, n_groups)."""
-    return np.bincount(y * shape[1] + groups, minlength=shape[0] * shape[1]).reshape(shape)
-
-
-def split_strata(strata: Array, groups: Array, weights: Array, counted: Array) -> list[Stratum]:
-    """Collect the rows of the `counted` cells into those strata that hold two groups or more."""
-    kept = (strata >= 0) & (weights > 0) & counted[strata, groups]
-    found = (
-        Stratum.of(np.flatnonzero(kept & (strata == code)), groups, weights)
-        for code in np.unique(strata[kept])
-    )
-    return [stratum for stratum in found if len(stratum.sizes) > 1]
+    def largest_lead(self, rates: Array) -> Array:
+        """From (..., n_groups, n_outcomes) to (..., n_outcomes)."""
+        return rates[..., self.pairs.any(axis=1), :].max(axis=-2) - rates.min(axis=-2)
 
 
 def too_few_rows(min_group_size: int, rows: str) -> InputError:

@@ -7,12 +7,11 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 
 from invarep._typing import Array
+from invarep.metrics.cells import Cells, Design
 from invarep.metrics.intervals import (
     Estimate,
     critical_value,
-    effective_sizes,
     paired_variance,
-    standard_error,
     wilson,
 )
 
@@ -23,11 +22,11 @@ UtilityName: TypeAlias = Literal["accuracy", "balanced_accuracy", "r2"]
 class Accuracy:
     """The share of rows predicted correctly or, if `balanced`, its mean over the classes.
 
-    Targets and predictions are class codes, and weights are positive.
+    Targets and predictions are class codes. A row whose target is -1 has none, and is left out.
     """
 
     y: Array
-    weights: Array
+    design: Design
     balanced: bool = False
 
     @property
@@ -37,13 +36,14 @@ class Accuracy:
     @property
     def constant(self) -> float:
         """The score of the best prediction that is the same for every row."""
-        totals = np.bincount(self.y, self.weights)
-        return 1 / len(self._sizes) if self.balanced else float(totals.max() / totals.sum())
+        totals = np.bincount(self.y + 1, self.design.weights)[1:]
+        return 1 / self._parts.n_groups if self.balanced else float(totals.max() / totals.sum())
 
     def measure(self, predicted: Array) -> Estimate:
         """Wilson's interval; over classes, their distances to the ends add in quadrature."""
-        rates = self._rates(predicted == self.y)
-        lower, upper = wilson(rates, self._sizes)
+        hits = predicted == self.y
+        rates = self._parts.means(hits)
+        lower, upper = wilson(rates, self._parts.sizes_for(hits))
         value = float(rates.mean())
         below, above = (float(np.linalg.norm(end - rates)) / len(rates) for end in (lower, upper))
         return Estimate(value, (value - below, value + above))
@@ -51,61 +51,60 @@ class Accuracy:
     def difference(self, first: Array, second: Array) -> Estimate:
         """A normal interval, from the rows that just one of the models gets right."""
         a, b = first == self.y, second == self.y
-        wins, losses, n = self._rates(a & ~b), self._rates(b & ~a), self._sizes
+        wins, losses = self._parts.means(a & ~b), self._parts.means(b & ~a)
+        n = self._parts.sizes_for(1.0 * a - b)
         value = float((wins - losses).mean())
         radius = critical_value() * float(np.sqrt(paired_variance(wins, losses, n).sum())) / len(n)
         return Estimate(value, (max(value - radius, -1.0), min(value + radius, 1.0)))
 
     @cached_property
-    def _parts(self) -> Array:
-        return np.unique(self.y, return_inverse=True)[1] if self.balanced else np.zeros_like(self.y)
-
-    @cached_property
-    def _sizes(self) -> Array:
-        return effective_sizes(self._parts, self.weights)
-
-    def _rates(self, hits: Array) -> Array:
-        return np.bincount(self._parts, self.weights * hits) / np.bincount(
-            self._parts, self.weights
-        )
+    def _parts(self) -> Cells:
+        parts = Cells.of(self.y * self.balanced, self.design).among(self.y >= 0)
+        return parts.only(parts.counts > 0)
 
 
 @dataclass(frozen=True, eq=False)
 class RSquared:
-    """One minus the mean squared error over the variance of y, which must not be constant."""
+    """One minus the mean squared error over the variance of y, on the rows where it is not NaN."""
 
     y: Array
-    weights: Array
+    design: Design
     name: ClassVar[UtilityName] = "r2"
     constant: ClassVar[float] = 0.0
 
     def measure(self, predicted: Array) -> Estimate:
-        return explained(self.y, predicted, self.weights)
+        known = ~np.isnan(self.y)
+        design = self.design[known]
+        return explained(self.y[known], predicted[known], design.weights, design.subjects)
 
     def difference(self, first: Array, second: Array) -> Estimate:
-        gains = (second - self.y) ** 2 - (first - self.y) ** 2
-        value, error = _over_variance(gains, self.y, self.weights)
+        known, gains = ~np.isnan(self.y), (second - self.y) ** 2 - (first - self.y) ** 2
+        value, error = _over_variance(gains[known], self.y[known], self.design[known])
         return Estimate(value, (value - critical_value() * error, value + critical_value() * error))
 
 
-def explained(y: Array, predicted: Array, weights: Array) -> Estimate:
-    """R2 of one column, or of several together.
+def explained(
+    y: Array, predicted: Array, weights: Array, subjects: Array | None = None
+) -> Estimate:
+    """R2 of one column, or of several together. `subjects` are codes from 0.
 
     The interval is by the delta method on log(1 - R2), which is nearer to normal and stays below 1.
     """
-    ratio, error = _over_variance(_squared_lengths(predicted - y), y, weights)
+    ratio, error = _over_variance(_squared_lengths(predicted - y), y, Design(weights, subjects))
     if ratio == 0:
         return Estimate(1.0, (1.0, 1.0))
     factor = float(np.exp(critical_value() * error / ratio))
     return Estimate(1 - ratio, (1 - ratio * factor, 1 - ratio / factor))
 
 
-def _over_variance(losses: Array, y: Array, weights: Array) -> tuple[float, float]:
+def _over_variance(losses: Array, y: Array, design: Design) -> tuple[float, float]:
     """Return mean(losses) / var(y) and its standard error."""
-    squares = _squared_lengths(y - np.average(y, axis=0, weights=weights))
-    variance = np.average(squares, weights=weights)
-    ratio = float(np.average(losses, weights=weights) / variance)
-    return ratio, standard_error((losses - ratio * squares) / variance, weights)
+    shares = design.weights / design.weights.sum()
+    squares = _squared_lengths(y - shares @ y)
+    variance = shares @ squares
+    ratio = float(shares @ losses / variance)
+    influence = shares * (losses - ratio * squares) / variance
+    return ratio, float(np.linalg.norm(design.by_subject(influence)))
 
 
 def _squared_lengths(rows: Array) -> Array:

@@ -11,6 +11,7 @@ from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.io import csv_bytes
 from invarep.report.audit_summary import audit_summary
+from invarep.report.audit_tables import audit_frame
 from invarep.report.audit_words import audit_findings
 from invarep.report.command import fit_command
 from invarep.report.context import Context
@@ -21,7 +22,7 @@ from invarep.report.page import audit_page, frontier_page
 from invarep.report.words import frontier_findings
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")
-AUDIT_FILES = ("audit.json", "report.html")
+AUDIT_FILES = ("audit.json", "audit.csv", "report.html")
 
 __all__ = [
     "AUDIT_FILES",
@@ -53,7 +54,11 @@ def write_frontier(
 def write_audit(audit: Audit, folder: str | os.PathLike[str], context: Context) -> list[Path]:
     """Write AUDIT_FILES as a set, and return their paths."""
     data = {"format": FORMAT, "data": to_plain(context), "findings": audit_findings(audit)}
-    contents = _json(data | audit.to_dict()), _encoded(audit_page(audit, context))
+    contents = (
+        _json(data | audit.to_dict()),
+        csv_bytes(audit_frame(audit)),
+        _encoded(audit_page(audit, context)),
+    )
     return write_together(folder, dict(zip(AUDIT_FILES, contents, strict=True)))
 
 

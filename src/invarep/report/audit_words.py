@@ -1,42 +1,160 @@
-"""An audit's finding in plain words."""
+"""An audit's finding in plain words. It claims no more than was compared."""
 
-from invarep.evaluation.audit.display import UTILITIES, gap_title
-from invarep.evaluation.audit.group_table import ClassGroup
+from collections.abc import Iterator
+
+from invarep.evaluation.audit.display import UTILITIES, gap_title, ratio_text
+from invarep.evaluation.audit.group_table import ClassGroup, NumericGroup
 from invarep.evaluation.audit.result import Audit
+from invarep.metrics.intervals import ALPHA, Interval
+from invarep.metrics.strata import Contrast
+from invarep.report.ratio_words import quoted, ratio_findings, score_findings
 from invarep.report.terms import capital, with_interval
+
+__all__ = ["audit_findings", "gap_caveats", "ratio_findings", "who_differs"]
 
 
 def audit_findings(audit: Audit) -> list[str]:
-    """The finding in plain words."""
-    low, high = audit.gap_interval
-    evidence = (
-        "The groups differ by more than chance explains."
-        if low > 0
-        else f"These rows do not show that the groups differ, nor rule out a gap up to {high:.3f}."
-    )
-    findings = [
-        f"The {gap_title(audit.gap_name)} is {with_interval(audit.gap, audit.gap_interval)}, "
-        f"where chance alone would give about {audit.noise_floor:.3f}. {evidence}",
-        f"{capital(UTILITIES[audit.utility_name])} is "
-        f"{with_interval(audit.utility, audit.utility_interval)}, against "
-        f"{audit.constant_utility:.3f} for giving every row the same prediction.",
-    ]
-    return findings + _lowest_selected(audit)
-
-
-def _lowest_selected(audit: Audit) -> list[str]:
-    table = audit.tables[-1]
-    ratios = {
-        group.name: group.impact_ratio
-        for group in table.groups
-        if isinstance(group, ClassGroup)
-        and group.status == "compared"
-        and group.impact_ratio is not None
-    }
-    if not ratios or min(ratios.values()) == 1:
-        return []
-    lowest = min(ratios, key=ratios.__getitem__)
+    """The finding in plain words, a paragraph each. The first is about the gap."""
+    sentences = [*_gap(audit), *who_differs(audit), *_allowance(audit), *_evidence(audit)]
+    gap = " ".join([*_overlooked(audit), *sentences])
     return [
-        f"“{lowest}” is given the favourable outcome, “{audit.favorable_label}”, "
-        f"{ratios[lowest]:.2f} times as often as “{table.reference}”."
+        gap,
+        *ratio_findings(audit),
+        *score_findings(audit),
+        *_estimated(audit),
+        *_utility(audit),
     ]
+
+
+def who_differs(audit: Audit) -> list[str]:
+    """The two groups, and the class, that make the gap."""
+    if not (contrast := audit.contrast) or contrast.value <= 0:
+        return []
+    sentences = [_contrast(contrast)]
+    groups = (group for table in audit.tables for group in table.groups)
+    means = {g.name: g.mean_prediction for g in groups if isinstance(g, NumericGroup)}
+    if means and contrast.within is None:
+        low, high = (_amount(means[name]) for name in (contrast.group, contrast.reference))
+        sentences.append(f"Their mean predictions are {low} and {high}.")
+    return sentences
+
+
+def gap_caveats(audit: Audit) -> list[str]:
+    """For a gap that is given with its `compared_interval`: how large the rest lets it be."""
+    if audit.gap_interval == audit.compared_interval:
+        return []
+    reach = f"the gap could be anywhere from {_span(audit.gap_interval)}"
+    return [f"Allowing for {' and '.join(audit.uncounted)}, {reach}.", *_overlooked(audit)]
+
+
+def _overlooked(audit: Audit) -> Iterator[str]:
+    if found := audit.overlooked:
+        difference = with_interval(found.value, found.interval)
+        yield (
+            f"Rows that the gap does not count differ by {difference}, which is more than chance "
+            f"explains. {_contrast(found)}"
+        )
+
+
+def _allowance(audit: Audit) -> Iterator[str]:
+    if audit.compared_interval is None:
+        yield f"It could be anywhere from {_span(audit.gap_interval)}."
+    elif audit.gap_interval != audit.compared_interval:
+        text = f"The interval allows for {' and '.join(audit.uncounted)}"
+        is_telling = audit.compared_interval[0] > 0  # or else it would read as an all-clear
+        yield text + f"; without them it is {_span(audit.compared_interval)}" * is_telling + "."
+
+
+def _gap(audit: Audit) -> Iterator[str]:
+    name = gap_title(audit.gap_name)
+    if audit.gap is None:
+        yield f"The {name} is not measurable, because {audit.unmeasured[audit.criterion]}."
+        return
+    scope = ["within each stratum of " + ", ".join(audit.control_features)] * bool(
+        audit.control_features
+    )
+    scope += ["taking each attribute by itself"] * (not audit.intersections)
+    scope += ["over what could be compared"] * bool(audit.uncounted)
+    if named := [t.reference for t in audit.tables if t.is_reference_named]:
+        references = named[-1:] if audit.intersections else named
+        scope.append("against " + " and ".join(map(quoted, references)))
+    yield capital(
+        f"{''.join(part + ', ' for part in scope)}the {name} is "
+        f"{with_interval(audit.gap, audit.gap_interval)}, where chance alone would give about "
+        f"{audit.noise_floor:.3f}."
+    )
+
+
+def _evidence(audit: Audit) -> Iterator[str]:
+    low, high = audit.gap_interval
+    groups = (group for table in audit.tables for group in table.groups)
+    p_values = [g.p_value for g in groups if isinstance(g, ClassGroup) and g.p_value is not None]
+    if audit.gap is None or audit.overlooked:
+        return
+    if low > 0:
+        yield "The groups differ by more than chance explains."
+    elif audit.uncounted:
+        yield "These rows do not settle whether the groups differ."
+    elif min(p_values, default=1) < ALPHA or any(
+        table.is_reference_named for table in audit.tables
+    ):
+        yield f"These rows neither prove this gap, nor rule out one up to {high:.3f}."
+    else:
+        yield f"These rows do not show that the groups differ, nor rule out a gap up to {high:.3f}."
+
+
+def _contrast(contrast: Contrast) -> str:
+    where = [] if contrast.within is None else [f"within {quoted(contrast.within)}"]
+    if contrast.true_class is not None:
+        where.append(f"among rows whose outcome is {quoted(contrast.true_class)}")
+    what = f"given {quoted(contrast.predicted_class)}"
+    if contrast.cutoff is not None:
+        what = f"predicted above {_amount(contrast.cutoff)}"
+    return capital(
+        f"{''.join(part + ', ' for part in where)}{contrast.rate:.1%} of {quoted(contrast.group)} "
+        f"are {what}, against {contrast.reference_rate:.1%} of {quoted(contrast.reference)}."
+    )
+
+
+def _estimated(audit: Audit) -> Iterator[str]:
+    groups = (
+        g for g in audit.tables[0].groups if isinstance(g, ClassGroup) and g.status == "compared"
+    )
+    ratios = {
+        g.name: g.weighted_impact_ratio for g in groups if g.weighted_impact_ratio is not None
+    }
+    if ratios:
+        lowest = min(ratios, key=ratios.__getitem__)
+        yield (
+            "The groups are known only as probabilities, so their figures come from a regression "
+            "on those. That is right if the probabilities are calibrated, and say nothing more of "
+            "the decision within a true group; the intervals assume so. Weighting each row by its "
+            "probability instead, which usually understates a disparity, gives "
+            f"{quoted(lowest)} a ratio of {ratio_text(ratios[lowest], audit.min_ratio)}."
+        )
+
+
+def _utility(audit: Audit) -> Iterator[str]:
+    name = UTILITIES[audit.utility_name]
+    if audit.utility is None or audit.utility_interval is None:
+        yield f"No outcome is known, so {name} and errors are not measured."
+        return
+    text = (
+        f"{capital(name)} is {with_interval(audit.utility, audit.utility_interval)}, against "
+        f"{audit.constant_utility:.3f} for giving every row the same prediction."
+    )
+    if audit.n_outcomes < audit.n_rows:
+        text += (
+            f" That and the errors rest on the {audit.n_outcomes:,} of {audit.n_rows:,} rows that "
+            "have an outcome, which may not be like the others."
+        )
+        text += " Outcomes seen only for the approved are selective." * bool(audit.classes)
+    yield text
+
+
+def _span(interval: Interval) -> str:
+    return f"{interval[0]:.3f} to {interval[1]:.3f}"
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

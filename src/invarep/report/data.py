@@ -10,7 +10,7 @@ from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
 from invarep.report.context import Context
 from invarep.report.words import frontier_findings, leak_of
 
-FORMAT = 1
+FORMAT = 2
 
 
 def frontier_dict(tradeoff: Tradeoff, context: Context | None = None) -> dict[str, Any]:

@@ -4,11 +4,12 @@ from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from invarep.evaluation.audit.columns import columns_of
 from invarep.evaluation.audit.display import UTILITIES, gap_title
-from invarep.evaluation.audit.result import Audit
+from invarep.evaluation.audit.result import Audit, sections
+from invarep.evaluation.audit.sections import RATIOS
 from invarep.evaluation.frontier.tradeoff import Tradeoff
 from invarep.report import audit_words, images, plots, terms, words
+from invarep.report.audit_tables import brief_sections
 from invarep.report.command import fit_command
 from invarep.report.context import Context
 
@@ -41,6 +42,7 @@ def audit_page(audit: Audit, context: Context) -> str:
     return _render(
         "audit.html",
         audit=audit,
+        sections=sections(audit),
         context=context,
         favorable_label=audit.favorable_label,
         notes=audit.notes,
@@ -66,8 +68,17 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "audit_words": audit_words, "columns_of": columns_of}
-    environment.globals |= {"terms": terms, "UTILITIES": UTILITIES, "gap_title": gap_title}
+    environment.globals |= {
+        "words": words,
+        "audit_words": audit_words,
+        "brief_sections": brief_sections,
+    }
+    environment.globals |= {
+        "terms": terms,
+        "UTILITIES": UTILITIES,
+        "RATIOS": RATIOS,
+        "gap_title": gap_title,
+    }
     environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": terms.capital}
     return environment
 

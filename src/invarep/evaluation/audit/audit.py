@@ -1,28 +1,32 @@
 """Auditing anyone's predictions."""
 
-from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, Parameter, check_count, listing, warn
+from invarep._errors import InputError, Parameter, listing, warn
 from invarep._typing import Array, ColumnType, ColumnTypes, Data, Label
-from invarep.criteria import Criterion, criterion_named
-from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
+from invarep.data.frames import check_lengths, warn_if_reordered
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index
-from invarep.evaluation.audit.auditor import Auditor, ClassAuditor, NumericAuditor
-from invarep.evaluation.audit.partition import Partition
+from invarep.evaluation.audit.preparation import outcome_column, prepare_audit
 from invarep.evaluation.audit.result import Audit
+from invarep.evaluation.audit.scores import above_median, read_scores
+from invarep.evaluation.predictions import lean
+from invarep.metrics.intervals import critical_value
 from invarep.metrics.labels import (
-    as_numbers,
     class_codes,
     classes_of,
     complete_column,
     distinct_labels,
     relative_weights,
 )
-from invarep.metrics.strata import too_few_rows
-from invarep.metrics.variables import MixedColumns
+from invarep.metrics.ratios import FOUR_FIFTHS
+
+__all__ = ["audit", "prepare_audit"]
+
+PAIRS: tuple[list[Label], ...] = ([False, True], ["no", "yes"], ["No", "Yes"], ["N", "Y"])
+"""Labels that name their other class, and say which of the two is favourable."""
 
 
 def audit(
@@ -30,36 +34,60 @@ def audit(
     y_pred: Data,
     *,
     sensitive_features: Data,
+    scores: Data = None,
     criterion: str = "demographic_parity",
     favorable_label: Label | None = None,
+    reference_group: Any = None,
+    intersections: bool = True,
+    control_features: Data = None,
+    min_ratio: float = FOUR_FIFTHS,
     min_group_size: int = MIN_GROUP_SIZE,
     target_type: ColumnType = "auto",
-    sensitive_type: ColumnTypes = "auto",
+    sensitive_type: ColumnTypes | Literal["probabilities"] = "auto",
     sample_weight: Data = None,
+    subjects: Data = None,
     balanced: bool = False,
     random_state: int = 0,
 ) -> Audit:
-    """Measure utility, gaps and each group's rates, with 95% intervals and noise floors.
+    """Measure utility, gaps, and each group's rates and impact ratio, with 95% intervals.
 
     Parameters
     ----------
-    y_true, y_pred : array-like of shape (n_rows,)
-        Class labels, or numbers for a continuous target.
+    y_true : array-like of shape (n_rows,) or None
+        Class labels, or numbers for a continuous target. Rates and ratios need none, and use the
+        rows where it is missing too.
+    y_pred : array-like of shape (n_rows,) or None
+        The decisions, or the predicted numbers. None selects the `scores` above their median.
     sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
-        Gaps are taken over the intersection of the columns, with a continuous one cut at its
-        quintiles. Rows with a missing value form groups that are shown but not compared.
+        A continuous column is cut at its quintiles. Rows with a missing value form groups that
+        are shown but not compared.
+    scores : array-like of shape (n_rows,), optional
+        Adds AUC, KS, the standardised mean difference and the share above the median. A score
+        that is lower in the rows given the favourable outcome is read in reverse.
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
-        The gap to report as `gap`. The last two need class labels.
+        The gap to report as `gap`. The last two need true class labels.
     favorable_label : label, optional
         The good outcome; by default the last class in sorted order.
+    reference_group : value or mapping from column to value, optional
+        Ratios are taken against this group, not the highest, and a gap in rates is the largest
+        shortfall from it in the favourable outcome.
+    intersections : bool, default=True
+        Take the gaps over the combinations of several columns. If False, over each by itself.
+    control_features : array-like of shape (n_rows,) or (n_rows, n_columns), optional
+        Take the gaps within their strata, such as jobs, and add tables and ratios within them.
+    min_ratio : float, default=0.8
+        Impact ratios under this are marked.
     min_group_size : int, default=30
-        A group with fewer rows is shown but not compared, with a warning. For the last two
-        criteria this holds within each class.
-    target_type, sensitive_type : {"auto", "categorical", "continuous"}, default="auto"
+        A group with fewer rows is no part of the gap's value, and widens its interval. For the
+        last two criteria this holds within each class.
+    target_type : {"auto", "categorical", "continuous"}, default="auto"
         "auto" takes a numeric column with more than 20 distinct values as continuous.
-        `sensitive_type` may be a list with one type for each column.
+    sensitive_type : one of those, a list with one for each column, or "probabilities"
+        With "probabilities", each column holds the rows' probabilities of being in one group.
     sample_weight : array-like of shape (n_rows,), optional
-        Sampling weights. Intervals and floors use effective sample sizes.
+        Sampling weights. Intervals, tests and floors use effective sample sizes.
+    subjects : array-like of shape (n_rows,), optional
+        Whose row each is. Intervals and tests then allow for a subject's rows being alike.
     balanced : bool, default=False
         Report balanced accuracy in place of accuracy.
     random_state : int, default=0
@@ -81,143 +109,92 @@ def audit(
     >>> result.gap_interval[0] > result.noise_floor
     True
     """
-    warn_if_reordered(y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features)
-    truth, predicted = complete_column(y_true, "y_true"), complete_column(y_pred, "y_pred")
+    columns = {"sensitive_features": sensitive_features, "control_features": control_features}
+    columns |= {"sample_weight": sample_weight, "subjects": subjects}
+    warn_if_reordered(y_true=y_true, y_pred=y_pred, scores=scores, **columns)
+    truth = outcome_column(y_true)
+    if y_pred is None and scores is not None:
+        y_pred = _cut_at_median(scores, truth, favorable_label, sample_weight)
+    predicted = complete_column(y_pred, "y_pred")
     check_lengths(y_true=truth, y_pred=predicted)
-    classes = None
-    if not continuous_columns(truth.to_frame(), target_type):
-        classes, known = classes_of(truth, predicted), distinct_labels(truth, "y_true")
-        if len(classes) > len(known) > 1:
-            others = listing(label for label in classes if label not in known)
-            warn(
-                Parameter("y_pred"),
-                f" holds {others}, which the target never does. Those rows count as errors.",
-            )
-            favorable_label = known[-1] if favorable_label is None else favorable_label
+    classes, favorable_label = _classes(truth, predicted, target_type, favorable_label)
     auditor = prepare_audit(
         truth,
-        sensitive_features=sensitive_features,
         criterion=criterion,
         favorable_label=favorable_label,
+        reference_group=reference_group,
+        intersections=intersections,
+        min_ratio=min_ratio,
         min_group_size=min_group_size,
         target_type=target_type,
         sensitive_type=sensitive_type,
-        sample_weight=sample_weight,
         balanced=balanced,
         random_state=random_state,
         classes=classes,
+        **columns,
     )
-    for note in auditor.notes:
+    is_reversed = False
+    if scores is not None and classes:
+        selected = class_codes(predicted, classes) == auditor.rows.favorable
+        is_reversed = _goes_against(read_scores(scores), selected)
+    result = auditor.audit(predicted, scores, low_is_favorable=is_reversed)
+    for note in result.notes:
         warn(note)
-    return auditor.audit(predicted)
+    return result
 
 
-def prepare_audit(
-    y_true: Data,
-    *,
-    sensitive_features: Data,
-    criterion: str = "demographic_parity",
-    favorable_label: Label | None = None,
-    min_group_size: int = MIN_GROUP_SIZE,
-    target_type: ColumnType = "auto",
-    sensitive_type: ColumnTypes = "auto",
-    sample_weight: Data = None,
-    balanced: bool = False,
-    random_state: int = 0,
-    classes: Sequence[Label] | None = None,
-    training: tuple[Data, Data] | None = None,
-) -> Auditor:
-    """Do the part of `audit` that needs no predictions. Caveats go to `notes`, unwarned.
+def _classes(
+    truth: pl.Series | None, predicted: pl.Series, kind: ColumnType, favorable: Label | None
+) -> tuple[list[Label], Label | None]:
+    """The classes, none for a continuous target, and the favourable one if it is not the last."""
+    if truth is None:
+        is_fractional = kind == "auto" and predicted.dtype.is_float() and (predicted % 1 != 0).any()
+        if is_fractional or continuous_columns(predicted.to_frame(), kind):
+            return [], favorable
+        return _classes_without_outcomes(distinct_labels(predicted, "y_pred"), favorable), favorable
+    if continuous_columns(truth.to_frame(), kind):
+        return [], favorable
+    classes, known = classes_of(truth, predicted), distinct_labels(truth, "y_true")
+    if len(classes) > len(known) > 1:
+        others = listing(label for label in classes if label not in known)
+        said = f" holds {others}, which the target never does. Those rows count as errors."
+        warn(Parameter("y_pred"), said)
+        return classes, known[-1] if favorable is None else favorable
+    return classes, favorable
 
-    `training` holds the y and the sensitive features of other rows, whose counts then decide which
-    groups are large enough. `classes` are all that may be predicted; by default those of either y.
-    """
-    asked = criterion_named(criterion)
-    check_count("min_group_size", min_group_size, least=0)
-    truth, s = _read(y_true, sensitive_features)
-    weights = relative_weights(sample_weight, len(truth))
-    kept = weights > 0
-    truth, s, weights = truth.filter(kept), s.filter(kept), weights[kept]
-    deciding_y, deciding_s = (truth, s) if training is None else _read(*training)
-    all_y = pl.concat([truth.to_frame("y"), deciding_y.to_frame("y")], how="vertical_relaxed")
-    if continuous_columns(all_y, target_type):
-        _refuse_class_options(asked, favorable_label, balanced)
-        classes, y, codes = [], as_numbers(truth, "y_true"), np.zeros(len(deciding_y), np.intp)
-    else:
-        classes = classes or distinct_labels(all_y["y"], "y_true")
-        y, codes = class_codes(truth, classes), class_codes(deciding_y, classes)
 
-    continuous = continuous_columns(
-        pl.concat([s, deciding_s], how="vertical_relaxed"), sensitive_type
-    )
-    partitions = [
-        Partition.of(
-            part,
-            weights,
-            _types(part, continuous),
-            (codes, deciding_s),
-            len(classes) or 1,
-            min_group_size,
+def _classes_without_outcomes(labels: list[Label], favorable: Label | None) -> list[Label]:
+    """Nobody may have been given the favourable class, and no target then says what it is."""
+    if pair := next((pair for pair in PAIRS if set(labels) <= set(pair)), None):
+        return [type(labels[0])(label) for label in pair]
+    if favorable is None:
+        said = (
+            f"The favourable outcome is taken to be {labels[-1]!r}, the last of {listing(labels)}."
         )
-        for part in ([column.to_frame() for column in s] + [s] if s.width > 1 else [s])
-    ]
-    known, continuous_s = s.drop_nulls(), None
-    if continuous and known.height > 1:
-        continuous_s = MixedColumns.read(known, "sensitive_features", _types(s, continuous))
-    favorable = favorable_index(classes, favorable_label)
-    rows = "rows" if training is None else "training rows"
-    notes = _notes(partitions[-1], asked, classes, favorable, rows)
-    shared = (kept, y, partitions, continuous_s, asked, notes, random_state)
-    auditor = (
-        ClassAuditor(*shared, classes, favorable, balanced) if classes else NumericAuditor(*shared)
-    )
-    if criterion not in auditor.gaps:
-        raise too_few_rows(min_group_size, f"{rows} to compare for {criterion}")
-    return auditor
+        warn(said, " If that is wrong, so is every ratio: pass ", Parameter("favorable_label"), ".")
+    elif len(labels) == 1 and isinstance(favorable, type(labels[0])):
+        return sorted({*labels, favorable})
+    return labels
 
 
-def _read(y_true: Data, sensitive_features: Data) -> tuple[pl.Series, pl.DataFrame]:
-    truth, s = complete_column(y_true, "y_true"), as_frame(sensitive_features, "sensitive_features")
-    check_lengths(y_true=truth, sensitive_features=s)
-    for column in s:
-        check_complete(column.drop_nulls().to_frame(), "sensitive_features")
-    return truth, s
+def _cut_at_median(
+    scores: Data, truth: pl.Series | None, favorable: Label | None, sample_weight: Data
+) -> pl.Series:
+    values = read_scores(complete_column(scores, "scores"))
+    classes = [False, True] if truth is None else distinct_labels(truth, "y_true")
+    if len(classes) != 2:
+        said = f" is None, but a score's median cannot decide among {len(classes):,} classes."
+        raise InputError(Parameter("y_pred"), said, " Pass the predictions.")
+    good = favorable_index(classes, favorable)
+    if truth is not None:
+        check_lengths(y_true=truth, scores=values)
+        y = class_codes(truth, classes)
+        values = -values if _goes_against(values[y >= 0], y[y >= 0] == good) else values
+    passes = above_median(values, relative_weights(sample_weight, len(values)))
+    return pl.Series(classes).gather(np.where(passes, good, 1 - good))
 
 
-def _types(frame: pl.DataFrame, continuous: Sequence[str]) -> list[ColumnType]:
-    return ["continuous" if name in continuous else "categorical" for name in frame.columns]
-
-
-def _refuse_class_options(criterion: Criterion, favorable: Label | None, balanced: bool) -> None:
-    for option, given in (
-        (Parameter("criterion", criterion.name), criterion.by_class),
-        (Parameter("favorable_label"), favorable is not None),
-        (Parameter("balanced"), balanced),
-    ):
-        if given:
-            cause = " needs class labels, but the target is continuous. Leave it out, or pass "
-            raise InputError(option, cause, Parameter("target_type", "categorical"), ".")
-
-
-def _notes(
-    partition: Partition, criterion: Criterion, classes: Sequence[Label], favorable: int, rows: str
-) -> tuple[str, ...]:
-    """Say which groups the criterion's gap leaves out."""
-    names: Array = np.array(partition.names, dtype=object)
-    is_favorable = np.arange(len(classes)) == favorable
-    wanted = criterion.cell_sizes(np.ones_like(partition.class_sizes), is_favorable) > 0
-    small = wanted & ~partition.counted(criterion, is_favorable) & ~partition.unknown
-    where, left_out = "", listing(names[small[0]])
-    if criterion.by_class:
-        cells = (f"{names[g]} in class {classes[k]}" for g, k in np.argwhere(small.T))
-        where, left_out = " in a class", listing(cells)
-    notes = []
-    if left_out:
-        size = f"fewer than {partition.min_size:,} {rows}{where}"
-        notes.append(f"Groups with {size} are left out of the gap: {left_out}.")
-    if missing := int(partition.counts[partition.unknown].sum()):
-        notes.append(
-            f"The sensitive attribute is missing in {missing:,} {'row' if missing == 1 else 'rows'}"
-            f", left out of the gap: {listing(names[partition.unknown])}."
-        )
-    return tuple(notes)
+def _goes_against(scores: Array, selected: Array) -> bool:
+    check_lengths(y_pred=selected, scores=scores)
+    present = ~np.isnan(scores)
+    return lean(pl.Series(scores[present]), selected[present]) < -critical_value()

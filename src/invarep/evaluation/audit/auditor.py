@@ -1,227 +1,226 @@
 """Rows prepared once, against which many predictions can then be measured cheaply."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from invarep._errors import InputError, Parameter
 from invarep._typing import Array, Data, Label
 from invarep.core.label_bound import label_bound
 from invarep.criteria import CRITERIA, Criterion
 from invarep.data.frames import check_lengths
-from invarep.evaluation.audit.group_table import GroupTable, class_table, numeric_table
+from invarep.evaluation.audit import caveats
+from invarep.evaluation.audit.attributes import Attributes
+from invarep.evaluation.audit.criterion_gap import CriterionGap
 from invarep.evaluation.audit.partition import Partition
 from invarep.evaluation.audit.result import Audit, Comparison
+from invarep.evaluation.audit.rows import AuditedRows
+from invarep.evaluation.audit.scores import AuditedScores
+from invarep.evaluation.audit.tables import Tabulator
+from invarep.metrics.cells import Design, shares_of
 from invarep.metrics.dependence import Dependence, measure_hsic
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.intervals import Gap
 from invarep.metrics.labels import as_numbers, class_codes, complete_column
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Stratum, split_strata
+from invarep.metrics.strata import too_few_rows
 from invarep.metrics.utility import Accuracy, RSquared
 from invarep.metrics.variables import MixedColumns
 
 
 @dataclass(frozen=True, eq=False)
-class Auditor(ABC):
+class Auditor:
     """Made by `prepare_audit`. Its methods take predictions as given, and never warn."""
 
     kept: Array  # marks the caller's rows of positive weight; everything else is of those rows
-    y: Array  # class codes or numbers
-    partitions: Sequence[Partition]  # the gaps are taken over the last
-    continuous_s: MixedColumns | None  # the rows where it is known
+    rows: AuditedRows
+    attributes: Attributes
     criterion: Criterion
-    notes: tuple[str, ...]
+    balanced: bool
+    min_ratio: float
     random_state: int
 
-    def audit(self, y_pred: Data) -> Audit:
-        predicted = self._read(y_pred)
-        utility = self._utility.measure(predicted)
-        gaps = {criterion: gap.measure(predicted) for criterion, gap in self.gaps.items()}
-        favorable_label, selection_rate = self._selection(predicted)
+    def audit(self, y_pred: Data, scores: Data = None, *, low_is_favorable: bool = False) -> Audit:
+        rows, predicted, name = self.rows, self._read(y_pred), self.criterion.name
+        unobserved, chosen = rows.unobserved(predicted), self._gaps[name]
+        unmeasured = {
+            key: reason
+            for key, gap in self._gaps.items()
+            if (reason := caveats.obstacle(CRITERIA[key], gap, self.partitions[-1], unobserved))
+        }
+        gaps = {
+            key: gap.measure(predicted) for key, gap in self._gaps.items() if key not in unmeasured
+        }
+        gap, counted = gaps.get(name), chosen.counted if name in gaps else None
+        overlooked = chosen.overlooked(predicted, gap.compared_interval[0] if gap else 0)
+        notes = caveats.of_groups(self.attributes, self.criterion, chosen.small, overlooked)
+        utility = self._utility.measure(predicted) if rows.known.any() else None
+        scored = (
+            None
+            if scores is None
+            else AuditedScores.of(scores, self.kept, rows.design, low_is_favorable)
+        )
+        tabulator = Tabulator(self.attributes, predicted, scored, self.min_ratio, bool(unobserved))
+        overall = tabulator.table(self.attributes.everyone).groups[0]
         return Audit(
             n_rows=len(predicted),
+            n_outcomes=int(rows.known.sum()),
+            n_subjects=rows.design.n_subjects,
+            is_weighted=bool(np.ptp(rows.design.weights)),
+            classes=tuple(rows.classes),
+            favorable_label=rows.classes[rows.favorable] if rows.classes else None,
+            selection_rate=getattr(overall, "selection_rate", None),
             utility_name=self._utility.name,
-            utility=utility.value,
-            utility_interval=utility.interval,
-            constant_utility=self._utility.constant,
-            criterion=self.criterion.name,
+            utility=utility.value if utility else None,
+            utility_interval=utility.interval if utility else None,
+            constant_utility=self._utility.constant if utility else None,
+            criterion=name,
             gap_name=self.gap_name,
-            gap=gaps[self.criterion.name].value,
-            gap_interval=gaps[self.criterion.name].interval,
-            noise_floor=gaps[self.criterion.name].noise_floor,
+            gap=gap.value if gap else None,
+            gap_interval=gap.interval if gap else chosen.bounds(predicted),
+            compared_interval=gap.compared_interval if gap else None,
+            noise_floor=gap.noise_floor if gap else None,
+            contrast=counted.contrast(predicted) if counted else None,
+            overlooked=overlooked,
+            min_ratio=self.min_ratio,
+            lowest_ratio=counted.lowest_ratio(predicted, rows.favorable)
+            if isinstance(counted, RateGap)
+            else None,
             gaps=gaps,
-            favorable_label=favorable_label,
-            selection_rate=selection_rate,
+            unmeasured=unmeasured,
+            control_features=self.attributes.controls.columns if self.attributes.controls else (),
             hsic=self._hsic(predicted),
-            tables=tuple(self._table(partition, predicted) for partition in self.partitions),
-            notes=self.notes,
+            low_score_is_favorable=low_is_favorable,
+            overall=overall,
+            tables=tuple(map(tabulator.table, self.partitions)),
+            tables_within=tuple(map(tabulator.table, self.attributes.within(self.partitions))),
+            intersections=len(self.attributes.judged) == 1,
+            uncounted=caveats.uncounted(self.attributes, chosen),
+            notes=notes + caveats.of_outcomes(rows, predicted),
         )
 
     def scores(self, y_pred: Data) -> tuple[float, float]:
         """Return the utility and the criterion's gap alone."""
         predicted = self._read(y_pred)
-        return self._utility.measure(predicted).value, self._gap.value(predicted)
+        return self._utility.measure(predicted).value, self._counted.value(predicted)
 
     def headline(self, y_pred: Data) -> tuple[float, Gap]:
-        """Return the utility, and the criterion's gap with its interval and noise floor."""
+        """Return the utility, and the criterion's gap over the cells that count."""
         predicted = self._read(y_pred)
-        return self._utility.measure(predicted).value, self._gap.measure(predicted)
+        return self._utility.measure(predicted).value, self._counted.measure(predicted)
 
     def compare(self, first: Data, second: Data) -> Comparison:
         """Return the utility and the criterion's gap of `first` minus those of `second`."""
         a, b = self._read(first), self._read(second)
-        return Comparison(self._utility.difference(a, b), self._gap.difference(a, b))
+        return Comparison(self._utility.difference(a, b), self._counted.difference(a, b))
 
     def dependence(self, y_pred: Data) -> float:
         """Return dep(z, s), where s is the group and z is the prediction as a number.
 
         That number is the favourable decision or the predicted value, in standard deviations of
-        the same for the target.
+        the same for the target. Of attributes that are compared apart, the largest counts.
         """
-        partition, weights = self.partitions[-1], self._weights
-        shares = np.bincount(partition.codes, weights) / weights.sum()
-        means, y = partition.means(self._numbers(self._read(y_pred))), self._numbers(self.y)
-        covariances = shares * (means - shares @ means)  # with each group's indicator
-        variance = np.cov(y, aweights=weights, ddof=0)
-        return float(covariances @ covariances / (shares @ (1 - shares) * variance or np.inf))
+        z, known, found = self._numbers(self._read(y_pred)), self.rows.known, []
+        variance = np.cov(self._numbers(self.y)[known], aweights=self.design.weights[known], ddof=0)
+        for partition in self.compared_partitions:
+            shares, means = shares_of(partition.cells.totals), partition.cells.means(z)
+            covariances = shares * (means - shares @ means)  # with each group's indicator
+            found.append(covariances @ covariances / (shares @ (1 - shares) * variance or np.inf))
+        return float(max(found))
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Those that hold whatever is predicted."""
+        small = self._gaps[self.criterion.name].small
+        return caveats.of_groups(self.attributes, self.criterion, small)
+
+    @property
+    def y(self) -> Array:
+        return self.rows.y
+
+    @property
+    def design(self) -> Design:
+        return self.rows.design
+
+    @property
+    def partitions(self) -> Sequence[Partition]:
+        return self.attributes.shown
+
+    @property
+    def compared_partitions(self) -> Sequence[Partition]:
+        return self.attributes.judged
 
     @property
     def gap_name(self) -> str:
-        return self.criterion.name
+        return self.criterion.name if self.rows.classes else "kolmogorov_smirnov"
+
+    @cached_property
+    def _gaps(self) -> Mapping[str, CriterionGap]:
+        criteria = CRITERIA.values() if self.rows.classes else [self.criterion]
+        return {c.name: CriterionGap.of(c, self.attributes, self.random_state) for c in criteria}
 
     @property
-    @abstractmethod
-    def gaps(self) -> Mapping[str, RateGap | DistributionGap]:
-        """The criteria that have two groups to compare."""
+    def _counted(self) -> RateGap | DistributionGap:
+        if gap := self._gaps[self.criterion.name].counted:
+            return gap
+        raise too_few_rows(
+            self.partitions[-1].min_size, f"rows to compare for {self.criterion.title}"
+        )
 
-    @property
-    @abstractmethod
-    def _utility(self) -> Accuracy | RSquared: ...
-
-    @abstractmethod
-    def _encode(self, y_pred: Data) -> Array: ...
-
-    @abstractmethod
-    def _variable(self, predicted: Array) -> MixedColumns: ...
-
-    @abstractmethod
-    def _table(self, partition: Partition, predicted: Array) -> GroupTable: ...
-
-    def _selection(self, predicted: Array) -> tuple[Label | None, float | None]:
-        return None, None
-
-    def _numbers(self, values: Array) -> Array:
-        return values
-
-    @property
-    def _gap(self) -> RateGap | DistributionGap:
-        return self.gaps[self.criterion.name]
-
-    @property
-    def _weights(self) -> Array:
-        return self.partitions[-1].weights
+    @cached_property
+    def _utility(self) -> Accuracy | RSquared:
+        if self.rows.classes:
+            return Accuracy(self.y, self.design, self.balanced)
+        return RSquared(self.y, self.design)
 
     def _read(self, y_pred: Data) -> Array:
-        predicted = self._encode(y_pred)
-        check_lengths(y_true=self.kept, y_pred=predicted)
-        return predicted[self.kept]
+        column = complete_column(y_pred, "y_pred")
+        check_lengths(sensitive_features=self.kept, y_pred=column)
+        classes = self.rows.classes
+        return (class_codes(column, classes) if classes else as_numbers(column, "y_pred"))[
+            self.kept
+        ]
 
-    def _strata(self, criterion: Criterion, is_favorable: Array) -> list[Stratum]:
-        partition, codes = self.partitions[-1], criterion.strata(self.y, is_favorable)
-        counted = partition.counted(criterion, is_favorable)
-        return split_strata(codes, partition.codes, self._weights, counted)
+    def _numbers(self, values: Array) -> Array:
+        return values == self.rows.favorable if self.rows.classes else values
 
     def _hsic(self, predicted: Array) -> Dependence | None:
-        if self.continuous_s is None:
+        if self.attributes.continuous is None:
             return None
-        known = ~self.partitions[-1].unknown[self.partitions[-1].codes]
-        z = self._variable(predicted[known])
-        return measure_hsic(z, self.continuous_s, self._weights[known], self.random_state)
+        known, s = self.attributes.continuous
+        z = MixedColumns(np.zeros(len(s), np.intp), predicted[known, None])
+        if self.rows.classes:
+            z = MixedColumns(predicted[known], np.empty((len(s), 0)))
+        return measure_hsic(z, s, self.design.weights[known], self.random_state)
 
 
-@dataclass(frozen=True, eq=False)
 class ClassAuditor(Auditor):
-    classes: Sequence[Label]
-    favorable: int
-    balanced: bool
+    """Of a target that holds classes."""
 
-    def label_bound(self, gaps: Iterable[float], selection_rate: float | None = None) -> Array:
-        """Return the best utility that any predictor has on these rows at each parity gap."""
-        partition = self.partitions[-1]
-        counts = np.zeros(partition.class_sizes.shape)
-        np.add.at(counts, (self.y, partition.codes), self._weights)
+    @property
+    def classes(self) -> Sequence[Label]:
+        return self.rows.classes
+
+    @property
+    def favorable(self) -> int:
+        return self.rows.favorable
+
+    def label_bound(
+        self, gaps: Iterable[float], selection_rate: float | None = None
+    ) -> Array | None:
+        """Return the best utility that any predictor has on these rows at each parity gap.
+
+        It is known for one set of groups that are all compared with each other, on full outcomes.
+        """
+        partition, *others = self.compared_partitions
+        if others or partition.reference is not None or not self.rows.known.all():
+            return None
         return label_bound(
-            counts,
+            partition.cells.tally(self.y, len(self.classes)).T,
             gaps,
             balanced=self.balanced,
-            constrained=np.equal(partition.statuses, "compared"),
+            constrained=partition.compared,
             selection_rate=selection_rate,
             favorable=self.favorable,
         )
-
-    @cached_property
-    def gaps(self) -> Mapping[str, RateGap]:
-        is_favorable = np.arange(len(self.classes)) == self.favorable
-        return {
-            name: RateGap(strata, criterion.compares(is_favorable), self.random_state)
-            for name, criterion in CRITERIA.items()
-            if (strata := self._strata(criterion, is_favorable))
-        }
-
-    @cached_property
-    def _utility(self) -> Accuracy:
-        return Accuracy(self.y, self._weights, self.balanced)
-
-    def _encode(self, y_pred: Data) -> Array:
-        return class_codes(complete_column(y_pred, "y_pred"), self.classes)
-
-    def _variable(self, predicted: Array) -> MixedColumns:
-        return MixedColumns(predicted, np.empty((len(predicted), 0)))
-
-    def _table(self, partition: Partition, predicted: Array) -> GroupTable:
-        return class_table(partition, self.y, predicted, self.favorable)
-
-    def _selection(self, predicted: Array) -> tuple[Label, float]:
-        rate = np.average(predicted == self.favorable, weights=self._weights)
-        return self.classes[self.favorable], float(rate)
-
-    def _numbers(self, values: Array) -> Array:
-        return values == self.favorable
-
-
-@dataclass(frozen=True, eq=False)
-class NumericAuditor(Auditor):
-    def __post_init__(self) -> None:
-        if np.ptp(self.y) == 0:
-            raise InputError(
-                Parameter("y_true"),
-                " is constant, so R2 has no meaning. Pass rows where it varies.",
-            )
-
-    @property
-    def gap_name(self) -> str:
-        return "kolmogorov_smirnov"
-
-    @cached_property
-    def gaps(self) -> Mapping[str, DistributionGap]:
-        strata = self._strata(self.criterion, np.ones(1, bool))
-        return (
-            {self.criterion.name: DistributionGap(strata[0], self.random_state)} if strata else {}
-        )
-
-    @cached_property
-    def _utility(self) -> RSquared:
-        return RSquared(self.y, self._weights)
-
-    def _encode(self, y_pred: Data) -> Array:
-        return as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
-
-    def _variable(self, predicted: Array) -> MixedColumns:
-        return MixedColumns(np.zeros(len(predicted), dtype=np.intp), predicted[:, None])
-
-    def _table(self, partition: Partition, predicted: Array) -> GroupTable:
-        return numeric_table(partition, self.y, predicted)

@@ -1,11 +1,15 @@
-"""The columns of a group table, for the page, the terminal and `print` alike."""
+"""The columns of a group table and their meanings, for the page, the terminal and `print` alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from invarep._display import figure
+from invarep._typing import Label
+from invarep.evaluation.audit.display import line_title, p_text, ratio_text
+
+COUNT, RATE, PLAIN = "{:,}".format, "{:.1%}".format, "{:.3f}".format
 
 
 @dataclass(frozen=True)
@@ -13,45 +17,118 @@ class TableColumn:
     field: str  # of a group, whose interval if it has one is named `{field}_interval`
     title: str
     short_title: str | None  # in plain text, which has no room for a column without one
-    form: str = ".1%"
+    form: Callable[[Any], str]
+    meaning: str = ""
+    place: int | None = None  # in a field that holds several values
 
-    def value(self, group: object) -> str:
-        value = getattr(group, self.field)
-        if self.field == "quantiles":
-            return self._span(value[1::2])
-        return "\N{EN DASH}" if value is None else format(value, self.form)
+    def value(self, group: object) -> Any:
+        value = getattr(group, self.field, None)
+        return value if self.place is None or value is None else value[self.place]
 
-    def text(self, group: object) -> str:
-        interval = getattr(group, f"{self.field}_interval", None) or ()
-        form = ".3f" if self.form in (".1%", ".2f") else self.form
-        return figure(getattr(group, self.field), interval, form)
-
-    def interval(self, group: object) -> str:
-        return self._span(getattr(group, f"{self.field}_interval", None) or ())
-
-    def _span(self, ends: Sequence[float]) -> str:
-        return " to ".join(figure(end, form=self.form) for end in ends)
+    def interval(self, group: object) -> list[str]:
+        return [self.form(end) for end in getattr(group, f"{self.field}_interval", None) or ()]
 
 
-def columns_of(groups: Sequence[Any]) -> list[TableColumn]:
-    if hasattr(groups[0], "selection_rate"):
-        return [
-            TableColumn("n_rows", "Rows", "rows", ","),
-            TableColumn("selection_rate", "Selection rate", "selected"),
-            TableColumn("impact_ratio", "Impact ratio", "ratio", ".2f"),
-            TableColumn("base_rate", "Base rate", None),
-            TableColumn("error_rate", "Error rate", None),
-            TableColumn("false_positive_rate", "False positives", "false +"),
-            TableColumn("false_negative_rate", "False negatives", "false -"),
-        ]
-    # One format for all amounts in the target's units: about four digits of the largest.
-    largest = max(max(abs(g.mean_prediction), g.mean_absolute_error) for g in groups) or 1
+ROWS = TableColumn("n_rows", "Rows", "rows", COUNT)
+OUTCOMES = TableColumn("n_outcomes", "Rows with an outcome", "rows", COUNT)
+
+
+def selection_columns(line: float) -> Iterator[TableColumn]:
+    ratio = partial(ratio_text, line=line)
+    yield ROWS
+    yield TableColumn("n_selected", "Selected", None, COUNT)
+    meaning = "The selection rate is the share given the favourable outcome."
+    yield TableColumn("selection_rate", "Selection rate", "selected", RATE, meaning)
+    meaning = (
+        "The impact ratio divides it by the reference group's, or else by the highest, and is "
+        f"marked under {line_title(line)}."
+    )
+    yield TableColumn("impact_ratio", "Impact ratio", "ratio", ratio, meaning)
+    meaning = (
+        "p is the chance of so large a difference if the two rates were truly equal. Against "
+        "the highest, it allows for that group having been picked from several."
+    )
+    yield TableColumn("p_value", "p", "p", p_text, meaning)
+    yield TableColumn("ratio_to_highest", "Ratio to the highest", None, ratio)
+    meaning = "The weighted figures count each row by its probability of being in the group."
+    yield TableColumn("weighted_selection_rate", "Weighted rate", None, RATE, meaning)
+    yield TableColumn("weighted_impact_ratio", "Weighted ratio", "weighted", ratio)
+
+
+def adjusted_columns(line: float) -> Iterator[TableColumn]:
+    meaning = (
+        "The adjusted ratio compares a group with the reference inside each stratum, and pools "
+        "the strata (Mantel and Haenszel's ratio)."
+    )
+    ratio = partial(ratio_text, line=line)
+    yield TableColumn("adjusted_ratio", "Adjusted ratio", "adjusted ratio", ratio, meaning)
+    yield TableColumn("adjusted_p_value", "p", "p", p_text)
+
+
+def class_columns(classes: Sequence[Label]) -> Iterator[TableColumn]:
+    meaning = "A column under a class's name is the share of the group given that class."
+    for place, label in enumerate(classes if len(classes) > 2 else ()):
+        yield TableColumn("class_rates", str(label), str(label), RATE, meaning, place)
+
+
+def error_columns() -> Iterator[TableColumn]:
+    for field, title, short, meaning in (
+        ("base_rate", "Base rate", None, "the rows that have the favourable outcome"),
+        ("error_rate", "Error rate", "error", "the rows given another outcome than they have"),
+        (
+            "false_positive_rate",
+            "False positives",
+            "false +",
+            "the selected among unfavourable outcomes",
+        ),
+        (
+            "false_negative_rate",
+            "False negatives",
+            "false -",
+            "the rejected among favourable outcomes",
+        ),
+        ("precision", "Precision", "precision", "favourable outcomes among the selected"),
+        ("false_discovery_rate", "False discovery", None, "unfavourable ones among the selected"),
+        ("false_omission_rate", "False omission", None, "favourable ones among the rejected"),
+    ):
+        yield TableColumn(field, title, short, RATE, f"{title}: {meaning}.")
+
+
+def score_columns(line: float, means: Sequence[float]) -> Iterator[TableColumn]:
+    yield TableColumn("mean_score", "Mean score", None, _amount_form(means))
+    meaning = "The scoring rate is the share on the favourable side of the median of all rows."
+    yield TableColumn("above_median", "Scoring rate", "scoring", RATE, meaning)
+    ratio = partial(ratio_text, line=line)
+    yield TableColumn("above_median_ratio", "Its impact ratio", "ratio", ratio)
+    meaning = (
+        "SMD, the standardised mean difference, is how far a group's mean is more favourable than "
+        "the reference's, in their pooled standard deviation."
+    )
+    yield TableColumn("standardised_mean_difference", "SMD", "SMD", "{:+.2f}".format, meaning)
+    meaning = "The distance is the most that any cutoff would set a group and the reference apart."
+    yield TableColumn("ks_distance", "Distance", None, PLAIN, meaning)
+    meaning = "AUC is how often a row with the favourable outcome outscores one without it."
+    yield TableColumn("auc", "AUC", "AUC", PLAIN, meaning)
+    meaning = "KS is the most that any cutoff sets those two kinds of row apart."
+    yield TableColumn("ks", "KS", "KS", PLAIN, meaning)
+
+
+def numeric_columns(amounts: Sequence[float]) -> Iterator[TableColumn]:
+    form = _amount_form(amounts)
+    yield ROWS
+    yield TableColumn("mean_prediction", "Mean prediction", "mean", form)
+    meaning = "The middle half runs from a group's lower to its upper quartile of predictions."
+    yield TableColumn(
+        "quantiles", "Middle half", None, lambda q: f"{form(q[1])} to {form(q[3])}", meaning
+    )
+    yield TableColumn("mean_target", "Mean target", "mean target", form)
+    meaning = "An error is the prediction minus the target, in the rows that have one."
+    yield TableColumn("mean_error", "Mean error", None, form, meaning)
+    yield TableColumn("mean_absolute_error", "Mean absolute error", "abs. error", form, meaning)
+
+
+def _amount_form(amounts: Sequence[float]) -> Callable[[float], str]:
+    """One format for amounts in the same units: about four digits of the largest."""
+    largest = max(map(abs, amounts), default=0) or 1
     form = f",.{max(3 - math.floor(math.log10(largest)), 0)}f" if largest > 1e-4 else ".2e"
-    return [
-        TableColumn("n_rows", "Rows", "rows", ","),
-        TableColumn("mean_prediction", "Mean prediction", "mean", form),
-        TableColumn("quantiles", "Middle half", None, form),
-        TableColumn("mean_target", "Mean target", "mean target", form),
-        TableColumn("mean_error", "Mean error", None, form),
-        TableColumn("mean_absolute_error", "Mean absolute error", "abs. error", form),
-    ]
+    return lambda amount: format(amount, form)

@@ -1,52 +1,79 @@
-"""What a model predicts for each group, and how often it is wrong there."""
+"""What a model predicts for each group, and how often it is wrong there.
+
+A figure is None where the group has no rows to take it over, or the audit was not given what it
+needs. Positive means favourable.
+"""
 
 from dataclasses import dataclass
 
-import numpy as np
-from scipy.special import stdtrit
-
 from invarep._display import text_table
-from invarep._typing import Array
-from invarep.evaluation.audit.columns import columns_of
-from invarep.evaluation.audit.partition import Partition, Status
-from invarep.metrics.intervals import ALPHA, Interval, wilson
-
-QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+from invarep._typing import Label
+from invarep.evaluation.audit.partition import Status
+from invarep.evaluation.audit.sections import sections_of
+from invarep.metrics.intervals import Interval
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Group:
-    """One row of a group table. A "small" or "unknown" group is no part of any gap."""
+    """One row of a group table. A "small" or "unknown" group is no part of a gap's value."""
 
     name: str
     n_rows: int
     status: Status
+    n_outcomes: int  # the rows that errors, and AUC and KS, are taken over
+    share: float  # of the table's rows, unweighted
+    under_two_percent: bool
+    # Of the scores, with their favourable end as the high one in all but the mean.
+    mean_score: float | None = None
+    above_median: float | None = None  # the share above the median of all rows
+    above_median_interval: Interval | None = None
+    above_median_ratio: float | None = None  # over the named reference's, or the highest
+    above_median_ratio_interval: Interval | None = None
+    standardised_mean_difference: float | None = None  # from the reference, in pooled deviations
+    standardised_mean_difference_interval: Interval | None = None
+    ks_distance: float | None = None  # between its scores and the reference's
+    auc: float | None = None
+    auc_interval: Interval | None = None
+    ks: float | None = None  # between the scores of its favourable outcomes and of its others
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ClassGroup(Group):
-    """Positive means favourable. A rate is None where the group has no rows to take it over."""
-
+    n_selected: int
     selection_rate: float
     selection_rate_interval: Interval
     impact_ratio: float | None  # the selection rate over the reference group's
-    base_rate: float  # the share whose true label is the favourable one
-    error_rate: float
+    impact_ratio_interval: Interval | None
+    p_value: float | None  # of the two rates being equal
+    under_ratio: bool  # the impact ratio is under the audit's `min_ratio`
+    ratio_to_highest: float | None = None  # where another reference is named
+    adjusted_ratio: float | None = None  # within the control features' strata, pooled
+    adjusted_ratio_interval: Interval | None = None
+    adjusted_p_value: float | None = None
+    weighted_selection_rate: float | None = None  # with each row weighted by its probability
+    weighted_impact_ratio: float | None = None
+    class_rates: tuple[float, ...]  # the share given each of the audit's classes
+    small_classes: tuple[Label, ...]  # the true classes of which it has too few rows to compare
+    base_rate: float | None  # the share whose true label is the favourable one
+    error_rate: float | None
     false_positive_rate: float | None
     false_negative_rate: float | None
+    precision: float | None  # of the selected, the share that has the favourable outcome
+    false_discovery_rate: float | None  # and the share that has not: the bad rate
+    false_omission_rate: float | None  # of those not selected, the share that has it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NumericGroup(Group):
     """An error is the prediction minus the target."""
 
     mean_prediction: float
     mean_prediction_interval: Interval | None  # None for a single row
-    quantiles: tuple[float, ...]  # of the predictions, at QUANTILES
-    mean_target: float
-    mean_error: float
-    mean_absolute_error: float
-    root_mean_squared_error: float
+    quantiles: tuple[float, ...]  # of the predictions, at 10, 25, 50, 75 and 90%
+    mean_target: float | None
+    mean_error: float | None
+    mean_absolute_error: float | None
+    root_mean_squared_error: float | None
 
 
 @dataclass(frozen=True)
@@ -55,82 +82,11 @@ class GroupTable:
 
     columns: tuple[str, ...]
     groups: tuple[ClassGroup, ...] | tuple[NumericGroup, ...]
-    reference: str | None = None  # the compared group with the highest selection rate
+    reference: str | None  # as named, or else the compared group with the highest rate or score
+    is_reference_named: bool
+    n_unknown: int  # rows in which a column is missing
+    within: str | None  # the value of the control features that its rows have
 
     def __str__(self) -> str:
-        return text_table(text_rows(self))
-
-
-def text_rows(table: GroupTable) -> list[list[str]]:
-    """The heading and the groups, in few enough columns for a terminal."""
-    shown = {c.short_title: c for c in columns_of(table.groups) if c.short_title}
-    rows = [
-        [g.name + " (small)" * (g.status == "small"), *(c.text(g) for c in shown.values())]
-        for g in table.groups
-    ]
-    return [[", ".join(table.columns), *shown], *rows]
-
-
-def class_table(partition: Partition, y: Array, predicted: Array, favorable: int) -> GroupTable:
-    selected, deserving = predicted == favorable, y == favorable
-    rates = partition.means(selected)
-    lower, upper = wilson(rates, partition.sizes)
-    eligible = np.where([status == "compared" for status in partition.statuses], rates, 0)
-    highest = eligible.max()
-    base, errors = partition.means(deserving), partition.means(predicted != y)
-    false_positives = partition.means(selected, among=~deserving)
-    false_negatives = partition.means(~selected, among=deserving)
-    groups = tuple(
-        ClassGroup(
-            name,
-            int(partition.counts[g]),
-            partition.statuses[g],
-            selection_rate=float(rates[g]),
-            selection_rate_interval=(float(lower[g]), float(upper[g])),
-            impact_ratio=float(rates[g] / highest) if highest > 0 else None,
-            base_rate=float(base[g]),
-            error_rate=float(errors[g]),
-            false_positive_rate=_optional(false_positives[g]),
-            false_negative_rate=_optional(false_negatives[g]),
-        )
-        for g, name in enumerate(partition.names)
-    )
-    reference = partition.names[eligible.argmax()] if highest > 0 else None
-    return GroupTable(partition.columns, groups, reference)
-
-
-def numeric_table(partition: Partition, y: Array, predicted: Array) -> GroupTable:
-    means, targets, errors = partition.means(predicted), partition.means(y), predicted - y
-    freedom = np.where(partition.sizes > 1.5, partition.sizes - 1, np.nan)
-    variances = partition.means((predicted - means[partition.codes]) ** 2)
-    radii = stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(variances / freedom)
-    absolute, squared = partition.means(np.abs(errors)), partition.means(errors**2)
-    members = np.split(np.argsort(partition.codes, kind="stable"), partition.counts.cumsum()[:-1])
-    groups = tuple(
-        NumericGroup(
-            name,
-            len(rows),
-            partition.statuses[g],
-            mean_prediction=float(means[g]),
-            mean_prediction_interval=_around(float(means[g]), float(radii[g])),
-            quantiles=_quantiles(predicted[rows], partition.weights[rows]),
-            mean_target=float(targets[g]),
-            mean_error=float(means[g] - targets[g]),
-            mean_absolute_error=float(absolute[g]),
-            root_mean_squared_error=float(np.sqrt(squared[g])),
-        )
-        for g, (name, rows) in enumerate(zip(partition.names, members, strict=True))
-    )
-    return GroupTable(partition.columns, groups)
-
-
-def _optional(rate: float) -> float | None:
-    return None if np.isnan(rate) else float(rate)
-
-
-def _around(centre: float, radius: float) -> Interval | None:
-    return (centre - radius, centre + radius) if np.isfinite(radius) else None
-
-
-def _quantiles(values: Array, weights: Array) -> tuple[float, ...]:
-    return tuple(np.quantile(values, QUANTILES, method="inverted_cdf", weights=weights).tolist())
+        tables = (section.text_rows(self) for section in sections_of([self]).values())
+        return "\n\n".join(map(text_table, tables))

@@ -1,74 +1,105 @@
 """The groups of one attribute, or of an intersection, and which of them are large enough."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
-import polars as pl
 
-from invarep._typing import Array, ColumnTypes
+from invarep._typing import Array, Label
 from invarep.criteria import Criterion
-from invarep.data.groups import Grouping
-from invarep.metrics.intervals import effective_sizes
-from invarep.metrics.strata import cell_counts
+from invarep.evaluation.audit.rows import AuditedRows
+from invarep.metrics.cells import Cells
+from invarep.metrics.mixture import Mixture
+from invarep.metrics.strata import Stratum
 
 Status: TypeAlias = Literal["compared", "small", "unknown"]
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
+    rows: AuditedRows
+    cells: Cells | Mixture  # no group is empty
     columns: tuple[str, ...]
     names: list[str]
     unknown: Array  # (n_groups,): some column is missing
-    class_sizes: Array  # (n_classes, n_groups), of the rows that decide which groups count
     min_size: int
-    codes: Array  # (n_rows,): from here on, of the rows that are measured
-    weights: Array
+    reference: str | None = None  # as the caller named it
+    within: str | None = None  # the value of the control features that all its rows have
+    training_sizes: Array | None = None  # as `class_sizes`, of other rows that decide instead
 
-    @classmethod
-    def of(
-        cls,
-        frame: pl.DataFrame,
-        weights: Array,
-        types: ColumnTypes,
-        deciding: tuple[Array, pl.DataFrame],
-        n_classes: int,
-        min_size: int,
-    ) -> Self:
-        """Group the rows of `frame`. `deciding` holds class codes and sensitive columns."""
-        y, others = deciding[0], deciding[1].select(frame.columns)
-        both = pl.concat([frame, others], how="vertical_relaxed")
-        grouping = Grouping.of(both, types)
-        codes, other_codes = np.split(grouping.codes(both), [frame.height])
-        present, codes = np.unique(codes, return_inverse=True)
-        sizes = cell_counts(y, other_codes, (n_classes, len(grouping.keys)))[:, present]
-        unknown = np.array([None in key for key in grouping.keys])[present]
-        names = np.array(grouping.names, dtype=object)[present].tolist()
-        return cls(grouping.columns, names, unknown, sizes, min_size, codes, weights)
+    @property
+    def codes(self) -> Array:
+        """Each row's group."""
+        assert isinstance(self.cells, Cells)
+        return self.cells.groups
+
+    @property
+    def counted_rows(self) -> str:
+        return "rows" if self.training_sizes is None else "training rows"
+
+    @cached_property
+    def class_sizes(self) -> Array:
+        """(n_classes + 1, n_groups): the rows of each class, and last those with none."""
+        if self.training_sizes is not None:
+            return self.training_sizes
+        return class_sizes(self.cells, self.rows.codes, len(self.rows.classes))
+
+    @cached_property
+    def compared(self) -> Array:
+        return (self.class_sizes.sum(axis=0) >= self.min_size) & ~self.unknown
 
     @cached_property
     def statuses(self) -> list[Status]:
-        large = self.class_sizes.sum(axis=0) >= self.min_size
         return [
-            "unknown" if unknown else "compared" if enough else "small"
-            for unknown, enough in zip(self.unknown, large, strict=True)
+            "unknown" if unknown else "compared" if compared else "small"
+            for unknown, compared in zip(self.unknown, self.compared, strict=True)
         ]
 
     @cached_property
-    def counts(self) -> Array:
-        return np.bincount(self.codes)
+    def small_classes(self) -> list[tuple[Label, ...]]:
+        """For each group, the true classes of which it has too few rows to compare."""
+        sizes = self.class_sizes[:-1]
+        small = (sizes < self.min_size) & sizes.any(axis=1, keepdims=True)
+        return [tuple(compress(self.rows.classes, column)) for column in small.T]
 
-    @cached_property
-    def sizes(self) -> Array:
-        return effective_sizes(self.codes, self.weights)
+    def inside(self, rows: Array, name: str) -> Self:
+        """The same groups among the marked rows."""
+        cells = self.cells.among(rows)
+        present = cells.counts > 0
+        names, unknown = list(compress(self.names, present)), self.unknown[present]
+        cells = cells.only(present)
+        return replace(
+            self, cells=cells, names=names, unknown=unknown, within=name, training_sizes=None
+        )
 
-    def counted(self, criterion: Criterion, is_favorable: Array) -> Array:
-        """Which cells enter the criterion's gap, (n_strata, n_groups)."""
-        return criterion.large_enough(self.class_sizes, is_favorable, self.min_size) & ~self.unknown
+    def strata(self, criterion: Criterion) -> Iterator[tuple[Stratum, Array]]:
+        """The criterion's strata of the known groups, each with a mask of the cells that count."""
+        rows, known = self.rows, ~self.unknown
+        is_favorable = np.append(rows.is_favorable, False)
+        large = criterion.large_enough(self.class_sizes, is_favorable, self.min_size)
+        codes = criterion.strata(rows.codes, is_favorable)
+        undecided = self.cells.among(~rows.known & criterion.by_class)
+        is_open = undecided.counts.any()
+        wanted = criterion.strata(np.arange(len(rows.classes) or 1), is_favorable)
+        for code in np.unique(wanted[wanted >= 0]):
+            cells, label = (
+                self.cells.among(codes == code),
+                rows.classes[code] if criterion.by_class else None,
+            )
+            if is_open or cells.counts.any():
+                stratum = Stratum(
+                    cells,
+                    self.names,
+                    self.reference,
+                    undecided if is_open else None,
+                    label,
+                    self.within,
+                )
+                yield stratum.only(known), (large[code] & (cells.totals > 0))[known]
 
-    def means(self, values: Array, among: Array | None = None) -> Array:
-        """Each group's weighted mean, over the rows `among` if given; NaN where there are none."""
-        weights = self.weights if among is None else self.weights * among
-        with np.errstate(invalid="ignore"):
-            return np.bincount(self.codes, weights * values) / np.bincount(self.codes, weights)
+
+def class_sizes(cells: Cells | Mixture, y: Array, n_classes: int) -> Array:
+    return np.array([cells.among(y == code).support for code in [*range(n_classes), -1]])

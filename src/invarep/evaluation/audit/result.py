@@ -1,62 +1,101 @@
 """What an audit finds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from invarep._display import figure, text_table, to_plain
 from invarep._typing import Label
 from invarep.evaluation.audit.display import UTILITIES, gap_title
-from invarep.evaluation.audit.group_table import GroupTable
+from invarep.evaluation.audit.group_table import ClassGroup, GroupTable, NumericGroup
+from invarep.evaluation.audit.sections import Section, sections_of
 from invarep.metrics.dependence import Dependence
 from invarep.metrics.intervals import Estimate, Gap, Interval
+from invarep.metrics.strata import Contrast
 from invarep.metrics.utility import UtilityName
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
+class AuditedGap(Gap):
+    """A gap over the cells that count. Its `interval` allows for all else too."""
+
+    compared_interval: Interval
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Audit:
     """Utility, gaps and group tables for one set of predictions. Intervals are 95%.
 
     Attributes
     ----------
-    n_rows : int
+    n_rows, n_outcomes, n_subjects : int
+        All rows, those with an outcome, and the subjects if some have several rows.
+    is_weighted, intersections, control_features, min_ratio, low_score_is_favorable
+        How the audit was made.
+    classes, favorable_label, selection_rate : tuple, label, float
+        The classes, the good one and the share of rows given it; none for a continuous target.
     utility_name : {"accuracy", "balanced_accuracy", "r2"}
     utility, utility_interval : float, (float, float)
+        On the rows with an outcome; None if there are none.
     constant_utility : float
         The score of the best prediction that is the same for every row.
     criterion, gap_name : str
         The gap is named after the criterion, or for a continuous target "kolmogorov_smirnov".
-    gap, gap_interval, noise_floor : float, (float, float), float
-        The criterion's gap, and its mean when the groups are shuffled.
-    gaps : dict
-        `value`, `interval` and `noise_floor` for each criterion that has two groups to compare.
-    favorable_label, selection_rate : label, float
-        The good outcome and the share of rows predicted to have it; None for a continuous target.
+    gap, compared_interval, noise_floor : float, (float, float), float
+        The criterion's gap over the cells that are large enough, and its mean when the groups
+        are shuffled. None if it is not measurable.
+    gap_interval, uncounted : (float, float), tuple of str
+        The interval that also allows for what is `uncounted`: small cells, missing outcomes
+        and numbers that may be codes.
+    contrast, overlooked, lowest_ratio : Contrast or None
+        The two groups that make the gap; two that are uncounted and surely differ by more; and
+        the two with the lowest ratio of favourable rates, in the criterion's cells.
+    gaps, unmeasured : dict
+        For each criterion, either its `value`, `interval`, `compared_interval` and
+        `noise_floor`, or why it is not measurable.
     hsic : Dependence or None
         `value` and `noise_floor` of HSIC between the predictions and a continuous attribute,
         which sees what its quintiles hide.
-    tables : tuple of GroupTable
-        One for each sensitive column and then, if there are several, their intersection. The gaps
-        are taken over the last.
+    overall : ClassGroup or NumericGroup
+        The figures of all rows together.
+    tables, tables_within : tuple of GroupTable
+        One for each sensitive column and then one for their intersection; and the same within
+        each stratum of the control features.
     notes : tuple of str
-        What was left out of the gap.
+        What was left out, as it was warned of.
     """
 
     n_rows: int
-    utility_name: UtilityName
-    utility: float
-    utility_interval: Interval
-    constant_utility: float
-    criterion: str
-    gap_name: str
-    gap: float
-    gap_interval: Interval
-    noise_floor: float
-    gaps: Mapping[str, Gap]
+    n_outcomes: int
+    n_subjects: int | None
+    is_weighted: bool
+    intersections: bool
+    control_features: tuple[str, ...]
+    min_ratio: float
+    low_score_is_favorable: bool
+    classes: tuple[Label, ...]
     favorable_label: Label | None
     selection_rate: float | None
+    utility_name: UtilityName
+    utility: float | None
+    utility_interval: Interval | None
+    constant_utility: float | None
+    criterion: str
+    gap_name: str
+    gap: float | None
+    compared_interval: Interval | None
+    noise_floor: float | None
+    gap_interval: Interval
+    uncounted: tuple[str, ...]
+    contrast: Contrast | None
+    overlooked: Contrast | None
+    lowest_ratio: Contrast | None
+    gaps: Mapping[str, AuditedGap]
+    unmeasured: Mapping[str, str]
     hsic: Dependence | None
+    overall: ClassGroup | NumericGroup
     tables: tuple[GroupTable, ...]
+    tables_within: tuple[GroupTable, ...]
     notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,8 +108,9 @@ class Audit:
             title += (
                 f"; {self.selection_rate:.1%} get the favourable label {self.favorable_label!r}"
             )
-        parts = [f"{title}\n{text_table(summary_rows(self))}", *map(str, self.tables), *self.notes]
-        return "\n\n".join(parts)
+        tables = [rows for _, tables in text_tables(self) for rows in tables]
+        summary = f"{title}\n{text_table(summary_rows(self))}"
+        return "\n\n".join([summary, *map(text_table, tables), *self.notes])
 
 
 @dataclass(frozen=True)
@@ -81,14 +121,32 @@ class Comparison:
     gap: Estimate
 
 
+def sections(audit: Audit) -> dict[str, Section]:
+    return sections_of(audit.tables, audit.classes, audit.min_ratio)
+
+
+def text_tables(audit: Audit) -> Iterator[tuple[Section, list[list[list[str]]]]]:
+    """Each section with its tables. The first also has the last one's strata."""
+    within = [table for table in audit.tables_within if table.columns == audit.tables[-1].columns]
+    for place, section in enumerate(sections(audit).values()):
+        tables = [*audit.tables, *([] if place else within)]
+        yield section, [section.text_rows(table) for table in tables]
+
+
 def summary_rows(audit: Audit) -> list[list[str]]:
     """Each measure's name, its value and what chance would give."""
-    utility = figure(audit.utility, audit.utility_interval)
-    rows = [[UTILITIES[audit.utility_name], utility, f"constant {audit.constant_utility:.3f}"]]
+    rows = []
+    if audit.utility_interval:
+        utility = figure(audit.utility, audit.utility_interval)
+        rows.append(
+            [UTILITIES[audit.utility_name], utility, f"constant {audit.constant_utility:.3f}"]
+        )
     for criterion, gap in audit.gaps.items():
         name = gap_title(audit.gap_name if criterion == audit.criterion else criterion)
-        floor = f"noise floor {gap.noise_floor:.3f}"
-        rows.append([name, figure(gap.value, gap.interval), floor])
+        rows.append([name, figure(gap.value, gap.interval), f"noise floor {gap.noise_floor:.3f}"])
+    for criterion in audit.unmeasured:
+        name = gap_title(audit.gap_name if criterion == audit.criterion else criterion)
+        rows.append([name, "not measurable", ""])
     if audit.hsic:
         floor = f"noise floor {audit.hsic.noise_floor:.2g}"
         rows.append(["HSIC", f"{audit.hsic.value:.2g}", floor])

@@ -164,7 +164,8 @@ def _bound(examiner: Examiner, curves: tuple[Curve, ...], rate: float | None) ->
         return None
     widest = max(point.gap_interval[1] for curve in curves for point in curve.points)
     gaps = np.linspace(0, widest, N_BOUND_GAPS).tolist()
-    return Bound(tuple(gaps), tuple(auditor.label_bound(gaps, rate).tolist()))
+    utilities = auditor.label_bound(gaps, rate)
+    return None if utilities is None else Bound(tuple(gaps), tuple(utilities.tolist()))
 
 
 def _is_parity(criterion: Criterion) -> bool:
