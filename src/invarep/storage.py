@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
-from invarep._errors import InputError
+from invarep._errors import InputError, Parameter
+from invarep.data.native import NativeSchema
 from invarep.estimators.base import Estimator, fitted, model_of
 from invarep.estimators.concept_eraser import ConceptEraser
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.estimators.fair_regressor import FairRegressor
 from invarep.estimators.invariant_encoder import InvariantEncoder
 from invarep.estimators.kernel_encoder import KernelEncoder
+from invarep.fitting.trees import lightgbm_classifier
 from invarep.models.file import ModelFile, damaged
 
 # These keys, and the names of each constructor's arguments, are part of the model format.
@@ -40,8 +43,11 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read the fitted estimator that `save` or `invarep fit` wrote. No code in the file is run."""
     file = ModelFile.read(path)
+    parameters = dict(file.parameters)
     try:
-        return fitted(ESTIMATORS[file.estimator](**file.parameters), file.model)
+        if parameters.get("estimator") and find_spec("lightgbm"):
+            parameters["estimator"] = lightgbm_classifier(parameters["estimator"])
+        return fitted(ESTIMATORS[file.estimator](**parameters), file.model)
     except (KeyError, TypeError) as error:
         raise damaged(path) from error
 
@@ -54,4 +60,15 @@ def write_model(estimator: Any, path: str | os.PathLike[str], extras: Mapping[st
             f"A model file holds one of invarep's estimators, not a {name}. Pass that step "
             "alone, as in save(pipeline[0], path), or pickle the whole."
         )
-    ModelFile(name, estimator.get_params(deep=False), model_of(estimator), extras).write(path)
+    model, parameters = model_of(estimator), estimator.get_params(deep=False)
+    if isinstance(model.schema, NativeSchema):
+        raise InputError(
+            "A model file holds no code, so it cannot hold the classifier given as ",
+            Parameter("estimator"),
+            ". Use pickle or joblib for this model, or fit with a plain lightgbm.LGBMClassifier, "
+            "whose trees can be stored.",
+        )
+    if hasattr(parameters.get("estimator"), "get_params"):
+        own = parameters["estimator"].get_params().items()
+        parameters["estimator"] = {key: value for key, value in own if not callable(value)}
+    ModelFile(name, parameters, model, extras).write(path)

@@ -8,7 +8,7 @@ import polars as pl
 
 from invarep._typing import Array
 from invarep.data.dates import split_dates
-from invarep.data.frames import as_frame
+from invarep.data.frames import as_column, as_frame
 from invarep.data.schema import Features
 
 MAX_ROWS = 20_000
@@ -64,8 +64,10 @@ def find_repeating_keys(X: Features, s: pl.DataFrame) -> list[RepeatingKey]:
     if isinstance(X, pl.DataFrame):
         columns = dict(enumerate(X))
     elif X.dtype.kind in "iuf":
-        whole = np.flatnonzero(((X[:FEWEST_ROWS] % 1 == 0).all(axis=0)) & (np.ptp(X, axis=0) > 1))
-        columns = {int(place): pl.Series(f"x{place}", X[:, place]) for place in whole}
+        head = X[:FEWEST_ROWS]
+        whole = np.flatnonzero((head == np.rint(head)).all(axis=0))
+        whole = whole[np.fmax.reduce(X[:, whole]) >= FEWEST_UNNAMED_KEYS - 1]
+        columns = {int(place): as_column(X[:, place], f"x{place}") for place in whole}
     else:
         columns = {i: column.alias(f"x{i}") for i, column in enumerate(as_frame(X, "X"))}
     keys = []

@@ -12,6 +12,7 @@ from invarep._errors import InputError
 from invarep._typing import Array, Data
 from invarep.core.chunks import slices
 from invarep.data.frames import as_frame, as_weights, check_lengths, warn_if_reordered
+from invarep.data.native import template_of
 from invarep.data.schema import Features, as_features
 from invarep.data.subjects import subject_keys, uniform_draws
 
@@ -28,6 +29,7 @@ class Rows:
     weights: Array | None
     positions: Array | range  # in the whole input
     subjects: Array | None = None  # a key for each row; without them each row is its own subject
+    template: Data = None  # the caller's frame, without its rows
 
     @classmethod
     def of(
@@ -44,13 +46,13 @@ class Rows:
         warn_if_reordered(
             X=X, y=y, sensitive_features=s, sample_weight=sample_weight, subjects=subjects
         )
-        X = as_features(X)
+        X, template = as_features(X), template_of(X)
         y = None if y is None else _as_labels(y, "y")
         s = _as_labels(s, "sensitive_features")
         subjects = None if subjects is None else subject_keys(subjects)
         check_lengths(X=X, y=y, sensitive_features=s, subjects=subjects)
         weights = None if sample_weight is None else as_weights(sample_weight, len(X))
-        return cls(X, y, s, weights, range(start, start + len(X)), subjects)
+        return cls(X, y, s, weights, range(start, start + len(X)), subjects, template)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -64,7 +66,9 @@ class Rows:
                 return pl.concat(pieces, how="vertical_relaxed")
             return None if pieces[0] is None else np.concatenate(pieces)
 
-        return cls(*map(join, ("X", "y", "s", "weights", "positions", "subjects")))
+        return cls(
+            *map(join, ("X", "y", "s", "weights", "positions", "subjects")), parts[0].template
+        )
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -79,7 +83,7 @@ class Rows:
         y = None if self.y is None else self.y[index]
         weights = None if self.weights is None else self.weights[index]
         subjects = None if self.subjects is None else self.subjects[index]
-        return Rows(self.X[index], y, self.s[index], weights, positions, subjects)
+        return Rows(self.X[index], y, self.s[index], weights, positions, subjects, self.template)
 
     def position_array(self) -> Array:
         if isinstance(self.positions, range):

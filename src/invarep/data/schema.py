@@ -170,10 +170,14 @@ class Encoded:
         return Unseen.of_numbers(self.numbers, self.schema.ranges, self.schema.numeric_names)
 
     def fingerprints(self) -> Array:
-        """One integer a row, equal for rows with equal features."""
+        """One integer a row, equal for rows with equal features.
+
+        A stored rule may name rows by these, so they are part of the model format.
+        """
         prints = np.zeros(len(self), np.uint64)
         for column in (*self.numbers.T, *self.codes.T):
-            prints ^= column.astype(np.float64).view(np.uint64)
+            values = column.astype(np.float64) + 0.0  # one zero, and below one NaN
+            prints ^= np.where(np.isnan(values), np.nan, values).view(np.uint64)
             prints *= np.uint64(0x9E3779B97F4A7C15)
             prints ^= prints >> np.uint64(29)
         return prints

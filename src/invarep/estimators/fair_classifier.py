@@ -45,10 +45,15 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         Hold the overall rate of the favourable prediction at this share.
     class_weight : "balanced" or mapping from class to weight, optional
         "balanced" maximises balanced accuracy, which suits rare classes.
+    estimator : scikit-learn classifier, optional
+        Takes the kernel's place. Clones of it learn the target and the groups, from up to 100,000
+        rows of X as you pass it, in five folds and then whole. An `LGBMClassifier` also takes text
+        columns, and is the only kind that `save` can store.
     base_score : column name or place, or one for each class, optional
-        Columns of X that hold your own model's probabilities, out of fold for the training rows.
-        They replace the class scores, and only the correction is learned. With two classes one
-        column does, and the training labels tell which class it is the probability of.
+        Columns of X that hold your own model's scores, out of fold for the training rows. They
+        replace the class scores, and only the correction is learned. Probabilities are taken as
+        they are; log-odds or points are calibrated first. With two classes one column does, and
+        the training labels tell which class it favours.
     kernel, n_features, bandwidth, regularization, categorical_features, dtype, random_state
         As for `KernelEncoder`.
     sensitive_type, min_group_size
@@ -90,6 +95,7 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         favorable_label: Label | None = None,
         selection_rate: float | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
+        estimator: Any = None,
         base_score: Data = None,
         kernel: Kernel = "auto",
         n_features: int | None = None,
@@ -110,6 +116,7 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         self.favorable_label = favorable_label
         self.selection_rate = selection_rate
         self.class_weight = class_weight
+        self.estimator = estimator
         self.base_score = base_score
         self.kernel = kernel
         self.n_features = n_features
@@ -131,9 +138,19 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
 
         Without a budget, a selection rate or class weights they are calibrated probabilities.
         Otherwise they include the correction, and the budget holds for the decisions alone.
+        To read a risk, use `predict_outcome_proba`.
         """
         x = self._read(X)
         return self._model.probabilities(x)
+
+    def predict_outcome_proba(self, X: Data) -> Array:
+        """Return each class's calibrated probability, of shape (n_rows, n_classes).
+
+        This is the risk that the rule starts from, the same under any budget. The budget does not
+        hold for it, or for a cutoff put on it.
+        """
+        x = self._read(X)
+        return self._model.outcome_probabilities(x)
 
     @property
     def classes_(self) -> Array:

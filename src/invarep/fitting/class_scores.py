@@ -1,18 +1,20 @@
-"""Where a classifier's scores come from: a ridge regression, or the caller's own columns."""
+"""Where a classifier's scores come from: a ridge regression, or the caller's own model."""
 
 import numpy as np
 
-from invarep._errors import InputError, Parameter, listing
-from invarep._typing import Array, Data
+from invarep._typing import Array
 from invarep.core.calibration import Calibration
 from invarep.core.chunks import slices
 from invarep.core.leverage import Leverage, WhitenedRows, fitted_and_lengths
+from invarep.core.logistic import LogisticCalibration
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener
-from invarep.data.schema import named_columns
+from invarep.fitting.base_score import find_base_score
+from invarep.fitting.cross_fitting import cross_fitted_scores
 from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
-from invarep.models.class_scores import BaseScore, ClassScores
+from invarep.models.class_scores import ClassScores
+from invarep.models.scorers import Scorers
 
 COLUMNS_AT_ONCE = 32
 """With a thousand groups, one more copy of all the scores would be most of a fit's memory."""
@@ -20,16 +22,21 @@ COLUMNS_AT_ONCE = 32
 
 def fit_class_scores(
     statistics: Statistics, settings: Settings, gains: Array
-) -> tuple[Projection, float, ClassScores, Array]:
+) -> tuple[Projection | Scorers, float, ClassScores, Array]:
     """Return what gives raw scores, its gamma, their calibration, and the sample's raw scores.
 
     Those are out of fold: no row's score has seen its subject's labels.
     """
     sample, constrained = statistics.sample, statistics.constrained
     base = None if settings.base_score is None else find_base_score(settings.base_score, statistics)
-    scorer, gamma, raw = ridge_scores(statistics)
+    scorer: Projection | Scorers
+    if settings.estimator is None:
+        (scorer, gamma, raw), calibration = ridge_scores(statistics), Calibration
+    else:
+        (scorer, raw), gamma = cross_fitted_scores(statistics, settings), 0.0
+        calibration = LogisticCalibration
     classes, cells = (
-        Calibration.fit(scores, codes, sample.shares, sample.effective_sizes().item())
+        calibration.fit(scores, codes, sample.shares, sample.effective_sizes().item())
         for scores, codes in zip(
             np.hsplit(raw, [len(gains)]), (sample.y.codes, sample.cells), strict=True
         )
@@ -64,22 +71,3 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
             centred = (codes[:, None] == np.arange(some.start, some.stop)) - means[some]
             scores[:, some] = leverage.left_out(scores[:, some], centred)
     return projection, whiteners[0].gamma, raw
-
-
-def find_base_score(columns: Data, statistics: Statistics) -> BaseScore:
-    schema, sample, n_classes = statistics.plan.schema, statistics.sample, len(statistics.classes)
-    names = named_columns(columns, schema.names, "base_score")
-    if len(names) != n_classes and (len(names), n_classes) != (1, 2):
-        raise InputError(
-            Parameter("base_score"),
-            f" names {len(names)} columns for {n_classes} classes. Name one column of "
-            "probabilities for each class, in sorted order, or just one for two classes.",
-        )
-    if wrong := [name for name in names if name not in schema.numeric_names]:
-        raise InputError(
-            Parameter("base_score"), f" must be numeric, unlike {listing(wrong)}. Convert it."
-        )
-    places = np.array([schema.numeric_names.index(name) for name in names])
-    last = BaseScore(places, reversed=False).read(sample.x)[:, -1]
-    trend = sample.weights @ ((last - np.average(last, weights=sample.weights)) * sample.y.codes)
-    return BaseScore(places, reversed=bool(len(names) == 1 and trend < 0))

@@ -12,7 +12,7 @@ from invarep._errors import InputError, Parameter
 from invarep._limits import EXACT_ROWS, FEATURES, LABEL_FEATURES
 from invarep._typing import Array
 from invarep.core import kernels
-from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear
+from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear, Stacked
 from invarep.core.moments import Moments, measure
 from invarep.core.tuning import fold_numbers, folds_needed
 from invarep.data.labels import Labels, Smooth, Variable
@@ -61,7 +61,7 @@ class Plan:
             EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
         sample = survey.sample.rows
         labels = _labels(survey, settings)
-        schema = infer_schema(sample, settings.categorical_features)
+        schema = infer_schema(sample, settings)
         check_target(survey, labels.target, schema)
         features = _feature_map(schema, sample, settings)
         tuned = settings.regularization == "auto"
@@ -114,6 +114,8 @@ def survey_batch(rows: Rows, settings: Settings) -> Survey:
 
 
 def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap:
+    if settings.estimator is not None:  # the second pass then only counts, and draws the sample
+        return Stacked(())
     if settings.kernel == "linear":
         FEATURES.check(schema.width, "The linear kernel")
         return Linear.identity(schema.width)

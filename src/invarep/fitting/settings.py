@@ -47,6 +47,7 @@ class Settings:
     selection_rate: float | None = None
     class_weight: str | Mapping[Any, float] | None = None
     base_score: Data = None
+    estimator: Any = None
     monotonic_cst: Any = None
 
     # What an estimator needs of the passes over the data.
@@ -65,6 +66,8 @@ class Settings:
         if self.selection_rate is not None:
             check_share("selection_rate", self.selection_rate)
         check_choice(Parameter("intersections"), self.intersections, (True, False))
+        if self.estimator is not None:
+            _check_estimator(self.estimator)
         check_choice(Parameter("kernel"), self.kernel, KERNELS)
         check_choice(Parameter("target_kernel"), self.target_kernel, LABEL_KERNELS)
         check_choice(Parameter("sensitive_kernel"), self.sensitive_kernel, LABEL_KERNELS)
@@ -114,6 +117,16 @@ class Settings:
     def setting(self) -> float | None:
         """Where the caller put the dial."""
         return getattr(self, self.dial)
+
+
+def _check_estimator(estimator: Any) -> None:
+    has_scores = any(hasattr(estimator, name) for name in ("predict_proba", "decision_function"))
+    if isinstance(estimator, type) or not (has_scores and hasattr(estimator, "get_params")):
+        raise InputError(
+            Parameter("estimator"),
+            f" cannot be {estimator!r}. Give a scikit-learn classifier that has predict_proba or "
+            "decision_function, such as LogisticRegression() or lightgbm.LGBMClassifier().",
+        )
 
 
 def draw_seed(random_state: Any) -> int:

@@ -7,32 +7,46 @@ import numpy as np
 from invarep._errors import InputError, listing
 from invarep._typing import Array
 from invarep.core.calibration import Calibration
+from invarep.core.logistic import LogisticCalibration, log_odds
 from invarep.data.schema import Encoded
 
 
 @dataclass(frozen=True)
 class BaseScore:
-    """The caller's own probabilities, in columns of X."""
+    """The caller's own scores, in columns of X."""
 
     places: Array  # among the numeric columns
-    reversed: bool  # whether a single column is the probability of the first class
+    reversed: bool  # whether a single column rises with the first class
+    calibration: Calibration | None = None  # for log-odds or points; probabilities need none
 
     def read(self, x: Encoded) -> Array:
+        """Return a probability for each class."""
+        if self.calibration:
+            return self.calibration(self.raw(x))
         p = x.numbers[:, self.places].astype(np.float64)
-        if bad := np.count_nonzero(~((p >= 0) & (p <= 1)).all(axis=1)):
-            names = [x.schema.numeric_names[place] for place in self.places]
-            raise InputError(
-                f"The base score {listing(names)} is missing or outside 0 to 1 in {bad:,} rows. "
-                "Give a probability for every row."
-            )
+        self._check(x, (p >= 0) & (p <= 1), "missing or outside 0 to 1", "a probability")
         if p.shape[1] > 1:
             return p
         return np.hstack([p, 1 - p] if self.reversed else [1 - p, p])
 
+    def raw(self, x: Encoded) -> Array:
+        """Return a score for each class, from columns that are not probabilities."""
+        scores = x.numbers[:, self.places].astype(np.float64)
+        self._check(x, np.isfinite(scores), "missing or infinite", "a score")
+        return log_odds(-scores if self.reversed else scores)
+
+    def _check(self, x: Encoded, valid: Array, fault: str, wanted: str) -> None:
+        if bad := np.count_nonzero(~valid.all(axis=1)):
+            names = [x.schema.numeric_names[place] for place in self.places]
+            raise InputError(
+                f"The base score {listing(names)} is {fault} in {bad:,} rows. "
+                f"Give {wanted} for every row."
+            )
+
 
 @dataclass(frozen=True)
 class ClassScores:
-    """From ridge estimates of the raw label columns to the inputs of a `Rule`."""
+    """From raw scores, for each class and then for each cell, to the inputs of a `Rule`."""
 
     classes: Calibration
     cells: Calibration
@@ -41,11 +55,15 @@ class ClassScores:
     constrained: Array  # (conditions, groups)
     shares: Array  # (constrained cells,): P(cell)
 
-    def __call__(self, ridge: Array, x: Encoded) -> tuple[Array, Array]:
+    def __call__(self, raw: Array, x: Encoded) -> tuple[Array, Array]:
         """Return the values (rows, classes) and the memberships (rows, constrained cells)."""
-        n_classes = len(self.gains)
-        p = self.classes(ridge[:, :n_classes]) if self.base is None else self.base.read(x)
-        cells = self.cells(ridge[:, n_classes:]).reshape(len(p), *self.constrained.shape)
-        if self.base and cells.shape[1] > 1:  # P(y, s | x) = P(s | y, x) times the caller's score
+        p = self.probabilities(raw, x)
+        cells = self.cells(raw[:, len(self.gains) :]).reshape(len(p), *self.constrained.shape)
+        # Two ridge regressions on the same features agree on P(y | x). Other pairs are made to.
+        if (self.base or isinstance(self.cells, LogisticCalibration)) and cells.shape[1] > 1:
             cells *= (p / cells.sum(axis=2))[..., None]
         return p * self.gains, cells[:, self.constrained] / self.shares
+
+    def probabilities(self, raw: Array, x: Encoded) -> Array:
+        """P(y | x)."""
+        return self.classes(raw[:, : len(self.gains)]) if self.base is None else self.base.read(x)

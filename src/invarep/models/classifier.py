@@ -11,6 +11,7 @@ from invarep.core.rule import Rule
 from invarep.data.schema import Encoded
 from invarep.models.base import Model
 from invarep.models.class_scores import ClassScores
+from invarep.models.scorers import Scorers
 
 HINGE_WIDTH = 1e-3
 """Part of the model format: the width of the bend that keeps scores positive and in order."""
@@ -21,7 +22,7 @@ Estimates: TypeAlias = tuple[Array, Array, Array]
 
 @dataclass(frozen=True)
 class BudgetedRule(Model):
-    projection: Projection
+    projection: Projection | Scorers  # gives the raw scores
     scores: ClassScores
     rule: Rule
     classes: tuple[Label, ...]
@@ -38,6 +39,10 @@ class BudgetedRule(Model):
 
     def decide(self, estimates: Estimates) -> Array:
         return np.array(self.classes)[self.rule.scores(*estimates).argmax(axis=1)]
+
+    def outcome_probabilities(self, x: Encoded) -> Array:
+        """P(y | x), which the rule starts from."""
+        return self.scores.probabilities(self.projection(x), x)
 
     def probabilities(self, x: Encoded) -> Array:
         """The rule's scores, made positive and adding up to 1."""

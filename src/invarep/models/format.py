@@ -21,6 +21,8 @@ from invarep.core.erasure.linear import LinearErasure
 from invarep.core.erasure.local import LocalShift, Rescaling
 from invarep.core.erasure.overlap import BlendedTransport
 from invarep.core.features import Fourier, Landmarks, Linear, Stacked, Steps
+from invarep.core.forest import Forest, Grove
+from invarep.core.logistic import LogisticCalibration
 from invarep.core.projection import Projection
 from invarep.core.ranks import NormalScores, Ranked
 from invarep.core.rule import Rule
@@ -36,6 +38,7 @@ from invarep.models.encoders import ClosedForm, Refined
 from invarep.models.eraser import Erasure
 from invarep.models.leakage import Leakage, ProbeScore
 from invarep.models.regressor import Regression
+from invarep.models.scorers import NoScorer, Scorers, TreeScorer
 
 FORMAT = 2
 
@@ -75,7 +78,7 @@ class StoredGrouping(StoredPart):
 
 PARTS = {
     "anchors": StoredPart(Anchors, "directions offsets"),
-    "base_score": StoredPart(BaseScore, "places reversed"),
+    "base_score": StoredPart(BaseScore, "places reversed calibration"),
     "blended_transport": StoredPart(BlendedTransport, "gaussian gains"),
     "budgeted_rule": StoredPart(
         BudgetedRule, "schema projection gamma scores rule classes favorable gap ratio"
@@ -86,9 +89,11 @@ PARTS = {
     "closed_form": StoredPart(ClosedForm, "schema projection gamma spectrum eigenvalues"),
     "curve": StoredPart(CalibrationCurve, "knots heights slope"),
     "erasure": StoredPart(Erasure, "schema gamma linear linear_share chain groups leakage"),
+    "forest": StoredPart(Forest, "outputs"),
     "fourier": StoredPart(Fourier, "frequencies phases"),
     "gaussian_transport": StoredPart(GaussianTransport, "means centres maps whiteners log_peaks"),
     "grouping": StoredGrouping(Grouping, "columns edges keys"),
+    "grove": StoredPart(Grove, "columns starts edges masks values"),
     "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
     "leakage": StoredPart(
         Leakage,
@@ -100,6 +105,8 @@ PARTS = {
     "linear_erasure": StoredPart(LinearErasure, "mean readers writers"),
     "local_scores": StoredPart(LocalScores, "anchors scores"),
     "local_shift": StoredPart(LocalShift, "anchors offsets shifts kept"),
+    "logistic_calibration": StoredPart(LogisticCalibration, "curves shares"),
+    "no_scorer": StoredPart(NoScorer, "labels n_labels"),
     "normal_scores": StoredPart(NormalScores, "column values scores"),
     "probe_score": StoredPart(
         ProbeScore,
@@ -115,9 +122,11 @@ PARTS = {
     "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
     "scaling": StoredPart(Scaling, "centre scale flagged shared"),
     "schema": StoredSchema(Schema, "names named kinds scaling levels ranges"),
+    "scorers": StoredPart(Scorers, "classes cells"),
     "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),
     "stacked": StoredPart(Stacked, "parts"),
     "steps": StoredPart(Steps, "column edges"),
+    "tree_scorer": StoredPart(TreeScorer, "labels n_labels forest"),
 }
 
 
