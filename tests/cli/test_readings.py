@@ -3,7 +3,8 @@ import pytest
 
 from invarep import InputError
 from invarep.cli.conditions import Condition, parse_condition
-from invarep.cli.readings import find_label, read_classes, read_numbers
+from invarep.cli.labels import find_label
+from invarep.cli.readings import read_classes, read_numbers
 
 
 def read(text, values, truth, target="y", true_means=None, copies=20):
@@ -15,6 +16,7 @@ def read(text, values, truth, target="y", true_means=None, copies=20):
         classes=sorted(set(truth)),
         sample=(frame, y),
         true_means=true_means,
+        favorable=min(truth),
     )
     return reading, reading.apply(frame).head(len(values)).to_list()
 

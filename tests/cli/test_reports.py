@@ -51,13 +51,14 @@ def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
 
 def test_what_could_mislead_is_said_in_the_words_of_the_command(command, loans):
     leak = pl.col("outcome") == "repaid"
-    loans.with_columns(leak=leak, side=leak).write_csv("loans.csv")
-    result = command("frontier loans.csv --target outcome --sensitive side --out out")
+    side = pl.when(pl.int_range(pl.len()) >= 10).then("community").otherwise(pl.lit("Few"))
+    loans.with_columns(leak=leak, community=side).write_csv("loans.csv")
+    result = command("frontier loans.csv --target outcome --sensitive community --out out")
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "too good to be true: see the warning on 'leak'" in result.out
     assert "No favourable outcome was named" in page
-    assert "Raise --max-gap" in page
-    assert "max_gap" not in page
+    assert "lower --min-group-size" in page
+    assert "min_group_size" not in page
 
 
 def test_a_score_on_another_scale_than_the_target_is_pointed_out(command, data):

@@ -5,6 +5,7 @@ from invarep import InputError
 from invarep.cli.options import Options
 from invarep.cli.overview import Overview
 from invarep.cli.roles import Roles
+from invarep.cli.selection import rows_of, select
 from invarep.data.survey import Survey
 from invarep.io import Header
 
@@ -12,7 +13,9 @@ HEADER = Header(("y", "Age", "race", "a,b", "e_0", "e_1", "p"), {"e": ("e_0", "e
 
 
 def roles(**choices):
-    return Roles.of(Options(**{"target": ["y"], "sensitive": ["race"]} | choices), HEADER)
+    return Roles.of(
+        "frontier", Options(**{"target": ["y"], "sensitive": ["race"]} | choices), HEADER
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,9 +47,9 @@ def test_each_row_left_out_is_counted_once():
         }
     )
     chosen = roles(sensitive=["race", "Age>=62"], groups=["race=a,b"], features=["p"])
-    kept, left_out = chosen.select(frame)
+    kept, left_out = select(chosen, frame)
     assert left_out == {"outside race=a,b": 2, "with no 'y'": 1, "with no 'Age'": 1}
-    assert chosen.rows(kept).s.rows() == [("A", "Age>=62"), ("B", "Age<62")]
+    assert rows_of(chosen, kept).s.rows() == [("A", "Age>=62"), ("B", "Age<62")]
 
 
 def test_a_listed_value_is_found_among_many_in_any_batch():

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from invarep._errors import InputError
 from invarep.cli.commands.reproduce import reproduce
@@ -25,7 +26,27 @@ SIGNALLED = 128  # plus the signal's number, as shells report it
 # Early versions of Typer raise Click's error, which they export only as this base class.
 UsageError: Any = getattr(typer, "TyperException", typer.BadParameter.__base__)
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+
+class _PlainFlags:
+    """Keeps Typer from showing the type of a flag, such as --help, as if it took a value."""
+
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = " "
+        return parameters
+
+
+class _Root(_PlainFlags, TyperGroup): ...
+
+
+class _Subcommand(_PlainFlags, TyperCommand): ...
+
+
+app = typer.Typer(
+    cls=_Root, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
 
 
 def _path(name: str, metavar: str, help: str) -> Parameter:
@@ -42,13 +63,15 @@ def _add(name: str, summary: str, *paths: Parameter) -> None:
         import_module(f"invarep.cli.commands.{name}").run(*places, options, context.obj)
 
     own = [
-        DECLARED[field.name].for_typer(field.name, list[str] if field.default == () else field.type)
+        DECLARED[field.name].for_typer(
+            name, field.name, list[str] if field.default == () else field.type
+        )
         for field in fields(Options)
         if name in DECLARED[field.name].commands
     ]
     context = Signature.from_callable(call).parameters["context"]
     call.__signature__ = Signature([context, *paths, *own])  # type: ignore[attr-defined]
-    app.command(name, help=summary)(call)
+    app.command(name, cls=_Subcommand, help=summary)(call)
 
 
 DATA = _path("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a folder of Parquet files.")
@@ -56,17 +79,15 @@ MODEL = _path("model", "MODEL", "A file written by fit.")
 TO_FOLDER = _path("out", "DIR", "The folder for the results.")
 TO_DEMO = TO_FOLDER.replace(default=Path("invarep-demo"))
 TO_MODEL = _path("out", "MODEL", "The model file to write.")
-TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz or .parquet to write.")
+TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
 
 _add("demo", "Trace the frontier of a generated table of loans, beside a scorecard.", TO_DEMO)
 _add("frontier", "Show what each gap between groups costs, and write a report.", DATA, TO_FOLDER)
-_add("fit", "Fit a predictor within a gap, or an encoder, on all rows and save it.", DATA, TO_MODEL)
+_add("fit", "Fit a predictor, an encoder or an eraser on all rows, and save it.", DATA, TO_MODEL)
 _add("predict", "Write a saved predictor's prediction for each row.", MODEL, DATA, TO_TABLE)
-_add(
-    "transform", "Write a saved encoder's columns z0, z1, ... for each row.", MODEL, DATA, TO_TABLE
-)
+_add("transform", "Write each row as a saved encoder or eraser makes it.", MODEL, DATA, TO_TABLE)
 _add("audit", "Measure anyone's predictions by group, and write a report.", DATA, TO_FOLDER)
-app.command()(reproduce)
+app.command(cls=_Subcommand)(reproduce)
 
 
 def _show_version(wanted: bool) -> None:
@@ -81,9 +102,7 @@ def _show_version(wanted: bool) -> None:
 def _root(
     version: Annotated[
         bool,
-        typer.Option(
-            "--version", metavar=" ", callback=_show_version, help="Show the version and exit."
-        ),
+        typer.Option("--version", callback=_show_version, help="Show the version and exit."),
     ] = False,
 ) -> None:
     """What invariance to a sensitive attribute costs, and the model at the point you pick."""

@@ -1,48 +1,57 @@
 """A saved model on a new file: one row out for each row in."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 
-from invarep._errors import InputError, listing
+from invarep.cli.conditions import Condition, sides
+from invarep.cli.model_input import ModelInput
 from invarep.cli.options import Options
 from invarep.cli.outputs import check_file
-from invarep.cli.passes import Passes, cluster, read_options
+from invarep.cli.passes import Passes, cluster
 from invarep.cli.terminal import Terminal
-from invarep.data.schema import Encoded, Schema
+from invarep.data.rows import Rows
+from invarep.data.schema import Encoded
 from invarep.data.unseen import Unseen
-from invarep.io import Header, Part, Table, check_table_path, open_table, read_header, write_table
-from invarep.io.cells import counted, fold_name
+from invarep.io import Part, Table, check_table_path, write_table
+from invarep.io.cells import counted
+from invarep.io.folders import PARQUET_SUFFIXES
 from invarep.models.base import Model
+from invarep.models.encoders import Encoding
 from invarep.models.file import ModelFile
+
+Outputs: TypeAlias = Callable[[Any, Encoded, pl.DataFrame | None], pl.DataFrame]
+"""From a model, a batch and its attribute if that was given, to the columns to write."""
 
 
 def write_outputs(
     file: ModelFile,
-    outputs: Callable[[Any, Encoded], pl.DataFrame],
+    outputs: Outputs,
     paths: tuple[Path, Path, Path],
     options: Options,
     terminal: Terminal,
 ) -> None:
-    """Write `outputs(model, batch)` for every batch. The paths are of model, data and output."""
+    """The paths are those of the model, the data and the output."""
     model, data, out = paths
     check_file(out, model, data)
     check_table_path(out)
     terminal.progress(f"Reading {data.name}")
-    table, columns, kept = _open(data, file, options)
-    terminal.note(table.notices)
-    applier, unseen = Applier(file.model, outputs, columns), Unseen()
+    source = ModelInput.open(data, file, options)
+    terminal.note(source.table.notices)
+    passes, unseen = Passes(source.table, terminal, bool(options.scheduler)), Unseen()
+    applier = Applier(file.model, outputs, source.features, source.attributes)
+    vectors = _vectors(source, file.model, out)
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal unseen
-        for frame, found in applier.over(Passes(table, terminal, bool(options.scheduler)), kept):
+        for frame, found in applier.over(passes, source.kept):
             unseen += found
-            yield frame
+            yield _packed(frame, vectors)
 
     with cluster(options.scheduler, terminal):
         n_rows = write_table(frames(), out)
@@ -58,8 +67,9 @@ class Applier:
     """The work on one batch, which can be sent to another process."""
 
     model: Model
-    outputs: Callable[[Any, Encoded], pl.DataFrame]
+    outputs: Outputs
     columns: tuple[str, ...]  # the file's, in the order of the schema
+    attributes: tuple[Condition, ...]
 
     def over(self, passes: Passes, kept: Table | None) -> Iterator[tuple[pl.DataFrame, Unseen]]:
         table, done = passes.table, 0
@@ -77,57 +87,38 @@ class Applier:
     ) -> tuple[pl.DataFrame, Unseen]:
         X = pl.DataFrame([frame[name] for name in self.columns])
         x = self.model.schema.encode(X, quiet=True)
-        outputs = self.outputs(self.model, x)
+        groups = [sides(attribute, frame) for attribute in self.attributes]
+        s = Rows.of(X, None, pl.DataFrame(groups)).s if groups else None
+        in_file = dict(zip(self.model.schema.names, self.columns, strict=True))
+        outputs = pl.DataFrame(
+            [c.alias(in_file.get(c.name, c.name)) for c in self.outputs(self.model, x, s)]
+        )
         carried = [] if kept is None else _named_apart(kept, outputs.columns)
         return pl.DataFrame([*carried, *outputs]), x.unseen()
 
     def _on_parts(self, parts: tuple[Part, Part | None]) -> tuple[pl.DataFrame, Unseen] | None:
-        frame = parts[0].load()
-        return (
-            self._on_batch(frame, parts[1].load() if parts[1] else None) if frame.height else None
-        )
+        frame, kept = parts[0].load(), parts[1].load() if parts[1] else None
+        return self._on_batch(frame, kept) if frame.height else None
 
 
-def _open(
-    path: Path, file: ModelFile, options: Options
-) -> tuple[Table, tuple[str, ...], Table | None]:
-    """Return the features as the model read them, their names in the file, and the kept columns."""
-    schema, hints, reading = file.model.schema, file.extras.get("reader"), read_options(options)
-    header = read_header(path, reading, hints=hints)
-    carried = header.expand(options.keep)
-    columns = _feature_columns(schema, header, carried)
-    kinds = dict(zip(columns, schema.kinds, strict=True))
-    categories = [name for name, kind in kinds.items() if kind == "category"]
-    levels = {
-        name: [value for value in known.values if value is not None]
-        for name, known in zip(categories, schema.levels, strict=True)
-    }
-    table = open_table(path, reading, kinds=kinds, only=columns, levels=levels, hints=hints)
-    return table, columns, table.verbatim(carried) if carried else None
+def _vectors(source: ModelInput, model: Model, out: Path) -> dict[str, Sequence[str]]:
+    """The columns to write as one: an embedding that came as one, and in an npz file z too."""
+    suffix = out.suffix.lower()
+    if not isinstance(model, Encoding) or suffix not in (*PARQUET_SUFFIXES, ".npz"):
+        return {}
+    if tuple(model.output_names) != model.schema.names:
+        return {"z": model.output_names} if suffix == ".npz" else {}
+    features = set(source.features)
+    return {name: own for name, own in source.table.arrays.items() if features.issuperset(own)}
 
 
-def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tuple[str, ...]:
-    """Return the names under which to read the features."""
-    present = set(map(fold_name, header.names))
-    missing = [name for name in schema.names if fold_name(name) not in present]
-    if not missing:
-        return schema.names
-    if schema.named:
-        others = [name for name in header.names if name not in schema.names]
-        hint = f" Its other columns are {listing(others)}." if others else ""
-        raise InputError(
-            f"The file has no column {listing(missing)}, which the model needs.{hint} "
-            "Add or rename what is missing."
-        )
-    rest = tuple(name for name in header.names if name not in kept)
-    for choices in ([header.names], [rest], header.arrays.values()):
-        fitting = [names for names in choices if len(names) == len(schema.names)]
-        if len(fitting) == 1:
-            return fitting[0]
-    raise InputError(
-        f"The model was fitted on an array of {len(schema.names):,} unnamed columns, and the file "
-        f"has {len(header.names):,}. Give it those columns in order, and --keep any others."
-    )
+def _packed(frame: pl.DataFrame, vectors: Mapping[str, Sequence[str]]) -> pl.DataFrame:
+    for name, columns in vectors.items():
+        vector = pl.Series(name, frame[list(columns)].to_numpy())
+        gone = set(columns)
+        others = pl.DataFrame([column for column in frame if column.name not in gone])
+        frame = pl.DataFrame([*_named_apart(others, [name]), vector])
+    return frame
 
 
 def _named_apart(kept: pl.DataFrame, outputs: Sequence[str]) -> list[pl.Series]:

@@ -135,6 +135,15 @@ def parse_condition(text: str, columns: Collection[str]) -> Condition:
     raise InputError(f"There is no column {name!r}. {suggestion(name, columns)}")
 
 
+def sides(condition: Condition, frame: pl.DataFrame) -> pl.Series:
+    """A condition makes two groups, which are named as in "age>=62" and "age<62"."""
+    values = condition.apply(frame)
+    if condition.operator is None:
+        return values
+    names = pl.Series([str(condition.opposite), str(condition)])
+    return names.gather(values.cast(pl.UInt32)).alias(str(condition))
+
+
 def _find(name: str, columns: Collection[str]) -> str | None:
     if name in columns:
         return name

@@ -22,24 +22,27 @@ class Declaration:
     metavar: str  # empty for a flag
     help: str
     argument: str | None = None  # the Python argument that it is passed on as
+    means: Any = None  # that argument's value, for a flag
     check: Callable[[str, Any], object] | None = None  # of its name and value, before any work
     needs_classes: bool = False  # whether it makes sense only for a target of classes
-    required: bool = False
+    excludes: tuple[str, ...] = ()  # options that it takes the place of
+    required_by: tuple[str, ...] = ()  # subcommands
     only: tuple[str, ...] | None = None  # the subcommands, if not all of the section's
 
     @property
     def commands(self) -> tuple[str, ...]:
         return self.only or self.section.commands
 
-    def for_typer(self, name: str, kind: Any) -> Parameter:
+    def for_typer(self, subcommand: str, name: str, kind: Any) -> Parameter:
         """As a function's parameter. It is None, or False, if it is not given."""
         option = typer.Option(
             flag_of(name),
-            metavar=self.metavar or " ",  # else Typer shows a flag's type
+            metavar=self.metavar,
             help=self.help,
             rich_help_panel=self.section.title,
         )
-        default = Parameter.empty if self.required else False if kind is bool else None
+        absent = False if kind is bool else None
+        default = Parameter.empty if subcommand in self.required_by else absent
         return Parameter(
             name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
         )

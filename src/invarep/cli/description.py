@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from invarep._errors import listing
+from invarep.cli.caveats import caveats
 from invarep.cli.problem import Problem
 from invarep.cli.readings import PredictionColumn
-from invarep.cli.recipe import REGRESSOR, recipe_for
+from invarep.cli.recipe import ERASER, REGRESSOR, recipe_for
+from invarep.cli.record import record_of
 from invarep.cli.terminal import Terminal
-from invarep.criteria import criterion_named
+from invarep.estimators.base import fitter_of
+from invarep.io.cells import counted
 
 if TYPE_CHECKING:
     from invarep.report import Context
@@ -29,16 +33,12 @@ def describe(problem: Problem, terminal: Terminal) -> None:
         previous = label
     for giveaway in problem.screening.giveaways:
         terminal.tell("Warning", str(giveaway).replace("leave it out", "pass it to --drop"))
-    for reading in problem.readings:
-        if reading.is_guess:
-            terminal.warn(
-                f"{reading.name!r} hardly goes with either class, so its meaning is a guess. "
-                "Name the class that it predicts with --true-means."
-            )
+    for caveat in caveats(problem):
+        terminal.warn(caveat)
 
 
 def context_of(
-    problem: Problem, warnings: Sequence[str], fit_command: Sequence[str] = ()
+    problem: Problem, warnings: Sequence[str], out: Path, fit_command: Sequence[str] = ()
 ) -> "Context":
     from invarep.report import Context
 
@@ -55,7 +55,7 @@ def context_of(
         sensitive=[str(attribute) for attribute in roles.attributes],
         rows_read=overview.rows_read,
         rows_used=overview.rows_used,
-        prediction=problem.readings[0].name if roles.is_audit else None,
+        prediction=(*map(str, roles.predictions), roles.score)[0] if roles.is_audit else None,
         column_types=_column_types(problem),
         columns_left_out={} if roles.is_audit else _columns_left_out(problem),
         rows_left_out=dict(overview.left_out),
@@ -63,6 +63,7 @@ def context_of(
         warnings=list(warnings),
         screening=None if roles.is_audit else problem.screening,
         fit_command=fit_command,
+        record=record_of(problem, out),
     )
 
 
@@ -73,14 +74,27 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
         rows += f"; {overview.rows_used:,} used. Left out: {overview.reasons}"
     yield "Rows", rows
     for column in overview.sample.y if overview.sample.y is not None else ():
-        yield "Target", _variable(problem, "y", column.name)
+        yield "Target" if roles.targets else "Prediction", _variable(problem, "y", column.name)
     if problem.favorable is not None:
         advice = "" if problem.options.favorable else " (change it with --favorable)"
         yield "Favourable", f"{problem.favorable!r}{advice}"
-    for column in overview.sample.s:
-        yield "Sensitive", _variable(problem, "s", column.name)
-    for reading in problem.readings:
+    if problem.options.sensitive_probabilities:
+        yield "Sensitive", f"the probabilities {_some(overview.sample.s.columns)}"
+    else:
+        for name in overview.sample.s.columns:
+            yield "Sensitive", _variable(problem, "s", name)
+    for reading in problem.readings if roles.targets else ():
         yield "Prediction" if roles.is_audit else "Compared", _meaning(reading)
+    for label, columns in (
+        ("Score", [roles.score]),
+        ("Within", roles.strata),
+        ("Weight", [roles.weight]),
+        ("Subject", roles.subject),
+    ):
+        if any(columns):
+            yield label, ", ".join(map(str, columns))
+    if roles.test:
+        yield "Test rows", f"{len(overview.test_rows):,} with {roles.test}"
     if not roles.is_audit:
         yield from _features(problem)
         yield "Model", _model(problem)
@@ -93,8 +107,11 @@ def _variable(problem: Problem, role: str, name: str) -> str:
     if counts is None:
         gaps = "; gaps are taken across its quintiles" if noun == "groups" else ""
         return f"{name}, continuous{gaps}"
-    sizes = [f"{'unknown' if v is None else repr(v)} ({n:,})" for v, n in counts.iter_rows()]
-    return f"{name}, with {counts.height:,} {noun}: {_some(sizes)}"
+    known = counts.drop_nulls()
+    sizes = _some([f"{value!r} ({n:,})" for value, n in known.iter_rows()])
+    n_unknown = int(counts["count"].sum() - known["count"].sum())
+    unknown = f"; unknown in {counted(n_unknown, 'row')}" if n_unknown else ""
+    return f"{name}, with {known.height:,} {noun}: {sizes}{unknown}"
 
 
 def _meaning(reading: PredictionColumn) -> str:
@@ -129,14 +146,20 @@ def _model(problem: Problem) -> str:
     recipe = recipe_for(problem.options, problem.task)
     if recipe == REGRESSOR:
         return "a regressor, whose gap is the Kolmogorov-Smirnov distance between groups"
+    if recipe == ERASER:
+        within = fitter_of(problem.estimator()).settings.fairness.by_class and problem.classes
+        return "an eraser, " + ("within each class of the target" if within else "over all rows")
     base = f", correcting {listing(problem.roles.base_score)}" if problem.roles.base_score else ""
-    return f"{recipe.noun}, under {criterion_named(problem.options.criterion).title}{base}"
+    return f"{recipe.noun}, under {problem.criterion.title}{base}"
 
 
 def _columns_left_out(problem: Problem) -> dict[str, str]:
     """Why each column of the file that plays no part does not."""
     used = set(problem.roles.columns)
     reasons = {name: "not chosen" for name in problem.header.names if name not in used}
+    reasons |= dict.fromkeys(problem.roles.subject, "it says whose row each is")
+    if problem.roles.weight:
+        reasons[problem.roles.weight] = "it says how much each row counts"
     return reasons | {found.column: found.reason for found in problem.screening.identifiers}
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from invarep._errors import InputError, Parameter, check_choice, check_count, check_share
 from invarep.cli.declaration import Declaration, Section, flag, flag_of, option
 
-FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
+FITS, APPLIES, AUDIT = ("frontier", "fit"), ("predict", "transform"), ("audit",)
 GENERAL = Section(None, APPLIES)
 COLUMNS = Section("Columns", (*FITS, "audit"))
 FEATURES = Section("Features", FITS)
@@ -45,7 +45,10 @@ class Options:
         COLUMNS, "COL", "The outcome: a column, or a condition such as 'grade>=10'.", ())
     sensitive: Sequence[str] = option(
         COLUMNS, "COL", "The attribute, or a condition such as 'age>=62'. Repeatable.", (),
-        required=True)
+        required_by=FITS, only=(*COLUMNS.commands, "transform"))
+    sensitive_probabilities: Sequence[str] = option(
+        COLUMNS, "COLS", "In place of --sensitive: for each group, the probability of being in it.",
+        (), only=AUDIT, excludes=("sensitive", "groups", "each_attribute"))
     groups: Sequence[str] = option(
         COLUMNS, "COL=A,B", "Use only the rows of these groups. Repeatable.", ())
     favorable: str | None = option(
@@ -62,7 +65,18 @@ class Options:
         only=("frontier",))
     prediction: str | None = option(
         COLUMNS, "COL", "The predictions to audit, or a condition such as 'score>=5'.",
-        only=("audit",), required=True)
+        only=AUDIT)
+    score: str | None = option(
+        COLUMNS, "COL", "The model's score, to compare by group.", only=AUDIT)
+    within: Sequence[str] = option(
+        COLUMNS, "COL", "Compare groups within each value, such as a job. Repeatable.", (),
+        only=AUDIT)
+    weight: str | None = option(COLUMNS, "COL", "How much each row counts.")
+    subject: Sequence[str] = option(
+        COLUMNS, "COL", "Whose row it is. The rows of one person stay together.", ())
+    test: str | None = option(
+        COLUMNS, "CONDITION", "The test rows, such as 'year>=2024'. By default a random fifth.",
+        only=("frontier",))
     true_means: str | None = option(
         COLUMNS, "CLASS",
         "The class that a model's condition predicts when true. By default, the one it goes with.",
@@ -75,12 +89,24 @@ class Options:
         FEATURES, "COL", "Your own model's probability. Only a correction is learned.", (),
         argument="base_score", needs_classes=True)
 
-    criterion: str = option(
+    criterion: str | None = option(
         MEASURES, "NAME", "demographic_parity (the default), equalized_odds or equal_opportunity.",
-        "demographic_parity", argument="criterion", needs_classes=True)
+        argument="criterion", needs_classes=True)
+    min_ratio: float | None = option(
+        MEASURES, "RATIO",
+        "The least share of the reference's favourable rate that a group may get, such as 0.8. "
+        "A fit holds it, and an audit marks what is under it.",
+        argument="min_ratio", check=check_share, needs_classes=True, excludes=("max_gap",))
+    reference: Sequence[str] = option(
+        MEASURES, "GROUP",
+        "Compare each group with this one, not with the highest. With several attributes, "
+        "repeat it.", (), argument="reference_group")
+    each_attribute: bool = flag(
+        MEASURES, "Compare within each attribute by itself, not their combinations.",
+        argument="intersections", means=False)
     balanced: bool = flag(
         MEASURES, "Use balanced accuracy, which suits rare classes.",
-        argument="class_weight", needs_classes=True)
+        argument="class_weight", means="balanced", needs_classes=True)
     min_group_size: int | None = option(
         MEASURES, "ROWS", "Compare no smaller group. By default 30.",
         argument="min_group_size", check=partial(check_count, least=0))
@@ -93,13 +119,23 @@ class Options:
         "The largest gap allowed: by default 0.02, or 0.05 for a continuous target. "
         "1 sets no limit.",
         argument="max_gap", check=check_share)
+    confidence: float | None = option(
+        MODEL, "LEVEL", "Hold the budget in the population with this probability, such as 0.95.",
+        argument="confidence", needs_classes=True)
     selection_rate: float | None = option(
         MODEL, "SHARE", "Hold the share of favourable predictions.",
         argument="selection_rate", check=check_share, needs_classes=True)
     encoder: bool = flag(MODEL, "Make features that hide the attribute, not predictions.")
     closed_form: bool = flag(MODEL, "The paper's encoder, which equalises only means.")
+    eraser: bool = flag(
+        MODEL, "Take the attribute out of numeric columns, such as an embedding, and keep them.",
+        excludes=("encoder", "closed_form"))
+    linear: bool = flag(
+        MODEL, "Learn only linear functions of the features. For an eraser, that is LEACE.",
+        argument="kernel", means="linear")
     tau: float | None = option(
-        MODEL, "WEIGHT", "An encoder's invariance, from 0 to 1.", argument="tau", check=check_share)
+        MODEL, "WEIGHT", "An encoder's or eraser's invariance, from 0 to 1.",
+        argument="tau", check=check_share)
     components: int | None = option(
         MODEL, "N", "How many columns an encoder makes.",
         argument="n_components", check=partial(check_count, least=1))
@@ -117,10 +153,16 @@ class Options:
     # fmt: on
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "criterion", self.criterion.replace("-", "_"))
-        for name, value in self.given().items():
+        if self.criterion:
+            object.__setattr__(self, "criterion", self.criterion.replace("-", "_"))
+        given = self.given()
+        for name, value in given.items():
             if check := DECLARED[name].check:
                 check(name, value)
+            for other in given.keys() & DECLARED[name].excludes:
+                raise InputError(
+                    f"{flag_of(name)} and {flag_of(other)} do not go together. Leave one out."
+                )
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

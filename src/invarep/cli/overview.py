@@ -5,12 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
 from invarep._limits import CLASSES
+from invarep._typing import Array
 from invarep.cli.conditions import Condition
 from invarep.cli.roles import Roles
+from invarep.cli.selection import rows_of, select
 from invarep.data.rows import Rows
 from invarep.data.survey import Survey
 
@@ -24,16 +27,19 @@ class Overview:
     left_out: Counter[str]  # reason: rows
     values: Mapping[Condition, pl.Series]  # different ones; those that it lists are always kept
     survey: Survey  # of the rows that take part, with other models' columns in X
+    test_rows: Array  # positions among those rows
 
     @classmethod
     def of(
         cls, frame: pl.DataFrame, start: int, roles: Roles, survey_of: Callable[[Rows], Survey]
     ) -> Self:
         """Look at one batch, before which `start` rows took part."""
-        selected, left_out = roles.select(frame)
+        selected, left_out = select(roles, frame)
         values = {c: _some_values(c, frame[c.column]) for c in roles.conditions}
-        rows = roles.rows(selected, start, with_predictions=True)
-        return cls(frame.height, left_out, values, survey_of(rows))
+        rows = rows_of(roles, selected, start, with_predictions=True)
+        tested = roles.test.apply(selected).arg_true() if roles.test else []
+        test_rows = start + np.array(tested, np.int64)
+        return cls(frame.height, left_out, values, survey_of(rows), test_rows)
 
     def __add__(self, other: Self) -> "Overview":
         values = {
@@ -45,6 +51,7 @@ class Overview:
             self.left_out + other.left_out,
             values,
             self.survey + other.survey,
+            np.concatenate([self.test_rows, other.test_rows]),
         )
 
     def check(self) -> None:

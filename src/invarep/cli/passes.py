@@ -65,6 +65,7 @@ class Passes:
         for done, result in enumerate(map_in_order(work, items), 1):
             self.terminal.progress(stage, done, len(items))
             yield result
+        self.table.check_unchanged()
 
     @cached_property
     def _whole(self) -> pl.DataFrame:

@@ -1,16 +1,15 @@
-"""How typed labels, and another model's column, line up with the target's classes."""
+"""How another model's column lines up with the target's classes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from invarep._errors import InputError, Parameter, suggestion
+from invarep._errors import InputError
 from invarep._typing import Label
 from invarep.cli.conditions import Condition
+from invarep.cli.labels import matching
 from invarep.evaluation.predictions import Kind, kind_of, lean
-from invarep.io.cells import LOOSE_TRUTH, fold
-from invarep.io.numbers import parse_numbers
 
 CLEAR_LEAN = 2.0
 """Standard errors by which a condition must lean to one class for its meaning to be plain."""
@@ -34,15 +33,6 @@ class PredictionColumn:
         return values.replace_strict(pl.Series(list(self.labels)), classes, default=None)
 
 
-def find_label(text: str, classes: Sequence[Label], option: str | Parameter) -> Label:
-    """Return the class that `text` spells: "0" is 0 and 0.0, and "good" is "Good"."""
-    if (label := _match(text, classes)) is None:
-        raise InputError(
-            option, f" {text!r} is not a class of the target. {suggestion(text, classes)}"
-        )
-    return label
-
-
 def read_numbers(condition: Condition, values: pl.Series) -> PredictionColumn:
     """Read predictions of a continuous target. `values` are some of the column's."""
     if condition.operator or not values.dtype.is_numeric():
@@ -61,6 +51,7 @@ def read_classes(
     classes: Sequence[Label],
     sample: tuple[pl.DataFrame, pl.Series],
     true_means: Label | None,
+    favorable: Label | None,
 ) -> PredictionColumn:
     """Read predictions of classes.
 
@@ -79,11 +70,15 @@ def read_classes(
             f"{name!r} is true or false, but the target has {len(classes)} classes. Name a column "
             "of predicted classes, or make the target a condition too."
         )
-    both = pl.DataFrame({"met": condition.apply(frame), "last": truth == classes[1]}).drop_nulls()
-    leaning = lean(both["met"], both["last"].to_numpy())
+    both = pl.DataFrame({"met": condition.apply(frame), "truth": truth}).drop_nulls("met")
+    known = both.drop_nulls()
+    leaning = lean(known["met"], (known["truth"] == classes[1]).to_numpy())
+    is_guess = true_means is None and abs(leaning) < CLEAR_LEAN
+    selection = lean(both["met"], both["truth"].is_not_null().to_numpy())
+    if is_guess and abs(selection) >= CLEAR_LEAN:  # as a rule, the approved have the outcomes
+        leaning = selection if favorable == classes[1] else -selection
     meant = classes[leaning >= 0] if true_means is None else true_means
     other = classes[meant == classes[0]]
-    is_guess = true_means is None and abs(leaning) < CLEAR_LEAN
     return PredictionColumn(name, condition, "decision", {True: meant, False: other}, is_guess)
 
 
@@ -98,7 +93,7 @@ def _respelled(
     name = str(column)
     if values.dtype == pl.Boolean and dtype != pl.Boolean:
         return None  # a decision, even if a class is called 1 or "yes"
-    matched = {value: _match(value, classes) for value in values}
+    matched = {value: matching(value, classes) for value in values}
     labels = {value: label for value, label in matched.items() if label is not None}
     # A rare class may be predicted and yet be absent from these rows.
     mostly = len(classes) > 2 and 2 * len(labels) > len(matched) and values.dtype == dtype
@@ -116,25 +111,7 @@ def _kind(name: str, values: pl.Series, classes: Sequence[Label]) -> Kind:
         return kind_of(values, classes)
     except InputError as error:
         example = (
-            f"{name}={next((v for v in values.sort() if _match(v, classes) is None), values[0])}"
+            f"{name}={next((v for v in values.sort() if matching(v, classes) is None), values[0])}"
         )
         hint = f" A condition is one such as {example!r}." if len(classes) == 2 else ""
         raise InputError(f"Cannot read {name!r}: {error}{hint}") from None
-
-
-def _match(value: Label, classes: Sequence[Label]) -> Label | None:
-    if value in classes:
-        return classes[classes.index(value)]
-    meaning = _meaning(value)
-    alike = [label for label in classes if _meaning(label) == meaning]
-    return alike[0] if len(alike) == 1 else None
-
-
-def _meaning(value: Label) -> Label:
-    """What all spellings of a label share. Yes, true and 1 are one label."""
-    if not isinstance(value, str):
-        return value
-    if (word := fold(value)) in LOOSE_TRUTH:
-        return LOOSE_TRUTH[word]
-    number = parse_numbers(pl.Series([value]), ".").item() if word[-1:].isdigit() else None
-    return word if number is None else number

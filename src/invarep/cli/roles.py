@@ -1,97 +1,135 @@
-"""Which column of a file plays which part, and which rows take part."""
+"""Which column of a file plays which part."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import polars as pl
-
 from invarep._errors import InputError, listing
 from invarep.cli.conditions import Condition, parse_condition
+from invarep.cli.declaration import flag_of
 from invarep.cli.options import Options
-from invarep.data.rows import Rows
 from invarep.io import Header
 
+Conditions = tuple[Condition, ...]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Roles:
-    targets: tuple[Condition, ...]
-    attributes: tuple[Condition, ...]
-    groups: tuple[Condition, ...]
-    predictions: tuple[Condition, ...]  # of other models
+    targets: Conditions
+    attributes: Conditions
+    groups: Conditions
+    predictions: Conditions  # of other models
+    strata: Conditions
+    test: Condition | None
+    score: str | None
+    weight: str | None
+    subject: tuple[str, ...]
     features: tuple[str, ...]
     base_score: tuple[str, ...]
     requested: frozenset[str]  # features that the user named, which no screening removes
+    needed: tuple[str, ...]  # a row without a value in one of these is left out
     is_audit: bool
 
     @classmethod
-    def of(cls, options: Options, header: Header) -> Self:
-        is_audit = options.prediction is not None
-        others = options.compare if options.prediction is None else [options.prediction]
-        targets, attributes, groups, predictions = (
+    def of(cls, subcommand: str, options: Options, header: Header) -> Self:
+        is_audit = subcommand == "audit"
+        targets, attributes, groups, predictions, strata, test = (
             _conditions(texts, header)
-            for texts in (options.target, options.sensitive, options.groups, others)
+            for texts in (
+                options.target,
+                options.sensitive,
+                options.groups,
+                [options.prediction] if options.prediction else options.compare,
+                options.within,
+                [options.test] if options.test else [],
+            )
+        )
+        attributes += tuple(map(Condition, header.expand(options.sensitive_probabilities)))
+        score, weight = (_one_column(name, options, header) for name in ("score", "weight"))
+        listed, base_score, subject = map(
+            header.expand, (options.features, options.base_score, options.subject)
         )
         _check_groups(groups, attributes)
-        listed, base_score = header.expand(options.features), header.expand(options.base_score)
+
         sensitive = _columns(attributes)
-        barred = dict.fromkeys(_columns(predictions) - set(base_score), "--compare")
+        barred = dict.fromkeys(subject, "--subject") | {weight: "--weight"}
+        barred |= dict.fromkeys(_columns(predictions) - set(base_score), "--compare")
         barred |= dict.fromkeys(() if options.use_sensitive else sensitive, "--sensitive")
         barred |= dict.fromkeys(_columns(targets), "--target")
         _check_not_barred([*listed, *base_score], barred)
-
         requested = {*listed, *base_score, *(sensitive if options.use_sensitive else ())}
-        wanted = requested if listed else set(header.names)
+        # The test rows differ from all others in their own column, so nothing is learned of it.
+        wanted = requested if listed else requested | (set(header.names) - _columns(test))
         wanted = wanted - barred.keys() - (set(header.expand(options.drop)) - set(base_score))
-        features = () if is_audit else tuple(name for name in header.names if name in wanted)
-        parts = targets, attributes, groups, predictions, features
-        return cls(*parts, tuple(base_score), frozenset(requested), is_audit)._checked()
+
+        # An audit shows rows without an attribute as a group, and rates need no outcome.
+        needed = [c.column for c in (predictions if is_audit else (*targets, *attributes))]
+        needed += [name for name in (None if predictions else score, weight) if name]
+        return cls(
+            targets=targets,
+            attributes=attributes,
+            groups=groups,
+            predictions=predictions,
+            strata=strata,
+            test=test[0] if test else None,
+            score=score,
+            weight=weight,
+            subject=tuple(subject),
+            features=() if is_audit else tuple(name for name in header.names if name in wanted),
+            base_score=tuple(base_score),
+            requested=frozenset(requested),
+            needed=tuple(needed),
+            is_audit=is_audit,
+        ).without(())
 
     def without(self, columns: Iterable[str]) -> Self:
         gone = set(columns)
-        return replace(self, features=tuple(c for c in self.features if c not in gone))._checked()
-
-    @property
-    def conditions(self) -> tuple[Condition, ...]:
-        return (*self.targets, *self.attributes, *self.groups, *self.predictions)
-
-    @property
-    def columns(self) -> list[str]:
-        """All that must be read."""
-        return list(dict.fromkeys([*self.features, *(c.column for c in self.conditions)]))
-
-    def select(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
-        """Keep the rows that take part, and count the others under the first reason for each."""
-        # An audit shows the rows without an attribute as a group of their own.
-        needed = (*self.targets, *(self.predictions if self.is_audit else self.attributes))
-        tests = {f"outside {c}": c.apply(frame).fill_null(False) for c in self.groups}
-        tests |= {f"with no {c.column!r}": frame[c.column].is_not_null() for c in needed}
-        kept = pl.repeat(True, frame.height, eager=True)
-        left_out: Counter[str] = Counter()
-        for reason, passed in tests.items():
-            left_out[reason] = int((kept & ~passed).sum())
-            kept &= passed
-        return frame if kept.all() else frame.filter(kept), +left_out
-
-    def rows(self, frame: pl.DataFrame, start: int = 0, *, with_predictions: bool = False) -> Rows:
-        """Sort selected rows into X, y and s. Other models' columns may ride along in X."""
-        extra = [c.column for c in self.predictions] if with_predictions else []
-        X = pl.DataFrame([frame[name] for name in dict.fromkeys([*self.features, *extra])])
-        y = pl.DataFrame([target.apply(frame) for target in self.targets]) if self.targets else None
-        s = pl.DataFrame([_sides(attribute, frame) for attribute in self.attributes])
-        return Rows.of(X, y, s, start=start)
-
-    def _checked(self) -> Self:
-        if not (self.features or self.is_audit):
+        features = tuple(name for name in self.features if name not in gone)
+        if not (features or self.is_audit):
             raise InputError(
                 "No column is left to be a feature: all are targets, attributes, compared, dropped "
                 "or identifiers. Name some with --features, or check --separator."
             )
-        return self
+        return replace(self, features=features)
+
+    @property
+    def outcomes(self) -> Conditions:
+        """What says which classes there are: the target, or in an audit without one the model."""
+        return self.targets or (self.predictions if self.is_audit else ())
+
+    @property
+    def conditions(self) -> Conditions:
+        test = [self.test] if self.test else []
+        return (
+            *self.targets,
+            *self.attributes,
+            *self.groups,
+            *self.predictions,
+            *self.strata,
+            *test,
+        )
+
+    @property
+    def others(self) -> list[str]:
+        """The columns that play a part other than that of a feature."""
+        plain = filter(None, (self.score, self.weight, *self.subject))
+        return list(dict.fromkeys([*(condition.column for condition in self.conditions), *plain]))
+
+    @property
+    def columns(self) -> list[str]:
+        """All that must be read."""
+        return list(dict.fromkeys([*self.features, *self.others]))
 
 
-def _conditions(texts: Iterable[str], header: Header) -> tuple[Condition, ...]:
+def _one_column(name: str, options: Options, header: Header) -> str | None:
+    if (text := getattr(options, name)) is None:
+        return None
+    if len(columns := header.expand([text])) != 1:
+        raise InputError(f"{flag_of(name)} names {len(columns):,} columns. Name one.")
+    return columns[0]
+
+
+def _conditions(texts: Iterable[str], header: Header) -> Conditions:
     found: list[Condition] = []
     for text in texts:
         columns = header.arrays.get(text)
@@ -103,17 +141,9 @@ def _columns(conditions: Iterable[Condition]) -> set[str]:
     return {condition.column for condition in conditions}
 
 
-def _sides(attribute: Condition, frame: pl.DataFrame) -> pl.Series:
-    """A condition makes two groups, which are named as in "age>=62" and "age<62"."""
-    values = attribute.apply(frame)
-    if attribute.operator is None:
-        return values
-    names = pl.Series([str(attribute.opposite), str(attribute)])
-    return names.gather(values.cast(pl.UInt32)).alias(str(attribute))
-
-
 def _check_groups(groups: Iterable[Condition], attributes: Iterable[Condition]) -> None:
-    sensitive = _columns(attributes)
+    if not (sensitive := _columns(attributes)):
+        raise InputError("There is no --sensitive. Name the column that holds the groups.")
     for group in groups:
         if group.column not in sensitive:
             raise InputError(
@@ -127,7 +157,7 @@ def _check_groups(groups: Iterable[Condition], attributes: Iterable[Condition]) 
             )
 
 
-def _check_not_barred(features: Iterable[str], barred: dict[str, str]) -> None:
+def _check_not_barred(features: Iterable[str], barred: dict[str | None, str]) -> None:
     for name in features:
         if option := barred.get(name):
             remedy = ", or pass --use-sensitive" if option == "--sensitive" else ""

@@ -10,6 +10,7 @@ import polars as pl
 from invarep.cli.overview import Overview
 from invarep.cli.passes import Passes
 from invarep.cli.roles import Roles
+from invarep.cli.selection import rows_of, select
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
 from invarep.io import Part
@@ -39,7 +40,7 @@ def source_of(passes: Passes, roles: Roles) -> Source:
     def read() -> Iterator[Rows]:
         start = 0
         for frame in passes.frames("Fitting", roles.columns):
-            rows = roles.rows(roles.select(frame)[0], start)
+            rows = rows_of(roles, select(roles, frame)[0], start)
             start += len(rows)
             yield from rows.batches()
         passes.terminal.progress("Solving")
@@ -48,7 +49,7 @@ def source_of(passes: Passes, roles: Roles) -> Source:
 
 
 def _count(roles: Roles, part: Part) -> int:
-    return roles.select(part.load(condition.column for condition in roles.conditions))[0].height
+    return select(roles, part.load(roles.others))[0].height
 
 
 def _look_at(look: Callable[[pl.DataFrame, int], Overview], numbered: tuple[Part, int]) -> Overview:
@@ -57,4 +58,4 @@ def _look_at(look: Callable[[pl.DataFrame, int], Overview], numbered: tuple[Part
 
 
 def _load(roles: Roles, part: Part) -> Rows:
-    return roles.rows(roles.select(part.load(roles.columns))[0])
+    return rows_of(roles, select(roles, part.load(roles.columns))[0])

@@ -10,6 +10,13 @@ _OPTIONS = {name: name for name in DECLARED} | {
 _OTHERS = {
     "X": "the features",
     "categorical_features": "--categorical",
+    "control_features": "--within",
+    "sample_weight": "--weight",
+    "scores": "--score",
+    "sensitive_type='categorical'": "the column to --categorical",
+    "sensitive_type='probabilities'": "--sensitive-probabilities",
+    "subjects": "--subject",
+    "test_rows": "--test",
     "sensitive_features": "the sensitive attribute",
     "y": "the target",
     "y_pred": "the prediction",
@@ -31,9 +38,11 @@ def as_options(message: str) -> str:
 
 
 def _spell(parameter: Parameter) -> str:
-    if parameter.name not in _OPTIONS:
-        return _OTHERS.get(parameter.name, str(parameter))
-    name, value = _OPTIONS[parameter.name], parameter.value
-    if value is None or not DECLARED[name].metavar:
+    if other := _OTHERS.get(str(parameter)):
+        return other
+    name, value = _OPTIONS.get(parameter.name), parameter.value
+    if name and (value is None or value == DECLARED[name].means):
         return flag_of(name)
-    return f"{flag_of(name)} {format(value, 'g') if is_number(value) else value}"
+    if name and DECLARED[name].metavar:
+        return f"{flag_of(name)} {format(value, 'g') if is_number(value) else value}"
+    return str(parameter)  # no option does this

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from invarep.evaluation.leakage.screening import Screening
 
@@ -20,4 +21,5 @@ class Context:
     notes: Sequence[str] = ()  # how the file was read
     warnings: Sequence[str] = ()  # those of `screening` are shown without being listed here
     screening: Screening | None = None
-    fit_command: Sequence[str] = ()  # ["invarep", "fit", ...], without --max-gap or --tau
+    fit_command: Sequence[str] = ()  # ["invarep", "fit", ...] from the report's folder, no dial
+    record: Mapping[str, Any] | None = None  # version, command, seed, sha256, libraries

@@ -26,10 +26,12 @@ def run(model: Path, data: Path, out: Path, options: Options, terminal: Terminal
     write_outputs(file, outputs, (model, data, out), options, terminal)
 
 
-def _predictions(model: Model, x: Encoded) -> pl.DataFrame:
+def _predictions(model: Model, x: Encoded, _: object) -> pl.DataFrame:
     return pl.DataFrame({"prediction": model(x)})
 
 
-def _with_scores(model: BudgetedRule, x: Encoded) -> pl.DataFrame:
+def _with_scores(model: BudgetedRule, x: Encoded, _: object) -> pl.DataFrame:
     names = [f"probability_{label}" for label in model.classes]
-    return _predictions(model, x).hstack(pl.from_numpy(model.probabilities(x), names, orient="row"))
+    return _predictions(model, x, None).hstack(
+        pl.from_numpy(model.probabilities(x), names, orient="row")
+    )

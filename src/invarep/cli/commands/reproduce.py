@@ -15,26 +15,38 @@ class Experiment(StrEnum):
 def reproduce(
     experiment: Annotated[Experiment, typer.Argument(help="Which experiment to run.")],
     out: Annotated[
-        Path, typer.Option(help="Folder for the results. Give it again to resume a killed run.")
+        Path,
+        typer.Option(
+            metavar="DIR", help="Folder for the results. Give it again to resume a killed run."
+        ),
     ],
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer seeds, epochs and values of tau; smaller grids.")
     ] = False,
     seeds: Annotated[
-        int | None, typer.Option(help="How many seeds to run: 5, or 2 with --quick.")
+        int | None, typer.Option(metavar="N", help="How many seeds to run: 5, or 2 with --quick.")
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(help="Epochs of ARL, and the most for a head. The paper has 500.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Epochs of ARL, and the most for a head. The paper has 500."
+        ),
     ] = None,
     tau: Annotated[
         list[float] | None,
-        typer.Option(help="A value of tau, at least 0 and below 1. Repeat it to make the grid."),
+        typer.Option(
+            metavar="WEIGHT",
+            help="A value of tau, at least 0 and below 1. Repeat it to make the grid.",
+        ),
     ] = None,
-    device: Annotated[str, typer.Option(help="The PyTorch device, such as cuda.")] = "cpu",
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="The PyTorch device, such as cuda.")
+    ] = "cpu",
     data: Annotated[
         Path | None,
         typer.Option(
-            help="Folder with adult.data and adult.test. By default INVAREP_DATA, or a download."
+            metavar="DIR",
+            help="Folder with adult.data and adult.test. By default INVAREP_DATA, or a download.",
         ),
     ] = None,
 ) -> None:

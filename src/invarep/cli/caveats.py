@@ -1,0 +1,55 @@
+"""What in a file would mislead its owner, if nothing were said."""
+
+import re
+from collections.abc import Iterator
+
+from invarep._errors import listing
+from invarep.cli.problem import Problem
+from invarep.io.cells import counted, fold_name
+
+NO_ANSWER = re.compile(
+    r"unk(nown)?|missing|refused|declined?( to \w+)?|un(disclosed|specified|reported|stated)"
+    r"|no (answer|response|data)|.*\bnot (to \w+|available|applicable|provided|reported|specified"
+    r"|stated|disclosed|known|given|recorded)\b.*"
+)
+
+
+def caveats(problem: Problem) -> Iterator[str]:
+    for reading in problem.readings:
+        if reading.is_guess:
+            yield (
+                f"{reading.name!r} hardly goes with either class, so its meaning is a guess. "
+                "Name the class that it predicts with --true-means."
+            )
+    yield from _groups_without_an_answer(problem)
+    yield from _missing_outcomes(problem)
+    if problem.roles.subject and not problem.options.subject:
+        yield (
+            f"Column {problem.roles.subject[0]!r} looks like an identifier that repeats, so it is "
+            "no feature, and rows that share it are kept together as one subject's. Confirm that "
+            "with --subject, or else pass it to --drop or --features."
+        )
+
+
+def _groups_without_an_answer(problem: Problem) -> Iterator[str]:
+    tallies = (problem.overview.counts("s", name) for name in problem.overview.sample.s.columns)
+    groups = {g for counts in tallies if counts is not None for g in counts["value"]}
+    named = sorted(g for g in groups if isinstance(g, str) and NO_ANSWER.fullmatch(fold_name(g)))
+    if named:
+        values = ",".join(f'"{group}"' if "," in group else group for group in named)
+        yield (
+            f"{listing(named)} {'is' if len(named) == 1 else 'are'} compared like any other group. "
+            f"To count such rows as having no known group, pass --missing {values!r}."
+        )
+
+
+def _missing_outcomes(problem: Problem) -> Iterator[str]:
+    """An audit and a frontier use those rows for their rates, and say so themselves."""
+    left_out = problem.overview.left_out
+    if count := sum(left_out[f"with no {target.column!r}"] for target in problem.roles.targets):
+        yield (
+            f"The fit leaves out {counted(count, 'row')} with no outcome. If outcomes are known "
+            "only for those who were approved, they are selective: the model learns from those "
+            "alone, and its gap among all applicants may be larger. To check, audit its "
+            "predictions for all rows."
+        )
