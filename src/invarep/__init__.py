@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from invarep.estimators.concept_eraser import ConceptEraser
     from invarep.estimators.fair_classifier import FairClassifier
     from invarep.estimators.fair_regressor import FairRegressor
+    from invarep.estimators.fair_scorecard import FairScorecard
     from invarep.estimators.invariant_encoder import InvariantEncoder
     from invarep.estimators.kernel_encoder import KernelEncoder
     from invarep.evaluation.audit.audit import audit
@@ -21,6 +22,7 @@ _HOMES = {
     "ConceptEraser": "estimators.concept_eraser",
     "FairClassifier": "estimators.fair_classifier",
     "FairRegressor": "estimators.fair_regressor",
+    "FairScorecard": "estimators.fair_scorecard",
     "InvariantEncoder": "estimators.invariant_encoder",
     "KernelEncoder": "estimators.kernel_encoder",
     "audit": "evaluation.audit.audit",
@@ -35,6 +37,7 @@ __all__ = [
     "ConceptEraser",
     "FairClassifier",
     "FairRegressor",
+    "FairScorecard",
     "Frontier",
     "InputError",
     "InvarepWarning",

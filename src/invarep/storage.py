@@ -11,6 +11,7 @@ from invarep.estimators.base import Estimator, fitted, model_of
 from invarep.estimators.concept_eraser import ConceptEraser
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.estimators.fair_regressor import FairRegressor
+from invarep.estimators.fair_scorecard import FairScorecard
 from invarep.estimators.invariant_encoder import InvariantEncoder
 from invarep.estimators.kernel_encoder import KernelEncoder
 from invarep.fitting.trees import lightgbm_classifier
@@ -21,6 +22,7 @@ ESTIMATORS: dict[str, type[Estimator[Any]]] = {
     "ConceptEraser": ConceptEraser,
     "FairClassifier": FairClassifier,
     "FairRegressor": FairRegressor,
+    "FairScorecard": FairScorecard,
     "InvariantEncoder": InvariantEncoder,
     "KernelEncoder": KernelEncoder,
 }

@@ -37,7 +37,9 @@ from invarep.models.classifier import BudgetedRule
 from invarep.models.encoders import ClosedForm, Refined
 from invarep.models.eraser import Erasure
 from invarep.models.leakage import Leakage, ProbeScore
+from invarep.models.points import Term
 from invarep.models.regressor import Regression
+from invarep.models.scorecard import Scorecard
 from invarep.models.scorers import NoScorer, Scorers, TreeScorer
 
 FORMAT = 2
@@ -122,10 +124,14 @@ PARTS = {
     "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
     "scaling": StoredPart(Scaling, "centre scale flagged shared"),
     "schema": StoredSchema(Schema, "names named kinds scaling levels ranges"),
+    "scorecard": StoredPart(
+        Scorecard, "schema gamma base terms log_odds classes favorable gap ratio"
+    ),
     "scorers": StoredPart(Scorers, "classes cells"),
     "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),
     "stacked": StoredPart(Stacked, "parts"),
     "steps": StoredPart(Steps, "column edges"),
+    "term": StoredPart(Term, "edges points baseline typical"),
     "tree_scorer": StoredPart(TreeScorer, "labels n_labels forest"),
 }
 

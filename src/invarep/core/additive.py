@@ -1,0 +1,177 @@
+"""A logistic regression on binned columns, whose score is a sum of one term for each column.
+
+Every column has a typical bin, which scores 0. A step is the difference between another bin and
+its neighbour on the way to that one. So a column is monotone when its steps have the right signs,
+and two bins merge when the step between them is dropped. Step 0 is the intercept.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.optimize import nnls
+from scipy.sparse import csr_array, diags_array, eye_array, hstack
+from scipy.special import expit, logit
+
+from invarep._typing import Array
+from invarep.core.calibration import CalibrationCurve
+from invarep.core.moments import measure
+from invarep.core.ridge import Whitener
+
+NEWTON_STEPS, EVIDENCE_ROUNDS = 30, 6
+
+MOST_KNOTS, LEAST_SLOPE = 11, 1e-6
+"""Of the calibration. It rises strictly, so that it changes no ranking."""
+
+PRIOR_STEPS = 0.3
+"""A part's variance is drawn to its first guess as if by this many steps."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """The matrix X = bins @ steps, which is never formed."""
+
+    bins: csr_array  # (rows, bins): 1 where the row is in the bin
+    steps: csr_array  # (bins, steps): 1 where the step lies on the way to the bin
+    signs: Array  # (steps,): the sign that each must have, or 0
+
+    def scores(self, theta: Array) -> Array:
+        return self.bins @ (self.steps @ theta)
+
+    def gram(self, weights: Array) -> Array:
+        """X' diag(weights) X."""
+
+        def write(index: Array, out: Array) -> None:
+            self.bins[index].toarray(out=out)
+
+        rows = np.arange(len(weights))
+        (moments,) = measure(write, [rows], weights, self.bins.shape[1], np.float32)
+        products = moments.scatter + moments.weight * np.outer(moments.mean, moments.mean)
+        return self.steps.T @ (self.steps.T @ products).T
+
+    def times(self, matrix: Array) -> Array:
+        """X @ matrix, in single precision."""
+        return self.bins @ (self.steps @ matrix).astype(np.float32)
+
+    def sums(self, values: Array) -> Array:
+        """X' values."""
+        return (values @ self.bins) @ self.steps
+
+    def clipped(self, theta: Array) -> Array:
+        return np.where(self.signs * theta < 0, 0, theta)
+
+    def keeping(self, kept: Array) -> Self:
+        steps = self.steps[:, kept]
+        scoring = diags_array((steps.sum(axis=1) > 0).astype(np.float32))
+        return replace(self, bins=self.bins @ scoring, steps=steps, signs=self.signs[kept])
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """The mean logistic loss, plus gamma theta^2 / 2."""
+
+    design: Design
+    outcomes: Array  # 0 or 1, or probabilities
+    weights: Array  # adding up to 1
+    gamma: Array | float
+
+    def at(self, theta: Array, scores: Array) -> tuple[float, Array]:
+        """The loss, and its slope in each row's score."""
+        tails = np.exp(-np.abs(scores))
+        losses = np.maximum(scores, 0) + np.log1p(tails) - self.outcomes * scores
+        p = np.where(scores > 0, 1, tails) / (1 + tails)
+        loss = self.weights @ losses + (self.gamma * theta) @ theta / 2
+        return float(loss), self.weights * (p - self.outcomes)
+
+    def root(self, scores: Array, extra: Array | float = 0) -> Array:
+        """W such that W' W is the inverse of the Hessian."""
+        hessian = self.design.gram(self.weights * expit(scores) * expit(-scores) + extra)
+        whitener = Whitener.of(hessian, 1, float(np.finfo(np.float32).eps), self.gamma)
+        return whitener.whiten(np.eye(len(hessian)))
+
+    def improved(self, theta: Array) -> tuple[Array, Array, float]:
+        """Take a Newton step within the signs. Also return its `root` and the fall in the loss."""
+        design, scores = self.design, self.design.scores(theta)
+        root, (before, slopes) = self.root(scores), self.at(theta, scores)
+        pull = root @ (design.sums(slopes) + self.gamma * theta)
+        if design.signs.any():  # the dual of a quadratic within bounds is a least-squares problem
+            walls = (root * design.signs)[:, design.signs != 0]
+            pull -= walls @ nnls(walls, pull - solve_triangular(root.T, theta))[0]
+        for part in 0.5 ** np.arange(20):
+            moved = design.clipped(theta - part * pull @ root)
+            if (fall := before - self.at(moved, design.scores(moved))[0]) >= 0:
+                break
+        return moved, root, fall
+
+    def minimum(self, theta: Array, tolerance: float) -> tuple[Array, Array]:
+        """Descend from `theta` until the loss falls by less. Also return the last `root`."""
+        theta = self.design.clipped(theta)
+        for _ in range(NEWTON_STEPS):
+            theta, root, fall = self.improved(theta)
+            if fall < tolerance:
+                break
+        return theta, root
+
+    def keeping(self, kept: Array) -> Self:
+        return replace(self, design=self.design.keeping(kept))
+
+
+def smooth_steps(problem: Logistic, columns: Array, trends: csr_array, n_rows: float) -> Array:
+    """Fit each column as a trend, plus steps that are as large as the evidence allows.
+
+    `columns` numbers each step's column, and `trends` has the steps of one trend a column. Every
+    trend, and every column's steps, get a prior variance of their own by MacKay's update.
+    """
+    steps = problem.design.steps
+    parts = np.append(columns, columns.max() + 1 + np.arange(trends.shape[1]))
+    design = Design(problem.design.bins, hstack([steps, steps @ trends]), np.zeros(len(parts)))
+    variances = first_guess = 1 / np.maximum(np.bincount(parts), 1)
+    theta = np.zeros(len(parts))
+    theta[0] = logit(problem.weights @ problem.outcomes)
+    for _ in range(EVIDENCE_ROUNDS):
+        gamma = 1 / (n_rows * variances[parts])
+        theta, root, _ = replace(problem, design=design, gamma=gamma).improved(theta)
+        used = np.bincount(parts, 1 - gamma * np.sum(root**2, axis=0)).clip(min=0)
+        variances = (np.bincount(parts, theta**2) + PRIOR_STEPS * first_guess) / (
+            used + PRIOR_STEPS
+        )
+    return theta[: len(columns)] + trends @ theta[len(columns) :]
+
+
+def worthwhile_steps(theta: Array, root: Array, signs: Array, least: float) -> tuple[Array, Array]:
+    """Drop, one by one, the steps whose loss the others can make up for to within `least`.
+
+    The loss is taken as quadratic about its minimum `theta`. Return which steps are kept, and
+    their new values.
+    """
+    inverse, theta = root.T @ root, theta.copy()
+    variances, dropped = inverse.diagonal().copy(), np.zeros(len(theta), bool)
+    taken = np.empty_like(inverse)  # a Cholesky factor of the dropped steps' part of the inverse
+    for count in range(len(theta) - 1):
+        sizes = np.where(signs, signs * theta, np.abs(theta))  # a wrong sign goes first
+        costs = sizes * np.abs(theta) / np.where(dropped, 1, 2 * variances)
+        costs[0] = costs[dropped] = np.inf
+        if costs[step := costs.argmin()] >= least:
+            break
+        spread = np.sqrt(variances[step])
+        taken[count] = (inverse[step] - taken[:count, step] @ taken[:count]) / spread
+        theta -= taken[count] * theta[step] / spread
+        variances -= taken[count] ** 2
+        dropped[step] = True
+    return ~dropped, theta[~dropped]
+
+
+def log_odds_curve(
+    scores: Array, outcomes: Array, weights: Array, n_rows: float
+) -> CalibrationCurve:
+    """A logistic regression on a rising, piecewise-linear function of the score."""
+    shares = np.linspace(0, 1, int(np.clip(n_rows**0.5 / 15, 2, MOST_KNOTS)))
+    knots = np.unique(np.quantile(scores, shares, weights=weights, method="inverted_cdf"))
+    ramps = np.clip((scores[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
+    columns = csr_array(np.column_stack([np.ones(len(scores)), ramps]), dtype=np.float32)
+    design = Design(columns, eye_array(len(knots), format="csr"), np.sign(np.arange(len(knots))))
+    theta, _ = Logistic(design, outcomes, weights, 1e-3 / n_rows).minimum(0.0 * knots, 1e-7)
+    heights = np.cumsum(theta) + LEAST_SLOPE * knots
+    slope = np.ptp(heights) / np.ptp(knots) if len(knots) > 1 else LEAST_SLOPE
+    return CalibrationCurve(knots.astype(float), heights, float(slope))
