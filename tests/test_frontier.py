@@ -20,8 +20,7 @@ from invarep import (
 )
 from invarep.data.rows import Batches, Rows
 from invarep.datasets import make_lending
-from invarep.estimators.base import fitter_of
-from invarep.evaluation.frontier.holdout import Holdout
+from invarep.evaluation.frontier.holdout import Holdout, survey_of
 from invarep.fitting.settings import draw_seed
 from invarep.metrics import dep
 
@@ -33,9 +32,10 @@ def traced(estimator, data=SMALL, **options):
     return trace_frontier(estimator, data.X, **options)
 
 
-def held_out(data, kind=FairClassifier):
+def held_out(data):
     source = Batches(Rows.of(data.X, data.y, data.sensitive_features).batches)
-    return Holdout.of(source, fitter_of(kind()).settings, (0.2, 0.2), draw_seed(0))
+    survey = source.reduce(lambda rows: survey_of(rows, seed=0, target_type="auto"))
+    return Holdout.of(source, survey, (0.2, 0.2), draw_seed(0))
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_a_point_shows_its_estimator_on_the_test_rows(frontier, loans):
 def test_a_predictors_dependence_is_the_papers(kind):
     data = replace(SMALL, y=SMALL.y if kind is FairClassifier else pl.Series(SMALL.p_repaid))
     frontier = traced(kind(kernel="linear"), data, n_points=2)
-    test = held_out(data, kind).test
+    test = held_out(data).test
     z, y = frontier._estimators[0].predict(test.X), test.y.to_series().to_numpy()
     if kind is FairClassifier:
         z, y = z == "repaid", y == "repaid"
@@ -214,7 +214,8 @@ def test_an_encoder_with_several_targets_or_none(estimator, y, name):
         ({"compare": {"a": [1, 2]}}, "numbers of rows differ"),
         ({"compare": {"a": ["yes"] * 2000}}, "Cannot compare 'a'.*'yes'"),
         ({"compare": {"a": [None] * 2000}}, "value in only 0"),
-        ({"y": [None] * 5 + [0, 1, 1] * 665}, "missing .* in 5 rows"),
+        ({"sensitive_features": [None] * 5 + [0, 1, 1] * 665}, "missing .* in 5 rows"),
+        ({"y": [None] * 1980 + [0, 1] * 10}, "validation rows have an outcome"),
     ],
 )
 def test_bad_input_is_named(options, message):

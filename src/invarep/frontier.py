@@ -5,20 +5,23 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
 from invarep._errors import InputError, warn
 from invarep._typing import Array, Data
-from invarep.data.frames import as_frame, check_lengths, is_frame
+from invarep.data.frames import as_column, as_frame, check_lengths, is_frame
 from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import Estimator, fitter_of
 from invarep.evaluation.frontier.choice import choose
 from invarep.evaluation.frontier.tracer import trace
 from invarep.evaluation.frontier.tradeoff import Curve, Point, Tradeoff, Verdict
-from invarep.report.data import frontier_dict, frontier_frame, frontier_text
+from invarep.report.data import frontier_dict, frontier_frame
+from invarep.report.frontier_summary import frontier_text
 from invarep.report.page import notebook_view
-from invarep.report.plots import SIZE, draw_frontier
+from invarep.report.plots import draw_frontier
+from invarep.report.style import SIZE
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,7 +33,8 @@ class Frontier:
     points : tuple of Point
         The estimator's curve, least constrained first. Each has `setting`, `utility`, `gap`, their
         95% intervals, `noise_floor`, `dependence`, and an `audit` with the group tables, all from
-        the test rows. An encoder's has `n_components` and `leakage` too.
+        the test rows. A classifier's has `ratio`, `auc`, `bad_rate`, `drivers` and `swaps` too, an
+        encoder's `n_components` and `leakage`, and an eraser's also `neighbors_kept`.
     curves : tuple of Curve
         That curve, then one for each compared model, with `name` and `points`.
     verdicts : tuple of Verdict
@@ -52,26 +56,33 @@ class Frontier:
     def verdicts(self) -> tuple[Verdict, ...]:
         return self._tradeoff.verdicts
 
-    def best(self, max_gap: float | None = None) -> Any:
-        """Return the fitted estimator with the best validation utility within `max_gap`.
+    def best(self, max_gap: float | None = None, *, min_ratio: float | None = None) -> Any:
+        """Return the fitted estimator with the best validation utility within the limits given.
 
-        A predictor qualifies if its own budget is at most `max_gap` and the validation rows do
+        A predictor qualifies if its own budget is as strict as asked and the validation rows do
         not refute that. An encoder, or the unconstrained predictor, qualifies if its validation
-        gap is within `max_gap` once the noise floor is allowed for. The estimator was fitted on
-        the training rows alone, so the test figures of its point hold for it.
+        gap is within `max_gap` once the noise floor is allowed for. An eraser, or an encoder
+        without a target, must also hide the attribute about as well as any point does. The
+        estimator was fitted on the training rows alone, so its point's test figures hold for it.
+
+        Parameters
+        ----------
+        max_gap : float, optional
+        min_ratio : float, optional
+            For a frontier that runs along `min_ratio`.
 
         Raises
         ------
         InputError
             If no point qualifies.
         """
-        place = choose(self._tradeoff, max_gap)
+        place = choose(self._tradeoff, max_gap, min_ratio)
         for note in self.points[place].notes:
             warn(note)
         return copy(self._estimators[place])
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw utility against the gap on `ax`, or on a new pyplot figure, and return the axes."""
+        """Draw the frontier on `ax`, or on a new pyplot figure, and return the axes."""
         if ax is None:
             from matplotlib import pyplot
 
@@ -101,10 +112,12 @@ def trace_frontier(
     *,
     sensitive_features: Data,
     sample_weight: Data = None,
+    subjects: Data = None,
     compare: Mapping[str, Data] | None = None,
     n_points: int | None = None,
     validation_size: float = 0.2,
     test_size: float = 0.2,
+    test_rows: Data = None,
     random_state: Any = 0,
 ) -> Frontier:
     """Measure utility against the gap at every setting of an estimator's dial, from one fit.
@@ -114,11 +127,14 @@ def trace_frontier(
 
     Parameters
     ----------
-    estimator : FairClassifier, FairRegressor, KernelEncoder or InvariantEncoder
-        Its `max_gap` or `tau` is varied and its other parameters are kept. It is left unfitted.
+    estimator : one of invarep's estimators
+        Its `min_ratio` if it has one, or else its `max_gap` or `tau`, is varied, and its other
+        parameters are kept. It is left unfitted.
         An encoder is scored by a linear model that is fitted on the validation rows' z.
-    X, y, sensitive_features, sample_weight
-        As for the estimator's `fit`.
+    X, y, sensitive_features, sample_weight, subjects
+        As for the estimator's `fit`, except that a single target may be missing in some rows.
+        Those count in the groups' selection rates, and in nothing else. A subject's rows stay on
+        one side of the split, and intervals go by subject.
     compare : mapping from name to array-like of shape (n_rows,), optional
         Other models' predictions, which may be missing in some rows. With two classes, a bare
         score is drawn across its cutoffs. A model that was trained on these rows is flattered.
@@ -128,6 +144,8 @@ def trace_frontier(
     validation_size, test_size : float or int, default=0.2
         A number of rows, or a share of them. A share is cut down to 100,000 rows, or fewer for a
         table of over 100 columns.
+    test_rows : Boolean array-like of shape (n_rows,), optional
+        The rows to test on, such as the latest year's, in place of a random `test_size`.
     random_state : int, default=0
         Seeds the split, the noise floors and the probes.
 
@@ -151,7 +169,7 @@ def trace_frontier(
             f"estimator cannot be {estimator!r}. Pass an instance of one of invarep's estimators, "
             "such as FairClassifier(). Any other model's predictions go under compare."
         )
-    rows = fitter_of(estimator).rows(X, y, sensitive_features, sample_weight)
+    rows = fitter_of(estimator).rows(X, y, sensitive_features, sample_weight, subjects=subjects)
     return Frontier(
         *trace(
             estimator,
@@ -160,6 +178,7 @@ def trace_frontier(
             n_points=n_points,
             validation_size=validation_size,
             test_size=test_size,
+            test_rows=None if test_rows is None else _marked(test_rows, rows),
             random_state=random_state,
         )
     )
@@ -173,3 +192,12 @@ def _by_position(compare: Data, rows: Rows) -> Callable[[Array], pl.DataFrame] |
     frame = as_frame(dict(compare) if isinstance(compare, Mapping) else compare, "compare")
     check_lengths(X=rows, compare=frame)
     return lambda positions: frame[positions]
+
+
+def _marked(test_rows: Data, rows: Rows) -> Array:
+    """The positions of those that count."""
+    mask = as_column(test_rows, "test_rows")
+    if mask.dtype != pl.Boolean or mask.has_nulls():
+        raise InputError("test_rows must be True or False in every row, as year >= 2024 is.")
+    check_lengths(X=rows, test_rows=mask)
+    return np.flatnonzero(mask.to_numpy() & (rows.weight_array() > 0))

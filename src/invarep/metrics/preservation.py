@@ -4,7 +4,8 @@ import numpy as np
 
 from invarep._typing import Array
 from invarep.core.chunks import slices
-from invarep.metrics.intervals import Estimate, critical_value, standard_error
+from invarep.metrics.intervals import Estimate
+from invarep.metrics.utility import explained
 
 NEIGHBORS = 10
 MOST_ROWS = 5000
@@ -13,14 +14,7 @@ MOST_ROWS = 5000
 
 def variance_kept(X: Array, Z: Array, weights: Array | None = None) -> Estimate:
     """1 - E|Z - X|^2 / E|X - E X|^2: 1 for X itself, and 0 for its mean in every row."""
-    weights = np.ones(len(X)) if weights is None else weights
-    X = np.asarray(X, float)
-    moves = np.sum((Z - X) ** 2, axis=1)
-    spreads = np.sum((X - np.average(X, axis=0, weights=weights)) ** 2, axis=1)
-    variance = np.average(spreads, weights=weights) or 1
-    lost = float(np.average(moves, weights=weights) / variance)
-    margin = critical_value() * standard_error((moves - lost * spreads) / variance, weights)
-    return Estimate(1 - lost, (1 - lost - margin, min(1 - lost + margin, 1)))
+    return explained(np.asarray(X, float), Z, np.ones(len(X)) if weights is None else weights)
 
 
 def neighbors_kept(X: Array, Z: Array) -> float:

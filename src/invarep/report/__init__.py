@@ -16,10 +16,10 @@ from invarep.report.audit_words import audit_findings
 from invarep.report.command import fit_command
 from invarep.report.context import Context
 from invarep.report.data import FORMAT, frontier_dict, frontier_frame
+from invarep.report.findings import frontier_findings
 from invarep.report.frontier_summary import frontier_summary
 from invarep.report.images import frontier_png
 from invarep.report.page import audit_page, frontier_page
-from invarep.report.words import frontier_findings
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")
 AUDIT_FILES = ("audit.json", "audit.csv", "report.html")

@@ -40,11 +40,8 @@ def who_differs(audit: Audit) -> list[str]:
 
 
 def gap_caveats(audit: Audit) -> list[str]:
-    """For a gap that is given with its `compared_interval`: how large the rest lets it be."""
-    if audit.gap_interval == audit.compared_interval:
-        return []
-    reach = f"the gap could be anywhere from {_span(audit.gap_interval)}"
-    return [f"Allowing for {' and '.join(audit.uncounted)}, {reach}.", *_overlooked(audit)]
+    """What its interval allows for, and what the gap itself leaves out."""
+    return [*_allowance(audit), *_overlooked(audit)]
 
 
 def _overlooked(audit: Audit) -> Iterator[str]:

@@ -1,14 +1,15 @@
-"""A frontier as plain data, as a table and as text."""
+"""A frontier as plain data, and as a table."""
 
 from typing import Any
 
 import polars as pl
 
-from invarep._display import figure, text_table, to_plain
-from invarep.evaluation.audit.display import UTILITIES, gap_title
+from invarep._display import to_plain
+from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
+from invarep.metrics.intervals import Interval
 from invarep.report.context import Context
-from invarep.report.words import frontier_findings, leak_of
+from invarep.report.findings import frontier_findings
 
 FORMAT = 2
 
@@ -25,29 +26,8 @@ def frontier_frame(tradeoff: Tradeoff) -> pl.DataFrame:
     rows = [
         {"curve": curve.name} | _cells(point) for curve in tradeoff.curves for point in curve.points
     ]
-    frame = pl.DataFrame(rows, infer_schema_length=None)
+    frame = pl.DataFrame(rows, infer_schema_length=None).fill_nan(None)
     return pl.DataFrame([column for column in frame if column.null_count() < frame.height])
-
-
-def frontier_text(tradeoff: Tradeoff) -> str:
-    rows = [
-        [tradeoff.dial, UTILITIES[tradeoff.utility_name], gap_title(tradeoff.gap_name), "floor", ""]
-    ]
-    rows += [
-        [
-            f"{point.setting:g}",
-            figure(point.utility, point.utility_interval),
-            figure(point.gap, point.gap_interval),
-            figure(point.noise_floor),
-            f"probe {leak}" if (leak := leak_of(point)) else "",
-        ]
-        for point in tradeoff.points
-    ]
-    title = f"Frontier of {tradeoff.curves[0].name} on {tradeoff.n_test:,} test rows"
-    if tradeoff.favorable_label is not None:
-        title += f"; the favourable label is {tradeoff.favorable_label!r}"
-    paragraphs = (text_table([[text]]) for text in (*frontier_findings(tradeoff), *tradeoff.notes))
-    return "\n\n".join([f"{title}\n{text_table(rows)}", *paragraphs])
 
 
 def _cells(point: Point) -> dict[str, Any]:
@@ -70,7 +50,30 @@ def _cells(point: Point) -> dict[str, Any]:
         "n_components": point.n_components,
         "probe_auc": leakage and leakage.auc,
         "probe_rank_correlation": leakage and leakage.rank_correlation,
-        "hsic": leakage and leakage.hsic.value,
-        "kcc": leakage and leakage.kcc.value,
+        "hsic": leakage and leakage.hsic and leakage.hsic.value,
+        "kcc": leakage and leakage.kcc and leakage.kcc.value,
         "notes": " ".join(point.notes) or None,
+        **_ends("probe_auc", leakage and leakage.auc_interval),
+        **_ends("probe_rank_correlation", leakage and leakage.rank_correlation_interval),
+        "neighbors_kept": point.neighbors_kept,
+        "auc": point.auc,
+        "bad_rate": point.bad_rate,
+        "ratio": point.ratio,
+        **_ends("ratio", audit and audit.lowest_ratio and audit.lowest_ratio.interval),
+        **(_group_cells(audit) if audit else {}),
+    }
+
+
+def _ends(name: str, interval: Interval | None) -> dict[str, float]:
+    return {f"{name}_low": interval[0], f"{name}_high": interval[1]} if interval else {}
+
+
+def _group_cells(audit: Audit) -> dict[str, float | None]:
+    """Under names such as "selection_rate[sex: Female]"."""
+    return {
+        f"{field}[{', '.join(table.columns)}: {group.name}]": getattr(group, field)
+        for field in ("selection_rate", "impact_ratio", "mean_prediction")
+        for table in audit.tables
+        for group in table.groups
+        if hasattr(group, field)
     }

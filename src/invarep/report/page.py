@@ -1,39 +1,40 @@
 """Filling the templates. Whatever a user named is escaped, and none of it reaches a script."""
 
+from collections.abc import Callable
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
 
 from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.result import Audit, sections
 from invarep.evaluation.audit.sections import RATIOS
-from invarep.evaluation.frontier.tradeoff import Tradeoff
-from invarep.report import audit_words, images, plots, terms, words
+from invarep.evaluation.frontier.tradeoff import Tradeoff, audited_point
+from invarep.report import audit_words, comparisons, findings, images, side_plots, terms
 from invarep.report.audit_tables import brief_sections
 from invarep.report.command import fit_command
 from invarep.report.context import Context
+from invarep.report.measures import measures_of, setting_text
+from invarep.report.plots import draw_frontier
+from invarep.report.style import SIZE
 
-SMALL_CHART = 3.3
+SMALL_CHART = 2.9
 
 
 def frontier_page(tradeoff: Tradeoff, context: Context) -> str:
-    def charts(draw: images.Draw, height: float) -> dict[str, images.Chart]:
-        return {
-            "wide": images.chart(draw, tradeoff, height),
-            "narrow": images.chart(draw, tradeoff, height, phone=True),
-        }
-
-    audit = tradeoff.points[0].audit
-    is_probed = any(map(words.leak_of, tradeoff.points))
+    charts = {
+        name: draw and _charts(partial(draw, tradeoff=tradeoff), name == "frontier")
+        for name, draw in _drawings(tradeoff).items()
+    }
     return _render(
         "frontier.html",
         tradeoff=tradeoff,
         context=context,
         favorable_label=tradeoff.favorable_label,
         notes=tradeoff.notes,
-        frontier=charts(plots.draw_frontier, plots.SIZE[1]),
-        criteria=audit and len(audit.gaps) > 1 and charts(plots.draw_criteria, SMALL_CHART),
-        leakage=is_probed and charts(plots.draw_leakage, SMALL_CHART),
+        measures=measures_of(tradeoff),
+        charts=charts,
+        other_criteria=side_plots.other_criteria(tradeoff),
         command=partial(fit_command, context, tradeoff.dial),
     )
 
@@ -51,8 +52,27 @@ def audit_page(audit: Audit, context: Context) -> str:
 
 def notebook_view(tradeoff: Tradeoff) -> str:
     """A fragment with no script, and no style that could reach the rest of the notebook."""
-    chart = images.chart(plots.draw_frontier, tradeoff)
-    return _render("notebook.html", tradeoff=tradeoff, chart=chart)
+    chart = images.chart(partial(draw_frontier, tradeoff=tradeoff))
+    return _render("notebook.html", tradeoff=tradeoff, chart=chart, measures=measures_of(tradeoff))
+
+
+def _drawings(tradeoff: Tradeoff) -> dict[str, Callable[..., None] | None]:
+    """Each plot that a page can have, or None where this one has no use for it."""
+    measures, is_audited = measures_of(tradeoff), tradeoff.points[0].audit is not None
+    hides_gap = tradeoff.task == "encoder" and is_audited and list(measures)[1] == "probe"
+    return {
+        "frontier": draw_frontier,
+        "gap": partial(draw_frontier, across="gap") if hides_gap else None,
+        "neighbors": partial(draw_frontier, up="neighbors") if "neighbors" in measures else None,
+        "probes": side_plots.draw_probes if "probe" in measures else None,
+        "bound": side_plots.draw_bound if tradeoff.bound else None,
+        "criteria": side_plots.draw_criteria if side_plots.other_criteria(tradeoff) else None,
+    }
+
+
+def _charts(draw: Callable[[Axes], None], is_main: bool) -> dict[str, images.Chart]:
+    height = SIZE[1] if is_main else SMALL_CHART
+    return {"wide": images.chart(draw, height), "narrow": images.chart(draw, height, phone=True)}
 
 
 def _render(template: str, **values: object) -> str:
@@ -68,17 +88,18 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {
-        "words": words,
-        "audit_words": audit_words,
-        "brief_sections": brief_sections,
-    }
-    environment.globals |= {
-        "terms": terms,
-        "UTILITIES": UTILITIES,
-        "RATIOS": RATIOS,
-        "gap_title": gap_title,
-    }
+    environment.globals.update(
+        audit_words=audit_words,
+        audited_point=audited_point,
+        brief_sections=brief_sections,
+        comparisons=comparisons,
+        findings=findings,
+        gap_title=gap_title,
+        setting_text=setting_text,
+        terms=terms,
+        RATIOS=RATIOS,
+        UTILITIES=UTILITIES,
+    )
     environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": terms.capital}
     return environment
 

@@ -8,97 +8,77 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import PathPatch, Polygon
 from matplotlib.path import Path
-from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
-from invarep.evaluation.audit.display import UTILITIES, gap_title
+from invarep._typing import Array
 from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
-from invarep.report.terms import capital
-from invarep.report.words import setting_title
+from invarep.metrics.ratios import FOUR_FIFTHS
+from invarep.report.findings import baseline_name, setting_title
+from invarep.report.measures import Measure, measures_of, probes_by_auc
+from invarep.report.style import BLUE, GREY, INK, OTHERS, PALE, finish, short_names
 
-SIZE = (7.6, 4.9)
-N_COLUMNS = 4  # of a legend
-
-# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-BLUE, INK, GREY = "#0072b2", "#1d2630", "#66707a"
-OTHERS = (("#d55e00", "s"), ("#009e73", "^"), ("#cc79a7", "D"), ("#e69f00", "v"), (INK, "P"))
-
-LONGEST_NAME = 36
 LABEL_HEIGHT = 0.17  # of the axes
 
+FARTHEST_GUIDE = 0.75
+"""A baseline further from the models than this share of their own spread would flatten their
+curve. The legend gives its value instead."""
 
-def draw_frontier(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
-    points = tradeoff.points
-    name = "Encoders" if tradeoff.task == "encoder" else "Models"
-    line, band = _line(ax, points, BLUE, "o", size=4.5, width=1.8), _band(ax, points)
-    series: dict[str, Any] = {f"{name}, 95% intervals": (band, line)}
-    for curve, (colour, marker) in zip(tradeoff.curves[1:], cycle(OTHERS)):
-        label, size, width = shortened(curve.name), 7.0, 0.0
+
+def draw_frontier(
+    ax: Axes, tradeoff: Tradeoff, across: str | None = None, up: str = "utility"
+) -> None:
+    """Draw one of `measures_of` against another, by default the frontier's own two."""
+    measures = measures_of(tradeoff)
+    across = across or list(measures)[1]
+    x, y = measures[across], measures[up]
+    main = _crosses(tradeoff.points, x, y)
+    (line,) = ax.plot(*main[:, 0].T, "o-", c=BLUE, ms=4.5, lw=1.8, zorder=3)
+    name = f"{tradeoff.task.capitalize()}s" if tradeoff.encodes else "Models"
+    series: dict[str, Any] = {f"{name}, 95% intervals": (_band(ax, main), line)}
+
+    shown = [main.reshape(-1, 2)]  # the corners that must be in view
+    compared = tradeoff.curves[1:] if across != "probe" else ()
+    labels = short_names([*series, *(curve.name for curve in compared)])[1:]
+    for curve, label, (colour, marker) in zip(compared, labels, cycle(OTHERS)):
+        crosses = _crosses(curve.points, x, y)
         if curve.kind == "model":
-            (point,) = curve.points
-            ax.hlines(point.utility, *point.gap_interval, color=colour, lw=1)
-            ax.vlines(point.gap, *point.utility_interval, color=colour, lw=1)
-        else:
-            label, size, width = f"{label}, by cutoff", 3.5, 1.0
-        handle = _line(ax, curve.points, colour, marker, size=size, width=width)
-        series[label + " " * len(series) * (label in series)] = handle
-    _frame(ax, tradeoff)
+            ax.plot(*crosses[0, 1:3].T, "-", *crosses[0, 3:].T, "-", c=colour, lw=1)
+            (series[label],) = ax.plot(*crosses[0, 0], marker, c=colour, ms=7, zorder=3)
+            shown.append(crosses[0])
+        else:  # its worst cutoffs may run off the foot
+            handles = ax.plot(*crosses[:, 0].T, marker + "-", c=colour, ms=3.5, lw=1, zorder=3)
+            series[f"{label}, by cutoff"] = handles[0]
+            shown.append(
+                np.column_stack(np.broadcast_arrays(crosses[:, 0, 0], crosses[:, 0, 1].max()))
+            )
 
-    floor = float(np.median([point.noise_floor for point in points]))
-    series["Noise floor"] = ax.axvspan(ax.get_xlim()[0], floor, color="#e6e9ec", lw=0, zorder=0)
-    series["Constant prediction"] = ax.axhline(tradeoff.constant_utility, c=GREY, ls=":", lw=1.3)
-    if bound := tradeoff.bound:
-        (series["Label-space bound"],) = ax.plot(bound.gaps, bound.utilities, "--", c=INK, lw=1.1)
-    _style(ax, gap_title(tradeoff.gap_name), UTILITIES[tradeoff.utility_name], series, n_columns)
-
-
-def draw_criteria(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
-    """The other criteria's gaps against this one's."""
-    audits = [point.audit for point in tradeoff.points if point.audit]
-    others = [criterion for criterion in audits[0].gaps if criterion != tradeoff.criterion]
-    series = {}
-    for criterion, (colour, marker) in zip(others, cycle(OTHERS)):
-        gaps = sorted((audit.gap, audit.gaps[criterion].value) for audit in audits)
-        (series[capital(gap_title(criterion))],) = ax.plot(
-            *np.transpose(gaps), c=colour, marker=marker, ms=4.5, mfc="none", lw=1.2
-        )
-    ax.set_ylim(bottom=0)
-    _style(ax, gap_title(tradeoff.gap_name), "other gaps", series, n_columns)
-
-
-def draw_leakage(ax: Axes, tradeoff: Tradeoff, n_columns: int = N_COLUMNS) -> None:
-    """Each probe's best reading of the sensitive attribute, against the gap."""
-    found = [(point.gap, point.leakage) for point in tradeoff.points if point.leakage]
-    is_auc = found[0][1].probes[0].auc is not None
-    measure, series = "auc" if is_auc else "rank_correlation", {}
-    names = sorted({score.probe for score in found[0][1].probes})
-    for name, (colour, marker) in zip(names, OTHERS, strict=False):
-        best = [
-            (gap, max(getattr(score, measure) or 0 for score in leak.probes if score.probe == name))
-            for gap, leak in found
-        ]
-        (series[capital(name)],) = ax.plot(*np.transpose(best), c=colour, marker=marker, ms=4.5)
-    series["Chance"] = ax.axhline(0.5 if is_auc else 0, c=GREY, ls=":", lw=1.3)
-    ax.set_ylim(min(ax.get_ylim()[0], 0.45 if is_auc else -0.1), 1)  # noise should look small
-    label = "probe AUC" if is_auc else "probe rank correlation"
-    _style(ax, gap_title(tradeoff.gap_name), label, series, n_columns)
+    corners = np.concatenate(shown)
+    (left, low), (right, high) = np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)
+    series |= _mark_across(ax, tradeoff, across, left, right)
+    guides, levels = _mark_up(ax, tradeoff, across, low, high) if up == "utility" else ({}, [])
+    low, high = min([low, *levels]), max([high, *levels])
+    margin = 0.06 * max(high - low, 0.01)
+    ax.set_ylim(low - margin, high + margin)
+    finish(ax, x.title, y.title, series | guides)
 
 
 def label_points(ax: Axes, tradeoff: Tradeoff) -> None:
     """Write out the figures of the free point above it, and of the chosen one below it."""
-    utility, middle = UTILITIES[tradeoff.utility_name], np.mean(ax.get_xlim())
-    limits = list(ax.get_ylim())
+    y, x, *_ = measures_of(tradeoff).values()
+    limits, middle = list(ax.get_ylim()), np.mean(ax.get_xlim())
     room = LABEL_HEIGHT * np.ptp(limits)
     for place, side in zip(sorted({0, tradeoff.chosen}), (1, -1), strict=False):
         point = tradeoff.points[place]
-        edge, is_left = point.utility_interval[side > 0], point.gap < middle
+        if (across := x.value(point)) is None:
+            continue
+        edge, is_left = point.utility_interval[side > 0], across < middle
         limits.append(edge + side * room)
-        ax.plot(point.gap, point.utility, "o", ms=9, mfc="none", mec=INK, mew=1.3, zorder=4)
-        ax.vlines(point.gap, point.utility, edge, color=INK, lw=0.8)
+        ax.plot(across, point.utility, "o", ms=9, mfc="none", mec=INK, mew=1.3, zorder=4)
+        ax.vlines(across, point.utility, edge, color=INK, lw=0.8)
         ax.annotate(
             f"{setting_title(tradeoff.dial, point.setting)}:\n"
-            f"{utility} {point.utility:.3f}, gap {point.gap:.3f}",
-            (point.gap, edge),
+            f"{y.short} {y.text(point)}, {x.short} {x.text(point)}",
+            (across, edge),
             (-8 if is_left else 8, 6 * side),
             textcoords="offset points",
             ha="left" if is_left else "right",
@@ -110,68 +90,64 @@ def label_points(ax: Axes, tradeoff: Tradeoff) -> None:
     ax.set_ylim(min(limits), max(limits))
 
 
-def _line(
-    ax: Axes, points: Sequence[Point], colour: str, marker: str, *, size: float, width: float
-) -> Any:
-    gaps, utilities = [p.gap for p in points], [p.utility for p in points]
-    return ax.plot(gaps, utilities, c=colour, marker=marker, ms=size, lw=width, zorder=3)[0]
+def _crosses(points: Sequence[Point], x: Measure, y: Measure) -> Array:
+    """(n_points, 5, 2): each point, and the ends of its interval across and of that up."""
+
+    def cross(point: Point) -> list[tuple[float | None, float | None]]:
+        a, b = x.value(point), y.value(point)
+        across = x.interval(point)
+        if point.audit and x.short == "gap":  # cells too small to count would fill the plot
+            across = point.audit.compared_interval
+        ends = [(end, b) for end in across or (a, a)]
+        return [(a, b), *ends, *((a, end) for end in y.interval(point) or (b, b))]
+
+    return np.array(list(map(cross, points)), dtype=float)
 
 
-def _band(ax: Axes, points: Sequence[Point]) -> Any:
+def _band(ax: Axes, crosses: Array) -> Any:
     """Shade what the points' intervals sweep along the curve. Bars on each would hide it."""
-    crosses = [
-        [(gap, p.utility) for gap in p.gap_interval] + [(p.gap, u) for u in p.utility_interval]
-        for p in points
-    ]
+    known = crosses[np.isfinite(crosses).all(axis=(1, 2))]
     # Hulls all run anticlockwise, so as one path they fill their union once. QJ allows flat ones.
-    hulls = [ConvexHull(a + b, qhull_options="QJ") for a, b in pairwise([crosses[0], *crosses])]
+    hulls = [ConvexHull(np.r_[a, b], qhull_options="QJ") for a, b in pairwise([*known[:1], *known])]
     outlines = (Polygon(hull.points[hull.vertices]).get_path() for hull in hulls)
     return ax.add_patch(PathPatch(Path.make_compound_path(*outlines), fc=BLUE, alpha=0.16, lw=0))
 
 
-def _frame(ax: Axes, tradeoff: Tradeoff) -> None:
-    """Set the limits. A score's cutoffs may run off the foot, far below a constant prediction."""
-    firm = [p for curve in tradeoff.curves if curve.kind != "cutoffs" for p in curve.points]
-    every = [p for curve in tradeoff.curves for p in curve.points]
-    peaks = [max(p.utility for p in curve.points) for curve in tradeoff.curves]
-    low = min(tradeoff.constant_utility, *peaks, *(p.utility_interval[0] for p in firm))
-    high = max(tradeoff.constant_utility, *(p.utility_interval[1] for p in every))
-    if tradeoff.bound:
-        high = max(high, *tradeoff.bound.utilities)
-    right = max(*(p.gap_interval[1] for p in firm), *(p.gap for p in every), 0.01)
-    margin = 0.05 * max(high - low, 0.01)
-    ax.set(xlim=(-0.02 * right, 1.03 * right), ylim=(low - margin, high + margin))
+def _mark_across(
+    ax: Axes, tradeoff: Tradeoff, across: str, left: float, right: float
+) -> dict[str, Any]:
+    """Set the limits across, and mark what a figure there is judged by."""
+    points = tradeoff.points
+    if across == "ratio":
+        left, right = min(left, FOUR_FIFTHS), max(right, 1)
+        ax.set_xlim(left - 0.03 * (right - left), right + 0.03 * (right - left))
+        return {"Four fifths": ax.axvline(FOUR_FIFTHS, c=GREY, ls="-.", lw=1)}
+    if across == "probe":
+        name, zero = "Within chance", 0.5 * probes_by_auc(tradeoff)
+        luck = np.median([p.leakage.probes[0].chance_margin for p in points if p.leakage])
+        right = max(right, zero + 4 * luck)  # noise should look small
+    else:
+        name, zero = "Noise floor", 0
+        luck = np.median([point.noise_floor for point in points])
+    left, right = min(left, zero), max(right, zero + 0.01)
+    ax.set_xlim(left - 0.02 * (right - left), right + 0.03 * (right - left))
+    return {name: ax.axvspan(ax.get_xlim()[0], zero + luck, color=PALE, lw=0, zorder=0)}
 
 
-def _style(ax: Axes, x: str, y: str, series: dict[str, Any], n_columns: int) -> None:
-    ax.set_xlabel(capital(x), color=INK)
-    ax.set_ylabel(capital(y), color=INK)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.spines[["left", "bottom"]].set_color(GREY)
-    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
-    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
-    ax.grid(axis="y", color="#eef0f2")
-    ax.set_axisbelow(True)
-    legend = ax.legend(
-        series.values(),
-        ["name"] * len(series),
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        # Only the fixed labels are short enough to stand in one row.
-        ncols=n_columns if len(series) <= n_columns else min(n_columns, 3),
-        borderaxespad=0.3,
-        borderpad=0.3,
-        columnspacing=1.4,
-        handletextpad=0.6,
-        frameon=False,
-        fontsize=9,
-    )
-    # Set afterwards, or "$x$" would be read as mathematics and "_x" as a label to hide.
-    for text, label in zip(legend.get_texts(), series, strict=True):
-        text.set(text=label, parse_math=False, usetex=False)
-
-
-def shortened(name: str) -> str:
-    name = "".join(character if character.isprintable() else " " for character in name)
-    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
+def _mark_up(
+    ax: Axes, tradeoff: Tradeoff, across: str, low: float, high: float
+) -> tuple[dict[str, Any], list[float]]:
+    """Draw the baseline and the bound. Return them, and those of their levels to keep in view."""
+    reach = FARTHEST_GUIDE * (high - low)
+    guides, levels = {}, []
+    if tradeoff.utility_name != "variance_kept":
+        label, level = baseline_name(tradeoff).capitalize(), tradeoff.constant_utility
+        if level >= low - reach:
+            levels.append(level)
+        else:
+            label += f": {level:.3f}, below the plot"
+        guides[label] = ax.axhline(level, c=GREY, ls=":", lw=1.3)
+    if (bound := tradeoff.bound) and across == "gap" and min(bound.utilities) <= high + reach:
+        levels.append(min(max(bound.utilities), high + reach))
+        (guides["Label-space bound"],) = ax.plot(bound.gaps, bound.utilities, "--", c=INK, lw=1.1)
+    return guides, levels

@@ -62,7 +62,7 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     command = partial(report.fit_command, from_here, tradeoff.dial)
     terminal.show("", "To fit the marked point on all rows:", command(chosen.setting))
     for verdict in tradeoff.verdicts:
-        rival = command(verdict.max_gap, verdict.selection_rate)
+        rival = command(tradeoff.setting_of(verdict), verdict.selection_rate)
         terminal.show("", f"To fit the rival of {verdict.name}:", rival)
     terminal.summarise(["", written(paths)])
 

@@ -11,8 +11,10 @@ from invarep._errors import InputError, Parameter
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array, Data
 from invarep.data.frames import as_frame, caller_name, check_complete
-from invarep.evaluation.audit.auditor import Auditor, ClassAuditor
+from invarep.evaluation.audit.auditor import Auditor
+from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.examiner import Examiner, HeldRows
+from invarep.evaluation.frontier.holdout import has_outcome
 from invarep.evaluation.frontier.tradeoff import Curve, audited_point
 from invarep.evaluation.predictions import kind_of, lean
 from invarep.metrics.labels import as_numbers
@@ -38,10 +40,11 @@ class HeldColumn:
     @classmethod
     def of(cls, column: pl.Series, held: HeldRows, examiner: Examiner) -> Self:
         present, rows = column.is_not_null().to_numpy(), held.rows
-        if present.sum() < FEWEST_ROWS:
+        known = has_outcome(rows)
+        if (n_scored := np.sum(present & known)) < FEWEST_ROWS:
             raise InputError(
-                f"it has a value in only {present.sum()} of {len(rows):,} held-out rows. "
-                "Fill it in, or leave it out."
+                f"it has a value in only {n_scored} of {known.sum():,} held-out rows that have an "
+                "outcome. Fill it in, or leave it out."
             )
         check_complete(column.drop_nulls().to_frame(), "it")
         auditor = held.auditor if present.all() else examiner.auditor(rows[present])
@@ -49,9 +52,10 @@ class HeldColumn:
 
     def cut(self, cutoff: float, sign: int) -> Self:
         """With a score turned into labels. It is favourable from the cutoff on towards `sign`."""
-        assert isinstance(self.auditor, ClassAuditor)
-        good, passes = self.auditor.favorable, sign * as_numbers(self.values, "it") >= sign * cutoff
-        labels = pl.Series(self.auditor.classes).gather(np.where(passes, good, 1 - good))
+        rows, passes = self.auditor.rows, sign * as_numbers(self.values, "it") >= sign * cutoff
+        labels = pl.Series(rows.classes).gather(
+            np.where(passes, rows.favorable, 1 - rows.favorable)
+        )
         return replace(self, values=labels)
 
 
@@ -60,6 +64,7 @@ class ComparedModel:
     curve: Curve
     validation: HeldColumn  # whose values are predictions by now
     test: HeldColumn
+    audit: Audit  # of those, on the test rows
     cutoff: float | None = None  # where a score was cut to make them
 
 
@@ -82,7 +87,7 @@ def read_compared(columns: Callable[[Array], Data], examiner: Examiner) -> Itera
             values = pl.concat([validation.values, test.values]).unique()
             kind = kind_of(values, examiner.classes)
             if kind in ("decision", "score"):
-                yield _score(name, validation, test, values)
+                yield _score(name, validation, test, values, examiner.path.settings.selection_rate)
             elif kind == "numbers" and validation.auditor.scores(validation.values)[0] < 0:
                 yield _model(name, validation, test, OFF_SCALE)
             else:
@@ -91,31 +96,52 @@ def read_compared(columns: Callable[[Array], Data], examiner: Examiner) -> Itera
             raise InputError(f"Cannot compare {name!r}: ", *error.args) from None
 
 
-def _score(name: str, validation: HeldColumn, test: HeldColumn, values: pl.Series) -> ComparedModel:
-    """Cut a score or a decision, whose good end is read from the validation rows."""
-    auditor, weights = validation.auditor, validation.weights
-    assert isinstance(auditor, ClassAuditor)
-    sign = 1 if lean(validation.values, auditor.y == auditor.favorable, weights) >= 0 else -1
-    favorable = auditor.classes[auditor.favorable]
+def _score(
+    name: str, validation: HeldColumn, test: HeldColumn, values: pl.Series, rate: float | None
+) -> ComparedModel:
+    """Cut a score or a decision, whose good end is read from the validation rows.
+
+    A score is judged where it selects at the frontier's held `rate`, or else where it does best.
+    """
+    auditor, rows = validation.auditor, validation.auditor.rows
+    scored, good = validation.values.filter(rows.known), rows.y[rows.known] == rows.favorable
+    sign = 1 if lean(scored, good, validation.weights[rows.known]) >= 0 else -1
+    favorable = rows.classes[rows.favorable]
     if len(values) <= 2:
         level = sorted(values)[-1 if sign > 0 else 0]
         note = f"{level} is read as predicting {favorable!r}, which it goes with in the data."
         return _model(name, validation.cut(level, sign), test.cut(level, sign), note)
-    scores = sign * as_numbers(validation.values, "it")
-    ordered = np.quantile(scores, CUTOFF_SHARES, method="inverted_cdf", weights=weights)
-    cutoffs = (sign * np.unique(ordered) + 0.0).tolist()
-    points = tuple(audited_point(test.auditor.audit(test.cut(c, sign).values), c) for c in cutoffs)
-    best = max(cutoffs, key=lambda cutoff: auditor.scores(validation.cut(cutoff, sign).values)[0])
+
+    def cutoffs_at(shares: Data) -> list[float]:
+        scores = sign * as_numbers(validation.values, "it")
+        found = np.quantile(scores, shares, method="inverted_cdf", weights=validation.weights)
+        return (sign * np.unique(found) + 0.0).tolist()
+
+    def audit_at(cutoff: float) -> Audit:
+        return test.auditor.audit(
+            test.cut(cutoff, sign).values, test.values, low_is_favorable=sign < 0
+        )
+
+    cutoffs = cutoffs_at(CUTOFF_SHARES)
+    candidates = cutoffs if rate is None else cutoffs_at(1 - rate)
+    best = max(
+        candidates, key=lambda cutoff: auditor.scores(validation.cut(cutoff, sign).values)[0]
+    )
+    points = tuple(audited_point(audit_at(cutoff), cutoff) for cutoff in cutoffs)
     side = "above" if sign > 0 else "below"
     note = f"A value at or {side} the cutoff is read as predicting {favorable!r}."
     curve = Curve(name, "cutoffs", len(test.values), points, (note, *_missing(test)))
-    return ComparedModel(curve, validation.cut(best, sign), test.cut(best, sign), best)
+    return ComparedModel(
+        curve, validation.cut(best, sign), test.cut(best, sign), audit_at(best), best
+    )
 
 
 def _model(name: str, validation: HeldColumn, test: HeldColumn, *notes: str) -> ComparedModel:
-    point = audited_point(test.auditor.audit(test.values))
-    curve = Curve(name, "model", len(test.values), (point,), (*notes, *_missing(test)))
-    return ComparedModel(curve, validation, test)
+    audit = test.auditor.audit(test.values)
+    curve = Curve(
+        name, "model", len(test.values), (audited_point(audit),), (*notes, *_missing(test))
+    )
+    return ComparedModel(curve, validation, test, audit)
 
 
 def _missing(test: HeldColumn) -> list[str]:

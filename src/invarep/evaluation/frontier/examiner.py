@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from invarep._typing import Array, ColumnType, Label
 from invarep.data.rows import Rows
-from invarep.evaluation.audit.audit import prepare_audit
 from invarep.evaluation.audit.auditor import Auditor
+from invarep.evaluation.audit.preparation import prepare_audit
 from invarep.evaluation.frontier.holdout import Holdout
+from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Task
+from invarep.fitting.classifier_path import ClassifierPath
+from invarep.fitting.erasure_path import ErasurePath
 from invarep.fitting.fitter import Path
+from invarep.metrics.ratios import FOUR_FIFTHS
 
 LOPSIDED = 0.9
 """Where one class has this share of the rows, a plain model on z would predict nothing else."""
@@ -25,6 +29,7 @@ class HeldRows:
     rows: Rows
     auditor: Auditor
     output: Callable[[Any], Array]  # of any of the path's models: predictions, or z
+    score: Callable[[Any], Array]  # for a classifier, what ranks the rows for the favourable class
 
 
 @dataclass(frozen=True)
@@ -41,13 +46,31 @@ class Examiner:
     def test(self) -> HeldRows:
         return self._prepared(self.holdout.test)
 
+    def model_at(self, setting: float, path: Path[Any] | None = None) -> Any:
+        """With no budget there is no margin for a confidence either."""
+        dial = self.path.settings.dial
+        return (path or self.path).at(
+            None if dial != "tau" and setting == UNCONSTRAINED[dial] else setting
+        )
+
+    @property
+    def task(self) -> Task:
+        return "eraser" if isinstance(self.path, ErasurePath) else self.path.task
+
+    @property
+    def recovers(self) -> Literal["variance_kept", "mean_r2"] | None:
+        """The name of the utility, where that is not one of predictions."""
+        if self.task == "eraser" or self.holdout.test.y is None:
+            return "variance_kept"
+        return None if self.has_one_target else "mean_r2"
+
     @property
     def has_one_target(self) -> bool:
         return self.holdout.test.y is not None and self.holdout.test.y.width == 1
 
     @property
     def classes(self) -> list[Label]:
-        """None unless there is one target, which holds classes."""
+        """Empty unless there is one target, which holds classes."""
         labels = self.path.statistics.plan.labels
         return labels.classes if self.has_one_target and not labels.target.smooth else []
 
@@ -71,20 +94,31 @@ class Examiner:
             return rows.y if self.has_one_target else np.arange(len(rows), dtype=float)
 
         settings, training = self.path.settings, self.holdout.all_training
+        classes = self.classes
+        if classes and rows.y is not None:  # a test period may bring a class of its own
+            classes = list(
+                dict.fromkeys([*classes, *rows.y.to_series().drop_nulls().unique().sort()])
+            )
         return prepare_audit(
             target(rows),
             sensitive_features=rows.s,
             criterion=settings.criterion,
-            favorable_label=settings.favorable_label if self.classes else None,
+            favorable_label=classes[self.path.statistics.favorable] if classes else None,
+            reference_group=settings.reference_group,
+            intersections=settings.intersections,
+            min_ratio=settings.min_ratio or FOUR_FIFTHS,
             min_group_size=settings.min_group_size,
-            target_type="categorical" if self.classes else "continuous",
+            target_type="categorical" if classes else "continuous",
             sensitive_type=self.sensitive_types,
             sample_weight=rows.weights,
+            subjects=rows.subjects,
             balanced=self.balanced,
             random_state=self.seed,
-            classes=self.classes,
+            classes=classes,
             training=None if training is None else (target(training), training.s),
         )
 
     def _prepared(self, rows: Rows) -> HeldRows:
-        return HeldRows(rows, self.auditor(rows), self.path.outputs(rows.X))
+        path, output = self.path, self.path.outputs(rows.X)
+        score = path.favorable_scores(rows.X) if isinstance(path, ClassifierPath) else output
+        return HeldRows(rows, self.auditor(rows), output, score)

@@ -1,4 +1,4 @@
-"""Settings of a dial whose gaps are evenly spread, and which a person can type."""
+"""Settings of a dial whose models are evenly spread along the plot, and which a person can type."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,50 +9,53 @@ from invarep._typing import Array
 from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED
 from invarep.evaluation.frontier.trials import Trial
 
-FAMILIAR_BUDGETS = (0.1, 0.05, 0.02, 0.01)
+FAMILIAR_BUDGETS = {"max_gap": (0.1, 0.05, 0.02, 0.01), "min_ratio": (0.95, 0.9, 0.8)}
 
 TAU_RANGE = (0.01, 0.999)
 """tau acts through its log odds, in which its ends stand in for 0 and 1."""
 
 
-def spread_budgets(attempt: Callable[[float], Trial], own: float, n_points: int) -> list[Trial]:
-    """A budget is the gap aimed at, so even budgets do. Of equal models the tightest stays."""
-    free = attempt(UNCONSTRAINED)
-    top = free.model.gap  # a budget acts on the training rows' gap
+def spread_budgets(
+    attempt: Callable[[float], Trial], dial: str, own: float, n_points: int
+) -> list[Trial]:
+    """A budget is the figure aimed at, so even budgets do. Of equal models the tightest stays."""
+    free = attempt(UNCONSTRAINED[dial])
+    loosest = free.model.ratio if dial == "min_ratio" else free.model.gap  # on the training rows
     kept: list[Trial] = []
-    for trial in map(attempt, even_budgets(top, n_points - 1, own)):
+    for trial in map(attempt, budget_grid(dial, loosest, n_points - 1, own)):
         if trial.setting == own or all(trial.fingerprint != other.fingerprint for other in kept):
             kept.append(trial)
     return [free, *reversed(kept)]
 
 
-def even_budgets(top: float, count: int, own: float | None = None) -> list[float]:
-    """Round budgets from 0 to below `top`, among them `own`."""
-    step = max(top, 1e-3) / count
-    decimals = int(np.ceil(-np.log10(step / 2)))
-    budgets = np.round(step * np.arange(count), decimals)
-    for budget in FAMILIAR_BUDGETS:
-        if 0 < (place := round(budget / step)) < count:
+def budget_grid(dial: str, loosest: float, count: int, own: float | None = None) -> list[float]:
+    """Round budgets from the strictest to short of `loosest`, among them `own`."""
+    strictest = 1 - UNCONSTRAINED[dial]
+    step = np.copysign(max(abs(loosest - strictest), 1e-3) / count, 0.5 - strictest)
+    decimals = int(np.ceil(-np.log10(abs(step) / 2)))
+    budgets = np.round(strictest + step * np.arange(count), decimals)
+    for budget in FAMILIAR_BUDGETS[dial]:
+        if 0 < (place := round((budget - strictest) / step)) < count:
             budgets[place] = budget
-    if own is not None and own < UNCONSTRAINED and own not in budgets:
-        budgets[int(np.clip(round(own / step), min(1, count - 1), count - 1))] = own
-    return sorted(set(budgets.tolist()))
+    if own is not None and own != UNCONSTRAINED[dial] and own not in budgets:
+        budgets[int(np.clip(round((own - strictest) / step), min(1, count - 1), count - 1))] = own
+    return sorted(set(budgets.tolist()), key=lambda budget: abs(budget - strictest))
 
 
 def spread_taus(
-    attempt: Callable[[float], Trial], own: float, n_points: int, n_rounds: int
+    attempt: Callable[[float], Trial], wanted: list[float], n_points: int, n_rounds: int
 ) -> list[Trial]:
-    """Aim at evenly spaced gaps by interpolating between the values of tau tried so far."""
-    trials = {tau: attempt(tau) for tau in dict.fromkeys([0.0, 1.0, own])}
-    levels = np.linspace(trials[0].gap.value, trials[1].gap.value, n_points)
+    """Aim at evenly spaced exposures by interpolating between the values of tau tried so far."""
+    trials = {tau: attempt(tau) for tau in dict.fromkeys([0.0, 1.0, *wanted])}
+    levels = np.linspace(trials[0].exposure, trials[1].exposure, n_points)
     for level in levels[list(_halving(0, n_points - 1)) * n_rounds]:
         taus = sorted(trials)
         if len(taus) >= n_points + (n_rounds - 1) * (n_points - 2):
             break
-        tau = _aim(taus, np.array([trials[tau].gap.value for tau in taus]), level)
+        tau = _aim(taus, np.array([trials[tau].exposure for tau in taus]), level)
         if tau not in trials:
             trials[tau] = attempt(tau)
-    return _thinned([trials[tau] for tau in sorted(trials)], own, n_points)
+    return _thinned([trials[tau] for tau in sorted(trials)], wanted, n_points)
 
 
 def _halving(low: int, high: int) -> Iterator[int]:
@@ -64,13 +67,13 @@ def _halving(low: int, high: int) -> Iterator[int]:
             stretches += [(start, middle), (middle, end)]
 
 
-def _aim(taus: Sequence[float], gaps: Array, level: float) -> float:
-    """A tau whose gap should be near `level`, or else one in the widest stretch yet untried."""
+def _aim(taus: Sequence[float], exposures: Array, level: float) -> float:
+    """A tau whose exposure should be near `level`, or else one in the widest untried stretch."""
     odds = logit(np.clip(taus, *TAU_RANGE))
-    crossings = np.flatnonzero((gaps[:-1] - level) * (gaps[1:] - level) < 0)
+    crossings = np.flatnonzero((exposures[:-1] - level) * (exposures[1:] - level) < 0)
     if len(crossings):
         i = crossings[0]
-        share = np.clip((level - gaps[i]) / (gaps[i + 1] - gaps[i]), 0.15, 0.85)
+        share = np.clip((level - exposures[i]) / (exposures[i + 1] - exposures[i]), 0.15, 0.85)
         if (tau := _tidy(odds[i] + share * (odds[i + 1] - odds[i]))) not in taus:
             return tau
     i = np.diff(odds).argmax()
@@ -83,12 +86,12 @@ def _tidy(odds: float) -> float:
     return round(tau, 1 - int(np.floor(np.log10(min(tau, 1 - tau)))))
 
 
-def _thinned(trials: list[Trial], own: float, n_points: int) -> list[Trial]:
-    """Drop the trials that leave the smallest holes, but never an end or the estimator's own."""
+def _thinned(trials: list[Trial], wanted: list[float], n_points: int) -> list[Trial]:
+    """Drop the trials that leave the smallest holes, but never an end or a wanted one."""
     while len(trials) > n_points:
-        steps = np.abs(np.diff([trial.gap.value for trial in trials]))
+        steps = np.abs(np.diff([trial.exposure for trial in trials]))
         inner = range(1, len(trials) - 1)
-        holes = {i: steps[i - 1] * steps[i] for i in inner if trials[i].setting != own}
+        holes = {i: steps[i - 1] * steps[i] for i in inner if trials[i].setting not in wanted}
         if not holes:
             break
         del trials[min(holes, key=holes.__getitem__)]

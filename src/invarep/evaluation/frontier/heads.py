@@ -5,6 +5,7 @@ What a richer model could find of the sensitive attribute is for the probes to s
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,10 +18,11 @@ from invarep._errors import InputError, Parameter
 from invarep._typing import Array, Data
 from invarep.data.groups import Grouping
 from invarep.data.rows import Rows
-from invarep.evaluation.audit.auditor import ClassAuditor
-from invarep.evaluation.frontier.examiner import Examiner
+from invarep.evaluation.frontier.examiner import Examiner, HeldRows
 from invarep.evaluation.frontier.tradeoff import Point, audited_point, measured_point
-from invarep.metrics.intervals import Gap
+from invarep.fitting.erasure_path import ErasurePath
+from invarep.metrics.intervals import Estimate, Gap
+from invarep.metrics.preservation import neighbors_kept
 from invarep.metrics.utility import explained
 
 MOST_COLUMNS = 32
@@ -32,8 +34,12 @@ Scores: TypeAlias = tuple[float, Gap, Callable[[Array], Point]]
 
 def scorer(examiner: Examiner) -> Callable[[Array], Scores]:
     """Return what scores a model from its output on the validation rows."""
+    if isinstance(examiner.path, ErasurePath):
+        return _eraser(examiner, examiner.path.unprobed(0))
     if examiner.has_one_target:
-        return partial(_predictions if examiner.path.task != "encoder" else _encoding, examiner)
+        if examiner.task == "encoder":
+            return lambda z: _predictions(examiner, z, _head(examiner, z))
+        return partial(_predictions, examiner)
     if examiner.path.settings.fairness.by_class:
         raise InputError(
             "A frontier compares groups within the classes of one target only. Combine the "
@@ -51,37 +57,63 @@ def _predictions(
     return utility, gap, lambda output: audited_point(examiner.test.auditor.audit(head(output)))
 
 
-def _encoding(examiner: Examiner, z: Array) -> Scores:
-    """For one target: the predictions of a logistic or linear regression on z."""
-    auditor, weights = examiner.validation.auditor, examiner.holdout.validation.weight_array()
-    if not isinstance(auditor, ClassAuditor):
-        return _predictions(examiner, z, _fit(Ridge(), z, auditor.y, weights))
+def _head(examiner: Examiner, z: Array) -> Callable[[Array], Array]:
+    """A logistic or linear regression of the one target on the validation rows' z."""
+    rows = examiner.validation.auditor.rows
+    z, y, weights = z[rows.known], rows.y[rows.known], rows.design.weights[rows.known]
+    if not rows.classes:
+        return _fit(Ridge(), z, y, weights)
     if examiner.balanced:
-        weights = weights / np.bincount(auditor.y, weights)[auditor.y]
-    model = LogisticRegression(max_iter=500) if np.ptp(auditor.y) else DummyClassifier()
-    codes, classes = _fit(model, z, auditor.y, weights), np.array(auditor.classes)
-    return _predictions(examiner, z, lambda z: classes[codes(z)])
+        weights = weights / np.bincount(y, weights)[y]
+    model = LogisticRegression(max_iter=500) if np.ptp(y) else DummyClassifier()
+    codes, classes = _fit(model, z, y, weights), np.array(rows.classes)
+    return lambda z: classes[codes(z)]
+
+
+def _eraser(examiner: Examiner, identity: Any) -> Callable[[Array], Scores]:
+    """Its output stands in for X, so it is measured against X, and by a head trained on X."""
+    known, held_out = examiner.validation.output(identity), examiner.test.output(identity)
+    head = _head(examiner, known) if examiner.has_one_target else None
+
+    def score(z: Array) -> Scores:
+        gap, measure = _predictions(examiner, z, head)[1:] if head else _widest(examiner, z)
+
+        def on_test(z: Array) -> Point:
+            point = _recovered(measure(z), examiner.test, held_out, z)
+            return replace(point, neighbors_kept=neighbors_kept(held_out, z))
+
+        return explained(known, z, examiner.validation.rows.weight_array()).value, gap, on_test
+
+    return score
 
 
 def _reconstruction(examiner: Examiner, known: Array, held_out: Array, z: Array) -> Scores:
-    """For several targets, or none: how much of them, or of X, a linear map from z recovers.
+    """For several targets, or none: how much of them, or of X, a linear map from z recovers."""
+    test = examiner.test
+    head = _fit(Ridge(), z, known, weights := examiner.validation.rows.weight_array())
+    gap, measure = _widest(examiner, z) if test.rows.y is None else _widest(examiner, z, head)
+    utility = explained(known, head(z), weights).value
+    return utility, gap, lambda z: _recovered(measure(z), test, held_out, head(z))
 
-    The gap is the Kolmogorov-Smirnov gap of one column, the widest on the validation rows: of the
-    recovered targets, or without targets of z itself.
-    """
-    validation, test = examiner.validation, examiner.test
-    head = _fit(Ridge(), z, known, weights := validation.rows.weight_array())
 
-    def columns(z: Array) -> Array:
-        return (z if test.rows.y is None else head(z)).T[:MOST_COLUMNS]
+def _recovered(point: Point, test: HeldRows, truth: Array, estimate: Array) -> Point:
+    """The point with the share of `truth`'s variance that `estimate` explains as its utility."""
+    found = explained(truth, estimate, test.rows.weight_array(), test.auditor.design.subjects)
+    return replace(point, utility=found.value, utility_interval=found.interval)
+
+
+def _widest(
+    examiner: Examiner, z: Array, head: Callable[[Array], Array] = np.asarray
+) -> tuple[Gap, Callable[[Array], Point]]:
+    """The Kolmogorov-Smirnov gap of the head's column that is widest on the validation rows."""
+    validation, test = examiner.validation.auditor, examiner.test.auditor
+    columns = head(z).T[:MOST_COLUMNS]
+    widest = np.argmax([validation.scores(column)[1] for column in columns])
 
     def on_test(z: Array) -> Point:
-        utility = explained(held_out, head(z), test.rows.weight_array())
-        return measured_point(utility, test.auditor.headline(columns(z)[widest])[1])
+        return measured_point(Estimate(0, (0, 0)), test.headline(head(z)[:, widest])[1])
 
-    widest = np.argmax([validation.auditor.scores(column)[1] for column in columns(z)])
-    gap = validation.auditor.headline(columns(z)[widest])[1]
-    return explained(known, head(z), weights).value, gap, on_test
+    return validation.headline(columns[widest])[1], on_test
 
 
 def _targets(examiner: Examiner) -> list[Array]:

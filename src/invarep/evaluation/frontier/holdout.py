@@ -4,29 +4,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from invarep._errors import InputError, Parameter
+from invarep._errors import InputError, Parameter, warn
 from invarep._limits import CLASSES, FEWEST_ROWS
 from invarep._typing import Array, ColumnTypes
-from invarep.data.groups import Grouping
+from invarep.data.linkage import with_subjects
 from invarep.data.rows import Batches, Rows, Source
-from invarep.data.survey import Survey
-from invarep.fitting.settings import Settings
+from invarep.data.survey import Reservoir, Survey
+from invarep.evaluation.frontier.split import deal
 
 MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
 """A share of the rows is cut down to this many, at which a rate is known to about 0.002."""
 
-GOLDEN = (5**0.5 - 1) / 2
-"""Its multiples, modulo 1, cover the unit interval evenly over any run of them."""
-
 
 @dataclass(frozen=True)
 class Holdout:
-    training: Source
-    n_train: int
+    training: Source  # without the rows that lack an outcome, which the other parts keep
     validation: Rows
     test: Rows
     all_training: Rows | None  # where they are few enough to have been kept
@@ -35,67 +31,45 @@ class Holdout:
     def of(
         cls,
         source: Source,
-        settings: Settings,
+        survey: Survey,
         sizes: tuple[float, float],
         seed: int,
-        survey: Survey | None = None,
+        test_rows: Array | None = None,
     ) -> Self:
-        """Make one pass, unless `survey_of` has. Classes and groups are shared out evenly."""
-        for name, size in zip(("validation_size", "test_size"), sizes, strict=True):
-            _check_size(name, size)
-        source = source.where(Rows.weighted)
-        types: dict[str, Any] = {
-            "target_type": settings.target_type,
-            "sensitive_type": settings.sensitive_type,
-        }
-        survey = survey or source.reduce(partial(survey_of, seed=seed, sizes=sizes, **types))
-        survey.check_complete()
-        rows = survey.sample.rows
-        rows = rows[np.argsort(rows.position_array())]
-        counts = [_count(size, survey.n_rows, rows.X.shape[1]) for size in sizes]
-        order, n_spare = _dealing_order(rows, survey, seed)
-        if min(*counts, survey.n_rows - sum(counts)) < FEWEST_ROWS:
-            raise InputError(
-                f"{survey.n_rows:,} rows are too few to set {counts[0]:,} aside for validation and "
-                f"{counts[1]:,} for testing: each part, and the rest, needs {FEWEST_ROWS}. Pass "
-                "more rows, or change ",
-                Parameter("validation_size"),
-                " and ",
-                Parameter("test_size"),
-                ".",
-            )
-        if n_spare < sum(counts) / 2:
-            raise InputError(
-                "Most classes have a single row, so none is left to test on. Merge rare classes, "
-                "or treat the target as continuous."
-            )
-        held = order[: min(sum(counts), n_spare)]
-        validation, test = np.split(held, [len(held) * counts[0] // sum(counts)])
-        keep = partial(_without, positions=np.sort(rows.position_array()[held]))
-        gathered = keep(rows) if len(rows) == survey.n_rows else None
-        return cls(
-            training=source.where(keep) if gathered is None else Batches(gathered.batches),
-            n_train=survey.n_rows - len(held),
-            validation=rows[np.sort(validation)],
-            test=rows[np.sort(test)],
-            all_training=gathered,
-        )
+        """`survey` is the source's `survey_of`, and `test_rows` are positions in the source."""
+        pool, n_rows = survey.sample.rows, survey.n_rows
+        is_small, width = len(pool) == n_rows, pool.X.shape[1]
+        unlinked = Batches(pool.batches) if is_small else source
+        source = with_subjects(unlinked, survey)
+        has_subjects = pool.subjects is not None or source is not unlinked
 
+        test = None
+        if test_rows is not None:
+            _check_test_rows(len(test_rows), n_rows)
+            chosen = source.where(partial(_at, positions=test_rows, inside=True))
+            source = source.where(partial(_at, positions=test_rows, inside=False))
+            test = _gathered(chosen, _most_rows(0, width), seed)
+            pool, n_rows = _at(pool, test_rows, inside=False), n_rows - len(test_rows)
+        counts = [_count(size, n_rows, width) for size in sizes[: 2 if test is None else 1]]
+        _check_counts(counts, n_rows)
+        if has_subjects:  # the survey's sample holds parts of subjects, and none that were found
+            share = 1 if is_small else sum(counts) / n_rows
+            pool = _gathered(source.where(partial(_drawn, share=share, seed=seed)), n_rows, seed)
+        pool = pool[np.argsort(pool.position_array())]
+        dealt = deal(pool, survey.census, counts, seed)
 
-def _check_size(name: str, size: object) -> None:
-    is_count = isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 1
-    if not (is_count or (isinstance(size, Real) and 0 < float(size) < 1)):
-        raise InputError(
-            Parameter(name), f" cannot be {size!r}. Give a share below 1, or a number of rows."
-        )
+        keep = partial(_training, held=np.concatenate([_keys(part) for part in dealt]))
+        parts = dealt if test is None else [*dealt, test]
+        for name, part in zip(("validation", "test"), parts, strict=True):
+            _check_part(name, part)
+        if test is not None and has_subjects:
+            _warn_of_shared_subjects(test, source)
+        if not is_small:
+            return cls(source.where(keep), parts[0], parts[1], None)
+        return cls(Batches((kept := keep(pool)).batches), parts[0], parts[1], kept)
 
-
-def _most_rows(size: float, width: int) -> int:
-    return int(size if size >= 1 else np.clip(MOST_CELLS // width, FEWEST_OF_MANY, MOST_ROWS))
-
-
-def _count(size: float, n_rows: int, width: int) -> int:
-    return min(round(size * n_rows), _most_rows(size, width)) if size < 1 else int(size)
+    def some_training(self, size: int, seed: int) -> Rows:
+        return _gathered(self.training, size, seed)
 
 
 def survey_of(
@@ -118,24 +92,98 @@ def survey_of(
     )
 
 
-def _dealing_order(rows: Rows, survey: Survey, seed: int) -> tuple[Array, int]:
-    """Order the rows so that any stretch is a stratified sample, and count those to spare.
-
-    One row of each class comes last, to be trained on, so that no held-out class is unknown.
-    """
-    classes, groups = (
-        Grouping.of(seen, "categorical").codes(frame)
-        if frame is not None and seen.width
-        else np.zeros(len(rows), np.intp)
-        for frame, seen in ((rows.y, survey.census.part("y")), (rows.s, survey.census.part("s")))
-    )
-    by_cell = np.lexsort((rows.draws(seed, "split"), groups, classes))
-    turns = (np.random.default_rng(seed).random() + GOLDEN * np.arange(len(rows))) % 1
-    firsts = np.unique(classes[by_cell], return_index=True)[1]
-    turns[firsts] = 1
-    return by_cell[np.argsort(turns, kind="stable")], len(rows) - len(firsts)
+def has_outcome(rows: Rows) -> Array:
+    """Marks the rows in which no target is missing."""
+    known = [column.is_not_null().to_numpy() for column in (() if rows.y is None else rows.y)]
+    return np.logical_and.reduce([np.ones(len(rows), bool), *known])
 
 
-def _without(rows: Rows, positions: Array) -> Rows:
-    own = rows.position_array()
-    return rows[positions[np.searchsorted(positions, own) % len(positions)] != own]
+def check_size(name: str, size: object) -> None:
+    is_count = isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 1
+    if not (is_count or (isinstance(size, Real) and 0 < float(size) < 1)):
+        raise InputError(
+            Parameter(name), f" cannot be {size!r}. Give a share below 1, or a number of rows."
+        )
+
+
+def _most_rows(size: float, width: int) -> int:
+    return int(size if size >= 1 else np.clip(MOST_CELLS // width, FEWEST_OF_MANY, MOST_ROWS))
+
+
+def _count(size: float, n_rows: int, width: int) -> int:
+    return min(round(size * n_rows), _most_rows(size, width)) if size < 1 else int(size)
+
+
+def _check_test_rows(count: int, n_rows: int) -> None:
+    if not FEWEST_ROWS <= count < n_rows:
+        raise InputError(
+            Parameter("test_rows"),
+            f" marks {count:,} of the {n_rows:,} rows. Mark at least {FEWEST_ROWS}, and leave the "
+            "others to learn from.",
+        )
+
+
+def _check_counts(counts: list[int], n_rows: int) -> None:
+    if min(*counts, n_rows - sum(counts)) < FEWEST_ROWS:
+        aside = " and ".join(map("{:,} for {}".format, counts, ("validation", "testing")))
+        rows = "rows" if len(counts) == 2 else "rows outside the test"
+        raise InputError(
+            f"{n_rows:,} {rows} are too few to set aside {aside}: each part, and the rest, needs "
+            f"{FEWEST_ROWS}. Pass more rows, or hold out other shares of them."
+        )
+
+
+def _check_part(name: str, rows: Rows) -> None:
+    if len(np.unique(_keys(rows))) < 2:
+        raise InputError(
+            f"The {name} rows would come from fewer than 2 subjects, so nothing could be said of "
+            "others. Pass more subjects, or check that ",
+            Parameter("subjects"),
+            " names people and not groups.",
+        )
+    if (n_known := int(has_outcome(rows).sum())) < FEWEST_ROWS:
+        raise InputError(
+            f"Only {n_known} of the {len(rows):,} {name} rows have an outcome, and a model cannot "
+            f"be scored on fewer than {FEWEST_ROWS}. Pass more rows whose outcome is known."
+        )
+
+
+def _warn_of_shared_subjects(test: Rows, others: Source) -> None:
+    tested = np.unique(_keys(test))
+    n_shared = others.reduce(partial(_count_among, keys=tested))
+    if n_shared:
+        warn(
+            f"{n_shared:,} rows outside ",
+            Parameter("test_rows"),
+            " belong to subjects who also have rows inside. The figures hold for returning "
+            "subjects, and may be too good for new ones.",
+        )
+
+
+def _gathered(source: Source, size: int, seed: int) -> Rows:
+    rows = source.reduce(partial(_reservoir, size=size, seed=seed)).rows
+    return rows[np.argsort(rows.position_array())]
+
+
+def _reservoir(rows: Rows, size: int, seed: int) -> Reservoir:
+    return Reservoir.of(rows, rows.row_draws(seed, "test"), size)
+
+
+def _keys(rows: Rows) -> Array:
+    return rows.position_array() if rows.subjects is None else rows.subjects
+
+
+def _count_among(rows: Rows, keys: Array) -> int:
+    return int(np.isin(_keys(rows), keys).sum())
+
+
+def _at(rows: Rows, positions: Array, inside: bool) -> Rows:
+    return rows[np.isin(rows.position_array(), positions, invert=not inside)]
+
+
+def _drawn(rows: Rows, share: float, seed: int) -> Rows:
+    return rows[rows.draws(seed, "frontier") < share]
+
+
+def _training(rows: Rows, held: Array) -> Rows:
+    return rows[has_outcome(rows) & ~np.isin(_keys(rows), held)]

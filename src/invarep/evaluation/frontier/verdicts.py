@@ -5,7 +5,8 @@ import numpy as np
 from invarep.evaluation.audit.result import Comparison
 from invarep.evaluation.frontier.compared_models import ComparedModel
 from invarep.evaluation.frontier.examiner import Examiner
-from invarep.evaluation.frontier.grids import even_budgets
+from invarep.evaluation.frontier.grids import budget_grid
+from invarep.evaluation.frontier.swaps import swap_set
 from invarep.evaluation.frontier.tradeoff import AS_ACCURATE, UNCONSTRAINED, Outcome, Verdict
 from invarep.evaluation.frontier.trials import noting
 from invarep.fitting.classifier_path import ClassifierPath
@@ -20,15 +21,19 @@ CONVINCING = critical_value() + 1.28
 def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
     """Choose one rival on the validation rows, and compare it just once on the test rows."""
     validation, test, path = compared.validation, compared.test, examiner.path
-    audit = validation.auditor.audit(validation.values)
+    audit, dial = validation.auditor.audit(validation.values), path.settings.dial
     rate = audit.selection_rate and round(audit.selection_rate, 3)
     if rate is not None and isinstance(path, ClassifierPath):
         path = path.selecting(rate)
+    if dial == "min_ratio":
+        loosest = audit.lowest_ratio.value if audit.lowest_ratio else 0.0
+    else:
+        loosest = validation.auditor.scores(validation.values)[1]
 
     rivals = []
-    for budget in [*even_budgets(audit.gap, N_BUDGETS), UNCONSTRAINED]:
+    for budget in [*budget_grid(dial, loosest, N_BUDGETS), UNCONSTRAINED[dial]]:
         with noting() as notes:
-            model = path.at(budget)
+            model = examiner.model_at(budget, path)
         ours = examiner.validation.output(model)[validation.present]
         evidence = _evidence(validation.auditor.compare(ours, validation.values))
         rivals.append((evidence, budget, model, notes))
@@ -36,17 +41,21 @@ def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
             break
     _, budget, model, notes = max(rivals, key=lambda rival: rival[0])
 
-    ours = examiner.test.output(model)[test.present]
+    predicted, has_classes = examiner.test.output(model), bool(examiner.classes)
+    ours, score = predicted[test.present], examiner.test.score(model)[test.present]
+    rival = test.auditor.audit(ours, score if has_classes else None)
     difference = test.auditor.compare(ours, test.values)
     return Verdict(
         name=compared.curve.name,
-        outcome=_outcome(difference),
+        outcome="not_found" if None in (rival.gap, compared.audit.gap) else _outcome(difference),
         cutoff=compared.cutoff,
-        max_gap=budget,
+        max_gap=budget if dial == "max_gap" else UNCONSTRAINED["max_gap"],
+        min_ratio=budget if dial == "min_ratio" else None,
         selection_rate=rate,
-        compared=test.auditor.audit(test.values),
-        rival=test.auditor.audit(ours),
+        compared=compared.audit,
+        rival=rival,
         difference=difference,
+        swaps=swap_set(compared, predicted) if has_classes else None,
         notes=tuple(notes),
     )
 

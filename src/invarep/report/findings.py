@@ -1,0 +1,184 @@
+"""A frontier's finding in plain words. It says what was measured, never that a model is fair."""
+
+from math import isnan
+
+from invarep.criteria import criterion_named
+from invarep.evaluation.audit.group_table import ClassGroup
+from invarep.evaluation.audit.result import Audit
+from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
+from invarep.models.leakage import RELATED_ROWS
+from invarep.report import audit_words
+from invarep.report.comparisons import FLATTERED, levelling_down, verdict_sentences
+from invarep.report.measures import Measure, measures_of
+from invarep.report.terms import capital
+
+LARGE_GROUP = 150
+"""With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
+
+NEARLY_ALL = 0.98
+
+
+def title(tradeoff: Tradeoff) -> str:
+    if tradeoff.encodes:
+        return "What hiding the sensitive attribute costs"
+    if tradeoff.dial == "min_ratio":
+        return "What a higher ratio between groups costs"
+    return "What a smaller gap between groups costs"
+
+
+def frontier_findings(tradeoff: Tradeoff) -> list[str]:
+    """Those of the chosen point, then of each compared model."""
+    verdicts = [" ".join(verdict_sentences(verdict)) for verdict in tradeoff.verdicts]
+    caveats = [FLATTERED] if len(tradeoff.curves) > 1 else []
+    return [*point_findings(tradeoff, tradeoff.points[tradeoff.chosen]), *verdicts, *caveats]
+
+
+def point_findings(tradeoff: Tradeoff, point: Point) -> list[str]:
+    """Paragraphs, of which the first says what the point costs."""
+    audit, free = point.audit, tradeoff.points[0].audit
+    if tradeoff.encodes:
+        paragraphs = [[*_cost(tradeoff, point), *_hiding(point)], _downstream(tradeoff, point)]
+    else:
+        assert audit
+        assert free
+        paragraphs = [
+            [*_cost(tradeoff, point), *_noise(point), *audit_words.gap_caveats(audit)],
+            [*audit_words.who_differs(audit), *audit_words.ratio_findings(audit)],
+            [*_selection(tradeoff, point), *levelling_down(free, audit, "the unconstrained model")],
+            _drivers(point),
+        ]
+    return [" ".join(sentences) for sentences in paragraphs if sentences]
+
+
+def setting_name(dial: str, setting: float) -> str:
+    if dial == "tau":
+        return f"setting tau to {setting:g}"
+    if setting == UNCONSTRAINED[dial]:
+        return "no budget"
+    return f"a {'budget' if dial == 'max_gap' else 'minimum ratio'} of {setting:g}"
+
+
+def setting_title(dial: str, setting: float) -> str:
+    return f"At tau {setting:g}" if dial == "tau" else f"With {setting_name(dial, setting)}"
+
+
+def baseline_name(tradeoff: Tradeoff) -> str:
+    if tradeoff.selection_rate is None:
+        return "constant prediction"
+    return f"random selection of {tradeoff.selection_rate:.1%}"
+
+
+def _cost(tradeoff: Tradeoff, point: Point) -> list[str]:
+    free, (utility, across, *_) = tradeoff.points[0], measures_of(tradeoff).values()
+    start = "At tau 0" if tradeoff.encodes else "With no constraint"
+    is_free = point is free
+    sentences = [
+        f"{start}, {utility.title} is {utility.text(free)} and the {across.title} is "
+        f"{_with_ends(across, free) if is_free else across.text(free)}."
+    ]
+    setting = capital(setting_name(tradeoff.dial, point.setting))
+    if (point.utility, across.value(point)) != (free.utility, across.value(free)):
+        loss = round(free.utility, 3) - round(point.utility, 3)
+        price = f"costs {loss:.3f} in {utility.title}" if loss > 0 else f"costs no {utility.title}"
+        name = "that" if tradeoff.encodes else f"the {across.short}"
+        sentences.append(
+            f"{setting} takes {name} to {_with_ends(across, point)} and {price}, leaving "
+            f"{utility.text(point)}."
+        )
+    elif not is_free:
+        sentences.append(f"{setting} changes neither.")
+    if point.utility_interval[0] <= tradeoff.constant_utility:
+        baseline = baseline_name(tradeoff)
+        sentences.append(
+            f"That is not clearly better than a {baseline} ({tradeoff.constant_utility:.3f})."
+        )
+    return sentences
+
+
+def _noise(point: Point) -> list[str]:
+    if isnan(point.gap) or (point.gap_interval[0] > 0 and point.gap >= 2 * point.noise_floor):
+        return []
+    chance = f"Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."
+    return [chance, *(_small_groups(point.audit) if point.audit else ())]
+
+
+def _small_groups(audit: Audit) -> list[str]:
+    """Name the group that makes a gap noisy, and say what the large ones show."""
+    groups = [group for group in audit.tables[-1].groups if group.status == "compared"]
+    large = [group for group in groups if group.n_rows >= LARGE_GROUP]
+    if len(large) == len(groups):
+        return []
+    smallest = min(groups, key=lambda group: group.n_rows)
+    sentences = [f"The smallest group, “{smallest.name}”, has only {smallest.n_rows} test rows."]
+    rates = [group.selection_rate for group in large if isinstance(group, ClassGroup)]
+    if len(rates) > 1 and not criterion_named(audit.criterion).by_class:
+        sentences.append(
+            f"Among groups of {LARGE_GROUP} or more, selection rates differ by at most "
+            f"{max(rates) - min(rates):.3f}."
+        )
+    return sentences
+
+
+def _selection(tradeoff: Tradeoff, point: Point) -> list[str]:
+    free = tradeoff.points[0]
+    if not (point.audit and free.audit) or (rate := point.audit.selection_rate) is None:
+        return []
+
+    sentences, measures = [], measures_of(tradeoff)
+    for name in ("selected", "bad", "auc"):
+        if (measure := measures.get(name)) and not (name == "selected" and point is free):
+            before = "" if point is free else f" ({measure.text(free)} with no constraint)"
+            sentences.append(f"Its {measure.title} is {measure.text(point)}{before}.")
+    if tradeoff.selection_rate is None and max(rate, 1 - rate) >= NEARLY_ALL:
+        sentences.append(
+            f"It selects {'nearly everyone' if rate > 0.5 else 'hardly anyone'}, which makes any "
+            "gap small. Hold the selection rate to compare models that could be used."
+        )
+    return sentences
+
+
+def _drivers(point: Point) -> list[str]:
+    if not point.drivers:
+        return []
+    columns = ", ".join(f"“{driver.column}” ({driver.share:.0%})" for driver in point.drivers)
+    return [
+        "The correction works through features that go with the sensitive attribute. The share of "
+        f"it that one column explains alone is highest for {columns}."
+    ]
+
+
+def _hiding(point: Point) -> list[str]:
+    if not (found := point.leakage):
+        return ["The test rows are too few to probe, so it is not known what is hidden."]
+    best = found.probes[0]
+    if found.related_rows:
+        return [RELATED_ROWS]
+    if best.strength > best.luck:
+        within = "" if best.within is None else f" within class “{best.within}”"
+        return [f"The {best.probe} probe can still read “{best.attribute}”{within}."]
+    return ["No probe does better than luck would, which is evidence of hiding and no proof."]
+
+
+def _downstream(tradeoff: Tradeoff, point: Point) -> list[str]:
+    """What becomes of an index, or a model, that is built on the output."""
+    measures, free, sentences = measures_of(tradeoff), tradeoff.points[0], []
+    if point.neighbors_kept is not None:
+        sentences.append(f"Rows keep {point.neighbors_kept:.0%} of their nearest neighbours.")
+    if downstream := measures.get("downstream"):
+        sentences.append(
+            f"A linear model that was trained on the original rows has {downstream.short} "
+            f"{downstream.text(point)} on the erased ones, against {downstream.text(free)} before."
+        )
+    if point.audit:
+        gap = measures["gap"]
+        model = "Its" if downstream else "With a linear model on z, the"
+        sentences += [f"{model} {gap.title} is {_with_ends(gap, point)}.", *_noise(point)]
+        sentences += audit_words.gap_caveats(point.audit)
+    return sentences
+
+
+def _with_ends(measure: Measure, point: Point) -> str:
+    if measure.value(point) is None:
+        return "not measurable"
+    ends = " to ".join(measure.ends(point))
+    return measure.text(point) + (f" (95% interval {ends})" if ends else "")
