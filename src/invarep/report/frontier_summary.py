@@ -1,6 +1,6 @@
 """A frontier as text: paragraphs, and tables within 80 columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from invarep._display import text_table
 from invarep.evaluation.frontier.tradeoff import Point, SwapSet, Tradeoff
@@ -9,19 +9,20 @@ from invarep.report.measures import Measure, measures_of, setting_text
 from invarep.report.style import short_names
 
 CUTOFFS_SHOWN, WIDEST = 8, 79
+LEADING = ("utility", "gap", "floor", "dependence", "probe")
 
 
 def frontier_summary(
     tradeoff: Tradeoff, heading: str | None = None
 ) -> Iterator[str | list[list[str]]]:
     """Yield paragraphs, of which an empty one is a blank line, and tables with their headings."""
-    measures = list(measures_of(tradeoff).values())
+    measures = measures_of(tradeoff)
     opening = (
         f"On {tradeoff.n_test:,} test rows, after training on {tradeoff.n_train:,}, with 95% "
         "intervals."
     )
     if tradeoff.utility_name != "variance_kept":
-        baseline = f"{measures[0].title} {tradeoff.constant_utility:.3f}"
+        baseline = f"{measures['utility'].title} {tradeoff.constant_utility:.3f}"
         opening += f" A {baseline_name(tradeoff)} has {baseline}."
     yield from ("", opening)
     settings = [
@@ -29,15 +30,14 @@ def frontier_summary(
         for place, point in enumerate(tradeoff.points)
     ]
     option = heading or " --" + tradeoff.dial.replace("_", "-")
-    rows = _table([option, *settings], tradeoff.points, measures)
-    yield rows
-    yield " ".join(f"{m.short}: {m.meaning}." for m in measures[1:] if m.short in rows[0])
+    for rows in _tables([option, *settings], tradeoff.points, measures):
+        yield rows
+        yield " ".join(f"{m.short}: {m.meaning}." for m in measures.values() if m.short in rows[0])
     yield from tradeoff.notes
     for curve in tradeoff.curves[1:]:
         points = curve.points[:: -(-len(curve.points) // CUTOFFS_SHOWN)]
         cutoffs = [f"at {point.setting:.4g}" * (curve.kind == "cutoffs") for point in points]
-        known = [m for m in measures if m.value(points[0]) is not None]
-        yield _table([*short_names([curve.name]), *cutoffs], points, known)
+        yield from _tables([*short_names([curve.name]), *cutoffs], points, measures)
         yield from curve.notes
     for finding in frontier_findings(tradeoff):
         yield from ("", finding)
@@ -56,22 +56,25 @@ def frontier_text(tradeoff: Tradeoff) -> str:
     return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
 
 
-def _table(
-    labels: Sequence[str], points: Iterable[Point], measures: Sequence[Measure]
-) -> list[list[str]]:
-    """The first two measures with their intervals, and as many more as there is room for."""
-    columns = [list(labels)]
-    for place, measure in enumerate(measures):
-        cells = [measure.short]
+def _tables(
+    labels: Sequence[str], points: Sequence[Point], measures: Mapping[str, Measure]
+) -> list[list[list[str]]]:
+    """Those that the points have, the frontier's own two with their intervals."""
+    axes = list(measures)[:2]
+    leading = axes if "ratio" in axes else LEADING
+    tables = [[list(labels)]]
+    for name in dict.fromkeys([*leading, *measures]):
+        if name not in measures or all(measures[name].value(point) is None for point in points):
+            continue
+        measure, cells = measures[name], [measures[name].short]
         for point in points:
-            ends = measure.ends(point) if place < 2 else []
+            ends = measure.ends(point) if name in axes else []
             cells.append(measure.text(point) + f" [{', '.join(ends)}]" * bool(ends))
-        if (
-            place < 2
-            or sum(max(map(len, column)) + 2 for column in (*columns, cells)) <= WIDEST + 2
-        ):
-            columns.append(cells)
-    return [list(row) for row in zip(*columns, strict=True)]
+        width = sum(max(map(len, column)) + 2 for column in (*tables[-1], cells))
+        if width > WIDEST + 2 and len(tables[-1]) > 1:
+            tables.append([list(labels)])
+        tables[-1].append(cells)
+    return [[list(row) for row in zip(*columns, strict=True)] for columns in tables]
 
 
 def _swaps(swaps: SwapSet) -> list[list[str]]:

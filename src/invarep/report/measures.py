@@ -144,6 +144,14 @@ def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
             "above one without: 0.5 is chance",
             attrgetter("auc"),
         ),
+        "dependence": Measure(
+            "dependence",
+            "dependence",
+            "dep(z, s), the squared covariance of the output with the sensitive attribute, which "
+            "is 0 where the groups' means are equal",
+            attrgetter("dependence"),
+            form="{:.4f}".format,
+        ),
         "components": Measure(
             "columns of z",
             "columns",
