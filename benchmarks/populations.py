@@ -63,6 +63,11 @@ class Population:
     def utility(self, chances):
         return float(np.sum(self.values * chances))
 
+    def constant_utility(self):
+        """Of the best rule that ignores the features, and selects at random if a rate is held."""
+        values, rate = self.values.sum(axis=0), self.parameters.get("selection_rate")
+        return values.max() if rate is None else rate * values[-1] + (1 - rate) * values[:-1].max()
+
     def selected(self, chances):
         return float(self.joint.sum(axis=(1, 2)) @ chances[:, -1])
 

@@ -10,11 +10,14 @@ import scipy
 
 from invarep._typing import Array
 
-CHANCE = 0.05
+CHANCE = 0.01
 """How often some group may stand out by chance alone and have its noise taken for a disparity."""
 
-PRECISION = 0.1
-"""Standard errors to which a solver meets a constraint."""
+PRECISION, COARSEST = 0.1, 0.5
+"""Standard errors to which a constraint on two rates is met, and the most for any number.
+
+The largest of many rates' errors is larger, so finer work on each would be lost in it.
+"""
 
 MISS_COST = 1_000
 """Value lost for each unit by which a held selection rate is missed, so that it comes first."""
@@ -76,7 +79,7 @@ class Constraints:
 
     def tolerances(self, rates: Array) -> Array:
         """(pairs, classes): a small part of the noise, but no less than one row's worth."""
-        errors = PRECISION * self.standard_errors(rates)
+        errors = min(PRECISION * np.sqrt(rates.size / 2), COARSEST) * self.standard_errors(rates)
         return self._of_pairs(np.maximum(errors, 1 / self.sizes[:, None]))
 
     def inset(self, rates: Array) -> Array:
@@ -99,12 +102,18 @@ class Constraints:
         gets the full range of its noise while its `unconstrained` rate is within that range of the
         common one, and ever less as it stands out. Under a confidence there is none.
         """
-        if self.confidence is not None or not unconstrained.size:
-            return np.zeros_like(unconstrained)
-        z = NormalDist().inv_cdf(1 - CHANCE / (2 * unconstrained.size))
-        noise = z * self.deviation_errors(unconstrained)
+        noise = self.noise(unconstrained)
         deviations = np.abs(unconstrained - self._common(unconstrained))
-        return noise * (noise / np.maximum(deviations, noise)) ** 2
+        return noise * (noise / np.maximum(deviations, noise + 1e-12)) ** 2
+
+    def noise(self, rates: Array) -> Array:
+        """(groups, classes): how far chance alone may put some group's rate from the common one.
+
+        Under a confidence nothing is put down to chance.
+        """
+        if self.confidence is not None or not rates.size:
+            return np.zeros_like(rates)
+        return NormalDist().inv_cdf(1 - CHANCE / (2 * rates.size)) * self.deviation_errors(rates)
 
     def standard_errors(self, rates: Array) -> Array:
         """Binomial, at a group's own rate or the common one, whichever gives more."""

@@ -7,14 +7,14 @@ With v the values, M the estimated memberships and p = A' mu the price on each g
 - The temperature T smooths the argmax. It falls until the hard rule does what the smooth one does.
 - The bias d is the true groups' rates less the estimated ones. It is fixed during a solve and
   updated between solves, so errors in M cost accuracy and do not break the budget.
-- The Huber term lets a rate stay outside the budget by its slope: more as the price rises, but
-  never by more than its leeway. So no great price is paid to correct sampling noise.
+- Some of d is sampling noise, and correcting that would cost much and gain nothing on new rows.
+  So as a price grows excessive, the Huber term's slope discounts d, as far as noise can explain it.
 
 A held selection rate adds one free variable, the favourable class's offset.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,17 +33,37 @@ HOTTEST, COLDEST, COOLING = 0.05, 1e-5, 0.35
 DAMPING = 0.8
 """The part of a change in the bias that is taken at first. It halves whenever one overshoots."""
 
-FAIR_PRICE = 2.0
-"""Times P(group), the price at which a rate may stray by one standard error.
-
-P(group) itself is enough to reverse every decision in a group that is plain to see.
-"""
-
 DUALITY_GAP = 5e-4
 """The value that may be left unclaimed by a rule that is further within the budget than needed."""
 
 MOST_ROWS = 2_000
 """Broken constraints taken up in one round, beyond two for each rate. Pairs grow as groups^2."""
+
+
+@dataclass(frozen=True)
+class Discount:
+    """How much of the bias is taken for noise, at each price.
+
+    A price of P(group) reverses every decision in a group that is plain to see, and up to there
+    nothing is discounted. Each further P(group) discounts one standard error.
+    """
+
+    fair_prices: Array
+    slopes: Array
+    least: Array
+    most: Array
+
+    @property
+    def leeway(self) -> Array:
+        return np.maximum(self.most, -self.least)
+
+    def __call__(self, prices: Array) -> Array:
+        beyond = prices - np.clip(prices, -self.fair_prices, self.fair_prices)
+        return np.clip(self.slopes * beyond, self.least, self.most)
+
+    def integral(self, prices: Array) -> float:
+        amounts = np.abs(self(prices))
+        return np.sum(amounts * (np.abs(prices) - self.fair_prices - amounts / (2 * self.slopes)))
 
 
 class Dual:
@@ -52,10 +72,7 @@ class Dual:
     def __init__(self, problem: RuleProblem, constraints: Constraints, start: Rule) -> None:
         self.problem, self.constraints, self.rule = problem, constraints, start
         self.classes, self.converged = constraints.classes, False
-        self.rates = problem.rates(problem.decisions(problem.unconstrained), self.classes)
-        self.leeway = constraints.leeway(self.rates)
-        fair_prices = FAIR_PRICE * problem.scale * problem.shares[:, None]
-        self.give = constraints.deviation_errors(self.rates) / fair_prices
+        self.rates = problem.rates(problem.decisions(start), self.classes)
         self.mu = np.zeros((len(constraints.high), len(self.classes)))
         self.prices = np.zeros_like(self.rates)
         self.temperature = HOTTEST * problem.scale
@@ -63,12 +80,17 @@ class Dual:
     def rules(self) -> Iterator[Rule]:
         problem, constraints, classes = self.problem, self.constraints, self.classes
         rng, damping = np.random.default_rng(0), np.full_like(self.rates, DAMPING)
+        fair_prices = problem.scale * problem.shares[:, None]
+        leeway = constraints.leeway(self.rates)
         soft = _softmax(self._logits())[0]
         estimated = problem.estimated_rates(soft, classes)
         bias, last = problem.rates(soft, classes) - estimated, np.zeros_like(damping)
         for _ in range(MAX_ROUNDS):
-            tolerances = constraints.tolerances(self.rates)
-            inset = constraints.inset(self.rates)
+            tolerances, inset = constraints.tolerances(self.rates), constraints.inset(self.rates)
+            noise = np.maximum(constraints.noise(self.rates), leeway)
+            slopes = constraints.deviation_errors(self.rates) / fair_prices
+            limits = np.clip(bias, -noise, -leeway), np.clip(bias, leeway, noise)
+            self.discount = Discount(fair_prices, slopes, *limits)
             rows = self._working_set(self._excess(estimated + bias) + inset, tolerances, rng)
             soft = self._minimise(rows, bias, inset.flat[rows], tolerances.flat[rows])
 
@@ -100,7 +122,7 @@ class Dual:
         problem, classes, T = self.problem, self.classes, self.temperature
         A, b = self.constraints.matrix(rows), self.constraints.bound - inset
         transposed, logits, held = A.T.tocsr(), self._logits(), problem.selection_rate
-        curvature = problem.spreads[:, None] + self.give * (self.leeway > 0) + 1e-6
+        curvature = problem.spreads[:, None] + self.discount.slopes / 10 + 0.01
         levers = np.sqrt(A.power(2) @ curvature.ravel() + (1 - self.constraints.factor) ** 2)
         start = np.append(self.mu.flat[rows] * levers / T, 0)
         state: dict[str, Any] = {}
@@ -113,20 +135,17 @@ class Dual:
             moved[classes] -= (problem.memberships @ change.astype(np.float32)).T
             moved[problem.favorable] += np.float32(offset)
             soft, total = _softmax(moved)
-            slack = self._slack(prices)
-            huber = np.sum(slack * prices - slack**2 / (2 * self.give))
+            huber = self.discount.integral(prices)
             value = total @ problem.weights + (mu @ b - np.sum(prices * bias) + huber) / T
-            within = b - A @ (problem.estimated_rates(soft, classes) + bias - slack).ravel()
+            rates = problem.estimated_rates(soft, classes) + bias - self.discount(prices)
+            within = b - A @ rates.ravel()
             surplus = 0 if held is None else problem.selected(soft) - held
             state.update(x=x.copy(), soft=soft, prices=prices, within=within, surplus=surplus)
             return value - offset * (held or 0), np.append(within / levers, surplus)
 
         def stop_if_close(_: Any) -> None:
             wrong = np.where(state["x"][:-1] > 0, np.abs(state["within"]), -state["within"])
-            if (
-                np.all(wrong <= tolerances / 4)
-                and abs(state["surplus"]) <= tolerances.min(initial=1) / 4
-            ):
+            if np.all(4 * np.maximum(wrong, abs(state["surplus"])) <= tolerances):
                 raise StopIteration
 
         most = 30 * problem.scale / T  # where the constraints cannot be met, mu has no other bound
@@ -160,10 +179,7 @@ class Dual:
         return np.append(np.flatnonzero(self.mu), sample)
 
     def _excess(self, rates: Array) -> Array:
-        return self.constraints.excess(rates - self._slack(self.prices))
-
-    def _slack(self, prices: Array) -> Array:
-        return np.clip(self.give * prices, -self.leeway, self.leeway)
+        return self.constraints.excess(rates - self.discount(self.prices))
 
     def _logits(self) -> Array:
         """Taken from each row's best, so that single precision is exact where it matters."""

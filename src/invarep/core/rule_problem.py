@@ -98,6 +98,13 @@ class RuleProblem:
         n_cells, n_classes = self.memberships.shape[1], self.values.shape[1]
         return self.at_selection_rate(Rule(np.zeros((n_cells, n_classes)), np.zeros(n_classes)))
 
+    def unconstrained_like(self, rule: Rule) -> Rule:
+        """With the same pins."""
+        free = self.unconstrained
+        return self.at_selection_rate(
+            replace(rule, multipliers=free.multipliers, offsets=free.offsets)
+        )
+
     def constant(self, label: int) -> Rule:
         offsets = np.where(np.arange(self.values.shape[1]) == label, 1.01, 0)
         return Rule(np.zeros_like(self.unconstrained.multipliers), offsets)
