@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 from invarep import InvarepWarning
 
-GENERATED = ("engine", "streaming", "cliffs", "growth")
+GENERATED = ("budgets", "engine", "streaming", "cliffs", "growth")
 ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "encoders")
 
 

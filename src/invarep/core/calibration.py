@@ -13,6 +13,9 @@ MAX_BINS = 32
 PRIOR_SPREAD = 0.1
 """How far a bin's mean may lie from the straight line, in standard deviations of the outcome."""
 
+PRIOR_REACH = 0.2
+"""The part of all the bins over which such a deviation keeps its sign."""
+
 LEAST_CORRELATION = 1e-3
 """A falling line is noise. One that barely rises still keeps the order of the rows."""
 
@@ -44,8 +47,8 @@ class CalibrationCurve:
         mass = np.bincount(bins, weights)
         knots, means = (np.bincount(bins, weights * values) / mass for values in (scores, outcomes))
         line = mean + slope * (knots - centre)
-        trust = n_rows * mass / (n_rows * mass + PRIOR_SPREAD**-2)
-        rising = scipy.optimize.isotonic_regression(line + trust * (means - line), weights=mass).x
+        corrected = line + _smoothed(means - line, n_rows * mass)
+        rising = scipy.optimize.isotonic_regression(corrected, weights=mass).x
         return cls(knots, 0.95 * rising + 0.05 * line, float(slope))
 
     def __call__(self, scores: Array) -> Array:
@@ -71,6 +74,14 @@ class Calibration:
         p = np.column_stack([curve(u) for curve, u in zip(self.curves, scores.T, strict=True)])
         p += np.hypot(p, 0.02 * self.shares + 1e-6)  # 2 max(p, 0), but keeping the rows' order
         return p / p.sum(axis=1, keepdims=True)
+
+
+def _smoothed(deviations: Array, sizes: Array) -> Array:
+    """The posterior mean under a Matern prior, by which neighbouring bins deviate alike."""
+    places = np.linspace(0, 1, len(sizes))
+    apart = np.abs(places[:, None] - places) / PRIOR_REACH
+    prior = PRIOR_SPREAD**2 * (1 + apart) * np.exp(-apart)
+    return prior @ np.linalg.solve(prior + np.diag(1 / sizes), deviations)
 
 
 def _bins(scores: Array, weights: Array, count: int) -> Array:
