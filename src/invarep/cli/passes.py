@@ -31,7 +31,7 @@ def cluster(scheduler: str | None, terminal: Terminal) -> AbstractContextManager
     if scheduler is None:
         return nullcontext()
     try:
-        from invarep.distributed import connect
+        from invarep.distributed.cluster import connect
     except ImportError as error:
         raise InputError(str(error).replace("invarep.distributed", "--scheduler")) from error
     terminal.progress("Connecting")
@@ -59,7 +59,7 @@ class Passes:
 
     def on_workers(self, stage: str, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Make one pass on the cluster, with an item for each part of the table."""
-        from invarep.distributed import map_in_order
+        from invarep.distributed.cluster import map_in_order
 
         self.terminal.progress(stage, 0, len(items))
         for done, result in enumerate(map_in_order(work, items), 1):

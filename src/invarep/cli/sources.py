@@ -32,7 +32,7 @@ def overview_of(passes: Passes, roles: Roles, survey_of: Callable[[Rows], Survey
 
 def source_of(passes: Passes, roles: Roles) -> Source:
     if passes.on_cluster:
-        from invarep.distributed import Partitions
+        from invarep.distributed.cluster import Partitions
 
         passes.terminal.progress("Fitting on the cluster")
         return Partitions.of([partial(_load, roles, part) for part in passes.table.parts()])

@@ -133,13 +133,18 @@ def warn_if_reordered(**named: Data) -> None:
     """
     indexes = [(name, data.index) for name, data in named.items() if _is_pandas(data)]
     for (name, index), (other_name, other) in product(indexes[:1], indexes[1:]):
-        comparable = (len(index), index.nlevels) == (len(other), other.nlevels)
-        if comparable and not index.equals(other) and index.isin(other).all():
+        if is_reordered(index, other):
             warn(
                 f"{name} and {other_name} have the same pandas index in different orders, and "
                 f"rows are paired by position. Pass {other_name}.loc[{name}.index], or arrays "
                 "if the positions are right."
             )
+
+
+def is_reordered(index: Any, other: Any) -> bool:
+    """Tell two pandas indexes that have the same labels in different orders."""
+    comparable = (len(index), index.nlevels) == (len(other), other.nlevels)
+    return comparable and not index.equals(other) and index.isin(other).all()
 
 
 def check_complete(frame: pl.DataFrame, name: str) -> None:

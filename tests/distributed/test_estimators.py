@@ -4,8 +4,13 @@ import signal
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
-from invarep import FairClassifier, InputError, KernelEncoder
+from invarep import ConceptEraser, FairClassifier, FairScorecard, InputError, KernelEncoder
+from tests.distributed.clusters import ON_THIS_MACHINE
 from tests.samples import ESTIMATORS, biased, output, small
 
 pytest.importorskip("distributed", reason="needs the dask extra")
@@ -16,16 +21,16 @@ from distributed import Client, LocalCluster
 
 from invarep import distributed
 
-X, y, s = biased(4000)
+X, y, s = biased(1200)
 table = pd.DataFrame(X, columns=list("abcde")).assign(job=np.where(X[:, 1] > 0, "p", "q"), y=y, s=s)
 table = table.sort_values("s", ignore_index=True)  # so that partitions hold a single group
 features = [*"abcde", "job"]
-pieces = [table[:0], table[:700], table[700:700], table[700:1500], table[1500:3000], table[3000:]]
+pieces = [table[:0], table[:300], table[300:300], table[300:400], table[400:900], table[900:]]
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"threads_per_worker": 1, **ON_THIS_MACHINE}
     with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
         yield client
 
@@ -59,9 +64,9 @@ def test_float32_agrees_to_a_hundredth_of_a_standard_deviation(frame):
 
 
 def test_arrays_with_other_chunks_weights_and_text_labels(client):
-    labels, weights = np.array(["no", "yes"])[y], np.random.default_rng(0).random(4000)
-    lazy = da.from_array(X, chunks=(900, 2))
-    given = {"sensitive_features": da.from_array(s, chunks=1234), "sample_weight": weights}
+    labels, weights = np.array(["no", "yes"])[y], np.random.default_rng(0).random(len(y))
+    lazy = da.from_array(X, chunks=(500, 2))
+    given = {"sensitive_features": da.from_array(s, chunks=345), "sample_weight": weights}
     spread = distributed.fit(small(FairClassifier, dtype="float64"), lazy, labels, **given)
     local = small(FairClassifier, dtype="float64").fit(
         X, labels, **given | {"sensitive_features": s}
@@ -101,3 +106,56 @@ def test_mistakes_reach_the_caller_as_they_would_locally(frame):
         )
     with pytest.raises(InputError, match="not a two-dimensional Dask"):
         distributed.fit(KernelEncoder(), X, y, sensitive_features=s)
+
+
+@pytest.mark.parametrize("name", ["subjects", "sample_weight"])
+def test_subjects_and_weights_reach_the_fit(frame, name):
+    def fitted(fit, data, *names):
+        estimator = small(FairClassifier, dtype="float64")
+        given = dict.fromkeys(names, (40 * data.e).abs().round())
+        fit(estimator, data[features], data.y, sensitive_features=data.s, **given)
+        return output(estimator, table)
+
+    local = fitted(FairClassifier.fit, table, name)
+    np.testing.assert_allclose(fitted(distributed.fit, frame, name), local, atol=1e-8)
+    assert not np.allclose(fitted(FairClassifier.fit, table), local, atol=1e-8)
+
+
+def test_scores_from_another_classifier(frame):
+    columns = make_column_transformer((OneHotEncoder(), ["job"]), remainder="passthrough")
+    pipeline = make_pipeline(columns, LogisticRegression())
+    local, spread = fit_both(frame, FairClassifier, estimator=pipeline, dtype="float64")
+    np.testing.assert_allclose(output(spread, table), output(local, table), atol=1e-8, rtol=0)
+    np.testing.assert_array_equal(
+        distributed.predict(spread, frame).compute(), local.predict(table)
+    )
+
+
+def test_a_scorecard(frame):
+    local, spread = FairScorecard(max_gap=None), FairScorecard(max_gap=None)
+    local.fit(table[features], table.y, sensitive_features=table.s)
+    distributed.fit(spread, frame[features], frame.y, sensitive_features=frame.s)
+    np.testing.assert_array_equal(spread.decision_function(table), local.decision_function(table))
+    lazy = distributed.predict(spread, frame)
+    np.testing.assert_array_equal(lazy.compute(), local.predict(table))
+
+
+@pytest.mark.filterwarnings("ignore:The rows are too few")
+def test_an_eraser_with_groups_guessed_and_given(frame):
+    numbers = list("abcde")
+    local = ConceptEraser().fit(table[numbers], sensitive_features=table.s)
+    spread = distributed.fit(ConceptEraser(), frame[numbers], sensitive_features=frame.s)
+    guessed, given = local.transform(table), local.transform(table, sensitive_features=table.s)
+    array = da.from_array(table[numbers].to_numpy(), chunks=500)
+    shuffled = frame.shuffle("job")
+    for lazy, expected in (
+        (distributed.transform(spread, frame), guessed),
+        (distributed.transform(spread, shuffled, sensitive_features=shuffled.s), given),
+    ):
+        erased = lazy.compute().sort_index()
+        assert list(erased) == numbers
+        np.testing.assert_allclose(erased, expected, atol=1e-4)  # it works in float32
+    unnamed = ConceptEraser().fit(array.compute(), sensitive_features=table.s)
+    lazy = distributed.transform(unnamed, array, sensitive_features=table.s)
+    np.testing.assert_allclose(lazy.compute(), given, atol=1e-4)
+    assert not np.allclose(guessed, given, atol=1e-4)
