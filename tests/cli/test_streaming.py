@@ -82,7 +82,8 @@ def test_a_cluster_gives_the_local_result(command, loans):
 
 
 def test_a_scheduler_without_dask_names_the_extra(command, data, monkeypatch):
-    monkeypatch.delitem(sys.modules, "invarep.distributed", raising=False)
+    for name in ("invarep.distributed", "invarep.distributed.cluster"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, "dask.array", None)
-    error = command(f"{FIT} loans.csv --out model --scheduler unused", status=2).err
+    error = command(f"{FIT} loans.csv --out model --scheduler none://", status=2).err
     assert "--scheduler needs Dask" in error
