@@ -151,6 +151,16 @@ def test_trees_take_text_and_are_stored_without_lightgbm(trees, criterion, tmp_p
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.parametrize("names", [("no", "yes"), (1, 2), (-1, 1)])
+def test_trees_learn_the_same_however_the_classes_are_spelled(trees, names):
+    def risks(names):
+        model = FairClassifier(None, estimator=trees.set_params(class_weight={names[1]: 3}))
+        model.fit(X[:600], np.array(names)[y[:600]], sensitive_features=s[:600])
+        return model.predict_outcome_proba(X)
+
+    np.testing.assert_array_equal(risks(names), risks((0, 1)))
+
+
 def test_trees_select_one_in_a_hundred(trees):
     model = FairClassifier(selection_rate=0.01, estimator=trees).fit(X, y, sensitive_features=s)
     selected = model.predict(X_new) == 1

@@ -1,5 +1,6 @@
 """Scores from clones of the caller's classifier, each for the fold that it did not learn from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -57,6 +58,7 @@ def cross_fitted_scores(statistics: Statistics, settings: Settings) -> tuple[Sco
         sample.y.codes,
         labels=np.array(statistics.classes),
         usable=np.full(len(sample.x), settings.base_score is None),
+        by_name=kind is Learner,
     )
     cells = kind(
         "the groups",
@@ -79,8 +81,9 @@ class Learner:
     estimator: Any
     sample: Sample
     codes: Array  # (rows,)
-    labels: Array  # what the estimator is shown for each code, in sorted order
+    labels: Array  # of each code, in sorted order
     usable: Array  # (rows,): whether to learn from it
+    by_name: bool = False  # or else it is shown 0, 1, 2, ..., which is all that some boosters take
 
     def cross_fit(self, folds: Array) -> tuple[Scorer, Array]:
         """Return the final scorer, and each row's score from another fold, on the final scale.
@@ -129,8 +132,14 @@ class Learner:
         if name and np.ptp(weights):
             arguments[name] = weights / weights.mean()
         estimator = clone(self.estimator)
+        taught, y = np.unique(self.codes[rows], return_inverse=True)
+        if self.by_name:
+            y = self.labels[taught][y]
+        elif isinstance(given := getattr(estimator, "class_weight", None), Mapping):
+            gains = (given.get(label, 1) for label in self.labels[taught])
+            estimator.set_params(class_weight=dict(enumerate(gains)))
         with config_context(enable_metadata_routing=False):
-            estimator.fit(X, self.labels[self.codes[rows]], **arguments)
+            estimator.fit(X, y, **arguments)
         return estimator
 
 
@@ -150,7 +159,7 @@ class TreeLearner(Learner):
             trial = self._boost(
                 rows,
                 eval_X=tree_columns(self.sample.x, checks),
-                eval_y=self.labels[self.codes[checks]],
+                eval_y=np.searchsorted(np.unique(self.codes[rows]), self.codes[checks]),
                 eval_sample_weight=[self.sample.shares[checks] / self.sample.shares.mean()],
             )
             estimator.set_params(n_estimators=trial.best_iteration or parameters["n_estimators"])
