@@ -1,28 +1,29 @@
 """How far z is from independent of s, and which way each row of z should move to be less so.
 
-The measure is HSIC, |Cov(psi(z), phi_s)|^2, with z and phi_s both whitened and with psi chosen
-so that it is close to the chi-squared divergence, which is what a probe can exploit. That gives it
-the same scale on any data. psi has three parts: z, its products, and waves along random directions.
+The measure is HSIC, |Cov(psi(z), phi_s)|^2. With z and phi_s both whitened, it has the same scale
+on any data. psi has four parts: z, its products, Fourier features and neighbourhoods.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from invarep._typing import Array
-from invarep.core.waves import Echo, Watch, draw_waves
+from invarep.core import witnesses
+from invarep.core.witnesses import Neighbourhoods
 
 FAINTEST_FEATURE = 1e-2
 """Directions of phi_s with less than this share of the largest variance are dropped."""
 
-SEARCH_ALLOWANCE = 5
-"""Standard deviations above chance that a typical wave climbs to on noise alone."""
+NEIGHBOURHOOD_WEIGHT = 2
 
-PRECISION_OF_FIT = 0.5
-"""Scales the largest useful weight, at which what remains is about one standard error."""
+PURSUED, REPLACED_A_STEP, STRIDE = 32, 2, 0.5
+"""Projection pursuit: the frequencies kept, those swapped for fresh ones, and their step."""
+
+SEARCH_ALLOWANCE = 5
+"""Standard deviations above chance that a typical frequency climbs to on noise alone."""
 
 
 def attribute_features(groups: Array, basis: Array, conditions: Array, weights: Array) -> Array:
@@ -49,15 +50,13 @@ def attribute_features(groups: Array, basis: Array, conditions: Array, weights: 
     return np.hstack([np.zeros((len(groups), 0)), *blocks]) / np.sqrt(max(len(blocks), 1))
 
 
-@dataclass(frozen=True)
-class Reading:
+class Term(NamedTuple):
     value: float
-    gradient: Array  # (rows, r), per unit of each row's weight
-    watch: Watch  # for the next step of a descent
+    gradient: Array  # (rows, r): half the gradient by z, per unit of each row's weight
 
 
 @dataclass(frozen=True)
-class Dependence:
+class Hsic:
     s: Array  # (rows, q), from `attribute_features`
     weights: Array  # (rows,), adding up to 1
     n_rows: float  # effective
@@ -72,46 +71,82 @@ class Dependence:
         return float(self.variances.sum() / self.n_rows)
 
     def weight(self, tau: float, r: int = 1) -> float:
-        """tau / (1 - tau), levelling off where more would only fit the sampling noise.
+        """tau / (1 - tau), levelling off where what remains is about one standard error.
 
-        It grows with the r columns of z, since the waves see ever less of their joint shape.
+        It grows with the r columns of z, since random features see ever less of their joint shape.
         """
         if not (tau and self.noise):
             return 0
-        return 1 / ((1 - tau) / (tau * r**0.5) + self.noise**0.5 / PRECISION_OF_FIT)
+        return 1 / ((1 - tau) / (tau * r**0.5) + 2 * self.noise**0.5)
 
-    def __call__(self, z: Array, rng: np.random.Generator, watch: Watch | None = None) -> Reading:
-        """Measure a whitened z."""
-        watch = watch or Watch(scouts=np.empty((z.shape[1], 0)))
-        s, weights = self.s.astype(z.dtype, copy=False), self.weights.astype(z.dtype)
-        fresh, weight = draw_waves(z.shape[1], self.n_rows, rng)
-        echo = Echo(z, s, weights, np.hstack([watch.scouts, fresh]))
-        # A scout counts only for what it finds beyond what searching noise would.
-        is_scout = np.arange(len(echo.strengths)) < watch.scouts.shape[1]
-        by_search = self.noise * (1 + SEARCH_ALLOWANCE / np.sqrt(max(s.shape[1], 1)))
-        real = np.maximum(1 - np.sqrt(is_scout * by_search / (echo.strengths + 1e-30)), 0)
-        factors = weight * np.where(is_scout, real, watch.alertness)
-        gradient, climb = echo.slopes(factors)
-        total = float(factors @ (real * echo.strengths))
-        weighted = s * weights[:, None]
-        for value, slope in chain([_means(z, s, weighted)], _products(z, s, weighted)):
-            total += value
-            gradient += slope
-        return Reading(total, 2 * gradient, watch.after(echo, climb, self.noise))
+    def __call__(self, z: Array, rng: np.random.Generator, pursued: Array) -> tuple[Term, Array]:
+        """Measure a whitened z. `pursued` are frequencies (r, any); the next step's come back."""
+        fourier, next_pursued = self._fourier(z, pursued, rng)
+        terms = [self._means(z), self._products(z), fourier]
+        if z.shape[1] > 1:  # of a single column, fresh waves see the whole shape
+            pursued = next_pursued
+        terms += [self._neighbourhoods(z, rng)] if NEIGHBOURHOOD_WEIGHT else []
+        values, gradients = zip(*terms, strict=True)
+        return Term(sum(values), sum(gradients)), pursued
 
+    @cached_property
+    def _weighted(self) -> Array:
+        return self.s * self.weights[:, None].astype(self.s.dtype)
 
-def _means(z: Array, s: Array, weighted: Array) -> tuple[float, Array]:
-    covariance = weighted.T @ z
-    return float(np.sum(covariance**2)), s @ covariance
+    def _means(self, z: Array) -> Term:
+        covariance = self._weighted.T @ z
+        return Term(float(np.sum(covariance**2)), np.dot(self.s, covariance))
 
-
-def _products(z: Array, s: Array, weighted: Array) -> Iterator[tuple[float, Array]]:
-    """Cov(z_i z_j, phi_s), looping over the columns of whichever is narrower."""
-    if z.shape[1] > s.shape[1]:
-        for column, weighted_column in zip(s.T, weighted.T, strict=True):
-            covariance = z.T @ (z * weighted_column[:, None])
-            yield float(np.sum(covariance**2)) / 2, z @ covariance * column[:, None]
-    else:
-        for column in z.T:
+    def _products(self, z: Array) -> Term:
+        """Cov(z_i z_j, phi_s), looping over the columns of whichever is narrower."""
+        value, gradient = 0.0, np.zeros_like(z)
+        by_s = z.shape[1] > self.s.shape[1]
+        looped, other = (self.s, z) if by_s else (z, self.s)
+        weighted = other * self.weights[:, None].astype(z.dtype)
+        for column in looped.T:
             covariance = weighted.T @ (z * column[:, None])
-            yield float(np.sum(covariance**2)) / 2, s @ covariance * column[:, None]
+            value += float(np.sum(covariance**2)) / 2
+            gradient += np.dot(other, covariance) * column[:, None]
+        return Term(value, gradient)
+
+    def _fourier(self, z: Array, pursued: Array, rng: np.random.Generator) -> tuple[Term, Array]:
+        """Random directions miss a narrow difference, so the strongest are kept, and climb."""
+        (r, n_pursued), q = pursued.shape, max(self.s.shape[1], 1)
+        fresh = witnesses.draw_frequencies(r, rng)
+        frequencies = np.hstack([pursued, fresh], dtype=z.dtype)
+        cos, sin = witnesses.fourier_features(z, frequencies)
+        with_cos, with_sin = self._weighted.T @ cos, self._weighted.T @ sin
+        strengths = np.sum(with_cos**2 + with_sin**2, axis=0)
+        by_angle = cos * np.dot(self.s, with_sin) - sin * np.dot(self.s, with_cos)
+
+        # A pursued frequency counts only for what it finds beyond what searching noise would.
+        by_search = self.noise * (1 + SEARCH_ALLOWANCE / q**0.5)
+        real = np.ones_like(strengths)
+        real[:n_pursued] = np.maximum(1 - np.sqrt(by_search / (strengths[:n_pursued] + 1e-30)), 0)
+        weight = witnesses.WAVES_A_COLUMN * r / fresh.shape[1]
+        weight *= self.n_rows / (self.n_rows + SHAPES * r**3)
+        term = Term(weight * float(real**2 @ strengths), by_angle @ (weight * real * frequencies).T)
+
+        slopes = (z.T * self.weights.astype(z.dtype)) @ by_angle[:, :n_pursued]
+        climbed = pursued + STRIDE * slopes / _lengths(slopes)
+        climbed *= np.minimum(witnesses.fastest_frequency(1) / _lengths(climbed), 1)
+        kept = np.argsort(-strengths[:n_pursued])[: PURSUED - REPLACED_A_STEP]
+        joining = np.argsort(-strengths[n_pursued:])[:REPLACED_A_STEP]
+        return term, np.hstack([climbed[:, kept], fresh[:, joining]])
+
+    def _neighbourhoods(self, z: Array, rng: np.random.Generator) -> Term:
+        """The squared mean of phi_s in each: what a Nadaraya-Watson probe would explain."""
+        balls = Neighbourhoods.draw(z, self.weights, rng)
+        memberships = balls.memberships(z)
+        masses = self.weights.astype(z.dtype) @ memberships
+        means = self._weighted.T @ memberships / masses
+        squares, weight = np.sum(means**2, axis=0), NEIGHBOURHOOD_WEIGHT / len(masses)
+        slopes = (np.dot(self.s, means) - squares) * (weight / masses)
+        return Term(weight * float(squares.sum()), balls.pull_back(z, memberships, slopes))
+
+
+SHAPES = 3
+
+
+def _lengths(columns: Array) -> Array:
+    return np.linalg.norm(columns, axis=0) + 1e-30

@@ -2,7 +2,7 @@
 
 With A the features in whitened coordinates and z = A W, maximise over W with W' W = I
 
-    dep(z, y) / (its value at tau = 0) - weight * Dependence(z, whitened).
+    dep(z, y) / (its value at tau = 0) - weight * HSIC(whitened z, s).
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,23 +13,26 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from invarep._typing import Array
-from invarep.core.independence import Dependence
+from invarep.core.independence import Hsic
 from invarep.core.leverage import Leverage, Omission
+from invarep.core.ridge import Whitener
 from invarep.core.spectrum import Spectrum
 
-MOMENTUM = 0.9
-STEPS_A_CORRECTION = 32
+MOMENTUM, STEP_SIZE = 0.9, 0.25
+LONGEST_STEP = 0.02
+"""For a column of W, which has length 1. It tames the noise of the random features."""
+
+STEPS_A_STAGE = 4
+
+STAGES_A_CORRECTION = 8
 """Correcting at every step would feed each row's influence back into itself, and diverge."""
 
 SMALL_LEVERAGE = 0.04
 """The correction is of first order in the leverage. Past this mean it is noise, and fades."""
 
-LONGEST_STEP = 0.02
-"""For a column of W, which has length 1. It tames the noise of the redrawn waves."""
-
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     """W, and how much of it each row put there: W is about A' influence.
 
     Every step is linear in the rows, so the second can be carried along with the first. It
@@ -40,7 +43,7 @@ class Point:
     influence: Array  # (rows, r)
 
     @classmethod
-    def beside(cls, points: Sequence["Point"], dtype: DTypeLike) -> "Point":
+    def beside(cls, points: Sequence["Iterate"], dtype: DTypeLike) -> "Iterate":
         directions = np.hstack([point.directions for point in points], dtype=dtype)
         return cls(directions, np.hstack([point.influence for point in points], dtype=dtype))
 
@@ -48,110 +51,123 @@ class Point:
     def width(self) -> int:
         return self.directions.shape[1]
 
-    def __add__(self, other: "Point") -> "Point":
-        return Point(self.directions + other.directions, self.influence + other.influence)
+    def orthonormal(self) -> "Iterate":
+        """The nearest point with W' W = I."""
+        return self @ _inverse_root(self.directions.T @ self.directions)
 
-    def __mul__(self, factor: float) -> "Point":
-        return Point(self.directions * float(factor), self.influence * float(factor))
+    def __add__(self, other: "Iterate") -> "Iterate":
+        return Iterate(self.directions + other.directions, self.influence + other.influence)
 
-    def __matmul__(self, mixing: Array) -> "Point":
+    def __mul__(self, factor: float) -> "Iterate":
+        return Iterate(self.directions * float(factor), self.influence * float(factor))
+
+    def __matmul__(self, mixing: Array) -> "Iterate":
         mixing = mixing.astype(self.directions.dtype)
-        return Point(np.dot(self.directions, mixing), np.dot(self.influence, mixing))
+        return Iterate(np.dot(self.directions, mixing), np.dot(self.influence, mixing))
 
 
 @dataclass(frozen=True)
 class Refinement:
     features: Array  # A: (rows, D)
-    target: Point  # Cov(A, phi_y)
-    dependence: Dependence
+    target: Iterate  # Cov(A, phi_y)
+    hsic: Hsic
     own_shares: Array  # (rows,): each row's part of the weight behind C
     omission: Omission
     precision: float
 
-    def closed_form(self, weight: float, most: int) -> Point:
+    def closed_form(self, weight: float, most: int) -> Iterate:
         """The solution if only means counted: up to `most` columns, all worth their cost."""
-        sensitive = self._pull_back(self.dependence.s)
+        sensitive = self._pull_back(self.hsic.s)
         weight *= self._best_utility(most)
         spectrum = Spectrum.whitened(self.target.directions, sensitive.directions, self.precision)
         directions = spectrum.solve(weight / (1 + weight))[1][:, :most]
-        both = Point.beside([self.target, sensitive], self.features.dtype)
+        both = Iterate.beside([self.target, sensitive], self.features.dtype)
         mixing = np.linalg.lstsq(both.directions, directions, rcond=100 * self.precision)[0]
-        return Point(directions.astype(self.features.dtype), (both @ mixing).influence)
+        return Iterate(directions.astype(self.features.dtype), (both @ mixing).influence)
 
     def descend(
-        self, point: Point, schedule: Iterable[tuple[float, float]], rng: np.random.Generator
-    ) -> Iterator[Point]:
-        """Take one Nesterov step for each (weight, pace from 0 to 1), and yield where it ends.
+        self, point: Iterate, weights: Iterable[float], rng: np.random.Generator
+    ) -> Iterator[Iterate]:
+        """Take a few Nesterov steps at each weight, and yield their average.
 
         Steps partly nudge single rows, which does nothing for new ones. So the penalty is put on
         z less each row's own influence, which is brought up to date now and then.
         """
         r = point.width
-        best, velocity = self._best_utility(r), point * 0
-        stiffness = float(self.dependence.variances.max(initial=1))
+        best, velocity, pursued = self._best_utility(r), point * 0, np.empty((r, 0))
+        stiffness = max(float(np.linalg.norm(self._pull_back(self.hsic.s).directions, 2)) ** 2, 1)
+        trust = 1 / (1 + float(self.hsic.weights @ self._leverage.diagonal / SMALL_LEVERAGE) ** 2)
         optimism: Array | float = 0
-        watch = None
-        trust = 1 / (
-            1 + float(self.dependence.weights @ self._leverage.diagonal / SMALL_LEVERAGE) ** 2
-        )
-        for number, (weight, pace) in enumerate(schedule, start=1):
-            if number % STEPS_A_CORRECTION == 0:
-                optimism = trust * (self.features @ point.directions - self.as_if_new(point))
-            z, covariance, whitening = self._whiten(self.features @ point.directions - optimism)
-            reading = self.dependence(z, rng, watch)
-            if r > 1:  # of a single column, fresh waves see the whole shape
-                watch = reading.watch
-            gain = self._utility_slope(point) * (2 / best)
-            cost = self._through_whitening(reading.gradient, z) @ whitening
-            force = (gain + cost * -weight) @ covariance  # columns of little variance move less
-            length = float(np.linalg.norm(force.directions)) / np.sqrt(r) + 1e-30
-            step = force * (pace * min(0.25 / (1 + weight * stiffness), LONGEST_STEP / length))
-            velocity = velocity * MOMENTUM + step
-            point = point + velocity * MOMENTUM + step
-            point = point @ _inverse_root(point.directions.T @ point.directions)
-            yield point
+        for stage, weight in enumerate(weights, start=1):
+            if stage % STAGES_A_CORRECTION == 0:
+                optimism = trust * (self.scores(point) - self.as_if_new(point))
+            total = point * 0
+            for _ in range(STEPS_A_STAGE):
+                z, whitening = whitened(self.scores(point) - optimism, self._weights)
+                penalty, pursued = self.hsic(z, rng, pursued)
+                cost = self._through_whitening(penalty.gradient, z) @ whitening
+                force = (self._utility_slope(point) * (1 / best) + cost * -weight) * 2
+                length = float(np.linalg.norm(force.directions)) / r**0.5 + 1e-30
+                step = force * min(STEP_SIZE / (1 + weight * stiffness), LONGEST_STEP / length)
+                velocity = velocity * MOMENTUM + step
+                point = (point + velocity * MOMENTUM + step).orthonormal()
+                total += point
+            yield total.orthonormal()
 
-    def standardised(self, point: Point) -> Point:
+    def without(self, held: Array, hsic: Hsic) -> tuple["Refinement", Array]:
+        """The problem had the marked rows never been seen, and their features in its coordinates.
+
+        `hsic` is that of the other rows.
+        """
+        gone, target = self.features[held], self.target
+        scaled = gone * np.sqrt(self.own_shares[held, None]).astype(gone.dtype)
+        # C + gamma I is the identity here, so what the other rows leave of it is this.
+        rest = np.eye(gone.shape[1]) - scaled.T @ scaled
+        whitener = Whitener.of(rest, 0, self.precision)
+        directions = whitener.whiten(target.directions - gone.T @ target.influence[held])
+        refinement = Refinement(
+            whitener.whiten_rows(self.features[~held]),
+            Iterate(directions.astype(gone.dtype), target.influence[~held]),
+            hsic,
+            self.own_shares[~held],
+            Omission(*(column[~held] for column in vars(self.omission).values())),
+            self.precision,
+        )
+        return refinement, whitener.whiten_rows(gone)
+
+    def scores(self, point: Iterate) -> Array:
+        return np.dot(self.features, point.directions)
+
+    def standardised(self, point: Iterate) -> Iterate:
         """Mix the columns to unit covariance, with the most useful first."""
-        point = point @ self._whiten(self.features @ point.directions)[2]
+        if point.width == 0:
+            return point
+        point = point @ whitened(self.scores(point), self._weights)[1]
         covariances = point.directions.T @ self.target.directions
         axes = np.linalg.eigh(covariances @ covariances.T)[1][:, ::-1]
         trend = axes.T @ covariances @ np.sqrt(np.arange(1, covariances.shape[1] + 1))
         return point @ (axes * np.where(trend < 0, -1, 1))
 
-    def as_if_new(self, point: Point) -> Array:
+    def as_if_new(self, point: Iterate) -> Array:
         """z for each row, without its subject's own influence."""
-        z = self.features @ point.directions
+        z = self.scores(point)
         targets = point.influence / self.own_shares[:, None]
         return self._leverage.left_out(z, targets).astype(z.dtype)
 
-    def expected_dependence(self, point: Point, rng: np.random.Generator) -> float:
-        """On new rows, for each column of phi_s: what is left, plus the noise that was fitted."""
-        z, _, _ = self._whiten(self.as_if_new(point))
-        seen, by_chance = (self.dependence(rows, rng).value for rows in (z, rng.permutation(z)))
-        total = max(seen - by_chance, 0) + z.shape[1] * self.dependence.noise
-        return total / max(self.dependence.s.shape[1], 1)
-
-    def _utility_slope(self, point: Point) -> Point:
+    def _utility_slope(self, point: Iterate) -> Iterate:
         """Half the gradient of dep(z, y), along the constraint."""
         covariances = self.target.directions.T @ point.directions
         return self.target @ covariances + point @ -(covariances.T @ covariances)
 
-    def _through_whitening(self, slope: Array, z: Array) -> Point:
+    def _through_whitening(self, slope: Array, z: Array) -> Iterate:
         """Drop the part of a gradient that would only shift or stretch z, and map it to W."""
         slope = slope - self._weights @ slope
         stretch = z.T @ (slope * self._weights[:, None])
         return self._pull_back(slope - np.dot(z, (stretch + stretch.T) / 2))
 
-    def _pull_back(self, per_row: Array) -> Point:
+    def _pull_back(self, per_row: Array) -> Iterate:
         influence = (per_row * self._weights[:, None]).astype(self.features.dtype, copy=False)
-        return Point((influence.T @ self.features).T, influence)
-
-    def _whiten(self, z: Array) -> tuple[Array, Array, Array]:
-        z = z - self._weights @ z
-        covariance = z.T @ (z * self._weights[:, None])
-        whitening = _inverse_root(covariance)
-        return np.dot(z, whitening), covariance, whitening
+        return Iterate((influence.T @ self.features).T, influence)
 
     def _best_utility(self, r: int) -> float:
         return float(np.sum(self._singular_values[:r] ** 2)) or 1.0
@@ -162,11 +178,18 @@ class Refinement:
 
     @cached_property
     def _weights(self) -> Array:
-        return self.dependence.weights.astype(self.features.dtype)
+        return self.hsic.weights.astype(self.features.dtype)
 
     @cached_property
     def _leverage(self) -> Leverage:
         return Leverage.of(self.features, self.omission)
+
+
+def whitened(z: Array, weights: Array) -> tuple[Array, Array]:
+    """Return z with mean 0 and unit covariance, and the matrix that made it so."""
+    z = z - weights @ z
+    whitening = _inverse_root(z.T @ (z * weights[:, None]))
+    return np.dot(z, whitening), whitening
 
 
 def _inverse_root(matrix: Array) -> Array:

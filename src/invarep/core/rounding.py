@@ -7,7 +7,7 @@ groups' distributions may then agree at any coarse scale, while a tree looks the
 import numpy as np
 
 from invarep._typing import Array
-from invarep.core.independence import Dependence
+from invarep.core.independence import Hsic
 
 SPACINGS = 2.0 ** np.arange(-5, 0.1, 0.25)
 """In standard deviations of z. The coarsest adds an error of a twelfth of its variance."""
@@ -20,23 +20,28 @@ def rounded(z: Array, spacing: float) -> Array:
     return np.round(z / spacing) * spacing + 0.0 if spacing else z  # adding 0 clears -0
 
 
-def choose_spacing(z: Array, dependence: Dependence, copies: Array) -> tuple[float, float]:
-    """Return the finest spacing that hides about as much as any, and what it leaves readable."""
+def choose_spacing(z: Array, hsic: Hsic, subjects: Array) -> float:
+    """Return the finest spacing that hides as much as any, up to the noise of telling so."""
     spacings = np.append(0, SPACINGS)
-    left = np.array([_readable(rounded(z, spacing), dependence, copies) for spacing in spacings])
-    finest = np.argmax(left <= 1.25 * max(left.min(), 0) + NEGLIGIBLE)
-    return float(spacings[finest]), float(left[finest])
+    left, errors = np.transpose([_readable(rounded(z, step), hsic, subjects) for step in spacings])
+    return float(spacings[np.argmax(left <= max(left.min(), 0) + 2 * errors + NEGLIGIBLE)])
 
 
-def _readable(z: Array, dependence: Dependence, copies: Array) -> float:
-    """The variance of each column of phi_s that is explained by looking z's value up.
+def _readable(z: Array, hsic: Hsic, subjects: Array) -> tuple[float, float]:
+    """The variance of a column of phi_s that looking z up explains, and its standard error.
 
-    It is taken from pairs of different observations with one value, so that chance adds nothing.
+    It is taken from pairs of different subjects with one value, so that chance adds nothing.
     """
-    s, weights = dependence.s, dependence.weights
-    _, value = np.unique(z, axis=0, return_inverse=True)
-    sums = np.zeros((value.max() + 1, s.shape[1]))
-    np.add.at(sums, value, s * weights[:, None])
-    own = np.bincount(value, np.sum(s**2, axis=1) * weights**2 / copies)
-    pairs = (np.sum(sums**2, axis=1) - own) / np.bincount(value, weights)
-    return float(pairs.sum()) / max(s.shape[1], 1)
+    weighted, q = hsic.s * hsic.weights[:, None], max(hsic.s.shape[1], 1)
+    value = np.unique(z if z.shape[1] > 1 else z[:, 0], axis=0, return_inverse=True)[1].ravel()
+    pairs, pair = np.unique(subjects * len(z) + value, return_inverse=True)
+    own = _squared_sums(weighted, pair)
+    owns, masses = np.bincount(pairs % len(z), own), np.bincount(value, hsic.weights)
+    explained = (_squared_sums(weighted, value) - owns) / masses
+    variances = 2 * (owns**2 - np.bincount(pairs % len(z), own**2)) / masses**2 / q
+    return float(explained.sum()) / q, float(np.sqrt(max(variances.sum(), 0))) / q
+
+
+def _squared_sums(rows: Array, codes: Array) -> Array:
+    start = np.zeros(codes.max() + 1)
+    return sum((np.bincount(codes, column) ** 2 for column in rows.T), start)

@@ -159,6 +159,11 @@ def check_complete(frame: pl.DataFrame, name: str) -> None:
         raise missing_rows_error(name, frame.height - frame.drop_nulls().height)
 
 
+def complete_rows(frame: pl.DataFrame) -> Array:
+    """Mark the rows in which no value is missing."""
+    return np.logical_and.reduce([column.is_not_null().to_numpy() for column in frame])
+
+
 def missing_rows_error(name: str, count: int) -> InputError:
     return InputError(
         f"{name} is missing (None or NaN) in {count:,} {'row' if count == 1 else 'rows'}. "

@@ -14,7 +14,7 @@ from invarep._limits import GROUPS
 from invarep._typing import Array
 from invarep.core import kernels
 from invarep.core.features import FeatureMap
-from invarep.data.frames import check_complete
+from invarep.data.frames import check_complete, complete_rows
 from invarep.data.groups import Grouping, quintile_edges
 from invarep.data.rows import Rows
 from invarep.data.scaling import Scaling
@@ -58,6 +58,7 @@ class Variable:
 
     grouping: Grouping
     smooth: Smooth | None = None
+    partly_known: bool = False  # rows with a missing value then form a last group, without a key
 
     @classmethod
     def categorical(cls, seen: pl.DataFrame) -> Self:
@@ -103,7 +104,7 @@ class Variable:
 
     @property
     def n_groups(self) -> int:
-        return len(self.grouping.keys)
+        return len(self.grouping.keys) + self.partly_known
 
     @property
     def rank(self) -> int:
@@ -112,7 +113,7 @@ class Variable:
 
     @property
     def is_constant(self) -> bool:
-        return self.n_groups == 1 and not (self.smooth and self.smooth.varies)
+        return len(self.grouping.keys) == 1 and not (self.smooth and self.smooth.varies)
 
     @property
     def depth(self) -> int:
@@ -121,7 +122,10 @@ class Variable:
 
     def read(self, frame: pl.DataFrame) -> "Values":
         values = self.smooth.standardise(frame) if self.smooth else np.empty((frame.height, 0))
-        return Values(self, self.grouping.codes(frame), values)
+        codes = self.grouping.codes(frame)
+        if self.partly_known:
+            codes = np.where(complete_rows(frame), codes, self.n_groups - 1)
+        return Values(self, codes, values)
 
 
 @dataclass(frozen=True)

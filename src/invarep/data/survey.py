@@ -122,10 +122,17 @@ class Survey:
     def n_rows(self) -> int:
         return int(self.census.counts["count"].sum())
 
-    def check_complete(self) -> None:
-        for name, count in zip(("y", "sensitive_features"), self.missing, strict=True):
-            if count:
-                raise missing_rows_error(name, count)
+    @property
+    def n_unknown(self) -> int:
+        """Rows without the whole sensitive attribute."""
+        return int(self.missing[1])
+
+    def check_complete(self, allow_missing_sensitive: bool) -> None:
+        if self.missing[0]:
+            raise missing_rows_error("y", self.missing[0])
+        is_ever_known = self.sample.rows.s.drop_nulls().height > 0
+        if self.n_unknown and not (allow_missing_sensitive and is_ever_known):
+            raise missing_rows_error("sensitive_features", self.n_unknown)
 
 
 def _extremes(frame: pl.DataFrame) -> pl.DataFrame:

@@ -8,14 +8,15 @@ from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.estimators.base import Encoder
 from invarep.fitting.refined_path import RefinedPath
 from invarep.models.encoders import Refined
+from invarep.models.leakage import Leakage
 
 
 class InvariantEncoder(Encoder[Refined]):
     """A representation z that keeps the target, or as much of X as it can, and is independent of s.
 
     It starts from `KernelEncoder`'s closed form, which equalises the groups' means, and refines
-    it until their spreads and shapes agree too. Where many rows have the same features, z is also
-    rounded, or its exact values would give them away. Check the result with `leakage` on new rows.
+    it until held-out rows show no more dependence than chance would. Where many rows have the same
+    features, z is also rounded, or its exact values would give them away.
 
     Parameters
     ----------
@@ -28,6 +29,9 @@ class InvariantEncoder(Encoder[Refined]):
         when y is None, keep as much of X as they can.
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
         Independence over all rows, within each class, or within the favourable class.
+    allow_missing_sensitive : bool
+        Accept rows whose attribute is None or NaN. They teach the target, and the others teach what
+        to hide. z is then independent of the attribute among rows like those where it is known.
     favorable_label, kernel, n_features, bandwidth, regularization, target_type, sensitive_type
         As for `KernelEncoder`.
     categorical_features, min_group_size, dtype, random_state
@@ -35,6 +39,9 @@ class InvariantEncoder(Encoder[Refined]):
 
     Attributes
     ----------
+    leakage_ : Leakage
+        What probes read from rows that were held out of a trial fit: a quarter, up to 3,000. From
+        tau = 0.9 up, `fit` warns if they read the attribute, or if the rows are too few to tell.
     n_components_, regularization_, n_features_in_, feature_names_in_
 
     Examples
@@ -63,6 +70,7 @@ class InvariantEncoder(Encoder[Refined]):
         sensitive_type: ColumnTypes = "auto",
         categorical_features: Data = None,
         min_group_size: int = MIN_GROUP_SIZE,
+        allow_missing_sensitive: bool = False,
         dtype: Any = "auto",
         random_state: Any = 0,
     ) -> None:
@@ -78,5 +86,10 @@ class InvariantEncoder(Encoder[Refined]):
         self.sensitive_type = sensitive_type
         self.categorical_features = categorical_features
         self.min_group_size = min_group_size
+        self.allow_missing_sensitive = allow_missing_sensitive
         self.dtype = dtype
         self.random_state = random_state
+
+    @property
+    def leakage_(self) -> Leakage:
+        return self._model.leakage

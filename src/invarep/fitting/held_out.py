@@ -5,6 +5,7 @@ import numpy as np
 from invarep._errors import Parameter, listing, warn
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array
+from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows
 from invarep.data.subjects import uniform_draws
 from invarep.fitting.statistics import Statistics
@@ -38,7 +39,7 @@ def held_out_rows(statistics: Statistics) -> Array:
         sample.rows.draws(seed, "held out"),
         uniform_draws(keys[sample.subjects], seed, "held out"),
     )
-    return draws < min(HELD_OUT_SHARE, MOST_HELD_OUT / len(draws))
+    return draws < min(HELD_OUT_SHARE, MOST_HELD_OUT / max(complete_rows(sample.rows.s).sum(), 1))
 
 
 def measure_leakage(
@@ -53,7 +54,7 @@ def measure_leakage(
 ) -> Leakage:
     """Probe z on the rows that are not marked as `fitted`, as the fit's criterion compares them."""
     settings, labels = statistics.plan.settings, statistics.plan.labels
-    if len(rows) < FEWEST_ROWS:
+    if (known := complete_rows(rows.s)).sum() < FEWEST_ROWS:
         return Leakage(0, settings.criterion)
     strata = settings.fairness.strata(labels.read(rows)[0].codes, statistics.is_favorable)
     searches = z.shape[1] > 2 and np.count_nonzero(statistics.constrained) <= MOST_SEARCHED_GROUPS
@@ -67,7 +68,7 @@ def measure_leakage(
     )
     weights = rows.weight_array() if weights is None else weights
     probed = Representation(z, rows.s, strata, rows.subject_codes(), weights, fitted)
-    return prober.measure(probed, most_rows, kernel_measures=kernel_measures)
+    return prober.measure(probed[known], most_rows, kernel_measures=kernel_measures)
 
 
 def warn_of_leakage(found: Leakage, *remedy: str | Parameter, was_dependent: bool) -> None:

@@ -15,6 +15,7 @@ from invarep.core import kernels
 from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear, Stacked
 from invarep.core.moments import Moments, measure
 from invarep.core.tuning import fold_numbers, folds_needed
+from invarep.data.frames import complete_rows
 from invarep.data.labels import Labels, Smooth, Variable
 from invarep.data.linkage import find_linker
 from invarep.data.rows import Rows, Source
@@ -95,7 +96,7 @@ def surveyed(
 ) -> tuple[Source, Survey]:
     """Make the first pass unless it has been made, and give the rows the subjects that it shows."""
     survey = survey or source.reduce(partial(survey_batch, settings=settings))
-    survey.check_complete()
+    survey.check_complete(settings.allow_missing_sensitive)
     if (link := find_linker(source, survey)) is None:
         return source, survey
     sample = replace(survey.sample, rows=link(survey.sample.rows))
@@ -138,8 +139,8 @@ def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap
 def _labels(survey: Survey, settings: Settings) -> Labels:
     rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
     target = Variable.categorical(survey.census.part("y"))
-    sensitive = Variable.categorical(survey.census.part("s"))
-    y, s = _continuous(rows.y, target), _continuous(rows.s, sensitive)
+    sensitive, known = _groups(survey), complete_rows(rows.s)
+    y, s = _continuous(rows.y, target), _continuous(rows.s.drop_nulls(), sensitive)
     if settings.by_class and (y.width or rows.y is None):
         raise InputError(
             Parameter("criterion", settings.criterion),
@@ -162,10 +163,18 @@ def _labels(survey: Survey, settings: Settings) -> Labels:
     elif s.width:
         most = landmarks(sensitive.n_groups * (target.n_groups if settings.by_class else 1))
         kernel, bandwidth = settings.sensitive_kernel, settings.sensitive_bandwidth
-        sensitive = replace(sensitive, smooth=Smooth.fit(s, weights, kernel, bandwidth, most))
+        sensitive = replace(
+            sensitive, smooth=Smooth.fit(s, weights[known], kernel, bandwidth, most)
+        )
     labels = Labels(target, sensitive, settings.by_class)
     LABEL_FEATURES.check(labels.width, "The table of classes and groups")
     return labels
+
+
+def _groups(survey: Survey) -> Variable:
+    """The attribute's categorical part."""
+    groups = Variable.categorical(survey.census.part("s").drop_nulls())
+    return replace(groups, partly_known=survey.n_unknown > 0)
 
 
 def _continuous(frame: pl.DataFrame | None, variable: Variable) -> pl.DataFrame:
@@ -187,14 +196,16 @@ def _inclusion(survey: Survey, labels: Labels, size: int) -> Array | None:
     size = min(size, max(SAMPLE_CELLS // survey.sample.rows.X.shape[1], FEWEST_SAMPLE_ROWS))
     if survey.n_rows <= size:
         return np.ones((labels.target.n_groups, labels.sensitive.n_groups))
-    census = survey.census
-    groups = Variable.categorical(census.part("s"))  # before any cut into quintiles
+    census, groups = survey.census, _groups(survey)  # before any cut into quintiles
     classes, members = (
         variable.grouping.codes(part if part.width else census.counts)
         for variable, part in ((labels.target, census.part("y")), (groups, census.part("s")))
     )
     rows = census.counts["count"].to_numpy()
-    counts = _tabulate(replace(labels, sensitive=groups), classes, members, rows)
+    counts = _tabulate(replace(labels, sensitive=groups), classes, members % groups.n_groups, rows)
+    if groups.partly_known:  # the census does not see where a continuous column is missing
+        known = counts[:, :-1] * (survey.n_rows - survey.n_unknown) / counts[:, :-1].sum()
+        counts = np.column_stack([known, counts.sum(axis=1) - known.sum(axis=1)])
 
     def chances(level: float) -> Array:
         return np.minimum(1, level / np.sqrt(np.maximum(counts, 1)))

@@ -1,39 +1,41 @@
 """The closed form refined towards independence, at any tau."""
 
-from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from invarep._errors import Parameter, check_count, check_share, listing, warn
+from invarep._errors import Parameter, check_count, check_share, warn
 from invarep._limits import COMPONENTS
-from invarep.core.projection import Projection
-from invarep.core.refinement import Point
-from invarep.core.rounding import choose_spacing
+from invarep._typing import Array
+from invarep.core.independence import Hsic
+from invarep.core.refinement import Iterate
+from invarep.core.rounding import choose_spacing, rounded
+from invarep.data.rows import Rows
+from invarep.fitting.confounding import warn_if_confounded
+from invarep.fitting.descent import Descent, stage_weights
 from invarep.fitting.fitter import Path
+from invarep.fitting.held_out import measure_leakage, warn_of_leakage
 from invarep.fitting.refiner import SAMPLE_ROWS, Refiner
+from invarep.fitting.rehearsal import Rehearsal
 from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
 from invarep.models.encoders import Refined
+from invarep.models.leakage import Leakage
 
-STEPS = 120
 DEFAULT_COMPONENTS = 32
 
 STRICT_TAU = 0.9
-"""From here up the caller is asking for independence, and is told if it will not hold."""
-
-NOTICEABLE_DEPENDENCE = 0.02
-"""A squared correlation of 0.02 lets a probe reach an AUC of about 0.58."""
+"""From here up the caller is asking for independence, and is told if it does not hold."""
 
 MUCH_RECURRING = 0.1
 """The share of rows with recurring features from which z may need rounding."""
 
-FEWEST_ROWS = 100
-"""In a group of fewer, the mean of z on new rows is off by over a tenth of its spread."""
-
 
 class RefinedPath(Path[Refined]):
+    """A rehearsal says how far to go and what is left to read. A descent on all rows follows."""
+
     task = "encoder"
     needs_target = False
 
@@ -46,75 +48,86 @@ class RefinedPath(Path[Refined]):
         return Settings.of(parameters, sample_rows=SAMPLE_ROWS)
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
-        super().__init__(statistics, settings)
+        super().__init__(_with_counts_unrolled(statistics), settings)
         needed = statistics.plan.labels.target.rank or statistics.plan.schema.width
-        self._most = settings.n_components or min(needed, DEFAULT_COMPONENTS)
-        self._refiner = Refiner.of(statistics, self._most)
+        self._most = most = settings.n_components or min(needed, DEFAULT_COMPONENTS)
+        self._refiner = refiner = Refiner.of(self.statistics, most)
+        weights = stage_weights(refiner.refinement.hsic.weight(1, most))
+        self._rehearsal = Rehearsal(refiner, weights, most)
+        self._descent = Descent(refiner.refinement, weights, most, refiner.generator())
+        self._measured: dict[tuple[float, bool], Leakage] = {}  # strict settings share one stop
 
     def at(self, setting: float) -> Refined:
-        tau, refiner, refinement = setting, self._refiner, self._refiner.refinement
-        weight, rng = refinement.dependence.weight(tau, self._most), refiner.generator()
-        point = refinement.closed_form(weight, self._most)
-        if point.width and weight:
-            point = deque(refinement.descend(point, _schedule(weight), rng), maxlen=1).pop()
-            if tau >= STRICT_TAU:
-                _warn_if_unreliable(refiner, point, rng)
+        refiner, refinement, is_strict = (
+            self._refiner,
+            self._refiner.refinement,
+            setting >= STRICT_TAU,
+        )
+        weight, rehearsed = self._rehearsal.towards(refinement.hsic.weight(setting, self._most))
+        point = refinement.standardised(self._descent.towards(weight)[1])
         width = self.settings.n_components or max(point.width, 1)
         if point.width < width:
-            warn(
-                "At ",
-                Parameter("tau", tau),
-                f" only {point.width} of {width} columns can carry anything that is worth its "
-                "dependence on the sensitive attribute. The rest of z is zeros. Lower ",
-                Parameter("tau"),
-                " or ",
-                Parameter("n_components"),
-                ", or add features.",
-            )
-        point = refinement.standardised(point) if point.width else point
+            _warn_of_zeros(setting, point.width, width)
+        if (weight, is_strict) not in self._measured:
+            self._measured[weight, is_strict] = self._leakage(rehearsed, is_strict)
+        leakage = self._measured[weight, is_strict]
+        spacing = 0.0
+        if is_strict:
+            self._warn_of_what_was_measured(leakage, rehearsed)
+            spacing = self._spacing(refinement.scores(point), refinement.hsic, slice(None))
         projection = refiner.projection(point, width)
-        spacing = _spacing(refiner, projection) if tau >= STRICT_TAU else 0.0
-        return Refined(self.statistics.plan.schema, refiner.whitener.gamma, projection, spacing)
+        schema = self.statistics.plan.schema
+        return Refined(schema, refiner.whitener.gamma, projection, spacing, leakage)
+
+    def _leakage(self, point: Iterate, is_strict: bool) -> Leakage:
+        rehearsal, sample = self._rehearsal, self.statistics.sample
+        z, fitted = rehearsal.scores(rehearsal.refinement.standardised(point)), ~rehearsal.held
+        if is_strict:
+            z = rounded(z, self._spacing(z[fitted], rehearsal.refinement.hsic, fitted))
+        z = z if point.width else np.zeros((len(z), 1))
+        return measure_leakage(self.statistics, sample.rows, z, fitted, sample.shares)
+
+    def _spacing(self, z: Array, hsic: Hsic, rows: Array | slice) -> float:
+        sample = self.statistics.sample
+        if z.size == 0 or sample.shares @ (sample.left_out == 0) < MUCH_RECURRING:
+            return 0.0
+        return choose_spacing(z, hsic, sample.subjects[rows])
+
+    def _warn_of_what_was_measured(self, leakage: Leakage, point: Iterate) -> None:
+        rehearsal = self._rehearsal
+        remedy = "Add rows, or lower ", Parameter("n_components"), "."
+        if point.width == 1:
+            remedy = "Add rows, or raise ", Parameter("tau"), " if it is under 1."
+        warn_of_leakage(leakage, *remedy, was_dependent=rehearsal.is_needed)
+        if rehearsal.is_needed:
+            before, after = (
+                rehearsal.scores(p)[rehearsal.held] for p in (rehearsal.towards(0)[1], point)
+            )
+            warn_if_confounded(self._refiner, rehearsal.held, before, after)
 
 
-def _schedule(weight: float) -> list[tuple[float, float]]:
-    """Raise the weight gently, to stay out of poor local optima, and slow down at the end."""
-    progress = np.arange(STEPS) / STEPS
-    start = min(weight, 1 + weight / 10)
-    weights = start * (weight / start) ** np.minimum(progress / 0.4, 1)
-    return list(zip(weights, np.minimum(3 * (1 - progress), 1), strict=True))
+def _with_counts_unrolled(statistics: Statistics) -> Statistics:
+    """Repeat each row that stands for many, so that some of those can be held out."""
+    rows = Rows.concatenate(statistics.sums.sample)
+    if (copies := rows.copies()).max() == 1:
+        return statistics
+    pieces = np.ceil(copies * min(SAMPLE_ROWS / copies.sum(), 1)).astype(int)
+    unrolled = replace(
+        rows[np.repeat(np.arange(len(rows)), pieces)],
+        weights=np.repeat(copies / pieces, pieces),
+        positions=range(pieces.sum()),
+    )
+    return replace(statistics, sums=replace(statistics.sums, sample=(unrolled,)))
 
 
-def _spacing(refiner: Refiner, projection: Projection) -> float:
-    sample = refiner.statistics.sample
-    if sample.shares @ (sample.left_out == 0) < MUCH_RECURRING:
-        return 0.0
-    z = projection(sample.x)
-    spacing, readable = choose_spacing(z, refiner.refinement.dependence, sample.copies)
-    if readable > NOTICEABLE_DEPENDENCE:
-        warn(
-            "The rows come in too few kinds for z to hide the sensitive attribute: a probe that "
-            f"looks up z's exact values can reach a correlation of about {readable**0.5:.2f} with "
-            "it. Lower ",
-            Parameter("n_components"),
-            ", or add features with more values.",
-        )
-    return spacing
-
-
-def _warn_if_unreliable(refiner: Refiner, point: Point, rng: np.random.Generator) -> None:
-    statistics = refiner.statistics
-    expected = refiner.refinement.expected_dependence(point, rng)
-    small = statistics.cell_names(statistics.constrained & (statistics.cell_counts < FEWEST_ROWS))
-    if expected > NOTICEABLE_DEPENDENCE:
-        cause = f"a correlation of about {min(expected, 1) ** 0.5:.2f} with it is likely to remain"
-    elif small:
-        cause = f"{listing(small)} have fewer than {FEWEST_ROWS} rows"
-    else:
-        return
+def _warn_of_zeros(tau: float, n_used: int, width: int) -> None:
     warn(
-        f"The data are too few for z to be independent of the sensitive attribute on new rows: "
-        f"{cause}. Add rows, lower ",
+        "At ",
+        Parameter("tau", tau),
+        f" only {n_used} of {width} columns can carry anything that is worth its dependence on the "
+        "sensitive attribute. The rest of z is zeros. Lower ",
+        Parameter("tau"),
+        " or ",
         Parameter("n_components"),
-        " or merge small groups, and measure `leakage` on held-out rows before relying on z.",
+        ", or add features.",
     )

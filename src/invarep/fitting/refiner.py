@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from invarep._typing import Array
-from invarep.core.independence import Dependence, attribute_features
+from invarep.core.independence import Hsic, attribute_features
 from invarep.core.projection import Projection
-from invarep.core.refinement import Point, Refinement
+from invarep.core.refinement import Iterate, Refinement
 from invarep.core.ridge import Whitener
 from invarep.fitting.statistics import Statistics
 
@@ -37,24 +37,17 @@ class Refiner:
             statistics.target_contrast if supervised else statistics.sensitive_contrast
         )
         features = statistics.whitened_sample(whitener)
-        conditions = np.where(
-            statistics.constrained_cells < 0, -1, sample.y.codes * labels.by_class
-        )
-        s = attribute_features(sample.s.codes, sample.s.basis(), conditions, sample.shares)
-        dependence = Dependence(
-            s.astype(features.dtype), sample.shares, sample.effective_sizes().item()
-        )
-
+        hsic = hsic_of(statistics, np.ones(len(features), bool))
         targets = [_labelled(statistics, whitener)] if supervised else []
         if n_components > labels.target.rank:
             size = np.linalg.norm(targets[0].directions) * SIDE_WEIGHT if supervised else 1
             kept = _unlabelled(statistics, features, n_components)
             targets.append(kept * (size / (np.linalg.norm(kept.directions) or 1)))
-        target = Point.beside(targets, features.dtype)
+        target = Iterate.beside(targets, features.dtype)
         rest = statistics.own_shares, statistics.omission, statistics.precision
-        return cls(statistics, whitener, Refinement(features, target, dependence, *rest))
+        return cls(statistics, whitener, Refinement(features, target, hsic, *rest))
 
-    def projection(self, point: Point, width: int) -> Projection:
+    def projection(self, point: Iterate, width: int) -> Projection:
         """The fitted function, with columns of zeros to make up `width`."""
         coefficients = self.whitener.unwhiten(point.directions.astype(np.float64))
         return self.statistics.projection(np.pad(coefficients, [(0, 0), (0, width - point.width)]))
@@ -63,15 +56,34 @@ class Refiner:
         return np.random.default_rng([self.statistics.plan.settings.seed, 1])
 
 
-def _labelled(statistics: Statistics, whitener: Whitener) -> Point:
+def hsic_of(statistics: Statistics, rows: Array) -> Hsic:
+    """The measure of dependence on the marked rows of the sample."""
+    sample = statistics.sample
+    shares = sample.shares[rows] / sample.shares[rows].sum()
+    s = attribute_features(
+        sample.s.codes[rows], sample.s.basis(rows), strata_of(statistics)[rows], shares
+    )
+    # Rows of a subject are worth less the more their attribute agrees.
+    attribute = sample.s.codes + sample.s.continuous.sum(axis=1)
+    n_rows = sample.effective_sizes(np.where(rows, 0, -1), 1, attribute).item()
+    return Hsic(s.astype(statistics.plan.settings.precision), shares, n_rows)
+
+
+def strata_of(statistics: Statistics) -> Array:
+    """Each sampled row's stratum, or -1 if its group is not constrained."""
+    strata = statistics.sample.y.codes * statistics.plan.labels.by_class
+    return np.where(statistics.constrained_cells < 0, -1, strata)
+
+
+def _labelled(statistics: Statistics, whitener: Whitener) -> Iterate:
     """Cov(A, phi_y), from the moments of all rows and not the sample's alone."""
-    return Point(
+    return Iterate(
         whitener.whiten(statistics.cross_covariance @ statistics.target_contrast),
         statistics.centred_labels() @ statistics.target_contrast * statistics.own_shares[:, None],
     )
 
 
-def _unlabelled(statistics: Statistics, features: Array, n_components: int) -> Point:
+def _unlabelled(statistics: Statistics, features: Array, n_components: int) -> Iterate:
     """Cov(A, x). Where X has too few columns, faint nonlinear features of it fill in."""
     sample = statistics.sample
     x = sample.x[:]
@@ -82,4 +94,4 @@ def _unlabelled(statistics: Statistics, features: Array, n_components: int) -> P
     weighted = x * sample.shares.astype(x.dtype)[:, None]
     if x.shape[1] > (most := max(MOST_KEPT_COLUMNS, 2 * n_components)):
         weighted = weighted @ randomized_svd(x, most, n_iter=2, random_state=0)[2].T
-    return Point(features.T @ weighted, weighted)
+    return Iterate(features.T @ weighted, weighted)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from scipy.spatial.distance import cdist
 from invarep._errors import Parameter, listing, warn
 from invarep._typing import Array
 from invarep.core.calibration import CalibrationCurve
-from invarep.core.refinement import Point
+from invarep.core.refinement import Iterate
 from invarep.fitting.fitter import Path
 from invarep.fitting.refiner import SAMPLE_ROWS, Refiner
 from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
 from invarep.models.regressor import Regression
 
-STEPS, STEPS_A_STOP = 240, 4
+STAGES = 60
 LIGHTEST_WEIGHT = 0.03
 
 KOLMOGOROV_95 = 1.36
@@ -42,7 +41,7 @@ class RegressionPath(Path[Regression]):
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         super().__init__(statistics, settings)
         self.refiner = Refiner.of(statistics, n_components=1)
-        self.passed: list[tuple[Point, Array]] = []
+        self.passed: list[tuple[Iterate, Array]] = []
         self.ahead = self._descent()
 
     def at(self, setting: float | None) -> Regression:
@@ -65,24 +64,23 @@ class RegressionPath(Path[Regression]):
         )
         return self._model(point * 0, distances * 0)
 
-    def _stops(self) -> Iterator[tuple[Point, Array]]:
+    def _stops(self) -> Iterator[tuple[Iterate, Array]]:
         yield from self.passed
         for point in self.ahead:
             self.passed.append((point, self._distances(self._scores(point))))
             yield self.passed[-1]
 
-    def _descent(self) -> Iterator[Point]:
+    def _descent(self) -> Iterator[Iterate]:
         refinement = self.refiner.refinement
         start = refinement.closed_form(0, most=1)
         if start.width == 0:  # the features say nothing of the target
             yield refinement.target @ np.zeros((refinement.target.width, 1))
             return
         yield start
-        weights = np.geomspace(LIGHTEST_WEIGHT, 3 * refinement.dependence.weight(1) + 1, STEPS)
-        steps = refinement.descend(start, ((w, 1) for w in weights), self.refiner.generator())
-        yield from islice(steps, STEPS_A_STOP - 1, None, STEPS_A_STOP)
+        weights = np.geomspace(LIGHTEST_WEIGHT, 3 * refinement.hsic.weight(1) + 1, STAGES)
+        yield from refinement.descend(start, weights, self.refiner.generator())
 
-    def _model(self, point: Point, distances: Array) -> Regression:
+    def _model(self, point: Iterate, distances: Array) -> Regression:
         sample, z = self.statistics.sample, self._scores(point)
         assert sample.rows.y is not None
         y = sample.rows.y.to_series().to_numpy().astype(np.float64)
@@ -93,7 +91,7 @@ class RegressionPath(Path[Regression]):
         gap = float(distances.max(initial=0))
         return Regression(self.statistics.plan.schema, gamma, projection, head, gap)
 
-    def _scores(self, point: Point) -> Array:
+    def _scores(self, point: Iterate) -> Array:
         return self.refiner.refinement.as_if_new(point)[:, 0].astype(np.float64)
 
     def _distances(self, z: Array) -> Array:

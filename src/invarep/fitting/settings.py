@@ -42,6 +42,7 @@ class Settings:
     categorical_features: Data = None
     favorable_label: Label | None = None
     min_group_size: int = MIN_GROUP_SIZE
+    allow_missing_sensitive: bool = False
     dtype: Any = "auto"
     n_components: Any = None
     selection_rate: float | None = None
@@ -65,7 +66,8 @@ class Settings:
         Budget(self.max_gap, self.min_ratio, self.confidence)
         if self.selection_rate is not None:
             check_share("selection_rate", self.selection_rate)
-        check_choice(Parameter("intersections"), self.intersections, (True, False))
+        for name in ("intersections", "allow_missing_sensitive"):
+            check_choice(Parameter(name), getattr(self, name), (True, False))
         if self.estimator is not None:
             _check_estimator(self.estimator)
         check_choice(Parameter("kernel"), self.kernel, KERNELS)

@@ -114,8 +114,12 @@ class Statistics:
 
     @cached_property
     def compared(self) -> ComparedGroups:
-        plan = self.plan
-        return ComparedGroups.of(plan.labels, self.sums.counts, self.is_favorable, plan.settings)
+        """Rows whose attribute is missing are in none."""
+        plan, unknown = self.plan, int(self.plan.labels.sensitive.partly_known)
+        counts = self.sums.counts[:, : -unknown or None]
+        compared = ComparedGroups.of(plan.labels, counts, self.is_favorable, plan.settings)
+        codes = np.pad(compared.codes, [(0, 0), (0, 0), (0, unknown)], constant_values=-1)
+        return replace(compared, codes=codes)
 
     @property
     def constrained(self) -> Array:

@@ -13,6 +13,7 @@ from invarep.core.rounding import rounded
 from invarep.core.spectrum import Spectrum
 from invarep.data.schema import Encoded
 from invarep.models.base import Model
+from invarep.models.leakage import NOT_MEASURED, Leakage
 
 
 class Encoding(Model):
@@ -61,6 +62,7 @@ class ClosedForm(KernelEncoding):
 @dataclass(frozen=True)
 class Refined(KernelEncoding):
     spacing: float  # of the grid that z is rounded to, or 0
+    leakage: Leakage = NOT_MEASURED  # as in a file of format 1
 
     def __call__(self, x: Encoded) -> Array:
         return rounded(self.projection(x), self.spacing)

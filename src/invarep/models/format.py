@@ -118,7 +118,7 @@ PARTS = {
     "projection": StoredPart(Projection, "features mean coefficients dtype"),
     "ranges": StoredPart(Ranges, "median low high"),
     "ranked": StoredPart(Ranked, "features columns"),
-    "refined": StoredPart(Refined, "schema projection gamma spacing"),
+    "refined": StoredPart(Refined, "schema projection gamma spacing leakage"),
     "regression": StoredPart(Regression, "schema projection gamma head gap"),
     "rescaling": StoredPart(Rescaling, "centre gain power"),
     "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),

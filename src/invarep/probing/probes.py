@@ -15,6 +15,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from invarep._typing import Array
+from invarep.core.witnesses import squared_distances
 
 LANDMARKS_A_COLUMN, MOST_LANDMARKS = 128, 1024
 RIDGE = 2
@@ -65,7 +66,7 @@ def kernel(lesson: Lesson, *, narrow: bool) -> Reader:
     The wide kernel is that of a stock SVM. The narrow one fades within a row's nearest tenth.
     """
     landmarks = lesson.z[: min(LANDMARKS_A_COLUMN * lesson.z.shape[1], MOST_LANDMARKS)]
-    distances = _squared_distances(lesson.z, landmarks)
+    distances = squared_distances(lesson.z, landmarks)
     apart = distances[:128][distances[:128] > 1e-9]
     scale = 1 if not len(apart) else np.quantile(apart, 0.1) / 4 if narrow else apart.mean() / 2
     similarities = np.exp(distances / -scale)
@@ -76,7 +77,7 @@ def kernel(lesson: Lesson, *, narrow: bool) -> Reader:
     normal = design.T @ design + RIDGE * similarities[: len(landmarks)]
     normal[np.diag_indices_from(normal)] *= 1 + 1e-6  # landmarks may repeat
     dual = cho_solve(cho_factor(normal), design.T @ (lesson.targets * roots))
-    return lambda z: np.exp(_squared_distances(z, landmarks) / -scale) @ dual + mean - centre @ dual
+    return lambda z: np.exp(squared_distances(z, landmarks) / -scale) @ dual + mean - centre @ dual
 
 
 def neighbours(lesson: Lesson) -> Reader:
@@ -151,13 +152,6 @@ QUICK_PROBES: Probes = {
 """Those without iterations. In one or two dimensions the others find nothing more."""
 
 PROBES: Probes = QUICK_PROBES | {"boosted trees": boosted_trees, "MLP": mlp}
-
-
-def _squared_distances(a: Array, b: Array) -> Array:
-    distances = a @ (-2 * b.T)
-    distances += np.einsum("ij,ij->i", a, a)[:, None]
-    distances += np.einsum("ij,ij->i", b, b)
-    return np.maximum(distances, 0, out=distances)
 
 
 def _resampled(weights: Array, rng: np.random.Generator) -> Array:

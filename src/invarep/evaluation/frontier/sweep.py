@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from invarep._typing import Array
+from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows
 from invarep.evaluation.frontier.compared_models import ComparedModel
 from invarep.evaluation.frontier.drivers import drivers
@@ -102,7 +103,7 @@ def _encoders(examiner: Examiner, trials: list[Trial]) -> Iterator[Point]:
     statistics, test = examiner.path.statistics, examiner.test
     seen = examiner.holdout.some_training(PROBED_ROWS, examiner.seed)
     rows, on_seen = Rows.concatenate([test.rows, seen]), examiner.path.outputs(seen.X)
-    is_fitted = np.arange(len(rows)) >= len(test.rows)
+    is_fitted, known = np.arange(len(rows)) >= len(test.rows), complete_rows(test.rows.s)
 
     def measure(trial: Trial, z: Array) -> Point:
         both = np.vstack([z, on_seen(trial.model)])
@@ -116,10 +117,10 @@ def _encoders(examiner: Examiner, trials: list[Trial]) -> Iterator[Point]:
             kernel_measures=True,
         )
         dependence = dep(
-            z,
-            sensitive_features=test.rows.s,
+            z[known],
+            sensitive_features=test.rows.s.drop_nulls(),
             sensitive_type=examiner.sensitive_types,
-            sample_weight=test.rows.weights,
+            sample_weight=test.rows.weight_array()[known],
             random_state=examiner.seed,
         )
         return replace(

@@ -55,7 +55,7 @@ def trace(
     source = source.where(Rows.weighted)
     survey = survey or source.reduce(partial(_survey, settings=settings, sizes=sizes, seed=seed))
     with noting() as notes:
-        _check_labels(survey)
+        _check_labels(survey, settings.allow_missing_sensitive)
         holdout = Holdout.of(source, survey, sizes, seed, test_rows)
     for note in notes:
         warn(note)
@@ -98,7 +98,7 @@ def _survey(rows: Rows, settings: Settings, sizes: tuple[float, float], seed: in
     )
 
 
-def _check_labels(survey: Survey) -> None:
+def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> None:
     """One target may be missing in some rows, which then count in the groups' rates alone."""
     y, n_missing = survey.sample.rows.y, survey.missing[0]
     if n_missing and y is not None and y.width == 1 and n_missing < survey.n_rows:
@@ -109,4 +109,4 @@ def _check_labels(survey: Survey) -> None:
             "test rows. Outcomes that are seen only for those who were approved are selective, and "
             "say little of the rest."
         )
-    survey.check_complete()
+    survey.check_complete(allow_missing_sensitive)

@@ -1,0 +1,83 @@
+"""The refinement tried without some of the rows, which judge how far it needs to go."""
+
+from functools import cached_property
+
+import numpy as np
+
+from invarep._limits import FEWEST_ROWS
+from invarep._typing import Array
+from invarep.core.independence import Hsic
+from invarep.core.independence_test import IndependenceTest
+from invarep.core.refinement import Iterate
+from invarep.fitting.descent import Descent
+from invarep.fitting.held_out import held_out_rows
+from invarep.fitting.refiner import Refiner, hsic_of, strata_of
+
+BY_CHANCE = 2.4
+"""The surprise that independent rows stay below, 19 times in 20."""
+
+FEWEST_SUBJECTS = 100
+"""With fewer, much dependence would pass for chance. The descent then goes all the way."""
+
+
+class Rehearsal:
+    def __init__(self, refiner: Refiner, weights: Array, width: int) -> None:
+        self._refiner, statistics = refiner, refiner.statistics
+        held = held_out_rows(statistics)
+        self.held = held & (min(held.sum(), (~held).sum()) >= FEWEST_ROWS)
+        self.refinement, self._unseen = refiner.refinement.without(
+            self.held, hsic_of(statistics, ~self.held)
+        )
+        self._descent = Descent(
+            self.refinement, weights, width, refiner.generator(), self._looks_independent
+        )
+
+    @cached_property
+    def is_needed(self) -> bool:
+        """Whether z depends on the attribute at tau = 0, where no row has shown its attribute."""
+        start = self.refinement.closed_form(0, self._descent.width)
+        return start.width > 0 and not (self._can_judge and self._all_look_independent(start))
+
+    def towards(self, weight: float) -> tuple[float, Iterate]:
+        """Go up to this weight, or until the rows show no more dependence than chance would."""
+        return self._descent.towards(weight if weight and self.is_needed else 0)
+
+    def scores(self, point: Iterate) -> Array:
+        """z for the whole sample."""
+        return self._beside_held_out(self.refinement.scores(point), point)
+
+    def _looks_independent(self, point: Iterate) -> bool:
+        return (
+            self._can_judge
+            and self._test_of_held_out.surprise(self._unseen @ point.directions) < BY_CHANCE
+            and self._all_look_independent(point)
+        )
+
+    def _all_look_independent(self, point: Iterate) -> bool:
+        """Four times the rows see more. Scored as if new, the fitted ones err on the safe side."""
+        z = self._beside_held_out(self.refinement.as_if_new(point), point)
+        return self._test_of_all.surprise(z) < BY_CHANCE
+
+    def _beside_held_out(self, fitted: Array, point: Iterate) -> Array:
+        z = np.empty((len(self.held), point.width))
+        z[~self.held], z[self.held] = fitted, self._unseen @ point.directions
+        return z
+
+    @cached_property
+    def _can_judge(self) -> bool:
+        statistics = self._refiner.statistics
+        subjects = np.unique(statistics.sample.subjects[strata_of(statistics) >= 0])
+        return bool(self.held.any()) and len(subjects) >= FEWEST_SUBJECTS
+
+    @cached_property
+    def _test_of_held_out(self) -> IndependenceTest:
+        return self._test(hsic_of(self._refiner.statistics, self.held), self.held)
+
+    @cached_property
+    def _test_of_all(self) -> IndependenceTest:
+        return self._test(self._refiner.refinement.hsic, slice(None))
+
+    def _test(self, hsic: Hsic, rows: Array | slice) -> IndependenceTest:
+        statistics = self._refiner.statistics
+        strata, subjects = strata_of(statistics)[rows], statistics.sample.subjects[rows]
+        return IndependenceTest.of(hsic, strata, subjects, statistics.plan.settings.seed)
