@@ -1,8 +1,12 @@
+import sys
+from hashlib import sha256
+
 import numpy as np
 import polars as pl
 import pytest
 
 from invarep import FairClassifier, load
+from invarep.io import write_table
 from invarep.models.file import ModelFile
 
 FIT = "fit loans.csv --target outcome --sensitive community --out model"
@@ -63,6 +67,86 @@ def test_options_reach_the_classifier(command, loans):
     assert features() == ["age", "current_score"]
 
 
+def test_a_budget_in_the_reviewers_units_with_weights_and_subjects(command, loans):
+    row = pl.int_range(pl.len())
+    frame = loans.with_columns(sex=row // 7 % 2, household=row // 2, count=1.0 + row % 3)
+    frame.write_csv("loans.csv")
+    command(
+        f"{FIT} --sensitive sex --each-attribute --reference majority --reference sex=1 "
+        "--min-ratio 0.7 --confidence 0.8 --weight count --subject household"
+    )
+    X = frame[features()]
+    assert X.columns == [*loans.columns[1:5], "current_score"]
+    direct = FairClassifier(
+        min_ratio=0.7,
+        confidence=0.8,
+        intersections=False,
+        reference_group={"community": "Majority", "sex": 1},
+        favorable_label="repaid",
+    ).fit(
+        X,
+        frame["outcome"],
+        sensitive_features=frame["community", "sex"],
+        sample_weight=frame["count"],
+        subjects=frame["household"],
+    )
+    assert load("model").get_params() == direct.get_params()
+    np.testing.assert_allclose(load("model").predict_proba(X), direct.predict_proba(X), atol=1e-6)
+
+
+def test_trees(command, data, loans):
+    pytest.importorskip("lightgbm")
+    command(FIT, "--trees")
+    assert type(load("model").estimator).__name__ == "LGBMClassifier"
+    command("predict model loans.csv --out out.csv")
+    np.testing.assert_array_equal(
+        pl.read_csv("out.csv")["prediction"], load("model").predict(loans)
+    )
+
+
+def test_trees_without_lightgbm_name_the_extra_before_any_reading(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    assert "invarep[trees]" in command(FIT, "--trees", status=2).err
+
+
+def test_a_scorecard_with_its_points_and_reasons(command, data, loans):
+    command(f"{FIT} --scorecard --increasing annual_income --decreasing Age --points p.csv")
+    card = load("model")
+    assert card.monotonic_cst == {"annual_income": 1, "age": -1}
+    assert pl.read_csv("p.csv", schema=card.points_.schema).equals(card.points_)
+    command("predict model loans.csv --reasons 2 --scores --out out.parquet")
+    out, reasons = pl.read_parquet("out.parquet"), card.reasons(loans, 2)
+    assert out[reasons.columns].equals(reasons)
+    np.testing.assert_array_equal(out["score"], card.decision_function(loans))
+    np.testing.assert_array_equal(out["probability_repaid"], card.predict_proba(loans)[:, 1])
+
+
+def test_a_model_file_keeps_the_record_of_its_fit(model):
+    record = ModelFile.read(model).extras["record"]
+    assert record["sha256"] == sha256(model.with_name("loans.csv").read_bytes()).hexdigest()
+    assert " ".join(record["command"]) == (
+        "invarep fit loans.csv --target outcome --sensitive community --drop current_score "
+        "--max-gap 0.1 --out model"
+    )
+
+
+@pytest.mark.parametrize("suffix", ["npz", "parquet"])
+def test_an_erased_embedding_comes_back_as_it_came(command, suffix):
+    rng = np.random.default_rng(0)
+    site = rng.choice(["a", "b"], 300)
+    e = (rng.normal(size=(300, 3)) + 4 * (site == "a")[:, None]).astype(np.float32)
+    write_table(pl.DataFrame({"e": e, "site": site}), f"in.{suffix}")
+    said = command(f"fit in.{suffix} --sensitive site --eraser --out model").out
+    eraser = load("model")
+    assert f"AUC {eraser.leakage_.auc:.3f}" in said
+    X = pl.from_numpy(e, list(eraser.feature_names_in_))
+    for options, s in (("", None), ("--sensitive site", site)):
+        command(f"transform model in.{suffix} --keep site --out out.{suffix} {options}")
+        out = dict(np.load("out.npz")) if suffix == "npz" else pl.read_parquet("out.parquet")
+        assert list(out["site"]) == list(site)
+        np.testing.assert_allclose(out["e"], eraser.transform(X, sensitive_features=s), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "verb", "columns"),
     [
@@ -114,9 +198,18 @@ def test_library_messages_name_options(command, data):
         ),
         ("--encoder --max-gap 0.1", "Leave it out, or do without --encoder"),
         ("--target age", "2 targets"),
+        ("--max-gap 0.1 --min-ratio 0.8", "do not go together"),
+        ("--confidence 95", "--confidence cannot be 95"),
+        ("--increasing age", "Leave it out, or add --scorecard"),
+        ("--points p.csv", "--points needs --scorecard"),
+        ("--scorecard --points loans.csv", "is the input"),
+        ("--scorecard --increasing age --decreasing age", "both"),
+        ("--scorecard --increasing age --drop age", "not a feature"),
+        ("--scorecard --increasing district", "a column of categories"),
+        ("--eraser", "hold categories or dates"),
         ("--criterion parity", "demographic_parity"),
         ("--seed -1", "--seed cannot be -1"),
-        ("--base-score age", "outside 0 to 1"),
+        ("--base-score district", "district"),
         ("--missing repaid,defaulted", "No rows are left: 600 with no 'outcome'"),
         ("--out loans.csv", "is the input"),
         ("--out loans.csv/model", "loans.csv"),

@@ -11,10 +11,12 @@ def expected(model, loans):
     return load(model).predict(loans).tolist()
 
 
-def test_one_row_out_for_each_row_in(command, data, model, expected):
+def test_one_row_out_for_each_row_in(command, data, loans, model, expected):
     assert "600 rows" in command("predict --scores --out out.csv", model, data).out
     out = pl.read_csv("out.csv")
-    assert out.columns == ["prediction", "probability_defaulted", "probability_repaid"]
+    assert out.columns[:3] == ["prediction", "probability_defaulted", "probability_repaid"]
+    risk = out.select("outcome_probability_defaulted", "outcome_probability_repaid")
+    np.testing.assert_allclose(risk, load(model).predict_outcome_proba(loans))
     assert out["prediction"].to_list() == expected
     assert ((out["probability_repaid"] > 0.5) == (out["prediction"] == "repaid")).all()
 

@@ -52,7 +52,7 @@ def test_a_fresh_process_predicts_the_same_and_shows_progress(model, data, loans
     assert b"Applying" in os.read(ours, 2**16)
     os.close(ours)
     os.close(theirs)
-    scores = pl.read_parquet(tmp_path / "out.parquet").drop("prediction").to_numpy()
+    scores = pl.read_parquet(tmp_path / "out.parquet").select(r"^probability_.*$").to_numpy()
     assert (scores == load(model).predict_proba(loans)).all()
 
 

@@ -13,9 +13,7 @@ HEADER = Header(("y", "Age", "race", "a,b", "e_0", "e_1", "p"), {"e": ("e_0", "e
 
 
 def roles(**choices):
-    return Roles.of(
-        "frontier", Options(**{"target": ["y"], "sensitive": ["race"]} | choices), HEADER
-    )
+    return Roles.of("fit", Options(**{"target": ["y"], "sensitive": ["race"]} | choices), HEADER)
 
 
 @pytest.mark.parametrize(

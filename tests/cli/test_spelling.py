@@ -11,7 +11,8 @@ from invarep.cli.spelling import as_options
 from invarep.cli.terminal import printable
 
 SOURCE = Path(invarep.__file__).parent
-NOT_THE_COMMANDS = {"paper", "datasets", "torch.py", "frontier.py", "distributed.py"}
+NOT_THE_COMMANDS = {"paper", "datasets", "torch.py", "frontier.py", "choice.py", "distributed"}
+NOT_THE_COMMANDS |= {"distributed.py"}
 NAMES = {declared.argument for declared in DECLARED.values() if declared.argument}
 NAMES |= {"target_type", "categorical_features", "sensitive_features", "y_true", "y_pred"}
 PYTHON_NAME = re.compile(rf"(?<![\w-])({'|'.join(n for n in NAMES if '_' in n)}|tau|criterion=)")

@@ -156,5 +156,7 @@ def _explain(error: OSError) -> str:
             f"There is no room for the output ({error.strerror}), so the file was not written. "
             "Free some space, or choose another --out."
         )
+    if not error.strerror and isinstance(error, FileNotFoundError | IsADirectoryError):
+        return str(error)  # one of ours, which is a sentence already
     subject = error.filename or "A file"
     return f"{subject} cannot be used ({error.strerror or error}). Check the path and permissions."

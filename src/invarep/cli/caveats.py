@@ -1,17 +1,11 @@
 """What in a file would mislead its owner, if nothing were said."""
 
-import re
 from collections.abc import Iterator
 
 from invarep._errors import listing
 from invarep.cli.problem import Problem
-from invarep.io.cells import counted, fold_name
-
-NO_ANSWER = re.compile(
-    r"unk(nown)?|missing|refused|declined?( to \w+)?|un(disclosed|specified|reported|stated)"
-    r"|no (answer|response|data)|.*\bnot (to \w+|available|applicable|provided|reported|specified"
-    r"|stated|disclosed|known|given|recorded)\b.*"
-)
+from invarep.evaluation.audit.caveats import NO_ANSWER
+from invarep.io.cells import counted
 
 
 def caveats(problem: Problem) -> Iterator[str]:
@@ -21,8 +15,9 @@ def caveats(problem: Problem) -> Iterator[str]:
                 f"{reading.name!r} hardly goes with either class, so its meaning is a guess. "
                 "Name the class that it predicts with --true-means."
             )
-    yield from _groups_without_an_answer(problem)
-    yield from _missing_outcomes(problem)
+    if problem.subcommand == "fit":  # an audit and a frontier say these themselves
+        yield from _groups_without_an_answer(problem)
+        yield from _missing_outcomes(problem)
     if problem.roles.subject and not problem.options.subject:
         yield (
             f"Column {problem.roles.subject[0]!r} looks like an identifier that repeats, so it is "
@@ -34,7 +29,7 @@ def caveats(problem: Problem) -> Iterator[str]:
 def _groups_without_an_answer(problem: Problem) -> Iterator[str]:
     tallies = (problem.overview.counts("s", name) for name in problem.overview.sample.s.columns)
     groups = {g for counts in tallies if counts is not None for g in counts["value"]}
-    named = sorted(g for g in groups if isinstance(g, str) and NO_ANSWER.fullmatch(fold_name(g)))
+    named = sorted(g for g in groups if isinstance(g, str) and NO_ANSWER.search(g))
     if named:
         values = ",".join(f'"{group}"' if "," in group else group for group in named)
         yield (
@@ -44,7 +39,6 @@ def _groups_without_an_answer(problem: Problem) -> Iterator[str]:
 
 
 def _missing_outcomes(problem: Problem) -> Iterator[str]:
-    """An audit and a frontier use those rows for their rates, and say so themselves."""
     left_out = problem.overview.left_out
     if count := sum(left_out[f"with no {target.column!r}"] for target in problem.roles.targets):
         yield (

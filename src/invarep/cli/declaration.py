@@ -25,6 +25,7 @@ class Declaration:
     means: Any = None  # that argument's value, for a flag
     check: Callable[[str, Any], object] | None = None  # of its name and value, before any work
     needs_classes: bool = False  # whether it makes sense only for a target of classes
+    needs: str | None = None  # an option without which it means nothing
     excludes: tuple[str, ...] = ()  # options that it takes the place of
     required_by: tuple[str, ...] = ()  # subcommands
     only: tuple[str, ...] | None = None  # the subcommands, if not all of the section's

@@ -97,6 +97,9 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
         yield "Test rows", f"{len(overview.test_rows):,} with {roles.test}"
     if not roles.is_audit:
         yield from _features(problem)
+        for label, sign in (("Increasing", 1), ("Decreasing", -1)):
+            if names := [name for name, own in roles.directions if own == sign]:
+                yield label, _names(names, problem)
         yield "Model", _model(problem)
 
 
@@ -150,7 +153,8 @@ def _model(problem: Problem) -> str:
         within = fitter_of(problem.estimator()).settings.fairness.by_class and problem.classes
         return "an eraser, " + ("within each class of the target" if within else "over all rows")
     base = f", correcting {listing(problem.roles.base_score)}" if problem.roles.base_score else ""
-    return f"{recipe.noun}, under {problem.criterion.title}{base}"
+    trees = " on boosted trees" * problem.options.trees
+    return f"{recipe.noun}{trees}, under {problem.criterion.title}{base}"
 
 
 def _columns_left_out(problem: Problem) -> dict[str, str]:

@@ -12,7 +12,8 @@ from typing import Any
 from invarep._errors import InputError, Parameter, check_choice, check_count, check_share
 from invarep.cli.declaration import Declaration, Section, flag, flag_of, option
 
-FITS, APPLIES, AUDIT = ("frontier", "fit"), ("predict", "transform"), ("audit",)
+FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
+AUDIT, PREDICT = ("audit",), ("predict",)
 GENERAL = Section(None, APPLIES)
 COLUMNS = Section("Columns", (*FITS, "audit"))
 FEATURES = Section("Features", FITS)
@@ -27,8 +28,9 @@ def _check_seed(name: str, seed: int) -> None:
         raise InputError(f"--seed cannot be {seed}. Give a number below {2**32}.")
 
 
-def _check_type(name: str, given: str) -> None:
-    check_choice(Parameter(name), given, ("auto", "categorical", "continuous"))
+def _check_type(name: str, given: str | Sequence[str]) -> None:
+    for kind in [given] if isinstance(given, str) else given:
+        check_choice(Parameter(name), kind, ("auto", "categorical", "continuous"))
 
 
 # fmt: off
@@ -37,7 +39,14 @@ class Options:
     """One command line. What was not given, or is not the subcommand's, has its default."""
 
     keep: Sequence[str] = option(GENERAL, "COLS", "Columns to copy to the output.", ())
-    scores: bool = flag(GENERAL, "Add each class's probability.", only=("predict",))
+    scores: bool = flag(
+        GENERAL, "Add each class's probability, with and without the correction.", only=PREDICT)
+    reasons: int | None = option(
+        GENERAL, "N", "For a scorecard, add the N columns that cost each row most.",
+        check=partial(check_count, least=1), only=PREDICT)
+    points: str | None = option(
+        GENERAL, "FILE", "For a scorecard, write its table of points to this .csv file.",
+        needs="scorecard", only=("fit",))
     scheduler: str | None = option(
         GENERAL, "ADDRESS", "Work on this Dask cluster.", only=(*FITS, *APPLIES))
 
@@ -48,7 +57,7 @@ class Options:
         required_by=FITS, only=(*COLUMNS.commands, "transform"))
     sensitive_probabilities: Sequence[str] = option(
         COLUMNS, "COLS", "In place of --sensitive: for each group, the probability of being in it.",
-        (), only=AUDIT, excludes=("sensitive", "groups", "each_attribute"))
+        (), only=AUDIT, excludes=("sensitive", "sensitive_type", "groups", "each_attribute"))
     groups: Sequence[str] = option(
         COLUMNS, "COL=A,B", "Use only the rows of these groups. Repeatable.", ())
     favorable: str | None = option(
@@ -58,6 +67,9 @@ class Options:
         COLUMNS, "TYPE",
         "categorical or continuous. By default, over 20 different numbers are continuous.", "auto",
         check=_check_type)
+    sensitive_type: Sequence[str] = option(
+        COLUMNS, "TYPE", "The same for the attribute. Give it once, or once for each.", (),
+        argument="sensitive_type", check=_check_type)
     categorical: Sequence[str] = option(COLUMNS, "COLS", "Columns whose numbers are codes.", ())
     compare: Sequence[str] = option(
         COLUMNS, "COL",
@@ -86,7 +98,7 @@ class Options:
     drop: Sequence[str] = option(FEATURES, "COLS", "Leave these columns out.", ())
     use_sensitive: bool = flag(FEATURES, "Make the sensitive columns features too.")
     base_score: Sequence[str] = option(
-        FEATURES, "COL", "Your own model's probability. Only a correction is learned.", (),
+        FEATURES, "COL", "Your own model's probability or score. Only a correction is learned.", (),
         argument="base_score", needs_classes=True)
 
     criterion: str | None = option(
@@ -125,6 +137,17 @@ class Options:
     selection_rate: float | None = option(
         MODEL, "SHARE", "Hold the share of favourable predictions.",
         argument="selection_rate", check=check_share, needs_classes=True)
+    trees: bool = flag(
+        MODEL, "Take a classifier's scores from boosted trees. Needs the trees extra.",
+        argument="estimator", needs_classes=True, excludes=("linear",))
+    scorecard: bool = flag(
+        MODEL, "Fit a table of points, which can be read, and gives reasons. For two classes.",
+        needs_classes=True, excludes=("encoder", "closed_form", "eraser"))
+    increasing: Sequence[str] = option(
+        MODEL, "COLS", "A scorecard's columns in which more never lowers the score.", (),
+        argument="monotonic_cst")
+    decreasing: Sequence[str] = option(
+        MODEL, "COLS", "Those in which more never raises it.", (), argument="monotonic_cst")
     encoder: bool = flag(MODEL, "Make features that hide the attribute, not predictions.")
     closed_form: bool = flag(MODEL, "The paper's encoder, which equalises only means.")
     eraser: bool = flag(
@@ -159,6 +182,8 @@ class Options:
         for name, value in given.items():
             if check := DECLARED[name].check:
                 check(name, value)
+            if (needed := DECLARED[name].needs) and needed not in given:
+                raise InputError(f"{flag_of(name)} needs {flag_of(needed)}. Give both or neither.")
             for other in given.keys() & DECLARED[name].excludes:
                 raise InputError(
                     f"{flag_of(name)} and {flag_of(other)} do not go together. Leave one out."

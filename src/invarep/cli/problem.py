@@ -28,6 +28,7 @@ from invarep.evaluation.frontier.holdout import survey_of
 from invarep.evaluation.leakage.screening import Screening
 from invarep.fitting.plan import survey_batch
 from invarep.fitting.settings import Settings, draw_seed
+from invarep.fitting.trees import lightgbm_classifier
 from invarep.io import open_table, read_header
 
 
@@ -37,6 +38,7 @@ class Problem:
     def __init__(self, subcommand: str, path: Path, options: Options, terminal: Terminal) -> None:
         self.subcommand, self.path, self.options = subcommand, path, options
         self.criterion = criterion_named(options.criterion or recipe.DEFAULT_CRITERION)
+        self._trees = lightgbm_classifier() if options.trees else None  # or refused at once
         reading = read_options(options)
         terminal.progress(f"Reading {path.name}")
         self.header = read_header(path, reading)
@@ -58,7 +60,12 @@ class Problem:
             if not roles.subject and (key := repeating_key(self.survey().sample.rows, roles)):
                 self.roles = replace(roles, subject=(key,)).without([key])
             self.screening = screen_features(
-                self.survey().sample.rows, self.passes, self.roles, self.classes, options.seed
+                self.survey().sample.rows,
+                self.passes,
+                self.roles,
+                target_type="categorical" if self.classes else "auto",
+                sensitive_type=_sensitive_type(options),
+                random_state=options.seed,
             )
             self.roles = self.roles.without(found.column for found in self.screening.identifiers)
 
@@ -75,10 +82,14 @@ class Problem:
             "seed": options.seed,
             "favorable": self.favorable,
             "reference": self.reference,
+            "sensitive_type": _sensitive_type(options),
             "base_score": list(self.roles.base_score) or None,
+            "trees": self._trees,
+            "increasing": dict(self.roles.directions) or None,
+            "decreasing": None,
         }
         return {
-            declared.argument: value if declared.metavar else declared.means
+            declared.argument: declared.means if value is True and not declared.metavar else value
             for name, value in given.items()
             if (declared := DECLARED[name]).argument and value is not None
         }
@@ -122,8 +133,16 @@ class Problem:
 
 def _survey(subcommand: str, options: Options, rows: Rows) -> Survey:
     """Survey a batch as the work that follows would, so that it need not."""
-    shared: dict[str, Any] = {"seed": draw_seed(options.seed), "target_type": options.target_type}
+    shared: dict[str, Any] = {
+        "seed": draw_seed(options.seed),
+        "target_type": options.target_type,
+        "sensitive_type": _sensitive_type(options),
+    }
     if subcommand == "frontier":
         return survey_of(rows, **shared)
-    kind = "continuous" if options.sensitive_probabilities else "auto"
-    return survey_batch(rows, Settings(sensitive_type=kind, **shared))
+    return survey_batch(rows, Settings(**shared))
+
+
+def _sensitive_type(options: Options) -> str | list[str]:
+    types = options.sensitive_type or ["continuous" if options.sensitive_probabilities else "auto"]
+    return types[0] if len(types) == 1 else list(types)

@@ -38,10 +38,11 @@ class Recipe(NamedTuple):
 
 CLASSIFIER = Recipe("FairClassifier", "a classifier")
 REGRESSOR = Recipe("FairRegressor", "a regressor")
+SCORECARD = Recipe("FairScorecard", "a scorecard", "scorecard")
 ENCODER = Recipe("InvariantEncoder", "an encoder", "encoder", encodes=True, needs_target=False)
 CLOSED_FORM = Recipe("KernelEncoder", "the closed-form encoder", "closed_form", encodes=True)
 ERASER = Recipe("ConceptEraser", "an eraser", "eraser", encodes=True, needs_target=False)
-RECIPES = (CLASSIFIER, REGRESSOR, ENCODER, CLOSED_FORM, ERASER)
+RECIPES = (CLASSIFIER, REGRESSOR, SCORECARD, ENCODER, CLOSED_FORM, ERASER)
 
 
 def recipe_for(options: Options, task: Task = "classes") -> Recipe:

@@ -14,7 +14,8 @@ LIBRARIES = ("numpy", "scipy", "scikit-learn", "polars")
 def record_of(problem: Problem, out: Path) -> dict[str, Any]:
     """These keys are part of the formats. Folders and addresses are no one else's business."""
     data, output = (as_word(path.name or ".") for path in (problem.path, out))
-    options = replace(problem.options, scheduler=None)
+    points = problem.options.points and Path(problem.options.points).name
+    options = replace(problem.options, scheduler=None, points=points)
     libraries = (f"{name} {version(name)}" for name in LIBRARIES)
     return {
         "version": version("invarep"),

@@ -26,6 +26,7 @@ class Roles:
     subject: tuple[str, ...]
     features: tuple[str, ...]
     base_score: tuple[str, ...]
+    directions: tuple[tuple[str, int], ...]  # of a scorecard's columns
     requested: frozenset[str]  # features that the user named, which no screening removes
     needed: tuple[str, ...]  # a row without a value in one of these is left out
     is_audit: bool
@@ -50,20 +51,27 @@ class Roles:
             header.expand, (options.features, options.base_score, options.subject)
         )
         _check_groups(groups, attributes)
+        directions = _directions(options, header)
 
         sensitive = _columns(attributes)
         barred = dict.fromkeys(subject, "--subject") | {weight: "--weight"}
         barred |= dict.fromkeys(_columns(predictions) - set(base_score), "--compare")
         barred |= dict.fromkeys(() if options.use_sensitive else sensitive, "--sensitive")
         barred |= dict.fromkeys(_columns(targets), "--target")
-        _check_not_barred([*listed, *base_score], barred)
+        _check_not_barred([*listed, *base_score, *directions], barred)
         requested = {*listed, *base_score, *(sensitive if options.use_sensitive else ())}
         # The test rows differ from all others in their own column, so nothing is learned of it.
         wanted = requested if listed else requested | (set(header.names) - _columns(test))
         wanted = wanted - barred.keys() - (set(header.expand(options.drop)) - set(base_score))
+        if unused := [name for name in directions if name not in wanted]:
+            raise InputError(
+                f"{listing(unused)} is given a direction, but is not a feature. Check --features "
+                "and --drop."
+            )
 
         # An audit shows rows without an attribute as a group, and rates need no outcome.
-        needed = [c.column for c in (predictions if is_audit else (*targets, *attributes))]
+        learned = () if subcommand == "frontier" and len(targets) == 1 else targets
+        needed = [c.column for c in (predictions if is_audit else (*learned, *attributes))]
         needed += [name for name in (None if predictions else score, weight) if name]
         return cls(
             targets=targets,
@@ -77,7 +85,8 @@ class Roles:
             subject=tuple(subject),
             features=() if is_audit else tuple(name for name in header.names if name in wanted),
             base_score=tuple(base_score),
-            requested=frozenset(requested),
+            directions=tuple(directions.items()),
+            requested=frozenset({*requested, *directions}),
             needed=tuple(needed),
             is_audit=is_audit,
         ).without(())
@@ -127,6 +136,13 @@ def _one_column(name: str, options: Options, header: Header) -> str | None:
     if len(columns := header.expand([text])) != 1:
         raise InputError(f"{flag_of(name)} names {len(columns):,} columns. Name one.")
     return columns[0]
+
+
+def _directions(options: Options, header: Header) -> dict[str, int]:
+    rising, falling = map(header.expand, (options.increasing, options.decreasing))
+    if both := [name for name in rising if name in falling]:
+        raise InputError(f"{listing(both)} is both --increasing and --decreasing. Choose one.")
+    return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
 
 
 def _conditions(texts: Iterable[str], header: Header) -> Conditions:

@@ -1,11 +1,10 @@
 """Looking at the features before a fit, for identifiers, give-aways and proxies."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from invarep._typing import Label
 from invarep.cli.passes import Passes
 from invarep.cli.roles import Roles
 from invarep.data.identifiers import find_identifiers, find_repeating_keys
@@ -22,17 +21,15 @@ def repeating_key(sample: Rows, roles: Roles) -> str | None:
     return next((name for name in keys if name not in roles.requested), None)
 
 
-def screen_features(
-    sample: Rows, passes: Passes, roles: Roles, classes: Sequence[Label], seed: int
-) -> Screening:
+def screen_features(sample: Rows, passes: Passes, roles: Roles, **arguments: Any) -> Screening:
+    """The `arguments` are those of `screen`."""
     first = next(passes.frames("Screening", roles.features)).head(FIRST_ROWS)
     counters = pl.DataFrame([column for column in first if _counts_rows(column)])
     screening = screen(
         sample.X,
         sample.y if len(roles.targets) == 1 else None,
         sensitive_features=sample.s,
-        target_type="categorical" if classes else "auto",
-        random_state=seed,
+        **arguments,
     )
     found = {i.column: i for i in (*screening.identifiers, *find_identifiers(counters))}
     found = {name: i for name, i in found.items() if name not in roles.requested}

@@ -4,11 +4,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from invarep.report.context import Context
+if TYPE_CHECKING:
+    from invarep.report.context import Context
 
 
-def fit_command(context: Context, dial: str, setting: float, rate: float | None = None) -> str:
+def fit_command(context: "Context", dial: str, setting: float, rate: float | None = None) -> str:
     """The command that fits this setting, at another selection rate if one is given."""
     words = list(context.fit_command)
     if rate is not None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from invarep.evaluation.leakage.screening import Screening
+from invarep.report.command import command_line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,3 +24,8 @@ class Context:
     screening: Screening | None = None
     fit_command: Sequence[str] = ()  # ["invarep", "fit", ...] from the report's folder, no dial
     record: Mapping[str, Any] | None = None  # version, command, seed, sha256, libraries
+
+    @property
+    def command(self) -> str:
+        """The line that does this run again."""
+        return command_line(self.record["command"] if self.record else ())

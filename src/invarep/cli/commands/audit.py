@@ -49,6 +49,8 @@ def _measure(problem: Problem, terminal: Terminal) -> Audit:
     frame = pl.concat(select(roles, batch)[0] for batch in problem.passes.frames("Reading"))
     rows = rows_of(roles, frame, with_predictions=True)
     strata = [sides(stratum, frame) for stratum in roles.strata]
+    if problem.options.sensitive_probabilities:
+        arguments["sensitive_type"] = "probabilities"
     terminal.progress("Measuring")
     return audit(
         rows.y if roles.targets else None,
@@ -59,7 +61,6 @@ def _measure(problem: Problem, terminal: Terminal) -> Audit:
         subjects=rows.subjects,
         sample_weight=rows.weights,
         target_type="continuous" if problem.task == "numbers" else "categorical",
-        sensitive_type="probabilities" if problem.options.sensitive_probabilities else "auto",
         balanced=bool(arguments.pop("class_weight", None)),
         **arguments,
     )

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from invarep._errors import InputError
 from invarep.cli.declaration import flag_of
 from invarep.cli.description import describe
 from invarep.cli.options import Options
@@ -14,6 +15,7 @@ from invarep.cli.sources import source_of
 from invarep.cli.terminal import Terminal
 from invarep.estimators.base import fit_source, fitter_of, model_of
 from invarep.evaluation.audit.display import ratio_text
+from invarep.io import check_table_path, write_table
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, best_figures
 from invarep.storage import write_model
@@ -21,6 +23,11 @@ from invarep.storage import write_model
 
 def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     check_file(out, data)
+    if points := Path(options.points) if options.points else None:
+        check_file(points, data)
+        check_table_path(points)
+        if points.resolve() == out.resolve():
+            raise InputError("--points and --out name the same file. Give each its own.")
     with cluster(options.scheduler, terminal):
         problem = Problem("fit", data, options, terminal)
         describe(problem, terminal)
@@ -38,6 +45,8 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting}: {_outcome(model)}"
     verb = "transform" if isinstance(model, Encoding) else "predict"
     terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
+    if points:
+        terminal.say(f"Wrote its {write_table(model.table(), points):,} rows of points to {points}")
 
 
 def _outcome(model: Any) -> str:

@@ -39,7 +39,7 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
             source_of(problem.passes, problem.roles),
             survey=problem.survey(),
             compare=partial(_compared, problem) if problem.readings else None,
-            **({"test_rows": problem.overview.test_rows} if options.test else {}),
+            test_rows=problem.overview.test_rows if options.test else None,
             random_state=options.seed,
             progress=partial(terminal.progress, "Tracing"),
         )

@@ -1,13 +1,15 @@
+import hashlib
+import html
 import json
 import re
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
-from invarep import audit, load
+from invarep import load
 
-AUDIT = "audit loans.csv --sensitive community --out out"
 FRONTIER_FILES = {"frontier.json", "frontier.csv", "frontier.png", "report.html"}
 
 
@@ -127,41 +129,50 @@ def test_adult_as_published(command, data_dir):
     assert free["gap"] > 0.15 > 0.03 > strict["gap"]
 
 
-@pytest.mark.parametrize(
-    ("prediction", "reading"),
-    [
-        ("'current_score>=0.6'", "predicting 0 where true"),
-        ("'current_score<0.6'", "predicting 1 where true"),
-        ("approved", "predicting 0 where true"),
-        ("label", "predicted classes"),
-    ],
-)
-def test_an_audit_lines_predictions_up_with_the_classes(command, loans, prediction, reading):
-    approved = pl.col("current_score") >= 0.6
+def test_a_review_with_declined_applicants_weights_and_a_test_period(command, loans):
+    row = pl.int_range(pl.len())
     frame = loans.with_columns(
-        default=(pl.col("outcome") == "defaulted").cast(int),
-        approved=approved,
-        label=approved.not_().cast(float),
+        outcome=pl.when(pl.col("current_score") >= 0.4).then("outcome"),
+        year=2020 + row // 120,
+        household=row // 2,
+        count=1.0 + row % 3,
     )
     frame.write_csv("loans.csv")
-    result = command(f"{AUDIT} --target default --favorable 0 --prediction {prediction}")
-    direct = audit(frame["default"], frame["label"], sensitive_features=frame["community"])
-    assert reading in result.out
-    assert re.search(rf"accuracy +{direct.utility:.3f}", result.out)
-    assert re.search(rf"parity gap +{direct.gap:.3f}", result.out)
-    assert f"{direct.tables[0].groups[0].selection_rate:.3f}" not in result.out  # the other class
-    assert {file.name for file in Path("out").iterdir()} == {
-        "audit.json",
-        "audit.csv",
-        "report.html",
-    }
+    result = command(
+        "frontier loans.csv --target outcome --sensitive community --min-ratio 0.8 --weight count "
+        "--subject household --test year>=2024 --compare current_score>=0.4 --out out"
+    )
+    found = written("frontier.json")
+    assert (found["dial"], found["n_test"], found["data"]["rows_used"]) == ("min_ratio", 120, 600)
+    assert "selective" in result.err
+    tested = frame.filter(year=2024)
+    rates = [
+        np.average(group["current_score"] >= 0.4, weights=group["count"])
+        for group in tested.partition_by("community")
+    ]
+    assert found["curves"][1]["points"][0]["gap"] == pytest.approx(np.ptp(rates))
+
+    assert "selective" in command(suggested_command(result)).err
+    fitted = load("model.safetensors")
+    assert fitted.min_ratio == 0.8
+    assert list(fitted.feature_names_in_) == loans.columns[1:5]
 
 
-def test_an_audit_shows_unknown_groups_and_asks_for_a_cutoff(command, loans):
-    known = pl.when(pl.int_range(pl.len()) >= 40).then("community")
-    loans.with_columns(community=known).write_csv("loans.csv")
-    line = f"{AUDIT} --target outcome --prediction"
-    result = command(line, "current_score>0.6", "--true-means", "defaulted")
-    assert re.search(r"unknown.* 40 ", result.out)
-    assert "predicting 'defaulted' where true" in result.out
-    assert "--prediction 'current_score>=" in command(line, "current_score", status=2).err
+@pytest.mark.parametrize("folder", ["out", "far/away"])
+def test_the_pages_commands_work_from_its_folder_and_redo_the_run(
+    command, data, monkeypatch, folder
+):
+    command(f"frontier loans.csv --target outcome --sensitive community --seed 3 --out {folder}")
+    first = json.loads(Path(folder, "frontier.json").read_text())
+    page = Path(folder, "report.html").read_text(encoding="utf-8")
+    *fits, again = (
+        html.unescape(re.sub("<.*?>", "", line)).removeprefix("invarep ")
+        for line in re.findall("<pre>(.*?)</pre>", page)
+    )
+    assert hashlib.sha256(data.read_bytes()).hexdigest() in page
+    if folder == "out":
+        command(again)
+        assert written("frontier.json") == first
+    monkeypatch.chdir(folder)
+    command(fits[0])
+    assert load("model.safetensors").random_state == 3
