@@ -165,6 +165,17 @@ def test_the_target_and_the_options_choose_the_model(command, data, options, kin
     assert f"Use invarep {verb}" in command(f"{other} model loans.csv --out x.csv", status=2).err
 
 
+def test_an_encoder_may_learn_from_rows_without_the_attribute(command, loans):
+    loans.with_columns(
+        community=pl.when(pl.int_range(pl.len()) % 3 > 0).then("community")
+    ).write_csv("loans.csv")
+    line = f"{FIT} --encoder --features age,annual_income"
+    assert "leaves out 200 rows with no attribute" in command(line).err
+    said = command(line, "--allow-missing-sensitive").out
+    assert "unknown in 200 rows" in said
+    assert f"AUC {load('model').leakage_.auc:.3f}" in said
+
+
 def test_an_array_stands_for_its_columns(command):
     rng = np.random.default_rng(0)
     e, site = rng.normal(size=(200, 3)), rng.choice(["a", "b"], 200)

@@ -1,9 +1,11 @@
 """What in a file would mislead its owner, if nothing were said."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from invarep._errors import listing
+from invarep.cli.conditions import Condition
 from invarep.cli.problem import Problem
+from invarep.cli.recipe import ENCODER, recipe_for
 from invarep.evaluation.audit.caveats import NO_ANSWER
 from invarep.io.cells import counted
 
@@ -18,6 +20,12 @@ def caveats(problem: Problem) -> Iterator[str]:
     if problem.subcommand == "fit":  # an audit and a frontier say these themselves
         yield from _groups_without_an_answer(problem)
         yield from _missing_outcomes(problem)
+    unknown = _lacking(problem, problem.roles.attributes)
+    if unknown and recipe_for(problem.options, problem.task) == ENCODER:
+        yield (
+            f"The fit leaves out {counted(unknown, 'row')} with no attribute. To learn from such "
+            "rows too, pass --allow-missing-sensitive."
+        )
     if problem.roles.subject and not problem.options.subject:
         yield (
             f"Column {problem.roles.subject[0]!r} looks like an identifier that repeats, so it is "
@@ -39,11 +47,16 @@ def _groups_without_an_answer(problem: Problem) -> Iterator[str]:
 
 
 def _missing_outcomes(problem: Problem) -> Iterator[str]:
-    left_out = problem.overview.left_out
-    if count := sum(left_out[f"with no {target.column!r}"] for target in problem.roles.targets):
+    if count := _lacking(problem, problem.roles.targets):
         yield (
             f"The fit leaves out {counted(count, 'row')} with no outcome. If outcomes are known "
             "only for those who were approved, they are selective: the model learns from those "
             "alone, and its gap among all applicants may be larger. To check, audit its "
             "predictions for all rows."
         )
+
+
+def _lacking(problem: Problem, conditions: Iterable[Condition]) -> int:
+    """The rows that were left out for want of a value in these columns."""
+    columns = {condition.column for condition in conditions}
+    return sum(problem.overview.left_out[f"with no {name!r}"] for name in columns)

@@ -112,7 +112,7 @@ def _variable(problem: Problem, role: str, name: str) -> str:
         return f"{name}, continuous{gaps}"
     known = counts.drop_nulls()
     sizes = _some([f"{value!r} ({n:,})" for value, n in known.iter_rows()])
-    n_unknown = int(counts["count"].sum() - known["count"].sum())
+    n_unknown = int(counts.filter(pl.col("value").is_null())["count"].sum())
     unknown = f"; unknown in {counted(n_unknown, 'row')}" if n_unknown else ""
     return f"{name}, with {known.height:,} {noun}: {sizes}{unknown}"
 

@@ -162,6 +162,9 @@ class Options:
     components: int | None = option(
         MODEL, "N", "How many columns an encoder makes.",
         argument="n_components", check=partial(check_count, least=1))
+    allow_missing_sensitive: bool = flag(
+        MODEL, "Let an encoder learn the target from rows without the attribute too.",
+        argument="allow_missing_sensitive", means=True)
 
     names: str | None = option(READING, "A,B,C", "Column names for a file without a header.")
     header_row: int | None = option(READING, "N", "The row of names, from 1.")

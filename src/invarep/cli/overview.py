@@ -37,9 +37,8 @@ class Overview:
         selected, left_out = select(roles, frame)
         values = {c: _some_values(c, frame[c.column]) for c in roles.conditions}
         rows = rows_of(roles, selected, start, with_predictions=True)
-        tested = roles.test.apply(selected).arg_true() if roles.test else []
-        test_rows = start + np.array(tested, np.int64)
-        return cls(frame.height, left_out, values, survey_of(rows), test_rows)
+        tested = np.array(roles.test.apply(selected).arg_true() if roles.test else [], np.int64)
+        return cls(frame.height, left_out, values, survey_of(rows), start + tested)
 
     def __add__(self, other: Self) -> "Overview":
         values = {

@@ -71,7 +71,8 @@ class Roles:
 
         # An audit shows rows without an attribute as a group, and rates need no outcome.
         learned = () if subcommand == "frontier" and len(targets) == 1 else targets
-        needed = [c.column for c in (predictions if is_audit else (*learned, *attributes))]
+        learned += () if options.allow_missing_sensitive else attributes
+        needed = [c.column for c in (predictions if is_audit else learned)]
         needed += [name for name in (None if predictions else score, weight) if name]
         return cls(
             targets=targets,

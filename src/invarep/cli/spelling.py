@@ -8,6 +8,7 @@ _OPTIONS = {name: name for name in DECLARED} | {
     declared.argument: name for name, declared in DECLARED.items() if declared.argument
 }
 _OTHERS = {
+    "InvariantEncoder": "--encoder",
     "X": "the features",
     "categorical_features": "--categorical",
     "control_features": "--within",
