@@ -1,4 +1,5 @@
 import ast
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ LAYERS = [
     {"frontier", "paper", "distributed"},
     {"report"},
     {"evaluation"},
-    {"estimators", "storage", "fitting"},
+    {"storage"},
+    {"estimators"},
+    {"fitting"},
     {"probing"},
     {"metrics"},
     {"models"},
@@ -75,3 +78,49 @@ def test_a_library_stays_in_its_own_part(library, allowed):
         return any(name.partition(".")[0] == library for name in imports(path.read_bytes()))
 
     assert set(map(part_of, filter(uses, MODULES))) == allowed
+
+
+def nodes(path):
+    return ast.walk(ast.parse(path.read_bytes()))
+
+
+def is_private(name):
+    documented = name in ("_getframe", "_replace")  # by the standard library
+    return name.startswith("_") and not name.endswith("__") and not documented
+
+
+def foreign_privates(code, own):
+    """Private members that are imported, or read from an object though not among `own`."""
+    imported = (name.split(".") for name in imports(code))
+    found = {name[-1] for name in imported if len(name) > 2 or name[0] != "invarep"}
+    read = {node.attr for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Attribute)}
+    return set(filter(is_private, found | (read - own)))
+
+
+def members(path):
+    """The names that a file defines."""
+    for node in nodes(path):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            yield getattr(node, "id", None) or getattr(node, "attr", None)
+
+
+def test_no_package_uses_the_private_members_of_another():
+    own = defaultdict(set)
+    for path in MODULES:
+        own[part_of(path)].update(members(path))
+    found = {str(path): foreign_privates(path.read_bytes(), own[part_of(path)]) for path in MODULES}
+    assert not {path: names for path, names in found.items() if names}
+
+
+@pytest.mark.parametrize("line", ["estimator._model", "from invarep.core.dual import _softmax"])
+def test_a_private_member_of_another_package_would_be_found(line):
+    assert foreign_privates(line, own={"_other"})
+
+
+def test_no_two_classes_have_one_name():
+    classes = (node for path in MODULES for node in nodes(path) if isinstance(node, ast.ClassDef))
+    counts = Counter(node.name for node in classes)
+    released_twice = {"Point", "Rows"}  # invarep.paper exports its own
+    assert {name for name, count in counts.items() if count > 1} <= released_twice
