@@ -54,6 +54,9 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         replace the class scores, and only the correction is learned. Probabilities are taken as
         they are; log-odds or points are calibrated first. With two classes one column does, and
         the training labels tell which class it favours.
+    allow_missing_target : bool
+        Accept rows whose y is None or NaN, such as declined applicants. The scores are learned
+        from the others, and the budget and the selection rate are met over all.
     kernel, n_features, bandwidth, regularization, categorical_features, dtype, random_state
         As for `KernelEncoder`.
     sensitive_type, min_group_size
@@ -104,6 +107,7 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         sensitive_type: ColumnTypes = "auto",
         categorical_features: Data = None,
         min_group_size: int = MIN_GROUP_SIZE,
+        allow_missing_target: bool = False,
         dtype: Any = "auto",
         random_state: Any = 0,
     ) -> None:
@@ -125,6 +129,7 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         self.sensitive_type = sensitive_type
         self.categorical_features = categorical_features
         self.min_group_size = min_group_size
+        self.allow_missing_target = allow_missing_target
         self.dtype = dtype
         self.random_state = random_state
 

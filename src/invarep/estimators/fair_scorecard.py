@@ -30,7 +30,7 @@ class FairScorecard(ClassifierMixin, Estimator[Scorecard]):
     monotonic_cst : mapping from column to 1, -1 or 0, or one of those for each column, optional
         1 means that a larger value never lowers the favourable outcome's score, and -1 that it
         never raises it. A missing value has points of its own, outside that order.
-    sensitive_type, categorical_features, min_group_size, random_state
+    sensitive_type, categorical_features, min_group_size, allow_missing_target, random_state
         As for `FairClassifier`.
 
     Attributes
@@ -73,6 +73,7 @@ class FairScorecard(ClassifierMixin, Estimator[Scorecard]):
         sensitive_type: ColumnTypes = "auto",
         categorical_features: Data = None,
         min_group_size: int = MIN_GROUP_SIZE,
+        allow_missing_target: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.max_gap = max_gap
@@ -88,6 +89,7 @@ class FairScorecard(ClassifierMixin, Estimator[Scorecard]):
         self.sensitive_type = sensitive_type
         self.categorical_features = categorical_features
         self.min_group_size = min_group_size
+        self.allow_missing_target = allow_missing_target
         self.random_state = random_state
 
     def decision_function(self, X: Data) -> Array:

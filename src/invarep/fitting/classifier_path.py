@@ -34,6 +34,8 @@ class ClassifierPath(Path[M]):
         _refuse_measurements(statistics.classes)
         self.gains = _gains(settings.class_weight, statistics)
         self.groups = GroupRates(statistics)
+        if statistics.unlabelled:
+            statistics.unlabelled.report(statistics.plan)
 
     @abstractmethod
     def favorable_scores(self, X: Features) -> Callable[[M], Array]:
@@ -57,7 +59,7 @@ class ClassifierPath(Path[M]):
             constraints,
             statistics.compared.names,
             self.settings.selection_rate,
-            statistics.n_rows,
+            statistics.n_rows + (statistics.unlabelled.n_rows if statistics.unlabelled else 0),
             unconstrained,
             constant,
         ).report(reached)

@@ -60,7 +60,7 @@ class ComparedGroups:
 
     def of_cells(self, cells: Array) -> Array:
         """(families, rows): the compared groups of rows in these cells, or -1."""
-        return self.codes.reshape(len(self.codes), -1)[:, cells]
+        return np.where(cells < 0, -1, self.codes.reshape(len(self.codes), -1)[:, cells])
 
 
 def _names(family: Family, labels: Labels, chosen: Array) -> list[str]:

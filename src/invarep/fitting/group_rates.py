@@ -16,12 +16,12 @@ from invarep.fitting.statistics import Statistics
 @dataclass(frozen=True)
 class GroupRates:
     statistics: Statistics
-    scores: Array | None = None  # of the sampled rows, to tell how alike a subject's rows are
+    scores: Array | None = None  # of the population, to tell how alike a subject's rows are
 
     @cached_property
     def averages(self) -> Any:
-        """Sparse (groups, sampled rows): times the rows' decisions, it gives the groups' rates."""
-        return self._means(self._groups, self.statistics.sample.shares)
+        """Sparse (groups, population): times the rows' decisions, it gives the groups' rates."""
+        return self._means(self._groups, self.statistics.population.shares)
 
     @cached_property
     def pooling(self) -> Any:
@@ -31,9 +31,9 @@ class GroupRates:
 
     @cached_property
     def cell_shares(self) -> Array:
-        """(constrained cells,): P(cell), from all rows and not the sample alone."""
-        cells = self.statistics.compared.cells.ravel()
-        return self.statistics.total.mean[-len(cells) :][cells]
+        """(constrained cells,): P(cell)."""
+        rows, cells = self.statistics.population, self.statistics.compared.cells.ravel()
+        return np.bincount(rows.cells + 1, rows.shares, len(cells) + 1)[1:][cells]
 
     @cached_property
     def shares(self) -> Array:
@@ -43,7 +43,7 @@ class GroupRates:
     @cached_property
     def sizes(self) -> Array:
         """(groups,): effective numbers of rows."""
-        sample, sizes = self.statistics.sample, np.empty(len(self.statistics.compared))
+        sample, sizes = self.statistics.population, np.empty(len(self.statistics.compared))
         for groups in self._groups:
             own = np.unique(groups[groups >= 0])
             places = np.where(groups < 0, -1, np.searchsorted(own, groups))
@@ -62,7 +62,7 @@ class GroupRates:
 
     @cached_property
     def _groups(self) -> Array:
-        return self.statistics.compared.of_cells(self.statistics.sample.cells)
+        return self.statistics.compared.of_cells(self.statistics.population.cells)
 
     def _means(self, groups: Array, weights: Array) -> Any:
         """Weighted means over the members of each group, from codes (families, members)."""

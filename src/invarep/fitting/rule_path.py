@@ -26,10 +26,14 @@ class RulePath(ClassifierPath[BudgetedRule]):
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         super().__init__(statistics, settings)
-        sample = statistics.sample
+        sample = statistics.population
         self._projection, self._gamma, self._scores, raw = fit_class_scores(
             statistics, settings, self.gains
         )
+        if statistics.unlabelled:
+            out_of_fold, raw = raw, self._projection(sample.x)
+            single = np.flatnonzero(sample.left_out[: len(out_of_fold)])
+            raw[single] = out_of_fold[single]
         values, memberships = self._scores(raw, sample.x)
         self.groups = GroupRates(statistics, values[:, statistics.favorable])
         self._problem = RuleProblem(

@@ -23,25 +23,26 @@ class Sample:
     x: Encoded
     y: Values
     s: Values
-    cells: Array  # the group, or under a conditional criterion class * groups + group
+    cells: Array  # the group, or under a conditional criterion class * groups + group; or -1
     weights: Array  # the caller's
     copies: Array  # observations in each row: its weight if weights are counts, else 1
     chances: Array  # that each row had of being drawn
     shares: Array  # of the whole input, which each row stands for
 
     @classmethod
-    def of(cls, rows: Rows, plan: Plan) -> Self:
+    def of(cls, rows: Rows, plan: Plan, chances: Array | None = None) -> Self:
         assert plan.inclusion is not None
         labels, weights = plan.labels, rows.weight_array()
         y, s = labels.read(rows)
-        chances = plan.inclusion[y.codes, s.codes]
+        chances = plan.inclusion[y.codes, s.codes] if chances is None else chances
+        strata = labels.by_class * y.codes
         shares = weights / chances
         return cls(
             rows=rows,
             x=plan.schema.encode(rows.X, quiet=True),
             y=y,
             s=s,
-            cells=s.codes + labels.by_class * y.codes * labels.sensitive.n_groups,
+            cells=np.where(s.codes < 0, -1, s.codes + strata * labels.sensitive.n_groups).clip(-1),
             weights=weights,
             copies=rows.copies(),
             chances=chances,

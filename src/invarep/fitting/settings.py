@@ -43,6 +43,7 @@ class Settings:
     favorable_label: Label | None = None
     min_group_size: int = MIN_GROUP_SIZE
     allow_missing_sensitive: bool = False
+    allow_missing_target: bool = False
     dtype: Any = "auto"
     n_components: Any = None
     selection_rate: float | None = None

@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -21,9 +21,10 @@ from invarep.data.groups import favorable_index
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
 from invarep.fitting.compared_groups import ComparedGroups
-from invarep.fitting.plan import Plan, Sums, surveyed
+from invarep.fitting.plan import Plan, Sums, survey_batch, surveyed
 from invarep.fitting.sample import Sample
 from invarep.fitting.settings import Settings
+from invarep.fitting.unlabelled import Unlabelled, with_outcome
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Statistics:
     plan: Plan
     sums: Sums
     settled_penalties: Array | float = 1  # once gamma is no longer chosen
+    unlabelled: Unlabelled | None = None
 
     @classmethod
     def of(
@@ -40,12 +42,20 @@ class Statistics:
         survey: Survey | None = None,
         kind: type[Plan] = Plan,
     ) -> Self:
-        source, survey = surveyed(source.where(Rows.weighted), settings, survey)
+        source, first_pass = source.where(Rows.weighted), partial(survey_batch, settings=settings)
+        survey, unlabelled = survey or source.reduce(first_pass), None
+        if settings.allow_missing_target and 0 < survey.missing[0] < survey.n_rows:
+            source, _ = surveyed(source, settings, replace(survey, missing=survey.missing * [0, 1]))
+            unlabelled = Unlabelled.of(source, survey, settings.seed)
+            source = source.where(with_outcome)
+            survey = source.reduce(first_pass)
+        else:
+            source, survey = surveyed(source, settings, survey)
         plan = kind.draw_up(survey, settings)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:
             favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early
-        return cls(plan, source.reduce(plan.measure))
+        return cls(plan, source.reduce(plan.measure), unlabelled=unlabelled)
 
     @classmethod
     def begin(cls, source: Source, settings: Settings) -> Self:
@@ -181,6 +191,11 @@ class Statistics:
     @cached_property
     def sample(self) -> Sample:
         return Sample.of(Rows.concatenate(self.sums.sample), self.plan)
+
+    @cached_property
+    def population(self) -> Sample:
+        """The rows on which a budget is met: the sample, and then any without an outcome."""
+        return self.unlabelled.joined(self.sample, self.plan) if self.unlabelled else self.sample
 
     @property
     def own_shares(self) -> Array:
