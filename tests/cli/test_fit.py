@@ -135,7 +135,7 @@ def test_an_erased_embedding_comes_back_as_it_came(command, suffix):
     rng = np.random.default_rng(0)
     site = rng.choice(["a", "b"], 300)
     e = (rng.normal(size=(300, 3)) + 4 * (site == "a")[:, None]).astype(np.float32)
-    write_table(pl.DataFrame({"e": e, "site": site}), f"in.{suffix}")
+    write_table(pl.DataFrame({"e": e, "site": site, "label": e[:, 0] > 2}), f"in.{suffix}")
     said = command(f"fit in.{suffix} --sensitive site --eraser --out model").out
     eraser = load("model")
     assert f"AUC {eraser.leakage_.auc:.3f}" in said
@@ -183,6 +183,9 @@ def test_an_array_stands_for_its_columns(command):
     result = command("fit e.npz --target y --sensitive site --drop other --out model")
     assert "3 numeric: e (3 columns)" in result.out
     assert features() == ["e_0", "e_1", "e_2"]
+    assert "Beside" not in result.err
+    warning = command("fit e.npz --target e_0>0 --sensitive site --drop other --out model").err
+    assert "Beside 'e', the features include 'y'" in warning
 
 
 def test_library_messages_name_options(command, data):

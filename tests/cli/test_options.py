@@ -21,7 +21,9 @@ def test_an_option_names_an_argument_that_exists(name):
 @pytest.mark.parametrize("name", ["frontier", "fit", "predict", "transform", "audit"])
 def test_help_shows_the_options_that_were_declared_for_it(command, monkeypatch, name):
     monkeypatch.setenv("COLUMNS", "200")
-    shown = re.findall(r"^[│| *]+(--[\w-]+)", command(name, "--help").out, re.MULTILINE)
+    text = command(name, "--help").out
+    shown = re.findall(r"^[│| *]+(--[\w-]+)", text, re.MULTILINE)
+    assert "<bool>" not in text
     for option, declared in DECLARED.items():
         assert (flag_of(option) in shown) == (name in declared.commands)
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 from textwrap import dedent
 
 import polars as pl
@@ -35,12 +36,34 @@ def test_help_imports_no_numerical_stack(words):
     assert not imported & {"numpy", "scipy", "polars", "sklearn", "matplotlib", "torch"}
 
 
-@pytest.mark.parametrize(("verb", "options"), [("predict", ""), ("transform", "--closed-form")])
-def test_serving_imports_nothing_that_only_a_fit_needs(command, data, verb, options):
-    command(f"fit loans.csv --target outcome --sensitive community --out model {options}")
-    imported = imported_by(verb, "model", data, "--out", "out.csv")
+def test_serving_imports_nothing_that_only_a_fit_needs(command, data):
+    """Importing any of SciPy's subpackages takes about as long as NumPy and polars together."""
+    kinds = {
+        "--target outcome": "predict --scores",
+        "--target outcome --scorecard": "predict --scores --reasons 2",
+        "--target current_score": "predict",
+        "--target outcome --closed-form": "transform",
+        "--target outcome --encoder": "transform",
+        "--eraser": "transform",
+    } | ({"--target outcome --trees": "predict --scores"} if find_spec("lightgbm") else {})
+    lines = []
+    for name, (options, use) in enumerate(kinds.items()):
+        command(
+            f"fit loans.csv --sensitive community --features age,annual_income --out {name}",
+            *options.split(),
+        )
+        lines.append(f"{use} {name} loans.csv --out out.csv".split())
+    script = f"""
+        import sys
+        from invarep.cli.app import run
+        assert not any(map(run, {lines}))
+        print(*sys.modules)
+    """
+    result = subprocess.run([sys.executable, "-c", dedent(script)], capture_output=True, check=True)
+    imported = set(result.stdout.decode().split())
     assert "polars" in imported
-    assert not imported & {"sklearn", "matplotlib", "scipy.stats", "scipy.optimize", "pandas"}
+    assert not imported & {"sklearn", "matplotlib", "lightgbm", "pandas", "torch", "jinja2"}
+    assert not imported & {f"scipy.{name}" for name in ("linalg", "sparse", "special", "stats")}
 
 
 @posix

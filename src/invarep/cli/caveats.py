@@ -20,6 +20,7 @@ def caveats(problem: Problem) -> Iterator[str]:
     if problem.subcommand == "fit":  # an audit and a frontier say these themselves
         yield from _groups_without_an_answer(problem)
         yield from _missing_outcomes(problem)
+    yield from _columns_beside_an_array(problem)
     unknown = _lacking(problem, problem.roles.attributes)
     if unknown and recipe_for(problem.options, problem.task) == ENCODER:
         yield (
@@ -31,6 +32,17 @@ def caveats(problem: Problem) -> Iterator[str]:
             f"Column {problem.roles.subject[0]!r} looks like an identifier that repeats, so it is "
             "no feature, and rows that share it are kept together as one subject's. Confirm that "
             "with --subject, or else pass it to --drop or --features."
+        )
+
+
+def _columns_beside_an_array(problem: Problem) -> Iterator[str]:
+    features = set(problem.roles.features)
+    arrays = {name: own for name, own in problem.header.arrays.items() if features & {*own}}
+    others = sorted(features.difference(*arrays.values(), problem.roles.requested))
+    if arrays and others:
+        yield (
+            f"Beside {listing(arrays)}, the features include {listing(others)}. If that is a label "
+            f"or an id, pass it to --drop, or use --features {next(iter(arrays))!r}."
         )
 
 

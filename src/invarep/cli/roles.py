@@ -61,7 +61,7 @@ class Roles:
         _check_not_barred([*listed, *base_score, *directions], barred)
         requested = {*listed, *base_score, *(sensitive if options.use_sensitive else ())}
         # The test rows differ from all others in their own column, so nothing is learned of it.
-        wanted = requested if listed else requested | (set(header.names) - _columns(test))
+        wanted = requested if listed else requested | (_offered(options, header) - _columns(test))
         wanted = wanted - barred.keys() - (set(header.expand(options.drop)) - set(base_score))
         if unused := [name for name in directions if name not in wanted]:
             raise InputError(
@@ -137,6 +137,12 @@ def _one_column(name: str, options: Options, header: Header) -> str | None:
     if len(columns := header.expand([text])) != 1:
         raise InputError(f"{flag_of(name)} names {len(columns):,} columns. Name one.")
     return columns[0]
+
+
+def _offered(options: Options, header: Header) -> set[str]:
+    """Beside an embedding, the other columns are labels and ids, which no eraser should move."""
+    vectors = {name for columns in header.arrays.values() for name in columns}
+    return vectors if vectors and options.eraser else set(header.names)
 
 
 def _directions(options: Options, header: Header) -> dict[str, int]:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
+import scipy  # loads scipy.sparse when it is first used, which a prediction never does
 from numpy.typing import DTypeLike
-from scipy.sparse import coo_array, csr_array
 
 from invarep._typing import Array
 from invarep.core.chunks import TILE_ROWS, in_parallel, slices
@@ -39,7 +39,7 @@ def sum_products(
     centre = sample[:, :n_dense].sum(axis=0) / max(len(some), 1)
     heaviest = 1.0 if weights is None else float(weights.max(initial=0))
 
-    def products(piece: tuple[int, Array]) -> tuple[int, Array, Array, coo_array]:
+    def products(piece: tuple[int, Array]) -> tuple[int, Array, Array, "scipy.sparse.coo_array"]:
         fold, index = piece
         dense, sparse = _read(write, index, centre, width)
         if weights is not None:
@@ -76,7 +76,9 @@ def _dense_columns(sample: Array) -> int:
     return int(work.argmin())
 
 
-def _read(write: Writer, index: Array, centre: Array, width: int) -> tuple[Array, csr_array]:
+def _read(
+    write: Writer, index: Array, centre: Array, width: int
+) -> tuple[Array, "scipy.sparse.csr_array"]:
     """Return a column of ones with the centred dense columns, and the sparse columns."""
     n_dense, n_sparse = len(centre), width - len(centre)
     dense = np.empty((len(index), 1 + n_dense), centre.dtype)
@@ -90,4 +92,6 @@ def _read(write: Writer, index: Array, centre: Array, width: int) -> tuple[Array
         lines, columns = np.divmod(np.flatnonzero(tile[:, n_dense:] != 0), n_sparse)
         places.append((rows.start + lines, columns))
         values.append(tile[lines, n_dense + columns])
-    return dense, csr_array((np.concatenate(values), np.hstack(places)), (len(index), n_sparse))
+    return dense, scipy.sparse.csr_array(
+        (np.concatenate(values), np.hstack(places)), (len(index), n_sparse)
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import blas, lapack, solve_triangular
+import scipy  # loads scipy.linalg when it is first used, which a prediction never does
 
 from invarep._typing import Array
 
@@ -26,7 +26,7 @@ class Whitener:
         """
         floor = precision * (float(np.diag(covariance).max()) or 1.0)
         gamma = max(gamma, floor)
-        cholesky = lapack.get_lapack_funcs("potrf", (covariance,))
+        cholesky = scipy.linalg.lapack.get_lapack_funcs("potrf", (covariance,))
         while True:
             shifted = covariance.copy().T  # symmetric, and so now in Fortran order
             shifted[np.diag_indices_from(shifted)] += np.maximum(gamma * penalties, floor)
@@ -39,11 +39,13 @@ class Whitener:
 
     def whiten(self, columns: Array) -> Array:
         """R^-1 columns."""
-        return solve_triangular(self.factor, columns, lower=True, check_finite=False)
+        return scipy.linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
 
     def unwhiten(self, directions: Array) -> Array:
         """R'^-1 directions: the coefficients on phi of whitened directions."""
-        return solve_triangular(self.factor, directions, trans="T", lower=True, check_finite=False)
+        return scipy.linalg.solve_triangular(
+            self.factor, directions, trans="T", lower=True, check_finite=False
+        )
 
     def solve(self, columns: Array) -> Array:
         """(C + gamma I)^-1 columns."""
@@ -52,5 +54,5 @@ class Whitener:
     def whiten_rows(self, features: Array) -> Array:
         """features R'^-1, in place and at the array's own precision."""
         factor = self.factor.astype(features.dtype, copy=False)
-        trsm = blas.get_blas_funcs("trsm", (features,))
+        trsm = scipy.linalg.blas.get_blas_funcs("trsm", (features,))
         return trsm(1.0, factor, features.T, lower=True, overwrite_b=True).T

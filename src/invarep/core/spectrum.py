@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import eigh
+import scipy
 
 from invarep._typing import Array
 from invarep.core.ridge import Whitener
@@ -99,7 +99,7 @@ def _spare_directions(whitener: Whitener, span: Array, count: int) -> Array:
     if count == 0:
         return np.zeros((width, 0))
     rest = whitener.factor - (whitener.factor @ span) @ span.T
-    _, principal = eigh(rest.T @ rest, subset_by_index=(width - count, width - 1))
+    _, principal = scipy.linalg.eigh(rest.T @ rest, subset_by_index=(width - count, width - 1))
     # Directions with next to no variance are found inexactly, so make them orthogonal again.
     directions = np.linalg.qr(np.hstack([span, principal[:, ::-1]]))[0][:, span.shape[1] :]
     coefficients = whitener.unwhiten(directions)

@@ -42,7 +42,7 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     write_model(estimator, out, extras)
 
     settings, model = fitter_of(estimator).settings, model_of(estimator)
-    fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting}: {_outcome(model)}"
+    fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting:g}: {_outcome(model)}"
     verb = "transform" if isinstance(model, Encoding) else "predict"
     terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
     if points:
