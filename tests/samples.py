@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.special import expit
 
-from invarep import FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder
+from invarep import ConceptEraser, FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder
+from invarep.data.rows import Batches, Rows
+from invarep.estimators.base import fitted, fitter_of
 
 ESTIMATORS = [KernelEncoder, InvariantEncoder, FairClassifier, FairRegressor]
 
@@ -15,6 +17,18 @@ def biased(n, seed=0, *, pull=1.5, offset=0.0):
     y = rng.random(n) < expit(1.5 * X[:, 0] + 1.5 * X[:, 1] + offset)
     s = rng.random(n) < expit(pull * (X[:, 0] + X[:, 2]))
     return X, y.astype(int), s.astype(int)
+
+
+def checkerboard(n):
+    X = np.random.default_rng(0).uniform(0, 4, (n, 2))
+    return X, X.astype(int).sum(axis=1) % 2
+
+
+def unprobed(X, s, y=None, *, sample_weight=None, subjects=None, **parameters):
+    """A fitted eraser, without the time that its probes take."""
+    eraser = ConceptEraser(**parameters)
+    rows = Rows.of(X, y, s, sample_weight, subjects)
+    return fitted(eraser, fitter_of(eraser).path(Batches(rows.batches)).unprobed(eraser.tau))
 
 
 def small(kind, **parameters):

@@ -55,7 +55,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name in _HOMES:
             return getattr(import_module(f"invarep.{_HOMES[name]}"), name)
-        if name in ("datasets", "distributed", "metrics", "paper"):
+        if name in ("datasets", "distributed", "metrics", "paper", "torch"):
             return import_module(f"invarep.{name}")
         raise AttributeError(f"module 'invarep' has no attribute {name!r}")
 

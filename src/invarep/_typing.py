@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 Data: TypeAlias = Any
-"""Rows as a caller has them: a list, NumPy array, CPU tensor, or pandas or polars object."""
+"""Rows as a caller has them: a list, NumPy array, tensor, or pandas or polars object."""
 
 Label: TypeAlias = str | int | float | bool
 

@@ -16,18 +16,12 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from invarep import ConceptEraser, InputError, InvarepWarning, load, save
 from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import fit_source, fitted, fitter_of
+from invarep.estimators.base import fit_source
 from invarep.metrics.preservation import variance_kept
 from tests.estimators.test_scikit_learn import Supplied
+from tests.samples import checkerboard, unprobed
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
-
-
-def unprobed(X, s, y=None, *, sample_weight=None, subjects=None, **parameters):
-    """A fitted eraser, without the time that its probes take."""
-    eraser = ConceptEraser(**parameters)
-    rows = Rows.of(X, y, s, sample_weight, subjects)
-    return fitted(eraser, fitter_of(eraser).path(Batches(rows.batches)).unprobed(eraser.tau))
 
 
 def gaussians(n, seed, *, d=6, apart=8.0, unlike=0.4):
@@ -87,11 +81,6 @@ def test_groups_that_overlap_are_hidden_without_being_given(make):
     assert readable(X[10_000:], s[10_000:]) > 0.65
     assert readable(Z, s[10_000:]) < 0.55
     assert variance_kept(X[10_000:], Z).value > 0.75
-
-
-def checkerboard(n):
-    X = np.random.default_rng(0).uniform(0, 4, (n, 2))
-    return X, X.astype(int).sum(axis=1) % 2
 
 
 @pytest.mark.parametrize(

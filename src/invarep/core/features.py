@@ -1,4 +1,7 @@
-"""Feature maps: explicit coordinates phi(x) whose inner products are a kernel."""
+"""Feature maps: explicit coordinates phi(x) whose inner products are a kernel.
+
+`write_sparsely` and `project` take tensors too, once the map's own arrays are tensors.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,6 +13,7 @@ import scipy  # loads a subpackage when it is first used, and most predictions n
 from numpy.typing import DTypeLike
 
 from invarep._typing import Array
+from invarep.core.arrays import cast, cos, library
 
 
 class FeatureMap(ABC):
@@ -28,13 +32,13 @@ class FeatureMap(ABC):
         self.write(x, out)
         return out
 
+    @abstractmethod
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
         """Return phi(x) @ coefficients, with phi(x) to the precision of `dtype` or better.
 
         Sums have the precision of the coefficients. BLAS orders a sum by the shape of the batch,
         so in float32 a row's result depends on the rows sent with it.
         """
-        return self(x, coefficients.dtype) @ coefficients
 
     def write_sparsely(self, x: Array, out: Array) -> None:
         """Put in `out` columns with as many zeros as can be, of which phi(x) is a linear map."""
@@ -62,7 +66,10 @@ class Linear(FeatureMap):
         return len(self.gains)
 
     def write(self, x: Array, out: Array) -> None:
-        np.multiply(np.clip(x, self.low, self.high), self.gains, out=out)
+        library(x).multiply(x.clip(self.low, self.high), self.gains, out=out)
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        return cast(x.clip(self.low, self.high) * self.gains, coefficients.dtype) @ coefficients
 
 
 @dataclass(frozen=True)
@@ -88,14 +95,17 @@ class Fourier(FeatureMap):
         return len(self.phases)
 
     def write(self, x: Array, out: Array) -> None:
-        angles = x.astype(out.dtype, copy=False) @ self.frequencies
-        angles += self.phases
-        np.multiply(np.cos(angles, out=angles), (2 / self.width) ** 0.5, out=out)
+        waves = cos(self._angles(x, out.dtype), out.dtype)
+        library(x).multiply(waves, (2 / self.width) ** 0.5, out=out)
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        angles = x.astype(coefficients.dtype, copy=False) @ self.frequencies
+        waves = cos(self._angles(x, coefficients.dtype), dtype)
+        return waves @ coefficients * (2 / self.width) ** 0.5
+
+    def _angles(self, x: Array, dtype: DTypeLike) -> Array:
+        angles = cast(x, dtype) @ cast(self.frequencies, dtype)
         angles += self.phases
-        return np.cos(angles, dtype=dtype, out=angles) @ coefficients * (2 / self.width) ** 0.5
+        return angles
 
 
 @dataclass(frozen=True)
@@ -130,19 +140,21 @@ class Steps(FeatureMap):
         np.multiply(x[:, self.column, None] > self.edges, height, out=out)
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        levels = np.zeros((self.width + 1, coefficients.shape[1]), coefficients.dtype)
-        np.cumsum(coefficients * self.width**-0.5, axis=0, out=levels[1:])
-        return levels.take(np.searchsorted(self.edges, x[:, self.column]), axis=0)
+        rises = library(x).concatenate([0 * coefficients[:1], coefficients * self.width**-0.5])
+        return rises.cumsum(0)[self._climbed(x)]
 
     def write_sparsely(self, x: Array, out: Array) -> None:
         """Only the last step that each row has climbed."""
-        climbed = np.searchsorted(self.edges, x[:, self.column])
+        climbed = self._climbed(x)
         out[:] = 0
-        out[np.arange(len(x)), climbed - 1] = (climbed > 0) * self.width**-0.5
+        out[np.arange(len(x)), climbed - 1] = cast(climbed > 0, out.dtype) * self.width**-0.5
 
     def accumulate(self, values: Array) -> Array:
         np.cumsum(values[::-1], axis=0, out=values[::-1])
         return values
+
+    def _climbed(self, x: Array) -> Array:
+        return library(x).searchsorted(self.edges, x[:, self.column].ravel())
 
 
 @dataclass(frozen=True)
@@ -182,6 +194,9 @@ class Landmarks(FeatureMap):
         return gaussian_kernel(x, self.points, self.bandwidth) @ self._solve(coefficients, "T")
 
     def _solve(self, columns: Array, trans: str) -> Array:
+        if (xp := library(columns)) is not np:
+            factor = self.factor.T if trans == "T" else self.factor
+            return xp.linalg.solve_triangular(factor, columns, upper=trans == "T")
         solve = scipy.linalg.solve_triangular
         return solve(self.factor, columns, trans, lower=True, check_finite=False)
 
@@ -201,7 +216,8 @@ class Stacked(FeatureMap):
             part.write(x, out[:, span])
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        total = np.zeros((len(x), coefficients.shape[1]), coefficients.dtype)
+        shape = x.shape[0], coefficients.shape[1]
+        total = library(x).zeros(shape, dtype=coefficients.dtype, device=x.device)
         for part, span in self._spans():
             total += part.project(x, coefficients[span], dtype)
         return total
@@ -224,6 +240,9 @@ class Stacked(FeatureMap):
 
 def gaussian_kernel(a: Array, b: Array, bandwidth: float) -> Array:
     """exp(-|a - b|^2 / (2 bandwidth^2)) for every pair of rows."""
+    if (xp := library(a)) is not np:
+        squares = (a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T
+        return xp.exp(squares * (-0.5 / bandwidth**2))
     distances = scipy.spatial.distance.cdist(a, b, "sqeuclidean")
     distances *= -0.5 / bandwidth**2
     return np.exp(distances, out=distances)

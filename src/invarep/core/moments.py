@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from invarep._typing import Array
 from invarep.core.chunks import slices
+from invarep.core.device import sum_on_device
 from invarep.core.products import Writer, sum_products
 
 
@@ -68,14 +70,20 @@ def pooled(parts: Iterable[Moments]) -> Moments:
 
 
 def measure(
-    write: Writer, folds: Sequence[Array], weights: Array | None, width: int, dtype: DTypeLike
+    write: Writer,
+    folds: Sequence[Array],
+    weights: Array | None,
+    width: int,
+    dtype: DTypeLike,
+    device: Any = "cpu",
 ) -> list[Moments]:
     """Return the moments of each fold, holding only a chunk of the rows at a time.
 
     `write(index, out)` puts the rows with those indices in `out`, and a fold is an array of
-    indices.
+    indices. On a PyTorch `device`, `out` is a tensor.
     """
-    centre, sums = sum_products(write, folds, weights, width, dtype)
+    add_up = sum_products if device == "cpu" else partial(sum_on_device, device=device)
+    centre, sums = add_up(write, folds, weights, width, dtype)
     return [_centred(products, centre) for products in sums]
 
 

@@ -8,6 +8,7 @@ import scipy
 from numpy.typing import DTypeLike
 
 from invarep._typing import Array
+from invarep.core.arrays import interp, library
 from invarep.core.features import FeatureMap
 
 HEAVY_KURTOSIS = 8
@@ -63,7 +64,8 @@ class Ranked(FeatureMap):
         return self.features.project(self._scores(x, coefficients.dtype), coefficients, dtype)
 
     def _scores(self, x: Array, dtype: DTypeLike) -> Array:
-        scores = x.astype(dtype)
+        scores = library(x).empty_like(x, dtype=dtype)
+        scores[:] = x
         for own in self.columns:
-            scores[:, own.column] = np.interp(x[:, own.column], own.values, own.scores)
+            scores[:, own.column] = interp(x[:, own.column], own.values, own.scores)
         return scores

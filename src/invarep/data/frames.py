@@ -71,17 +71,14 @@ def as_column(data: Data, name: str) -> pl.Series:
 
 
 def as_array(data: Data, name: str) -> Array:
-    """View a list, array or CPU tensor as an array, without a copy where there can be none."""
+    """View a list, array or tensor as an array, without a copy where there can be none."""
     if hasattr(data, "toarray"):
         raise InputError(
             f"{name} is a sparse matrix, which is not supported. Call .toarray(), or in a "
             "pipeline give OneHotEncoder sparse_output=False."
         )
     if hasattr(data, "detach"):
-        if data.device.type != "cpu":
-            raise InputError(f"{name} is a tensor on {data.device}. Call .cpu() on it first.")
-        data = data.detach().float() if "bfloat" in str(data.dtype) else data.detach()
-        return data.numpy()
+        data = _from_tensor(data, name)
     if isinstance(data, np.ma.MaskedArray):
         return np.where(data.mask, np.array(None), data.data)
     try:
@@ -169,6 +166,16 @@ def missing_rows_error(name: str, count: int) -> InputError:
         f"{name} is missing (None or NaN) in {count:,} {'row' if count == 1 else 'rows'}. "
         "Remove those rows or fill them in."
     )
+
+
+def _from_tensor(tensor: Data, name: str) -> Array:
+    """Floats that NumPy lacks, such as bfloat16, become float32."""
+    if tensor.is_meta or "strided" not in str(tensor.layout):
+        raise InputError(f"{name} is a sparse or meta tensor. Pass a dense one with its values.")
+    tensor = tensor.detach().cpu()
+    if tensor.is_floating_point() and not str(tensor.dtype).endswith((".float16", ".float64")):
+        tensor = tensor.float()
+    return tensor.numpy(force=True)
 
 
 def _is_pandas(data: Data) -> bool:

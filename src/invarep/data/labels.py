@@ -13,6 +13,7 @@ from invarep._errors import InputError, Parameter, listing
 from invarep._limits import GROUPS
 from invarep._typing import Array
 from invarep.core import kernels
+from invarep.core.arrays import beside, cast
 from invarep.core.features import FeatureMap
 from invarep.data.frames import check_complete, complete_rows
 from invarep.data.groups import Grouping, quintile_edges
@@ -179,8 +180,9 @@ class Labels:
     def write(self, y: Values, s: Values, rows: Array, out: Array) -> None:
         classes, lines = y.codes[rows], np.arange(len(rows))[:, None]
         out[:] = 0
-        out[lines, self.target_columns[classes]] = y.basis(rows)
-        out[lines, self.sensitive_columns[classes * self.by_class, s.codes[rows]]] = s.basis(rows)
+        own = self.sensitive_columns[classes * self.by_class, s.codes[rows]]
+        for columns, values in (self.target_columns[classes], y), (own, s):
+            out[lines, columns] = cast(beside(out, values.basis(rows)), out.dtype)
 
     def named_as_before(self, rows: Rows) -> Rows:
         """Check a later batch, and give its label columns the names of the first."""

@@ -11,6 +11,7 @@ import polars as pl
 from invarep._errors import InputError
 from invarep._typing import Array, Data
 from invarep.core.chunks import slices
+from invarep.core.device import on_device
 from invarep.data.frames import as_frame, as_weights, check_lengths, warn_if_reordered
 from invarep.data.native import template_of
 from invarep.data.schema import Features, as_features
@@ -23,7 +24,7 @@ BATCH_CELLS = 2**23
 
 @dataclass(frozen=True)
 class Rows:
-    X: Features
+    X: Features  # or a tensor on a GPU, which stays there for the pass over the rows
     y: pl.DataFrame | None
     s: pl.DataFrame
     weights: Array | None
@@ -46,7 +47,7 @@ class Rows:
         warn_if_reordered(
             X=X, y=y, sensitive_features=s, sample_weight=sample_weight, subjects=subjects
         )
-        X, template = as_features(X), template_of(X)
+        X, template = X if on_device(X) else as_features(X), template_of(X)
         y = None if y is None else _as_labels(y, "y")
         s = _as_labels(s, "sensitive_features")
         subjects = None if subjects is None else subject_keys(subjects)
@@ -84,6 +85,9 @@ class Rows:
         weights = None if self.weights is None else self.weights[index]
         subjects = None if self.subjects is None else self.subjects[index]
         return Rows(self.X[index], y, self.s[index], weights, positions, subjects, self.template)
+
+    def on_cpu(self) -> "Rows":
+        return replace(self, X=as_features(self.X)) if on_device(self.X) else self
 
     def position_array(self) -> Array:
         if isinstance(self.positions, range):

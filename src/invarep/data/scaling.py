@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from invarep._errors import InputError
 from invarep._typing import Array
+from invarep.core.arrays import beside, cast, library
 
 EMBEDDING_COLUMNS = 64
 """Fewer columns than this are a table, whatever they look like."""
@@ -59,6 +60,9 @@ class Scaling:
 
     def apply(self, numbers: Array, dtype: DTypeLike, names: Sequence[str]) -> Array:
         """Standardise, in float32 only if that is both what came and what is wanted."""
+        if library(numbers) is not np:
+            _refuse_infinity(numbers, names)
+            return beside(numbers, self).on_tensor(numbers)
         dtype = np.promote_types(numbers.dtype, dtype) if numbers.dtype.kind == "f" else np.float64
         with np.errstate(over="ignore"):
             scaled = np.subtract(numbers, self.centre.astype(dtype), dtype=dtype)
@@ -68,6 +72,12 @@ class Scaling:
             _refuse_infinity(numbers, names)
             scaled = np.clip(np.nan_to_num(scaled, copy=False), -FARTHEST, FARTHEST)
         return np.hstack([scaled, flags]) if len(self.flagged) else scaled
+
+    def on_tensor(self, numbers: Array) -> Array:
+        """`apply` without a branch on the values, so that it can be exported."""
+        xp, scaled = library(numbers), (numbers - self.centre) / self.scale
+        flags = cast(xp.isnan(scaled[:, self.flagged]), scaled.dtype)
+        return xp.hstack([xp.nan_to_num(scaled).clip(-FARTHEST, FARTHEST), flags])
 
 
 def _is_embedding(numbers: Array, spread: Array) -> bool:
@@ -79,8 +89,8 @@ def _is_embedding(numbers: Array, spread: Array) -> bool:
 
 
 def _refuse_infinity(numbers: Array, names: Sequence[str]) -> None:
-    if (infinite := np.isinf(numbers).any(axis=0)).any():
+    if (infinite := library(numbers).isinf(numbers).any(0)).any():
         raise InputError(
-            f"Column {names[int(infinite.argmax())]!r} contains infinity. Replace it with a finite "
-            "value, or with NaN to mark it as missing."
+            f"Column {names[infinite.tolist().index(True)]!r} contains infinity. Replace it with a "
+            "finite value, or with NaN to mark it as missing."
         )

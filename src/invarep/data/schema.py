@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from invarep._errors import InputError, Parameter, listing, suggestion
 from invarep._limits import COLUMNS
 from invarep._typing import Array, Data
+from invarep.core.device import on_device
 from invarep.data.frames import as_array, as_frame, caller_name, frame_name, is_frame
 from invarep.data.levels import Levels, choose_levels
 from invarep.data.ranges import Ranges
@@ -85,6 +86,12 @@ class Schema:
     def numeric_names(self) -> list[str]:
         return [n for n, kind in zip(self.names, self.kinds, strict=True) if kind != "category"]
 
+    @property
+    def not_numeric(self) -> list[str]:
+        """The caller's names for the columns of categories and of dates."""
+        kinds = zip(self.caller_names, self.kinds, strict=True)
+        return [name for name, kind in kinds if kind not in ("number", "boolean")]
+
     @cached_property
     def width(self) -> int:
         """Columns of the matrix: numbers, then flags for missing numbers, then one-hot levels."""
@@ -110,6 +117,12 @@ class Schema:
         if not quiet:
             unseen.warn_of_categories()
         return Encoded(self, numbers, codes, dtype, unseen)
+
+    def encode_in_place(self, X: Data, dtype: DTypeLike = np.float64) -> "Encoded":
+        """As a quiet `encode`, but numbers that are on a GPU stay there."""
+        if on_device(X) and not self.levels:
+            return Encoded(self, X, np.empty((len(X), 0), np.int32), dtype)
+        return self.encode(X, dtype, quiet=True)
 
     def check_columns(self, X: Features, owner: str) -> None:
         if self.named and isinstance(X, pl.DataFrame):

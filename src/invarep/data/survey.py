@@ -25,9 +25,9 @@ class Reservoir:
     @classmethod
     def of(cls, rows: Rows, draws: Array, size: int) -> Self:
         if len(rows) <= size:
-            return cls(rows, draws, size)
+            return cls(rows.on_cpu(), draws, size)
         smallest = np.sort(np.argpartition(draws, size)[:size])
-        return cls(rows[smallest], draws[smallest], size)
+        return cls(rows[smallest].on_cpu(), draws[smallest], size)
 
     def __add__(self, other: Self) -> Self:
         rows = Rows.concatenate([self.rows, other.rows])

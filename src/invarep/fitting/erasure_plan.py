@@ -79,7 +79,7 @@ class ErasurePlan(Plan):
         return rows.draws(self.settings.seed, "halves") < 0.5
 
     def measure(self, rows: Rows) -> ErasureSums:
-        x = self.schema.encode(rows.X, quiet=True)
+        x = self.schema.encode_in_place(rows.X)
         check_present(x)
 
         def write(index: Array, out: Array) -> None:
@@ -89,7 +89,9 @@ class ErasurePlan(Plan):
         if self.groups:
             numbers = 2 * self.cells(rows) + ~self.in_first_half(rows)
             parts = [np.flatnonzero(numbers == half) for half in range(2 * len(self.classes))]
-            halves = measure(write, parts, rows.weights, self.schema.width, np.float64)
+            halves = measure(
+                write, parts, rows.weights, self.schema.width, np.float64, x.numbers.device
+            )
         return ErasureSums(**vars(super().measure(rows)), halves=tuple(halves))
 
 

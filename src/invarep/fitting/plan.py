@@ -12,6 +12,7 @@ from invarep._errors import InputError, Parameter
 from invarep._limits import EXACT_ROWS, FEATURES, LABEL_FEATURES
 from invarep._typing import Array
 from invarep.core import kernels
+from invarep.core.arrays import beside
 from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear, Stacked
 from invarep.core.moments import Moments, measure
 from invarep.core.tuning import fold_numbers, folds_needed
@@ -73,22 +74,25 @@ class Plan:
 
     def measure(self, rows: Rows) -> Sums:
         settings, labels, width = self.settings, self.labels, self.features.width
-        x = self.schema.encode(rows.X, settings.precision, quiet=True)
+        x = self.schema.encode_in_place(rows.X, settings.precision)
+        features, device = beside(x.numbers, self.features), x.numbers.device
         y, s = labels.read(rows)
 
         def write(index: Array, out: Array) -> None:
-            self.features.write_sparsely(x[index], out[:, :width])
+            features.write_sparsely(x[index], out[:, :width])
             labels.write(y, s, index, out[:, width:])
 
         numbers = fold_numbers(rows.draws(settings.seed, "folds"), self.n_held_out)
         folds = [np.flatnonzero(numbers == fold) for fold in range(self.n_held_out + 1)]
-        moments = measure(write, folds, rows.weights, width + labels.width, settings.precision)
+        moments = measure(
+            write, folds, rows.weights, width + labels.width, settings.precision, device
+        )
         moments = [fold.mapped(self.features.accumulate) for fold in moments]
         counts = _tabulate(labels, y.codes, s.codes)
         if self.inclusion is None:
             return Sums(tuple(moments), counts, ())
         drawn = rows.row_draws(settings.seed, "sample") < self.inclusion[y.codes, s.codes]
-        return Sums(tuple(moments), counts, (rows if drawn.all() else rows[drawn],))
+        return Sums(tuple(moments), counts, ((rows if drawn.all() else rows[drawn]).on_cpu(),))
 
 
 def surveyed(

@@ -1,12 +1,14 @@
 """A fitted eraser."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, Parameter, listing
+from invarep._errors import InputError, Message, Parameter, listing
 from invarep._typing import Array
+from invarep.core.arrays import library
 from invarep.core.chunks import in_parallel, slices
 from invarep.core.erasure.chain import Chain
 from invarep.core.erasure.linear import LinearErasure
@@ -18,7 +20,9 @@ from invarep.models.leakage import NOT_MEASURED, Leakage
 
 TILE_ROWS = 2048
 
-TO_THE_ENCODER = "or use InvariantEncoder, which takes categories, dates and missing values."
+TO_THE_ENCODER = Message(
+    "or use ", Parameter("InvariantEncoder"), ", which takes categories, dates and missing values."
+)
 
 
 @dataclass(frozen=True)
@@ -87,18 +91,19 @@ class Erasure(Encoding):
 
 
 def check_numeric(schema: Schema) -> None:
-    kinds = zip(schema.caller_names, schema.kinds, strict=True)
-    if others := [name for name, kind in kinds if kind not in ("number", "boolean")]:
+    if others := schema.not_numeric:
         raise InputError(
             f"An eraser moves numbers, and the columns {listing(others)} hold categories or dates. "
-            f"Leave them out, {TO_THE_ENCODER}"
+            "Leave them out, ",
+            TO_THE_ENCODER,
         )
 
 
 def check_present(x: Encoded) -> None:
-    if (missing := np.isnan(x.numbers)).any():
-        names = np.array(x.schema.caller_names)[missing.any(axis=0)].tolist()
+    missing = library(x.numbers).isnan(x.numbers).any(0).tolist()
+    if names := list(compress(x.schema.caller_names, missing)):
         raise InputError(
             f"An eraser needs every value, and X has missing ones (NaN) in the columns "
-            f"{listing(names)}. Fill them in, {TO_THE_ENCODER}"
+            f"{listing(names)}. Fill them in, ",
+            TO_THE_ENCODER,
         )

@@ -1,0 +1,157 @@
+import copy
+import io
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.exceptions import NotFittedError
+
+from invarep import ConceptEraser, FairClassifier, InputError, InvariantEncoder, KernelEncoder
+from tests.samples import biased, checkerboard, small, unprobed
+
+torch = pytest.importorskip("torch")
+from invarep.torch import as_module  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+
+
+def table():
+    """With a heavy tail and missing values, which take every part of the kernel for tables."""
+    X, y, s = biased(400)
+    X[:, 3] = np.exp(1.5 * X[:, 3])
+    X[::7, 4] = np.nan
+    return X, y, s
+
+
+def encoder(kind, data=table, **parameters):
+    X, y, s = data()
+    return small(kind, **parameters).fit(X, y, sensitive_features=s), X
+
+
+def recurring():
+    X, y, s = biased(3000)
+    return X[:, :3].round(), y, s
+
+
+def spreads():
+    s = np.arange(3000) % 2
+    return np.random.default_rng(0).normal(size=(3000, 4)) * (1 + s[:, None]), s
+
+
+def eraser(X, s, y=None, **parameters):
+    return unprobed(X, s, y, **parameters), X
+
+
+CASES = {
+    "tabular": lambda: encoder(KernelEncoder, n_components=2),
+    "gaussian": lambda: encoder(KernelEncoder, kernel="gaussian"),
+    "linear": lambda: encoder(KernelEncoder, kernel="linear"),
+    "exact": lambda: encoder(KernelEncoder, kernel="exact", regularization=1e-9),
+    "rounded": lambda: encoder(InvariantEncoder, recurring),
+    "LEACE": lambda: eraser(*spreads(), kernel="linear"),
+    "local": lambda: eraser(*checkerboard(1500)),
+    "overlapping": lambda: eraser(*spreads(), tau=0.8),
+}
+
+
+@cache
+def case(name):
+    fitted, X = CASES[name]()
+    return fitted, torch.tensor(X[:24]), torch.tensor(fitted.transform(X[:24]))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_module_computes_transform_for_any_leading_dimensions(name):
+    fitted, x, expected = case(name)
+    module = as_module(fitted)
+    for shape, count in [((24,), 24), ((2, 3, 4), 24), ((), 1), ((0,), 0)]:
+        found = module(x[:count].reshape(*shape, x.shape[1]))
+        wanted = expected[:count].reshape(*shape, expected.shape[1])
+        torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)  # the waves were float32
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_only_the_input_and_the_output_are_rounded(name, dtype):
+    fitted, x, _ = case(name)
+    x = x.to(dtype)
+    with torch.autocast("cpu"):
+        found = as_module(fitted).to(dtype)(x)
+    expected = torch.tensor(fitted.transform(x)).to(dtype)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "rounded"])
+def test_gradients_are_the_slopes(name):
+    fitted, x, _ = case(name)
+    assert torch.autograd.gradcheck(as_module(fitted), x[1:4].clone().requires_grad_(), atol=1e-3)
+
+
+def test_gradients_pass_through_the_rounding_and_around_missing_values():
+    assert as_module(case("rounded")[0]).spacing > 0
+    for name in ("rounded", "tabular"):
+        fitted, x, _ = case(name)
+        x = x.clone().requires_grad_()
+        as_module(fitted)(x).sum().backward()
+        assert x.grad.isfinite().all()
+        assert x.grad.abs().sum(1).all()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_export_with_any_number_of_rows(name):
+    fitted, x, _ = case(name)
+    module = as_module(fitted)
+    program = torch.export.export(module, (x[:5],), dynamic_shapes=({0: torch.export.Dim("n")},))
+    torch.testing.assert_close(program.module()(x), module(x))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_array_stays_behind_on_another_device(name):
+    fitted, x, expected = case(name)
+    module = as_module(fitted).to("meta")
+    assert all(buffer.is_meta for buffer in module.buffers())
+    found = module(x.to("meta"))
+    assert (found.is_meta, found.shape) == (True, expected.shape)
+
+
+def test_the_state_is_the_whole_fit():
+    fitted, x, _ = case("local")
+    module, file = as_module(fitted), io.BytesIO()
+    emptied = copy.deepcopy(module)
+    for buffer in emptied.buffers():
+        buffer.zero_()
+    assert not torch.allclose(emptied(x), module(x))
+    torch.save(module.state_dict(), file)
+    emptied.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    assert torch.equal(emptied(x), module(x))
+    assert not list(module.parameters())
+
+
+def test_an_erasers_module_takes_the_groups_where_they_are_known():
+    X, y, s = biased(600)
+    names = np.array(["east", "west"])[s]
+    fitted = unprobed(X, names, y)
+    module, x, groups = as_module(fitted), torch.tensor(X), torch.tensor(s)
+    assert module.groups == ["east", "west"]
+    expected = fitted.transform(X, sensitive_features=names)
+    np.testing.assert_allclose(module(x, groups), expected, atol=1e-5)
+    assert not np.allclose(module(x), expected, atol=0.1)
+    with pytest.raises(InputError, match=r"Pass integers of shape \(600,\)"):
+        module(x, groups[1:])
+    with pytest.raises(RuntimeError, match="num_classes"):
+        module(x, groups + 1)
+
+
+def test_what_cannot_be_a_module_or_go_through_one_is_refused():
+    X, y, s = biased(200)
+    with pytest.raises(NotFittedError):
+        as_module(ConceptEraser())
+    with pytest.raises(InputError, match="FairClassifier cannot be made a module"):
+        as_module(FairClassifier())
+    frame = pl.DataFrame({"a": X[:, 0], "job": y.astype(str)})
+    with pytest.raises(InputError, match="'job' hold categories"):
+        as_module(small(KernelEncoder).fit(frame, y, sensitive_features=s))
+    for x in (torch.zeros(3, 4), torch.zeros(3, 5, dtype=int)):
+        with pytest.raises(InputError, match=r"Pass floats of shape \(\.\.\., 5\)"):
+            as_module(case("linear")[0])(x)
