@@ -10,7 +10,7 @@ SOURCE = Path(invarep.__file__).parent
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"frontier", "paper", "distributed"},
+    {"frontier", "paper", "distributed", "torch"},
     {"report"},
     {"evaluation"},
     {"storage"},
@@ -67,7 +67,7 @@ def test_an_upward_import_would_be_found(line):
 @pytest.mark.parametrize(
     ("library", "allowed"),
     [
-        ("torch", {"paper"}),
+        ("torch", {"paper", "torch"}),
         ("dask", {"distributed"}),
         ("pandas", {"distributed"}),
         ("typer", {"cli"}),
