@@ -34,12 +34,22 @@ def test_it_says_what_it_understood_and_left_out(command, loans):
         recovered=pl.when(pl.col("outcome") == "defaulted").then("age"),
     ).write_csv("loans.csv")
     result = command(FIT)
-    assert "590 used. Left out: 7 with no 'outcome', 3 with no 'community'" in result.out
+    assert "595 used. Left out: 5 with no 'community'" in result.out
+    assert "unknown in 5 rows" in result.out
     assert "Favourable  'repaid'" in result.out
     assert "1 categorical: district" in result.out
     assert "loan_id, an identifier" in result.out
     assert "'recovered' gives the target away by where it is missing" in result.err
     assert "loan_id" not in features()
+
+
+@pytest.mark.parametrize(("target", "rows"), [("outcome", "600 in"), ("age", "; 500 used")])
+def test_rows_without_an_outcome_count_where_a_model_can_use_them(command, loans, target, rows):
+    loans.with_columns(pl.when(pl.int_range(pl.len()) >= 100).then(target)).write_csv("loans.csv")
+    result = command(f"fit loans.csv --target {target} --sensitive community --out model")
+    assert rows in result.out
+    assert ("used" in result.out) == (target == "age")
+    assert result.err.count("selective") == 1
 
 
 def test_a_listed_identifier_stays_and_the_attribute_may_be_used(command, data):
@@ -224,7 +234,8 @@ def test_library_messages_name_options(command, data):
         ("--criterion parity", "demographic_parity"),
         ("--seed -1", "--seed cannot be -1"),
         ("--base-score district", "district"),
-        ("--missing repaid,defaulted", "No rows are left: 600 with no 'outcome'"),
+        ("--missing repaid,defaulted", "is empty in every row used"),
+        ("--missing Majority,Minority", "No rows are left: 600 with no 'community'"),
         ("--out loans.csv", "is the input"),
         ("--out loans.csv/model", "loans.csv"),
         ("--out .", "is a folder"),

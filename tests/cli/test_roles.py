@@ -45,6 +45,7 @@ def test_each_row_left_out_is_counted_once():
         }
     )
     chosen = roles(sensitive=["race", "Age>=62"], groups=["race=a,b"], features=["p"])
+    chosen = chosen.with_outcomes_needed()
     kept, left_out = select(chosen, frame)
     assert left_out == {"outside race=a,b": 2, "with no 'y'": 1, "with no 'Age'": 1}
     assert rows_of(chosen, kept).s.rows() == [("A", "Age>=62"), ("B", "Age<62")]

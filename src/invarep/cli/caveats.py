@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from invarep._errors import listing
 from invarep.cli.conditions import Condition
 from invarep.cli.problem import Problem
-from invarep.cli.recipe import ENCODER, recipe_for
+from invarep.cli.recipe import ENCODER
 from invarep.evaluation.audit.caveats import NO_ANSWER
 from invarep.io.cells import counted
 
@@ -22,7 +22,7 @@ def caveats(problem: Problem) -> Iterator[str]:
         yield from _missing_outcomes(problem)
     yield from _columns_beside_an_array(problem)
     unknown = _lacking(problem, problem.roles.attributes)
-    if unknown and recipe_for(problem.options, problem.task) == ENCODER:
+    if unknown and problem.recipe == ENCODER:
         yield (
             f"The fit leaves out {counted(unknown, 'row')} with no attribute. To learn from such "
             "rows too, pass --allow-missing-sensitive."
@@ -63,8 +63,7 @@ def _missing_outcomes(problem: Problem) -> Iterator[str]:
         yield (
             f"The fit leaves out {counted(count, 'row')} with no outcome. If outcomes are known "
             "only for those who were approved, they are selective: the model learns from those "
-            "alone, and its gap among all applicants may be larger. To check, audit its "
-            "predictions for all rows."
+            "alone, and the groups may differ more among all applicants."
         )
 
 

@@ -11,7 +11,7 @@ from invarep._errors import listing
 from invarep.cli.caveats import caveats
 from invarep.cli.problem import Problem
 from invarep.cli.readings import PredictionColumn
-from invarep.cli.recipe import ERASER, REGRESSOR, recipe_for
+from invarep.cli.recipe import ERASER, REGRESSOR
 from invarep.cli.record import record_of
 from invarep.cli.terminal import Terminal
 from invarep.estimators.base import fitter_of
@@ -104,7 +104,7 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
 
 
 def _ignores_the_favourable(problem: Problem) -> bool:
-    encodes = problem.subcommand == "fit" and recipe_for(problem.options, problem.task).encodes
+    encodes = problem.subcommand == "fit" and problem.recipe.encodes
     return encodes and not problem.criterion.by_class
 
 
@@ -151,7 +151,7 @@ def _features(problem: Problem) -> Iterator[tuple[str, str]]:
 
 
 def _model(problem: Problem) -> str:
-    recipe = recipe_for(problem.options, problem.task)
+    recipe = problem.recipe
     if recipe == REGRESSOR:
         return "a regressor, whose gap is the Kolmogorov-Smirnov distance between groups"
     if recipe == ERASER:

@@ -9,12 +9,19 @@ import polars as pl
 
 from invarep._errors import InputError, Parameter
 from invarep._typing import Label
-from invarep.cli import recipe
 from invarep.cli.conditions import Condition
 from invarep.cli.labels import classes_of, find_label, find_reference
 from invarep.cli.options import DECLARED, Options
 from invarep.cli.passes import Passes, read_options
 from invarep.cli.readings import PredictionColumn, read_classes, read_numbers
+from invarep.cli.recipe import (
+    DEFAULT_CRITERION,
+    Recipe,
+    Task,
+    check_targets,
+    check_task,
+    recipe_for,
+)
 from invarep.cli.roles import Roles
 from invarep.cli.screening import repeating_key, screen_features
 from invarep.cli.selection import subjects_of
@@ -31,27 +38,30 @@ from invarep.fitting.settings import Settings, draw_seed
 from invarep.fitting.trees import lightgbm_classifier
 from invarep.io import open_table, read_header
 
+MISSING_TARGET = "allow_missing_target"
+
 
 class Problem:
     """Making one reads the file once, and refuses options that do not suit it."""
 
     def __init__(self, subcommand: str, path: Path, options: Options, terminal: Terminal) -> None:
         self.subcommand, self.path, self.options = subcommand, path, options
-        self.criterion = criterion_named(options.criterion or recipe.DEFAULT_CRITERION)
+        self.criterion = criterion_named(options.criterion or DEFAULT_CRITERION)
         self._trees = lightgbm_classifier() if options.trees else None  # or refused at once
         reading = read_options(options)
         terminal.progress(f"Reading {path.name}")
         self.header = read_header(path, reading)
         self.roles = roles = Roles.of(subcommand, options, self.header)
-        recipe.check_targets(subcommand, options, len(roles.targets))
+        check_targets(subcommand, options, len(roles.targets))
         reading = replace(reading, categorical=tuple(self.header.expand(options.categorical)))
         table = open_table(path, reading, only=roles.columns)
         self.passes = Passes(table, terminal, options.scheduler is not None)
-        self.overview = overview_of(self.passes, roles, partial(_survey, subcommand, options))
-        self.overview.check()
+        self._look()
+        check_task(options, self.task)
+        if subcommand == "fit" and self._lacks_outcomes and not self.recipe.takes(MISSING_TARGET):
+            self.roles = roles = roles.with_outcomes_needed()
+            self._look()
 
-        self.classes = classes_of(self.overview, roles)
-        recipe.check_task(options, self.task)
         self.favorable = self._label("favorable", self.classes[-1] if self.classes else None)
         self.reference = find_reference(options.reference, self.overview)
         self.readings = tuple(map(self._reading, roles.predictions))
@@ -70,10 +80,14 @@ class Problem:
             self.roles = self.roles.without(found.column for found in self.screening.identifiers)
 
     @property
-    def task(self) -> recipe.Task:
+    def task(self) -> Task:
         if len(self.roles.outcomes) != 1:
             return "several" if self.roles.outcomes else "none"
         return "classes" if self.classes else "numbers"
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.options, self.task)
 
     def arguments(self) -> dict[str, Any]:
         """The options as Python arguments. One that was not given leaves Python's own default."""
@@ -95,8 +109,8 @@ class Problem:
         }
 
     def estimator(self) -> Estimator[Any]:
-        chosen = recipe.recipe_for(self.options, self.task)
-        arguments = self.arguments() | {"target_type": self.options.target_type}
+        chosen, arguments = self.recipe, self.arguments()
+        arguments |= {"target_type": self.options.target_type, MISSING_TARGET: self._lacks_outcomes}
         return chosen.kind(**{key: value for key, value in arguments.items() if chosen.takes(key)})
 
     def survey(self) -> Survey:
@@ -107,6 +121,16 @@ class Problem:
         if rows.subjects is None:
             rows = replace(rows, subjects=subjects_of(self.roles, sampled, rows.position_array()))
         return replace(survey, sample=replace(survey.sample, rows=rows))
+
+    @property
+    def _lacks_outcomes(self) -> bool:
+        return bool(self.overview.survey.missing[0])
+
+    def _look(self) -> None:
+        survey = partial(_survey, self.subcommand, self.options)
+        self.overview = overview_of(self.passes, self.roles, survey)
+        self.overview.check()
+        self.classes = classes_of(self.overview, self.roles)
 
     def _label(self, option: str, default: Label | None = None) -> Label | None:
         text = getattr(self.options, option)

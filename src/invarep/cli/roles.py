@@ -70,7 +70,7 @@ class Roles:
             )
 
         # An audit shows rows without an attribute as a group, and rates need no outcome.
-        learned = () if subcommand == "frontier" and len(targets) == 1 else targets
+        learned = targets if len(targets) > 1 else ()
         learned += () if options.allow_missing_sensitive else attributes
         needed = [c.column for c in (predictions if is_audit else learned)]
         needed += [name for name in (None if predictions else score, weight) if name]
@@ -101,6 +101,9 @@ class Roles:
                 "or identifiers. Name some with --features, or check --separator."
             )
         return replace(self, features=features)
+
+    def with_outcomes_needed(self) -> Self:
+        return replace(self, needed=(*(target.column for target in self.targets), *self.needed))
 
     @property
     def outcomes(self) -> Conditions:
