@@ -19,6 +19,7 @@ MIN_GROUP_SIZE = 30
 """Below this many rows a rate is uncertain by up to 0.18 either way."""
 
 AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
+CODE = re.compile(r"(code|zip|tract|district|county|fips|(?<![a-z])id)$", re.IGNORECASE)
 
 Key = tuple[Any, ...]
 
@@ -116,24 +117,27 @@ def continuous_columns(frame: pl.DataFrame, types: ColumnTypes = "auto") -> list
 
 
 def possible_codes(frame: pl.DataFrame, types: ColumnTypes) -> list[str]:
-    """The columns taken for continuous only by their many values, which are whole and recur.
+    """The columns taken for continuous only by their many values, though those may be codes.
 
-    Districts and job codes look so, and their quintiles mean nothing. Ages are known not to be.
+    Districts and job codes are named so, or are whole numbers that recur. Ages are known not to be.
     """
-    guessed = [name for name, choice in column_types(frame, types).items() if choice == "auto"]
-    columns = (frame[name].drop_nulls() for name in guessed if not AGE.search(name))
-    return [
-        column.name
-        for column in columns
-        if MAX_NUMERIC_LEVELS < column.n_unique() <= len(column) / 2 and (column % 1 == 0).all()
-    ]
+
+    def may_be_codes(column: pl.Series) -> bool:
+        recur = column.n_unique() <= len(column) / 2 and (column % 1 == 0).all()
+        return bool(CODE.search(column.name) or (recur and not AGE.search(column.name)))
+
+    choices = column_types(frame, types)
+    guessed = (name for name in continuous_columns(frame, types) if choices[name] == "auto")
+    return [name for name in guessed if may_be_codes(frame[name].drop_nulls())]
 
 
 def codes_note(column: str) -> Message:
     return Message(
-        f"{column!r} holds more than {MAX_NUMERIC_LEVELS} whole numbers, so it was cut into fifths "
-        "as a quantity. If they are codes, that hides how the groups differ: pass ",
+        f"{column!r} holds more than {MAX_NUMERIC_LEVELS} different numbers, so it was cut into "
+        "fifths as a quantity. If they are codes, that hides how the groups differ: pass ",
         Parameter("sensitive_type", "categorical"),
+        ". If they are not, pass ",
+        Parameter("sensitive_type", "continuous"),
         ".",
     )
 

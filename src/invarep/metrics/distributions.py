@@ -70,6 +70,7 @@ class DistributionGap:
         return Contrast(
             float(sample.distances[at]),
             (max(float(low[at]), 0.0), min(float(high[at]), 1.0)),
+            columns=stratum.columns,
             group=stratum.names[i],
             reference=stratum.names[j],
             rate=1 - float(below[cut]),
@@ -80,11 +81,8 @@ class DistributionGap:
 
     def difference(self, first: Array, second: Array) -> Estimate:
         """Return the gap of `first` minus that of `second`, with a paired interval."""
-        a, b, value = (
-            self._samples(first),
-            self._samples(second),
-            self.value(first) - self.value(second),
-        )
+        a, b = self._samples(first), self._samples(second)
+        value = self.value(first) - self.value(second)
         upper, lower = (
             max(_excess(*pair, self._interval(other)[0]) for pair in zip(one, other, strict=True))
             for one, other in ((a, b), (b, a))

@@ -154,10 +154,8 @@ def _strata(
     check_count("min_group_size", min_group_size, least=0)
     for column in possible_codes(frame, sensitive_type):
         warn(codes_note(column))
-    grouping, weights = (
-        Grouping.of(frame, sensitive_type),
-        relative_weights(sample_weight, len(codes)),
-    )
+    grouping = Grouping.of(frame, sensitive_type)
+    weights = relative_weights(sample_weight, len(codes))
     cells = Cells.of(grouping.codes(frame), Design(weights)).among(weights > 0)
     strata = [
         Stratum(cells.among(codes == k), grouping.names) for k in np.unique(codes[codes >= 0])

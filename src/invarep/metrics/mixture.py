@@ -66,10 +66,8 @@ class Mixture:
 
     def weighted_means(self, values: Array) -> Array:
         """Weight each row by its probability. This usually understates the groups' differences."""
-        weights = self.design.weights * self.inside
-        return quotient((weights * values) @ self.probabilities, weights @ self.probabilities)[
-            self.groups
-        ]
+        weights, probabilities = self.design.weights * self.inside, self.probabilities
+        return quotient((weights * values) @ probabilities, weights @ probabilities)[self.groups]
 
     def tally(self, outcomes: Array, n_outcomes: int) -> Array:
         sums = [self._sums(self.inside & (outcomes == k)) for k in range(n_outcomes)]

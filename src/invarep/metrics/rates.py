@@ -110,10 +110,8 @@ class RateGap:
         if stratum.undecided is None:
             least = most = shares_of(known)
         else:
-            total, extra = (
-                known.sum(axis=1)[:, None],
-                stratum.undecided.tally(predicted, len(self.classes)),
-            )
+            total = known.sum(axis=1)[:, None]
+            extra = stratum.undecided.tally(predicted, len(self.classes))
             least = quotient(known, total + extra.sum(axis=1)[:, None] - extra)
             most = quotient(known + extra, total + extra)
         return np.nan_to_num(least, nan=0), np.nan_to_num(most, nan=1)
@@ -130,17 +128,12 @@ class RateGap:
                 yield stratum, codes, ends[0], ends[1]
 
     def _named(
-        self,
-        figure: Estimate,
-        stratum: Stratum,
-        rates: Array,
-        code: int,
-        i: int,
-        j: int,
+        self, figure: Estimate, stratum: Stratum, rates: Array, code: int, i: int, j: int
     ) -> Contrast:
         return Contrast(
             figure.value,
             figure.interval,
+            columns=stratum.columns,
             group=stratum.names[j],
             reference=stratum.names[i],
             rate=float(rates[j]),

@@ -8,7 +8,7 @@ from scipy.special import ndtr
 from scipy.stats import fisher_exact
 
 from invarep._typing import Array
-from invarep.metrics.cells import quotient
+from invarep.metrics.cells import quotient, shares_of
 from invarep.metrics.intervals import rate_limits
 
 FOUR_FIFTHS = 0.8
@@ -97,14 +97,12 @@ class Reference:
         `totals` and `selected` are weights by (group, stratum). A group and the reference are both
         brought to one mix of strata, and each is then worth as many rows as that mix allows.
         """
-        mix = np.nan_to_num(quotient(totals * totals[self.group], totals + totals[self.group]))
-        mix = quotient(mix, mix.sum(axis=1, keepdims=True))
+        theirs = totals[self.group]
+        mix = shares_of(np.nan_to_num(quotient(totals * theirs, totals + theirs)))
 
         def standardised(groups: Any) -> Rates:
             rates = np.nan_to_num(quotient(selected[groups], totals[groups])).clip(0, 1)
-            stretch = np.nansum(quotient(mix**2, totals[groups]), axis=1) * totals[groups].sum(
-                axis=1
-            )
+            stretch = np.nansum(quotient(mix**2, shares_of(totals[groups])), axis=1)
             values = (mix * rates).sum(axis=1).clip(0, 1)
             return Rates(values, np.nan_to_num(quotient(sizes[groups], stretch)))
 

@@ -19,6 +19,7 @@ from invarep.metrics.mixture import Mixture
 class Contrast(Estimate):
     """The difference, or the ratio, between two groups' rates."""
 
+    columns: tuple[str, ...]  # the attributes that the groups are made of
     group: str  # has the lower rate
     reference: str
     rate: float
@@ -39,6 +40,7 @@ class Stratum:
     undecided: Cells | Mixture | None = None  # rows that may belong here, but have no outcome
     true_class: Label | None = None
     within: str | None = None
+    columns: tuple[str, ...] = ()
 
     def only(self, groups: Array) -> Self:
         return replace(

@@ -15,25 +15,24 @@ __all__ = ["audit_findings", "gap_caveats", "ratio_findings", "who_differs"]
 
 def audit_findings(audit: Audit) -> list[str]:
     """The finding in plain words, a paragraph each. The first is about the gap."""
-    sentences = [*_gap(audit), *who_differs(audit), *_allowance(audit), *_evidence(audit)]
-    gap = " ".join([*_overlooked(audit), *sentences])
-    return [
-        gap,
+    paragraphs = [
+        " ".join([*_overlooked(audit), *_gap(audit), *who_differs(audit), *_evidence(audit)]),
+        " ".join([*_allowance(audit), *_unknown(audit)]),
         *ratio_findings(audit),
         *score_findings(audit),
         *_estimated(audit),
         *_utility(audit),
     ]
+    return list(filter(None, paragraphs))
 
 
 def who_differs(audit: Audit) -> list[str]:
     """The two groups, and the class, that make the gap."""
     if not (contrast := audit.contrast) or contrast.value <= 0:
         return []
-    sentences = [_contrast(contrast)]
-    groups = (group for table in audit.tables for group in table.groups)
-    means = {g.name: g.mean_prediction for g in groups if isinstance(g, NumericGroup)}
-    if means and contrast.within is None:
+    sentences, at = [_contrast(audit, contrast)], (contrast.columns, contrast.within)
+    table = next(t for t in audit.tables + audit.tables_within if (t.columns, t.within) == at)
+    if means := {g.name: g.mean_prediction for g in table.groups if isinstance(g, NumericGroup)}:
         low, high = (_amount(means[name]) for name in (contrast.group, contrast.reference))
         sentences.append(f"Their mean predictions are {low} and {high}.")
     return sentences
@@ -49,27 +48,32 @@ def _overlooked(audit: Audit) -> Iterator[str]:
         difference = with_interval(found.value, found.interval)
         yield (
             f"Rows that the gap does not count differ by {difference}, which is more than chance "
-            f"explains. {_contrast(found)}"
+            f"explains. {_contrast(audit, found)}"
         )
 
 
 def _allowance(audit: Audit) -> Iterator[str]:
-    if audit.compared_interval is None:
-        yield f"It could be anywhere from {_span(audit.gap_interval)}."
-    elif audit.gap_interval != audit.compared_interval:
+    if audit.compared_interval not in (None, audit.gap_interval):
+        assert audit.compared_interval
         text = f"The interval allows for {' and '.join(audit.uncounted)}"
         is_telling = audit.compared_interval[0] > 0  # or else it would read as an all-clear
         yield text + f"; without them it is {_span(audit.compared_interval)}" * is_telling + "."
+
+
+def _unknown(audit: Audit) -> Iterator[str]:
+    if n_unknown := max(table.n_unknown for table in audit.tables):
+        yield f"The group is unknown in {n_unknown:,} of the rows, which the gap leaves out."
 
 
 def _gap(audit: Audit) -> Iterator[str]:
     name = gap_title(audit.gap_name)
     if audit.gap is None:
         yield f"The {name} is not measurable, because {audit.unmeasured[audit.criterion]}."
+        yield f"It could be anywhere from {_span(audit.gap_interval)}."
         return
-    scope = ["within each stratum of " + ", ".join(audit.control_features)] * bool(
-        audit.control_features
-    )
+    strata = " and ".join(audit.control_features)
+    scope = [f"within each stratum of {strata}"] * bool(strata)
+    scope += ["with numbers cut into fifths"] * bool(audit.hsic)
     scope += ["taking each attribute by itself"] * (not audit.intersections)
     scope += ["over what could be compared"] * bool(audit.uncounted)
     if named := [t.reference for t in audit.tables if t.is_reference_named]:
@@ -83,7 +87,9 @@ def _gap(audit: Audit) -> Iterator[str]:
 
 
 def _evidence(audit: Audit) -> Iterator[str]:
+    """An all-clear needs everything compared, and no table that tells against it."""
     low, high = audit.gap_interval
+    is_one_sided = any(table.is_reference_named for table in audit.tables)
     groups = (group for table in audit.tables for group in table.groups)
     p_values = [g.p_value for g in groups if isinstance(g, ClassGroup) and g.p_value is not None]
     if audit.gap is None or audit.overlooked:
@@ -92,24 +98,27 @@ def _evidence(audit: Audit) -> Iterator[str]:
         yield "The groups differ by more than chance explains."
     elif audit.uncounted:
         yield "These rows do not settle whether the groups differ."
-    elif min(p_values, default=1) < ALPHA or any(
-        table.is_reference_named for table in audit.tables
-    ):
+    elif high == 0:
+        yield "Every other group is above the reference."
+    elif is_one_sided or min(p_values, default=1) < ALPHA:
         yield f"These rows neither prove this gap, nor rule out one up to {high:.3f}."
     else:
         yield f"These rows do not show that the groups differ, nor rule out a gap up to {high:.3f}."
 
 
-def _contrast(contrast: Contrast) -> str:
-    where = [] if contrast.within is None else [f"within {quoted(contrast.within)}"]
+def _contrast(audit: Audit, contrast: Contrast) -> str:
+    where = [f"by {' and '.join(contrast.columns)}"] * (len(audit.tables) > 1)
+    if contrast.within is not None:
+        where.append(f"within {quoted(contrast.within)}")
     if contrast.true_class is not None:
         where.append(f"among rows whose outcome is {quoted(contrast.true_class)}")
     what = f"given {quoted(contrast.predicted_class)}"
     if contrast.cutoff is not None:
         what = f"predicted above {_amount(contrast.cutoff)}"
     return capital(
-        f"{''.join(part + ', ' for part in where)}{contrast.rate:.1%} of {quoted(contrast.group)} "
-        f"are {what}, against {contrast.reference_rate:.1%} of {quoted(contrast.reference)}."
+        f"{''.join(part + ', ' for part in where)}the share {what} is {contrast.rate:.1%} for "
+        f"{quoted(contrast.group)} and {contrast.reference_rate:.1%} for "
+        f"{quoted(contrast.reference)}."
     )
 
 

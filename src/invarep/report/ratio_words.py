@@ -7,6 +7,7 @@ from invarep.evaluation.audit.display import line_title, ratio_text
 from invarep.evaluation.audit.group_table import GroupTable
 from invarep.evaluation.audit.result import Audit
 from invarep.metrics.intervals import Interval
+from invarep.report.terms import capital, with_interval
 
 
 @dataclass(frozen=True)
@@ -19,26 +20,30 @@ class _Ratio:
     line: float
 
     def __str__(self) -> str:
-        value, low, high = (ratio_text(x, self.line) for x in (self.value, *self.interval))
-        doubt = (
-            "; too few rows to count"
-            if self.is_small
-            else "; may be chance" * (self.interval[1] >= 1)
-        )
-        return f"{quoted(self.group)} at {value} (95% interval {low} to {high}{doubt})"
+        return f"{quoted(self.group)} at {ratio_text(self.value, self.line)}"
+
+    def qualified(self, *, briefly: bool = False) -> str:
+        low, high = (ratio_text(end, self.line) for end in self.interval)
+        remarks = [] if briefly else [f"95% interval {low} to {high}"]
+        if self.is_small:
+            remarks.append("few rows")
+        elif self.value < self.line and self.interval[1] >= 1:
+            remarks.append("may be chance")
+        return f"{self} ({'; '.join(remarks)})" if remarks else str(self)
 
 
 def ratio_findings(audit: Audit) -> list[str]:
-    """The selection rate, and the groups whose impact ratio is under the audit's line."""
+    """The selection rate, and for each table the groups whose impact ratio is under the line."""
     if audit.selection_rate is None:
         return []
     overall = (
         f"The favourable outcome, {quoted(audit.favorable_label)}, is given to "
         f"{audit.selection_rate:.1%} of all rows."
     )
-    findings = [" ".join([overall, *_sentences(audit, "impact_ratio", "impact ratio")])]
-    if adjusted := " ".join(_sentences(audit, "adjusted_ratio", "adjusted ratio")):
-        strata = ", ".join(audit.control_features)
+    first, *others = [*_sentences(audit, "impact_ratio", "impact ratio"), *_undefined(audit)] or [""]
+    findings = [f"{overall} {first}".strip(), *others]
+    if adjusted := " ".join(_sentences(audit, "adjusted_ratio", "adjusted ratio", briefly=True)):
+        strata = " and ".join(audit.control_features)
         findings.append(f"Comparing groups within {strata} adjusts those ratios. {adjusted}")
     return findings
 
@@ -47,43 +52,60 @@ def score_findings(audit: Audit) -> list[str]:
     if audit.overall.above_median is None:
         return []
     side = "below" if audit.low_score_is_favorable else "above"
-    sentences = [
-        *["Low scores go with the favourable outcome."] * audit.low_score_is_favorable,
-        f"A group's scoring rate is its share {side} the median score.",
-        *_sentences(audit, "above_median_ratio", "ratio of scoring rates"),
-    ]
-    groups = (group for group in audit.tables[-1].groups if group.status == "compared")
-    if areas := {group.name: group.auc for group in groups if group.auc is not None}:
-        worst = min(areas, key=areas.__getitem__)
-        sentences.append(
-            f"The score's AUC is {audit.overall.auc:.3f}, and lowest in {quoted(worst)}, at "
-            f"{areas[worst]:.3f}."
-        )
-    return [" ".join(sentences)]
+    sentences = ["Low scores go with the favourable outcome."] * audit.low_score_is_favorable
+    groups = (group for table in audit.tables for group in table.groups)
+    if all(group.above_median == getattr(group, "selection_rate", None) for group in groups):
+        sentences.append(f"Those rates are the shares {side} the median score, or scoring rates.")
+    else:
+        sentences.append(f"A group's scoring rate is its share {side} the median score.")
+        sentences += _sentences(audit, "above_median_ratio", "ratio of those", briefly=True)
+    return [" ".join([*sentences, *_areas(audit)])]
 
 
 def quoted(name: object) -> str:
     return f"“{name}”"
 
 
-def _sentences(audit: Audit, field: str, name: str) -> Iterator[str]:
-    line, title = audit.min_ratio, line_title(audit.min_ratio)
-    tables = [list(_ratios(table, field, line)) for table in audit.tables]
-    for ratios in tables:
-        if under := [ratio for ratio in ratios if ratio.value < line]:
-            listed = _joined([str(ratio) for ratio in sorted(under, key=lambda r: r.value)])
-            yield f"Against {quoted(under[0].against)}, the {name} is under {title} for {listed}."
-    ratios = [ratio for ratios in tables for ratio in ratios if not ratio.is_small]
-    if ratios and (lowest := min(ratios, key=lambda ratio: ratio.value)).value >= line:
-        doubt = ", though the rows are too few to rule that out" * any(
-            r.interval[0] < line for r in ratios
-        )
+def _areas(audit: Audit) -> Iterator[str]:
+    groups = (g for table in audit.tables for g in table.groups if g.status == "compared")
+    areas = [(g.auc, g.auc_interval, g.name) for g in groups if g.auc is not None and g.auc_interval]
+    if areas:
+        area, interval, name = min(areas)
+        rows = " on the rows with an outcome" * (audit.n_outcomes < audit.n_rows)
         yield (
-            f"No compared group's {name} is under {title}{doubt}. The lowest is that of {lowest}, "
-            f"against {quoted(lowest.against)}."
+            f"The score's AUC{rows} is {audit.overall.auc:.3f}, and lowest in {quoted(name)}, at "
+            f"{with_interval(area, interval)}."
         )
-    if ratios and (highest := max(ratios, key=lambda ratio: ratio.value)).value * line > 1:
-        yield f"{quoted(highest.against)} is itself under {title} of {highest}."
+
+
+def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) -> Iterator[str]:
+    line, title, counted = audit.min_ratio, line_title(audit.min_ratio), []
+    for table in audit.tables:
+        ratios = sorted(_ratios(table, field, line), key=lambda ratio: ratio.value)
+        counted += [ratio for ratio in ratios if not ratio.is_small]
+        if under := [ratio.qualified(briefly=briefly) for ratio in ratios if ratio.value < line]:
+            by = f"by {' and '.join(table.columns)}, " * (len(audit.tables) > 1)
+            yield capital(
+                f"{by}against {quoted(ratios[0].against)}, the {name} is under {title} for "
+                f"{_joined(under)}."
+            )
+    if counted and (lowest := min(counted, key=lambda ratio: ratio.value)).value >= line:
+        is_open = any(ratio.interval[0] < line for ratio in counted)
+        yield (
+            f"For no compared group is the {name} under {title}"
+            f"{', though the rows are too few to rule that out' * is_open}. The lowest is that of "
+            f"{lowest.qualified()}, against {quoted(lowest.against)}."
+        )
+    if counted and (highest := max(counted, key=lambda ratio: ratio.value)).value * line > 1:
+        yield f"{quoted(highest.against)} is itself under {title} of {highest.qualified()}."
+
+
+def _undefined(audit: Audit) -> Iterator[str]:
+    for table in audit.tables:
+        if all(getattr(group, "impact_ratio", None) is None for group in table.groups):
+            where = quoted(table.reference) if table.reference else "a compared group"
+            by = " and ".join(table.columns)
+            yield f"Nobody in {where} is given it, so there is no impact ratio by {by}."
 
 
 def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:

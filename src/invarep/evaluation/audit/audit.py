@@ -57,7 +57,8 @@ def audit(
         Class labels, or numbers for a continuous target. Rates and ratios need none, and use the
         rows where it is missing too.
     y_pred : array-like of shape (n_rows,) or None
-        The decisions, or the predicted numbers. None selects the `scores` above their median.
+        The decisions, or the predicted numbers. None selects the rows on the favourable side of the
+        median of `scores`: above it, unless the outcomes say that low scores are better.
     sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
         A continuous column is cut at its quintiles. Rows with a missing value form groups that
         are shown but not compared.
@@ -114,7 +115,9 @@ def audit(
     warn_if_reordered(y_true=y_true, y_pred=y_pred, scores=scores, **columns)
     truth = outcome_column(y_true)
     if y_pred is None and scores is not None:
-        y_pred = _cut_at_median(scores, truth, favorable_label, sample_weight)
+        y_pred, columns["sample_weight"] = _cut_at_median(
+            read_scores(scores), truth, favorable_label, sample_weight
+        )
     predicted = complete_column(y_pred, "y_pred")
     check_lengths(y_true=truth, y_pred=predicted)
     classes, favorable_label = _classes(truth, predicted, target_type, favorable_label)
@@ -178,20 +181,23 @@ def _classes_without_outcomes(labels: list[Label], favorable: Label | None) -> l
 
 
 def _cut_at_median(
-    scores: Data, truth: pl.Series | None, favorable: Label | None, sample_weight: Data
-) -> pl.Series:
-    values = read_scores(complete_column(scores, "scores"))
+    scores: Array, truth: pl.Series | None, favorable: Label | None, sample_weight: Data
+) -> tuple[pl.Series, Array]:
+    """Return decisions, and weights that are 0 in the rows with no score to decide by."""
     classes = [False, True] if truth is None else distinct_labels(truth, "y_true")
     if len(classes) != 2:
         said = f" is None, but a score's median cannot decide among {len(classes):,} classes."
         raise InputError(Parameter("y_pred"), said, " Pass the predictions.")
     good = favorable_index(classes, favorable)
     if truth is not None:
-        check_lengths(y_true=truth, scores=values)
+        check_lengths(y_true=truth, scores=scores)
         y = class_codes(truth, classes)
-        values = -values if _goes_against(values[y >= 0], y[y >= 0] == good) else values
-    passes = above_median(values, relative_weights(sample_weight, len(values)))
-    return pl.Series(classes).gather(np.where(passes, good, 1 - good))
+        scores = -scores if _goes_against(scores[y >= 0], y[y >= 0] == good) else scores
+    weights, missing = relative_weights(sample_weight, len(scores)), np.isnan(scores)
+    if missing.any():
+        warn(f"The score is missing in {missing.sum():,} of {len(scores):,} rows, left out.")
+    codes = np.where(above_median(scores, weights), good, 1 - good)
+    return pl.Series(classes).gather(codes), weights * ~missing
 
 
 def _goes_against(scores: Array, selected: Array) -> bool:

@@ -56,11 +56,11 @@ class Auditor:
         overlooked = chosen.overlooked(predicted, gap.compared_interval[0] if gap else 0)
         notes = caveats.of_groups(self.attributes, self.criterion, chosen.small, overlooked)
         utility = self._utility.measure(predicted) if rows.known.any() else None
-        scored = (
-            None
-            if scores is None
-            else AuditedScores.of(scores, self.kept, rows.design, low_is_favorable)
-        )
+        scored, ratio = None, None
+        if scores is not None:
+            scored = AuditedScores.of(scores, self.kept, rows.design, low_is_favorable)
+        if isinstance(counted, RateGap):
+            ratio = counted.lowest_ratio(predicted, rows.favorable)
         tabulator = Tabulator(self.attributes, predicted, scored, self.min_ratio, bool(unobserved))
         overall = tabulator.table(self.attributes.everyone).groups[0]
         return Audit(
@@ -84,9 +84,7 @@ class Auditor:
             contrast=counted.contrast(predicted) if counted else None,
             overlooked=overlooked,
             min_ratio=self.min_ratio,
-            lowest_ratio=counted.lowest_ratio(predicted, rows.favorable)
-            if isinstance(counted, RateGap)
-            else None,
+            lowest_ratio=ratio,
             gaps=gaps,
             unmeasured=unmeasured,
             control_features=self.attributes.controls.columns if self.attributes.controls else (),
@@ -97,7 +95,7 @@ class Auditor:
             tables_within=tuple(map(tabulator.table, self.attributes.within(self.partitions))),
             intersections=len(self.attributes.judged) == 1,
             uncounted=caveats.uncounted(self.attributes, chosen),
-            notes=notes + caveats.of_outcomes(rows, predicted),
+            notes=notes + caveats.of_outcomes(rows, predicted) + (scored.notes if scored else ()),
         )
 
     def scores(self, y_pred: Data) -> tuple[float, float]:
@@ -177,10 +175,9 @@ class Auditor:
     def _read(self, y_pred: Data) -> Array:
         column = complete_column(y_pred, "y_pred")
         check_lengths(sensitive_features=self.kept, y_pred=column)
-        classes = self.rows.classes
-        return (class_codes(column, classes) if classes else as_numbers(column, "y_pred"))[
-            self.kept
-        ]
+        if classes := self.rows.classes:
+            return class_codes(column, classes)[self.kept]
+        return as_numbers(column, "y_pred")[self.kept]
 
     def _numbers(self, values: Array) -> Array:
         return values == self.rows.favorable if self.rows.classes else values

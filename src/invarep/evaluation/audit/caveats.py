@@ -18,8 +18,9 @@ from invarep.metrics.cells import Cells, Design
 from invarep.metrics.strata import Contrast, too_few_rows
 
 NO_ANSWER = re.compile(
-    r"\b(unknown|undisclosed|unspecified|missing|refused|declined|prefer not|n/a"
-    r"|not (available|provided|applicable|reported|specified|stated|disclosed|known))\b|^\?$",
+    r"\b(unknown|undisclosed|unspecified|missing|refused|declined?|no (answer|response)|n/a"
+    r"|(prefer|choose|do) not|not (available|provided|applicable|reported|specified|stated"
+    r"|disclosed|known|answered|identified))\b|^(\?|na|null)$",
     re.IGNORECASE,
 )
 
@@ -101,7 +102,7 @@ def obstacle(
 
 def uncounted(attributes: Attributes, gap: CriterionGap) -> tuple[str, ...]:
     """What a gap's interval allows for, though its value does not."""
-    parts = [f"the groups with too few rows ({listing(gap.small, most=4)})"] if gap.small else []
+    parts = [f"the groups with too few rows ({listing(gap.small, most=2)})"] if gap.small else []
     parts += ["the rows without an outcome"] if gap.is_open else []
     return (
         *parts,

@@ -40,8 +40,8 @@ def selection_columns(line: float) -> Iterator[TableColumn]:
     meaning = "The selection rate is the share given the favourable outcome."
     yield TableColumn("selection_rate", "Selection rate", "selected", RATE, meaning)
     meaning = (
-        "The impact ratio divides it by the reference group's, or else by the highest, and is "
-        f"marked under {line_title(line)}."
+        "The impact ratio divides it by the reference group's, or else by the highest of the "
+        f"groups that are not small, and is marked under {line_title(line)}."
     )
     yield TableColumn("impact_ratio", "Impact ratio", "ratio", ratio, meaning)
     meaning = (
@@ -49,7 +49,8 @@ def selection_columns(line: float) -> Iterator[TableColumn]:
         "the highest, it allows for that group having been picked from several."
     )
     yield TableColumn("p_value", "p", "p", p_text, meaning)
-    yield TableColumn("ratio_to_highest", "Ratio to the highest", None, ratio)
+    meaning = "The ratio to the highest takes the most selected group in place of the reference."
+    yield TableColumn("ratio_to_highest", "Ratio to the highest", None, ratio, meaning)
     meaning = "The weighted figures count each row by its probability of being in the group."
     yield TableColumn("weighted_selection_rate", "Weighted rate", None, RATE, meaning)
     yield TableColumn("weighted_impact_ratio", "Weighted ratio", "weighted", ratio)
@@ -57,8 +58,9 @@ def selection_columns(line: float) -> Iterator[TableColumn]:
 
 def adjusted_columns(line: float) -> Iterator[TableColumn]:
     meaning = (
-        "The adjusted ratio compares a group with the reference inside each stratum, and pools "
-        "the strata (Mantel and Haenszel's ratio)."
+        "A stratum is a set of rows that are compared only with each other. The adjusted ratio "
+        "compares a group's selection rate with the reference's in each stratum, and pools the "
+        "strata (Mantel and Haenszel's ratio)."
     )
     ratio = partial(ratio_text, line=line)
     yield TableColumn("adjusted_ratio", "Adjusted ratio", "adjusted ratio", ratio, meaning)
@@ -73,8 +75,8 @@ def class_columns(classes: Sequence[Label]) -> Iterator[TableColumn]:
 
 def error_columns() -> Iterator[TableColumn]:
     for field, title, short, meaning in (
-        ("base_rate", "Base rate", None, "the rows that have the favourable outcome"),
-        ("error_rate", "Error rate", "error", "the rows given another outcome than they have"),
+        ("base_rate", "Base rate", None, "the share that has the favourable outcome"),
+        ("error_rate", "Error rate", "error", "the share given another outcome than it has"),
         (
             "false_positive_rate",
             "False positives",
@@ -94,12 +96,18 @@ def error_columns() -> Iterator[TableColumn]:
         yield TableColumn(field, title, short, RATE, f"{title}: {meaning}.")
 
 
-def score_columns(line: float, means: Sequence[float]) -> Iterator[TableColumn]:
-    yield TableColumn("mean_score", "Mean score", None, _amount_form(means))
+def scoring_columns(line: float) -> Iterator[TableColumn]:
+    yield TableColumn("n_scores", "Rows with a score", "rows", COUNT)
+    yield TableColumn("n_above_median", "Past the median", None, COUNT)
     meaning = "The scoring rate is the share on the favourable side of the median of all rows."
-    yield TableColumn("above_median", "Scoring rate", "scoring", RATE, meaning)
+    yield TableColumn("above_median", "Scoring rate", "scoring rate", RATE, meaning)
+    meaning = "Its impact ratio divides it by the reference group's, or else by the highest."
     ratio = partial(ratio_text, line=line)
-    yield TableColumn("above_median_ratio", "Its impact ratio", "ratio", ratio)
+    yield TableColumn("above_median_ratio", "Impact ratio", "ratio", ratio, meaning)
+
+
+def score_columns(means: Sequence[float]) -> Iterator[TableColumn]:
+    yield TableColumn("mean_score", "Mean score", "mean score", _amount_form(means))
     meaning = (
         "SMD, the standardised mean difference, is how far a group's mean is more favourable than "
         "the reference's, in their pooled standard deviation."

@@ -22,6 +22,7 @@ class CriterionGap:
     counted: RateGap | DistributionGap | None  # None if no two cells are large enough
     whole: RateGap | DistributionGap | None  # None if `counted` leaves nothing out
     is_open: bool  # rows without an outcome may belong to its cells
+    is_unbounded: bool  # the true groups may be finer than any of `whole`
     small: Sequence[str]  # the cells that do not count
 
     @classmethod
@@ -39,18 +40,14 @@ class CriterionGap:
             return RateGap(strata, rows.classes, compared, seed)
 
         found = [pair for partition in judged for pair in partition.strata(criterion)]
-        others = [
-            stratum
-            for partition in attributes.by_value
-            for stratum, _ in partition.strata(criterion)
-        ]
+        uncut = [s for partition in attributes.by_value for s, _ in partition.strata(criterion)]
         counted = gap([replace(stratum, undecided=None).only(large) for stratum, large in found])
         is_open = any(stratum.undecided for stratum, _ in found)
         small = [_cell(name, s) for s, large in found for name in compress(s.names, ~large)]
-        whole = (
-            gap([stratum for stratum, _ in found] + others) if is_open or others or small else None
-        )
-        return cls(counted, whole, is_open, small)
+        whole = gap([s for s, _ in found] + uncut) if is_open or uncut or small else None
+        # Codes are looked at by value only alone, and only up to the limit on groups.
+        is_uncut = uncut and len(attributes.shown) == 1 and not attributes.controls
+        return cls(counted, whole, is_open, bool(attributes.coded and not is_uncut), small)
 
     def measure(self, predicted: Array) -> AuditedGap:
         assert self.counted is not None
@@ -59,11 +56,13 @@ class CriterionGap:
         if self.whole is not None:
             least, most = self.whole.interval(predicted)
             low, high = min(low, least) if self.is_open else low, max(high, most)
-        return AuditedGap(gap.value, (low, high), gap.noise_floor, gap.interval)
+        interval = low, 1.0 if self.is_unbounded else high
+        return AuditedGap(gap.value, interval, gap.noise_floor, gap.interval)
 
     def bounds(self, predicted: Array) -> Interval:
         """What can be said of a gap that cannot be measured."""
-        return (0.0, 1.0) if self.whole is None else self.whole.interval(predicted)
+        low, high = (0.0, 1.0) if self.whole is None else self.whole.interval(predicted)
+        return low, 1.0 if self.is_unbounded else high
 
     def overlooked(self, predicted: Array, proven: float) -> Contrast | None:
         """A pair that does not count, and yet shows a gap larger than is `proven` without it."""

@@ -34,6 +34,13 @@ def rates_of(cells: Cells | Mixture, hits: Array) -> tuple[Rates, Array]:
     return rates, np.column_stack(wilson(rates.values, sizes))
 
 
+def hits_of(cells: Cells | Mixture, hits: Array) -> Array:
+    """The number of marked rows in each group; an estimate where groups are probabilities."""
+    if isinstance(cells, Cells):
+        return cells.among(hits).counts
+    return np.rint(np.nan_to_num(cells.means(hits)) * cells.counts).astype(int)
+
+
 def selection_figures(
     partition: Partition, predicted: Array, min_ratio: float, controls: Array | None
 ) -> tuple[Reference | None, Figures]:
@@ -45,7 +52,7 @@ def selection_figures(
         reference = None
     ratios = reference.ratios(rates) if reference else [np.full(cells.n_groups, np.nan)] * 3
     figures: Figures = {
-        "n_selected": cells.among(selected).counts,
+        "n_selected": hits_of(cells, selected),
         "selection_rate": rates.values,
         "selection_rate_interval": intervals,
         **dict(zip(("impact_ratio", "impact_ratio_interval", "p_value"), ratios, strict=True)),
@@ -63,7 +70,6 @@ def selection_figures(
     if reference and isinstance(cells, Mixture):
         weighted = figures["weighted_selection_rate"] = cells.weighted_means(selected)
         figures["weighted_impact_ratio"] = quotient(weighted, weighted[reference.group])
-        figures["n_selected"] = np.rint(np.nan_to_num(rates.values) * cells.counts).astype(int)
     return reference, figures
 
 

@@ -24,6 +24,8 @@ class Group:
     share: float  # of the table's rows, unweighted
     under_two_percent: bool
     # Of the scores, with their favourable end as the high one in all but the mean.
+    n_scores: int | None = None  # the rows that have one
+    n_above_median: int | None = None
     mean_score: float | None = None
     above_median: float | None = None  # the share above the median of all rows
     above_median_interval: Interval | None = None

@@ -81,22 +81,15 @@ class Partition:
         is_favorable = np.append(rows.is_favorable, False)
         large = criterion.large_enough(self.class_sizes, is_favorable, self.min_size)
         codes = criterion.strata(rows.codes, is_favorable)
-        undecided = self.cells.among(~rows.known & criterion.by_class)
-        is_open = undecided.counts.any()
+        unlabelled = self.cells.among(~rows.known & criterion.by_class)
+        undecided = unlabelled if unlabelled.counts.any() else None
         wanted = criterion.strata(np.arange(len(rows.classes) or 1), is_favorable)
         for code in np.unique(wanted[wanted >= 0]):
-            cells, label = (
-                self.cells.among(codes == code),
-                rows.classes[code] if criterion.by_class else None,
-            )
-            if is_open or cells.counts.any():
+            cells = self.cells.among(codes == code)
+            if undecided or cells.counts.any():
+                label = rows.classes[code] if criterion.by_class else None
                 stratum = Stratum(
-                    cells,
-                    self.names,
-                    self.reference,
-                    undecided if is_open else None,
-                    label,
-                    self.within,
+                    cells, self.names, self.reference, undecided, label, self.within, self.columns
                 )
                 yield stratum.only(known), (large[code] & (cells.totals > 0))[known]
 

@@ -14,6 +14,9 @@ from invarep.metrics.intervals import Estimate, Gap, Interval
 from invarep.metrics.strata import Contrast
 from invarep.metrics.utility import UtilityName
 
+MOST_PRINTED = 6
+"""More tables of strata than this would push the finding off a screen."""
+
 
 @dataclass(frozen=True)
 class AuditedGap(Gap):
@@ -126,10 +129,10 @@ def sections(audit: Audit) -> dict[str, Section]:
 
 
 def text_tables(audit: Audit) -> Iterator[tuple[Section, list[list[list[str]]]]]:
-    """Each section with its tables. The first also has the last one's strata."""
-    within = [table for table in audit.tables_within if table.columns == audit.tables[-1].columns]
+    """Each section with its tables. The first also has those within strata, if they are few."""
+    within = audit.tables_within if len(audit.tables_within) <= MOST_PRINTED else ()
     for place, section in enumerate(sections(audit).values()):
-        tables = [*audit.tables, *([] if place else within)]
+        tables = audit.tables + (() if place else within)
         yield section, [section.text_rows(table) for table in tables]
 
 
@@ -141,12 +144,13 @@ def summary_rows(audit: Audit) -> list[list[str]]:
         rows.append(
             [UTILITIES[audit.utility_name], utility, f"constant {audit.constant_utility:.3f}"]
         )
-    for criterion, gap in audit.gaps.items():
+    for criterion in (*audit.gaps, *audit.unmeasured):
         name = gap_title(audit.gap_name if criterion == audit.criterion else criterion)
-        rows.append([name, figure(gap.value, gap.interval), f"noise floor {gap.noise_floor:.3f}"])
-    for criterion in audit.unmeasured:
-        name = gap_title(audit.gap_name if criterion == audit.criterion else criterion)
-        rows.append([name, "not measurable", ""])
+        if gap := audit.gaps.get(criterion):
+            floor = f"noise floor {gap.noise_floor:.3f}"
+            rows.append([name, figure(gap.value, gap.interval), floor])
+        elif audit.n_outcomes or criterion == audit.criterion:
+            rows.append([name, "not measurable", ""])
     if audit.hsic:
         floor = f"noise floor {audit.hsic.noise_floor:.2g}"
         rows.append(["HSIC", f"{audit.hsic.value:.2g}", floor])

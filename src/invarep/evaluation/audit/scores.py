@@ -9,7 +9,13 @@ import numpy as np
 from invarep._errors import InputError, Parameter
 from invarep._typing import Array, Data
 from invarep.data.frames import check_lengths
-from invarep.evaluation.audit.figures import Figures, GroupMoments, rates_of, reference_of
+from invarep.evaluation.audit.figures import (
+    Figures,
+    GroupMoments,
+    hits_of,
+    rates_of,
+    reference_of,
+)
 from invarep.evaluation.audit.partition import Partition
 from invarep.metrics.cells import Cells, Design, quotient
 from invarep.metrics.intervals import student
@@ -41,12 +47,20 @@ class AuditedScores:
     def above_median(self) -> Array:
         return above_median(self.values, self.design.weights)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        missing = np.count_nonzero(~self.present)
+        note = f"The score is missing in {missing:,} of {len(self.values):,} rows."
+        return (f"{note} Its figures rest on the others.",) if missing else ()
+
     def figures(self, partition: Partition, reference: Reference | None) -> Figures:
         """Distances are from the table's `reference`."""
         cells, rows = partition.cells.among(self.present), partition.rows
         moments = GroupMoments.of(cells, self.values)
         rates, intervals = rates_of(cells, self.above_median)
         figures = {
+            "n_scores": cells.counts,
+            "n_above_median": hits_of(cells, self.above_median),
             "mean_score": self.sign * moments.means,
             "above_median": rates.values,
             "above_median_interval": intervals,
@@ -80,9 +94,8 @@ def read_scores(scores: Data) -> Array:
 
 def above_median(scores: Array, weights: Array) -> Array:
     present = ~np.isnan(scores)
-    return scores > np.quantile(
-        scores[present], 0.5, method="inverted_cdf", weights=weights[present]
-    )
+    median = np.quantile(scores[present], 0.5, method="inverted_cdf", weights=weights[present])
+    return scores > median
 
 
 def _mean_differences(

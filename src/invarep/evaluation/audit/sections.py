@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 RATIOS = ("impact_ratio", "adjusted_ratio", "above_median_ratio")
 """The fields that are marked when they are under the line."""
 
+DISTANCES = ("standardised_mean_difference", "ks_distance")
+
 
 @dataclass(frozen=True)
 class Section:
@@ -33,11 +35,25 @@ class Section:
         value = column.value(group) if column.field in RATIOS else None
         return value is not None and value < self.line and group.status != "unknown"
 
+    def remark(self, column: TableColumn, group: Any, table: "GroupTable") -> str:
+        """What stands under a figure: its interval, or that the others are measured from it."""
+        if ends := column.interval(group):
+            return " to ".join(ends)
+        if column.field in RATIOS and column.value(group) == 1:
+            is_named = table.is_reference_named or column.field == "adjusted_ratio"
+            return "reference" if is_named else "highest"
+        return "reference" * (column.field in DISTANCES and group.name == table.reference)
+
+    @staticmethod
+    def groups(table: "GroupTable") -> list[Any]:
+        """An intersection has many unknown groups, which say nothing that its columns do not."""
+        return [g for g in table.groups if g.status != "unknown" or len(table.columns) == 1]
+
     def marks(self, group: Any) -> list[str]:
         """What a reader must know of a row before reading its figures."""
         fields = {column.field for column in self.columns}
         marks = [] if group.status == "compared" else [f"{group.status}, not in the gap"]
-        if self._has_small_cell(group):
+        if self._is_short(group):
             marks.append(f"too few with outcome {listing(group.small_classes, most=3)}")
         if fields & {"n_selected", "above_median"} and group.under_two_percent:
             marks.append("under 2% of the rows")
@@ -48,13 +64,12 @@ class Section:
         shown = [column for column in self.columns if column.short_title is not None]
         title = ", ".join(table.columns) + (f" within {table.within}" if table.within else "")
         rows = [[title, *(str(column.short_title) for column in shown)]]
-        for group in table.groups:
-            is_small = group.status == "small" or self._has_small_cell(group)
-            name = group.name + (" (small)" if is_small else "")
-            rows.append([name, *(self._text(column, group) for column in shown)])
+        for group in self.groups(table):
+            mark = " (small)" * (group.status == "small") + " (small cell)" * self._is_short(group)
+            rows.append([group.name + mark, *(self._text(column, group) for column in shown)])
         return rows
 
-    def _has_small_cell(self, group: Any) -> bool:
+    def _is_short(self, group: Any) -> bool:
         return self.marks_cells and group.status == "compared" and bool(group.small_classes)
 
     def _text(self, column: TableColumn, group: Any) -> str:
@@ -89,5 +104,6 @@ def sections_of(
     else:
         wanted = columns.numeric_columns(amounts("mean_prediction", "mean_absolute_error"))
         found = {"main": section("Predictions and errors", wanted)}
-    found["scores"] = section("The score", columns.score_columns(line, amounts("mean_score")))
+    found["scoring"] = section("Scoring rates and impact ratios", columns.scoring_columns(line))
+    found["scores"] = section("The score", columns.score_columns(amounts("mean_score")))
     return {name: section for name, section in found.items() if section.columns}
