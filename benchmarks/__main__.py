@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 from invarep import InvarepWarning
 
-GENERATED = ("budgets", "confidence", "engine", "streaming", "cliffs", "growth")
+GENERATED = ("budgets", "confidence", "engine", "streaming", "cliffs", "growth", "audits")
 ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "encoders")
 
 

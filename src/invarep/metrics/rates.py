@@ -72,12 +72,16 @@ class RateGap:
         found, selected = [], predicted == favorable
         n_pairs = sum(stratum.n_pairs for stratum in self.strata)
         for stratum in self.strata:
-            rates = Rates(stratum.cells.means(selected), stratum.cells.sizes_for(selected))
+            sizes = stratum.cells.sizes_for(selected)
+            rates = Rates(stratum.cells.means(selected), sizes)
+            least, most = (
+                Rates(r[:, favorable], sizes) for r in self._extremes(stratum, predicted)
+            )
             ratios = np.where(stratum.pairs, rates.over(rates[:, None]), np.nan)
             if not np.isnan(ratios).all():
                 i, j = divmod(int(np.nanargmin(ratios)), len(ratios))
-                low = rates.lowest_over(rates[:, None])[stratum.pairs & ~np.isnan(ratios)].min()
-                high = rates[[j]].highest_over(rates[[i]], n_pairs)[0]
+                low = least.lowest_over(most[:, None])[stratum.pairs].min()
+                high = most[[j]].highest_over(least[[i]], n_pairs)[0]
                 interval = float(low), float(high if stratum.reference else min(high, 1))
                 ratio = Estimate(float(ratios[i, j]), interval)
                 found.append(self._named(ratio, stratum, rates.values, favorable, i, j))

@@ -53,8 +53,7 @@ def _overlooked(audit: Audit) -> Iterator[str]:
 
 
 def _allowance(audit: Audit) -> Iterator[str]:
-    if audit.compared_interval not in (None, audit.gap_interval):
-        assert audit.compared_interval
+    if audit.compared_interval and audit.compared_interval != audit.gap_interval:
         text = f"The interval allows for {' and '.join(audit.uncounted)}"
         is_telling = audit.compared_interval[0] > 0  # or else it would read as an all-clear
         yield text + f"; without them it is {_span(audit.compared_interval)}" * is_telling + "."
@@ -91,7 +90,8 @@ def _evidence(audit: Audit) -> Iterator[str]:
     low, high = audit.gap_interval
     is_one_sided = any(table.is_reference_named for table in audit.tables)
     groups = (group for table in audit.tables for group in table.groups)
-    p_values = [g.p_value for g in groups if isinstance(g, ClassGroup) and g.p_value is not None]
+    tests = ((g.p_value, g.adjusted_p_value) for g in groups if isinstance(g, ClassGroup))
+    p_values = [p for pair in tests for p in pair if p is not None]
     if audit.gap is None or audit.overlooked:
         return
     if low > 0:

@@ -40,8 +40,8 @@ def ratio_findings(audit: Audit) -> list[str]:
         f"The favourable outcome, {quoted(audit.favorable_label)}, is given to "
         f"{audit.selection_rate:.1%} of all rows."
     )
-    first, *others = [*_sentences(audit, "impact_ratio", "impact ratio"), *_undefined(audit)] or [""]
-    findings = [f"{overall} {first}".strip(), *others]
+    ratios = [*_sentences(audit, "impact_ratio", "impact ratio"), *_undefined(audit)]
+    findings = [" ".join([overall, *ratios[:1]]), *ratios[1:]]
     if adjusted := " ".join(_sentences(audit, "adjusted_ratio", "adjusted ratio", briefly=True)):
         strata = " and ".join(audit.control_features)
         findings.append(f"Comparing groups within {strata} adjusts those ratios. {adjusted}")
@@ -58,7 +58,7 @@ def score_findings(audit: Audit) -> list[str]:
         sentences.append(f"Those rates are the shares {side} the median score, or scoring rates.")
     else:
         sentences.append(f"A group's scoring rate is its share {side} the median score.")
-        sentences += _sentences(audit, "above_median_ratio", "ratio of those", briefly=True)
+        sentences += _sentences(audit, "above_median_ratio", "ratio of scoring rates", briefly=True)
     return [" ".join([*sentences, *_areas(audit)])]
 
 
@@ -68,7 +68,9 @@ def quoted(name: object) -> str:
 
 def _areas(audit: Audit) -> Iterator[str]:
     groups = (g for table in audit.tables for g in table.groups if g.status == "compared")
-    areas = [(g.auc, g.auc_interval, g.name) for g in groups if g.auc is not None and g.auc_interval]
+    areas = [
+        (g.auc, g.auc_interval, g.name) for g in groups if g.auc is not None and g.auc_interval
+    ]
     if areas:
         area, interval, name = min(areas)
         rows = " on the rows with an outcome" * (audit.n_outcomes < audit.n_rows)
@@ -79,7 +81,7 @@ def _areas(audit: Audit) -> Iterator[str]:
 
 
 def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) -> Iterator[str]:
-    line, title, counted = audit.min_ratio, line_title(audit.min_ratio), []
+    line, title, counted, clear = audit.min_ratio, line_title(audit.min_ratio), [], []
     for table in audit.tables:
         ratios = sorted(_ratios(table, field, line), key=lambda ratio: ratio.value)
         counted += [ratio for ratio in ratios if not ratio.is_small]
@@ -89,6 +91,8 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
                 f"{by}against {quoted(ratios[0].against)}, the {name} is under {title} for "
                 f"{_joined(under)}."
             )
+        elif ratios:
+            clear.append(" and ".join(table.columns))
     if counted and (lowest := min(counted, key=lambda ratio: ratio.value)).value >= line:
         is_open = any(ratio.interval[0] < line for ratio in counted)
         yield (
@@ -96,6 +100,8 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
             f"{', though the rows are too few to rule that out' * is_open}. The lowest is that of "
             f"{lowest.qualified()}, against {quoted(lowest.against)}."
         )
+    elif clear:
+        yield f"No group's {name} is under {title} by {', or by '.join(clear)}."
     if counted and (highest := max(counted, key=lambda ratio: ratio.value)).value * line > 1:
         yield f"{quoted(highest.against)} is itself under {title} of {highest.qualified()}."
 

@@ -56,11 +56,9 @@ class Auditor:
         overlooked = chosen.overlooked(predicted, gap.compared_interval[0] if gap else 0)
         notes = caveats.of_groups(self.attributes, self.criterion, chosen.small, overlooked)
         utility = self._utility.measure(predicted) if rows.known.any() else None
-        scored, ratio = None, None
+        scored = None
         if scores is not None:
             scored = AuditedScores.of(scores, self.kept, rows.design, low_is_favorable)
-        if isinstance(counted, RateGap):
-            ratio = counted.lowest_ratio(predicted, rows.favorable)
         tabulator = Tabulator(self.attributes, predicted, scored, self.min_ratio, bool(unobserved))
         overall = tabulator.table(self.attributes.everyone).groups[0]
         return Audit(
@@ -84,7 +82,7 @@ class Auditor:
             contrast=counted.contrast(predicted) if counted else None,
             overlooked=overlooked,
             min_ratio=self.min_ratio,
-            lowest_ratio=ratio,
+            lowest_ratio=chosen.lowest_ratio(predicted, rows.favorable) if gap else None,
             gaps=gaps,
             unmeasured=unmeasured,
             control_features=self.attributes.controls.columns if self.attributes.controls else (),

@@ -59,6 +59,18 @@ class CriterionGap:
         interval = low, 1.0 if self.is_unbounded else high
         return AuditedGap(gap.value, interval, gap.noise_floor, gap.interval)
 
+    def lowest_ratio(self, predicted: Array, favorable: int) -> Contrast | None:
+        """As with the gap, the value is of the cells that count and the interval allows for all."""
+        ratio, whole = (
+            gap.lowest_ratio(predicted, favorable) if isinstance(gap, RateGap) else None
+            for gap in (self.counted, self.whole)
+        )
+        if ratio is None:
+            return None
+        (low, high), (least, most) = ratio.interval, (whole or ratio).interval
+        low = 0.0 if self.is_unbounded else min(low, least)
+        return replace(ratio, interval=(low, max(high, most) if self.is_open else high))
+
     def bounds(self, predicted: Array) -> Interval:
         """What can be said of a gap that cannot be measured."""
         low, high = (0.0, 1.0) if self.whole is None else self.whole.interval(predicted)

@@ -14,7 +14,7 @@ from invarep.metrics.intervals import Estimate, Gap, Interval
 from invarep.metrics.strata import Contrast
 from invarep.metrics.utility import UtilityName
 
-MOST_PRINTED = 6
+MOST_PRINTED = 4
 """More tables of strata than this would push the finding off a screen."""
 
 
@@ -52,7 +52,8 @@ class Audit:
         and numbers that may be codes.
     contrast, overlooked, lowest_ratio : Contrast or None
         The two groups that make the gap; two that are uncounted and surely differ by more; and
-        the two with the lowest ratio of favourable rates, in the criterion's cells.
+        the two with the lowest ratio of favourable rates, in the criterion's cells. That ratio's
+        interval allows for what is uncounted too.
     gaps, unmeasured : dict
         For each criterion, either its `value`, `interval`, `compared_interval` and
         `noise_floor`, or why it is not measurable.

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.audits import ALL_CLEAR
+from invarep import audit
+from invarep.evaluation.audit.display import ratio_text
+from invarep.report import audit_findings
+from tests.evaluation.audit.tables import repeated
+
+pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+
+
+def finding(*cells, **options):
+    return "\n".join(audit_findings(audit(**repeated(*cells) | options)))
+
+
+def selecting(**rates):
+    """Groups of 1,000 rows with no outcome, of which so many are selected."""
+    return [(s, None, k, n if k else 1000 - n) for s, n in rates.items() for k in (0, 1)]
+
+
+@given(line=st.sampled_from([0.8, 0.9, 0.8505]), offset=st.floats(-0.002, 0.002))
+def test_rounding_carries_no_ratio_across_the_line(line, offset):
+    shown = float(ratio_text(line + offset, line))
+    assert (shown < line) == (line + offset < line)
+    assert shown == pytest.approx(line + offset, abs=0.00101)
+
+
+def test_every_group_under_the_ratio_is_listed_with_the_selection_rate():
+    text = finding(*selecting(A=500, B=398, C=200, D=402))
+    assert "is given to 37.5% of all rows" in text
+    assert "“C” at 0.400" in text
+    assert "“B” at 0.796" in text
+    assert "“D”" not in text
+
+
+def test_the_groups_named_are_those_of_the_criterion():
+    text = finding(
+        *(("Birch", 1, 1, 570), ("Birch", 1, 0, 30), ("Birch", 0, 0, 400)),
+        *(("Cedar", 1, 1, 200), ("Cedar", 0, 0, 800)),
+        *(("Dogwood", 1, 1, 300), ("Dogwood", 1, 0, 300), ("Dogwood", 0, 0, 400)),
+        criterion="equal_opportunity",
+    )
+    assert (
+        "outcome is “1”, the share given “1” is 50.0% for “Dogwood” and 100.0% for “Cedar”" in text
+    )
+
+
+def test_the_class_that_makes_the_gap_is_named():
+    counts = {"A": (150, 500, 150, 200), "B": (300, 200, 300, 200)}
+    jobs = ("Clerical", "Manual", "Sales", "Technical")
+    cells = [(s, k, k, n) for s in counts for k, n in zip(jobs, counts[s], strict=True)]
+    assert "given “Manual” is 20.0% for “B” and 50.0% for “A”" in finding(*cells)
+
+
+def test_groups_of_the_same_name_are_told_apart_by_their_attribute():
+    rng = np.random.default_rng(0)
+    s = {name: rng.choice(["no", "yes"], 2000) for name in ("disabled", "veteran")}
+    pay = 5000 + 1000 * (s["disabled"] == "no") + rng.normal(size=2000)
+    text = audit_findings(audit(pay, pay, sensitive_features=s, intersections=False))[0]
+    assert "By disabled, the share predicted above" in text
+    assert "mean predictions are 5,000 and 6,000" in text
+
+
+def test_an_all_clear_needs_every_group_compared():
+    alike = selecting(A=500, B=500)
+    assert ALL_CLEAR in finding(*alike)
+    assert "do not settle" in finding(*alike, ("C", None, 0, 2), ("C", None, 1, 2))
+    assert "unknown in 40 of the rows" in finding(*alike, (None, None, 0, 40))
+    harmed = finding(*alike, ("C", None, 0, 25))
+    assert harmed.startswith("Rows that the gap does not count differ by 0.500")
+    assert ALL_CLEAR not in harmed
+
+
+def test_a_shortfall_spread_over_many_strata_gets_no_all_clear():
+    job = np.tile(np.repeat(np.arange(20), 100), 2)
+    women, place = np.arange(4000) < 2000, np.arange(4000) % 100
+    selected = place < 50 - 8 * women
+    result = audit(None, selected, sensitive_features=women, control_features=job)
+    assert result.gap_interval[0] == 0
+    assert ALL_CLEAR not in audit_findings(result)[0]
+
+
+def test_a_reference_that_is_itself_worse_off_is_pointed_out():
+    text = finding(*selecting(A=300, B=500), reference_group="A")
+    assert "“A” is itself under four fifths of “B”" in text
+    assert "Nobody in “A” is given it" in finding(*selecting(A=0, B=500), reference_group="A")
+
+
+def test_a_ratio_that_few_rows_cannot_clear_is_not_cleared():
+    cells = [(s, None, k, 20) for s in "AB" for k in (0, 1)]
+    assert "too few to rule that out" in finding(*cells)
+    assert "too few" not in finding(*selecting(A=500, B=500))
