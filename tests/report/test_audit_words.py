@@ -85,7 +85,7 @@ def test_a_shortfall_spread_over_many_strata_gets_no_all_clear():
 
 def test_a_reference_that_is_itself_worse_off_is_pointed_out():
     text = finding(*selecting(A=300, B=500), reference_group="A")
-    assert "“A” is itself under four fifths of “B”" in text
+    assert "Against “B”, that of “A” itself is under four fifths, at 0.600" in text
     assert "Nobody in “A” is given it" in finding(*selecting(A=0, B=500), reference_group="A")
 
 

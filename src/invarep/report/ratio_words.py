@@ -19,17 +19,14 @@ class _Ratio:
     against: str
     line: float
 
-    def __str__(self) -> str:
-        return f"{quoted(self.group)} at {ratio_text(self.value, self.line)}"
-
     def qualified(self, *, briefly: bool = False) -> str:
-        low, high = (ratio_text(end, self.line) for end in self.interval)
+        value, low, high = (ratio_text(x, self.line) for x in (self.value, *self.interval))
         remarks = [] if briefly else [f"95% interval {low} to {high}"]
         if self.is_small:
             remarks.append("few rows")
         elif self.value < self.line and self.interval[1] >= 1:
             remarks.append("may be chance")
-        return f"{self} ({'; '.join(remarks)})" if remarks else str(self)
+        return f"{quoted(self.group)} at {value}" + f" ({'; '.join(remarks)})" * bool(remarks)
 
 
 def ratio_findings(audit: Audit) -> list[str]:
@@ -103,7 +100,10 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
     elif clear:
         yield f"No group's {name} is under {title} by {', or by '.join(clear)}."
     if counted and (highest := max(counted, key=lambda ratio: ratio.value)).value * line > 1:
-        yield f"{quoted(highest.against)} is itself under {title} of {highest.qualified()}."
+        yield (
+            f"Against {quoted(highest.group)}, that of {quoted(highest.against)} itself is under "
+            f"{title}, at {ratio_text(1 / highest.value, line)}."
+        )
 
 
 def _undefined(audit: Audit) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What an audit leaves out or cannot know, in the words of its warnings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 
 import numpy as np
@@ -62,12 +62,16 @@ def of_groups(
             )
     singles = [p for p in attributes.shown if len(p.columns) == 1 and isinstance(p.cells, Cells)]
     names = (name for p in singles for name in compress(p.names, ~p.unknown))
-    if unanswered := list(dict.fromkeys(filter(NO_ANSWER.search, names))):
-        notes.append(
-            f"{listing(unanswered)} counts as a group. If it only means that the attribute is "
-            f"not known, make it a missing value: None, or --missing {unanswered[0]!r}."
+    return (*notes, *of_non_answers(names))
+
+
+def of_non_answers(groups: Iterable[object]) -> Iterator[str]:
+    if named := sorted({g for g in groups if isinstance(g, str) and NO_ANSWER.search(g)}):
+        values = ",".join(f'"{group}"' if "," in group else group for group in named)
+        yield (
+            f"{listing(named)} {'is' if len(named) == 1 else 'are'} compared like any other group. "
+            f"If it only means no answer, make it a missing value, as --missing {values!r} does."
         )
-    return tuple(notes)
 
 
 def of_outcomes(rows: AuditedRows, predicted: Array) -> tuple[str, ...]:
