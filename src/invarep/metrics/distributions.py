@@ -16,7 +16,7 @@ from invarep.metrics.intervals import (
     critical_value,
     paired_variance,
 )
-from invarep.metrics.ranks import Ranked
+from invarep.metrics.ranks import RankedStratum
 from invarep.metrics.shuffles import shuffled_counts, whole_sizes
 from invarep.metrics.strata import Contrast, Stratum
 
@@ -59,7 +59,7 @@ class DistributionGap:
     def contrast(self, predicted: Array, *, surest: bool = False) -> Contrast:
         """The pair with the largest distance or, if `surest`, with the largest lower end."""
 
-        def merit(sample: Ranked) -> Array:
+        def merit(sample: RankedStratum) -> Array:
             return np.where(sample.pairs, self._ends(sample)[0] if surest else sample.distances, -9)
 
         sample = max(self._samples(predicted), key=lambda sample: merit(sample).max())
@@ -89,10 +89,10 @@ class DistributionGap:
         )
         return Estimate(value, (min(-lower, value), max(upper, value)))
 
-    def _samples(self, predicted: Array) -> list[Ranked]:
-        return [Ranked.of(stratum, predicted) for stratum in self.strata]
+    def _samples(self, predicted: Array) -> list[RankedStratum]:
+        return [RankedStratum.of(stratum, predicted) for stratum in self.strata]
 
-    def _ends(self, sample: Ranked) -> tuple[Array, Array]:
+    def _ends(self, sample: RankedStratum) -> tuple[Array, Array]:
         """The lower end needs a bound over all values and pairs: Smirnov's, with Bonferroni's
         correction. The upper end needs one only where the true gap lies.
         """
@@ -100,7 +100,7 @@ class DistributionGap:
         distances, errors = sample.distances, sample.errors
         return distances - everywhere * errors, distances + critical_value() * errors
 
-    def _interval(self, samples: Sequence[Ranked]) -> Interval:
+    def _interval(self, samples: Sequence[RankedStratum]) -> Interval:
         ends = [[end[sample.pairs].max() for end in self._ends(sample)] for sample in samples]
         lowest, highest = np.max(ends, axis=0).clip(0, 1).tolist()
         return lowest, highest
@@ -127,7 +127,7 @@ class DistributionGap:
         return found
 
 
-def _excess(first: Ranked, second: Ranked, second_at_least: float) -> float:
+def _excess(first: RankedStratum, second: RankedStratum, second_at_least: float) -> float:
     """Bound from above how far a distance of `first` exceeds the gap of `second`.
 
     Some pair of groups and some cutoff hold the first gap. Cut there, and the second model at

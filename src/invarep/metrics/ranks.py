@@ -12,7 +12,7 @@ from invarep.metrics.strata import Stratum
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked:
+class RankedStratum:
     stratum: Stratum  # no group is empty
     cells: Cells
     levels: Array  # the distinct numbers, ascending

@@ -10,7 +10,7 @@ from invarep.criteria import CRITERIA
 from invarep.evaluation.audit.figures import QUANTILES
 from invarep.evaluation.audit.group_table import Group
 from invarep.evaluation.audit.result import Audit, sections
-from invarep.evaluation.audit.sections import Section
+from invarep.evaluation.audit.sections import TableSection
 
 BRIEF = {"n_rows", "selection_rate", "impact_ratio", "base_rate", "error_rate"}
 BRIEF |= {"false_positive_rate", "false_negative_rate"}
@@ -29,7 +29,7 @@ def audit_frame(audit: Audit) -> pl.DataFrame:
     return pl.DataFrame([column for column in frame if column.null_count() < frame.height])
 
 
-def brief_sections(audit: Audit) -> list[Section]:
+def brief_sections(audit: Audit) -> list[TableSection]:
     """Rates and errors in one table, and each class's rates if there are several."""
     found = sections(audit)
     if not audit.classes:

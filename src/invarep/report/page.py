@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 
 from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.result import Audit, sections
-from invarep.evaluation.audit.sections import RATIOS
 from invarep.evaluation.frontier.tradeoff import Tradeoff, audited_point
 from invarep.report import audit_words, comparisons, findings, images, side_plots, terms
 from invarep.report.audit_tables import brief_sections
@@ -97,7 +96,6 @@ def _environment() -> Environment:
         gap_title=gap_title,
         setting_text=setting_text,
         terms=terms,
-        RATIOS=RATIOS,
         UTILITIES=UTILITIES,
     )
     environment.filters |= {"figure": _figure, "count": "{:,}".format, "capital": terms.capital}

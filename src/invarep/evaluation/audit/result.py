@@ -8,7 +8,7 @@ from invarep._display import figure, text_table, to_plain
 from invarep._typing import Label
 from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.group_table import ClassGroup, GroupTable, NumericGroup
-from invarep.evaluation.audit.sections import Section, sections_of
+from invarep.evaluation.audit.sections import TableSection, sections_of
 from invarep.metrics.dependence import Dependence
 from invarep.metrics.intervals import Estimate, Gap, Interval
 from invarep.metrics.strata import Contrast
@@ -125,11 +125,11 @@ class Comparison:
     gap: Estimate
 
 
-def sections(audit: Audit) -> dict[str, Section]:
+def sections(audit: Audit) -> dict[str, TableSection]:
     return sections_of(audit.tables, audit.classes, audit.min_ratio)
 
 
-def text_tables(audit: Audit) -> Iterator[tuple[Section, list[list[list[str]]]]]:
+def text_tables(audit: Audit) -> Iterator[tuple[TableSection, list[list[list[str]]]]]:
     """Each section with its tables. The first also has those within strata, if they are few."""
     within = audit.tables_within if len(audit.tables_within) <= MOST_PRINTED else ()
     for place, section in enumerate(sections(audit).values()):

@@ -21,7 +21,7 @@ from invarep.metrics.cells import Cells, Design, quotient
 from invarep.metrics.intervals import student
 from invarep.metrics.labels import as_numbers, partial_column
 from invarep.metrics.mixture import Mixture
-from invarep.metrics.ranks import Ranked
+from invarep.metrics.ranks import RankedStratum
 from invarep.metrics.ratios import Reference
 from invarep.metrics.separation import separation
 from invarep.metrics.strata import Stratum
@@ -80,7 +80,7 @@ class AuditedScores:
     def _distances(self, cells: Cells, names: list[str], reference: int) -> Array:
         distances, scored = np.full(cells.n_groups, np.nan), cells.counts > 0
         if scored[reference] and scored.sum() > 1:
-            leads = Ranked.of(Stratum(cells, names).only(scored), self.values).distances
+            leads = RankedStratum.of(Stratum(cells, names).only(scored), self.values).distances
             distances[scored] = np.maximum(leads, leads.T)[scored[:reference].sum()]
         return distances
 

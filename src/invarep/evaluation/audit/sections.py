@@ -20,7 +20,7 @@ DISTANCES = ("standardised_mean_difference", "ks_distance")
 
 
 @dataclass(frozen=True)
-class Section:
+class TableSection:
     title: str
     columns: Sequence[TableColumn]
     line: float
@@ -83,16 +83,18 @@ class Section:
 
 def sections_of(
     tables: Sequence["GroupTable"], classes: Sequence[Label] = (), line: float = FOUR_FIFTHS
-) -> dict[str, Section]:
+) -> dict[str, TableSection]:
     """The sections that have figures, with the columns that have. The first is the main one."""
     groups: list[Any] = [group for table in tables for group in table.groups]
 
     def amounts(*fields: str) -> list[float]:
         return [getattr(group, field, None) or 0 for group in groups for field in fields]
 
-    def section(title: str, wanted: Iterable[TableColumn], *first: TableColumn) -> Section:
+    def section(title: str, wanted: Iterable[TableColumn], *first: TableColumn) -> TableSection:
         filled = [c for c in wanted if any(c.value(group) is not None for group in groups)]
-        return Section(title, [*first, *filled] if filled else [], line, columns.OUTCOMES in first)
+        return TableSection(
+            title, [*first, *filled] if filled else [], line, columns.OUTCOMES in first
+        )
 
     if hasattr(groups[0], "selection_rate"):
         found = {
