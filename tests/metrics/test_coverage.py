@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 
-from invarep.metrics.cells import Cells, Design
+from invarep.metrics.cells import Cells, Sampling
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.intervals import wilson
 from invarep.metrics.rates import RateGap
@@ -27,7 +27,7 @@ def arrange(sizes, y=None, weights=None):
     s = np.repeat(np.arange(len(sizes)), sizes)
     y = np.zeros_like(s) if y is None else y
     weights = np.ones(len(s)) if weights is None else weights
-    cells, names = Cells.of(s, Design(weights)), list(map(str, range(len(sizes))))
+    cells, names = Cells.of(s, Sampling(weights)), list(map(str, range(len(sizes))))
     return s, [Stratum(cells.among(y == k), names) for k in np.unique(y)]
 
 
@@ -140,7 +140,7 @@ def test_accuracy(balanced, paired):
             np.where((luck + shift) % 1 < recalls[y] - loss, y, 1 - y)
             for shift, loss in ((0, 0), (0.02, 0.05))
         )
-        utility = Accuracy(y, Design(np.ones(300)), balanced)
+        utility = Accuracy(y, Sampling(np.ones(300)), balanced)
         return utility.difference(a, b) if paired else utility.measure(a)
 
     truth = 0.05 if paired else recalls.mean() if balanced else shares @ recalls
@@ -151,7 +151,7 @@ def test_accuracy(balanced, paired):
 def test_r2(paired):
     def estimate(rng):
         signal, noise = rng.normal(size=300), rng.laplace(size=300)  # variances 1 and 2
-        utility = RSquared(signal + noise, Design(np.ones(300)))
+        utility = RSquared(signal + noise, Sampling(np.ones(300)))
         return utility.difference(signal, signal / 2) if paired else utility.measure(signal)
 
     assert coverage(estimate, 0.25 / 3 if paired else 1 / 3) >= 0.9

@@ -86,10 +86,17 @@ def test_a_shortfall_spread_over_many_strata_gets_no_all_clear():
 def test_a_reference_that_is_itself_worse_off_is_pointed_out():
     text = finding(*selecting(A=300, B=500), reference_group="A")
     assert "Against “B”, that of “A” itself is under four fifths, at 0.600" in text
-    assert "Nobody in “A” is given it" in finding(*selecting(A=0, B=500), reference_group="A")
+    assert "Nobody in “A” is selected" in finding(*selecting(A=0, B=500), reference_group="A")
 
 
 def test_a_ratio_that_few_rows_cannot_clear_is_not_cleared():
     cells = [(s, None, k, 20) for s in "AB" for k in (0, 1)]
     assert "too few to rule that out" in finding(*cells)
     assert "too few" not in finding(*selecting(A=500, B=500))
+
+
+def test_a_score_alone_is_told_once():
+    result = audit(None, None, sensitive_features=np.arange(400) % 2, scores=np.arange(400))
+    assert "Of all rows, 50.0% are selected." in audit_findings(result)[1]
+    assert "shares above the median score" in audit_findings(result)[2]
+    assert "scoring rate" not in repr(result)

@@ -6,7 +6,7 @@ from invarep._errors import listing
 from invarep.cli.conditions import Condition
 from invarep.cli.problem import Problem
 from invarep.cli.recipe import ENCODER
-from invarep.evaluation.audit.caveats import NO_ANSWER
+from invarep.evaluation.audit.caveats import of_non_answers
 from invarep.io.cells import counted
 
 
@@ -48,14 +48,7 @@ def _columns_beside_an_array(problem: Problem) -> Iterator[str]:
 
 def _groups_without_an_answer(problem: Problem) -> Iterator[str]:
     tallies = (problem.overview.counts("s", name) for name in problem.overview.sample.s.columns)
-    groups = {g for counts in tallies if counts is not None for g in counts["value"]}
-    named = sorted(g for g in groups if isinstance(g, str) and NO_ANSWER.search(g))
-    if named:
-        values = ",".join(f'"{group}"' if "," in group else group for group in named)
-        yield (
-            f"{listing(named)} {'is' if len(named) == 1 else 'are'} compared like any other group. "
-            f"To count such rows as having no known group, pass --missing {values!r}."
-        )
+    return of_non_answers(g for counts in tallies if counts is not None for g in counts["value"])
 
 
 def _missing_outcomes(problem: Problem) -> Iterator[str]:

@@ -11,7 +11,7 @@ from invarep.metrics.intervals import student
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Sampling:
     """How rows were sampled. Rows of one subject may be alike; subjects are independent."""
 
     weights: Array  # positive
@@ -41,13 +41,13 @@ class Cells:
     A mean is NaN for a group with no rows.
     """
 
-    design: Design
+    design: Sampling
     rows: Array
     groups: Array  # of each of `rows`
     n_groups: int
 
     @classmethod
-    def of(cls, groups: Array, design: Design) -> Self:
+    def of(cls, groups: Array, design: Sampling) -> Self:
         return cls(design, np.arange(len(groups)), groups, int(groups.max(initial=0)) + 1)
 
     def among(self, mask: Array) -> Self:

@@ -7,7 +7,7 @@ from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.criteria import CRITERIA
 from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
 from invarep.data.groups import Grouping, codes_note, favorable_index, possible_codes
-from invarep.metrics.cells import Cells, Design
+from invarep.metrics.cells import Cells, Sampling
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.labels import (
     as_numbers,
@@ -156,7 +156,7 @@ def _strata(
         warn(codes_note(column))
     grouping = Grouping.of(frame, sensitive_type)
     weights = relative_weights(sample_weight, len(codes))
-    cells = Cells.of(grouping.codes(frame), Design(weights)).among(weights > 0)
+    cells = Cells.of(grouping.codes(frame), Sampling(weights)).among(weights > 0)
     strata = [
         Stratum(cells.among(codes == k), grouping.names) for k in np.unique(codes[codes >= 0])
     ]

@@ -11,21 +11,21 @@ from typing import Self
 import numpy as np
 
 from invarep._typing import Array
-from invarep.metrics.cells import Design, quotient
+from invarep.metrics.cells import Sampling, quotient
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
     """Has the methods of `Cells` that need no row's true group."""
 
-    design: Design
+    design: Sampling
     probabilities: Array  # P, (n_rows, n_all_groups), of full rank
     coefficients: Array  # W P (P' W P)^-1: the regression of v is coefficients.T @ v
     inside: Array  # marks the rows in use
     groups: Array  # the columns in use
 
     @classmethod
-    def of(cls, probabilities: Array, design: Design) -> Self:
+    def of(cls, probabilities: Array, design: Sampling) -> Self:
         weighted = probabilities * design.weights[:, None]
         coefficients = np.linalg.solve(probabilities.T @ weighted, weighted.T).T
         n_rows, n_groups = probabilities.shape

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 
 from invarep._typing import Array
-from invarep.metrics.cells import Cells, Design
+from invarep.metrics.cells import Cells, Sampling
 from invarep.metrics.intervals import (
     Estimate,
     critical_value,
@@ -26,7 +26,7 @@ class Accuracy:
     """
 
     y: Array
-    design: Design
+    design: Sampling
     balanced: bool = False
 
     @property
@@ -68,7 +68,7 @@ class RSquared:
     """One minus the mean squared error over the variance of y, on the rows where it is not NaN."""
 
     y: Array
-    design: Design
+    design: Sampling
     name: ClassVar[UtilityName] = "r2"
     constant: ClassVar[float] = 0.0
 
@@ -90,14 +90,14 @@ def explained(
 
     The interval is by the delta method on log(1 - R2), which is nearer to normal and stays below 1.
     """
-    ratio, error = _over_variance(_squared_lengths(predicted - y), y, Design(weights, subjects))
+    ratio, error = _over_variance(_squared_lengths(predicted - y), y, Sampling(weights, subjects))
     if ratio == 0:
         return Estimate(1.0, (1.0, 1.0))
     factor = float(np.exp(critical_value() * error / ratio))
     return Estimate(1 - ratio, (1 - ratio * factor, 1 - ratio / factor))
 
 
-def _over_variance(losses: Array, y: Array, design: Design) -> tuple[float, float]:
+def _over_variance(losses: Array, y: Array, design: Sampling) -> tuple[float, float]:
     """Return mean(losses) / var(y) and its standard error."""
     shares = design.weights / design.weights.sum()
     squares = _squared_lengths(y - shares @ y)

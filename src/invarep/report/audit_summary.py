@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from invarep.evaluation.audit.result import Audit, summary_rows, text_tables
+from invarep.evaluation.audit.result import MOST_PRINTED, Audit, summary_rows, text_tables
 from invarep.report.audit_words import audit_findings
 
 
@@ -13,5 +13,7 @@ def audit_summary(audit: Audit) -> Iterator[str | list[list[str]]]:
         yield from tables
         if key := section.key(brief=True):
             yield key
+    if len(audit.tables_within) > MOST_PRINTED:
+        yield "Each stratum's own rates are on the page and in audit.csv."
     for finding in audit_findings(audit):
         yield from ("", finding)

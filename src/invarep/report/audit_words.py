@@ -113,7 +113,9 @@ def _contrast(audit: Audit, contrast: Contrast) -> str:
     if contrast.true_class is not None:
         where.append(f"among rows whose outcome is {quoted(contrast.true_class)}")
     what = f"given {quoted(contrast.predicted_class)}"
-    if contrast.cutoff is not None:
+    if contrast.predicted_class is audit.favorable_label is True:
+        what = "selected"
+    elif contrast.cutoff is not None:
         what = f"predicted above {_amount(contrast.cutoff)}"
     return capital(
         f"{''.join(part + ', ' for part in where)}the share {what} is {contrast.rate:.1%} for "

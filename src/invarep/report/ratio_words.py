@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from invarep.evaluation.audit.display import line_title, ratio_text
 from invarep.evaluation.audit.group_table import GroupTable
-from invarep.evaluation.audit.result import Audit
+from invarep.evaluation.audit.result import Audit, is_cut_at_median
 from invarep.metrics.intervals import Interval
 from invarep.report.terms import capital, with_interval
 
@@ -37,6 +37,8 @@ def ratio_findings(audit: Audit) -> list[str]:
         f"The favourable outcome, {quoted(audit.favorable_label)}, is given to "
         f"{audit.selection_rate:.1%} of all rows."
     )
+    if audit.favorable_label is True and not audit.n_outcomes:  # a condition, which names nothing
+        overall = f"Of all rows, {audit.selection_rate:.1%} are selected."
     ratios = [*_sentences(audit, "impact_ratio", "impact ratio"), *_undefined(audit)]
     findings = [" ".join([overall, *ratios[:1]]), *ratios[1:]]
     if adjusted := " ".join(_sentences(audit, "adjusted_ratio", "adjusted ratio", briefly=True)):
@@ -50,8 +52,7 @@ def score_findings(audit: Audit) -> list[str]:
         return []
     side = "below" if audit.low_score_is_favorable else "above"
     sentences = ["Low scores go with the favourable outcome."] * audit.low_score_is_favorable
-    groups = (group for table in audit.tables for group in table.groups)
-    if all(group.above_median == getattr(group, "selection_rate", None) for group in groups):
+    if is_cut_at_median(audit):
         sentences.append(f"Those rates are the shares {side} the median score, or scoring rates.")
     else:
         sentences.append(f"A group's scoring rate is its share {side} the median score.")
@@ -111,7 +112,7 @@ def _undefined(audit: Audit) -> Iterator[str]:
         if all(getattr(group, "impact_ratio", None) is None for group in table.groups):
             where = quoted(table.reference) if table.reference else "a compared group"
             by = " and ".join(table.columns)
-            yield f"Nobody in {where} is given it, so there is no impact ratio by {by}."
+            yield f"Nobody in {where} is selected, so there is no impact ratio by {by}."
 
 
 def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:

@@ -16,7 +16,7 @@ from invarep.data.families import REFERENCE, find_reference, reference_values
 from invarep.data.groups import Grouping, continuous_columns, possible_codes
 from invarep.evaluation.audit.partition import Partition, class_sizes
 from invarep.evaluation.audit.rows import AuditedRows
-from invarep.metrics.cells import Cells, Design
+from invarep.metrics.cells import Cells, Sampling
 from invarep.metrics.mixture import Mixture
 from invarep.metrics.variables import MixedColumns
 
@@ -104,7 +104,7 @@ class Attributes:
             present, sizes = cells.counts > 0, None
             if training is not None:
                 deciding = Cells(
-                    Design(np.ones(len(others))), np.arange(len(others)), others, len(names)
+                    Sampling(np.ones(len(others))), np.arange(len(others)), others, len(names)
                 )
                 sizes = class_sizes(deciding, training[0], len(rows.classes))[:, present]
             return Partition(

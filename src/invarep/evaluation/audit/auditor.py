@@ -18,7 +18,7 @@ from invarep.evaluation.audit.result import Audit, Comparison
 from invarep.evaluation.audit.rows import AuditedRows
 from invarep.evaluation.audit.scores import AuditedScores
 from invarep.evaluation.audit.tables import Tabulator
-from invarep.metrics.cells import Design, shares_of
+from invarep.metrics.cells import Sampling, shares_of
 from invarep.metrics.dependence import Dependence, measure_hsic
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.intervals import Gap
@@ -136,7 +136,7 @@ class Auditor:
         return self.rows.y
 
     @property
-    def design(self) -> Design:
+    def design(self) -> Sampling:
         return self.rows.design
 
     @property

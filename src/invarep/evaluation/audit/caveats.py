@@ -14,7 +14,7 @@ from invarep.evaluation.audit.attributes import Attributes
 from invarep.evaluation.audit.criterion_gap import CriterionGap
 from invarep.evaluation.audit.partition import Partition
 from invarep.evaluation.audit.rows import AuditedRows
-from invarep.metrics.cells import Cells, Design
+from invarep.metrics.cells import Cells, Sampling
 from invarep.metrics.strata import Contrast, too_few_rows
 
 NO_ANSWER = re.compile(
@@ -80,7 +80,7 @@ def of_outcomes(rows: AuditedRows, predicted: Array) -> tuple[str, ...]:
     note = f"The outcome is known in {rows.known.sum():,} of {len(predicted):,} rows"
     if not rows.classes:
         return (f"{note}. R² and the errors rest on those; all else uses every row.",)
-    seen = Cells.of(predicted, Design(np.ones(len(predicted)))).means(rows.known)
+    seen = Cells.of(predicted, Sampling(np.ones(len(predicted)))).means(rows.known)
     if len(rows.classes) == 2 == np.count_nonzero(~np.isnan(seen)):
         shares = [f"{seen[k]:.0%} of those given {rows.classes[k]!r}" for k in (1, 0)]
         note += ": " + " and ".join(shares)

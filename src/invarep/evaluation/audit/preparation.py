@@ -17,7 +17,7 @@ from invarep.evaluation.audit import caveats
 from invarep.evaluation.audit.attributes import Attributes, Controls
 from invarep.evaluation.audit.auditor import Auditor, ClassAuditor
 from invarep.evaluation.audit.rows import AuditedRows
-from invarep.metrics.cells import Design
+from invarep.metrics.cells import Sampling
 from invarep.metrics.labels import (
     as_numbers,
     class_codes,
@@ -67,7 +67,7 @@ def prepare_audit(
     other_y = None if training is None else outcome_column(training[0])
     classes = classes or _classes([y for y in (truth, other_y) if y is not None], target_type)
     _check_options(asked, truth, classes, favorable_label, balanced)
-    design = Design(weights[kept], None if keys is None else _subject_codes(keys[kept]))
+    design = Sampling(weights[kept], None if keys is None else _subject_codes(keys[kept]))
     favorable = favorable_index(classes, favorable_label)
     rows = AuditedRows(_outcomes(truth, classes, s.height), classes, favorable, design)
     if sensitive_type == "probabilities":

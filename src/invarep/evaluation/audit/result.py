@@ -129,12 +129,19 @@ def sections(audit: Audit) -> dict[str, TableSection]:
     return sections_of(audit.tables, audit.classes, audit.min_ratio)
 
 
+def is_cut_at_median(audit: Audit) -> bool:
+    """Whether the scoring rates only repeat the selection rates."""
+    groups = (group for table in audit.tables for group in table.groups)
+    return all(isinstance(g, ClassGroup) and g.above_median == g.selection_rate for g in groups)
+
+
 def text_tables(audit: Audit) -> Iterator[tuple[TableSection, list[list[list[str]]]]]:
     """Each section with its tables. The first also has those within strata, if they are few."""
     within = audit.tables_within if len(audit.tables_within) <= MOST_PRINTED else ()
-    for place, section in enumerate(sections(audit).values()):
-        tables = audit.tables + (() if place else within)
-        yield section, [section.text_rows(table) for table in tables]
+    for name, section in sections(audit).items():
+        if not (name == "scoring" and is_cut_at_median(audit)):
+            tables = audit.tables + (within if name == "main" else ())
+            yield section, [section.text_rows(table) for table in tables]
 
 
 def summary_rows(audit: Audit) -> list[list[str]]:

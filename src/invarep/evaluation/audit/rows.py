@@ -8,7 +8,7 @@ import numpy as np
 
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array, Label
-from invarep.metrics.cells import Cells, Design
+from invarep.metrics.cells import Cells, Sampling
 
 SELECTIVE = 0.1
 """A decision whose outcomes are seen less than this share as often as another's is unobserved."""
@@ -19,7 +19,7 @@ class AuditedRows:
     y: Array  # class codes, with -1 for no outcome; or numbers, with NaN
     classes: Sequence[Label]  # none for numbers
     favorable: int
-    design: Design
+    design: Sampling
 
     @cached_property
     def known(self) -> Array:

@@ -17,7 +17,7 @@ from invarep.evaluation.audit.figures import (
     reference_of,
 )
 from invarep.evaluation.audit.partition import Partition
-from invarep.metrics.cells import Cells, Design, quotient
+from invarep.metrics.cells import Cells, Sampling, quotient
 from invarep.metrics.intervals import student
 from invarep.metrics.labels import as_numbers, partial_column
 from invarep.metrics.mixture import Mixture
@@ -31,10 +31,10 @@ from invarep.metrics.strata import Stratum
 class AuditedScores:
     values: Array  # NaN where missing; the high end is the favourable one
     sign: int  # -1 if that took reversing them
-    design: Design
+    design: Sampling
 
     @classmethod
-    def of(cls, scores: Data, kept: Array, design: Design, low_is_favorable: bool) -> Self:
+    def of(cls, scores: Data, kept: Array, design: Sampling, low_is_favorable: bool) -> Self:
         values, sign = read_scores(scores), -1 if low_is_favorable else 1
         check_lengths(sensitive_features=kept, scores=values)
         return cls(sign * values[kept], sign, design)
