@@ -113,6 +113,26 @@ def test_the_hint_for_a_group_without_an_answer_works(command, applicants, line)
     assert "--missing" not in result.err
 
 
+@pytest.mark.parametrize(
+    ("options", "doubts"),
+    [
+        ("--prediction stage", True),
+        ("--prediction stage --target stage", True),
+        ("--prediction stage --favorable advanced", False),
+        ("--prediction is_default", True),
+        ("--prediction stage=Rejected", True),
+        ("--prediction stage!=Rejected", False),
+        ("--prediction is_default --target is_default", True),
+        ("--prediction outcome --target outcome", False),
+    ],
+)
+def test_a_doubtful_guess_at_the_good_outcome_is_a_warning(command, loans, options, doubts):
+    bad = pl.col("outcome") == "defaulted"
+    stage = pl.when(bad).then(pl.lit("Rejected")).otherwise(pl.lit("Advanced"))
+    loans.with_columns(stage=stage, is_default=bad.cast(int)).write_csv("loans.csv")
+    assert command(f"{AUDIT} {options}").err.count("--favorable") == doubts
+
+
 def test_the_record_redoes_the_run(command, applicants):
     command(
         "audit",

@@ -1,5 +1,6 @@
 import re
 from inspect import signature
+from pathlib import Path
 
 import pytest
 
@@ -31,3 +32,9 @@ def test_help_shows_the_options_that_were_declared_for_it(command, monkeypatch, 
 def test_options_give_their_words_again():
     options = Options(sensitive=["a", "-b"], balanced=True, max_gap=0.0, seed=0)
     assert " ".join(options.words()) == "--sensitive a --sensitive=-b --balanced --max-gap 0.0"
+
+
+def test_the_manual_names_every_option():
+    docs = Path(__file__).parents[2] / "docs"
+    text = "".join((docs / name).read_text("utf-8") for name in ("command.md", "input-files.md"))
+    assert set(map(flag_of, DECLARED)) <= set(re.findall(r"--[\w-]+", text))

@@ -1,16 +1,29 @@
 """What in a file would mislead its owner, if nothing were said."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from invarep._errors import listing
 from invarep.cli.conditions import Condition
+from invarep.cli.labels import matching
 from invarep.cli.problem import Problem
 from invarep.cli.recipe import ENCODER
 from invarep.evaluation.audit.caveats import of_non_answers
 from invarep.io.cells import counted
 
+BAD_OUTCOME = re.compile(
+    r"(?<![a-z])(reject|den[iy]|declin|refus|default|delinq|charged?.?off|fail|fraud|recid|bad)"
+)
+NEGATION = re.compile(r"(?<![a-z])(no[nt]?|never)(?![a-z])|!=|<")
+
 
 def caveats(problem: Problem) -> Iterator[str]:
+    yield from _doubtful_favourable(problem)
+    if problem.task == "numbers" and not problem.roles.targets:
+        yield (
+            f"{problem.readings[0].name!r} is read as predicted values, which have no impact "
+            "ratio. For a score, use --score, or give --prediction its cutoff."
+        )
     for reading in problem.readings:
         if reading.is_guess:
             yield (
@@ -32,6 +45,21 @@ def caveats(problem: Problem) -> Iterator[str]:
             f"Column {problem.roles.subject[0]!r} looks like an identifier that repeats, so it is "
             "no feature, and rows that share it are kept together as one subject's. Confirm that "
             "with --subject, or else pass it to --drop or --features."
+        )
+
+
+def _doubtful_favourable(problem: Problem) -> Iterator[str]:
+    """With no target, the audit itself warns of any guess among words."""
+    label = problem.favorable
+    if label is None or problem.options.favorable or not problem.uses_the_favourable:
+        return
+    is_yes = matching(label, [True]) is not None
+    name = str(problem.roles.outcomes[0] if is_yes else label)
+    sounds_bad = BAD_OUTCOME.search(name.lower()) and not NEGATION.search(name.lower())
+    if sounds_bad and (is_yes or problem.roles.targets):
+        yield (
+            f"{label!r} is taken for the good outcome, as the last class, but {name!r} sounds like "
+            "the bad one. If so, every rate and ratio is the wrong way round: pass --favorable."
         )
 
 

@@ -75,7 +75,7 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
     yield "Rows", rows
     for column in overview.sample.y if overview.sample.y is not None else ():
         yield "Target" if roles.targets else "Prediction", _variable(problem, "y", column.name)
-    if problem.favorable is not None and not _ignores_the_favourable(problem):
+    if problem.favorable is not None and problem.uses_the_favourable:
         advice = "" if problem.options.favorable else " (change it with --favorable)"
         yield "Favourable", f"{problem.favorable!r}{advice}"
     if problem.options.sensitive_probabilities:
@@ -101,11 +101,6 @@ def _lines(problem: Problem) -> Iterator[tuple[str, str]]:
             if names := [name for name, own in roles.directions if own == sign]:
                 yield label, _names(names, problem)
         yield "Model", _model(problem)
-
-
-def _ignores_the_favourable(problem: Problem) -> bool:
-    encodes = problem.subcommand == "fit" and problem.recipe.encodes
-    return encodes and not problem.criterion.by_class
 
 
 def _variable(problem: Problem, role: str, name: str) -> str:

@@ -89,12 +89,16 @@ class Problem:
     def recipe(self) -> Recipe:
         return recipe_for(self.options, self.task)
 
+    @property
+    def uses_the_favourable(self) -> bool:
+        return self.subcommand != "fit" or not self.recipe.encodes or self.criterion.by_class
+
     def arguments(self) -> dict[str, Any]:
         """The options as Python arguments. One that was not given leaves Python's own default."""
         options = self.options
         given = options.given() | {
             "seed": options.seed,
-            "favorable": self.favorable,
+            "favorable": self.favorable if self.roles.targets or options.favorable else None,
             "reference": self.reference,
             "sensitive_type": _sensitive_type(options),
             "base_score": list(self.roles.base_score) or None,
