@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
@@ -39,7 +40,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     estimator : any of invarep's estimators
     path : str or path
     """
-    write_model(estimator, path, {})
+    write_model(estimator, path, {"record": {"version": version("invarep")}})
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -58,6 +58,11 @@ def test_a_listed_identifier_stays_and_the_attribute_may_be_used(command, data):
     assert set(load("model")._model.schema.kinds) == {"category"}
 
 
+def test_it_says_how_many_are_selected(command, data, loans):
+    said = command(FIT, "--favorable", "defaulted").out
+    assert f"for about {np.mean(load('model').predict(loans) == 'defaulted'):.0%} of them" in said
+
+
 def test_options_reach_the_classifier(command, loans):
     loans.with_columns(outcome=(pl.col("outcome") == "defaulted").cast(int)).write_csv("loans.csv")
     command(

@@ -102,6 +102,13 @@ def test_a_budget_that_is_met_already_is_said_to_change_nothing(command, data):
     assert "A budget of 0.9 changes neither." in command(line).out
 
 
+def test_test_rows_may_be_marked_by_a_column(command, loans):
+    loans.with_columns(held=(pl.int_range(pl.len()) >= 450).cast(int)).write_csv("loans.csv")
+    line = "frontier loans.csv --target outcome --sensitive community --features age --out out"
+    assert "On 150 test rows" in command(line, "--test", "held").out
+    assert "Give --test a condition" in command(line, "--test", "district", status=2).err
+
+
 def test_a_report_is_never_written_over_the_data(command, loans):
     loans.write_csv("frontier.csv")
     line = "frontier frontier.csv --target outcome --sensitive community --out ."

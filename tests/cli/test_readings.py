@@ -52,7 +52,7 @@ def test_a_label_is_found_however_it_is_typed(text, classes, label):
 def test_a_perfect_model_is_read_as_perfect(text, values, truth):
     reading, predicted = read(text, values, truth)
     assert predicted == truth
-    assert not reading.is_guess
+    assert not reading.doubt
 
 
 def test_labels_are_taken_at_their_word_even_when_wrong():
@@ -66,9 +66,9 @@ def test_a_column_spelled_like_the_targets_takes_its_condition():
 
 def test_a_condition_that_leans_nowhere_is_a_guess_unless_told():
     arguments = "p>1", [1, 2, 1, 2, None], ["a", "a", "b", "b", "b"]
-    assert read(*arguments)[0].is_guess
+    assert read(*arguments)[0].doubt
     reading, predicted = read(*arguments, true_means="a")
-    assert not reading.is_guess
+    assert not reading.doubt
     assert predicted == ["b", "a", "b", "a", None]
 
 

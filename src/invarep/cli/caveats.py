@@ -25,9 +25,9 @@ def caveats(problem: Problem) -> Iterator[str]:
             "ratio. For a score, use --score, or give --prediction its cutoff."
         )
     for reading in problem.readings:
-        if reading.is_guess:
+        if reading.doubt:
             yield (
-                f"{reading.name!r} hardly goes with either class, so its meaning is a guess. "
+                f"The meaning of {reading.name!r} is a guess: {reading.doubt}. "
                 "Name the class that it predicts with --true-means."
             )
     if problem.subcommand == "fit":  # an audit and a frontier say these themselves

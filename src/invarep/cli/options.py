@@ -133,7 +133,7 @@ class Options:
         argument="max_gap", check=check_share)
     confidence: float | None = option(
         MODEL, "LEVEL", "Hold the budget in the population with this probability, such as 0.95.",
-        argument="confidence", needs_classes=True)
+        argument="confidence")
     selection_rate: float | None = option(
         MODEL, "SHARE", "Hold the share of favourable predictions.",
         argument="selection_rate", check=check_share, needs_classes=True)

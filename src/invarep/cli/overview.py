@@ -37,7 +37,7 @@ class Overview:
         selected, left_out = select(roles, frame)
         values = {c: _some_values(c, frame[c.column]) for c in roles.conditions}
         rows = rows_of(roles, selected, start, with_predictions=True)
-        tested = np.array(roles.test.apply(selected).arg_true() if roles.test else [], np.int64)
+        tested = np.array(_marked(roles.test, selected) if roles.test else [], np.int64)
         return cls(frame.height, left_out, values, survey_of(rows), start + tested)
 
     def __add__(self, other: Self) -> "Overview":
@@ -88,6 +88,16 @@ class Overview:
             return None
         both = pl.DataFrame({"value": census.part(role)[name], "count": census.counts["count"]})
         return both.group_by("value").sum().sort("value", nulls_last=True)
+
+
+def _marked(test: Condition, frame: pl.DataFrame) -> pl.Series:
+    marks = test.apply(frame)
+    if not (marks.dtype == pl.Boolean or (marks.dtype.is_integer() and marks.is_in([0, 1]).all())):
+        raise InputError(
+            f"Column {test.column!r} is not true or false. Give --test a condition on it, as in "
+            "'year>=2024' or 'split=test'."
+        )
+    return marks.cast(pl.Boolean).arg_true()
 
 
 def _some_values(condition: Condition, column: pl.Series) -> pl.Series:

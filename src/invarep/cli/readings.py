@@ -23,7 +23,7 @@ class PredictionColumn:
     condition: Condition
     kind: Kind
     labels: Mapping[Label, Label] | None = None  # each value's class
-    is_guess: bool = False  # whether the data hardly show which class a decision stands for
+    doubt: str | None = None  # why it is a guess which class a decision stands for
 
     def apply(self, frame: pl.DataFrame) -> pl.Series:
         values = self.condition.apply(frame)
@@ -73,13 +73,15 @@ def read_classes(
     both = pl.DataFrame({"met": condition.apply(frame), "truth": truth}).drop_nulls("met")
     known = both.drop_nulls()
     leaning = lean(known["met"], (known["truth"] == classes[1]).to_numpy())
-    is_guess = true_means is None and abs(leaning) < CLEAR_LEAN
-    selection = lean(both["met"], both["truth"].is_not_null().to_numpy())
-    if is_guess and abs(selection) >= CLEAR_LEAN:  # as a rule, the approved have the outcomes
-        leaning = selection if favorable == classes[1] else -selection
+    selection, doubt = lean(both["met"], both["truth"].is_not_null().to_numpy()), None
+    if true_means is None and abs(leaning) < CLEAR_LEAN:
+        doubt = "it hardly goes with either class"
+        if abs(selection) >= CLEAR_LEAN:
+            doubt = "the side of it that has the outcomes is taken to be the favourable one"
+            leaning = selection if favorable == classes[1] else -selection
     meant = classes[leaning >= 0] if true_means is None else true_means
     other = classes[meant == classes[0]]
-    return PredictionColumn(name, condition, "decision", {True: meant, False: other}, is_guess)
+    return PredictionColumn(name, condition, "decision", {True: meant, False: other}, doubt)
 
 
 def _respelled(

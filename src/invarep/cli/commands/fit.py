@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from invarep._errors import InputError
 from invarep.cli.declaration import flag_of
 from invarep.cli.description import describe
@@ -19,6 +21,9 @@ from invarep.io import check_table_path, write_table
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, best_figures
 from invarep.storage import write_model
+
+RATE_ROWS = 10_000
+"""Enough to give a share to the nearest per cent."""
 
 
 def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
@@ -42,19 +47,34 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     write_model(estimator, out, extras)
 
     settings, model = fitter_of(estimator).settings, model_of(estimator)
-    fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting:g}: {_outcome(model)}"
-    verb = "transform" if isinstance(model, Encoding) else "predict"
+    if isinstance(model, Encoding):
+        verb, outcome = "transform", _columns(model)
+    else:
+        verb, outcome = "predict", _decisions(model, problem)
+    fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting:g}: {outcome}"
     terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
     if points:
         terminal.say(f"Wrote its {write_table(model.table(), points):,} rows of points to {points}")
 
 
-def _outcome(model: Any) -> str:
-    if not isinstance(model, Encoding):
-        gap = f"its gap on these rows, each scored as if new, is {model.gap:.3f}"
-        if (ratio := getattr(model, "ratio", None)) is None:
-            return f"{gap}."
-        return f"{gap}, and its lowest ratio of favourable rates is {ratio_text(ratio)}."
+def _decisions(model: Any, problem: Problem) -> str:
+    gap = f"its gap on these rows, each scored as if new, is {model.gap:.3f}"
+    is_two_sided = (
+        len(problem.classes) == 2 or problem.options.favorable or problem.options.min_ratio
+    )
+    if not is_two_sided:
+        return f"{gap}."
+    rows = problem.survey().sample.rows
+    rows = rows[np.argsort(rows.row_draws(0, "selected"))[:RATE_ROWS]]
+    selected = model(model.schema.encode(rows.X, quiet=True)) == problem.favorable
+    rate = np.average(selected, weights=rows.weights)
+    ratio = (
+        "" if model.ratio is None else f", and its lowest impact ratio {ratio_text(model.ratio)}"
+    )
+    return f"{gap}{ratio}. It predicts {problem.favorable!r} for about {rate:.0%} of them."
+
+
+def _columns(model: Encoding) -> str:
     first, *others = model.output_names
     columns = f"columns {first} to {others[-1]}" if others else f"one column {first}"
     made, found = f"it makes the {columns}.", getattr(model, "leakage", NOT_MEASURED)
