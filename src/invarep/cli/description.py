@@ -151,7 +151,8 @@ def _model(problem: Problem) -> str:
         return "a regressor, whose gap is the Kolmogorov-Smirnov distance between groups"
     if recipe == ERASER:
         within = fitter_of(problem.estimator()).settings.fairness.by_class and problem.classes
-        return "an eraser, " + ("within each class of the target" if within else "over all rows")
+        kind = "a linear eraser, " if problem.options.linear else "an eraser, "
+        return kind + ("within each class of the target" if within else "over all rows")
     base = f", correcting {listing(problem.roles.base_score)}" if problem.roles.base_score else ""
     trees = " on boosted trees" * problem.options.trees
     return f"{recipe.noun}{trees}, under {problem.criterion.title}{base}"

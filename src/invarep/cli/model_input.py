@@ -26,6 +26,7 @@ class ModelInput:
     def open(cls, path: Path, file: ModelFile, options: Options) -> Self:
         schema, hints, reading = file.model.schema, file.extras.get("reader"), read_options(options)
         header = read_header(path, reading, hints=hints)
+        _check_widths(file, header)
         carried = header.expand(options.keep)
         attributes = tuple(parse_condition(text, header.names) for text in options.sensitive)
         told = [attribute.column for attribute in attributes]
@@ -43,6 +44,18 @@ class ModelInput:
         only = list(dict.fromkeys([*features, *told]))
         table = open_table(path, reading, kinds=kinds, only=only, levels=levels, hints=hints)
         return cls(table, features, attributes, table.verbatim(carried) if carried else None)
+
+
+def _check_widths(file: ModelFile, header: Header) -> None:
+    """A wider embedding has all the columns that the model asks for, and is another embedding."""
+    features = set(file.model.schema.names)
+    for name, width in file.extras.get("arrays", {}).items():
+        columns = header.arrays.get(name, ())
+        if len(columns) != width and features.intersection(columns):
+            raise InputError(
+                f"{name!r} has {len(columns):,} columns, but had {width:,} in the fit. Use vectors "
+                "that were made in the same way, or fit again."
+            )
 
 
 def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tuple[str, ...]:

@@ -42,6 +42,7 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
         "reader": problem.passes.table.hints,
         "target": [str(target) for target in problem.roles.targets],
         "sensitive": [str(attribute) for attribute in problem.roles.attributes],
+        "arrays": {name: len(columns) for name, columns in problem.header.arrays.items()},
         "record": record_of(problem, out),
     }
     write_model(estimator, out, extras)
