@@ -12,7 +12,16 @@ from threadpoolctl import threadpool_info
 
 from invarep import InvarepWarning
 
-GENERATED = ("budgets", "confidence", "engine", "streaming", "cliffs", "growth", "audits")
+GENERATED = (
+    "budgets",
+    "regressors",
+    "confidence",
+    "engine",
+    "streaming",
+    "cliffs",
+    "growth",
+    "audits",
+)
 ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "encoders")
 
 

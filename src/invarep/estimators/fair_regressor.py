@@ -18,11 +18,19 @@ class FairRegressor(RegressorMixin, Estimator[Regression]):
     The gap is the largest Kolmogorov-Smirnov distance between two groups' predictions: the
     largest parity gap of any cutoff put on them. Prediction needs no sensitive attribute.
 
+    Where it costs least, the budget is met by giving a range of rows the same prediction, so that
+    no cutoff can part them. Breaking those ties by another score would bring the gap back.
+
     Parameters
     ----------
     max_gap : float or None
         The budget; None leaves the regressor unconstrained. A pair of groups too small to show
         so fine a difference is held to what it can show, with a warning.
+    reference_group : value, or mapping from attribute to value, optional
+        Compare each group with this one only. A number has no favourable end, so a group may be
+        neither above nor below it.
+    intersections, confidence
+        As for `FairClassifier`.
     kernel, n_features, bandwidth, regularization, categorical_features, dtype, random_state
         As for `KernelEncoder`.
     sensitive_type, min_group_size
@@ -50,6 +58,9 @@ class FairRegressor(RegressorMixin, Estimator[Regression]):
         self,
         max_gap: float | None = 0.05,
         *,
+        reference_group: Any = None,
+        intersections: bool = True,
+        confidence: float | None = None,
         kernel: Kernel = "auto",
         n_features: int | None = None,
         bandwidth: float | str = "auto",
@@ -61,6 +72,9 @@ class FairRegressor(RegressorMixin, Estimator[Regression]):
         random_state: Any = 0,
     ) -> None:
         self.max_gap = max_gap
+        self.reference_group = reference_group
+        self.intersections = intersections
+        self.confidence = confidence
         self.kernel = kernel
         self.n_features = n_features
         self.bandwidth = bandwidth

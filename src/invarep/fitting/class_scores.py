@@ -51,16 +51,16 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
     The attribute gets a gamma of its own. It is often far larger than the target's, and noise in
     the attribute's scores is multiplied into every decision.
     """
-    sample, n_classes = statistics.sample, len(statistics.classes)
+    sample, n_targets = statistics.sample, statistics.plan.labels.target_columns.size
     whiteners = statistics.whiteners(statistics.target_contrast, statistics.sensitive_contrast)
-    crosses = np.hsplit(statistics.cross_covariance, [n_classes])
+    crosses = np.hsplit(statistics.cross_covariance, [n_targets])
     projection = statistics.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
 
     raw, lengths = fitted_and_lengths(projection, whiteners, sample.x)
-    for scores, means, codes, whitener, sketched in zip(
-        np.hsplit(raw, [n_classes]),
-        np.hsplit(statistics.total.mean[-raw.shape[1] :], [n_classes]),
-        (sample.y.codes, sample.cells),
+    for scores, means, (codes, basis), whitener, sketched in zip(
+        np.hsplit(raw, [n_targets]),
+        np.hsplit(statistics.total.mean[-raw.shape[1] :], [n_targets]),
+        ((sample.y.codes, sample.y.basis()), (sample.cells, sample.s.basis())),
         whiteners,
         lengths,
         strict=True,
@@ -68,6 +68,7 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
         whitened = WhitenedRows(sample.x, projection, whitener)
         leverage = Leverage.of(whitened, statistics.omission, sketched)
         for some in slices(len(means), COLUMNS_AT_ONCE):
-            centred = (codes[:, None] == np.arange(some.start, some.stop)) - means[some]
+            owners = np.arange(some.start, some.stop) // basis.shape[1]
+            centred = (codes[:, None] == owners) * basis - means[some]
             scores[:, some] = leverage.left_out(scores[:, some], centred)
     return projection, whiteners[0].gamma, raw

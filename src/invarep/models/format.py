@@ -25,6 +25,7 @@ from invarep.core.forest import Forest, Grove
 from invarep.core.logistic import LogisticCalibration
 from invarep.core.projection import Projection
 from invarep.core.ranks import NormalScores, Ranked
+from invarep.core.regression_rule import Ironing, Lookup, RegressionRule, Tariff
 from invarep.core.rule import Rule
 from invarep.core.spectrum import Spectrum
 from invarep.data.groups import Grouping
@@ -96,6 +97,7 @@ PARTS = {
     "gaussian_transport": StoredPart(GaussianTransport, "means centres maps whiteners log_peaks"),
     "grouping": StoredGrouping(Grouping, "columns edges keys"),
     "grove": StoredPart(Grove, "columns starts edges masks values"),
+    "ironing": StoredPart(Ironing, "cutoffs values"),
     "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
     "leakage": StoredPart(
         Leakage,
@@ -108,6 +110,7 @@ PARTS = {
     "local_scores": StoredPart(LocalScores, "anchors scores"),
     "local_shift": StoredPart(LocalShift, "anchors offsets shifts kept"),
     "logistic_calibration": StoredPart(LogisticCalibration, "curves shares"),
+    "lookup": StoredPart(Lookup, "kinds values"),
     "no_scorer": StoredPart(NoScorer, "labels n_labels"),
     "normal_scores": StoredPart(NormalScores, "column values scores"),
     "probe_score": StoredPart(
@@ -119,7 +122,8 @@ PARTS = {
     "ranges": StoredPart(Ranges, "median low high"),
     "ranked": StoredPart(Ranked, "features columns"),
     "refined": StoredPart(Refined, "schema projection gamma spacing leakage"),
-    "regression": StoredPart(Regression, "schema projection gamma head gap"),
+    "regression": StoredPart(Regression, "schema projection gamma head gap cells rule"),
+    "regression_rule": StoredPart(RegressionRule, "centre scale members choice ironing"),
     "rescaling": StoredPart(Rescaling, "centre gain power"),
     "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
     "scaling": StoredPart(Scaling, "centre scale flagged shared"),
@@ -132,6 +136,7 @@ PARTS = {
     "stacked": StoredPart(Stacked, "parts"),
     "steps": StoredPart(Steps, "column edges"),
     "term": StoredPart(Term, "edges points baseline typical"),
+    "tariff": StoredPart(Tariff, "knots slopes"),
     "tree_scorer": StoredPart(TreeScorer, "labels n_labels forest"),
 }
 
