@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -31,3 +33,15 @@ def test_ordered_numbers_get_a_hint_and_codes_do_not(kind):
         small(kind).fit(X, grades, sensitive_features=s)
     small(kind).fit(X, np.array([3, 8, 0, 5, 2, 7, 1, 6, 4])[grades], sensitive_features=s)
     small(kind).fit(X, grades.astype(str), sensitive_features=s)
+
+
+@pytest.mark.parametrize(("kind", "used"), [(FairRegressor, "fifths"), (KernelEncoder, "read")])
+def test_an_attribute_of_many_numeric_codes_is_pointed_out(kind, used):
+    X, y, _ = biased(1200)
+    districts = np.arange(len(y)) % 25
+    with pytest.warns(InvarepWarning, match=f"{used} as a quantity.*sensitive_type='categorical'"):
+        small(kind).fit(X, y, sensitive_features=districts)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for given in ("categorical", "continuous"):
+            small(kind, sensitive_type=given).fit(X, y, sensitive_features=districts)
+    assert not any("quantity" in str(warning.message) for warning in caught)

@@ -54,14 +54,19 @@ def tariffs(problem: RegressionProblem, band: Band) -> Iterator[tuple[Tariff, Ar
 
 
 class SmoothDual:
+    """L-BFGS-B magnifies differences in the last bits, such as those from the order of a sum.
+
+    So all that it is given is rounded to single precision first.
+    """
+
     def __init__(self, problem: RegressionProblem, band: Band) -> None:
         size = max(FEWEST_ROWS, ROWS_OF_A_GROUP * len(band.reaches))
-        drawn = problem.ranked_rows(problem.expected, (np.arange(size) + 0.5) / size)
-        rows, counts = np.unique(drawn, return_counts=True)
-        weights = counts * problem.weights[rows] / problem.even_weights[rows]
-        self.weights = (weights / weights.sum()).astype(np.float32)
-        self.expected = problem.expected[rows].astype(np.float32)
-        self.memberships = problem.memberships[rows] - self.weights @ problem.memberships[rows]
+        rows = problem.ranked_rows(problem.expected, (np.arange(size) + 0.5) / size)
+        drawn = _single(np.column_stack([problem.expected[rows], problem.memberships[rows]]))
+        distinct, inverse = np.unique(drawn, axis=0, return_inverse=True)
+        weights = np.bincount(inverse.ravel(), problem.weights[rows] / problem.even_weights[rows])
+        self.weights, self.expected = _single(weights / weights.sum()), distinct[:, 0].copy()
+        self.memberships = distinct[:, 1:] - self.weights @ distinct[:, 1:]
         self.weighted = self.memberships * self.weights[:, None]
         self.band, self.temperature = band, HOTTEST
         self.centres = np.zeros((len(band.reaches), PIECES))
@@ -79,9 +84,9 @@ class SmoothDual:
 
     def solve(self, start: Tariff, bias: Array) -> Tariff:
         """By L-BFGS-B on the slopes' positive and negative parts, scaled by their curvature."""
-        widths, reaches = np.diff(start.knots), self.band.reaches[:, None]
+        widths, reaches = np.diff(start.knots), _single(self.band.reaches[:, None])
         levers = np.sqrt(np.outer(self.weights @ self.memberships**2 / 2 + 0.2, widths))
-        linear = bias - self.centres + INERTIA * start.slopes
+        linear = _single(bias) - self.centres + INERTIA * start.slopes
 
         def objective(x: Array) -> tuple[float, Array]:
             up, down = x.reshape(2, *bias.shape) / levers
@@ -130,4 +135,9 @@ def _knots(problem: RegressionProblem) -> Array:
     rows = problem.ranked_rows(problem.expected, np.linspace(0.002, 0.998, 100))
     values, counts = np.unique(np.append(problem.expected[rows], [-1, 1]), return_counts=True)
     positions = np.cumsum(counts) / counts.sum() + (values - values[0]) / np.ptp(values)
-    return np.interp(np.linspace(positions[0], positions[-1], PIECES + 1), positions, values)
+    knots = np.interp(np.linspace(positions[0], positions[-1], PIECES + 1), positions, values)
+    return _single(knots).astype(float)
+
+
+def _single(values: Array) -> Array:
+    return values.astype(np.float32)

@@ -16,6 +16,9 @@ NEGLIGIBLE, PATIENCE = 1e-3, 6
 MUCH_IRONING = 0.01
 """A loss that tells of ties, which the dual would like to split."""
 
+FEWEST_TIED = 0.25
+"""The share of the rows that the commonest kinds must hold for a look-up to be worth finding."""
+
 KINDS, VALUES = 16, 48
 """A look-up is found in about 2^KINDS * KINDS * VALUES steps."""
 
@@ -55,9 +58,11 @@ def best_rule(problem: RegressionProblem, aim: Band, limit: Band) -> IronedRule:
 def _lookup(problem: RegressionProblem, band: Band) -> tuple[Lookup, Array] | None:
     """The best values for the commonest kinds of row, which the other rows join."""
     _, first, inverse = np.unique(problem.fingerprints, return_index=True, return_inverse=True)
-    if len(first) > len(inverse) / 2:
+    weights = np.bincount(inverse, problem.even_weights)
+    commonest = np.argsort(-weights, kind="stable")[:KINDS]
+    if weights[commonest].sum() < FEWEST_TIED:
         return None
-    rows = first[np.argsort(-np.bincount(inverse, problem.even_weights), kind="stable")[:KINDS]]
+    rows = first[commonest]
     kinds = np.column_stack([problem.expected[rows], problem.memberships[rows]])
     lookup = Lookup(kinds, kinds[:, 0])
     kind = lookup.nearest(problem.expected, problem.memberships)

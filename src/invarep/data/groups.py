@@ -131,10 +131,11 @@ def possible_codes(frame: pl.DataFrame, types: ColumnTypes) -> list[str]:
     return [name for name in guessed if may_be_codes(frame[name].drop_nulls())]
 
 
-def codes_note(column: str) -> Message:
+def codes_note(column: str, *, is_cut: bool = True) -> Message:
+    used = "cut into fifths" if is_cut else "read"
     return Message(
-        f"{column!r} holds more than {MAX_NUMERIC_LEVELS} different numbers, so it was cut into "
-        "fifths as a quantity. If they are codes, that hides how the groups differ: pass ",
+        f"{column!r} holds more than {MAX_NUMERIC_LEVELS} different numbers, so it was {used} "
+        "as a quantity. If they are codes, that hides how the groups differ: pass ",
         Parameter("sensitive_type", "categorical"),
         ". If they are not, pass ",
         Parameter("sensitive_type", "continuous"),

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.optimize import brentq
 
-from invarep._errors import InputError, Parameter
+from invarep._errors import InputError, Parameter, warn
 from invarep._limits import EXACT_ROWS, FEATURES, LABEL_FEATURES
 from invarep._typing import Array
 from invarep.core import kernels
@@ -17,6 +17,7 @@ from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear, Stacke
 from invarep.core.moments import Moments, measure
 from invarep.core.tuning import fold_numbers, folds_needed
 from invarep.data.frames import complete_rows
+from invarep.data.groups import codes_note, possible_codes
 from invarep.data.labels import Labels, Smooth, Variable
 from invarep.data.linkage import find_linker
 from invarep.data.rows import Rows, Source
@@ -162,6 +163,8 @@ def _labels(survey: Survey, settings: Settings) -> Labels:
         most = landmarks(target.n_groups)
         smooth = Smooth.fit(y, weights, settings.target_kernel, settings.target_bandwidth, most)
         target = replace(target, smooth=smooth)
+    for column in possible_codes(rows.s, settings.sensitive_type):
+        warn(codes_note(column, is_cut=settings.quintiles))
     if s.width and settings.quintiles:
         sensitive = sensitive.with_quintiles(s, weights)
     elif s.width:

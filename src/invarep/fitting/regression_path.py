@@ -48,12 +48,12 @@ class RegressionPath(Path[Regression]):
         groups, compared, expected = GroupRates(statistics, z), statistics.compared, head(z)
         centre = float(sample.shares @ expected)
         scale = float(sample.shares @ (expected - centre) ** 2) ** 0.5 if np.ptp(expected) else 1
-        members = np.zeros((compared.cells.size, len(compared)), np.float32)
+        members = np.zeros((compared.cells.size, len(compared)), settings.precision)
         members[compared.cells.ravel()] = (groups.pooling > 0).T.toarray() / groups.shares
         self._units = centre, scale, members
         self._problem = problem = RegressionProblem(
             (expected - centre) / scale,
-            cells(raw[:, 2:]).astype(np.float32) @ members - 1,
+            cells(raw[:, 2:]).astype(members.dtype) @ members - 1,
             sample.shares,
             groups.averages,
             sample.x.fingerprints(),
