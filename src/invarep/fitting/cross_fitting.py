@@ -69,8 +69,8 @@ def cross_fitted_scores(statistics: Statistics, settings: Settings) -> tuple[Sco
         usable=np.bincount(sample.cells)[sample.cells] >= SMALLEST_CELL,
     )
     folds = _folds(sample, settings.seed)
-    scorers, scores = zip(classes.cross_fit(folds), cells.cross_fit(folds), strict=True)
-    return Scorers(*scorers), np.hstack(scores)
+    (of_classes, first), (of_cells, second) = classes.cross_fit(folds), cells.cross_fit(folds)
+    return Scorers(of_classes, of_cells), np.hstack([first, second])
 
 
 @dataclass(frozen=True)

@@ -88,15 +88,17 @@ class Sample:
         if self.rows.subjects is None:
             return by_row
         clusters, members = np.unique(self.subjects * (count + 1) + parts, return_inverse=True)
-
-        def squares_by_subject(of: Array) -> Array:
-            return sums(np.bincount(members, of) ** 2, clusters % (count + 1))[1:]
-
-        by_subject = totals[1:] ** 2 / squares_by_subject(self.shares)
+        masses = np.bincount(members, self.shares)
+        by_subject = totals[1:] ** 2 / sums(masses**2, clusters % (count + 1))[1:]
         if values is None:
             return by_subject
-        deviations = self.shares * (values - sums(self.shares * values)[parts] / totals[parts])
-        # The cluster-robust variance, with Bessel's correction, against that of independent rows.
-        independent = sums(deviations**2)[1:] * (1 - 1 / by_subject)
-        clustered = np.maximum(squares_by_subject(deviations), np.finfo(float).tiny)
-        return np.clip(by_row * np.minimum(independent / clustered, 1), by_subject, by_row)
+
+        def squares(sets: Array) -> Array:
+            total, mass = (np.bincount(sets, self.shares * of)[sets] for of in (values, 1))
+            return sums(self.shares * (values - total / mass) ** 2)[1:]
+
+        # The intraclass correlation, from the variance within subjects and that over all rows.
+        freedom = sums(self.shares * (1 - self.shares / self.copies / masses[members]))[1:]
+        within, overall = squares(members) * totals[1:], squares(parts) * freedom
+        alike = 1 - np.divide(within, overall, out=np.zeros(count), where=overall > 0).clip(max=1)
+        return 1 / (alike / by_subject + (1 - alike) / by_row)
