@@ -181,6 +181,7 @@ def test_control_characters_do_not_reach_the_terminal():
     ("y", "predicted", "options", "message"),
     [
         (Y, SCORE, {}, "threshold"),
+        (AMOUNT, None, {"scores": SCORE}, "cannot decide among 2,000 outcomes"),
         (Y, PREDICTED[1:], {}, "rows differ"),
         (Y, PREDICTED, {"criterion": "equalised_odds"}, "Did you mean"),
         (Y, PREDICTED, {"favorable_label": "yes"}, "not a class"),

@@ -112,6 +112,14 @@ def test_p_values_equal_scipys(table, test):
     assert group.p_value == pytest.approx(test(table).pvalue)
 
 
+def test_a_small_groups_rate_has_exact_limits():
+    s = np.where(np.arange(N) < 12, "A", S.sex)
+    with pytest.warns(InvarepWarning, match="fewer than 30 rows"):
+        group = audit(Y, SELECTED, sensitive_features=s).tables[0].groups[0]
+    expected = stats.binomtest(SELECTED[:12].sum(), 12).proportion_ci()
+    assert group.selection_rate_interval == pytest.approx(tuple(expected))
+
+
 def test_a_ratios_interval_is_near_that_of_the_log_ratio():
     counts = [n for rows in (WOMEN, ~WOMEN) for n in (SELECTED[rows].sum(), rows.sum())]
     expected = stats.contingency.relative_risk(*counts).confidence_interval()

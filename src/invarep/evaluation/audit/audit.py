@@ -184,10 +184,10 @@ def _cut_at_median(
     scores: Array, truth: pl.Series | None, favorable: Label | None, sample_weight: Data
 ) -> tuple[pl.Series, Array]:
     """Return decisions, and weights that are 0 in the rows with no score to decide by."""
+    if truth is not None and (n_values := truth.drop_nulls().n_unique()) != 2:
+        said = f" is not given, and a score's median cannot decide among {n_values:,} outcomes."
+        raise InputError(Parameter("y_pred"), said, " Pass the predictions, or no target.")
     classes = [False, True] if truth is None else distinct_labels(truth, "y_true")
-    if len(classes) != 2:
-        said = f" is None, but a score's median cannot decide among {len(classes):,} classes."
-        raise InputError(Parameter("y_pred"), said, " Pass the predictions.")
     good = favorable_index(classes, favorable)
     if truth is not None:
         check_lengths(y_true=truth, scores=scores)

@@ -8,7 +8,7 @@ import numpy as np
 from invarep._typing import Array
 from invarep.evaluation.audit.partition import Partition
 from invarep.metrics.cells import Cells, quotient, shares_of
-from invarep.metrics.intervals import student, wilson
+from invarep.metrics.intervals import rate_limits, student
 from invarep.metrics.mixture import Mixture
 from invarep.metrics.ratios import Rates, Reference
 
@@ -28,10 +28,10 @@ def reference_of(partition: Partition, values: Array) -> Reference | None:
 
 
 def rates_of(cells: Cells | Mixture, hits: Array) -> tuple[Rates, Array]:
-    """Each group's rate, and Wilson's interval for it."""
+    """Each group's rate, and its interval."""
     rates = Rates(cells.means(hits), cells.sizes_for(hits))
     sizes = np.where(rates.sizes > 0, rates.sizes, np.nan)
-    return rates, np.column_stack(wilson(rates.values, sizes))
+    return rates, np.column_stack(rate_limits(rates.values, sizes))
 
 
 def hits_of(cells: Cells | Mixture, hits: Array) -> Array:

@@ -1,0 +1,51 @@
+"""Write a report of each kind from rows.csv. A format's folder is written once, and never edited.
+
+python tests/output_files/writing.py tests/output_files/format-N
+"""
+
+import contextlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import polars as pl
+
+from invarep import FairClassifier, FairRegressor, KernelEncoder, trace_frontier
+from invarep.cli.app import run
+
+ROWS = Path(__file__).with_name("rows.csv")
+AUDITS = {
+    "classes": "--target repaid --sensitive sex --prediction score>0.5",
+    "numbers": "--target amount --sensitive sex --prediction income",
+}
+SINCE_FORMAT_2 = {
+    "hiring": "--sensitive sex --prediction score>0.5 --score score --within job --reference M",
+}
+
+
+def write(folder, audits):
+    with contextlib.chdir(folder):
+        shutil.copy(ROWS, ".")
+        for name, options in audits.items():
+            assert run(["audit", ROWS.name, *options.split(), "--out", name]) == 0
+            for path in Path(name).glob("audit.*"):
+                path.rename(f"audit-{name}{path.suffix}")
+            shutil.rmtree(name)
+        Path(ROWS.name).unlink()
+    rows = pl.read_csv(ROWS)
+    for name, estimator, y, compare in [
+        ("classes", FairClassifier(kernel="linear"), "repaid", {"now": rows["score"] > 0.5}),
+        ("numbers", FairRegressor(kernel="linear"), "amount", None),
+        ("encoder", KernelEncoder(kernel="linear"), "repaid", None),
+    ]:
+        options = {"sensitive_features": rows["sex"], "compare": compare, "n_points": 2}
+        frontier = trace_frontier(estimator, rows["job", "income", "score"], rows[y], **options)
+        (folder / f"frontier-{name}.json").write_text(json.dumps(frontier.to_dict()) + "\n")
+        frontier.to_frame().write_csv(folder / f"frontier-{name}.csv")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir()
+    write(folder, AUDITS if folder.name == "format-1" else AUDITS | SINCE_FORMAT_2)
