@@ -105,6 +105,18 @@ def test_kolmogorov_smirnov_gap(sizes, shift):
     assert coverage(lambda rng: gap.measure(rng.normal(shift * s / s.max())), truth) >= 0.9
 
 
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_kolmogorov_smirnov_gap_with_ten_rows_a_subject(shift):
+    subjects, truth = np.arange(1000) // 10, 2 * norm.cdf(shift / 2) - 1
+    s = (subjects >= 70).astype(int)
+    gap = DistributionGap([Stratum(Cells.of(s, Sampling(np.ones(1000), subjects)), ["a", "b"])])
+
+    def estimate(rng):
+        return gap.measure(0.8 * rng.normal(size=100)[subjects] + rng.normal(shift * s, 0.6))
+
+    assert coverage(estimate, truth) >= 0.93
+
+
 def alike(rng, s, *shifts):
     """Predictions of variance 1 that correlate at 0.92, each shifted across the groups."""
     shared = rng.normal(size=len(s))

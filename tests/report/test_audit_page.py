@@ -20,6 +20,7 @@ S = pl.DataFrame({"sex": rng.choice(["Female", "Male"], N), "race": RACE.tolist(
 SCORE = rng.normal(size=N) - 0.5 * (RACE == "Black")
 GOOD, SELECTED = SCORE + rng.normal(size=N) > 0, SCORE > 0.2
 GRADES = np.array(NAMES[:4])[np.digitize([SCORE, SCORE + rng.normal(size=N)], [-1, 0, 1])]
+JOBS = rng.choice([f"Administrator {level}" for level in range(14)], N)
 PAPER = 673  # A4 within its margins, in CSS pixels
 
 AUDITS = {
@@ -27,6 +28,7 @@ AUDITS = {
     "lending": (np.where(SELECTED, GOOD, np.nan), SELECTED, {"scores": -SCORE}),
     "complete": (GOOD, SELECTED, {"reference_group": {"sex": "Male", "race": "White"}}),
     "classes": (*GRADES, {"sensitive_features": {NAMES[0]: np.resize(NAMES, N)}}),
+    "many classes": (JOBS, JOBS, {}),
     "numbers": (1e6 * (SCORE + rng.normal(size=N)), 1e6 * SCORE, {}),
     "probabilities": (
         GOOD,
@@ -109,6 +111,8 @@ def test_each_class_has_a_column_and_names_stay_text(visit, pages):
     assert page.locator("#classes thead th").all_inner_texts() == [NAMES[0], *sorted(NAMES[:4])]
     assert set(page.locator("#classes tbody th").all_inner_texts()) == set(NAMES)
     assert page.locator("script").count() == 0
+    page = visit(pages["many classes"])
+    assert set(page.locator("[id^=classes] thead th").all_inner_texts()) >= set(JOBS)
 
 
 def test_the_csv_has_a_row_for_each_group_and_no_formula(pages):

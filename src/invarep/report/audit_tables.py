@@ -37,7 +37,7 @@ def brief_sections(audit: Audit) -> list[TableSection]:
     columns = [c for section in found.values() for c in section.columns if c.field in BRIEF]
     marked = CRITERIA[audit.criterion].by_class
     brief = replace(found["main"], columns=list(dict.fromkeys(columns)), marks_cells=marked)
-    return [brief, found["classes"]] if "classes" in found else [brief]
+    return [brief, *(section for name, section in found.items() if name.startswith("classes"))]
 
 
 def _cells(group: Group, audit: Audit) -> Iterator[tuple[str, Any]]:

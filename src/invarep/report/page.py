@@ -13,7 +13,7 @@ from invarep.report import audit_words, comparisons, findings, images, side_plot
 from invarep.report.audit_tables import brief_sections
 from invarep.report.command import fit_command
 from invarep.report.context import Context
-from invarep.report.measures import measures_of, setting_text
+from invarep.report.measures import UTILITY_MEANINGS, measures_of, setting_text
 from invarep.report.plots import draw_frontier
 from invarep.report.style import SIZE
 
@@ -43,6 +43,7 @@ def audit_page(audit: Audit, context: Context) -> str:
         "audit.html",
         audit=audit,
         sections=sections(audit),
+        utility_meaning=UTILITY_MEANINGS[audit.utility_name],
         context=context,
         favorable_label=audit.favorable_label,
         notes=audit.notes,

@@ -51,7 +51,10 @@ def selection_columns(line: float) -> Iterator[TableColumn]:
     yield TableColumn("p_value", "p", "p", p_text, meaning)
     meaning = "The ratio to the highest takes the most selected group in place of the reference."
     yield TableColumn("ratio_to_highest", "Ratio to the highest", None, ratio, meaning)
-    meaning = "The weighted figures count each row by its probability of being in the group."
+    meaning = (
+        "The counts are estimates, and the weighted figures count each row by its probability of "
+        "being in the group."
+    )
     yield TableColumn("weighted_selection_rate", "Weighted rate", None, RATE, meaning)
     yield TableColumn("weighted_impact_ratio", "Weighted ratio", "weighted", ratio)
 
@@ -67,9 +70,9 @@ def adjusted_columns(line: float) -> Iterator[TableColumn]:
     yield TableColumn("adjusted_p_value", "p", "p", p_text)
 
 
-def class_columns(classes: Sequence[Label]) -> Iterator[TableColumn]:
+def class_columns(classes: Sequence[Label], first: int, count: int) -> Iterator[TableColumn]:
     meaning = "A column under a class's name is the share of the group given that class."
-    for place, label in enumerate(classes if len(classes) > 2 else ()):
+    for place, label in enumerate(classes[first : first + count], first):
         yield TableColumn("class_rates", str(label), str(label), RATE, meaning, place)
 
 

@@ -18,6 +18,9 @@ RATIOS = ("impact_ratio", "adjusted_ratio", "above_median_ratio")
 
 DISTANCES = ("standardised_mean_difference", "ks_distance")
 
+MOST_CLASSES = 5
+"""This many classes with long names fit across a sheet of paper."""
+
 
 @dataclass(frozen=True)
 class TableSection:
@@ -100,9 +103,14 @@ def sections_of(
         found = {
             "main": section("Selection rates and impact ratios", columns.selection_columns(line)),
             "adjusted": section("Within strata", columns.adjusted_columns(line), columns.ROWS),
-            "classes": section("Each class", columns.class_columns(classes)),
-            "errors": section("Errors", columns.error_columns(), columns.OUTCOMES),
         }
+        for first in range(0, len(classes), MOST_CLASSES) if len(classes) > 2 else ():
+            wanted = columns.class_columns(classes, first, MOST_CLASSES)
+            name, title = (
+                (f"classes-{first}", "More classes") if first else ("classes", "Each class")
+            )
+            found[name] = section(title, wanted)
+        found["errors"] = section("Errors", columns.error_columns(), columns.OUTCOMES)
     else:
         wanted = columns.numeric_columns(amounts("mean_prediction", "mean_absolute_error"))
         found = {"main": section("Predictions and errors", wanted)}
