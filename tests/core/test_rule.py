@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 from scipy.sparse import csr_array, eye_array
 from scipy.special import softmax
 
-from invarep.core import dual
+from invarep.core import boundary, dual
 from invarep.core.constraints import selection_band
 from invarep.core.rule_problem import RuleProblem
 from invarep.core.rule_search import RuleSearch
@@ -96,6 +96,15 @@ def test_taking_up_the_constraints_a_few_at_a_time_gives_the_same_rule(monkeypat
     monkeypatch.setattr(dual, "MOST_ROWS", 20)
     partial = search(values, mass, Budget(0.1), n_rows=6000)
     assert np.mean(whole == partial) > 0.99
+
+
+@pytest.mark.parametrize("selection_rate", [None, 0.2])
+def test_sampling_the_boundary_gives_the_rule_of_all_rows(selection_rate, monkeypatch):
+    values, mass = tilted(6000, 3, 3)
+    whole = search(values, mass, Budget(0.1), n_rows=6000, selection_rate=selection_rate)
+    monkeypatch.setattr(boundary, "FEWEST_SAMPLED", 500)
+    sampled = search(values, mass, Budget(0.1), n_rows=6000, selection_rate=selection_rate)
+    assert np.mean(whole == sampled) > 0.99
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -21,6 +21,7 @@ import numpy as np
 import scipy
 
 from invarep._typing import Array
+from invarep.core.boundary import Boundary, softmax
 from invarep.core.constraints import Constraints
 from invarep.core.rule import Rule
 from invarep.core.rule_problem import RuleProblem
@@ -82,7 +83,7 @@ class Dual:
         rng, damping = np.random.default_rng(0), np.full_like(self.rates, DAMPING)
         fair_prices = problem.scale * problem.shares[:, None]
         leeway = constraints.leeway(self.rates)
-        soft = _softmax(self._logits())[0]
+        soft = softmax(self._logits())[0]
         estimated = problem.estimated_rates(soft, classes)
         bias, last = problem.rates(soft, classes) - estimated, np.zeros_like(damping)
         for _ in range(MAX_ROUNDS):
@@ -92,7 +93,7 @@ class Dual:
             limits = np.clip(bias, -noise, -leeway), np.clip(bias, leeway, noise)
             self.discount = Discount(fair_prices, slopes, *limits)
             rows = self._working_set(self._excess(estimated + bias) + inset, tolerances, rng)
-            soft = self._minimise(rows, bias, inset.flat[rows], tolerances.flat[rows])
+            self._minimise(rows, bias, inset.flat[rows], tolerances.flat[rows])
 
             rule = problem.at_selection_rate(self.rule)
             self.rates = problem.rates(problem.decisions(rule), classes)
@@ -104,24 +105,27 @@ class Dual:
             if self.converged:
                 return
 
+            soft = softmax(self._logits())[0]
             true, estimated = problem.rates(soft, classes), problem.estimated_rates(soft, classes)
             change = true - estimated - bias
             damping = np.where(change * last < 0, damping / 2, np.minimum(1.3 * damping, 2))
             bias, last = bias + damping * change, change
             rounding = constraints.excess(self.rates) - constraints.excess(true)
-            if np.any((np.abs(rounding) > tolerances / 2) & ((self.mu > 0) | (excess > 0))):
+            unsolved = np.max((excess - rounding) / tolerances, initial=1)
+            matters = (self.mu > 0) | (excess > 0)
+            if np.any(matters & (np.abs(rounding) > unsolved * tolerances / 2)):
                 if self.temperature < COLDEST * problem.scale:
                     return
                 self.temperature *= COOLING
 
-    def _minimise(self, rows: Array, bias: Array, inset: Array, tolerances: Array) -> Array:
-        """Solve for these rows of A by L-BFGS-B, and return the smooth rule's decisions.
+    def _minimise(self, rows: Array, bias: Array, inset: Array, tolerances: Array) -> None:
+        """Solve for these rows of A by L-BFGS-B.
 
         A unit of each variable moves the scores by about T, and so do the objective's units.
         """
         problem, classes, T = self.problem, self.classes, self.temperature
         A, b = self.constraints.matrix(rows), self.constraints.bound - inset
-        transposed, logits, held = A.T.tocsr(), self._logits(), problem.selection_rate
+        transposed, boundary = A.T.tocsr(), Boundary(problem, classes, self._logits())
         curvature = problem.spreads[:, None] + self.discount.slopes / 10 + 0.01
         levers = np.sqrt(A.power(2) @ curvature.ravel() + (1 - self.constraints.factor) ** 2)
         start = np.append(self.mu.flat[rows] * levers / T, 0)
@@ -130,44 +134,30 @@ class Dual:
         def objective(x: Array) -> tuple[float, Array]:
             mu, offset = x[:-1] * T / levers, x[-1]
             prices = (transposed @ mu).reshape(bias.shape)
-            change = problem.multipliers(prices - self.prices) / T
-            moved = logits.copy()
-            moved[classes] -= (problem.memberships @ change.astype(np.float32)).T
-            moved[problem.favorable] += np.float32(offset)
-            soft, total = _softmax(moved)
-            huber = self.discount.integral(prices)
-            value = total @ problem.weights + (mu @ b - np.sum(prices * bias) + huber) / T
-            rates = problem.estimated_rates(soft, classes) + bias - self.discount(prices)
-            within = b - A @ rates.ravel()
-            surplus = 0 if held is None else problem.selected(soft) - held
-            state.update(x=x.copy(), soft=soft, prices=prices, within=within, surplus=surplus)
+            value, rates, selected = boundary.moved((prices - self.prices) / T, offset)
+            value += (mu @ b - np.sum(prices * bias) + self.discount.integral(prices)) / T
+            within = b - A @ (rates + bias - self.discount(prices)).ravel()
+            held = problem.selection_rate
+            surplus = 0 if held is None else selected - held
+            state.update(mu=mu, within=within, surplus=surplus)
             return value - offset * (held or 0), np.append(within / levers, surplus)
 
         def stop_if_close(_: Any) -> None:
-            wrong = np.where(state["x"][:-1] > 0, np.abs(state["within"]), -state["within"])
+            wrong = np.where(state["mu"] > 0, np.abs(state["within"]), -state["within"])
             if np.all(4 * np.maximum(wrong, abs(state["surplus"])) <= tolerances):
                 raise StopIteration
 
         most = 30 * problem.scale / T  # where the constraints cannot be met, mu has no other bound
         bounds = scipy.optimize.Bounds(np.append(0 * levers, -most), most)
         options = {"maxiter": MAX_STEPS, "ftol": 0, "gtol": 1e-9, "maxls": 30}
-        x = scipy.optimize.minimize(
-            objective,
-            start,
-            method="L-BFGS-B",
-            jac=True,
-            bounds=bounds,
-            callback=stop_if_close,
-            options=options,
-        ).x
-        if not np.array_equal(x, state["x"]):
-            objective(x)
-        self.mu.flat[rows], self.prices = x[:-1] * T / levers, state["prices"]
+        solver = {"method": "L-BFGS-B", "jac": True, "bounds": bounds, "options": options}
+        x = scipy.optimize.minimize(objective, start, callback=stop_if_close, **solver).x
+        self.mu.flat[rows] = x[:-1] * T / levers
+        self.prices = (transposed @ self.mu.flat[rows]).reshape(bias.shape)
         multipliers, offsets = np.zeros_like(self.rule.multipliers), self.rule.offsets.copy()
         multipliers[:, classes] = problem.multipliers(self.prices)
         offsets[problem.favorable] += x[-1] * T
         self.rule = replace(self.rule, multipliers=multipliers, offsets=offsets)
-        return state["soft"]
 
     def _working_set(self, excess: Array, tolerances: Array, rng: np.random.Generator) -> Array:
         """All rows if they are few, or else those in use and a sample of the broken ones."""
@@ -185,13 +175,3 @@ class Dual:
         """Taken from each row's best, so that single precision is exact where it matters."""
         scores = self.problem.scores(self.rule)
         return ((scores - scores.max(axis=0)) / self.temperature).astype(np.float32)
-
-
-def _softmax(logits: Array) -> tuple[Array, Array]:
-    """Return the softmax over the classes, in place, and the logsumexp."""
-    top = logits.max(axis=0)
-    logits -= top
-    np.exp(np.maximum(logits, -30, out=logits), out=logits)  # denormal numbers would be slow
-    total = logits.sum(axis=0)
-    logits /= total
-    return logits, top + np.log(total)

@@ -16,7 +16,7 @@ from invarep.core.constraints import MISS_COST, Constraints, selection_band
 from invarep.core.rule import Rule
 from invarep.core.rule_problem import RuleProblem
 
-MOST_KINDS, MOST_ROWS = 48, 300
+MOST_KINDS, MOST_ROWS, MOST_CHANCES = 48, 300, 1_000
 MOST_NODES, RELATIVE_GAP = 200, 1e-3
 """Branch and bound stops at either. Nodes are counted, not seconds, so that a fit is repeatable."""
 
@@ -117,7 +117,8 @@ def _stand_ins(problem: RuleProblem) -> tuple[Array, Array, Array]:
     if not len(light):
         return light, np.empty(0), np.empty((len(problem.shares), 0))
     mass = problem.weights[light].sum()
-    rows = np.random.default_rng(0).choice(light, MOST_ROWS, p=problem.weights[light] / mass)
+    count = min(MOST_ROWS, MOST_CHANCES // problem.values.shape[1])
+    rows = np.random.default_rng(0).choice(light, count, p=problem.weights[light] / mass)
     shares = problem.pooling @ problem.memberships[rows].T + 1e-9
     shares *= (problem.averages @ ~problem.recurs / shares.sum(axis=1))[:, None]
-    return rows, np.full(MOST_ROWS, mass / MOST_ROWS), shares
+    return rows, np.full(count, mass / count), shares

@@ -86,8 +86,11 @@ class RuleProblem:
 
     def estimated_rates(self, decisions: Array, classes: Array) -> Array:
         """The same, with each row counted by its memberships."""
-        weighted = decisions[classes] * self._weights
-        return self._pooling @ (weighted @ self.memberships).T
+        return self.pooled((decisions[classes] * self._weights) @ self.memberships)
+
+    def pooled(self, cell_rates: Array) -> Array:
+        """From (classes, cells) to (groups, classes)."""
+        return self._pooling @ cell_rates.T
 
     def multipliers(self, prices: Array) -> Array:
         """From a price on each group's estimated rate to a multiplier for each cell."""
@@ -126,6 +129,12 @@ class RuleProblem:
         for rows in slices(len(self.weights), 4 * TILE_ROWS):
             spreads += (self._pooling @ self.memberships[rows].T - 1) ** 2 @ self.weights[rows]
         return spreads
+
+    @cached_property
+    def influence(self) -> Array:
+        """(rows,): how far a change in a row's decision moves the estimated rates."""
+        squares = np.einsum("ij,ij->i", self.memberships, self.memberships)
+        return self.weights * np.sqrt(1 + squares)
 
     def at_selection_rate(self, rule: Rule) -> Rule:
         if self.selection_rate is None:

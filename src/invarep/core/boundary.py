@@ -1,0 +1,61 @@
+"""What a smooth rule does as its prices move, judged from a sample of the rows near its boundary.
+
+Rows far from the boundary keep their class, so a few stand for many. The sample only tells how the
+rates change: at the starting rule they are exact.
+"""
+
+import numpy as np
+
+from invarep._typing import Array
+from invarep.core.rule_problem import RuleProblem
+
+FEWEST_SAMPLED, SAMPLED_FOR_A_RATE = 6_000, 40
+
+
+class Boundary:
+    def __init__(self, problem: RuleProblem, classes: Array, logits: Array) -> None:
+        """`logits` are (classes, rows), and 0 for each row's best class."""
+        self.problem, self.classes = problem, classes
+        self.logits, self.memberships, self.weights = logits, problem.memberships, problem.weights
+        self.rates_left, self.selected_left = np.zeros(1), 0.0
+        size = max(FEWEST_SAMPLED, SAMPLED_FOR_A_RATE * len(problem.shares) * len(classes))
+        if len(problem.weights) < 2 * size:
+            return
+        _, rates, selected = self._measured(logits.copy())
+        runners_up = np.where(logits < 0, logits, -np.inf).max(axis=0)
+        runners_up[np.count_nonzero(logits == 0, axis=0) > 1] = 0
+        importance = problem.influence / (1 - runners_up)
+        chances = np.minimum(importance * (size / importance.sum()), 1)
+        rows = np.flatnonzero(np.diff(np.cumsum(chances) // 1, prepend=0))  # systematic sampling
+        self.logits, self.memberships = logits[:, rows].copy(), problem.memberships[rows]
+        self.weights = problem.weights[rows] / chances[rows]
+        _, own_rates, own_selected = self._measured(self.logits.copy())
+        self.rates_left, self.selected_left = rates - own_rates, selected - own_selected
+
+    def moved(self, prices: Array, offset: float) -> tuple[float, Array, float]:
+        """Return the mean logsumexp, the estimated rates and the selection rate.
+
+        The prices are changes, and the offset is the favourable class's. Both are in logits.
+        """
+        logits, change = self.logits.copy(), self.problem.multipliers(prices).astype(np.float32)
+        logits[self.classes] -= (self.memberships @ change).T
+        logits[self.problem.favorable] += np.float32(offset)
+        total, rates, selected = self._measured(logits)
+        total += offset * self.selected_left - np.sum(prices * self.rates_left)
+        return total, rates + self.rates_left, selected + self.selected_left
+
+    def _measured(self, logits: Array) -> tuple[float, Array, float]:
+        soft, totals = softmax(logits)
+        weighted = soft[self.classes] * self.weights.astype(np.float32)
+        rates = self.problem.pooled(weighted @ self.memberships)
+        return totals @ self.weights, rates, soft[self.problem.favorable] @ self.weights
+
+
+def softmax(logits: Array) -> tuple[Array, Array]:
+    """Return the softmax over the classes, in place, and the logsumexp."""
+    top = logits.max(axis=0)
+    logits -= top
+    np.exp(np.maximum(logits, -30, out=logits), out=logits)  # denormal numbers would be slow
+    total = logits.sum(axis=0)
+    logits /= total
+    return logits, top + np.log(total)
