@@ -1,7 +1,7 @@
 """A column has the same values in pandas, in Arrow and in the Parquet file of either."""
 
 import json
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,8 @@ import pytest
 
 from invarep import InputError
 from invarep.data.frames import as_column
-from invarep.io import open_table, write_table
+from invarep.io import write_table
+from tests.io.tables import open_table
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -35,6 +36,11 @@ COLUMNS = {
     },
     "interval": printed(pd.interval_range(0.5, 1.5, periods=1, closed="left")),
     "offset": (pd.to_datetime(["2024-01-31 05:30+05:30", None]), datetime(2024, 1, 31)),
+    **{
+        zone: arrow(datetime(2024, 1, 31), pa.timestamp("us", zone))
+        for zone in ("-03:00", "UTC+05:30", "dateutil/Europe/London")
+    },
+    "time": arrow(time(9, 30), pa.time64("us")),
     "date": arrow(date(2024, 1, 31), pa.date32()),
     "duration": arrow(timedelta(days=3), pa.duration("s")),
     "duration objects": (np.array([timedelta(days=3), None]), timedelta(days=3)),
@@ -54,8 +60,17 @@ def test_a_type_has_the_same_values_by_every_route(tmp_path, kind):
     table = open_table(tmp_path / "a.parquet")
     for data in (frame, pa.Table.from_pandas(frame), table.collect()):
         assert as_column(data, "X").to_list() == [first, None]
-    name = "kept.parquet" if "duration" in kind else "kept.csv"
-    assert write_table(table.verbatim(["x"]).batches(), tmp_path / name) == 2
+    assert write_table(table.verbatim(["x"]).batches(), tmp_path / "kept.csv") == 2
+
+
+def test_intervals_of_times_with_an_offset(tmp_path):
+    days = pd.interval_range(pd.Timestamp("2024-01-31 05:30+05:30"), periods=1)
+    pd.DataFrame({"x": days}).to_parquet(tmp_path / "a.parquet")
+    assert open_table(tmp_path / "a.parquet").collect().item().startswith("(2024-01-31 00:00:00")
+
+
+def test_an_array_in_the_other_byte_order():
+    assert as_column(np.array([1.5, 2], ">f8"), "X").to_list() == [1.5, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import pytest
 
-from invarep.io import ReadOptions, open_table
+from invarep.io import ReadOptions
+from tests.io.tables import open_table
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from invarep._errors import InputError
-from invarep.io import ReadOptions, open_table, read_header
+from invarep.io import ReadOptions
+from tests.io.tables import open_table, read_header
 
 CLEAN = "name,age,score\nJosé,31,0.5\nAnn,45,1.25\nBo,27,-2.5\nAnn,52,0.75\n"
 BODY = CLEAN.split("\n", 1)[1]
@@ -125,8 +126,27 @@ def test_what_r_writes(read, name, separator, row_names):
     assert frame.drop("index").rows() == [("Bo, Jr", 1.5), ("Ann Lee", None), ("Cy, Sr", 3)]
 
 
-def test_what_r_writes_without_quotes(read):
-    assert read("a b\n4 1 x\n9 2 y\n", "a.txt").collect().rows() == [(4, 1, "x"), (9, 2, "y")]
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("a b\n4 1 x\n9 2 y\n", [(1, "x"), (2, "y")]),
+        ("a\tb\nTP53\t1\tx\nMYC\t2\ty\n", [(1, "x"), (2, "y")]),
+        ("a,b\n1,5,x\n2,7,y\n", [(5, "x"), (7, "y")]),
+        ('"a" "b"\n"7" 1 "x"\n', [(1, "x")]),
+        ('"a"\n"1" 5\n"2" 7\n', [(5,), (7,)]),
+        ('"a" "b"\n"1" "a \\"big\\" loan" 2\n"2" "z" 3\n', [('a "big" loan', 2), ("z", 3)]),
+    ],
+    ids=["unquoted", "tabs", "commas", "one row", "one column", "escaped quotes"],
+)
+def test_other_ways_in_which_r_writes(read, content, rows):
+    assert read(content, "a.txt").collect().drop("index").rows() == rows
+
+
+def test_what_only_resembles_row_names(read):
+    titled = read("Exported by\tAnn\n\nname\tage\tscore\nBo\t27\t1\nCy\t31\t2\n")
+    assert tuple(titled.schema) == NAMES
+    with pytest.raises(InputError, match=r"Line 2 .* 3 cells"):
+        read("rate,n\n4,5,10\n7,25,20\n")
 
 
 def test_text_that_begins_like_compressed_data(read, small_batches):
@@ -151,7 +171,7 @@ def test_an_encoding_is_obeyed_and_remembered(read):
     first = read(content, encoding="cp1251")
     assert read(content, hints=first.hints).collect().row(0) == ("Щи", 1)
     assert read("a,b\nЩи,1\n", hints=first.hints).collect().row(0) == ("Щи", 1)
-    with pytest.raises(InputError, match="not utf-8 text"):
+    with pytest.raises(InputError, match="not text in the encoding"):
         read(content, encoding="utf-8")
 
 

@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.io import check_not_input, open_table
+from invarep.io import check_not_input
+from tests.io.tables import open_table
 
 
 def save(path, *values):

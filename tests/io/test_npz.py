@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.io import open_table
+from tests.io.tables import open_table
 
 
 def test_arrays_become_columns(tmp_path, small_batches):

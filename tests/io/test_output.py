@@ -9,7 +9,8 @@ import pytest
 
 from invarep._errors import InputError
 from invarep.data.frames import frame_name
-from invarep.io import check_not_input, open_table, write_table
+from invarep.io import check_not_input, write_table
+from tests.io.tables import open_table
 
 FORMULAS = ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\tx"]
 HARMLESS = ["-1", "+2.5", "-1e-3", "-1,5", "-5%", "-", "<=50K", "a=b", '"', "<script>"]

@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.io import ReadOptions, open_table, read_header
+from invarep.io import ReadOptions
+from tests.io.tables import open_table, read_header
 
 
 def save(path, columns):

@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.io import open_table, write_table
+from invarep.io import write_table
+from tests.io.tables import open_table
 
 FRAME = pl.DataFrame({"a": range(100, 200), "b": range(200, 300)})
 CHANGES = {

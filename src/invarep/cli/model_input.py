@@ -10,7 +10,7 @@ from invarep.cli.conditions import Condition, parse_condition
 from invarep.cli.options import Options
 from invarep.cli.passes import read_options
 from invarep.data.schema import Schema
-from invarep.io import Header, Table, open_table, read_header
+from invarep.io import Header, Table, TableFile
 from invarep.io.cells import fold_name
 from invarep.models.file import ModelFile
 
@@ -24,8 +24,8 @@ class ModelInput:
 
     @classmethod
     def open(cls, path: Path, file: ModelFile, options: Options) -> Self:
-        schema, hints, reading = file.model.schema, file.extras.get("reader"), read_options(options)
-        header = read_header(path, reading, hints=hints)
+        data = TableFile(path, read_options(options), file.extras.get("reader"))
+        schema, header = file.model.schema, data.header
         _check_widths(file, header)
         carried = header.expand(options.keep)
         attributes = tuple(parse_condition(text, header.names) for text in options.sensitive)
@@ -42,7 +42,7 @@ class ModelInput:
                 if name in told and isinstance(values[0], str):
                     kinds[name], levels[name] = "category", sorted(set(values))
         only = list(dict.fromkeys([*features, *told]))
-        table = open_table(path, reading, kinds=kinds, only=only, levels=levels, hints=hints)
+        table = data.table(only, kinds, levels)
         return cls(table, features, attributes, table.verbatim(carried) if carried else None)
 
 

@@ -36,7 +36,7 @@ from invarep.evaluation.leakage.screening import Screening
 from invarep.fitting.plan import survey_batch
 from invarep.fitting.settings import Settings, draw_seed
 from invarep.fitting.trees import lightgbm_classifier
-from invarep.io import open_table, read_header
+from invarep.io import TableFile
 
 MISSING_TARGET = "allow_missing_target"
 
@@ -48,14 +48,12 @@ class Problem:
         self.subcommand, self.path, self.options = subcommand, path, options
         self.criterion = criterion_named(options.criterion or DEFAULT_CRITERION)
         self._trees = lightgbm_classifier() if options.trees else None  # or refused at once
-        reading = read_options(options)
         terminal.progress(f"Reading {path.name}")
-        self.header = read_header(path, reading)
+        file = TableFile(path, read_options(options))
+        self.header = file.header
         self.roles = roles = Roles.of(subcommand, options, self.header)
         check_targets(subcommand, options, len(roles.targets))
-        reading = replace(reading, categorical=tuple(self.header.expand(options.categorical)))
-        table = open_table(path, reading, only=roles.columns)
-        self.passes = Passes(table, terminal, options.scheduler is not None)
+        self.passes = Passes(file.table(roles.columns), terminal, options.scheduler is not None)
         self._look()
         check_task(options, self.task)
         if subcommand == "fit" and self._lacks_outcomes and not self.recipe.takes(MISSING_TARGET):

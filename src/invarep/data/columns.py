@@ -6,6 +6,7 @@ them in the Parquet file that pandas writes.
 
 import json
 import numbers
+import re
 from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
@@ -18,6 +19,7 @@ from invarep._errors import InputError
 from invarep._typing import Array
 
 _BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
+_UNNAMED_ZONE = re.compile("^[-+]|^UTC.|^dateutil")  # such as +05:30, which polars cannot print
 
 
 def from_pandas(column: Any) -> pl.Series:
@@ -56,10 +58,10 @@ def from_numpy(values: Array) -> pl.Series:
         case "M" | "m":
             return pl.Series(values.astype(f"{values.dtype.kind}8[us]"))
         case "f" if values.itemsize not in (4, 8):
-            return pl.Series(values.astype(np.float64))
+            return pl.Series(values.astype(np.float32 if values.itemsize < 4 else np.float64))
         case "c":
             raise InputError("Complex data not supported: pass real numbers.")
-    return pl.Series(values)
+    return pl.Series(values.astype(values.dtype.newbyteorder("="), copy=False))
 
 
 def plain(column: pl.Series) -> pl.Series:
@@ -82,7 +84,7 @@ def plain(column: pl.Series) -> pl.Series:
 def unwrapped(column: pl.Series) -> pl.Series:
     """Return an extension type's values. Periods and intervals are text, as pandas prints them."""
     dtype = column.dtype
-    if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "UTC")[0] in "+-":
+    if isinstance(dtype, pl.Datetime) and _UNNAMED_ZONE.search(dtype.time_zone or ""):
         return column.cast(pl.Datetime(dtype.time_unit, "UTC"))
     if not isinstance(dtype, pl.BaseExtension):
         return column
@@ -92,7 +94,7 @@ def unwrapped(column: pl.Series) -> pl.Series:
             text = _periods(stored, json.loads(dtype.ext_metadata() or "")["freq"])
         case "pandas.interval":
             opening, closing = _BRACKETS[json.loads(dtype.ext_metadata() or "")["closed"]]
-            left, right = stored.struct.unnest().cast(pl.String).get_columns()
+            left, right = (as_text(unwrapped(end)) for end in stored.struct.unnest())
             text = opening + left + ", " + right + closing
         case _:
             return stored
@@ -101,7 +103,7 @@ def unwrapped(column: pl.Series) -> pl.Series:
 
 def as_text(column: pl.Series) -> pl.Series:
     try:
-        return column.cast(pl.String)
+        return column.dt.to_string() if column.dtype == pl.Duration else column.cast(pl.String)
     except pl.exceptions.PolarsError as error:
         raise InputError(
             f"Column {column.name!r} holds {column.dtype} values that are not UTF-8 text. "

@@ -1,6 +1,6 @@
 """Files as people save them, to typed columns in batches, and back."""
 
-from invarep.io.loader import open_table, read_header
+from invarep.io.loader import TableFile
 from invarep.io.options import Hints, Kind, ReadOptions
 from invarep.io.output import check_not_input, check_table_path, csv_bytes, write_table
 from invarep.io.table import Header, Part, Table
@@ -12,10 +12,9 @@ __all__ = [
     "Part",
     "ReadOptions",
     "Table",
+    "TableFile",
     "check_not_input",
     "check_table_path",
     "csv_bytes",
-    "open_table",
-    "read_header",
     "write_table",
 ]

@@ -20,11 +20,11 @@ import polars as pl
 from invarep._errors import InputError
 from invarep._limits import COLUMNS
 from invarep._typing import Array
+from invarep.io import text
 from invarep.io.cells import PADDING
 from invarep.io.grid import FIELDS, LINE, Chunk, Grid
 from invarep.io.headers import HEAD_ROWS, Record
 from invarep.io.options import Hints, ReadOptions
-from invarep.io.text import SEPARATORS, find_encoding, find_separator, has_row_names, open_text
 
 CHUNK_CHARS = 4_000_000
 COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fixed cost
@@ -39,32 +39,38 @@ class Delimited(Grid):
 
     def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
         super().__init__(path)
-        self.encoding = options.encoding or find_encoding(path, hints)
+        encoding = options.encoding or text.find_encoding(path, hints.get("encoding", "cp1252"))
+        if encoding is None:
+            raise InputError(
+                f"{path.name} is not a table in a known format. Save it as CSV, Parquet, xlsx or "
+                "npz. If it is text, name its --encoding."
+            )
         if options.encoding:
             self.learned["encoding"] = options.encoding
-        elif self.encoding.endswith("1252") and "encoding" not in hints:
+        elif encoding.endswith("1252") and "encoding" not in hints:
             self.notices.append(
                 "The file is not UTF-8, and was read as Windows-1252. "
                 "If letters look wrong, pass --encoding."
             )
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # it has no local setting
-        with open_text(path, self.encoding) as stream:
+        with text.open_unzipped(path, encoding) as stream:
             lines = _first_lines(stream, path, HEAD_ROWS + (options.header_row or 0))
             declared = re.fullmatch(r'\W*sep=(.)"?[,;\s]*', lines[0], re.I) if lines else None
             if declared:
                 lines[0] = "\n"
-            self.separator = self.learned["separator"] = options.separator or (
-                declared[1] if declared else find_separator(lines, path, options)
+            separator = self.learned["separator"] = options.separator or (
+                declared[1] if declared else text.find_separator(lines, path, not options.names)
             )
-            if has_row_names(lines, self.separator):
-                lines[0] = '""' + self.separator + lines[0]
-            head = list(_records(lines, stream, 1, self.separator))
+            if text.has_row_names(lines, separator) and lines[0].strip():
+                lines[0] = '""' + separator + lines[0]
+            head = list(_records(lines, stream, 1, separator))
+        self.encoding, self.separator = encoding, separator
         self.find_columns(head, options, hints)
 
     def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
         line = self.layout.first_line
         parser = _Parser(self.path, self.encoding, self.separator, self.layout.width)
-        with open_text(self.path, self.encoding) as stream:
+        with text.open_unzipped(self.path, self.encoding) as stream:
             for _ in range(line - 1):
                 stream.readline()
             while True:
@@ -83,17 +89,17 @@ class _Parser:
     width: int
 
     def load(self, position: int, line: int) -> pl.DataFrame:
-        with open_text(self.path, self.encoding) as stream:
+        with text.open_unzipped(self.path, self.encoding) as stream:
             stream.seek(position)
             return self.read(stream, line)[0]
 
     def read(self, stream: IO[str], line: int) -> tuple[pl.DataFrame, int]:
         """Return the chunk that begins at `line`, and the number of the line after it."""
-        text = stream.read(max(CHUNK_CHARS, COLUMN_CHARS * self.width)) + stream.readline()
-        frame = self._regular((text.rstrip("\n") + "\n").encode(), line)
+        body = stream.read(max(CHUNK_CHARS, COLUMN_CHARS * self.width)) + stream.readline()
+        frame = self._regular((body.rstrip("\n") + "\n").encode(), line)
         if frame is not None:
-            return frame, line + text.count("\n")
-        lines = io.StringIO(text).readlines()
+            return frame, line + body.count("\n")
+        lines = io.StringIO(body).readlines()
         frame = self._irregular(list(_records(lines, stream, line, self.separator)))
         return frame, line + len(lines)
 
@@ -167,15 +173,12 @@ def _records(lines: list[str], stream: IO[str], first: int, separator: str) -> I
         yield ""
 
     wanted, done = len(lines), 0
-    reader = csv.reader(
-        chain(islice(lines, wanted), run_on()), delimiter=separator, skipinitialspace=True
-    )
+    reader = text.split_lines(chain(islice(lines, wanted), run_on()), separator)
     try:
         while done < wanted:
             cells = next(reader)
             if reader.line_num > done + 1:  # two stray quotes must not swallow the rows between
-                spanned = lines[done : reader.line_num]
-                next(csv.reader(spanned, reader.dialect, strict=True))
+                next(text.split_lines(lines[done : reader.line_num], separator, strict=True))
             yield Record(first + done, [cell.strip(PADDING) for cell in cells])
             done = reader.line_num
     except csv.Error as error:
@@ -191,7 +194,7 @@ def _first_lines(stream: IO[str], path: Path, most: int) -> list[str]:
     while len(lines) < most and size < HEAD_CHARS and (line := stream.readline(LONGEST_LINE)):
         if len(line) > COLUMNS.most:
             unquoted = re.sub('"[^"]*"', "", line)
-            COLUMNS.check(1 + max(map(unquoted.count, SEPARATORS)), path.name)
+            COLUMNS.check(1 + max(map(unquoted.count, text.SEPARATORS)), path.name)
         if len(line) == LONGEST_LINE:
             raise InputError(
                 f"Line {len(lines) + 1} of {path.name} is longer than {LONGEST_LINE:,} "

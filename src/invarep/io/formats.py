@@ -58,7 +58,7 @@ def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
         raise InputError(f"{path} can be read only once, and is needed twice. Save it to a file.")
     if path.is_dir() or is_parquet(path):
         return Parquet(path)
-    with open_unzipped(path, "rb") as file:
+    with open_unzipped(path) as file:
         head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     if head.startswith(_ZIP_MAGIC):
         with zipfile.ZipFile(path) as archive:
@@ -85,14 +85,14 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise InputError(
-            f"{path.name} is not {getattr(error, 'encoding', 'such')} text. "
+            f"{path.name} has bytes that are not text in the encoding that was found or given. "
             "Name its encoding with --encoding, or save it again as UTF-8."
         ) from error
     except _DAMAGE as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
-            f"{path.name} cannot be read ({cause}). It may be cut short or damaged: copy it again, "
-            "or export it as CSV."
+            f"{path.name} cannot be read ({cause}). It may be cut short or damaged, or hold a "
+            "rare type of column. Copy it again, or export it as CSV."
         ) from error
     except OSError as error:
         raise InputError(

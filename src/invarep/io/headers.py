@@ -169,12 +169,6 @@ def _given_names(given: tuple[str, ...], top: Record, word: str) -> list[str | N
 
 def _header_names(top: Record, below: list[Record], word: str) -> list[str | None]:
     cells = [" ".join(tidy(cell).split("\n")) for cell in top.cells]
-    # R leaves the row names out of the header.
-    if len(below) > 1 and all(
-        len(row.cells) == len(cells) + 1 and row.cells[0] == str(i) and row.cells[-1]
-        for i, row in enumerate(below, 1)
-    ):
-        cells.insert(0, "")
     names = [
         cell if cell or any(_cell(row, i) for row in below) else None
         for i, cell in enumerate(cells)

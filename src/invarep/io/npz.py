@@ -13,7 +13,8 @@ from numpy.lib import format as npy
 from invarep._errors import InputError
 from invarep._limits import COLUMNS
 from invarep._typing import Array
-from invarep.data.frames import as_column, frame_name
+from invarep.data.columns import from_numpy, plain
+from invarep.data.frames import frame_name
 from invarep.io.raw import RawTable, row_ranges
 
 
@@ -44,8 +45,9 @@ class Npz(RawTable):
             self.arrays[key] = tuple(names)
         if clashes := sorted(self.dtypes.keys() & names):
             raise InputError(f"Two arrays give the column {clashes[0]!r}. Rename one of them.")
-        plain = _series(np.zeros(1, dtype)).dtype if dtype.kind in "biufMmSU" else pl.Object()
-        self.dtypes |= dict.fromkeys(names, plain)
+        is_plain = dtype.kind in "biufMmSU"
+        read = plain(from_numpy(np.zeros(1, dtype))).dtype if is_plain else pl.Object()
+        self.dtypes |= dict.fromkeys(names, read)
         self.names[key] = names
 
     def prepare(self, columns: Sequence[str]) -> None:
@@ -53,27 +55,15 @@ class Npz(RawTable):
         with _intact(), np.load(self.path, allow_pickle=False) as archive:
             for key, names in self.names.items():
                 if wanted.intersection(names):
-                    self.loaded.update(
-                        zip(names, archive[key].reshape(self.n_rows, -1).T, strict=True)
-                    )
+                    self.loaded |= zip(names, archive[key].reshape(self.n_rows, -1).T, strict=True)
         self.runs = [
-            (
-                self.path,
-                partial(_load, {name: values[rows] for name, values in self.loaded.items()}),
-            )
+            (self.path, partial(_load, {name: x[rows] for name, x in self.loaded.items()}))
             for rows in row_ranges(self.n_rows, len(self.dtypes))
         ]
 
 
 def _load(arrays: Mapping[str, Array], columns: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame([_series(arrays[name]).alias(name) for name in columns])
-
-
-def _series(values: Array) -> pl.Series:
-    if values.dtype.kind in "biuf":
-        dtype = np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("=")
-        return pl.Series(np.ascontiguousarray(values, np.float64 if values.itemsize > 8 else dtype))
-    return as_column(values, "array")
+    return pl.DataFrame([plain(from_numpy(arrays[name])).alias(name) for name in columns])
 
 
 def _headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:

@@ -114,9 +114,9 @@ def _write_text(frames: Iterable[pl.DataFrame], path: Path, file: IO[bytes]) -> 
 
 
 def _escaped(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested() or column.dtype == pl.Duration:
+    if column.dtype.is_nested():
         raise InputError(f"Column {column.name!r} has type {column.dtype}. Write it to Parquet.")
-    if column.dtype in _TEXT:
+    if column.dtype in (*_TEXT, pl.Duration):
         return escape_formulas(as_text(column)).alias(column.name)
     return column
 

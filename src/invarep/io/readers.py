@@ -67,11 +67,11 @@ def plain_dtype(name: str, dtype: pl.DataType) -> pl.DataType:
         return pl.Datetime("us")
     if dtype == pl.Duration:
         return pl.Duration("us")
-    return dtype if dtype in (pl.Boolean, pl.Date) else pl.String()
+    return dtype if dtype in (pl.Boolean, pl.Date, pl.Time) else pl.String()
 
 
 def kind_of(dtype: pl.DataType) -> Kind:
-    if dtype.is_numeric() or dtype == pl.Duration:
+    if dtype.is_numeric() or dtype in (pl.Duration, pl.Time):
         return "number"
     return "date" if dtype.is_temporal() else "boolean" if dtype == pl.Boolean else "category"
 

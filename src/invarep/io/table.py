@@ -67,7 +67,7 @@ class Table:
     notices : tuple of str
         A sentence on everything that was skipped, merged, retyped or renamed.
     hints : Hints
-        How the file was read, as plain JSON, for `open_table(..., hints=...)`.
+        How the file was read, as plain JSON, for a later `TableFile`.
     """
 
     _raw: RawTable = field(repr=False)
