@@ -23,6 +23,7 @@ from invarep.cli.terminal import Terminal
 
 MISTAKE = 2
 SIGNALLED = 128  # plus the signal's number, as shells report it
+_TABLE_LIBRARIES = ("polars", "pyo3_runtime", "pandas")
 # Early versions of Typer raise Click's error, which they export only as this base class.
 UsageError: Any = getattr(typer, "TyperException", typer.BadParameter.__base__)
 
@@ -128,6 +129,12 @@ def run(arguments: Sequence[str]) -> int:
         terminal.tell("Error", _explain(error))
     except MemoryError:
         terminal.tell("Error", "Memory ran out. Use fewer columns, or a larger machine.")
+    except BaseException as error:  # a panic in polars is no Exception
+        if not type(error).__module__.startswith(_TABLE_LIBRARIES):
+            raise
+        cause = str(error).partition("\n")[0]
+        remedy = "Leave out columns of rare types, or save the table as CSV."
+        terminal.tell("Error", f"The table cannot be processed ({cause}). {remedy}")
     else:
         return status or 0
     finally:

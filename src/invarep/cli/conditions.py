@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from invarep._errors import InputError, suggestion
+from invarep.data.columns import as_text
 from invarep.data.dates import split_dates
 from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, split_list
 from invarep.io.numbers import parse_numbers
@@ -46,6 +47,7 @@ class Condition:
         column = frame[self.column]
         if self.operator is None:
             return column
+        column = _comparable(column)
         if self.operator in _ORDERINGS:
             if column.dtype == pl.String:  # codes such as 01 to 10 still have an order
                 numbers = parse_numbers(column, ".")
@@ -55,12 +57,10 @@ class Condition:
                     f"Column {self.column!r} holds neither numbers nor dates, so {str(self)!r} "
                     f"has no meaning. List the values, as in {self.column + '=A,B'!r}."
                 )
-            met = _ORDERINGS[self.operator](_comparable(column), self._typed(self.value, column))
+            met = _ORDERINGS[self.operator](column, self._typed(self.value, column))
         else:
             wanted = [match for matches in self._matches(column).values() for match in matches]
-            met = _comparable(column).is_in(
-                pl.Series(wanted, dtype=_comparable(column).dtype).implode()
-            )
+            met = column.is_in(pl.Series(wanted, dtype=column.dtype).implode())
             met = ~met if self.operator == "!=" else met
         return met.alias(str(self))
 
@@ -78,7 +78,8 @@ class Condition:
 
     def _matches(self, column: pl.Series) -> dict[str, list[Any]]:
         """Map each listed value to the column's own values that it stands for."""
-        present = _comparable(column).drop_nulls().unique()
+        column = _comparable(column)
+        present = column.drop_nulls().unique()
         listed = split_list(self.value)
         if column.dtype != pl.String:
             return {x: present.filter(present == self._typed(x, column)).to_list() for x in listed}
@@ -153,4 +154,6 @@ def _find(name: str, columns: Collection[str]) -> str | None:
 
 
 def _comparable(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.Duration, pl.Time):
+        return as_text(column)
     return column.cast(pl.Datetime("us")) if column.dtype.is_temporal() else column

@@ -1,0 +1,96 @@
+"""Stored types, inputs that change and folders that are taken, as the command meets them."""
+
+from datetime import date, time, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from invarep import load
+from invarep.cli.application import Applier
+
+pa = pytest.importorskip("pyarrow")
+
+HASH = 2**64 - 1
+
+
+def arrow(kind, *values):
+    return pd.array(pa.array(values, kind), dtype=pd.ArrowDtype(kind))
+
+
+TWO_VALUES = {
+    "period": pd.period_range("2020-01", periods=2, freq="M"),
+    "interval": pd.interval_range(0, 2),
+    "offset": pd.date_range("2020-01-01", periods=2, tz="+05:30"),
+    "date": arrow(pa.date32(), date(2024, 1, 31), None),
+    "duration": arrow(pa.duration("s"), timedelta(days=1), timedelta(days=30)),
+    "time": arrow(pa.time64("us"), time(9), time(17)),
+    "json": arrow(pa.json_(), "[1]", "{}"),
+    "binary": arrow(pa.binary(), b"own", b"rent"),
+    "unsigned": arrow(pa.uint64(), 5, HASH),
+}
+
+
+@pytest.mark.parametrize("kind", TWO_VALUES)
+def test_a_stored_type_keeps_its_signal_from_the_file_to_pandas(command, kind):
+    y, s = np.random.default_rng(0).integers(0, 2, (2, 200))
+    frame = pd.DataFrame({"x": TWO_VALUES[kind].take(y), "y": y, "s": s})
+    frame.to_parquet("t.parquet")
+    command("fit t.parquet --target y --sensitive s --features x --max-gap 1 --out model")
+    command("predict model t.parquet --keep x --out out.csv")
+    np.testing.assert_array_equal(pl.read_csv("out.csv")["prediction"], y)
+    np.testing.assert_array_equal(load("model").predict(frame), y)
+
+
+def test_hashes_that_differ_in_their_last_bit_are_two_groups(command):
+    y, s = np.random.default_rng(0).integers(0, 2, (2, 200))
+    pd.DataFrame({"y": y, "s": HASH - s.astype(np.uint64)}).to_parquet("t.parquet")
+    said = command("audit t.parquet --prediction y --sensitive s --out out").out
+    assert str(HASH) in said
+    assert str(HASH - 1) in said
+
+
+def test_a_duration_has_no_order_in_a_condition(command):
+    pl.DataFrame({"wait": [timedelta(1), timedelta(9)], "s": [0, 1]}).write_parquet("t.parquet")
+    line = "audit t.parquet --prediction wait>2024-01-31 --sensitive s --out out"
+    assert "neither numbers nor dates" in command(line, status=2).err
+
+
+@pytest.mark.parametrize("change", [lambda t: t.head(9), lambda t: t[t.columns[::-1]]])
+def test_predict_writes_nothing_if_its_input_changes(
+    command, model, data, loans, monkeypatch, change
+):
+    over = Applier.over
+
+    def after_a_change(*arguments):
+        change(loans).write_csv(data)
+        return over(*arguments)
+
+    monkeypatch.setattr(Applier, "over", after_a_change)
+    error = command("predict", model, data, "--out", "out.csv", status=2).err
+    assert "changed while it was being read" in " ".join(error.split())
+    assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "other"), [("audit --prediction outcome", "frontier"), ("frontier", "audit")]
+)
+def test_one_kind_of_report_never_replaces_the_other(command, data, line, other):
+    Path("out").mkdir()
+    for name in (f"{other}.json", "report.html"):
+        Path("out", name).write_text("old")
+    error = command(f"{line} loans.csv --target outcome --sensitive community --out out", status=2)
+    assert f"remove {other}.json" in " ".join(error.err.split())
+    assert [file.read_text() for file in Path("out").iterdir()] == ["old", "old"]
+
+
+@pytest.mark.parametrize("error", [pl.exceptions.ComputeError, pl.exceptions.PanicException])
+def test_an_error_of_polars_is_a_message(command, model, data, monkeypatch, error):
+    def failing(*_):
+        raise error("no such cast\nand a long plan")
+
+    monkeypatch.setattr(Applier, "over", failing)
+    said = command("predict", model, data, "--out", "out.csv", status=2).err
+    assert "cannot be processed (no such cast)" in said
