@@ -1,18 +1,16 @@
 """The probes. Each learns from some rows, and returns what predicts the attribute of others."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
-from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.neural_network import MLPRegressor
 
 from invarep._typing import Array
 from invarep.core.witnesses import squared_distances
@@ -110,35 +108,27 @@ def boosted_trees(lesson: Lesson) -> Reader:
         random_state=lesson.seed,
     )
     weights = lesson.weights if np.ptp(lesson.weights) else None  # binning by weight is slow
-    return partial(_predict, model.fit(lesson.z, lesson.s, weights))
+    model.fit(lesson.z, lesson.s, weights)
+    return model.predict_proba if lesson.is_categorical else lambda z: model.predict(z)[:, None]
 
 
 def mlp(lesson: Lesson) -> Reader:
-    """Stopped on the loss: scikit-learn stops on accuracy, which a small group barely moves."""
-    z, s, weights = lesson.z.astype(np.float32), lesson.s, lesson.weights
-    taught, checked = train_test_split(
-        np.arange(len(s)),
-        test_size=VALIDATION_SHARE,
-        stratify=s if lesson.is_categorical else None,
-        random_state=lesson.seed,
-    )
-    model = (MLPClassifier if lesson.is_categorical else MLPRegressor)(
+    """A regression, since a classifier would stop on accuracy, which a small group barely moves."""
+    rows = _resampled(lesson.weights)
+    mean, spread = lesson.targets.mean(axis=0), lesson.targets.std() or 1
+    model = MLPRegressor(
         hidden_layer_sizes=(64, 32),
         learning_rate_init=5e-3,
-        batch_size=int(np.clip(len(taught) // 8, 1, 256)),
-        random_state=np.random.RandomState(lesson.seed),
+        batch_size=int(np.clip(len(rows) // 10, 1, 256)),
+        max_iter=MAX_ROUNDS,
+        early_stopping=True,
+        validation_fraction=VALIDATION_SHARE,
+        n_iter_no_change=PATIENCE,
+        random_state=lesson.seed,
     )
-    classes = {"classes": np.unique(s)} if lesson.is_categorical else {}
-    rng, best, best_loss, best_epoch = np.random.default_rng(lesson.seed), model, np.inf, 0
-    for epoch in range(MAX_ROUNDS):
-        rows = taught[_resampled(weights[taught], rng)]
-        predicted = _predict(model.partial_fit(z[rows], s[rows], **classes), z[checked])
-        loss = np.average(_losses(predicted, s[checked]), weights=weights[checked])
-        if loss < best_loss - 1e-4:
-            best, best_loss, best_epoch = deepcopy(model), loss, epoch
-        elif epoch - best_epoch >= PATIENCE:
-            break
-    return partial(_predict, best)
+    targets = ((lesson.targets[rows] - mean) / spread).astype(np.float32)
+    model.fit(lesson.z[rows].astype(np.float32), targets.squeeze())
+    return lambda z: model.predict(z).reshape(len(z), -1) * spread + mean
 
 
 Probes: TypeAlias = dict[str, Callable[[Lesson], Reader]]
@@ -154,17 +144,7 @@ QUICK_PROBES: Probes = {
 PROBES: Probes = QUICK_PROBES | {"boosted trees": boosted_trees, "MLP": mlp}
 
 
-def _resampled(weights: Array, rng: np.random.Generator) -> Array:
+def _resampled(weights: Array) -> Array:
     """Systematic resampling, which under equal weights takes every row once."""
-    marks = (np.arange(len(weights)) + rng.random()) * weights.mean()
+    marks = (np.arange(len(weights)) + 0.5) * weights.mean()
     return np.searchsorted(np.cumsum(weights)[:-1], marks)
-
-
-def _predict(model: Any, z: Array) -> Array:
-    return model.predict_proba(z) if hasattr(model, "predict_proba") else model.predict(z)[:, None]
-
-
-def _losses(predicted: Array, s: Array) -> Array:
-    if s.dtype.kind == "i":
-        return -np.log(predicted[np.arange(len(s)), s] + 1e-12)
-    return (predicted[:, 0] - s) ** 2
