@@ -95,7 +95,7 @@ class SmoothDual:
             drag = self._block_sums(slopes) + INERTIA * slopes
             value += np.sum(widths * (slopes * (linear - drag / 2) - reaches * (up + down)))
             excess = shares + linear - drag
-            return -value, ([reaches - excess, reaches + excess] * (widths / levers)).ravel()
+            return -value, np.ravel([reaches - excess, reaches + excess] * (widths / levers))
 
         x = scipy.optimize.minimize(
             objective,

@@ -67,9 +67,8 @@ class Rows:
                 return pl.concat(pieces, how="vertical_relaxed")
             return None if pieces[0] is None else np.concatenate(pieces)
 
-        return cls(
-            *map(join, ("X", "y", "s", "weights", "positions", "subjects")), parts[0].template
-        )
+        names = "X", "y", "s", "weights", "positions", "subjects"
+        return replace(parts[0], **{name: join(name) for name in names})
 
     def __len__(self) -> int:
         return len(self.positions)

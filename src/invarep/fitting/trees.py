@@ -91,10 +91,10 @@ def _grove(roots: list[Node]) -> Grove:
             left = _goes_left(node, edges[-1])
             is_open[~left, first:middle] = is_open[left, middle:last] = False
         masks.append(np.packbits(is_open, axis=1, bitorder="little").view("<u4"))
-    leaves = np.pad(np.array(values, float).reshape(-1, WORD), [(0, 0), (0, 1)])
+    padded = np.pad(np.array(values, float).reshape(-1, WORD), [(0, 0), (0, 1)])
     starts = np.cumsum(list(map(len, edges)))
     return Grove(
-        np.array(list(splits), int), starts, np.concatenate(edges), np.vstack(masks), leaves
+        np.array(list(splits), int), starts, np.concatenate(edges), np.vstack(masks), padded
     )
 
 
