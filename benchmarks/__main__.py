@@ -22,7 +22,7 @@ GENERATED = (
     "growth",
     "audits",
 )
-ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "encoders")
+ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "mortgages", "encoders")
 
 
 def main(names):

@@ -1,4 +1,4 @@
-"""FairClassifier beside fairlearn on Adult by sex: means over three splits' test rows."""
+"""FairClassifier beside fairlearn and OxonFair on Adult by sex: means over three splits."""
 
 from collections import defaultdict
 from functools import partial
@@ -8,9 +8,10 @@ from fairlearn.postprocessing import ThresholdOptimizer
 
 from benchmarks import splits
 from benchmarks.measuring import against_target, header, row, targets_header, timed
-from benchmarks.peers import exponentiated_gradient, for_trees
+from benchmarks.peers import exponentiated_gradient, for_trees, oxonfair
 from benchmarks.targets import trees
 from invarep import FairClassifier, InvariantEncoder, audit, trace_frontier
+from invarep.fitting.trees import lightgbm_classifier
 
 PARITY, ODDS = "demographic_parity", "equalized_odds"
 BUDGETS = (0.1, 0.05, 0.02)
@@ -61,12 +62,18 @@ def contenders(split, criterion, budget):
         FairClassifier(budget, criterion=criterion).fit, X, y, sensitive_features=s
     )
     yield "FairClassifier", model.predict(new), seconds
+    model, seconds = timed(
+        model.set_params(estimator=lightgbm_classifier()).fit, X, y, sensitive_features=s
+    )
+    yield "FairClassifier on LightGBM", model.predict(new), seconds
     if budget is None:
         model, seconds = timed(trees().fit, X, y)
         yield "boosted trees", model.predict(new), seconds
         return
     model, seconds = timed(exponentiated_gradient, X, y, s, budget, criterion)
     yield "ExponentiatedGradient", model.predict(new, random_state=0), seconds
+    model, seconds = timed(oxonfair, X, y, s, budget, criterion)
+    yield "OxonFair", model.predict({"data": new}), seconds
     relaxed = budget if criterion == PARITY else None  # it has no tolerance for equalized odds
     model = ThresholdOptimizer(estimator=trees(), constraints=criterion, tol=relaxed)
     _, seconds = timed(model.fit, X, y, sensitive_features=s)

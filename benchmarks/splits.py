@@ -47,6 +47,21 @@ def law(folder, seed):
     return Split(*_parts(X, frame["ZFYA"], frame["race"], seed, [15_000]))
 
 
+def mortgages(folder, seed):
+    """Whether an application was granted, from seven columns, with nine races as the groups."""
+    frame = _read(folder, "hmda_applications.csv", null_values=["Exempt", "NA"])
+    X = frame.select(
+        "loan_amount",
+        "property_value",
+        "income",
+        "applicant_credit_score_type",
+        "tract_population",
+        "ffiec_msa_md_median_family_income",
+        "tract_to_msa_income_percentage",
+    )
+    return Split(*_parts(X, frame["action_taken"], frame["derived_race"], seed, [18_000]))
+
+
 def reviews(folder, seed):
     """Sentiment from sentence embeddings, with the review's site as the sensitive attribute."""
     with np.load(Path(folder) / "reviews_minilm.npz") as arrays:
@@ -63,8 +78,8 @@ def communities(folder, seed):
     return Split(*_parts(X, y, s, seed, [1_400]))
 
 
-def _read(folder, name):
-    return pl.read_csv(Path(folder) / name, infer_schema_length=None)
+def _read(folder, name, **options):
+    return pl.read_csv(Path(folder) / name, infer_schema_length=None, **options)
 
 
 def _names(sensitive):
