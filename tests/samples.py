@@ -3,9 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from invarep import ConceptEraser, FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder
-from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import fitted, fitter_of
+from invarep import FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder
 
 ESTIMATORS = [KernelEncoder, InvariantEncoder, FairClassifier, FairRegressor]
 
@@ -22,13 +20,6 @@ def biased(n, seed=0, *, pull=1.5, offset=0.0):
 def checkerboard(n):
     X = np.random.default_rng(0).uniform(0, 4, (n, 2))
     return X, X.astype(int).sum(axis=1) % 2
-
-
-def unprobed(X, s, y=None, *, sample_weight=None, subjects=None, **parameters):
-    """A fitted eraser, without the time that its probes take."""
-    eraser = ConceptEraser(**parameters)
-    rows = Rows.of(X, y, s, sample_weight, subjects)
-    return fitted(eraser, fitter_of(eraser).path(Batches(rows.batches)).unprobed(eraser.tau))
 
 
 def small(kind, **parameters):

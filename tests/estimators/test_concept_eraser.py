@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.linalg
+import scipy.stats
 import sklearn
 from sklearn.datasets import make_circles
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
@@ -14,29 +15,15 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from benchmarks.transport import gaussians, move, unprobed
 from invarep import ConceptEraser, InputError, InvarepWarning, load, save
 from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import fit_source
 from invarep.metrics.preservation import variance_kept
 from tests.estimators.test_scikit_learn import Supplied
-from tests.samples import checkerboard, unprobed
+from tests.samples import checkerboard
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
-
-
-def gaussians(n, seed, *, d=6, apart=8.0, unlike=0.4):
-    """Two groups, always the same, and the squared move of their optimal transport."""
-    rng = np.random.default_rng(0)
-    shift, factors = (
-        apart * np.ones(d) / d**0.5,
-        np.eye(d) + unlike * rng.normal(size=(2, d, d)) / d**0.5,
-    )
-    a, b = (factor.T @ factor for factor in factors)
-    bures = np.trace(a + b - 2 * scipy.linalg.sqrtm(a @ b).real)
-    rng = np.random.default_rng(seed)
-    s = rng.integers(0, 2, n)
-    X = np.einsum("ni,nij->nj", rng.normal(size=(n, d)), factors[s]) + s[:, None] * shift
-    return X, s, (apart**2 + bures) / 4
 
 
 def readable(Z, s, probe=None):
@@ -44,10 +31,6 @@ def readable(Z, s, probe=None):
     return cross_val_score(
         probe or QuadraticDiscriminantAnalysis(reg_param=1e-3), Z, s, cv=2
     ).mean()
-
-
-def move(X, Z):
-    return np.mean(np.sum((Z - X) ** 2, axis=1))
 
 
 @pytest.mark.parametrize(("apart", "given"), [(8, False), (1, True)])
@@ -145,6 +128,36 @@ def test_columns_of_any_scale_and_constant_ones():
     assert readable(Z[:, :6] / scales, s[4000:]) < 0.55
     np.testing.assert_allclose(Z[:, 6], 7, atol=1e-3)
     np.testing.assert_allclose(Z[:, 7], s[:4000].mean(), atol=0.01)
+
+
+def after_relu(n):
+    rng = np.random.default_rng(0)
+    s = rng.integers(0, 2, n)
+    hidden = rng.normal(size=(n, 12)) + 2 * s[:, None]
+    return np.maximum(hidden @ rng.normal(size=(12, 24)) - 1, 0), s
+
+
+def with_dead_units(n):
+    X, s, _ = gaussians(n, 1, d=21)
+    rng = np.random.default_rng(0)
+    dead = np.zeros(n), 1e-30 * rng.normal(size=n), 6e-8 * (rng.random(n) < 0.1)
+    return np.column_stack([X[:, :10], *dead, X[:, 10:]]), s
+
+
+@pytest.mark.parametrize("make", [after_relu, with_dead_units])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("given", [False, True])
+def test_no_single_column_keeps_a_mark_of_the_group(make, dtype, given, monkeypatch):
+    X, s = make(5000)
+
+    def widest_gap():
+        eraser, new = unprobed(X[:3000].astype(dtype), s[:3000]), s[3000:]
+        Z = eraser.transform(X[3000:].astype(dtype), sensitive_features=new if given else None)
+        return scipy.stats.ks_2samp(Z[new == 0], Z[new == 1], method="asymp").statistic.max()
+
+    assert widest_gap() < 0.12  # chance, in the new rows and the fitted ones, reaches 0.1
+    monkeypatch.setattr("invarep.core.erasure.chain._match_columns", lambda *_: ())
+    assert widest_gap() > 0.12
 
 
 def test_with_classes_a_confounded_batch_goes_and_the_classes_stay():

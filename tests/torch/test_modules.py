@@ -7,8 +7,9 @@ import polars as pl
 import pytest
 from sklearn.exceptions import NotFittedError
 
+from benchmarks.transport import unprobed
 from invarep import ConceptEraser, FairClassifier, InputError, InvariantEncoder, KernelEncoder
-from tests.samples import biased, checkerboard, small, unprobed
+from tests.samples import biased, checkerboard, small
 
 torch = pytest.importorskip("torch")
 from invarep.torch import as_module  # noqa: E402
@@ -51,6 +52,7 @@ CASES = {
     "rounded": lambda: encoder(InvariantEncoder, recurring),
     "LEACE": lambda: eraser(*spreads(), kernel="linear"),
     "local": lambda: eraser(*checkerboard(1500)),
+    "sparse": lambda: eraser(np.maximum(spreads()[0] + 4 * spreads()[1][:, None], 0), spreads()[1]),
     "overlapping": lambda: eraser(*spreads(), tau=0.8),
 }
 

@@ -15,6 +15,7 @@ from invarep.fitting.fitter import Path
 from invarep.fitting.held_out import MOST_HELD_OUT, held_out_rows, measure_leakage, warn_of_leakage
 from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
+from invarep.metrics.preservation import variance_kept
 from invarep.models.eraser import Erasure
 from invarep.models.leakage import Leakage
 
@@ -60,9 +61,10 @@ class ErasurePath(Path[Erasure]):
         model = replace(self.unprobed(setting), leakage=self._leakage(setting))
         if setting >= STRICT_TAU:
             self._warn_if_flattened(model)
-            x = self.statistics.sample.x[:: len(self._held_out) // 500 + 1]
-            moved = np.sum(model.move(x) ** 2) > MOVED * np.sum(x**2)
-            warn_of_leakage(model.leakage, *self._remedy, was_dependent=bool(moved))
+            X = self.statistics.sample.rows.X[:: len(self._held_out) // 500 + 1]
+            x = model.schema.encode(X, quiet=True)
+            moved = variance_kept(x.numbers, model(x)).value < 1 - MOVED
+            warn_of_leakage(model.leakage, *self._remedy, was_dependent=moved)
         return model
 
     def unprobed(self, setting: float) -> Erasure:

@@ -43,20 +43,23 @@ class Erasure(Encoding):
         erased = np.empty(x.numbers.shape, np.float32 if narrow else np.float64)
 
         def erase(rows: slice) -> Array:
-            move = self.move(x[rows], None if possible is None else possible[rows])
-            return x.numbers[rows] + move * self.schema.scaling.scale
+            return self.erase(
+                x.numbers[rows], x[rows], None if possible is None else possible[rows]
+            )
 
         tiles = slices(len(x), TILE_ROWS)
         for values, rows in zip(in_parallel(erase, tiles), tiles, strict=True):
             erased[rows] = values
         return erased
 
-    def move(self, x: Array, possible: Array | None = None) -> Array:
-        """What is added to standardised rows, which may be a tensor."""
-        move = self.linear_share * (self.linear(x) - x)
-        return (
-            move + (1 - self.linear_share) * (self.chain(x, possible) - x) if self.chain else move
-        )
+    def erase(self, numbers: Array, x: Array, possible: Array | None = None) -> Array:
+        """From rows in their own units and standardised, which may be tensors."""
+        scaling, share = self.schema.scaling, self.linear_share
+        if self.chain is None:
+            return numbers + share * (self.linear(x) - x) * scaling.scale
+        # Adding a move to `numbers` would leave a trace of them in the last digits.
+        z = share * self.linear(x) + (1 - share) * self.chain(x, possible)
+        return scaling.centre + z * scaling.scale
 
     @property
     def output_names(self) -> list[str]:

@@ -19,6 +19,7 @@ from invarep.core.erasure.chain import Chain
 from invarep.core.erasure.gaussian import GaussianTransport
 from invarep.core.erasure.linear import LinearErasure
 from invarep.core.erasure.local import LocalShift, Rescaling
+from invarep.core.erasure.marginals import MarginalTransport
 from invarep.core.erasure.overlap import BlendedTransport
 from invarep.core.features import Fourier, Landmarks, Linear, Stacked, Steps
 from invarep.core.forest import Forest, Grove
@@ -112,6 +113,7 @@ PARTS = {
     "logistic_calibration": StoredPart(LogisticCalibration, "curves shares"),
     "lookup": StoredPart(Lookup, "kinds values"),
     "no_scorer": StoredPart(NoScorer, "labels n_labels"),
+    "marginal_transport": StoredPart(MarginalTransport, "columns knots heights"),
     "normal_scores": StoredPart(NormalScores, "column values scores"),
     "probe_score": StoredPart(
         ProbeScore,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from typing import Any, Self
 
 import torch
@@ -53,9 +54,10 @@ class FittedModule(torch.nn.Module):
     def __init__(self, parts: Any, in_features: int, out_features: int) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
+        numbers = count()
 
         def register(array: Array) -> Array:
-            self.register_buffer(f"array{len(self._buffers)}", torch.from_numpy(array.copy()))
+            self.register_buffer(f"array{next(numbers)}", torch.from_numpy(array.copy()))
             return array.ravel()[:0].copy()
 
         self.outline = with_arrays(parts, register)  # with empty arrays in the buffers' places
@@ -127,5 +129,5 @@ class EraserModule(FittedModule):
             own = torch.nn.functional.one_hot(groups.reshape(-1).long(), len(self.groups))
             possible = own.bool().tile(model.chain.gaussian.n_cells // len(self.groups))
         with without_autocast(x):
-            move = model.move((rows - scaling.centre) / scaling.scale, possible)
-        return (rows + move * scaling.scale).to(x.dtype).reshape(x.shape)
+            erased = model.erase(rows, (rows - scaling.centre) / scaling.scale, possible)
+        return erased.to(x.dtype).reshape(x.shape)

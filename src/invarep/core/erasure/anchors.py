@@ -9,9 +9,9 @@ from invarep._typing import Array
 from invarep.core.arrays import softmax
 from invarep.core.erasure.sample import CellSample
 
-ANCHORS, ROWS_PER_ANCHOR, LLOYD_ROUNDS = 200, 7, 3
+ANCHORS, ROWS_PER_ANCHOR, LLOYD_ROUNDS = 300, 5, 3
 
-REACH, FALL = 8, 6.0
+REACH, FALL = 8, 5.5
 """A typical row's share falls by e^FALL from its nearest anchor to the one at this rank."""
 
 SCALING_ROUNDS = 10

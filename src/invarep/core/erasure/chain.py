@@ -12,6 +12,7 @@ from invarep.core.erasure.anchors import LocalScores
 from invarep.core.erasure.gaussian import GaussianTransport
 from invarep.core.erasure.linear import LinearErasure
 from invarep.core.erasure.local import LocalShift, Rescaling
+from invarep.core.erasure.marginals import MarginalTransport, has_ties
 from invarep.core.erasure.overlap import BlendedTransport
 from invarep.core.erasure.sample import CellSample
 
@@ -22,7 +23,7 @@ CLUMPED = 0.04
 """From this `clumping` on, the groups are matched locally too."""
 
 LOCAL_ROUNDS, BLENDING_ROUNDS = 4, 4
-LEAST_KEPT = 0.5
+LEAST_KEPT = 0.35
 """Of what sets a row apart in its neighbourhood. The more the groups clump, the less is kept."""
 
 WELL_APART = 0.01
@@ -59,7 +60,10 @@ class Chain:
         if_guessed = _flatten(linear, guessed)
         if sample.shares @ wrong > WELL_APART and sample.can_be_halved and not sample.classes.any():
             if_guessed += _even_out(_after(if_guessed, guessed), rng)
-        return cls(gaussian, local_scores, local, _flatten(linear, known), if_guessed)
+        if_guessed += _match_columns(sample, _after(if_guessed, guessed), guesses)
+        if_known = _flatten(linear, known)
+        if_known += _match_columns(sample, _after(if_known, known), sample.cells)
+        return cls(gaussian, local_scores, local, if_known, if_guessed)
 
     def __call__(self, x: Array, possible: Array | None = None) -> Array:
         """`possible` marks, for rows whose group is known, the cells of that group."""
@@ -94,7 +98,7 @@ def _match_locally(
     if (clumping := _after((first.transport(rng),), second).clumping(rng)) < CLUMPED:
         return (), moved
     steps: Steps = ()
-    for kept in [1.0] * (LOCAL_ROUNDS - 1) + [max(1 - 2 * clumping, LEAST_KEPT)]:
+    for kept in [1.0] * (LOCAL_ROUNDS - 1) + [max(1 - 3 * clumping, LEAST_KEPT)]:
         steps += (LocalShift.fit(moved, kept, rng),)
         moved = _after(steps[-1:], moved)
     steps += (Rescaling.fit(moved, like=aligned.z),)
@@ -105,6 +109,14 @@ def _flatten(linear: LinearErasure, sample: CellSample) -> Steps:
     """Erase those linear directions along which the groups' means still differ."""
     needed = sample.reveals(sample.z @ linear.readers)
     return (linear.only(needed),) if needed.any() else ()
+
+
+def _match_columns(original: CellSample, moved: CellSample, cells: Array) -> Steps:
+    """Once a column tells the groups apart, those with ties are matched too: small signs add up."""
+    if not (telling := moved.telling_columns()).any():
+        return ()
+    columns = np.flatnonzero(telling | has_ties(original.z))
+    return (MarginalTransport.fit(original, moved.z, cells, columns),)
 
 
 def _even_out(sample: CellSample, rng: np.random.Generator) -> Steps:

@@ -76,9 +76,9 @@ class Rescaling:
         """Give the sample the total variance of the rows `like`."""
         centre = (sample.shares @ sample.z).astype(np.float32)
         lengths, wanted = (np.linalg.norm(z - centre, axis=1) for z in (sample.z, like))
-        square = sample.shares @ lengths**2
-        power = int((sample.shares @ lengths) ** 2 > (1 - NEARLY_A_SPHERE) * square)
-        gain = np.sqrt(sample.shares @ wanted**2 / (1 if power else square or 1))
+        square = sample.shares @ wanted**2
+        power = int((sample.shares @ wanted) ** 2 > (1 - NEARLY_A_SPHERE) * square)
+        gain = np.sqrt(square / (1 if power else sample.shares @ lengths**2 or 1))
         return cls(centre, float(gain), power)
 
     def __call__(self, z: Array, cells: Array | None = None) -> Array:

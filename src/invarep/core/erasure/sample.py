@@ -17,6 +17,7 @@ SMALLEST_HALF = 50
 """In each half, for any step that the halves must justify."""
 
 QUERIES, CANDIDATES, NEIGHBORS = 1500, 5000, 5
+BINS = 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class CellSample:
     def __len__(self) -> int:
         return len(self.z)
 
-    def __getitem__(self, rows: Array) -> "CellSample":
+    def __getitem__(self, rows: slice | Array) -> "CellSample":
         own = self.z, self.weights, self.cells, self.subjects, self.in_first_half, self.labels
         return CellSample(*[array[rows] for array in own] + [self.classes])
 
@@ -72,6 +73,20 @@ class CellSample:
         explained = np.sum(covariances**2, axis=0) / (self.shares @ centred**2 + 1e-30)
         by_chance = (np.sqrt(self.labels.shape[1]) + 2) ** 2 / self.n_rows
         return explained > max(NOTICEABLE, by_chance)
+
+    def telling_columns(self) -> Array:
+        """Mark the columns of z whose histogram differs between groups, by a chi-squared test."""
+        some = self[:: len(self) // CANDIDATES + 1]
+        edges = np.sort(some.z, axis=0)[np.arange(1, BINS) * len(some) // BINS]
+        labels = some.labels - some.shares @ some.labels
+        weighted = (np.column_stack([np.ones(len(some)), labels]).T * some.shares).astype("float32")
+        below = np.array([weighted @ (some.z <= edge) for edge in edges])
+        totals = weighted.sum(axis=1)[None, :, None] + 0 * below[:1]
+        bins = np.diff(below, axis=0, prepend=0, append=totals)  # (bins, 1 + labels, d)
+        explained = np.sum(bins[:, 1:] ** 2 / np.maximum(bins[:, :1], 1e-4), axis=(0, 1))
+        freedom = (BINS - 1) * labels.shape[1]
+        chance, error = freedom / some.n_rows, np.sqrt(2 * freedom) / some.n_rows
+        return explained > chance + max(NOTICEABLE, 5 * error)
 
     def clumping(self, rng: np.random.Generator) -> float:
         """How far a row's nearest neighbours in its class share its group, less 3 standard errors.
