@@ -21,8 +21,10 @@ GENERATED = (
     "cliffs",
     "growth",
     "audits",
+    "transport",
+    "eraser_speed",
 )
-ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "mortgages", "encoders")
+ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "mortgages", "encoders", "erasers")
 
 
 def main(names):
