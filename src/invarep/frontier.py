@@ -33,8 +33,9 @@ class Frontier:
     points : tuple of Point
         The estimator's curve, least constrained first. Each has `setting`, `utility`, `gap`, their
         95% intervals, `noise_floor`, `dependence`, and an `audit` with the group tables, all from
-        the test rows. A classifier's has `ratio`, `auc`, `bad_rate`, `drivers` and `swaps` too, an
-        encoder's `n_components` and `leakage`, and an eraser's also `neighbors_kept`.
+        the test rows. A classifier's has `ratio`, `auc`, `bad_rate`, `drivers` and `swaps` too, and
+        a scorecard's its `card`. An encoder's has `n_components` and `leakage`, and an eraser's
+        also `neighbors_kept`.
     curves : tuple of Curve
         That curve, then one for each compared model, with `name` and `points`.
     verdicts : tuple of Verdict

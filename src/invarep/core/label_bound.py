@@ -14,7 +14,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import linprog
+from scipy.optimize import Bounds, LinearConstraint, milp
 
 from invarep._errors import InputError, check_share
 from invarep._typing import Array
@@ -71,13 +71,13 @@ def label_bound(
         sums.append(sparse.csr_array(shares.T) @ r[class_of == favorable % n_classes])
         totals.append(selection_rate)
     upper = np.r_[np.ones(size), (joint / shares).ravel(), np.ones(n_classes)]
-    program = {
-        "c": -(shares * worth).ravel() @ c,
-        "A_ub": sparse.vstack([c - r, -above_low, above_low]),
-        "A_eq": sparse.vstack(sums),
-        "b_eq": totals,
-        "bounds": np.column_stack([np.zeros_like(upper), upper]),
-    }
-    # Always feasible: all groups can have the same rates.
-    limits = (np.r_[np.zeros(size + len(held)), np.full(len(held), min(gap, 1))] for gap in gaps)
-    return np.array([min(-linprog(b_ub=limit, **program).fun, 1.0) for limit in limits])
+    cost, A = -(shares * worth).ravel() @ c, sparse.vstack([r - c, *sums, above_low], "csc")
+
+    def best(gap: float) -> float:
+        """Always feasible, since all groups can have the same rates."""
+        least = np.r_[np.zeros(size), totals, np.zeros(len(held))]
+        most = np.r_[np.ones(size), totals, np.full(len(held), min(gap, 1))]
+        rows = LinearConstraint(A, least, most)
+        return min(-milp(cost, constraints=rows, bounds=Bounds(0, upper)).fun, 1.0)
+
+    return np.array(list(map(best, gaps)))

@@ -11,8 +11,8 @@ from invarep._limits import FEWEST_ROWS
 from invarep.core.erasure.linear import LinearErasure
 from invarep.fitting.erasure_fit import ErasureFit
 from invarep.fitting.erasure_plan import ACROSS_CLASSES, WITHIN_CLASSES, ErasurePlan
-from invarep.fitting.fitter import Path
 from invarep.fitting.held_out import MOST_HELD_OUT, held_out_rows, measure_leakage, warn_of_leakage
+from invarep.fitting.probed_path import ProbedPath
 from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
 from invarep.metrics.preservation import variance_kept
@@ -31,9 +31,7 @@ MOVED = 0.02
 MOST_FLATTENED = 0.5
 
 
-class ErasurePath(Path[Erasure]):
-    task = "encoder"
-    needs_target = False
+class ErasurePath(ProbedPath[Erasure]):
     plan = ErasurePlan
 
     @classmethod
@@ -57,28 +55,26 @@ class ErasurePath(Path[Erasure]):
         negligible = held_out.sum() < NEGLIGIBLE_SHARE * statistics.n_rows
         self._fit = self._trial if self._trial and negligible else whole
 
-    def at(self, setting: float) -> Erasure:
-        model = replace(self.unprobed(setting), leakage=self._leakage(setting))
+    def unprobed(self, setting: float) -> Erasure:
+        return self._fit.at(setting)
+
+    def with_leakage(self, model: Erasure, setting: float, leakage: Leakage) -> Erasure:
         if setting >= STRICT_TAU:
             self._warn_if_flattened(model)
             X = self.statistics.sample.rows.X[:: len(self._held_out) // 500 + 1]
             x = model.schema.encode(X, quiet=True)
             moved = variance_kept(x.numbers, model(x)).value < 1 - MOVED
-            warn_of_leakage(model.leakage, *self._remedy, was_dependent=moved)
-        return model
+            warn_of_leakage(leakage, *self._remedy, was_dependent=moved)
+        return replace(model, leakage=leakage)
 
-    def unprobed(self, setting: float) -> Erasure:
-        """The model of `at` without its `leakage`, which takes longer than the rest."""
-        return self._fit.at(setting)
-
-    def _leakage(self, tau: float) -> Leakage:
+    def _leakage(self, setting: float) -> Leakage:
         if self._trial is None:
             return Leakage(0, self.settings.criterion)
         sample, held_out = self.statistics.sample, self._held_out
         draws = sample.rows.row_draws(self.settings.seed, "probed")
         probed = held_out | (draws < MOST_HELD_OUT / np.sum(~held_out))
         rows = sample.rows[probed]
-        z = self.outputs(rows.X)(self._trial.at(tau))
+        z = self.outputs(rows.X)(self._trial.at(setting))
         return measure_leakage(self.statistics, rows, z, ~held_out[probed], sample.shares[probed])
 
     @property

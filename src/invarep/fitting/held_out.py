@@ -51,6 +51,7 @@ def measure_leakage(
     *,
     most_rows: int = MOST_HELD_OUT,
     kernel_measures: bool = False,
+    quickly: bool = False,
 ) -> Leakage:
     """Probe z on the rows that are not marked as `fitted`, as the fit's criterion compares them."""
     settings, labels = statistics.plan.settings, statistics.plan.labels
@@ -59,7 +60,7 @@ def measure_leakage(
     strata = settings.fairness.strata(labels.read(rows)[0].codes, statistics.is_favorable)
     searches = z.shape[1] > 2 and np.count_nonzero(statistics.constrained) <= MOST_SEARCHED_GROUPS
     prober = Prober(
-        PROBES if searches else QUICK_PROBES,
+        PROBES if searches and not quickly else QUICK_PROBES,
         settings.criterion,
         statistics.classes if settings.by_class else [None],
         labels.sensitive.smooth.columns if labels.sensitive.smooth else (),

@@ -15,8 +15,8 @@ from invarep.core.rounding import choose_spacing, rounded
 from invarep.data.rows import Rows
 from invarep.fitting.confounding import warn_if_confounded
 from invarep.fitting.descent import Descent, stage_weights
-from invarep.fitting.fitter import Path
 from invarep.fitting.held_out import measure_leakage, warn_of_leakage
+from invarep.fitting.probed_path import ProbedPath
 from invarep.fitting.refiner import SAMPLE_ROWS, Refiner
 from invarep.fitting.rehearsal import Rehearsal
 from invarep.fitting.settings import Settings
@@ -33,11 +33,8 @@ MUCH_RECURRING = 0.1
 """The share of rows with recurring features from which z may need rounding."""
 
 
-class RefinedPath(Path[Refined]):
+class RefinedPath(ProbedPath[Refined]):
     """A rehearsal says how far to go and what is left to read. A descent on all rows follows."""
-
-    task = "encoder"
-    needs_target = False
 
     @classmethod
     def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
@@ -55,34 +52,32 @@ class RefinedPath(Path[Refined]):
         weights = stage_weights(refiner.refinement.hsic.weight(1, most))
         self._rehearsal = Rehearsal(refiner, weights, most)
         self._descent = Descent(refiner.refinement, weights, most, refiner.generator())
-        self._measured: dict[tuple[float, bool], Leakage] = {}  # strict settings share one stop
 
-    def at(self, setting: float) -> Refined:
-        refiner, refinement, is_strict = (
-            self._refiner,
-            self._refiner.refinement,
-            setting >= STRICT_TAU,
-        )
-        weight, rehearsed = self._rehearsal.towards(refinement.hsic.weight(setting, self._most))
-        point = refinement.standardised(self._descent.towards(weight)[1])
+    def unprobed(self, setting: float) -> Refined:
+        refiner, refinement = self._refiner, self._refiner.refinement
+        point = refinement.standardised(self._descent.towards(self._rehearsed(setting)[0])[1])
         width = self.settings.n_components or max(point.width, 1)
         if point.width < width:
             _warn_of_zeros(setting, point.width, width)
-        if (weight, is_strict) not in self._measured:
-            self._measured[weight, is_strict] = self._leakage(rehearsed, is_strict)
-        leakage = self._measured[weight, is_strict]
         spacing = 0.0
-        if is_strict:
-            self._warn_of_what_was_measured(leakage, rehearsed)
+        if setting >= STRICT_TAU:
             spacing = self._spacing(refinement.scores(point), refinement.hsic, slice(None))
         projection = refiner.projection(point, width)
-        schema = self.statistics.plan.schema
-        return Refined(schema, refiner.whitener.gamma, projection, spacing, leakage)
+        return Refined(self.statistics.plan.schema, refiner.whitener.gamma, projection, spacing)
 
-    def _leakage(self, point: Iterate, is_strict: bool) -> Leakage:
+    def with_leakage(self, model: Refined, setting: float, leakage: Leakage) -> Refined:
+        if setting >= STRICT_TAU:
+            self._warn_of_what_was_measured(leakage, self._rehearsed(setting)[1])
+        return replace(model, leakage=leakage)
+
+    def _rehearsed(self, tau: float) -> tuple[float, Iterate]:
+        return self._rehearsal.towards(self._refiner.refinement.hsic.weight(tau, self._most))
+
+    def _leakage(self, setting: float) -> Leakage:
         rehearsal, sample = self._rehearsal, self.statistics.sample
+        _, point = self._rehearsed(setting)
         z, fitted = rehearsal.scores(rehearsal.refinement.standardised(point)), ~rehearsal.held
-        if is_strict:
+        if setting >= STRICT_TAU:
             z = rounded(z, self._spacing(z[fitted], rehearsal.refinement.hsic, fitted))
         z = z if point.width else np.zeros((len(z), 1))
         return measure_leakage(self.statistics, sample.rows, z, fitted, sample.shares)

@@ -74,6 +74,17 @@ def class_codes(column: pl.Series, classes: Sequence[Label]) -> Array:
     return column.replace_strict(distinct, pl.Series(codes), default=-1).to_numpy()
 
 
+def predicted_codes(y_pred: Data, classes: Sequence[Label]) -> Array:
+    """`class_codes` of a complete column. An array of these very classes needs no converting."""
+    labels = np.array(classes)
+    if isinstance(y_pred, np.ndarray) and y_pred.ndim == 1 and y_pred.dtype == labels.dtype != "O":
+        order = np.argsort(labels)
+        codes = order[np.searchsorted(labels[order], y_pred).clip(max=len(labels) - 1)]
+        if np.array_equal(labels[codes], y_pred):
+            return codes
+    return class_codes(complete_column(y_pred, "y_pred"), classes)
+
+
 def unknown_labels_error(labels: Sequence[Label], classes: Sequence[Label]) -> InputError:
     return InputError(
         Parameter("y_pred"),

@@ -5,7 +5,7 @@ from invarep.evaluation.audit.display import UTILITIES, ratio_text
 from invarep.evaluation.audit.group_table import ClassGroup
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.tradeoff import AS_ACCURATE, Curve, SwapSet, Tradeoff, Verdict
-from invarep.report.terms import with_interval
+from invarep.report.terms import compared_tables, with_interval
 
 FLATTERED = (
     "If a compared model was trained on these rows, its figures flatter it. The models traced "
@@ -27,19 +27,13 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
         "not_found": f"No model was shown to be as accurate as {name} with a smaller gap, which "
         "does not prove that none exists.",
     }[verdict.outcome]
-    grounds, subject = [], "The best rival"
-    if verdict.cutoff is not None:
-        grounds.append(
-            f"It is a score whose cutoff in use is unknown, so it is cut at {verdict.cutoff:.6g}: "
-            "at the frontier's selection rate if one is held, and else where it does best. Compare "
-            "its decisions to judge another cutoff."
-        )
+    subject = "The best rival"
     if (rate := verdict.selection_rate) is not None:
         subject = f"Held to its selection rate ({rate:.1%} in validation), a rival"
     changes = (
         with_interval(d.value, d.interval, "+.3f") for d in (difference.utility, difference.gap)
     )
-    grounds += [
+    grounds = [
         f"{subject} has {utility} {ours.utility:.3f} against {theirs.utility:.3f} and a gap of "
         f"{figure(ours.gap)} against {figure(theirs.gap)}.",
         f"Paired on the same {theirs.n_rows:,} test rows, the difference is {next(changes)} in "
@@ -47,9 +41,18 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
         f"A loss of under {AS_ACCURATE} counts as none.",
     ]
     if ours.lowest_ratio and theirs.lowest_ratio:
-        ratios = [ratio_text(audit.lowest_ratio.value) for audit in (ours, theirs)]
+        ratios = [
+            ratio_text(a.value, ours.min_ratio) for a in (ours.lowest_ratio, theirs.lowest_ratio)
+        ]
         grounds.append("The rival's lowest ratio is {} against {}.".format(*ratios))
-    return answer, " ".join([*grounds, *levelling_down(theirs, ours, name)])
+    grounds += levelling_down(theirs, ours, name)
+    if verdict.cutoff is not None:
+        grounds.append(
+            f"The cutoff in use for {name} is unknown, so it is cut at {verdict.cutoff:.6g}: at "
+            "the frontier's selection rate if one is held, and else where it does best. Compare "
+            "its decisions to judge another cutoff."
+        )
+    return answer, " ".join(grounds)
 
 
 def levelling_down(before: Audit, after: Audit, name: str) -> list[str]:
@@ -58,7 +61,8 @@ def levelling_down(before: Audit, after: Audit, name: str) -> list[str]:
         return []
     changes = [
         (new.selection_rate - old.selection_rate, old, new)
-        for old, new in zip(before.tables[-1].groups, after.tables[-1].groups, strict=True)
+        for earlier, later in zip(compared_tables(before), compared_tables(after), strict=True)
+        for old, new in zip(earlier.groups, later.groups, strict=True)
         if isinstance(old, ClassGroup) and isinstance(new, ClassGroup) and old.status == "compared"
     ]
     if not changes:

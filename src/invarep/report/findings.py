@@ -10,7 +10,7 @@ from invarep.models.leakage import RELATED_ROWS
 from invarep.report import audit_words
 from invarep.report.comparisons import FLATTERED, levelling_down, verdict_sentences
 from invarep.report.measures import Measure, measures_of
-from invarep.report.terms import capital
+from invarep.report.terms import capital, compared_tables
 
 LARGE_GROUP = 150
 """With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
@@ -41,9 +41,16 @@ def point_findings(tradeoff: Tradeoff, point: Point) -> list[str]:
     else:
         assert audit
         assert free
+        cost, doubts = _cost(tradeoff, point), [*_noise(point), *audit_words.gap_caveats(audit)]
+        differences, measures = audit_words.who_differs(audit), measures_of(tradeoff)
+        if list(measures)[1] == "gap":
+            opening = [cost + doubts, differences]
+        else:
+            gap = f"The {measures['gap'].title} is {_with_ends(measures['gap'], point)}."
+            opening = [cost, [gap, *differences, *doubts]]
         paragraphs = [
-            [*_cost(tradeoff, point), *_noise(point), *audit_words.gap_caveats(audit)],
-            [*audit_words.who_differs(audit), *audit_words.ratio_findings(audit)],
+            opening[0],
+            [*opening[1], *audit_words.ratio_findings(audit)],
             [*_selection(tradeoff, point), *levelling_down(free, audit, "the unconstrained model")],
             _drivers(point),
         ]
@@ -104,14 +111,16 @@ def _noise(point: Point) -> list[str]:
 
 def _small_groups(audit: Audit) -> list[str]:
     """Name the group that makes a gap noisy, and say what the large ones show."""
-    groups = [group for group in audit.tables[-1].groups if group.status == "compared"]
+    tables = compared_tables(audit)
+    groups = [group for table in tables for group in table.groups if group.status == "compared"]
     large = [group for group in groups if group.n_rows >= LARGE_GROUP]
     if len(large) == len(groups):
         return []
     smallest = min(groups, key=lambda group: group.n_rows)
     sentences = [f"The smallest group, “{smallest.name}”, has only {smallest.n_rows} test rows."]
     rates = [group.selection_rate for group in large if isinstance(group, ClassGroup)]
-    if len(rates) > 1 and not criterion_named(audit.criterion).by_class:
+    is_spread = len(tables) == 1 and not tables[0].is_reference_named  # which the gap then is
+    if len(rates) > 1 and is_spread and not criterion_named(audit.criterion).by_class:
         sentences.append(
             f"Among groups of {LARGE_GROUP} or more, selection rates differ by at most "
             f"{max(rates) - min(rates):.3f}."
@@ -121,14 +130,19 @@ def _small_groups(audit: Audit) -> list[str]:
 
 def _selection(tradeoff: Tradeoff, point: Point) -> list[str]:
     free = tradeoff.points[0]
-    if not (point.audit and free.audit) or (rate := point.audit.selection_rate) is None:
+    if not point.audit or (rate := point.audit.selection_rate) is None:
         return []
+    measures = measures_of(tradeoff)
+    known = [measures[name] for name in ("bad", "auc") if name in measures]
 
-    sentences, measures = [], measures_of(tradeoff)
-    for name in ("selected", "bad", "auc"):
-        if (measure := measures.get(name)) and not (name == "selected" and point is free):
-            before = "" if point is free else f" ({measure.text(free)} with no constraint)"
-            sentences.append(f"Its {measure.title} is {measure.text(point)}{before}.")
+    def figures(point: Point) -> str:
+        found = (m for m in known if m.value(point) is not None)
+        return " and ".join(f"the {m.title} is {m.text(point)}" for m in found)
+
+    sentences = [f"{capital(figures(point))}."] if figures(point) else []
+    if point is not free:
+        before = [f"{measures['selected'].text(free)} are selected", figures(free)]
+        sentences.append(f"With no constraint {', '.join(filter(None, before))}.")
     if tradeoff.selection_rate is None and max(rate, 1 - rate) >= NEARLY_ALL:
         sentences.append(
             f"It selects {'nearly everyone' if rate > 0.5 else 'hardly anyone'}, which makes any "

@@ -8,7 +8,7 @@ from invarep.report.findings import baseline_name, frontier_findings
 from invarep.report.measures import Measure, measures_of, setting_text
 from invarep.report.style import short_names
 
-CUTOFFS_SHOWN, WIDEST = 8, 79
+FEW_ROWS, WIDEST = 8, 79
 LEADING = ("utility", "gap", "floor", "dependence", "probe")
 
 
@@ -30,12 +30,13 @@ def frontier_summary(
         for place, point in enumerate(tradeoff.points)
     ]
     option = heading or " --" + tradeoff.dial.replace("_", "-")
-    for rows in _tables([option, *settings], tradeoff.points, measures):
-        yield rows
+    for place, rows in enumerate(_tables([option, *settings], tradeoff.points, measures)):
+        kept = {*_some(len(settings)), tradeoff.chosen}
+        yield [rows[0], *(rows[1 + i] for i in sorted(kept))] if place else rows
         yield " ".join(f"{m.short}: {m.meaning}." for m in measures.values() if m.short in rows[0])
     yield from tradeoff.notes
     for curve in tradeoff.curves[1:]:
-        points = curve.points[:: -(-len(curve.points) // CUTOFFS_SHOWN)]
+        points = [curve.points[i] for i in _some(len(curve.points))]
         cutoffs = [f"at {point.setting:.4g}" * (curve.kind == "cutoffs") for point in points]
         yield from _tables([*short_names([curve.name]), *cutoffs], points, measures)
         yield from curve.notes
@@ -43,7 +44,10 @@ def frontier_summary(
         yield from ("", finding)
     for verdict in tradeoff.verdicts:
         if verdict.swaps:
-            yield from ("", f"Whom the rival of “{verdict.name}” selects in its place:")
+            yield from (
+                "",
+                f"Whom the rival of “{verdict.name}” swaps in and out, and the rates:",
+            )
             yield _swaps(verdict.swaps)
 
 
@@ -54,6 +58,11 @@ def frontier_text(tradeoff: Tradeoff) -> str:
         title += f"; the favourable label is {tradeoff.favorable_label!r}"
     blocks = [title, *filter(None, frontier_summary(tradeoff, f" {tradeoff.dial}"))]
     return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
+
+
+def _some(count: int) -> list[int]:
+    """A few evenly spread places, with both ends."""
+    return sorted({round(i * (count - 1) / (FEW_ROWS - 1)) for i in range(FEW_ROWS)})
 
 
 def _tables(
@@ -86,4 +95,4 @@ def _swaps(swaps: SwapSet) -> list[list[str]]:
         ]
         for swap in (*swaps.groups, swaps.overall)
     ]
-    return [["", "rows", "swapped in", "swapped out", "rate's change"], *rows]
+    return [["", "rows", "in", "out", "change"], *rows]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import isnan
 from operator import attrgetter
 
@@ -9,7 +10,7 @@ from invarep.criteria import criterion_named
 from invarep.evaluation.audit.display import UTILITIES, gap_title, ratio_text
 from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
 from invarep.metrics.intervals import Interval
-from invarep.report.terms import gap_meaning
+from invarep.report.terms import gap_meaning, largest_difference
 
 UTILITY_MEANINGS = {
     "accuracy": "the share of rows that are predicted correctly",
@@ -19,6 +20,9 @@ UTILITY_MEANINGS = {
     "mean_r2": "the share of each target's variance that a linear model on z explains, averaged",
     "variance_kept": "the share of the features' variance that is still in the output",
 }
+
+OMITTED = {"encoder": ("ratio", "bad"), "eraser": ("ratio", "selected", "bad", "components")}
+"""An encoder decides nothing, so these are left to frontier.csv."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,12 @@ class Measure:
 
 def measures_of(tradeoff: Tradeoff) -> dict[str, Measure]:
     """Those that some point has. The first two are the frontier's: up, and across."""
-    every = _measures(tradeoff)
+    every, omitted = _measures(tradeoff), OMITTED.get(tradeoff.task, ())
     found = {
         name: measure
         for name, measure in every.items()
         if name == "gap" or any(measure.value(point) is not None for point in tradeoff.points)
+        if name not in omitted
     }
     if tradeoff.encodes and all(point.leakage for point in tradeoff.points):
         across = "probe"
@@ -66,7 +71,7 @@ def probes_by_auc(tradeoff: Tradeoff) -> bool:
 
 
 def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
-    name, percent = tradeoff.utility_name, "{:.1%}".format
+    name, audit, percent = tradeoff.utility_name, tradeoff.points[0].audit, "{:.1%}".format
     probe = "auc" if probes_by_auc(tradeoff) else "rank_correlation"
     by_class = criterion_named(tradeoff.criterion).by_class
     of_target = "accuracy" if tradeoff.favorable_label is not None else "R²"
@@ -102,7 +107,7 @@ def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
         "gap": Measure(
             gap_title(tradeoff.gap_name),
             "gap",
-            f"the largest difference between two groups {gap_meaning(tradeoff.gap_name)}",
+            f"{largest_difference(audit)} {gap_meaning(tradeoff.gap_name)}",
             lambda point: None if isnan(point.gap) else point.gap,
             attrgetter("gap_interval"),
         ),
@@ -121,7 +126,7 @@ def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
             lambda point: (
                 point.audit and point.audit.lowest_ratio and point.audit.lowest_ratio.interval
             ),
-            ratio_text,
+            partial(ratio_text, line=audit.min_ratio) if audit else ratio_text,
         ),
         "selected": Measure(
             "selection rate",

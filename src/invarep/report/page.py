@@ -9,7 +9,15 @@ from matplotlib.axes import Axes
 from invarep.evaluation.audit.display import UTILITIES, gap_title
 from invarep.evaluation.audit.result import Audit, sections
 from invarep.evaluation.frontier.tradeoff import Tradeoff, audited_point
-from invarep.report import audit_words, comparisons, findings, images, side_plots, terms
+from invarep.report import (
+    audit_words,
+    card_columns,
+    comparisons,
+    findings,
+    images,
+    side_plots,
+    terms,
+)
 from invarep.report.audit_tables import brief_sections
 from invarep.report.command import fit_command
 from invarep.report.context import Context
@@ -59,6 +67,7 @@ def notebook_view(tradeoff: Tradeoff) -> str:
 def _drawings(tradeoff: Tradeoff) -> dict[str, Callable[..., None] | None]:
     """Each plot that a page can have, or None where this one has no use for it."""
     measures, is_audited = measures_of(tradeoff), tradeoff.points[0].audit is not None
+    has_criteria = tradeoff.task != "eraser" and side_plots.other_criteria(tradeoff)
     hides_gap = tradeoff.task == "encoder" and is_audited and list(measures)[1] == "probe"
     return {
         "frontier": draw_frontier,
@@ -66,7 +75,7 @@ def _drawings(tradeoff: Tradeoff) -> dict[str, Callable[..., None] | None]:
         "neighbors": partial(draw_frontier, up="neighbors") if "neighbors" in measures else None,
         "probes": side_plots.draw_probes if "probe" in measures else None,
         "bound": side_plots.draw_bound if tradeoff.bound else None,
-        "criteria": side_plots.draw_criteria if side_plots.other_criteria(tradeoff) else None,
+        "criteria": side_plots.draw_criteria if has_criteria else None,
     }
 
 
@@ -92,6 +101,7 @@ def _environment() -> Environment:
         audit_words=audit_words,
         audited_point=audited_point,
         brief_sections=brief_sections,
+        card_columns=card_columns,
         comparisons=comparisons,
         findings=findings,
         gap_title=gap_title,

@@ -11,8 +11,9 @@ from matplotlib.path import Path
 from scipy.spatial import ConvexHull
 
 from invarep._typing import Array
-from invarep.evaluation.frontier.tradeoff import Point, Tradeoff
+from invarep.evaluation.frontier.tradeoff import Point, Tradeoff, audited_point
 from invarep.metrics.ratios import FOUR_FIFTHS
+from invarep.report.comparisons import compared_models
 from invarep.report.findings import baseline_name, setting_title
 from invarep.report.measures import Measure, measures_of, probes_by_auc
 from invarep.report.style import BLUE, GREY, INK, OTHERS, PALE, finish, short_names
@@ -37,20 +38,8 @@ def draw_frontier(
     series: dict[str, Any] = {f"{name}, 95% intervals": (_band(ax, main), line)}
 
     shown = [main.reshape(-1, 2)]  # the corners that must be in view
-    compared = tradeoff.curves[1:] if across != "probe" else ()
-    labels = short_names([*series, *(curve.name for curve in compared)])[1:]
-    for curve, label, (colour, marker) in zip(compared, labels, cycle(OTHERS)):
-        crosses = _crosses(curve.points, x, y)
-        if curve.kind == "model":
-            ax.plot(*crosses[0, 1:3].T, "-", *crosses[0, 3:].T, "-", c=colour, lw=1)
-            (series[label],) = ax.plot(*crosses[0, 0], marker, c=colour, ms=7, zorder=3)
-            shown.append(crosses[0])
-        else:  # its worst cutoffs may run off the foot
-            handles = ax.plot(*crosses[:, 0].T, marker + "-", c=colour, ms=3.5, lw=1, zorder=3)
-            series[f"{label}, by cutoff"] = handles[0]
-            shown.append(
-                np.column_stack(np.broadcast_arrays(crosses[:, 0, 0], crosses[:, 0, 1].max()))
-            )
+    if across != "probe":
+        series |= _draw_compared(ax, tradeoff, x, y, shown)
 
     corners = np.concatenate(shown)
     (left, low), (right, high) = np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)
@@ -88,6 +77,27 @@ def label_points(ax: Axes, tradeoff: Tradeoff) -> None:
             bbox={"boxstyle": "round,pad=0.25", "fc": "white", "lw": 0, "alpha": 0.85},
         )
     ax.set_ylim(min(limits), max(limits))
+
+
+def _draw_compared(
+    ax: Axes, tradeoff: Tradeoff, x: Measure, y: Measure, shown: list[Array]
+) -> dict[str, Any]:
+    """Under a held rate a score is one point, since its other cutoffs select other shares."""
+    series, models = {}, compared_models(tradeoff)
+    labels = short_names([curve.name for curve, _, _ in models])
+    for (curve, _, audit), label, (colour, marker) in zip(models, labels, cycle(OTHERS)):
+        if audit and (curve.kind == "model" or tradeoff.selection_rate is not None):
+            (cross,) = _crosses([audited_point(audit)], x, y)
+            ax.plot(*cross[1:3].T, "-", *cross[3:].T, "-", c=colour, lw=1)
+            (series[label],) = ax.plot(*cross[0], marker, c=colour, ms=7, zorder=3)
+            shown.append(cross)
+        else:
+            dots = _crosses(curve.points, x, y)[:, 0]
+            style = {"c": colour, "ms": 3.5, "lw": 1, "zorder": 3}
+            (series[f"{label}, by cutoff"],) = ax.plot(*dots.T, marker + "-", **style)
+            foot = min(np.nanmin(shown[0][:, 1]), dots[:, 1].max())  # worse cutoffs run off it
+            shown.append(dots[dots[:, 1] >= foot])
+    return series
 
 
 def _crosses(points: Sequence[Point], x: Measure, y: Measure) -> Array:

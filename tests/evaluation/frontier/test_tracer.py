@@ -1,13 +1,16 @@
 """What a reviewer asks of a frontier, each against a plain computation on its test rows."""
 
 import warnings
+from itertools import groupby
 
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from invarep import FairClassifier, InputError, InvarepWarning, trace_frontier
+from invarep import FairClassifier, FairScorecard, InputError, InvarepWarning, trace_frontier
+from invarep.report.card_columns import card_columns
 
 N = 4000
 LATEST = np.arange(N) >= 3000
@@ -70,7 +73,7 @@ def test_a_points_figures_are_those_of_its_model_on_the_chosen_rows(frontier, ch
         roc_auc_score(Y[LATEST], score, sample_weight=WEIGHTS[LATEST])
     )
     assert rates["selection_rate[sensitive_features: b]"][0] == pytest.approx(b)
-    assert rates["impact_ratio[sensitive_features: b]"][0] == pytest.approx(b / a)
+    assert rates["impact_ratio[sensitive_features: b]"][0] == pytest.approx(b / max(a, b))
 
 
 def test_swap_sets_count_who_changes_hands(chosen):
@@ -160,3 +163,31 @@ def test_repeated_people_flatter_neither_a_figure_nor_its_interval(named):
 def test_bad_test_rows_are_named(test_rows, message):
     with pytest.raises(InputError, match=message):
         traced(FairClassifier(), test_rows=test_rows)
+
+
+def test_a_scorecards_points_stand_beside_those_without_a_budget():
+    options = {"sensitive_features": S, "compare": {"current": CURRENT}, "n_points": 3}
+    frontier = trace_frontier(FairScorecard(min_ratio=0.8), X, Y, **options)
+    model, free = frontier.best(min_ratio=0.8), frontier.best()
+    (point,) = (point for point in frontier.points if point.setting == model.min_ratio)
+
+    def values(card):
+        """Each column's points in order, with runs of equal ones as one."""
+        return [key for key, _ in groupby((row[0], row[1]) for row in card if row[0] != "district")]
+
+    for estimator, field in ((model, "points"), (free, "unconstrained")):
+        table = estimator.points_.select("column", "points", "description").rows()
+        card = [(row.column, getattr(row, field), row.values) for row in point.card]
+        assert values(card) == values(table)
+        assert {row for row in table if row[0] == "district"} <= set(card)
+    assert free.min_ratio == 0
+    assert card_columns(point.card)[0].name in ("district", "merit")
+    assert frontier.verdicts[0].swaps.overall.n_rows == 800
+
+
+def test_scores_may_come_from_another_estimator():
+    estimator = FairClassifier(min_ratio=0.8, estimator=LogisticRegression())
+    numbers = X.with_columns(pl.col("district") == "east")
+    frontier = trace_frontier(estimator, numbers, Y, sensitive_features=S, n_points=3)
+    assert frontier.points[0].ratio < 0.7 < frontier.points[-1].ratio
+    assert frontier.points[0].auc > 0.85

@@ -117,23 +117,24 @@ def _score(
         found = np.quantile(scores, shares, method="inverted_cdf", weights=validation.weights)
         return (sign * np.unique(found) + 0.0).tolist()
 
-    def audit_at(cutoff: float) -> Audit:
-        return test.auditor.audit(
-            test.cut(cutoff, sign).values, test.values, low_is_favorable=sign < 0
-        )
-
     cutoffs = cutoffs_at(CUTOFF_SHARES)
     candidates = cutoffs if rate is None else cutoffs_at(1 - rate)
     best = max(
         candidates, key=lambda cutoff: auditor.scores(validation.cut(cutoff, sign).values)[0]
     )
-    points = tuple(audited_point(audit_at(cutoff), cutoff) for cutoff in cutoffs)
+    decided = test.cut(best, sign)
+    audit = test.auditor.audit(decided.values, test.values, low_is_favorable=sign < 0)
+    points = tuple(
+        replace(
+            audited_point(test.auditor.audit(test.cut(cutoff, sign).values), cutoff),
+            auc=audit.overall.auc,
+        )
+        for cutoff in cutoffs
+    )
     side = "above" if sign > 0 else "below"
     note = f"A value at or {side} the cutoff is read as predicting {favorable!r}."
     curve = Curve(name, "cutoffs", len(test.values), points, (note, *_missing(test)))
-    return ComparedModel(
-        curve, validation.cut(best, sign), test.cut(best, sign), audit_at(best), best
-    )
+    return ComparedModel(curve, validation.cut(best, sign), decided, audit, best)
 
 
 def _model(name: str, validation: HeldColumn, test: HeldColumn, *notes: str) -> ComparedModel:

@@ -16,6 +16,7 @@ from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Task
 from invarep.fitting.classifier_path import ClassifierPath
 from invarep.fitting.erasure_path import ErasurePath
 from invarep.fitting.fitter import Path
+from invarep.fitting.probed_path import ProbedPath
 from invarep.metrics.ratios import FOUR_FIFTHS
 
 LOPSIDED = 0.9
@@ -48,10 +49,10 @@ class Examiner:
 
     def model_at(self, setting: float, path: Path[Any] | None = None) -> Any:
         """With no budget there is no margin for a confidence either."""
-        dial = self.path.settings.dial
-        return (path or self.path).at(
-            None if dial != "tau" and setting == UNCONSTRAINED[dial] else setting
-        )
+        path, dial = path or self.path, self.path.settings.dial
+        if isinstance(path, ProbedPath):
+            return path.unprobed(setting)
+        return path.at(None if dial != "tau" and setting == UNCONSTRAINED[dial] else setting)
 
     @property
     def task(self) -> Task:

@@ -20,7 +20,6 @@ from invarep.data.groups import Grouping
 from invarep.data.rows import Rows
 from invarep.evaluation.frontier.examiner import Examiner, HeldRows
 from invarep.evaluation.frontier.tradeoff import Point, audited_point, measured_point
-from invarep.fitting.erasure_path import ErasurePath
 from invarep.metrics.intervals import Estimate, Gap
 from invarep.metrics.preservation import neighbors_kept
 from invarep.metrics.utility import explained
@@ -34,8 +33,8 @@ Scores: TypeAlias = tuple[float, Gap, Callable[[Array], Point]]
 
 def scorer(examiner: Examiner) -> Callable[[Array], Scores]:
     """Return what scores a model from its output on the validation rows."""
-    if isinstance(examiner.path, ErasurePath):
-        return _eraser(examiner, examiner.path.unprobed(0))
+    if examiner.task == "eraser":
+        return _eraser(examiner, examiner.model_at(0))
     if examiner.has_one_target:
         if examiner.task == "encoder":
             return lambda z: _predictions(examiner, z, _head(examiner, z))

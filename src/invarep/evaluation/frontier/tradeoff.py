@@ -33,6 +33,16 @@ class Driver:
 
 
 @dataclass(frozen=True)
+class CardRow:
+    """A scorecard's points for some values of a column, with its budget and without."""
+
+    column: str
+    values: str
+    points: int
+    unconstrained: int
+
+
+@dataclass(frozen=True)
 class Swap:
     """Rows of one group that a traced model selects and a compared one does not, or the reverse."""
 
@@ -69,13 +79,14 @@ class Point:
     validation_utility: float | None = None
     validation_gap: Gap | None = None
     validation_ratio: Estimate | None = None  # where the dial is the ratio
-    validation_leakage: Estimate | None = None  # from 0 at chance to 1, as the fit measured it
+    validation_leakage: Estimate | None = None  # from 0 at chance to 1, where `best` needs it
     dependence: float | None = None  # dep(z, s); for a predictor see `Auditor.dependence`
     n_components: int | None = None  # an encoder's
     leakage: Leakage | None = None  # an encoder's, unless the test rows are too few to probe
     neighbors_kept: float | None = None  # an eraser's
     drivers: tuple[Driver, ...] = ()  # a predictor's, strongest first
     swaps: tuple[SwapSet, ...] = ()  # a classifier's, against each compared model
+    card: tuple[CardRow, ...] = ()  # a scorecard's
     notes: tuple[str, ...] = ()  # what a fit at this setting warns of
 
 
