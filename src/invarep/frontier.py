@@ -134,7 +134,7 @@ def trace_frontier(
         An encoder is scored by a linear model that is fitted on the validation rows' z.
     X, y, sensitive_features, sample_weight, subjects
         As for the estimator's `fit`, except that a single target may be missing in some rows.
-        Those count in the groups' selection rates, and in nothing else. A subject's rows stay on
+        Those count in the groups' rates, and in a classifier's budget. A subject's rows stay on
         one side of the split, and intervals go by subject.
     compare : mapping from name to array-like of shape (n_rows,), optional
         Other models' predictions, which may be missing in some rows. With two classes, a bare
@@ -171,6 +171,7 @@ def trace_frontier(
             "such as FairClassifier(). Any other model's predictions go under compare."
         )
     rows = fitter_of(estimator).rows(X, y, sensitive_features, sample_weight, subjects=subjects)
+    rows = rows.on_cpu()
     return Frontier(
         *trace(
             estimator,

@@ -122,6 +122,16 @@ def test_the_declined_count_in_the_rates_though_they_have_no_outcome(criterion):
     assert "selective" in repr(frontier)
 
 
+def test_a_selection_rate_is_held_among_all_applicants():
+    y = pl.Series(Y).scatter(np.flatnonzero(X["merit"] < -0.3), None)
+    with pytest.warns(InvarepWarning, match="have no outcome"):
+        frontier = traced(FairClassifier(selection_rate=0.3), y, compare={"m": CURRENT}, n_points=2)
+    (verdict,), noise = frontier.verdicts, 3 * (0.25 / 1000 + 0.25 / 600) ** 0.5
+    assert frontier.points[0].audit.selection_rate == pytest.approx(0.3, abs=noise)
+    assert verdict.rival.selection_rate == pytest.approx(CURRENT[LATEST].mean(), abs=noise)
+    assert frontier.to_dict()["data"]["rows_used"] == N
+
+
 def test_a_reference_group_and_separate_attributes_reach_the_audits():
     s = pl.DataFrame({"group": S, "odd": np.arange(N) % 2})
     estimator = FairClassifier(reference_group={"group": "b"}, intersections=False)

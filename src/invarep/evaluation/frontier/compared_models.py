@@ -14,9 +14,9 @@ from invarep.data.frames import as_frame, caller_name, check_complete
 from invarep.evaluation.audit.auditor import Auditor
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.frontier.examiner import Examiner, HeldRows
-from invarep.evaluation.frontier.holdout import has_outcome
 from invarep.evaluation.frontier.tradeoff import Curve, audited_point
 from invarep.evaluation.predictions import kind_of, lean
+from invarep.fitting.unlabelled import has_outcome
 from invarep.metrics.labels import as_numbers
 
 CUTOFF_SHARES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]

@@ -15,6 +15,7 @@ from invarep.data.linkage import with_subjects
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Reservoir, Survey
 from invarep.evaluation.frontier.split import deal
+from invarep.fitting.unlabelled import has_outcome, with_outcome
 
 MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
 """A share of the rows is cut down to this many, at which a rate is known to about 0.002."""
@@ -22,10 +23,10 @@ MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
 
 @dataclass(frozen=True)
 class Holdout:
-    training: Source  # without the rows that lack an outcome, which the other parts keep
+    training: Source
     validation: Rows
     test: Rows
-    all_training: Rows | None  # where they are few enough to have been kept
+    all_training: Rows | None  # those with an outcome, where they are few enough to be kept
 
     @classmethod
     def of(
@@ -66,10 +67,10 @@ class Holdout:
             _warn_of_shared_subjects(test, source)
         if not is_small:
             return cls(source.where(keep), parts[0], parts[1], None)
-        return cls(Batches((kept := keep(pool)).batches), parts[0], parts[1], kept)
+        return cls(Batches((kept := keep(pool)).batches), parts[0], parts[1], with_outcome(kept))
 
     def some_training(self, size: int, seed: int) -> Rows:
-        return _gathered(self.training, size, seed)
+        return _gathered(self.training.where(with_outcome), size, seed)
 
 
 def survey_of(
@@ -90,12 +91,6 @@ def survey_of(
         target_type=target_type,
         sensitive_type=sensitive_type,
     )
-
-
-def has_outcome(rows: Rows) -> Array:
-    """Marks the rows in which no target is missing."""
-    known = [column.is_not_null().to_numpy() for column in (() if rows.y is None else rows.y)]
-    return np.logical_and.reduce([np.ones(len(rows), bool), *known])
 
 
 def check_size(name: str, size: object) -> None:
@@ -186,4 +181,4 @@ def _drawn(rows: Rows, share: float, seed: int) -> Rows:
 
 
 def _training(rows: Rows, held: Array) -> Rows:
-    return rows[has_outcome(rows) & ~np.isin(_keys(rows), held)]
+    return rows[~np.isin(_keys(rows), held)]

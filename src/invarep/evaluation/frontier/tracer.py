@@ -1,6 +1,7 @@
 """Tracing an estimator's dial on rows that it has not seen."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from invarep.evaluation.frontier.tradeoff import Curve, Tradeoff
 from invarep.evaluation.frontier.trials import noting
 from invarep.evaluation.frontier.verdicts import judge
 from invarep.fitting.settings import Settings, draw_seed
+from invarep.fitting.unlabelled import with_outcome
 
 N_BUDGETS, N_TAUS = 25, 8
 """An encoder's points are fewer, since each is probed."""
@@ -59,10 +61,17 @@ def trace(
         holdout = Holdout.of(source, survey, sizes, seed, test_rows)
     for note in notes:
         warn(note)
-    examiner = Examiner(fitter.path(holdout.training), holdout, seed)
+    training = holdout.training
+    if survey.missing[0] and fitter.kind.task == "classifier":
+        estimator = copy(estimator).set_params(allow_missing_target=True)
+        fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
+    elif survey.missing[0]:
+        training = training.where(with_outcome)
+    examiner = Examiner(fitter.path(training), holdout, seed)
     compared = [] if compare is None else list(read_compared(compare, examiner))
     points, models = sweep(examiner, compared, n_points, progress)
 
+    statistics = examiner.path.statistics
     main = Curve(fitter.name, "frontier", len(holdout.test), points)
     curves, audit = (main, *(model.curve for model in compared)), points[0].audit
     tradeoff = Tradeoff(
@@ -75,7 +84,7 @@ def trace(
         favorable_label=audit and audit.favorable_label,
         selection_rate=settings.selection_rate,
         confidence=settings.confidence,
-        n_train=examiner.path.statistics.n_rows,
+        n_train=statistics.n_rows + (statistics.unlabelled.n_rows if statistics.unlabelled else 0),
         n_validation=len(holdout.validation),
         n_test=len(holdout.test),
         chosen=next((i for i, point in enumerate(points) if point.setting == settings.setting), 0),
@@ -104,9 +113,8 @@ def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> None:
     if n_missing and y is not None and y.width == 1 and n_missing < survey.n_rows:
         survey = replace(survey, missing=survey.missing * [0, 1])
         warn(
-            f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. The models learn, meet "
-            "their budgets and are scored on the others, while selection rates and ratios use all "
-            "test rows. Outcomes that are seen only for those who were approved are selective, and "
-            "say little of the rest."
+            f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. Accuracy and errors are "
+            "measured on the others, and the groups' rates on all test rows. Outcomes that are "
+            "seen only for those who were approved are selective, and say little of the rest."
         )
     survey.check_complete(allow_missing_sensitive)
