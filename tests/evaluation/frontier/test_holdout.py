@@ -62,10 +62,10 @@ def test_subjects_on_both_sides_of_the_chosen_test_rows_are_pointed_out():
         split(coins(1000), subjects=np.arange(1000) % 200, test_rows=np.arange(800, 1000))
 
 
-def test_rows_without_an_outcome_are_held_out_but_never_trained_on():
+def test_rows_without_an_outcome_are_shared_out_in_proportion():
     y = [None if row % 4 == 0 else bool(coin) for row, coin in enumerate(coins(1000))]
     training, _, test = split(y)
-    assert all(y[row] is not None for row in training)
+    assert sum(y[row] is None for row in training) == pytest.approx(150, abs=6)
     assert sum(y[row] is None for row in test) == pytest.approx(50, abs=3)
 
 

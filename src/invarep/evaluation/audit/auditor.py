@@ -22,7 +22,7 @@ from invarep.metrics.cells import Sampling, shares_of
 from invarep.metrics.dependence import Dependence, measure_hsic
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.intervals import Gap
-from invarep.metrics.labels import as_numbers, class_codes, complete_column
+from invarep.metrics.labels import as_numbers, complete_column, predicted_codes
 from invarep.metrics.rates import RateGap
 from invarep.metrics.strata import too_few_rows
 from invarep.metrics.utility import Accuracy, RSquared
@@ -171,11 +171,12 @@ class Auditor:
         return RSquared(self.y, self.design)
 
     def _read(self, y_pred: Data) -> Array:
-        column = complete_column(y_pred, "y_pred")
-        check_lengths(sensitive_features=self.kept, y_pred=column)
         if classes := self.rows.classes:
-            return class_codes(column, classes)[self.kept]
-        return as_numbers(column, "y_pred")[self.kept]
+            predicted = predicted_codes(y_pred, classes)
+        else:
+            predicted = as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
+        check_lengths(sensitive_features=self.kept, y_pred=predicted)
+        return predicted[self.kept]
 
     def _numbers(self, values: Array) -> Array:
         return values == self.rows.favorable if self.rows.classes else values
