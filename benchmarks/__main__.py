@@ -24,7 +24,16 @@ GENERATED = (
     "transport",
     "eraser_speed",
 )
-ON_PUBLIC_DATA = ("speed", "latency", "quality", "classifiers", "mortgages", "encoders", "erasers")
+ON_PUBLIC_DATA = (
+    "speed",
+    "latency",
+    "quality",
+    "classifiers",
+    "scorecards",
+    "mortgages",
+    "encoders",
+    "erasers",
+)
 
 
 def main(names):

@@ -50,10 +50,6 @@ class Design:
         products = moments.scatter + moments.weight * np.outer(moments.mean, moments.mean)
         return self.steps.T @ (self.steps.T @ products).T
 
-    def times(self, matrix: Array) -> Array:
-        """X @ matrix, in single precision."""
-        return self.bins @ (self.steps @ matrix).astype(np.float32)
-
     def sums(self, values: Array) -> Array:
         """X' values."""
         return (values @ self.bins) @ self.steps
@@ -84,9 +80,9 @@ class Logistic:
         loss = self.weights @ losses + (self.gamma * theta) @ theta / 2
         return float(loss), self.weights * (p - self.outcomes)
 
-    def root(self, scores: Array, extra: Array | float = 0) -> Array:
+    def root(self, scores: Array) -> Array:
         """W such that W' W is the inverse of the Hessian."""
-        hessian = self.design.gram(self.weights * expit(scores) * expit(-scores) + extra)
+        hessian = self.design.gram(self.weights * expit(scores) * expit(-scores))
         whitener = Whitener.of(hessian, 1, float(np.finfo(np.float32).eps), self.gamma)
         return whitener.whiten(np.eye(len(hessian)))
 
@@ -115,6 +111,13 @@ class Logistic:
 
     def keeping(self, kept: Array) -> Self:
         return replace(self, design=self.design.keeping(kept))
+
+    def shortened(self, theta: Array, least: float) -> tuple[Array, Self, Array]:
+        """Return the steps that each save `least`, the loss on those alone, and its minimum."""
+        theta, root = self.minimum(theta, least)
+        kept, theta = worthwhile_steps(theta, root, self.design.signs, least)
+        short = self.keeping(kept)
+        return kept, short, short.minimum(theta, least)[0]
 
 
 def smooth_steps(problem: Logistic, columns: Array, trends: csr_array, n_rows: float) -> Array:

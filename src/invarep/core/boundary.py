@@ -48,7 +48,7 @@ class Boundary:
         soft, totals = softmax(logits)
         weighted = soft[self.classes] * self.weights.astype(np.float32)
         rates = self.problem.pooled(weighted @ self.memberships)
-        return totals @ self.weights, rates, soft[self.problem.favorable] @ self.weights
+        return float(totals @ self.weights), rates, soft[self.problem.favorable] @ self.weights
 
 
 def softmax(logits: Array) -> tuple[Array, Array]:

@@ -6,74 +6,59 @@ from functools import cached_property
 import numpy as np
 
 from invarep._typing import Array
-from invarep.core.constraints import MISS_COST, Constraints, selection_band
-from invarep.core.cutoff import Card, CutoffProblem
-
-FAIR_PRICE = 2.0
-"""In units of P(group): the price at which one standard error of a group's excess is tolerated."""
+from invarep.core.card import POINTS, Card
+from invarep.core.constraints import MISS_COST, Constraints
 
 
 @dataclass(frozen=True)
 class CardBudget:
-    """Arrays have one entry for each pair of compared groups."""
-
-    problem: CutoffProblem
     constraints: Constraints
     free: Card  # the best without a budget
+    charges: Array  # (rows,): what the best rule of any form takes off the gain from selecting each
+    imprints: Array  # (rows,): what would be added to that, had the row's own subject been seen
+
+    def rates(self, card: Card) -> Array:
+        """(groups, 1): what new members of each group can expect.
+
+        The points have learned a little of the sample's own groups, which flatters the rates. Near
+        the cutoff, the budget moved the scores in some proportion to the charges. Each row's
+        imprint is taken to have moved it in the same proportion, and is undone.
+        """
+        if card.is_constant:
+            return card.rates
+        near, moves = card.problem.weights * card.densities, self.free.totals - card.totals
+        centred = self.charges - np.average(self.charges, weights=near)
+        slope = max((near * centred) @ moves / POINTS, 0) / ((near * centred) @ centred or 1)
+        flattery = card.problem.averages @ (slope * self.imprints * card.densities)
+        return (card.rates + flattery[:, None]).clip(0, 1)
 
     def excess(self, card: Card) -> Array:
-        """Beyond the point that a solver aims for."""
-        rates = self.problem.rates(card)
-        return (self.constraints.excess(rates) + self.constraints.inset(rates)).ravel()
-
-    def breaches(self, card: Card) -> Array:
-        """Of the budget itself."""
-        rates = self.problem.rates(card)
-        return (self.constraints.excess(rates) + self.constraints.margins(rates)).ravel().clip(0)
-
-    def is_within(self, card: Card) -> bool:
-        """Up to what is likely to be sampling noise."""
-        return bool(np.all(self.constraints.overrun(self.problem.rates(card), self._leeway) <= 0))
+        """(pairs,): beyond the point that a solver aims for."""
+        rates = self.rates(card)
+        overrun = self.constraints.overrun(rates, self._leeway)
+        return (overrun + self.constraints.tolerances(rates)).ravel()
 
     def is_met(self, card: Card) -> bool:
-        return self.is_within(card) and not self.miss(card)
-
-    def miss(self, card: Card) -> float:
-        """Of a held selection rate."""
-        if (held := self.problem.selection_rate) is None:
-            return 0
-        miss = abs(self.problem.weights @ card.selected - held)
-        return float(max(miss - selection_band(held, len(card.totals)), 0))
+        overrun = self.constraints.overrun(self.rates(card), self._leeway)
+        return not (np.any(overrun > 0) or card.miss)
 
     def merit(self, card: Card) -> float:
-        problem = self.problem
-        value = problem.weights @ (problem.values * card.selected) / problem.scale
-        tolls = np.sum(self.breaches(card) ** 2 / self.give) / 2
-        return float(value - tolls - MISS_COST * self.miss(card))
-
-    @cached_property
-    def leeway(self) -> Array:
-        constraints, leeway = self.constraints, self._leeway.ravel()
-        return constraints.factor * leeway[constraints.high] + leeway[constraints.low]
-
-    @cached_property
-    def give(self) -> Array:
-        """Within the leeway, the excess that is tolerated for each unit of its price."""
-        return self._of_pairs(self._errors / (FAIR_PRICE * self.problem.shares))
+        """Value, less any overrun. No card counts that is further out than chance explains."""
+        worth = card.value / card.problem.scale - MISS_COST * card.miss
+        if card.is_constant:
+            return worth
+        constraints, rates = self.constraints, self.rates(card)
+        if np.any(constraints.overrun(rates, constraints.noise(rates)) > 0):
+            return -np.inf
+        return worth - constraints.overrun(rates, self._leeway).max(initial=0)
 
     @cached_property
     def variances(self) -> Array:
-        return self._of_pairs(self._errors**2)
-
-    def _of_pairs(self, values: Array) -> Array:
-        """A group is in many pairs, whose penalties add up. Each is that much the weaker."""
+        """(pairs,): times the pairs for each group, since those pairs' penalties add up."""
         high, low = self.constraints.high, self.constraints.low
-        return (values[high] + values[low]) * max(len(high) / max(len(values), 1), 1)
+        squares = self.constraints.deviation_errors(self.free.rates).ravel() ** 2
+        return (squares[high] + squares[low]) * max(len(high) / max(len(squares), 1), 1)
 
     @cached_property
     def _leeway(self) -> Array:
-        return self.constraints.leeway(self.problem.rates(self.free))
-
-    @cached_property
-    def _errors(self) -> Array:
-        return self.constraints.deviation_errors(self.problem.rates(self.free)).ravel()
+        return self.constraints.leeway(self.free.rates)

@@ -1,74 +1,101 @@
-"""The most valuable short scorecard within a budget."""
+"""The most valuable short scorecard within a budget.
+
+The best rule of any form is a convex problem. It selects a row whose probability p is above a
+threshold t(x) of its own, so logit p - logit t(x) is a score that makes its decisions. A card is
+fitted to a mixture of that score and the unconstrained one, and then moved to meet the budget.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, logit
 
 from invarep._typing import Array
-from invarep.core.additive import Logistic, worthwhile_steps
+from invarep.core.additive import Logistic
+from invarep.core.card import Card
 from invarep.core.card_budget import CardBudget
-from invarep.core.card_descent import CardDescent, Iterate
-from invarep.core.cutoff import Card
+from invarep.core.card_descent import CardDescent
+from invarep.core.constraints import Constraints
+from invarep.core.rule import Rule
+from invarep.core.rule_search import RETREATS, RuleSearch
 
-RETREATS = np.linspace(0, 1, 41)[1:-1]
-"""Shares of the rows that are selected, on the way to a constant rule."""
+NEAR_ENOUGH = 0.005
+"""The value that a card may give up, beside the rule, for a better ranking or a shorter table."""
 
-BREVITY = 0.002
-"""The merit that may be given up for a shorter table."""
+LEAST_THRESHOLD = 0.2
+"""The rule's thresholds can pass 0 and 1. They are held to this share of their way from there."""
 
-RESUMED_ROUND = 4
-"""After steps are dropped, the descent goes on with no stiffer penalties than this round's."""
+
+@dataclass(frozen=True)
+class Attempt:
+    fidelity: float  # the rule's part in the probabilities that are fitted
+    sharpness: float  # how far those near one half are drawn to the rule's decisions
+    brevity: float  # times the loss that a step must save
+
+
+ATTEMPTS = (Attempt(0.25, 0, 1), Attempt(1, 0, 1), Attempt(1, 1, 0.01))
+"""From the best ranking and the shortest table to the closest copy of the rule."""
 
 
 @dataclass(frozen=True)
 class CardSearch:
-    budget: CardBudget
-    loss: Logistic  # with more steps than the free card has
-    theta: Array  # its minimum
+    loss: Logistic  # whose outcomes are p, with more steps than the free card has
+    theta: Array  # the free card
     least: float  # the loss that a step must save
+    stakes: float  # the rise in the gain from selecting a row, as p goes from 0 to 1
+    imprints: Array  # (rows, cells): what each row's own subject would add to its memberships
 
-    def best(self) -> Card:
-        """Meet the budget with all steps, drop those that do little, and meet it again."""
-        budget, problem, free = self.budget, self.budget.problem, self.budget.free
-        if not (budget.breaches(free).any() or budget.miss(free)):
-            return free
-        card = problem.card(self.loss.design, self.theta, free.cutoff)
-        start = Iterate(self.theta, card, np.zeros(len(budget.constraints.high)))
-        found = self._descend(self.loss, start)
-        beyond = int(np.abs(free.points).sum()) + 1
-        constants = [replace(free, cutoff=cutoff) for cutoff in (beyond, -beyond)]
-        plain = max([*constants, *filter(budget.is_within, self._retreats(free))], key=budget.merit)
-        if (full := self._choice(found)) is None or budget.merit(full.card) <= budget.merit(plain):
-            full, best = found[-1], plain
-        else:
-            best = full.card
-        for least in (self.least, self.least / 10):
-            short = self._choice(self._descend(*self._shortened(full, least)))
-            card = plain if short is None else max(plain, short.card, key=budget.merit)
-            if budget.merit(card) >= budget.merit(best) - BREVITY:
-                return card
-        return best
+    def best(self, free: Card, constraints: Constraints) -> tuple[Card, Array]:
+        """Return a card, and the rates that its groups can expect."""
+        breaches = constraints.excess(free.rates) + constraints.margins(free.rates)
+        if not (np.any(breaches > 0) or free.miss):
+            return free, free.rates
+        problem, merged, k = free.problem, free.problem.merged(), free.problem.favorable
+        rule = RuleSearch(merged, constraints).best()
+        enough = merged.value(merged.decisions(rule)) / problem.scale - NEAR_ENOUGH
+        prices = (rule.multipliers[:, k] - rule.multipliers[:, 1 - k]).astype(np.float32)
+        charges = problem.memberships @ prices - (rule.offsets[k] - rule.offsets[1 - k])
+        budget = CardBudget(constraints, free, charges, self.imprints @ prices)
 
-    def _descend(self, loss: Logistic, start: Iterate) -> list[Iterate]:
-        """If the last iterate is not within the budget, its other cutoffs may be."""
-        found = list(CardDescent(self.budget, loss).iterates(start))
-        if not self.budget.is_within((last := found[-1]).card):
-            found[-1:] = [replace(last, card=card) for card in self._retreats(last.card)]
-        return found
+        beyond = int(np.abs(free.totals).max()) + 1
+        best = max(
+            *(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=budget.merit
+        )
+        for attempt in ATTEMPTS:
+            cards = list(self._descent(budget, rule, attempt).cards())
+            card = max(cards, key=budget.merit)
+            if budget.merit(card) < enough:
+                retreats = (one.selecting(share) for one in (cards[-1], free) for share in RETREATS)
+                card = max(card, *retreats, key=budget.merit)
+            margin = 0 if attempt is ATTEMPTS[0] else NEAR_ENOUGH / 2
+            if budget.merit(card) > budget.merit(best) + margin:
+                best = card
+            if budget.merit(best) >= enough:
+                break
+        return best, budget.rates(best)
 
-    def _choice(self, found: list[Iterate]) -> Iterate | None:
-        within = (iterate for iterate in found if self.budget.is_within(iterate.card))
-        return max(within, key=lambda iterate: self.budget.merit(iterate.card), default=None)
+    def _descent(self, budget: CardBudget, rule: Rule, attempt: Attempt) -> CardDescent:
+        """Start from the few steps that best fit the attempt's probabilities."""
+        problem, p = budget.free.problem, self.loss.outcomes.clip(1e-6, 1 - 1e-6)
+        k = problem.favorable
+        own, common = (
+            p - (scores[k] - scores[1 - k]) / self.stakes
+            for scores in map(problem.scores, (rule, problem.unconstrained))
+        )
+        common = np.median(common).clip(1e-6, 1 - 1e-6)
+        room = (
+            LEAST_THRESHOLD * np.minimum(p, common),
+            LEAST_THRESHOLD * (1 - np.maximum(p, common)),
+        )
+        ruled, plain = (
+            expit(logit(p) - logit(t)) for t in (own.clip(room[0], 1 - room[1]), common)
+        )
+        q = plain + attempt.fidelity * (ruled - plain)
+        q += attempt.sharpness * 4 * q * (1 - q) * ((p > own) - q)
 
-    def _retreats(self, card: Card) -> list[Card]:
-        """The card at other cutoffs, and then as it is."""
-        cutoffs = sorted(set(self.budget.problem.cutoffs(card.totals, RETREATS)))
-        return [*(replace(card, cutoff=cutoff) for cutoff in cutoffs), card]
-
-    def _shortened(self, full: Iterate, least: float) -> tuple[Logistic, Iterate]:
-        root = self.loss.root(self.loss.design.scores(full.theta))
-        kept, theta = worthwhile_steps(full.theta, root, self.loss.design.signs, least)
-        loss = self.loss.keeping(kept)
-        card = self.budget.problem.card(loss.design, loss.design.clipped(theta), full.card.cutoff)
-        card = replace(card, shifts=full.card.shifts)
-        return loss, replace(full, theta=theta, card=card, round=min(full.round, RESUMED_ROUND))
+        theta = self.theta.copy()
+        theta[0] -= logit(common)
+        _, loss, theta = replace(self.loss, outcomes=q).shortened(
+            theta, attempt.brevity * self.least
+        )
+        return CardDescent(budget, loss, theta)

@@ -129,7 +129,9 @@ class _Split:
         w = Whitener.of(self.covariance, gamma, precision, penalties).solve(self.cross)
         # NumPy and SciPy each ship a BLAS. Going back and forth makes their threads fight.
         product = blas.get_blas_funcs("gemm", (w,))(1, self.held_covariance.T, w)
-        return self.held_share * np.sum(w * (product - 2 * self.held_cross), 0, np.float64)
+        return self.held_share * np.einsum(
+            "ij,ij->j", w, product - 2 * self.held_cross, dtype=float
+        )
 
 
 def _sketched(targets: Array) -> Array:

@@ -2,14 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from invarep._errors import InputError, Parameter, suggestion
 from invarep._typing import Array, Label
+from invarep.core.rule_problem import RuleProblem
 from invarep.data.groups import MAX_NUMERIC_LEVELS
-from invarep.data.schema import Features
+from invarep.data.schema import Encoded, Features
 from invarep.fitting.fitter import M, Path
 from invarep.fitting.group_rates import GroupRates
 from invarep.fitting.settings import Settings
@@ -22,6 +25,7 @@ SAMPLE_ROWS = 100_000
 
 class ClassifierPath(Path[M]):
     task = "classifier"
+    problem: RuleProblem
 
     @classmethod
     def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
@@ -41,9 +45,38 @@ class ClassifierPath(Path[M]):
     def favorable_scores(self, X: Features) -> Callable[[M], Array]:
         """Like `outputs`, but for the score that ranks the rows for the favourable class."""
 
-    @abstractmethod
     def selecting(self, rate: float) -> Self:
         """Return the path of the same scores with the selection rate held at `rate`."""
+        other = copy(self)
+        other.settings = replace(self.settings, selection_rate=rate)
+        other.problem = replace(self.problem, selection_rate=rate)
+        return other
+
+    def for_population(self, out_of_fold: Array, scorer: Callable[[Encoded], Array]) -> Array:
+        """Extend the sample's raw scores to the rows that have no outcome."""
+        if not self.statistics.unlabelled:
+            return out_of_fold
+        rows = self.statistics.population
+        raw, single = scorer(rows.x), np.flatnonzero(rows.left_out[: len(out_of_fold)])
+        raw[single] = out_of_fold[single]
+        return raw
+
+    def pose(self, values: Array, memberships: Array) -> RuleProblem:
+        """The problem of deciding the population's rows, given these estimates for them."""
+        rows = self.statistics.population
+        return RuleProblem(
+            values,
+            memberships.astype(np.float32, copy=False),
+            weights=rows.shares,
+            fingerprints=rows.x.fingerprints(),
+            recurs=rows.left_out == 0,
+            averages=self.groups.averages,
+            pooling=self.groups.pooling,
+            shares=self.groups.shares,
+            n_rows=rows.effective_sizes().item(),
+            favorable=self.statistics.favorable,
+            selection_rate=self.settings.selection_rate,
+        )
 
     def assess(
         self, setting: float | None, reached: Outcome, unconstrained: Outcome, constant: float

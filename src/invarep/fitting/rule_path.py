@@ -1,15 +1,11 @@
 """`FairClassifier`'s rule at any budget."""
 
 from collections.abc import Callable
-from copy import copy
-from dataclasses import replace
-from typing import Self
 
 import numpy as np
 
 from invarep._typing import Array
 from invarep.core.rule import Rule
-from invarep.core.rule_problem import RuleProblem
 from invarep.core.rule_search import RuleSearch
 from invarep.data.schema import Features
 from invarep.fitting.class_scores import fit_class_scores
@@ -26,32 +22,16 @@ class RulePath(ClassifierPath[BudgetedRule]):
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         super().__init__(statistics, settings)
-        sample = statistics.population
         self._projection, self._gamma, self._scores, raw = fit_class_scores(
             statistics, settings, self.gains
         )
-        if statistics.unlabelled:
-            out_of_fold, raw = raw, self._projection(sample.x)
-            single = np.flatnonzero(sample.left_out[: len(out_of_fold)])
-            raw[single] = out_of_fold[single]
-        values, memberships = self._scores(raw, sample.x)
+        raw = self.for_population(raw, self._projection)
+        values, memberships = self._scores(raw, statistics.population.x)
         self.groups = GroupRates(statistics, values[:, statistics.favorable])
-        self._problem = RuleProblem(
-            values,
-            memberships.astype(np.float32, copy=False),
-            weights=sample.shares,
-            fingerprints=sample.x.fingerprints(),
-            recurs=sample.left_out == 0,
-            averages=self.groups.averages,
-            pooling=self.groups.pooling,
-            shares=self.groups.shares,
-            n_rows=sample.effective_sizes().item(),
-            favorable=statistics.favorable,
-            selection_rate=settings.selection_rate,
-        ).merged()
+        self.problem = self.pose(values, memberships).merged()
 
     def at(self, setting: float | None) -> BudgetedRule:
-        problem = self._problem
+        problem = self.problem
         constraints = self.groups.constraints(self.settings.budget.at(setting))
         rule = RuleSearch(problem, constraints).best()
         outcomes = self._outcome(rule), self._outcome(problem.unconstrained)
@@ -73,14 +53,8 @@ class RulePath(ClassifierPath[BudgetedRule]):
 
         return lead
 
-    def selecting(self, rate: float) -> Self:
-        other = copy(self)
-        other.settings = replace(self.settings, selection_rate=rate)
-        other._problem = replace(self._problem, selection_rate=rate)
-        return other
-
     def _outcome(self, rule: Rule) -> Outcome:
-        problem, decisions = self._problem, self._problem.decisions(rule)
+        problem, decisions = self.problem, self.problem.decisions(rule)
         rates = problem.rates(decisions, np.arange(len(decisions)))
         return Outcome(problem.value(decisions), problem.selected(decisions), rates)
 

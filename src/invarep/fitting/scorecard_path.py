@@ -1,23 +1,22 @@
 """`FairScorecard`'s points at any budget."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, xlogy
+from scipy.special import entr, expit
 
 from invarep._errors import InputError, Parameter, is_number, listing
 from invarep._limits import Limit
 from invarep._typing import Array
-from invarep.core.additive import Logistic, log_odds_curve, smooth_steps, worthwhile_steps
+from invarep.core.additive import Logistic, log_odds_curve, smooth_steps
 from invarep.core.calibration import CalibrationCurve
-from invarep.core.card_budget import CardBudget
+from invarep.core.card import POINTS, Card
 from invarep.core.card_search import CardSearch
-from invarep.core.cutoff import POINTS, Card, CutoffProblem
 from invarep.data.schema import Features, Schema, named_columns
 from invarep.fitting.binning import Binning
+from invarep.fitting.class_scores import fit_class_scores
 from invarep.fitting.classifier_path import ClassifierPath
 from invarep.fitting.group_rates import GroupRates
 from invarep.fitting.settings import Settings
@@ -33,6 +32,9 @@ STEP_SPREAD = 3.0
 LEAST_SAVING = 1e-4
 """However many rows there are, a step must save this share of the outcome's entropy."""
 
+FOURIER_FEATURES = 64
+"""A sum of points cannot follow interactions in the groups, so few are looked for."""
+
 TRUSTED_ROWS = 5_000
 """With so many rows the calibration relies half on the outcomes, and half on the smooth fit."""
 
@@ -42,64 +44,54 @@ class ScorecardPath(ClassifierPath[Scorecard]):
 
     @classmethod
     def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
-        """The kernel goes unused, so it is the cheapest."""
-        kernel = {"kernel": "gaussian", "n_features": 1, "regularization": 1}
+        """The kernel serves only to estimate the groups."""
+        kernel = {"kernel": "tabular", "n_features": FOURIER_FEATURES}
         return super().settings_for({**parameters, **kernel})
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         _check_two_classes(statistics)
         super().__init__(statistics, settings)
-        sample, schema, favorable = statistics.sample, statistics.plan.schema, statistics.favorable
+        sample, rows, schema = statistics.sample, statistics.population, statistics.plan.schema
         SCORECARD_COLUMNS.check(len(schema.names), "The input to a scorecard")
         self._n_rows = n_rows = sample.effective_sizes().item()
-        outcomes, gamma = sample.y.codes == favorable, 1 / (n_rows * STEP_SPREAD**2)
-        directions = _directions(settings, schema)
-        self._binning = binning = Binning.of(sample.x, outcomes, sample.shares, directions)
-        loss = Logistic(binning.design, outcomes, sample.shares, gamma)
-
+        outcomes = rows.y.codes == statistics.favorable
+        taught = np.pad(sample.shares, (0, len(rows.x) - len(sample.x)))  # none without an outcome
+        self._binning = binning = Binning.of(
+            rows.x, outcomes, taught, _directions(settings, schema)
+        )
+        loss = Logistic(binning.design, outcomes, taught, 1 / (n_rows * STEP_SPREAD**2))
         theta = smooth_steps(loss, binning.columns, binning.trends, n_rows)
         p = expit(binning.design.scores(theta))
-        self._outcomes = p + (outcomes - p) * n_rows / (n_rows + TRUSTED_ROWS)
-        rate, loss = sample.shares @ outcomes, replace(loss, outcomes=p)
-        entropy = -xlogy(rate, rate) - xlogy(1 - rate, 1 - rate)
-        least = max(1 / (2 * n_rows), LEAST_SAVING * entropy)
+        self._outcomes = (p + (outcomes - p) * n_rows / (n_rows + TRUSTED_ROWS))[: len(sample.x)]
 
-        theta, root = loss.minimum(theta, least)
-        kept, start = worthwhile_steps(theta, root, binning.design.signs, least)
-        short = loss.keeping(kept)
-        self._short = short.design, short.minimum(start, least)[0]
-        # A budget may need steps that the outcome does not.
-        theta[kept], theta[~kept] = start, 0
-        loss = loss.keeping(kept | binning.coarse)
-        self._start = loss, loss.minimum(theta[kept | binning.coarse], least)[0], least
+        least = max(1 / (2 * n_rows), LEAST_SAVING * entr(np.bincount(outcomes, taught)).sum())
+        loss = replace(loss, outcomes=p, weights=rows.shares)
+        kept, short, self._theta = loss.shortened(theta, least)
+        self._design, self._gamma = short.design, float(loss.gamma)
 
         self.groups = GroupRates(statistics, p)
-        gains = self.gains[favorable], self.gains[1 - favorable]
-        self._refusing = float(gains[1] * (1 - sample.shares @ p))
-        problem = CutoffProblem(
-            values=gains[0] * p - gains[1] * (1 - p),
-            weights=sample.shares,
-            averages=self.groups.averages,
-            shares=self.groups.shares,
-            subjects=sample.subjects,
-            copies=sample.copies,
-            n_rows=n_rows,
-            scale=float(self.gains @ np.bincount(sample.y.codes, sample.shares)),
-            selection_rate=settings.selection_rate,
+        memberships, imprints = self._memberships()
+        values = np.where(statistics.is_favorable, p[:, None], 1 - p[:, None]) * self.gains
+        self.problem = self.pose(values, memberships)
+        log_odds = self._calibration(Card.of(self.problem, self._design, self._theta).totals)
+        self._cutoff = _break_even(log_odds, *self.gains[np.argsort(~statistics.is_favorable)])
+
+        theta[kept], theta[~kept] = self._theta, 0
+        wider = kept | binning.coarse  # a budget may need steps that the outcome does not
+        self._search = CardSearch(
+            loss.keeping(wider), theta[wider], least, sum(self.gains), imprints
         )
-        totals = problem.card(*self._short, 0).totals
-        self._problem, self._cutoff = problem, _break_even(self._calibration(totals), *gains)
 
     def at(self, setting: float | None) -> Scorecard:
-        problem, statistics = self._problem, self.statistics
-        free = problem.card(*self._short, self._cutoff)
+        problem, statistics = self.problem, self.statistics
+        free = Card.of(problem, self._design, self._theta, self._cutoff)
         constraints = self.groups.constraints(self.settings.budget.at(setting))
-        card = CardSearch(CardBudget(problem, constraints, free), *self._start).best()
-        constant = self._refusing + max(problem.weights @ problem.values, 0)
-        gap, ratio = self.assess(setting, self._outcome(card), self._outcome(free), constant)
+        card, rates = self._search.best(free, constraints)
+        outcomes = self._outcome(card, rates), self._outcome(free, free.rates)
+        gap, ratio = self.assess(setting, *outcomes, problem.constant_values.max())
         return Scorecard(
             schema=statistics.plan.schema,
-            gamma=1 / (self._n_rows * STEP_SPREAD**2),
+            gamma=self._gamma,
             base=int(card.points[0] - card.cutoff),
             terms=self._binning.terms(card.points, problem.weights, card.selected),
             log_odds=self._calibration(card.totals - card.cutoff),
@@ -113,20 +105,20 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         x = self.statistics.plan.schema.encode(X, quiet=True)
         return lambda model: model.score(x)
 
-    def selecting(self, rate: float) -> Self:
-        other = copy(self)
-        other.settings = replace(self.settings, selection_rate=rate)
-        other._problem = replace(self._problem, selection_rate=rate)
-        return other
+    def _memberships(self) -> tuple[Array, Array]:
+        """Each row's as a new row, and what having seen its subject adds to those."""
+        scorer, _, scores, raw = fit_class_scores(self.statistics, self.settings, self.gains)
+        x = self.statistics.population.x
+        new, seen = (scores(one, x)[1] for one in (self.for_population(raw, scorer), scorer(x)))
+        return new, (seen - new).astype(np.float32)
 
-    def _calibration(self, scores: Array) -> CalibrationCurve:
-        return log_odds_curve(scores, self._outcomes, self.statistics.sample.shares, self._n_rows)
+    def _calibration(self, totals: Array) -> CalibrationCurve:
+        shares = self.statistics.sample.shares
+        return log_odds_curve(totals[: len(shares)], self._outcomes, shares, self._n_rows)
 
-    def _outcome(self, card: Card) -> Outcome:
-        problem, rates = self._problem, self._problem.rates(card)
-        value = self._refusing + problem.weights @ (problem.values * card.selected)
+    def _outcome(self, card: Card, rates: Array) -> Outcome:
         by_class = np.where(self.statistics.is_favorable, rates, 1 - rates)
-        return Outcome(float(value), float(problem.weights @ card.selected), by_class)
+        return Outcome(card.value, card.share, by_class)
 
 
 def _break_even(log_odds: CalibrationCurve, gain: float, other_gain: float) -> int:

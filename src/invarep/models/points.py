@@ -63,7 +63,7 @@ class Term:
                     "description": level,
                     "points": points[level],
                 }
-        yield {"kind": "other", "description": "any other value, seen or not", "points": other}
+        yield {"kind": "other", "description": "any other value", "points": other}
         yield {"kind": "missing", "description": "missing", "points": missing}
 
 
@@ -77,6 +77,7 @@ def _range_in_words(low: float | None, high: float | None, kind: Kind) -> str:
         return "any value"
     if kind == "boolean":
         return "false" if low is None else "true"
-    if low is None or high is None:
-        return f"under {shown(high)}" if low is None else f"{shown(low)} or more"
-    return f"{shown(low)} to under {shown(high)}"
+    start, end = (None if value is None else shown(value) for value in (low, high))
+    if start and end:
+        return f"{start} to under {end}"
+    return f"{start} or more" if start else f"under {end}"
