@@ -151,6 +151,13 @@ def test_trees_take_text_and_are_stored_without_lightgbm(trees, criterion, tmp_p
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_trees_print_no_log_unless_told_to(trees, capfd):
+    for told, prints in (({}, False), ({"verbosity": 1}, True)):
+        estimator = type(trees)(n_estimators=2, **told)
+        FairClassifier(None, estimator=estimator).fit(X[:600], y[:600], sensitive_features=s[:600])
+        assert ("[LightGBM]" in capfd.readouterr().out) == prints
+
+
 @pytest.mark.parametrize("names", [("no", "yes"), (1, 2), (-1, 1)])
 def test_trees_learn_the_same_however_the_classes_are_spelled(trees, names):
     def risks(names):

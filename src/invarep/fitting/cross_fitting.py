@@ -51,6 +51,8 @@ def cross_fitted_scores(statistics: Statistics, settings: Settings) -> tuple[Sco
             ", so it learns without the weights. They count in the calibration and the budget.",
         )
     kind = Learner if isinstance(sample.x, NativeRows) else TreeLearner
+    if kind is TreeLearner:
+        estimator = trees.quiet(estimator)
     classes = kind(
         "the target",
         _seeded(estimator, settings.seed, without=()),

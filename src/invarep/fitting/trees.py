@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.base import clone
 
 from invarep._errors import InputError
 from invarep._typing import Array
@@ -51,6 +52,12 @@ def makes_forests(estimator: Any) -> bool:
         return False
     unusual = ("linear_tree", "linear_trees", "zero_as_missing")
     return not any(map(estimator.get_params().get, unusual))
+
+
+def quiet(estimator: Any) -> Any:
+    """Unless told how much to say, each of a dozen clones would print its log."""
+    is_told = {"verbose", "verbosity"} & estimator.get_params().keys()
+    return estimator if is_told else clone(estimator).set_params(verbose=-1)
 
 
 def raw_scores(booster: Any, x: Array) -> Array:
