@@ -69,6 +69,24 @@ def test_intervals_of_times_with_an_offset(tmp_path):
     assert open_table(tmp_path / "a.parquet").collect().item().startswith("(2024-01-31 00:00:00")
 
 
+def test_summer_and_winter_offsets_in_one_column():
+    times = [pd.Timestamp("2024-01-31 10:00+01:00"), pd.Timestamp("2024-07-31 10:00+02:00"), None]
+    expected = [datetime(2024, 1, 31, 9), datetime(2024, 7, 31, 8), None]
+    assert as_column(pd.Series(times), "X").to_list() == expected
+
+
+def test_a_column_of_lists_is_named():
+    with pytest.raises(TypeError, match="Column 'tags' holds collections"):
+        as_column(pd.DataFrame({"tags": [["a"], []]}), "X")
+
+
+def test_arrow_tensors_become_columns(tmp_path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([[1.0, 2], [3, 4]]))
+    pq.write_table(pa.table({"e": tensors}), tmp_path / "a.parquet")
+    found = open_table(tmp_path / "a.parquet").collect()
+    assert found.to_dict(as_series=False) == {"e_0": [1, 3], "e_1": [2, 4]}
+
+
 def test_an_array_in_the_other_byte_order():
     assert as_column(np.array([1.5, 2], ">f8"), "X").to_list() == [1.5, 2]
 

@@ -8,7 +8,7 @@ import json
 import numbers
 import re
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import UTC, date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -24,17 +24,18 @@ _UNNAMED_ZONE = re.compile("^[-+]|^UTC.|^dateutil")  # such as +05:30, which pol
 
 def from_pandas(column: Any) -> pl.Series:
     """Convert without pyarrow, which pandas users need not have."""
+    name = str(column.name)
     if isinstance(column.dtype, np.dtype):
-        return from_numpy(column.to_numpy())
+        return from_numpy(column.to_numpy(), name)
     if getattr(column.dtype, "storage", None) == "pyarrow":
-        return from_arrow(column.array.__arrow_array__(), str(column.name))
+        return from_arrow(column.array.__arrow_array__(), name)
     if column.dtype.kind == "M":  # with a time zone
-        return from_numpy(column.to_numpy(dtype="datetime64[us]"))
+        return from_numpy(column.to_numpy(dtype="datetime64[us]"), name)
     if column.dtype.name == "category":
         levels = from_pandas(column.cat.categories.to_series())
         codes = pl.Series(column.cat.codes.to_numpy())
         return levels.gather(codes.set(codes < 0, None))
-    return _from_objects(column.to_numpy(dtype=object, na_value=None).tolist())
+    return _from_objects(column.to_numpy(dtype=object, na_value=None).tolist(), name)
 
 
 def from_arrow(array: Any, name: str) -> pl.Series:
@@ -49,10 +50,10 @@ def from_arrow(array: Any, name: str) -> pl.Series:
         raise not_plain_error(name, array.type) from error
 
 
-def from_numpy(values: Array) -> pl.Series:
+def from_numpy(values: Array, name: str) -> pl.Series:
     match values.dtype.kind:
         case "O" | "T":
-            return _from_objects(values.tolist())
+            return _from_objects(values.tolist(), name)
         case "S":
             return pl.Series(values.tolist(), dtype=pl.Binary)
         case "M" | "m":
@@ -143,7 +144,7 @@ def _periods(counts: pl.Series, frequency: str) -> pl.Series:
     )
 
 
-def _from_objects(values: list[Any]) -> pl.Series:
+def _from_objects(values: list[Any], name: str) -> pl.Series:
     """Type a column by all of its values; a mixture is text."""
     if set(map(type, values)) <= {str, type(None)}:
         return pl.Series(values, dtype=pl.String)
@@ -161,10 +162,19 @@ def _from_objects(values: list[Any]) -> pl.Series:
             with suppress(TypeError, OverflowError):  # an integer out of the type's range
                 return pl.Series([None if v is None else convert(v) for v in values], dtype=dtype)
     if all(issubclass(found, date) for found in types):
-        return pl.Series(values, strict=False)
+        return pl.Series(list(map(_in_utc, values)), strict=False)
     if any(issubclass(found, dict | list | set | np.ndarray) for found in types):
-        raise TypeError("Each argument must be a string, a date or a number, not a collection.")
+        raise TypeError(  # in the words that scikit-learn's checks look for
+            f"Column {name!r} holds collections, but each argument must be a string, a date or a "
+            "number. Expand it into columns or leave it out."
+        )
     return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
+
+
+def _in_utc(moment: Any) -> Any:
+    """Summer and winter time may come as two offsets, and a series has only one zone."""
+    has_zone = getattr(moment, "tzinfo", None)
+    return moment.astimezone(UTC).replace(tzinfo=None) if has_zone else moment
 
 
 def _microseconds(span: Any) -> int:

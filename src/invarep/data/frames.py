@@ -207,5 +207,5 @@ def _array_columns(array: Array, name: str) -> list[pl.Series]:
     if array.ndim not in (1, 2):
         raise InputError(f"{name} has shape {array.shape}. Pass (rows,) or (rows, columns).")
     if array.ndim == 1 or array.shape[1] == 1:
-        return [from_numpy(array.ravel()).alias(name)]
-    return [from_numpy(column).alias(f"{name}{i}") for i, column in enumerate(array.T)]
+        return [from_numpy(array.ravel(), name).alias(name)]
+    return [from_numpy(c, f"{name}{i}").alias(f"{name}{i}") for i, c in enumerate(array.T)]

@@ -46,7 +46,7 @@ class Npz(RawTable):
         if clashes := sorted(self.dtypes.keys() & names):
             raise InputError(f"Two arrays give the column {clashes[0]!r}. Rename one of them.")
         is_plain = dtype.kind in "biufMmSU"
-        read = plain(from_numpy(np.zeros(1, dtype))).dtype if is_plain else pl.Object()
+        read = plain(from_numpy(np.zeros(1, dtype), key)).dtype if is_plain else pl.Object()
         self.dtypes |= dict.fromkeys(names, read)
         self.names[key] = names
 
@@ -63,7 +63,7 @@ class Npz(RawTable):
 
 
 def _load(arrays: Mapping[str, Array], columns: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame([plain(from_numpy(arrays[name])).alias(name) for name in columns])
+    return pl.DataFrame([plain(from_numpy(arrays[name], name)).alias(name) for name in columns])
 
 
 def _headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:

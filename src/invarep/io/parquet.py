@@ -40,9 +40,10 @@ class Parquet(RawTable):
         ]
 
     def _add_columns(self, schema: Mapping[str, pl.DataType], first: pl.LazyFrame) -> None:
-        for stored, dtype in schema.items():
+        for stored, declared in schema.items():
+            dtype = unwrapped(pl.Series(dtype=declared)).dtype
             if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():
-                sample = first.select(stored).head(1_000).collect().to_series()
+                sample = unwrapped(first.select(stored).head(1_000).collect().to_series())
                 length = max(sample.cast(pl.List(dtype.inner)).list.len().drop_nulls(), default=0)
                 COLUMNS.check(length, f"Column {stored!r}")
                 names = tuple(f"{stored}_{i}" for i in range(length))
@@ -50,7 +51,7 @@ class Parquet(RawTable):
                     self.arrays[stored] = names
                     self.dtypes |= dict.fromkeys(names, sample.explode().dtype)
                     continue
-            self.dtypes[stored] = unwrapped(pl.Series(dtype=dtype)).dtype
+            self.dtypes[stored] = dtype
 
 
 def _load(
@@ -66,7 +67,7 @@ def _load(
     )
     frame = scan.select(list(dict.fromkeys(vectors.get(name, name) for name in columns))).collect()
     for stored in arrays.keys() & frame.columns:
-        vector, length = frame.drop_in_place(stored), len(arrays[stored])
+        vector, length = unwrapped(frame.drop_in_place(stored)), len(arrays[stored])
         if vector.dtype == pl.List:
             if (vector.list.len() != length).any():
                 raise InputError(
