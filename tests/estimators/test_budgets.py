@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binom
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks import budgets, confidence
+from benchmarks import budgets, confidence, splits
 from invarep import FairClassifier, InputError, InvarepWarning, load, save
 from tests.samples import biased
 
@@ -126,6 +126,24 @@ def test_on_generated_populations_no_rule_collapses_or_gets_worse_with_a_looser_
         assert not trial.false_alarm
         assert trial.fall < 0.5 / np.sqrt(n)  # the standard error of an accuracy
         assert trial.breach < 4
+
+
+def test_a_gap_that_is_cheap_to_close_is_not_put_down_to_noise(data_dir):
+    train = splits.mortgages(data_dir, 0).train
+    s = train.s.to_numpy() == "Black or African American"  # few, and hard to tell from X
+    model = FairClassifier(0.02).fit(train.X, train.y, sensitive_features=s)
+    standard_error = 0.5 / np.sqrt(s.sum())
+    assert model.gap_ < 0.02 + standard_error / 2
+
+
+def test_a_gap_that_is_dear_to_close_and_may_be_noise_is_reported():
+    rng = np.random.default_rng(3)
+    s = rng.random(18_000) < 0.07
+    features = rng.normal(size=(len(s), 4)) - 0.2 * s[:, None] * [1, 1, 0, 0]
+    outcome = 2 * features[:, 0] + rng.logistic(size=len(s)) > 0
+    with pytest.warns(InvarepWarning, match="too few rows to verify max_gap=0.02") as caught:
+        model = FairClassifier(0.02, kernel="linear").fit(features, outcome, sensitive_features=s)
+    assert f"is {model.gap_:.3f}" in str(caught[0].message)
 
 
 DECLINED = X[:, 0] + np.random.default_rng(0).normal(size=len(X)) < 0

@@ -37,6 +37,9 @@ DAMPING = 0.8
 DUALITY_GAP = 5e-4
 """The value that may be left unclaimed by a rule that is further within the budget than needed."""
 
+AFFORDABLE = 0.005
+"""The value that may go on correcting every rate by a standard error, in case the bias is real."""
+
 MOST_ROWS = 2_000
 """Broken constraints taken up in one round, beyond two for each rate. Pairs grow as groups^2."""
 
@@ -45,8 +48,9 @@ MOST_ROWS = 2_000
 class Discount:
     """How much of the bias is taken for noise, at each price.
 
-    A price of P(group) reverses every decision in a group that is plain to see, and up to there
-    nothing is discounted. Each further P(group) discounts one standard error.
+    Nothing is discounted up to a fair price: P(group), which reverses every decision in a group
+    that is plain to see, or more while noise costs little at it. Each further fair price discounts
+    one standard error.
     """
 
     fair_prices: Array
@@ -81,7 +85,8 @@ class Dual:
     def rules(self) -> Iterator[Rule]:
         problem, constraints, classes = self.problem, self.constraints, self.classes
         rng, damping = np.random.default_rng(0), np.full_like(self.rates, DAMPING)
-        fair_prices = problem.scale * problem.shares[:, None]
+        affordable = AFFORDABLE / self.rates.size / constraints.standard_errors(self.rates)
+        fair_prices = problem.scale * np.maximum(problem.shares[:, None], affordable)
         leeway = constraints.leeway(self.rates)
         soft = softmax(self._logits())[0]
         estimated = problem.estimated_rates(soft, classes)

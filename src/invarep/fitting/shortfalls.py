@@ -13,7 +13,7 @@ from invarep.criteria import Budget
 NEARLY_CONSTANT = 0.05
 """A rule that keeps less than this share of the gain over a constant one is reported."""
 
-NOTICEABLE_EXCESS = 0.02
+NOTICEABLE_EXCESS = 0.01
 """A gap or a ratio on the training rows that misses the budget by more than this is reported."""
 
 
