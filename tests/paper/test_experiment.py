@@ -8,14 +8,23 @@ from typer.testing import CliRunner
 
 from invarep import InputError
 from invarep.cli.commands.reproduce import reproduce
-from invarep.paper import Point, load_splits
+from invarep.paper import Point, load_splits, splits
 from invarep.paper.experiment import run_experiment
 from invarep.paper.points import METHODS, read_points
+from invarep.paper.protocol import TASKS, protocol_for
 from invarep.paper.search import Search
 from invarep.paper.steps import Method, plan, run_steps
 
 SMALL = ["--quick", "--seeds", "1", "--epochs", "1", "--tau", "0.8", "--tau", "0"]
-FILES = ["curves.png", "dimensions.png", "points.csv", "results.json", "spread.png", "summary.csv"]
+FILES = [
+    "curves.png",
+    "dimensions.png",
+    "objective.png",
+    "points.csv",
+    "results.json",
+    "spread.png",
+    "summary.csv",
+]
 
 
 def run(*arguments):
@@ -28,13 +37,30 @@ def test_the_synthetic_command_writes_every_file(few_rows, tmp_path):
     result = run("synthetic", *SMALL, "--out", tmp_path)
     assert sorted(file.name for file in tmp_path.glob("*.*")) == FILES
     assert "synthetic-classes, seed 0: tuning ARL" in result.stderr
-    assert "synthetic-regression: L is at least as good as D" in result.stdout
+    assert "L dominates D in dep_y against dep_s: not judged with one seed." in result.stdout
 
     document = json.loads((tmp_path / "results.json").read_text())
-    assert len(document["points"]) == len(read_points(tmp_path)) == 2 * (5 * 2 + 1)
+    assert len(document["points"]) == len(read_points(tmp_path)) == 2 * (6 * 2 + 2)
     assert document["protocols"]["synthetic-classes"]["taus"] == [0, 0.8]
     for found in document["searches"]:
         assert {**found["chosen"], "tau": 0.5} in [trial["settings"] for trial in found["trials"]]
+
+
+def test_as_published_runs_the_papers_curves_with_every_positive_eigenvalue(monkeypatch, tmp_path):
+    monkeypatch.setattr(splits, "SYNTHETIC_ROWS", (200, 100, 100))
+    run("synthetic", *SMALL, "--as-published", "--out", tmp_path)
+    points = pl.read_csv(tmp_path / "points.csv")
+    assert set(points["method"]) == {"L", "D", "Spectral-ARL", "ARL", "Constant"}
+    solved = points.filter(pl.col("n_positive") > 0)
+    assert solved.height >= 6
+    assert solved["dimension"].equals(solved["n_positive"])
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_as_published_saves_no_time(task):
+    protocol = protocol_for(task, as_published=True)
+    assert protocol.epochs == protocol.adversarial_epochs == 500
+    assert protocol.patience is protocol.n_features is protocol.kept_share is None
 
 
 def test_adult_has_every_curve_under_the_bound(few_rows, data_dir, tmp_path):

@@ -28,6 +28,15 @@ def test_points_survive_the_csv_file(tmp_path):
     assert read_points(tmp_path) == read_points(tmp_path / "points.csv") == POINTS
 
 
+def test_points_of_format_1_are_read_and_drawn_without_the_objective():
+    folder = Path(__file__).with_name("format-1")
+    points = read_points(folder)
+    assert len(points) == len(plot(folder).axes[0].lines[0].get_xydata()) == 9
+    assert (points[0].n_positive, points[0].dep_y, points[0].dep_s) == (15, None, None)
+    with pytest.raises(InputError, match="Run `invarep reproduce` again"):
+        plot(folder, objective=True)
+
+
 def test_the_summary_has_means_and_sample_deviations_in_order_of_setting():
     low, high = summarize(POINTS).to_dicts()
     assert (low["seeds"], low["accuracy_std"], low["dpv"]) == (1, None, None)
@@ -72,12 +81,12 @@ def test_a_curve_covers_what_is_under_it_and_to_its_right(point, expected):
 
 def test_a_lower_error_dominates_and_only_the_seeds_make_a_spread():
     task = "synthetic-regression"
-    errors = dict(zip(PAPER_METHODS, (0.1, 0.2, 0.3, 0.0), strict=True))
+    errors = dict(zip(PAPER_METHODS, (0.1, 0.2, 0.3, 0.0, 0.4), strict=True))
     first = [Point(task, method, 0, 0.5, mse=mse, kcc=0.5) for method, mse in errors.items()]
     second = [replace(p, seed=1, mse=p.mse + 0.1 * (p.method == "ARL")) for p in first]
     found = [(each.leader_covers, each.rival_covers) for each in dominances(task, first + second)]
     assert found == [(1, 0), (1, 0), (0, 1)]
-    assert [each.utility > 0 for each in spreads(task, first + second)] == [False] * 3 + [True]
+    assert [each.utility > 0 for each in spreads(task, first + second)] == [0, 0, 0, 1, 0]
     assert spreads(task, first) == []
 
 

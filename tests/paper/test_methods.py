@@ -2,14 +2,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from scipy.spatial.distance import cdist
 from sklearn.linear_model import LinearRegression
 
-from invarep.paper import adversarial, closed_form, load_splits
+from invarep.paper import closed_form, load_splits, trained
 from invarep.paper.closed_form import START
+from invarep.paper.penalties import Hsic
 from invarep.paper.search import Candidate, Stage, search
 
 L, D, SPECTRAL = closed_form.METHODS
-(ARL,) = adversarial.METHODS
+ARL, HSIC = trained.METHODS
 SETTINGS = {**START, "learning_rate": 1e-2}
 
 
@@ -36,7 +39,7 @@ def test_a_stage_weighs_loss_against_dependence_at_its_own_tau(tau, expected):
     assert search({}, [Stage("a", [0, 1], "trade_off", tau)], attempt).chosen == {"a": expected}
 
 
-@pytest.mark.parametrize("method", [D, ARL], ids=["D", "ARL"])
+@pytest.mark.parametrize("method", [D, ARL, HSIC], ids=["D", "ARL", "HSIC"])
 def test_tuning_never_looks_at_the_test_rows(method, classes, protocol):
     protocol = replace(protocol, epochs=2, adversarial_epochs=2, widths=(2, 1), n_features=32)
     found = method.tune(classes, protocol)
@@ -44,10 +47,12 @@ def test_tuning_never_looks_at_the_test_rows(method, classes, protocol):
     assert method.tune(replace(classes, validation=classes.test), protocol) != found
 
 
-def test_the_adversary_drives_s_out_of_the_embedding(regression, protocol):
+@pytest.mark.parametrize("method", [trained.ARL_METHOD, trained.HSIC_METHOD], ids=["ARL", "HSIC"])
+def test_the_penalty_drives_s_out_of_the_embedding(method, regression, protocol):
     """y is (c_1, c_3) and s holds c_3, so a large tau must give up c_3."""
     protocol = replace(protocol, adversarial_epochs=40)
-    games = adversarial.play(regression, protocol, [0, 0.9], [1e-2] * 2, 2, adversary_steps=3)
+    shape = {"width": 2, "adversary_steps": 3}
+    games = method.train(regression, protocol, [0, 0.9], [1e-2] * 2, shape)
     free, opposed = (
         [LinearRegression().fit(z[2], c).score(z[2], c) for c in regression.test.y.T] for z in games
     )
@@ -55,11 +60,23 @@ def test_the_adversary_drives_s_out_of_the_embedding(regression, protocol):
     assert opposed[1] < 0.1 < 0.5 < opposed[0]
 
 
+def test_the_hsic_penalty_averages_to_the_textbook_statistic(regression, protocol):
+    penalty = Hsic(regression, protocol, {}, [0.0])
+    z, s = regression.train.X[:200, :2], penalty.s[:, :, :200]
+    batch = torch.tensor(z.T[None], dtype=torch.float32)
+    draws = np.array([penalty(batch, s, 1.0).item() for _ in range(200)])
+    centring = np.eye(200) - 1 / 200
+    on_z, on_s = np.exp(-cdist(z, z, "sqeuclidean") / 4), (s[0].T @ s[0]).numpy()
+    expected = np.trace(on_z @ centring @ on_s @ centring) / 200**2 / penalty.unit
+    assert abs(draws.mean() - expected) < 4 * draws.std() / np.sqrt(len(draws))
+
+
 def test_only_the_gaussian_kernel_on_s_lowers_kcc(classes, protocol):
     protocol = replace(protocol, taus=(0.0, 0.9), n_features=256)
-    (d_free, d_fair), (_, spectral_fair), (l_free, _) = (
-        method.trace(classes, protocol, SETTINGS) for method in (D, SPECTRAL, L)
+    (d_free, d_fair), (_, spectral_fair) = (
+        method.trace(classes, protocol, SETTINGS) for method in (D, SPECTRAL)
     )
+    l_free, _ = L.trace(classes, protocol, {**SETTINGS, "sigma_x": 10})  # it has 24 columns, not 4
     assert d_fair.kcc < min(d_free.kcc, spectral_fair.kcc) - 0.1
     assert 0.5 < d_fair.accuracy < d_free.accuracy < l_free.accuracy
     assert d_fair.dimension < d_fair.n_positive == 15

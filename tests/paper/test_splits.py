@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from benchmarks import splits as references
 from invarep import InputError
 from invarep.paper import load_splits
-from tests import splits as references
 
 
 def test_synthetic_splits_are_disjoint_and_follow_the_seed():

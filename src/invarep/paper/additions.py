@@ -1,6 +1,7 @@
 """This project's curves, drawn beside the paper's. Its estimators run with their defaults."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from invarep.estimators.base import Estimator, fitter_of
 from invarep.estimators.fair_classifier import FairClassifier
 from invarep.estimators.invariant_encoder import InvariantEncoder
 from invarep.fitting.fitter import Path
-from invarep.paper.points import BOUND, FAIR, FLOOR, INVARIANT, Point
+from invarep.paper.points import BOUND, CONSTANT, FAIR, FLOOR, INVARIANT, Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, dependence, measure, score, tune_head, violation
 from invarep.paper.search import Search, Settings
@@ -68,6 +69,14 @@ def trace_floor(splits: Splits, protocol: Protocol, settings: Settings) -> list[
     return [Point(splits.task, FLOOR, splits.seed, 0.0, kcc=kcc, dpv=dpv)]
 
 
+def trace_constant(splits: Splits, protocol: Protocol, settings: Settings) -> list[Point]:
+    """The best prediction without x. To lie ahead of a curve, a point must do better than this."""
+    y = splits.train.y
+    best = y.mean(axis=0) if y.ndim > 1 else np.bincount(y).argmax()
+    point = measure(CONSTANT, 0.0, np.full_like(splits.test.y, best), splits)
+    return [replace(point, kcc=0.0, dep_y=0.0, dep_s=0.0)]
+
+
 def _unconstrained(splits: Splits) -> Embedding:
     return _embeddings(splits, [0.0])[0.0]
 
@@ -90,4 +99,5 @@ METHODS = (
     Method(FAIR, trace_fair, tasks=("adult",)),  # these two need discrete groups
     Method(BOUND, trace_bound, tasks=("adult",)),
     Method(FLOOR, trace_floor),
+    Method(CONSTANT, trace_constant),
 )

@@ -1,4 +1,4 @@
-"""The paper's claims, put to the measurements."""
+"""The counts and spreads behind the paper's claims."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,13 +34,6 @@ class Dominance:
     leader_covers: int  # of the rival's points: as useful, at no more dependence
     rival_covers: int  # of the leader's points
 
-    def __str__(self) -> str:
-        return (
-            f"{self.task}: {self.leader} is at least as good as {self.rival} at "
-            f"{self.leader_covers} of its {self.n_points} points, and the reverse holds at "
-            f"{self.rival_covers}."
-        )
-
 
 @dataclass(frozen=True)
 class Spread:
@@ -50,13 +43,6 @@ class Spread:
     method: str
     utility: float
     dependence: float
-
-    def __str__(self) -> str:
-        dependence, utility = AXES[self.task]
-        return (
-            f"{self.task}: between seeds, {self.method} varies by {self.utility:.3f} in {utility} "
-            f"and {self.dependence:.3f} in {dependence}."
-        )
 
 
 def dominances(task: Task, points: Sequence[Point]) -> list[Dominance]:
@@ -77,6 +63,7 @@ def spreads(task: Task, points: Sequence[Point]) -> list[Spread]:
     return [
         Spread(task, method, *_summary(task, method, points).select(deviations).row(0))
         for method in PAPER_METHODS
+        if any(point.method == method for point in points)
     ]
 
 

@@ -14,7 +14,17 @@ from invarep._files import write_together
 from invarep.paper import figures
 from invarep.paper.backend import check_torch
 from invarep.paper.claims import Dominance, Spread, dominances, spreads
-from invarep.paper.points import Point, as_table, rounded, summarize
+from invarep.paper.points import (
+    ADVERSARIAL,
+    CONSTANT,
+    DATA,
+    LABEL,
+    SPECTRAL,
+    Point,
+    as_table,
+    rounded,
+    summarize,
+)
 from invarep.paper.protocol import (
     EXPERIMENTS,
     QUICK_SEEDS,
@@ -26,14 +36,19 @@ from invarep.paper.protocol import (
 )
 from invarep.paper.splits import load_splits
 from invarep.paper.steps import plan, run_steps
+from invarep.paper.verdicts import Verdict, verdicts
 
 DPI = 110
+
+PUBLISHED = (LABEL, DATA, SPECTRAL, ADVERSARIAL, CONSTANT)
+"""The supplement's curves, and the constant that they are judged beside."""
 
 
 @dataclass(frozen=True)
 class Results:
     protocols: dict[Task, Protocol]
     points: list[Point]
+    verdicts: list[Verdict]
     dominances: list[Dominance]
     spreads: list[Spread]
     searches: list[dict[str, Any]]  # the chosen settings, and every trial on the validation rows
@@ -45,6 +60,7 @@ def run_experiment(
     out: str | os.PathLike[str],
     *,
     quick: bool = False,
+    as_published: bool = False,
     seeds: int | None = None,
     epochs: int | None = None,
     taus: Sequence[float] | None = None,
@@ -58,13 +74,17 @@ def run_experiment(
         seeds = QUICK_SEEDS if quick else SEEDS
     check_count("seeds", seeds)
     protocols = {
-        task: protocol_for(task, quick=quick, epochs=epochs, taus=taus, device=device)
+        task: protocol_for(
+            task, quick=quick, as_published=as_published, epochs=epochs, taus=taus, device=device
+        )
         for task in EXPERIMENTS[experiment]
     }
     check_torch(device)
-    from invarep.paper import additions, adversarial, closed_form
+    from invarep.paper import additions, closed_form, trained
 
-    methods = (*closed_form.METHODS, *adversarial.METHODS, *additions.METHODS)
+    methods = [*closed_form.METHODS, *trained.METHODS, *additions.METHODS]
+    if as_published:
+        methods = [method for method in methods if method.name in PUBLISHED]
     steps = [step for task in protocols for step in plan(task, protocols[task], methods, seeds)]
     load = lru_cache(maxsize=1)(partial(load_splits, folder=folder))
     records = run_steps(steps, load, _made(Path(out) / "steps"), progress)
@@ -73,6 +93,7 @@ def run_experiment(
     results = Results(
         protocols,
         points,
+        [each for task in protocols for each in verdicts(task, points)],
         [each for task in protocols for each in dominances(task, points)],
         [each for task in protocols for each in spreads(task, points)],
         [record for record in records if "chosen" in record],
@@ -94,7 +115,7 @@ def _made(folder: Path) -> Path:
 
 
 def _write(results: Results, out: Path) -> None:
-    document = {"format": 1, **asdict(results)}
+    document = {"format": 2, **asdict(results)}
     texts = {
         "results.json": json.dumps(document, indent=1, allow_nan=False),
         "points.csv": rounded(as_table(results.points)).write_csv(),
@@ -103,6 +124,7 @@ def _write(results: Results, out: Path) -> None:
     contents = {name: text.encode() for name, text in texts.items()}
     for name, draw in (
         ("curves", figures.plot),
+        ("objective", partial(figures.plot, objective=True)),
         ("spread", figures.plot_spread),
         ("dimensions", figures.plot_dimensions),
     ):

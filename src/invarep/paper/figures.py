@@ -16,7 +16,8 @@ from invarep._errors import InputError, listing
 from invarep.paper import points as names
 from invarep.paper.points import (
     AXES,
-    Measure,
+    OBJECTIVE,
+    Plane,
     Point,
     as_table,
     read_points,
@@ -31,6 +32,7 @@ STYLES: dict[str, dict[str, Any]] = {
     names.DATA: {"color": "#0072B2", "marker": "o"},
     names.SPECTRAL: {"color": "#E69F00", "marker": "^"},
     names.ADVERSARIAL: {"color": "#D55E00", "marker": "v"},
+    names.HSIC: {"color": "#663300", "marker": "<"},
     names.INVARIANT: {"color": "#CC79A7", "marker": "D", "linestyle": "--"},
     names.FAIR: {"color": "#56B4E9", "marker": "P", "linestyle": "--"},
     names.BOUND: {"color": "#777777", "linestyle": "--"},
@@ -49,19 +51,24 @@ LABELS = {
     "mse": "MSE / variance of y (lower is better)",
     "kcc": "KCC of z and s (lower is better)",
     "dpv": "DPV (lower is better)",
+    "dep_y": "dep(z, y)",
+    "dep_s": "dep(z, s) (lower is better)",
 }
 
 
 @dataclass(frozen=True)
 class Panel:
     task: Task
-    dependence: Measure
+    plane: Plane
     title: str
     hidden: tuple[str, ...] = ()
 
 
 def plot(
-    results: str | os.PathLike[str] | Iterable[Point] | None = None, *, extra: Iterable[Point] = ()
+    results: str | os.PathLike[str] | Iterable[Point] | None = None,
+    *,
+    extra: Iterable[Point] = (),
+    objective: bool = False,
 ) -> Figure:
     """Draw utility against dependence for every method, as means over the seeds.
 
@@ -72,6 +79,8 @@ def plot(
         results that come with the package.
     extra : iterable of Point, optional
         Your methods' points, from `evaluate`. Only their tasks are then drawn.
+    objective : bool, default=False
+        Draw the plane of the paper's theorems instead: dep(z, y) against dep(z, s).
 
     Returns
     -------
@@ -88,10 +97,12 @@ def plot(
     known = read_points(results) if isinstance(results, str | os.PathLike) else list(results)
     extra = list(extra)
     _check(known, extra)
+    panels = [panel for task in _tasks(extra or known) for panel in _panels(task, objective)]
+    if objective and all(point.dep_y is None for point in known):
+        raise InputError("These results have no dep(z, y). Run `invarep reproduce` again.")
     means = summarize([*known, *extra])
     others = dict.fromkeys(p.method for p in [*known, *extra] if p.method not in names.METHODS)
     styles = STYLES | dict(zip(others, cycle(EXTRA_STYLES)))
-    panels = [panel for task in _tasks(extra or known) for panel in _panels(task)]
 
     figure = Figure(figsize=(max(4.6 * len(panels), 7), 4.8), layout="constrained")
     handles: dict[str, Artist] = {}
@@ -105,11 +116,12 @@ def plot(
 def plot_spread(points: Sequence[Point]) -> Figure:
     """Draw each of the paper's methods alone: every seed, and one standard deviation each way."""
     tasks, table, means = _tasks(points), as_table(points), summarize(points)
-    figure = Figure(figsize=(12, 3.2 * len(tasks)), layout="constrained")
-    grid = figure.subplots(len(tasks), 4, sharex="row", sharey="row", squeeze=False)
+    methods = [method for method in names.PAPER_METHODS if method in table["method"]]
+    figure = Figure(figsize=(3 * len(methods), 3.2 * len(tasks)), layout="constrained")
+    grid = figure.subplots(len(tasks), len(methods), sharex="row", sharey="row", squeeze=False)
     for row, task in zip(grid, tasks, strict=True):
         x, y = AXES[task]
-        for axes, method in zip(row, names.PAPER_METHODS, strict=True):
+        for axes, method in zip(row, methods, strict=True):
             seeds, curve = (each.filter(task=task, method=method) for each in (table, means))
             deviations = curve[f"{y}_std"].fill_null(0), curve[f"{x}_std"].fill_null(0)
             axes.plot(seeds[x], seeds[y], ".", color="#AAAAAA", markersize=3, zorder=1)
@@ -123,7 +135,7 @@ def plot_dimensions(points: Sequence[Point]) -> Figure:
     # With no positive eigenvalue the embedding is a column of zeros, which is no dimension.
     counted = [replace(point, dimension=0) if point.n_positive == 0 else point for point in points]
     tasks, means = _tasks(points), summarize(counted)
-    rules = {"n_positive": "positive eigenvalues", "dimension": "95% rule"}
+    rules = {"n_positive": "positive eigenvalues", "dimension": "kept"}
     figure = Figure(figsize=(9, 0.4 + 2.7 * len(tasks)), layout="constrained")
     grid = figure.subplots(len(tasks), len(rules), sharey="row", squeeze=False)
     for row, task in zip(grid, tasks, strict=True):
@@ -139,22 +151,24 @@ def plot_dimensions(points: Sequence[Point]) -> Figure:
     return figure
 
 
-def _panels(task: Task) -> list[Panel]:
-    whole = Panel(task, AXES[task][0], TITLES[task])
+def _panels(task: Task, objective: bool) -> list[Panel]:
+    whole = Panel(task, OBJECTIVE if objective else AXES[task], TITLES[task])
     if task != "adult":
         return [whole]
     from_labels = (names.LABEL, names.BOUND)  # so far above the rest that they flatten them
-    return [
-        whole,
-        Panel(task, "dpv", "Adult, predictors from x", from_labels),
-        Panel(task, "kcc", "Adult, embeddings of x", from_labels),
-    ]
+    predictors = Panel(task, whole.plane, "Adult, predictors from x", from_labels)
+    embeddings = Panel(task, ("kcc", "accuracy"), "Adult, embeddings of x", from_labels)
+    return (
+        [whole, replace(embeddings, plane=OBJECTIVE)]
+        if objective
+        else [whole, predictors, embeddings]
+    )
 
 
 def _draw_panel(
     axes: Axes, panel: Panel, means: pl.DataFrame, styles: dict[str, dict[str, Any]]
 ) -> dict[str, Artist]:
-    x, y = panel.dependence, AXES[panel.task][1]
+    x, y = panel.plane
     handles: dict[str, Artist] = {}
     for method, style in styles.items():
         curve = means.filter(method=method).drop_nulls([x, y])

@@ -78,7 +78,7 @@ def _train(
         improved = running[better]
         best[improved], lowest[improved] = heads.weights.detach()[better], losses[better]
         best_epoch[improved] = epoch
-        hopeful = epoch - best_epoch[running] < protocol.patience
+        hopeful = epoch - best_epoch[running] < (protocol.patience or protocol.epochs)
         if not hopeful.any():
             break
         running = running[hopeful]

@@ -11,20 +11,24 @@ import polars as pl
 from invarep._errors import InputError
 from invarep.paper.protocol import Task
 
-DATA, LABEL, SPECTRAL, ADVERSARIAL = "D", "L", "Spectral-ARL", "ARL"
+DATA, LABEL, SPECTRAL, ADVERSARIAL, HSIC = "D", "L", "Spectral-ARL", "ARL", "HSIC"
 INVARIANT, FAIR = "InvariantEncoder", "FairClassifier"
-BOUND, FLOOR = "Label-space bound", "Noise floor"
-PAPER_METHODS = (LABEL, DATA, SPECTRAL, ADVERSARIAL)
-OUR_METHODS = (INVARIANT, FAIR, BOUND, FLOOR)
+BOUND, FLOOR, CONSTANT = "Label-space bound", "Noise floor", "Constant"
+PAPER_METHODS = (LABEL, DATA, SPECTRAL, ADVERSARIAL, HSIC)
+OUR_METHODS = (INVARIANT, FAIR, BOUND, FLOOR, CONSTANT)
 METHODS = PAPER_METHODS + OUR_METHODS
 
-Measure = Literal["accuracy", "mse", "kcc", "dpv"]
-AXES: dict[Task, tuple[Measure, Measure]] = {
+Measure = Literal["accuracy", "mse", "kcc", "dpv", "dep_y", "dep_s"]
+Plane = tuple[Measure, Measure]
+AXES: dict[Task, Plane] = {
     "synthetic-regression": ("kcc", "mse"),
     "synthetic-classes": ("kcc", "accuracy"),
     "adult": ("dpv", "accuracy"),
 }
 """The dependence and the utility on which each task is judged."""
+
+OBJECTIVE: Plane = ("dep_s", "dep_y")
+"""The plane that the paper's theorems are about."""
 
 DECIMALS = 5
 """More than 10,000 test rows can resolve, and few enough to keep the files small."""
@@ -48,9 +52,11 @@ class Point:
     dpv : float or None
         The largest difference in positive rate between two groups, however small they are.
     dimension : int or None
-        The width of the embedding. For the closed form, what the 95% rule keeps.
+        The width of the embedding. For the closed form, the eigenvalues that the protocol keeps.
     n_positive : int or None
         The closed form's number of positive eigenvalues.
+    dep_y, dep_s : float or None
+        The two terms of the paper's objective, for z whitened and cut to one width for a task.
     """
 
     task: Task
@@ -63,12 +69,15 @@ class Point:
     dpv: float | None = None
     dimension: int | None = None
     n_positive: int | None = None
+    dep_y: float | None = None
+    dep_s: float | None = None
 
 
 _KEYS = {"task": pl.String, "method": pl.String, "seed": pl.Int64, "setting": pl.Float64}
 _VALUES = {
     **dict.fromkeys(("accuracy", "mse", "kcc", "dpv"), pl.Float64),
     **dict.fromkeys(("dimension", "n_positive"), pl.Int64),
+    **dict.fromkeys(("dep_y", "dep_s"), pl.Float64),
 }
 
 
@@ -106,6 +115,8 @@ def read_points(path: str | os.PathLike[str]) -> list[Point]:
         raise InputError(f"There is no file {file}. {remedy}")
     try:
         table = pl.read_csv(file.read_bytes(), infer_schema=False)
+        if "dep_y" not in table:  # format 1
+            table = table.with_columns(dep_y=None, dep_s=None)
         table = table.select(pl.col(name).cast(kind) for name, kind in (_KEYS | _VALUES).items())
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{file} is not a table of points. {remedy}") from error

@@ -22,8 +22,7 @@ TUNING_TAU = 0.5
 PENALTY_TAU = 0.95
 """Where the bandwidth on s is tuned. At 0.5 its candidates can differ by less than the noise."""
 
-KEPT_SHARE = 0.95
-"""An embedding keeps the fewest eigenvalues that hold this share of the positive ones' squares."""
+PUBLISHED_EPOCHS = 500
 
 
 @dataclass(frozen=True)
@@ -31,19 +30,21 @@ class Protocol:
     """How one task is run. The last five tuples are grids, searched on the validation rows."""
 
     head: tuple[int, ...]  # hidden layers of every predictor, and of ARL's adversary
-    encoder: tuple[int, ...]  # hidden layers of ARL's encoder
+    encoder: tuple[int, ...]  # hidden layers of a network that encodes
     batch_size: int
     epochs: int  # the most that a head trains for
-    patience: int  # epochs without a better validation loss after which it stops
-    adversarial_epochs: int
-    n_features: int  # random Fourier features of the closed form
+    patience: int | None  # epochs without a better validation loss after which it stops
+    adversarial_epochs: int  # of ARL, and of the network trained on HSIC
+    n_features: int | None  # random Fourier features of the closed form, or the exact kernel
+    plane_width: int  # the most columns that z has in the plane of dep(z, y) and dep(z, s)
     taus: tuple[float, ...]  # closer together where the task's curves bend
     invariant_taus: tuple[float, ...]  # InvariantEncoder's, whose penalty has another scale
+    kept_share: float | None = 0.95  # of the positive eigenvalues' squares, or all of them
     device: str = "cpu"
     learning_rates: tuple[float, ...] = (1e-2, 1e-3, 5e-4, 3e-4, 1e-4, 1e-5)
     bandwidths: tuple[float, ...] = (1e-2, 1e-1, 1.0, 1e1, 1e2)
     gammas: tuple[float, ...] = (0.0, 1e-4, 1.0)
-    widths: tuple[int, ...] = (2, 1, 8)  # of ARL's embedding; its search starts from the first
+    widths: tuple[int, ...] = (2, 1, 8)  # of a network's z; its search starts from the first
     adversary_steps: tuple[int, ...] = (1, 3)  # for each step of ARL's encoder
 
 
@@ -56,6 +57,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         patience=20,
         adversarial_epochs=500,
         n_features=512,
+        plane_width=2,
         taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 0.999),
         invariant_taus=(0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 1.0),
         widths=(2, 1),
@@ -68,6 +70,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         patience=20,
         adversarial_epochs=150,
         n_features=512,
+        plane_width=4,
         taus=(0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99),
         invariant_taus=(0.0, 0.003, 0.01, 0.03, 0.1, 1.0),
         widths=(4, 2, 15),
@@ -80,6 +83,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         patience=2,
         adversarial_epochs=10,
         n_features=1024,
+        plane_width=1,
         taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999),
         invariant_taus=(0.0, 0.5, 0.7, 0.9, 1.0),
     ),
@@ -90,12 +94,15 @@ def protocol_for(
     task: Task,
     *,
     quick: bool = False,
+    as_published: bool = False,
     epochs: int | None = None,
     taus: Sequence[float] | None = None,
     device: str = "cpu",
 ) -> Protocol:
     """Return a task's protocol with the caller's changes. `epochs` applies to every network."""
     protocol = replace(PROTOCOLS[task], device=device)
+    if as_published:
+        protocol = _published(protocol)
     if quick:
         protocol = _smaller(protocol)
     if epochs is not None:
@@ -114,12 +121,24 @@ def check_count(name: str, value: object, least: int = 1) -> None:
         raise InputError(f"{name} cannot be {value!r}. Pass a whole number of at least {least}.")
 
 
+def _published(protocol: Protocol) -> Protocol:
+    """Take back every departure from the paper that saves time or memory."""
+    return replace(
+        protocol,
+        epochs=PUBLISHED_EPOCHS,
+        patience=None,
+        adversarial_epochs=PUBLISHED_EPOCHS,
+        n_features=None,
+        kept_share=None,
+    )
+
+
 def _smaller(protocol: Protocol) -> Protocol:
     return replace(
         protocol,
         epochs=max(protocol.epochs // 10, 2),
         adversarial_epochs=max(protocol.adversarial_epochs // 6, 2),
-        n_features=protocol.n_features // 4,
+        n_features=protocol.n_features and protocol.n_features // 4,
         taus=(0.0, 0.5, 0.8, 0.95),
         invariant_taus=(0.0, 1.0),
         learning_rates=(1e-2, 1e-3),

@@ -1,6 +1,7 @@
 """From embeddings to points: the same heads and measures for every method."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from invarep._typing import Array
 from invarep.metrics import demographic_parity_gap, kcc
 from invarep.paper.heads import fit_heads
+from invarep.paper.objective import place
 from invarep.paper.points import Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.search import Candidate, Search, Settings, Stage, search
@@ -43,14 +45,20 @@ def score(
     learning_rate: float,
     splits: Splits,
     protocol: Protocol,
+    in_plane: Mapping[float, Embedding] | None = None,
 ) -> list[Point]:
-    """Train a head on the embedding at each setting, and measure both on the test rows."""
+    """Train a head on the embedding at each setting, and measure both on the test rows.
+
+    `in_plane` are embeddings that the method made for the width and the kernels of `place`.
+    """
     rates = [learning_rate] * len(embeddings)
     heads = fit_heads(list(embeddings.values()), rates, splits, protocol)
-    return [
-        measure(method, setting, head.predictions, splits, z[2])
-        for (setting, z), head in zip(embeddings.items(), heads, strict=True)
-    ]
+    points = []
+    for (setting, z), head in zip(embeddings.items(), heads, strict=True):
+        point = measure(method, setting, head.predictions, splits, z[2])
+        dep_y, dep_s = place(in_plane[setting] if in_plane else z, splits, protocol.plane_width)
+        points.append(replace(point, dep_y=dep_y, dep_s=dep_s))
+    return points
 
 
 def measure(

@@ -90,7 +90,7 @@ def load_splits(
     table, y, s, groups = _adult(folder) if task == "adult" else _synthetic(task, seed)
     sizes = ADULT_ROWS if task == "adult" else SYNTHETIC_ROWS
     parts = np.split(np.random.default_rng(seed).permutation(len(y)), np.cumsum(sizes))[:3]
-    X = np.column_stack([_encoded(column, parts[0]) for column in table])
+    X = encoded(table, table[parts[0]])
     train, validation, test = (
         Rows(X[rows], y[rows], s[rows], None if groups is None else groups[rows], table[rows])
         for rows in parts
@@ -102,6 +102,11 @@ def standardized(values: Array, train: Array) -> Array:
     """Scale columns by the mean and spread of the training rows. Constant ones are only centred."""
     spread = train.std(axis=0, dtype=np.float64)
     return (values - train.mean(axis=0, dtype=np.float64)) / np.where(spread > 0, spread, 1)
+
+
+def encoded(table: pl.DataFrame, train: pl.DataFrame) -> Array:
+    """Standardise the numbers, and make one column of each category that the training rows have."""
+    return np.column_stack([_encoded(column, train[column.name]) for column in table])
 
 
 def _synthetic(task: Task, seed: int) -> tuple[pl.DataFrame, Array, Array, Array | None]:
@@ -122,8 +127,7 @@ def _adult(
     return data.frame.drop("income"), y, indicators, Grouping.of(s).codes(s)
 
 
-def _encoded(column: pl.Series, train: Array) -> Array:
+def _encoded(column: pl.Series, train: pl.Series) -> Array:
     if column.dtype.is_numeric():
-        return standardized(column.to_numpy(), column.to_numpy()[train])
-    levels = column.gather(train).unique().sort()
-    return np.column_stack([(column == level).to_numpy() for level in levels])
+        return standardized(column.to_numpy(), train.to_numpy())
+    return np.column_stack([(column == level).to_numpy() for level in train.unique().sort()])

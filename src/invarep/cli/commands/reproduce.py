@@ -23,14 +23,20 @@ def reproduce(
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer seeds, epochs and values of tau; smaller grids.")
     ] = False,
+    as_published: Annotated[
+        bool,
+        typer.Option(
+            "--as-published",
+            help="Only the paper's curves, with its 500 epochs, exact kernel and every positive "
+            "eigenvalue. On Adult it takes 7 GB, and hours.",
+        ),
+    ] = False,
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="How many seeds to run: 5, or 2 with --quick.")
     ] = None,
     epochs: Annotated[
         int | None,
-        typer.Option(
-            metavar="N", help="Epochs of ARL, and the most for a head. The paper has 500."
-        ),
+        typer.Option(metavar="N", help="Epochs of an encoder, and the most for a head."),
     ] = None,
     tau: Annotated[
         list[float] | None,
@@ -57,6 +63,7 @@ def reproduce(
         experiment.value,
         out,
         quick=quick,
+        as_published=as_published,
         seeds=seeds,
         epochs=epochs,
         taus=tau or None,
@@ -64,7 +71,7 @@ def reproduce(
         folder=data,
         progress=lambda message: typer.echo(message, err=True),
     )
-    for finding in (*results.dominances, *results.spreads):
-        typer.echo(finding)
+    for verdict in results.verdicts:
+        typer.echo(verdict)
     typer.echo(f"The steps took {results.cpu_seconds / 60:.1f} minutes of CPU time.")
-    typer.echo(f"Wrote results.json, points.csv, summary.csv and three figures to {out}")
+    typer.echo(f"Wrote results.json, points.csv, summary.csv and four figures to {out}")
