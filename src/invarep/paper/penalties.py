@@ -19,6 +19,8 @@ N_WAVES = 64
 N_LANDMARKS = 64
 """Of the kernel on a continuous s, as many as `KernelEncoder` takes."""
 
+EPSILON = 1e-6
+
 
 class Penalty(ABC):
     s: Tensor  # (1, columns, training rows), in the form that a call reads
@@ -63,6 +65,8 @@ class Hsic(Penalty):
 
     def __call__(self, z: Tensor, s: Tensor, damping: float) -> Tensor:
         _, width, n_rows = z.shape
+        # Against a bandwidth set by the variance, the encoder hides its rows behind a few outliers.
+        z = z / (z.diff(dim=2).abs() + EPSILON).sqrt().mean(dim=2, keepdim=True).square()
         frequencies = torch.randn(N_WAVES, width, generator=self.generator) / math.sqrt(width)
         phases = 2 * math.pi * torch.rand(N_WAVES, 1, generator=self.generator)
         waves = torch.cos(frequencies.to(z) @ z + phases.to(z))
