@@ -45,6 +45,10 @@ def test_the_synthetic_command_writes_every_file(few_rows, tmp_path):
     for found in document["searches"]:
         assert {**found["chosen"], "tau": 0.5} in [trial["settings"] for trial in found["trials"]]
 
+    again = run("synthetic", *SMALL, "--settings", tmp_path, "--out", tmp_path)
+    assert "tuning" not in again.stderr
+    assert json.loads((tmp_path / "results.json").read_text())["points"] == document["points"]
+
 
 def test_as_published_runs_the_papers_curves_with_every_positive_eigenvalue(monkeypatch, tmp_path):
     monkeypatch.setattr(splits, "SYNTHETIC_ROWS", (200, 100, 100))
@@ -89,10 +93,11 @@ class Recorder:
         self.calls.append(f"trace {splits.seed}")
         return [Point(splits.task, "Recorder", splits.seed, settings["tuned_on"])]
 
-    def run(self, protocol, folder, task="synthetic-classes"):
+    def run(self, protocol, folder, task="synthetic-classes", settings=None):
         steps = list(plan(task, protocol, [Method("Recorder", self.trace, self.tune)], seeds=3))
+        given = settings and {step: settings for step in steps if step.is_search}
         records = run_steps(
-            steps, lambda _, seed: load_splits("synthetic-classes", seed), folder, len
+            steps, lambda _, seed: load_splits("synthetic-classes", seed), folder, len, given
         )
         return [point["setting"] for record in records for point in record.get("points", ())]
 
@@ -114,6 +119,15 @@ def test_a_changed_protocol_reuses_only_what_it_leaves_valid(few_rows, protocol,
     assert other_epochs.calls == ["tune 0", *other_taus.calls]
 
 
+def test_given_settings_replace_the_search_and_the_curves_that_it_led_to(
+    few_rows, protocol, tmp_path
+):
+    Recorder().run(protocol, tmp_path)
+    told = Recorder()
+    assert told.run(protocol, tmp_path, settings={"tuned_on": 7}) == [7, 7, 7]
+    assert told.calls == ["trace 0", "trace 1", "trace 2"]
+
+
 def test_each_seed_of_adult_is_tuned_on_its_own_rows(few_rows, protocol, tmp_path):
     assert Recorder().run(protocol, tmp_path, "adult") == [0, 1, 2]
 
@@ -125,6 +139,7 @@ def test_each_seed_of_adult_is_tuned_on_its_own_rows(few_rows, protocol, tmp_pat
         ({"epochs": 2.5}, "epochs cannot be 2.5"),
         ({"taus": [0.5, 1]}, "below 1"),
         ({"taus": [float("nan")]}, "below 1"),
+        ({"settings": "absent"}, "does not hold the settings"),
         ({"device": "abacus"}, "cannot use the device"),
     ],
 )

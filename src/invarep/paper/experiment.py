@@ -34,8 +34,9 @@ from invarep.paper.protocol import (
     check_count,
     protocol_for,
 )
+from invarep.paper.search import Settings
 from invarep.paper.splits import load_splits
-from invarep.paper.steps import plan, run_steps
+from invarep.paper.steps import Step, plan, run_steps
 from invarep.paper.verdicts import Verdict, verdicts
 
 DPI = 110
@@ -64,6 +65,7 @@ def run_experiment(
     seeds: int | None = None,
     epochs: int | None = None,
     taus: Sequence[float] | None = None,
+    settings: str | os.PathLike[str] | None = None,
     device: str = "cpu",
     folder: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] = lambda message: None,
@@ -86,8 +88,9 @@ def run_experiment(
     if as_published:
         methods = [method for method in methods if method.name in PUBLISHED]
     steps = [step for task in protocols for step in plan(task, protocols[task], methods, seeds)]
+    earlier = None if settings is None else _searches(Path(settings), steps)
     load = lru_cache(maxsize=1)(partial(load_splits, folder=folder))
-    records = run_steps(steps, load, _made(Path(out) / "steps"), progress)
+    records = run_steps(steps, load, _made(Path(out) / "steps"), progress, earlier)
 
     points = [Point(**point) for record in records for point in record.get("points", ())]
     results = Results(
@@ -101,6 +104,19 @@ def run_experiment(
     )
     _write(results, Path(out))
     return results
+
+
+def _searches(folder: Path, steps: Sequence[Step]) -> dict[Step, Settings]:
+    """The settings that an earlier run chose, for each of these steps that is a search."""
+    try:
+        records = json.loads((folder / "results.json").read_bytes())["searches"]
+        chosen = {(r["task"], r["method"], r["seed"]): r["chosen"] for r in records}
+        return {s: chosen[s.task, s.method.name, s.seed] for s in steps if s.is_search}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} does not hold the settings of every method. Give the folder of a finished "
+            "run of this experiment, with at least as many seeds."
+        ) from error
 
 
 def _made(folder: Path) -> Path:

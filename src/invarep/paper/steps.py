@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -39,13 +39,13 @@ class Step:
     def __str__(self) -> str:
         return f"{self.task}, seed {self.seed}: {'tuning ' * self.is_search}{self.method.name}"
 
-    @property
-    def file_name(self) -> str:
-        """Changes with the protocol and the release, so that no stale step is ever reused."""
+    def file_name(self, settings: Settings) -> str:
+        """Changes with all that the step depends on, so that no stale one is ever reused."""
         protocol = self.protocol
         if self.is_search:
             protocol = replace(protocol, taus=(), invariant_taus=())
-        digest = hashlib.sha256(f"{version('invarep')} {protocol}".encode()).hexdigest()[:12]
+        inputs = f"{version('invarep')} {protocol} {sorted(settings.items())}"
+        digest = hashlib.sha256(inputs.encode()).hexdigest()[:12]
         kind, method = "search" if self.is_search else "curve", self.method.name.replace(" ", "-")
         return f"{self.task}_{method}_{self.seed}_{kind}_{digest}.json"
 
@@ -58,8 +58,11 @@ class Step:
             else:
                 points = self.method.trace(splits, self.protocol, settings)
                 result = {"points": [asdict(point) for point in points]}
+        return self.record(result, time.process_time() - start)
+
+    def record(self, result: dict[str, Any], seconds: float = 0) -> dict[str, Any]:
         place = {"task": self.task, "method": self.method.name, "seed": self.seed}
-        return {**place, "cpu_seconds": round(time.process_time() - start, 1), **result}
+        return {**place, "cpu_seconds": round(seconds, 1), **result}
 
 
 def plan(task: Task, protocol: Protocol, methods: Sequence[Method], seeds: int) -> Iterator[Step]:
@@ -80,17 +83,26 @@ def run_steps(
     load: Callable[[Task, int], Splits],
     folder: Path,
     progress: Callable[[str], None],
+    given: Mapping[Step, Settings] | None = None,
 ) -> list[dict[str, Any]]:
-    """Return every step's record, running only those that `folder` does not hold."""
+    """Return every step's record, running only those that `folder` does not hold.
+
+    Searches whose settings are `given` are not run, and their records have no trials.
+    """
     records: list[dict[str, Any]] = []
     chosen: dict[tuple[Task, str], Settings] = {}
     for number, step in enumerate(steps, start=1):
-        file, key = folder / step.file_name, (step.task, step.method.name)
+        key = step.task, step.method.name
+        if given and step in given:
+            chosen[key] = given[step]
+            records.append(step.record(asdict(Search(given[step]))))
+            continue
+        settings = {} if step.is_search else chosen.get(key, {})
+        file = folder / step.file_name(settings)
         saved = file.is_file()
         progress(f"[{number}/{len(steps)}] {step}{' (done earlier)' * saved}")
         if not saved:
-            record = step.run(load(step.task, step.seed), chosen.get(key, {}))
-            write_whole(file, json.dumps(record))
+            write_whole(file, json.dumps(step.run(load(step.task, step.seed), settings)))
         records.append(json.loads(file.read_bytes()))
         if step.is_search:
             chosen[key] = records[-1]["chosen"]

@@ -28,7 +28,7 @@ def reproduce(
         typer.Option(
             "--as-published",
             help="Only the paper's curves, with its 500 epochs, exact kernel and every positive "
-            "eigenvalue. On Adult it takes 7 GB, and hours.",
+            "eigenvalue. On Adult it takes 7 GB, and three hours a seed.",
         ),
     ] = False,
     seeds: Annotated[
@@ -43,6 +43,12 @@ def reproduce(
         typer.Option(
             metavar="WEIGHT",
             help="A value of tau, at least 0 and below 1. Repeat it to make the grid.",
+        ),
+    ] = None,
+    settings: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Skip the searches, and take the settings that this run chose."
         ),
     ] = None,
     device: Annotated[
@@ -67,6 +73,7 @@ def reproduce(
         seeds=seeds,
         epochs=epochs,
         taus=tau or None,
+        settings=settings,
         device=device,
         folder=data,
         progress=lambda message: typer.echo(message, err=True),
