@@ -40,7 +40,7 @@ def test_adult_gets_the_embedding_of_the_estimators_exact_kernel(data_dir, monke
     monkeypatch.setattr(splits, "ADULT_ROWS", (400, 50, 50))
     adult = load_splits("adult", folder=data_dir)
     exact, settings = replace(protocol, n_features=None), {**START, "sigma_x": 3.0}
-    z = D_METHOD.solve(adult, exact, settings)(0.8, None)[0]
+    z = D_METHOD.solve(adult, exact, settings)(0.8).z[0]
     encoder = KernelEncoder(0.8, kernel="exact", bandwidth=3, regularization=1e-4, min_group_size=1)
     encoder.fit(adult.train.table, adult.train.y, sensitive_features=adult.train.groups)
     np.testing.assert_allclose(z, encoder.transform(adult.train.table), atol=1e-6)

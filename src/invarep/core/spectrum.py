@@ -57,7 +57,7 @@ class Spectrum:
         values, vectors = values[::-1], vectors[:, ::-1] * self._signs(vectors[:, ::-1])
 
         positive = int(np.sum(values > self._tolerance(gain, values)))
-        r = _dimension(values[:positive], n_components)
+        r = dimension(values[:positive], n_components)
         spare = self.spare[:, : max(r - positive, 0)]
         own = r - spare.shape[1]
         at = [min(positive, own)] * spare.shape[1]
@@ -77,7 +77,8 @@ class Spectrum:
         return np.where(covariances @ np.sqrt(np.arange(1, covariances.shape[1] + 1)) < 0, -1, 1)
 
 
-def _dimension(positive: Array, n_components: int | float | None) -> int:
+def dimension(positive: Array, n_components: int | float | None) -> int:
+    """How many columns z has, given the positive eigenvalues from the largest down."""
     if n_components is None:
         return len(positive)
     if isinstance(n_components, int | np.integer):

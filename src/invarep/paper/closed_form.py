@@ -10,6 +10,7 @@ import polars as pl
 
 from invarep._typing import Array
 from invarep.core.kernels import LabelKernel
+from invarep.core.spectrum import dimension
 from invarep.estimators.kernel_encoder import KernelEncoder
 from invarep.paper.exact import exact_spectrum
 from invarep.paper.labels import common_bandwidth, label_features
@@ -23,8 +24,19 @@ from invarep.paper.steps import Method
 START = {"sigma_x": 1.0, "sigma_y": 1.0, "sigma_s": 1.0, "gamma": 1e-4}
 """Where the paper starts its search."""
 
-Solution: TypeAlias = Callable[[float, float | None], Embedding]
-"""z at a tau, with a share of the eigenvalues or all the positive ones. Without any, zeros."""
+
+@dataclass(frozen=True)
+class Solved:
+    """The closed form at one tau."""
+
+    z: Embedding  # a column for each positive eigenvalue, or one of zeros
+    n_kept: int  # by the protocol's share of the eigenvalues
+
+    def leading(self, width: int | None = None) -> Embedding:
+        return [part[:, : width or self.n_kept] for part in self.z]
+
+
+Solution: TypeAlias = Callable[[float], Solved]
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,7 @@ class SpectralMethod:
         @cache
         def embed(tau: float, *values: float) -> Embedding:
             settings = dict(zip(START, values, strict=True))
-            return self.solve(splits, protocol, settings)(tau, protocol.kept_share)
+            return self.solve(splits, protocol, settings)(tau).leading()
 
         def attempt(candidates: list[Settings]) -> list[Candidate]:
             embeddings = [embed(*(each[name] for name in ("tau", *START))) for each in candidates]
@@ -60,17 +72,20 @@ class SpectralMethod:
         return search(START, [*stages, Stage("gamma", protocol.gammas)], attempt)
 
     def trace(self, splits: Splits, protocol: Protocol, settings: Settings) -> list[Point]:
-        """The theorem speaks of the kernels that were fitted, so the plane gets a fit with its."""
-        solution = self.solve(splits, protocol, settings)
+        """The theorem speaks of the kernels that were fitted, so the plane has a fit of its own."""
+
+        def curve(changes: Settings) -> dict[float, Solved]:
+            solution = self.solve(splits, protocol, {**settings, **changes})
+            return {tau: solution(tau) for tau in protocol.taus}
+
         common = {name: common_bandwidth(v) for name, v in self._smooth_labels(splits).items()}
-        refitted = self.solve(splits, protocol, {**settings, **common}) if common else solution
-        embeddings = {tau: solution(tau, protocol.kept_share) for tau in protocol.taus}
-        in_plane = {
-            tau: [z[:, : protocol.plane_width] for z in refitted(tau, None)] for tau in embeddings
-        }
+        solved = curve({})
+        refitted = curve(common) if common else solved
+        embeddings = {tau: each.leading() for tau, each in solved.items()}
+        in_plane = {tau: each.leading(protocol.plane_width) for tau, each in refitted.items()}
         points = score(self.name, embeddings, settings["learning_rate"], splits, protocol, in_plane)
         return [
-            replace(point, n_positive=int(solution(point.setting, None)[0].any(axis=0).sum()))
+            replace(point, n_positive=int(solved[point.setting].z[0].any(axis=0).sum()))
             for point in points
         ]
 
@@ -80,7 +95,7 @@ class SpectralMethod:
         # indicators of race and of sex, and is blind to how they interact.
         s = train.s if self.label_kernel == "linear" else train.sensitive
         if protocol.n_features is None:
-            return self._solve_exactly(tables, train.y, s, settings)
+            return self._solve_exactly(tables, train.y, s, settings, protocol.kept_share)
         encoder = KernelEncoder(
             kernel="gaussian",
             n_features=protocol.n_features,
@@ -93,12 +108,23 @@ class SpectralMethod:
             sensitive_type="categorical" if s.ndim == 1 else "continuous",
             random_state=splits.seed,
         ).fit(tables[0], train.y, sensitive_features=s)
-        return lambda tau, share: list(
-            map(encoder.set_params(n_components=share).with_tau(tau).transform, tables)
-        )
+
+        def solution(tau: float) -> Solved:
+            whole, kept = (
+                encoder.set_params(n_components=share).with_tau(tau)
+                for share in (None, protocol.kept_share)
+            )
+            return Solved(list(map(whole.transform, tables)), kept.n_components_)
+
+        return solution
 
     def _solve_exactly(
-        self, tables: list[pl.DataFrame], y: Array, s: Array, settings: Settings
+        self,
+        tables: list[pl.DataFrame],
+        y: Array,
+        s: Array,
+        settings: Settings,
+        share: float | None,
     ) -> Solution:
         spectrum = exact_spectrum(
             [encoded(table, tables[0]) for table in tables],
@@ -108,11 +134,11 @@ class SpectralMethod:
             settings["gamma"],
         )
 
-        @cache
-        def solution(tau: float, share: float | None) -> Embedding:
-            z = spectrum.solve(tau, share)[1]
+        def solution(tau: float) -> Solved:
+            values, z = spectrum.solve(tau)
             z = z if z.size else np.zeros((len(z), 1))
-            return np.split(z, np.cumsum([table.height for table in tables[:-1]]))
+            ends = np.cumsum([table.height for table in tables[:-1]])
+            return Solved(np.split(z, ends), max(dimension(values, share), 1))
 
         return solution
 
