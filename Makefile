@@ -29,7 +29,7 @@ lowest:
 	sed -nE 's/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install --quiet 'pip>=25.1'
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt \
-		--editable '.[paper,dask]' --group test
+		--editable '.[paper,dask,trees]' --group test
 	.venv-lowest/bin/$(PYTEST)
 
 .venv/installed: pyproject.toml

@@ -121,7 +121,7 @@ def test_trees(command, data, loans):
 
 def test_trees_without_lightgbm_name_the_extra_before_any_reading(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
-    assert "invarep[trees]" in command(FIT, "--trees", status=2).err
+    assert ".[trees]" in command(FIT, "--trees", status=2).err
 
 
 def test_a_scorecard_with_its_points_and_reasons(command, data, loans):

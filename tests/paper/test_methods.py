@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from invarep.paper import closed_form, load_splits, trained
 from invarep.paper.closed_form import START
 from invarep.paper.objective import place
-from invarep.paper.penalties import Hsic
+from invarep.paper.penalties import HsicPenalty
 from invarep.paper.search import Candidate, Stage, search
 
 L, D, SPECTRAL = closed_form.METHODS
@@ -68,7 +68,7 @@ def test_training_on_hsic_gives_up_less_of_y_than_of_s(regression, protocol):
 
 
 def test_the_hsic_penalty_averages_to_the_textbook_statistic(regression, protocol):
-    penalty = Hsic(regression, protocol, {}, [0.0])
+    penalty = HsicPenalty(regression, protocol, {}, [0.0])
     z, s = regression.train.X[:200, :2], penalty.s[:, :, :200]
     batch = torch.tensor(z.T[None], dtype=torch.float32)
     draws = np.array([penalty(batch, s, 1.0).item() for _ in range(200)])

@@ -16,7 +16,7 @@ from invarep.data.schema import Encoded, Features
 from invarep.fitting.fitter import M, Path
 from invarep.fitting.group_rates import GroupRates
 from invarep.fitting.settings import Settings
-from invarep.fitting.shortfalls import Outcome, Shortfalls
+from invarep.fitting.shortfalls import Performance, Shortfalls
 from invarep.fitting.statistics import Statistics
 
 SAMPLE_ROWS = 100_000
@@ -79,7 +79,11 @@ class ClassifierPath(Path[M]):
         )
 
     def assess(
-        self, setting: float | None, reached: Outcome, unconstrained: Outcome, constant: float
+        self,
+        setting: float | None,
+        reached: Performance,
+        unconstrained: Performance,
+        constant: float,
     ) -> tuple[float, float | None]:
         """Warn where a model falls short, and return its gap and its ratio.
 

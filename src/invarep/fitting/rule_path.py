@@ -12,7 +12,7 @@ from invarep.fitting.class_scores import fit_class_scores
 from invarep.fitting.classifier_path import ClassifierPath
 from invarep.fitting.group_rates import GroupRates
 from invarep.fitting.settings import Settings
-from invarep.fitting.shortfalls import Outcome
+from invarep.fitting.shortfalls import Performance
 from invarep.fitting.statistics import Statistics
 from invarep.models.classifier import BudgetedRule, Estimates
 
@@ -53,10 +53,10 @@ class RulePath(ClassifierPath[BudgetedRule]):
 
         return lead
 
-    def _outcome(self, rule: Rule) -> Outcome:
+    def _outcome(self, rule: Rule) -> Performance:
         problem, decisions = self.problem, self.problem.decisions(rule)
         rates = problem.rates(decisions, np.arange(len(decisions)))
-        return Outcome(problem.value(decisions), problem.selected(decisions), rates)
+        return Performance(problem.value(decisions), problem.selected(decisions), rates)
 
     def _estimates(self, X: Features) -> Estimates:
         if self._last is None or self._last[0] is not X:

@@ -20,7 +20,7 @@ from invarep.fitting.class_scores import fit_class_scores
 from invarep.fitting.classifier_path import ClassifierPath
 from invarep.fitting.group_rates import GroupRates
 from invarep.fitting.settings import Settings
-from invarep.fitting.shortfalls import Outcome
+from invarep.fitting.shortfalls import Performance
 from invarep.fitting.statistics import Statistics
 from invarep.models.scorecard import Scorecard
 
@@ -116,9 +116,9 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         shares = self.statistics.sample.shares
         return log_odds_curve(totals[: len(shares)], self._outcomes, shares, self._n_rows)
 
-    def _outcome(self, card: Card, rates: Array) -> Outcome:
+    def _outcome(self, card: Card, rates: Array) -> Performance:
         by_class = np.where(self.statistics.is_favorable, rates, 1 - rates)
-        return Outcome(card.value, card.share, by_class)
+        return Performance(card.value, card.share, by_class)
 
 
 def _break_even(log_odds: CalibrationCurve, gain: float, other_gain: float) -> int:

@@ -18,7 +18,7 @@ NOTICEABLE_EXCESS = 0.01
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Performance:
     """What a rule does on the training rows."""
 
     value: float
@@ -33,10 +33,10 @@ class Shortfalls:
     names: list[str]  # of the compared groups
     selection_rate: float | None
     n_rows: int
-    unconstrained: Outcome
+    unconstrained: Performance
     constant_value: float
 
-    def report(self, outcome: Outcome) -> None:
+    def report(self, outcome: Performance) -> None:
         if not self._report_confidence(outcome):
             if self.selection_rate is None:
                 self._report_constant(outcome)
@@ -44,7 +44,7 @@ class Shortfalls:
                 self._report_selection_rate(outcome, self.selection_rate)
         self._report_leeway(outcome)
 
-    def _report_confidence(self, outcome: Outcome) -> bool:
+    def _report_confidence(self, outcome: Performance) -> bool:
         """Warn if the margins for the confidence take up the whole budget."""
         constraints, rates = self.constraints, self._compared(self.unconstrained)
         if constraints.confidence is None or not (constraints.room(rates) < 0).any():
@@ -75,7 +75,7 @@ class Shortfalls:
         )
         return True
 
-    def _report_selection_rate(self, outcome: Outcome, wanted: float) -> None:
+    def _report_selection_rate(self, outcome: Performance, wanted: float) -> None:
         rate, noticeable = Parameter("selection_rate", wanted), selection_band(wanted, self.n_rows)
         miss = abs(outcome.selected - wanted)
         if miss > abs(self.unconstrained.selected - wanted) + noticeable:
@@ -94,7 +94,7 @@ class Shortfalls:
                 f"{outcome.selected:.3f}. Add a feature that tells them apart.",
             )
 
-    def _report_constant(self, outcome: Outcome) -> None:
+    def _report_constant(self, outcome: Performance) -> None:
         possible = self.unconstrained.value - self.constant_value
         if possible <= 0:
             warn(
@@ -113,7 +113,7 @@ class Shortfalls:
                 "the budget, or try another criterion.",
             )
 
-    def _report_leeway(self, outcome: Outcome) -> None:
+    def _report_leeway(self, outcome: Performance) -> None:
         """Name the groups that were held to their sampling noise and not to the budget."""
         constraints, rates = self.constraints, self._compared(outcome)
         is_ratio = self.budget.min_ratio is not None
@@ -133,7 +133,7 @@ class Shortfalls:
             "small groups.",
         )
 
-    def _compared(self, outcome: Outcome) -> Array:
+    def _compared(self, outcome: Performance) -> Array:
         return outcome.rates[:, self.constraints.classes]
 
 

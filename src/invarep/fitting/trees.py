@@ -41,7 +41,9 @@ def lightgbm_classifier(parameters: Mapping[str, Any] = DEFAULTS) -> Any:
     try:
         from lightgbm import LGBMClassifier
     except ImportError as error:
-        raise InputError("Trees need LightGBM. Run: pip install 'invarep[trees]'") from error
+        raise InputError(
+            'Trees need LightGBM. Run pip install ".[trees]" in your clone of invarep.'
+        ) from error
     return LGBMClassifier(**parameters)
 
 

@@ -37,7 +37,7 @@ from invarep.paper.protocol import (
 from invarep.paper.search import Settings
 from invarep.paper.splits import load_splits
 from invarep.paper.steps import Step, plan, run_steps
-from invarep.paper.verdicts import Verdict, verdicts
+from invarep.paper.verdicts import Judgement, verdicts
 
 DPI = 110
 
@@ -49,7 +49,7 @@ PUBLISHED = (LABEL, DATA, SPECTRAL, ADVERSARIAL, CONSTANT)
 class Results:
     protocols: dict[Task, Protocol]
     points: list[Point]
-    verdicts: list[Verdict]
+    verdicts: list[Judgement]
     dominances: list[Dominance]
     spreads: list[Spread]
     searches: list[dict[str, Any]]  # the chosen settings, and every trial on the validation rows

@@ -52,7 +52,7 @@ class Adversary(Penalty):
         return -loss(self.network(z), s) / self.unit
 
 
-class Hsic(Penalty):
+class HsicPenalty(Penalty):
     """HSIC with Gaussian kernels, as a share of that of s with itself."""
 
     def __init__(

@@ -17,7 +17,7 @@ from invarep.paper.networks import (
     loss,
     n_outputs,
 )
-from invarep.paper.penalties import Adversary, Hsic, Penalty
+from invarep.paper.penalties import Adversary, HsicPenalty, Penalty
 from invarep.paper.points import ADVERSARIAL, HSIC, Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, score, try_out
@@ -116,5 +116,5 @@ def _normalized(z: Tensor) -> Tensor:
     return functional.layer_norm(z, z.shape[-1:])
 
 
-ARL_METHOD, HSIC_METHOD = TrainedMethod(ADVERSARIAL, Adversary), TrainedMethod(HSIC, Hsic)
+ARL_METHOD, HSIC_METHOD = TrainedMethod(ADVERSARIAL, Adversary), TrainedMethod(HSIC, HsicPenalty)
 METHODS = (ARL_METHOD.method, HSIC_METHOD.method)

@@ -30,7 +30,7 @@ CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     task: Task
     claim: str
     measures: str
@@ -40,13 +40,13 @@ class Verdict:
         return f"{self.task}: {self.claim} in {self.measures}: {self.finding}."
 
 
-def verdicts(task: Task, points: Sequence[Point]) -> Iterator[Verdict]:
+def verdicts(task: Task, points: Sequence[Point]) -> Iterator[Judgement]:
     table = as_table(points).filter(task=task)
     judged = table["seed"].n_unique() > 1
     for plane in (AXES[task], OBJECTIVE):
         for leader, rival in (*CLAIMED, (DATA, HSIC)):
             if rival in table["method"]:
-                yield Verdict(
+                yield Judgement(
                     task,
                     f"{leader} dominates {rival}",
                     "{1} against {0}".format(*plane),
@@ -54,7 +54,7 @@ def verdicts(task: Task, points: Sequence[Point]) -> Iterator[Verdict]:
                 )
     for measure in reversed(AXES[task]):
         claim = f"{ADVERSARIAL} varies more between seeds than {DATA}"
-        yield Verdict(task, claim, measure, _varies_more(table, measure) if judged else ONE_SEED)
+        yield Judgement(task, claim, measure, _varies_more(table, measure) if judged else ONE_SEED)
 
 
 def _dominates(table: pl.DataFrame, leader: str, rival: str, plane: Plane) -> Finding:
