@@ -130,6 +130,27 @@ def test_columns_of_any_scale_and_constant_ones():
     np.testing.assert_allclose(Z[:, 7], s[:4000].mean(), atol=0.01)
 
 
+def test_rows_that_lie_in_a_plane_stay_in_it():
+    X, s, _ = gaussians(3000, 1)
+    X = np.column_stack([X, 5 - X @ np.arange(6)])
+    Z = unprobed(X, s).transform(X)
+    np.testing.assert_allclose(Z @ [*range(6), 1], 5, atol=1e-4)
+
+
+def test_the_linear_erasure_writes_nothing_into_a_blank_column():
+    X, s, _ = gaussians(300, 1)
+    X[:, 0] = 0
+    assert not unprobed(X, s + (X[:, 1] > 2), kernel="linear").transform(X)[:, 0].any()
+
+
+def test_wrong_guesses_leave_no_difference_of_the_means_where_that_is_cheap():
+    rng = np.random.default_rng(0)
+    s = rng.integers(0, 2, 1000)
+    X = rng.normal(size=(1000, 150)) * (1 + 0.1 * s[:, None])
+    Z = unprobed(X, s).transform(X)
+    np.testing.assert_allclose(Z[s == 0].mean(axis=0), Z[s == 1].mean(axis=0), atol=1e-5)
+
+
 def after_relu(n):
     rng = np.random.default_rng(0)
     s = rng.integers(0, 2, n)
@@ -144,20 +165,24 @@ def with_dead_units(n):
     return np.column_stack([X[:, :10], *dead, X[:, 10:]]), s
 
 
+def widest_gap(X, s, given=False):
+    """The largest Kolmogorov-Smirnov distance between the groups in a column of new rows."""
+    eraser, new = unprobed(X[:3000], s[:3000]), s[3000:]
+    Z = eraser.transform(X[3000:], sensitive_features=new if given else None)
+    return scipy.stats.ks_2samp(Z[new == 0], Z[new == 1], method="asymp").statistic.max()
+
+
 @pytest.mark.parametrize("make", [after_relu, with_dead_units])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("given", [False, True])
-def test_no_single_column_keeps_a_mark_of_the_group(make, dtype, given, monkeypatch):
+def test_no_single_column_keeps_a_mark_of_the_group(make, dtype, given):
     X, s = make(5000)
+    assert widest_gap(X.astype(dtype), s, given) < 0.12  # chance, on both sides, reaches 0.1
 
-    def widest_gap():
-        eraser, new = unprobed(X[:3000].astype(dtype), s[:3000]), s[3000:]
-        Z = eraser.transform(X[3000:].astype(dtype), sensitive_features=new if given else None)
-        return scipy.stats.ks_2samp(Z[new == 0], Z[new == 1], method="asymp").statistic.max()
 
-    assert widest_gap() < 0.12  # chance, in the new rows and the fitted ones, reaches 0.1
+def test_tied_columns_would_keep_one_if_they_were_not_matched(monkeypatch):
     monkeypatch.setattr("invarep.core.erasure.chain._match_columns", lambda *_: ())
-    assert widest_gap() > 0.12
+    assert widest_gap(*after_relu(5000)) > 0.12
 
 
 def test_with_classes_a_confounded_batch_goes_and_the_classes_stay():

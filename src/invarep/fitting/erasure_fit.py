@@ -59,7 +59,7 @@ class ErasureFit:
             classes=plan.classes,
         )
         rng = np.random.default_rng(plan.settings.seed)
-        return Chain.fit(gaussian, self._covariation.worthwhile(), rows, rng)
+        return Chain.fit(gaussian, self._covariation.significant(), rows, rng)
 
     @cached_property
     def _covariation(self) -> Covariation:

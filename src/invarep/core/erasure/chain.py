@@ -58,8 +58,10 @@ class Chain:
         z[wrong] = _through((gaussian, *local), sample.z[wrong], guesses[wrong])
         guessed = sample.moved(z)
         if_guessed = _flatten(linear, guessed)
-        if sample.shares @ wrong > WELL_APART and sample.can_be_halved and not sample.classes.any():
-            if_guessed += _even_out(_after(if_guessed, guessed), rng)
+        if sample.shares @ wrong > WELL_APART:
+            if sample.can_be_halved and not sample.classes.any():
+                if_guessed += _even_out(_after(if_guessed, guessed), rng)
+            if_guessed += _if_any(_after(if_guessed, guessed).covariation().cheap())
         if_guessed += _match_columns(sample, _after(if_guessed, guessed), guesses)
         if_known = _flatten(linear, known)
         if_known += _match_columns(sample, _after(if_known, known), sample.cells)
@@ -107,8 +109,11 @@ def _match_locally(
 
 def _flatten(linear: LinearErasure, sample: CellSample) -> Steps:
     """Erase those linear directions along which the groups' means still differ."""
-    needed = sample.reveals(sample.z @ linear.readers)
-    return (linear.only(needed),) if needed.any() else ()
+    return _if_any(linear.only(sample.reveals(sample.z @ linear.readers)))
+
+
+def _if_any(erasure: LinearErasure) -> Steps:
+    return (erasure,) if len(erasure.writers) else ()
 
 
 def _match_columns(original: CellSample, moved: CellSample, cells: Array) -> Steps:

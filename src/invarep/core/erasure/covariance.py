@@ -19,6 +19,9 @@ RIDGE = 0.5
 FLOOR = 1e-6
 """The share of its variance over all rows that a column has at least, in any cell."""
 
+THIN = 0.01
+"""With less than this share of the ridge's variance, the rows hardly vary in a direction."""
+
 CONVINCING = 0.08
 """The cosine between the halves' differences from which the whole difference is believed."""
 
@@ -52,6 +55,11 @@ def ridge(within: Array, total: Moments, n_rows: float) -> Array:
     variances = np.diag(total.scatter) / total.weight
     floor = FLOOR * np.where(variances > 0, variances, variances.max() or 1)
     return np.diag(RIDGE * len(variances) / n_rows * np.diag(within) + floor)
+
+
+def onto_span(covariance: Array, added: Array) -> Array:
+    """Nearly the projection onto the directions in which rows of this covariance vary."""
+    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(covariance + THIN * added), covariance)
 
 
 def whitener(covariance: Array) -> Array:

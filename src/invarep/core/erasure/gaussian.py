@@ -11,7 +11,7 @@ import scipy
 
 from invarep._typing import Array
 from invarep.core.arrays import by_cell, library
-from invarep.core.erasure.covariance import Halves, credence, ridge, whitener
+from invarep.core.erasure.covariance import Halves, credence, onto_span, ridge, whitener
 from invarep.core.moments import Moments, pooled
 
 NEVER = -1e30
@@ -34,16 +34,23 @@ class GaussianTransport:
         cells = [first + second for first, second in halves]
         means, weights = np.array([c.mean for c in cells]), np.array([c.weight for c in cells])
         centres, log_peaks = np.zeros_like(means), np.full(len(cells), NEVER)
-        maps = np.tile(np.eye(means.shape[1], dtype=np.float32), (len(cells), 1, 1))
+        scatters = [Halves.of(*pair) for pair in halves]
+        within = reduce(add, scatters).covariance
+        added = ridge(within, pooled(cells), n_rows / len(cells))
+
+        # Rows often lie in a plane, as after a layer norm. The ridge would tilt it differently for
+        # each cell, and a row's plane would then give its cell away.
+        span, identity = onto_span(within, added), np.eye(len(within), dtype=np.float32)
+        maps = np.tile(identity, (len(cells), 1, 1))
         whiteners = np.zeros_like(maps)
-        for members, covariances in _covariances(halves, classes, n_rows):
+        for members, covariances in _covariances(scatters, classes, added):
             shares = weights[members] / weights[members].sum()
             centres[members] = shares @ means[members]
             for cell, C, image in zip(
                 members, covariances, _images(covariances, shares), strict=True
             ):
                 W = whitener(C)
-                whiteners[cell], maps[cell] = W, W @ image
+                whiteners[cell], maps[cell] = W, identity + (W @ image - identity) @ span
                 log_peaks[cell] = np.log(weights[cell]) + np.log(np.diag(W)).sum()
         means, centres, log_peaks = (
             array.astype(np.float32) for array in (means, centres, log_peaks - log_peaks.max())
@@ -67,16 +74,13 @@ class GaussianTransport:
 
 
 def _covariances(
-    halves: Sequence[tuple[Moments, Moments]], classes: Array, n_rows: float
+    cells: Sequence[Halves], classes: Array, added: Array
 ) -> Iterator[tuple[Array, list[Array]]]:
     """Yield each class's cells that have rows, and their covariances.
 
     A cell's is shrunk towards its class's, and a class's towards that within all cells.
     """
-    cells = [Halves.of(*pair) for pair in halves]
     everyone = reduce(add, cells)
-    total = pooled(moments for pair in halves for moments in pair)
-    added = ridge(everyone.covariance, total, n_rows / len(cells))
 
     def shrunk(parts: list[Halves], whole: Halves, common: Array) -> list[Array]:
         W = whitener(common)

@@ -4,6 +4,7 @@ Belrose et al. (2023), "LEACE: Perfect linear concept erasure in closed form".
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -50,24 +51,50 @@ class Covariation:
         shrinkage = noise / max(departure, noise)
         return self._erasure((1 - shrinkage) * C + shrinkage * trace / d * np.eye(d))
 
+    def significant(self) -> LinearErasure:
+        """Only the directions that stand out from chance."""
+        return self._ridged.only(self._is_real)
+
+    def cheap(self) -> LinearErasure:
+        """The strongest directions, for as long as they cost little."""
+        return self._ridged.only(np.cumsum(self._costs) < CHEAP)
+
     def worthwhile(self) -> LinearErasure:
-        """Only the directions that stand out from chance, and others while they cost little."""
+        """The significant directions, and the cheap ones among the rest."""
+        real = self._is_real
+        return self._ridged.only(real | (np.cumsum(self._costs * ~real) < CHEAP))
+
+    @cached_property
+    def _ridged(self) -> LinearErasure:
         C = self.x.covariance()
-        erasure = self._erasure(C + ridge(C, self.x, self.n_rows))
-        readers, lengths = erasure.readers, np.linalg.norm(erasure.writers, axis=1)
+        return self._erasure(C + ridge(C, self.x, self.n_rows))
 
-        # The bound on a Gaussian matrix's largest singular value. On whitened columns it finds a
-        # shift along a narrow direction, and on the columns as they are, along a wide one.
-        d, margin = len(C), np.sqrt(self.cross.shape[1]) + 1
-        found = np.linalg.norm(readers.T @ self.cross, axis=1) * np.sqrt(self.n_rows)
-        real = found > np.sqrt(d) + margin
-        real |= found * lengths > np.sqrt(np.trace(C)) + np.sqrt(np.linalg.eigvalsh(C)[-1]) * margin
+    @property
+    def _is_real(self) -> Array:
+        """By the bound on a Gaussian matrix's largest singular value.
 
-        costs = np.sum(readers * (C @ readers), axis=0) * lengths**2
-        return erasure.only(real | (np.cumsum(costs * ~real) < CHEAP * np.trace(C)))
+        On whitened columns it finds a shift along a narrow direction, and on the columns as they
+        are, along a wide one.
+        """
+        C, erasure = self.x.covariance(), self._ridged
+        margin = np.sqrt(self.cross.shape[1]) + 1
+        found = np.linalg.norm(erasure.readers.T @ self.cross, axis=1) * np.sqrt(self.n_rows)
+        wide = np.sqrt(np.trace(C)) + np.sqrt(np.linalg.eigvalsh(C)[-1]) * margin
+        lengths = np.linalg.norm(erasure.writers, axis=1)
+        return (found > np.sqrt(len(C)) + margin) | (found * lengths > wide)
+
+    @property
+    def _costs(self) -> Array:
+        """The share of the variance that each direction takes with it."""
+        C, readers, writers = self.x.covariance(), self._ridged.readers, self._ridged.writers
+        moves = np.sum(readers * (C @ readers), axis=0) * np.sum(writers**2, axis=1)
+        return moves / (np.trace(C) or 1)
 
     def _erasure(self, covariance: Array) -> LinearErasure:
         W = whitener(covariance)
-        directions, correlations, _ = np.linalg.svd(W.T @ self.cross, full_matrices=False)
-        readers = W @ directions[:, correlations > UNCORRELATED]
-        return LinearErasure(self.x.mean.copy(), readers, readers.T @ covariance)
+        left, correlations, right = np.linalg.svd(W.T @ self.cross, full_matrices=False)
+        kept = correlations > UNCORRELATED
+        # Made from `cross`, the writers leave a constant column exactly as it is. Rounding would
+        # write the erased variates there, tiny but legible.
+        writers = right[kept] @ self.cross.T / correlations[kept, None]
+        return LinearErasure(self.x.mean.copy(), W @ left[:, kept], writers)

@@ -8,6 +8,7 @@ import numpy as np
 
 from invarep._typing import Array
 from invarep.core.erasure.gaussian import GaussianTransport
+from invarep.core.erasure.linear import Covariation
 from invarep.core.moments import Moments
 
 NOTICEABLE = 0.01
@@ -65,6 +66,12 @@ class CellSample:
         cells = (self.cells == cell for cell in range(len(self.classes)))
         halves = [(moments(rows & side), moments(rows & ~side)) for rows in cells]
         return GaussianTransport.of(halves, self.classes, self.n_rows)
+
+    def covariation(self) -> Covariation:
+        z = self.z.astype(float)
+        moments = Moments.of(z, self.weights)
+        cross = (z - moments.mean).T @ (self.labels * self.shares[:, None])
+        return Covariation(moments, cross, self.n_rows)
 
     def reveals(self, columns: Array) -> Array:
         """Mark the columns that are correlated with the attribute, noticeably and beyond chance."""
