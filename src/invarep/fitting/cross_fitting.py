@@ -52,7 +52,7 @@ def cross_fitted_scores(statistics: Statistics, settings: Settings) -> tuple[Sco
         )
     kind = Learner if isinstance(sample.x, NativeRows) else TreeLearner
     if kind is TreeLearner:
-        estimator = trees.quiet(estimator)
+        estimator = trees.for_cloning(estimator)
     classes = kind(
         "the target",
         _seeded(estimator, settings.seed, without=()),

@@ -56,10 +56,12 @@ def makes_forests(estimator: Any) -> bool:
     return not any(map(estimator.get_params().get, unusual))
 
 
-def quiet(estimator: Any) -> Any:
-    """Unless told how much to say, each of a dozen clones would print its log."""
-    is_told = {"verbose", "verbosity"} & estimator.get_params().keys()
-    return estimator if is_told else clone(estimator).set_params(verbose=-1)
+def for_cloning(estimator: Any) -> Any:
+    """Left to itself, each of a dozen clones prints its log and ignores a limit on threads."""
+    given = estimator.get_params()
+    synonyms = {"verbose": ("verbose", "verbosity"), "n_jobs": ("n_jobs",)}
+    unset = [key for key, names in synonyms.items() if all(given.get(n) is None for n in names)]
+    return clone(estimator).set_params(**{key: DEFAULTS[key] for key in unset})
 
 
 def raw_scores(booster: Any, x: Array) -> Array:
