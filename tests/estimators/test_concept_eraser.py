@@ -275,6 +275,20 @@ def test_a_warning_when_little_of_x_is_left():
         )
 
 
+def test_a_warning_when_outliers_decide_the_move():
+    X, s, _ = gaussians(40, 1)
+    X[0] = 1000
+    with pytest.warns(InvarepWarning, match=r"Outliers hold most .* \(2.50% of the rows"):
+        ConceptEraser(0.5).fit(X, sensitive_features=s)
+
+
+def test_a_warning_when_the_classes_are_the_groups():
+    X, s, _ = gaussians(40, 1)
+    with pytest.warns(InvarepWarning, match="nothing to erase within"):
+        Z = ConceptEraser().fit_transform(X, s, sensitive_features=s)
+    np.testing.assert_allclose(Z, X, atol=1e-5)
+
+
 def test_the_model_file_keeps_everything(tmp_path):
     X, s = checkerboard(600)
     s = pl.DataFrame({"type": X[:, 0] + s, "site": s.astype(str)})

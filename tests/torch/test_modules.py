@@ -87,7 +87,8 @@ def test_only_the_input_and_the_output_are_rounded(name, dtype):
 @pytest.mark.parametrize("name", [name for name in CASES if name != "rounded"])
 def test_gradients_are_the_slopes(name):
     fitted, x, _ = case(name)
-    assert torch.autograd.gradcheck(as_module(fitted), x[1:4].clone().requires_grad_(), atol=1e-3)
+    x = x[1:4] + 0.01  # a matched column's map has a corner at a tied value, such as 0
+    assert torch.autograd.gradcheck(as_module(fitted), x.requires_grad_(), atol=1e-3)
 
 
 def test_gradients_pass_through_the_rounding_and_around_missing_values():
@@ -106,6 +107,14 @@ def test_export_with_any_number_of_rows(name):
     module = as_module(fitted)
     program = torch.export.export(module, (x[:5],), dynamic_shapes=({0: torch.export.Dim("n")},))
     torch.testing.assert_close(program.module()(x), module(x))
+
+
+@pytest.mark.parametrize("name", ["gaussian", "LEACE"])
+def test_an_exported_file_loads(name):
+    fitted, x, _ = case(name)
+    module, file = as_module(fitted), io.BytesIO()
+    torch.export.save(torch.export.export(module, (x,)), file)
+    torch.testing.assert_close(torch.export.load(file).module()(x), module(x))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -30,6 +30,9 @@ MOVED = 0.02
 
 MOST_FLATTENED = 0.5
 
+FAR = 10
+"""A row is an outlier at this many times the median distance from the mean."""
+
 
 class ErasurePath(ProbedPath[Erasure]):
     plan = ErasurePlan
@@ -59,7 +62,16 @@ class ErasurePath(ProbedPath[Erasure]):
         return self._fit.at(setting)
 
     def with_leakage(self, model: Erasure, setting: float, leakage: Leakage) -> Erasure:
-        if setting >= STRICT_TAU:
+        if setting > 0:
+            self._warn_of_outliers()
+        if setting > 0 and self._classes_are_groups:
+            warn(
+                "Each class of y holds one group only, so there is nothing to erase within the "
+                "classes. To erase over all rows, pass ",
+                Parameter("criterion", ACROSS_CLASSES),
+                ".",
+            )
+        elif setting >= STRICT_TAU:
             self._warn_if_flattened(model)
             X = self.statistics.sample.rows.X[:: len(self._held_out) // 500 + 1]
             x = model.schema.encode(X, quiet=True)
@@ -84,6 +96,23 @@ class ErasurePath(ProbedPath[Erasure]):
         return (
             "More rows lower that. InvariantEncoder hides more, but gives up the columns of X.",
         )
+
+    @property
+    def _classes_are_groups(self) -> bool:
+        labels, counts = self.statistics.plan.labels, self.statistics.sums.counts
+        mixed = np.count_nonzero(counts, axis=1).max() > 1
+        return labels.by_class and not (mixed or labels.sensitive.smooth)
+
+    def _warn_of_outliers(self) -> None:
+        sample = self.statistics.sample
+        squares = np.sum(sample.x[:] ** 2, axis=1)
+        far, variances = squares > FAR**2 * np.median(squares), sample.shares * squares
+        if variances[far].sum() > variances[~far].sum():
+            warn(
+                f"Outliers hold most of the variance of X ({sample.shares[far].sum():.2%} of the "
+                f"rows, over {FAR} times as far from the mean as a typical one), so they decide "
+                "how the other rows move. Remove them, or scale all rows to one length."
+            )
 
     def _warn_if_flattened(self, model: Erasure) -> None:
         steps = model.chain.if_guessed if model.chain else (model.linear,)

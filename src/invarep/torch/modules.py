@@ -57,7 +57,9 @@ class FittedModule(torch.nn.Module):
         numbers = count()
 
         def register(array: Array) -> Array:
-            self.register_buffer(f"array{next(numbers)}", torch.from_numpy(array.copy()))
+            # An empty array has strides of 0, with which an exported file does not load.
+            buffer = torch.from_numpy(array.copy()).clone(memory_format=torch.contiguous_format)
+            self.register_buffer(f"array{next(numbers)}", buffer)
             return array.ravel()[:0].copy()
 
         self.outline = with_arrays(parts, register)  # with empty arrays in the buffers' places
