@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.erasers import batches, leace, ours, quadratic_leace
+from benchmarks.erasers import batches, leace, quadratic_leace
 from benchmarks.measuring import against_target, race, targets_header
 from benchmarks.transport import unprobed
+from invarep import ConceptEraser
 
 
 def run():
@@ -14,7 +15,7 @@ def run():
     theirs, *seconds = race(
         lambda: leace(data),
         lambda: unprobed(data.X, data.s),
-        lambda: ours(data),
+        lambda: ConceptEraser().fit(data.X, sensitive_features=data.s),
         lambda: quadratic_leace(data),
         rounds=1,
     )

@@ -1,7 +1,8 @@
 """ConceptEraser beside LEACE and quadratic LEACE, on rows that they were not fitted to."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from sklearn.preprocessing import normalize
 from benchmarks import splits
 from benchmarks.measuring import header, row, timed
 from benchmarks.targets import logistic
-from invarep import ConceptEraser, leakage
+from benchmarks.transport import unprobed
+from invarep import leakage
 from invarep.metrics.preservation import neighbors_kept, variance_kept
 
 
@@ -25,6 +27,7 @@ class Embedding:
     s: np.ndarray  # numbered from 0
     train: np.ndarray  # a mask
     subjects: np.ndarray | None = None
+    seed: int = 0  # of the eraser and the probes
 
     @classmethod
     def of(cls, X, y, s, train=None, subjects=None):
@@ -35,11 +38,11 @@ class Embedding:
 def run(folder):
     header(
         *("data", "method", "best probe", "chance", "variance kept", "neighbours kept"),
-        *("task, not retrained", "translation found", "fit, s"),
+        *("task, not retrained", "translation found", "fit without probes, s"),
     )
     for name, samples in {
         "reviews": [reviews(folder, seed) for seed in splits.SEEDS],
-        "languages": [languages(folder)],
+        "languages": [replace(languages(folder), seed=seed) for seed in splits.SEEDS],
         "faint digits": [faint_digits()],
         "batches": [batches(4500, 50)],
         "after a ReLU": [after_relu()],
@@ -55,7 +58,13 @@ def run(folder):
 def figures(data, erase, seconds):
     """The probes learn from the fitted rows as well as from new ones, and the strongest counts."""
     Z, train, test = erase(data.X), data.train, ~data.train
-    found = leakage(Z, sensitive_features=data.s, fitted_rows=train, subjects=data.subjects)
+    found = leakage(
+        Z,
+        sensitive_features=data.s,
+        fitted_rows=train,
+        subjects=data.subjects,
+        random_state=data.seed,
+    )
     task = logistic().fit(data.X[train], data.y[train]).score(Z[test], data.y[test])
     kept = variance_kept(data.X[test], Z[test]).value, neighbors_kept(data.X[test], Z[test])
     translations = np.nan if data.subjects is None else translations_found(Z, data)
@@ -83,10 +92,11 @@ def quadratic_leace(data):
     return lambda X: eraser(torch.from_numpy(X).double(), s).numpy()
 
 
-def ours(data):
+def ours(data, *, given=False):
     subjects = None if data.subjects is None else data.subjects[data.train]
     X, s = data.X[data.train], data.s[data.train]
-    return ConceptEraser().fit(X, sensitive_features=s, subjects=subjects).transform
+    eraser = unprobed(X, s, subjects=subjects, random_state=data.seed)
+    return partial(eraser.transform, sensitive_features=data.s if given else None)
 
 
 METHODS = {
@@ -94,6 +104,7 @@ METHODS = {
     "LEACE": leace,
     "quadratic LEACE": quadratic_leace,
     "ConceptEraser": ours,
+    "ConceptEraser, groups given": partial(ours, given=True),
 }
 
 
