@@ -1,6 +1,6 @@
 """Everything that a user's program can depend on, one item a line.
 
-python -m tests.surface > tests/surface.txt
+`python -m tests.surface` adds the new ones to surface.txt.
 """
 
 import contextlib
@@ -24,7 +24,9 @@ from invarep.evaluation.frontier import tradeoff
 from invarep.metrics import dependence, intervals
 from invarep.models import leakage
 
-MODULES = ["invarep", *(f"invarep.{m}" for m in ("datasets", "distributed", "metrics", "paper"))]
+PINNED = Path(__file__).with_suffix(".txt")
+PACKAGES = ["datasets", "distributed", "metrics", "paper", "torch"]
+MODULES = ["invarep", *(f"invarep.{package}" for package in PACKAGES)]
 RESULTS = [
     *(audit_result.Audit, audit_result.Comparison),
     *(group_table.GroupTable, group_table.ClassGroup, group_table.NumericGroup),
@@ -36,6 +38,7 @@ RESULTS = [
         intervals.Gap,
     ),
     *(tradeoff.Curve, tradeoff.Point, tradeoff.Verdict),
+    *(tradeoff.Driver, tradeoff.CardRow, tradeoff.Swap, tradeoff.SwapSet),
 ]
 DATA = "loans.csv --sensitive community"
 RUNS = [
@@ -45,9 +48,15 @@ RUNS = [
     f"audit {DATA} --target outcome --prediction current_score>0.5 --out audited",
     f"fit {DATA} --target outcome --out classifier.model",
     f"fit {DATA} --target outcome --encoder --components 2 --out encoder.model",
+    f"fit {DATA} --target outcome --scorecard --points points.csv --out card.model",
+    "predict card.model loans.csv --reasons 1 --out reasons.csv",
     "predict classifier.model loans.csv --scores --out predicted.csv",
     "transform encoder.model loans.csv --out transformed.csv",
 ]
+
+
+def pinned():
+    return set(PINNED.read_text().splitlines())
 
 
 def lines():
@@ -118,4 +127,4 @@ def keys(prefix, node):
 
 
 if __name__ == "__main__":
-    print(*lines(), sep="\n")
+    PINNED.write_text("".join(f"{line}\n" for line in sorted({*pinned(), *lines()})))
