@@ -52,6 +52,12 @@ def test_rows_without_an_outcome_count_where_a_model_can_use_them(command, loans
     assert result.err.count("selective") == 1
 
 
+def test_the_attribute_under_another_name_is_pointed_out(command, loans):
+    loans.with_columns(code=pl.col("community").rank("dense")).write_csv("loans.csv")
+    assert "'code' can nearly stand in for 'community'" in command(FIT).err
+    assert "stand in" not in command(FIT, "--drop", "code").err
+
+
 def test_a_listed_identifier_stays_and_the_attribute_may_be_used(command, data):
     command(FIT, "--features", "loan_id,age", "--use-sensitive", "--categorical", "age")
     assert features() == ["loan_id", "age", "community"]

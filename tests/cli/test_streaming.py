@@ -60,15 +60,19 @@ def test_counts_and_compared_rows_span_the_batches(command, loans, monkeypatch):
 def test_a_cluster_gives_the_local_result(command, loans):
     distributed = pytest.importorskip("distributed")
     known = pl.when(pl.int_range(pl.len()) >= 250).then("community")
-    frame = loans.with_columns(community=known, oracle="outcome").drop("current_score")
+    row = pl.int_range(pl.len())
+    frame = loans.with_columns(community=known, oracle="outcome", home=row // 2, count=1 + row % 2)
+    frame = frame.drop("current_score")
     write_parts(frame, "parts", rows=200)
     trace = "frontier parts --target outcome --sensitive community --compare oracle"
+    trace += " --drop count --test home>=265"
     with distributed.LocalCluster(
         n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
         there = "--scheduler", cluster.scheduler_address
         for name, words in (("here", ()), ("there", there)):
-            assert "350 used" in command(f"{FIT} parts --drop oracle --out {name}", *words).out
+            line = f"{FIT} parts --drop oracle --subject home --weight count --out {name}"
+            assert "350 used" in command(line, *words).out
             command(f"predict {name} parts --keep loan_id --scores --out {name}.csv", *words)
         traced = command(f"{trace} --out out", *there)
     here, there = pl.read_csv("here.csv"), pl.read_csv("there.csv")
@@ -76,7 +80,7 @@ def test_a_cluster_gives_the_local_result(command, loans):
     np.testing.assert_allclose(there["probability_repaid"], here["probability_repaid"], atol=0.01)
 
     found = json.loads(Path("out/frontier.json").read_text())
-    assert (found["n_train"], found["n_validation"], found["n_test"]) == (210, 70, 70)
+    assert (found["n_train"], found["n_validation"], found["n_test"]) == (224, 56, 70)
     assert found["curves"][1]["points"][0]["utility"] == 1  # the held-out rows line up
     assert "127.0.0.1" not in traced.out + Path("out/report.html").read_text(encoding="utf-8")
 

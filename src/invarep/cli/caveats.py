@@ -11,6 +11,9 @@ from invarep.cli.recipe import ENCODER
 from invarep.evaluation.audit.caveats import of_non_answers
 from invarep.io.cells import counted
 
+STAND_IN = 0.9
+"""The strength of a proxy, here an AUC of 0.95, from which it is as good as the attribute."""
+
 BAD_OUTCOME = re.compile(
     r"(?<![a-z])(reject|den[iy]|declin|refus|default|delinq|charged?.?off|fail|fraud|recid|bad)"
 )
@@ -34,6 +37,7 @@ def caveats(problem: Problem) -> Iterator[str]:
         yield from _groups_without_an_answer(problem)
         yield from _missing_outcomes(problem)
     yield from _columns_beside_an_array(problem)
+    yield from _attributes_under_other_names(problem)
     unknown = _lacking(problem, problem.roles.attributes)
     if unknown and problem.recipe == ENCODER:
         yield (
@@ -71,6 +75,17 @@ def _columns_beside_an_array(problem: Problem) -> Iterator[str]:
         yield (
             f"Beside {listing(arrays)}, the features include {listing(others)}. If that is a label "
             f"or an id, pass it to --drop, or use --features {next(iter(arrays))!r}."
+        )
+
+
+def _attributes_under_other_names(problem: Problem) -> Iterator[str]:
+    """An encoder is there to hide such columns, but a predictor would treat groups apart."""
+    near = [proxy for proxy in problem.screening.proxies if proxy.strength >= STAND_IN]
+    if near and not (problem.options.use_sensitive or problem.recipe.encodes):
+        yield (
+            f"{listing(proxy.column for proxy in near)} can nearly stand in for "
+            f"{near[0].attribute!r}, so the model can in effect use the attribute. If it may not, "
+            "pass such columns to --drop."
         )
 
 

@@ -51,15 +51,17 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     if isinstance(model, Encoding):
         verb, outcome = "transform", _columns(model)
     else:
-        verb, outcome = "predict", _decisions(model, problem)
+        verb, outcome = "predict", _decisions(model, problem, settings.dial, settings.setting)
     fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting:g}: {outcome}"
     terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
     if points:
         terminal.say(f"Wrote its {write_table(model.table(), points):,} rows of points to {points}")
 
 
-def _decisions(model: Any, problem: Problem) -> str:
+def _decisions(model: Any, problem: Problem, dial: str, setting: Any) -> str:
     gap = f"its gap on these rows, each scored as if new, is {model.gap:.3f}"
+    if dial == "max_gap" and round(model.gap, 3) > setting:
+        gap += ", sampling noise included"
     is_two_sided = (
         len(problem.classes) == 2 or problem.options.favorable or problem.options.min_ratio
     )
