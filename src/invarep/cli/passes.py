@@ -23,7 +23,7 @@ def read_options(options: Options) -> ReadOptions:
     if options.names is not None:
         given["names"] = tuple(split_list(options.names))
     given["missing"] = tuple(value for text in options.missing for value in split_list(text))
-    return ReadOptions(**given)
+    return ReadOptions(**given, categorical=tuple(options.categorical))
 
 
 def cluster(scheduler: str | None, terminal: Terminal) -> AbstractContextManager[None]:
