@@ -68,7 +68,10 @@ class RateGap:
         return max(found, key=lambda pair: pair[0])[1]
 
     def lowest_ratio(self, predicted: Array, favorable: int) -> Contrast | None:
-        """The lowest ratio of two groups' favourable rates; None if no reference has any."""
+        """The lowest ratio of two groups' favourable rates; None if no reference has any.
+
+        Its interval runs from the least lower end of any pair to the least upper end.
+        """
         found, selected = [], predicted == favorable
         n_pairs = sum(stratum.n_pairs for stratum in self.strata)
         for stratum in self.strata:
@@ -81,14 +84,14 @@ class RateGap:
             if not np.isnan(ratios).all():
                 i, j = divmod(int(np.nanargmin(ratios)), len(ratios))
                 low = least.lowest_over(most[:, None])[stratum.pairs].min()
-                high = most[[j]].highest_over(least[[i]], n_pairs)[0]
+                high = most.highest_over(least[:, None], n_pairs)[stratum.pairs].min()
                 interval = float(low), float(high if stratum.reference else min(high, 1))
                 ratio = Estimate(float(ratios[i, j]), interval)
                 found.append(self._named(ratio, stratum, rates.values, favorable, i, j))
         if not found:
             return None
-        lowest = min(found, key=lambda ratio: ratio.value)
-        return replace(lowest, interval=(min(r.interval[0] for r in found), lowest.interval[1]))
+        low, high = np.min([ratio.interval for ratio in found], axis=0).tolist()
+        return replace(min(found, key=lambda ratio: ratio.value), interval=(low, high))
 
     def difference(self, first: Array, second: Array) -> Estimate:
         """Return the gap of `first` minus that of `second`, with a paired interval."""

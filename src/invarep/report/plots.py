@@ -106,8 +106,9 @@ def _crosses(points: Sequence[Point], x: Measure, y: Measure) -> Array:
     def cross(point: Point) -> list[tuple[float | None, float | None]]:
         a, b = x.value(point), y.value(point)
         across = x.interval(point)
-        if point.audit and x.short == "gap":  # cells too small to count would fill the plot
-            across = point.audit.compared_interval
+        if audit := point.audit:  # cells too small to count would fill the plot
+            measured = {"gap": audit, "ratio": audit.lowest_ratio}.get(x.short)
+            across = getattr(measured, "compared_interval", across)
         ends = [(end, b) for end in across or (a, a)]
         return [(a, b), *ends, *((a, end) for end in y.interval(point) or (b, b))]
 
@@ -135,7 +136,7 @@ def _mark_across(
     if across == "probe":
         name, zero = "Within chance", 0.5 * probes_by_auc(tradeoff)
         luck = np.median([p.leakage.probes[0].chance_margin for p in points if p.leakage])
-        right = max(right, zero + 4 * luck)  # noise should look small
+        right = min(max(right, zero + 4 * luck), 1)  # noise should look small
     else:
         name, zero = "Noise floor", 0
         luck = np.median([point.noise_floor for point in points])

@@ -75,6 +75,18 @@ def test_group_figures_equal_fairlearns(weights, controls):
     assert result.lowest_ratio.value == pytest.approx(min(lowest))
 
 
+def test_the_lowest_ratio_is_no_higher_than_any_large_groups_ratio_allows():
+    s = np.repeat(["reference", "large", "small", "tiny"], [5000, 5000, 40, 2])
+    selected = np.r_[np.arange(5000) < 2500, np.arange(5000) < 2050, np.arange(42) < 16]
+    with pytest.warns(InvarepWarning, match="tiny"):
+        ratio = audit(
+            None, selected, sensitive_features=s, reference_group="reference"
+        ).lowest_ratio
+    assert (ratio.group, ratio.value) == ("small", pytest.approx(0.8))
+    assert 0.82 < ratio.interval[1] < 0.88
+    assert ratio.interval[0] == 0 < 0.5 < ratio.compared_interval[0]
+
+
 def test_each_attribute_by_itself():
     result = audit(Y, SELECTED, sensitive_features=S, intersections=False)
     gaps = {

@@ -10,7 +10,7 @@ import numpy as np
 from invarep._typing import Array
 from invarep.criteria import Criterion
 from invarep.evaluation.audit.attributes import Attributes
-from invarep.evaluation.audit.result import AuditedGap
+from invarep.evaluation.audit.result import AuditedGap, AuditedRatio
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.intervals import Interval
 from invarep.metrics.rates import RateGap
@@ -59,7 +59,7 @@ class CriterionGap:
         interval = low, 1.0 if self.is_unbounded else high
         return AuditedGap(gap.value, interval, gap.noise_floor, gap.interval)
 
-    def lowest_ratio(self, predicted: Array, favorable: int) -> Contrast | None:
+    def lowest_ratio(self, predicted: Array, favorable: int) -> AuditedRatio | None:
         """As with the gap, the value is of the cells that count and the interval allows for all."""
         ratio, whole = (
             gap.lowest_ratio(predicted, favorable) if isinstance(gap, RateGap) else None
@@ -69,7 +69,8 @@ class CriterionGap:
             return None
         (low, high), (least, most) = ratio.interval, (whole or ratio).interval
         low = 0.0 if self.is_unbounded else min(low, least)
-        return replace(ratio, interval=(low, max(high, most) if self.is_open else high))
+        widened = replace(ratio, interval=(low, max(high, most) if self.is_open else high))
+        return AuditedRatio(**vars(widened), compared_interval=ratio.interval)
 
     def bounds(self, predicted: Array) -> Interval:
         """What can be said of a gap that cannot be measured."""

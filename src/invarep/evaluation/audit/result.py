@@ -25,6 +25,13 @@ class AuditedGap(Gap):
     compared_interval: Interval
 
 
+@dataclass(frozen=True, kw_only=True)
+class AuditedRatio(Contrast):
+    """The same for the lowest ratio."""
+
+    compared_interval: Interval
+
+
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Audit:
     """Utility, gaps and group tables for one set of predictions. Intervals are 95%.
@@ -53,7 +60,7 @@ class Audit:
     contrast, overlooked, lowest_ratio : Contrast or None
         The two groups that make the gap; two that are uncounted and surely differ by more; and
         the two with the lowest ratio of favourable rates, in the criterion's cells. That ratio's
-        interval allows for what is uncounted too.
+        `interval` allows for what is uncounted too, and its `compared_interval` does not.
     gaps, unmeasured : dict
         For each criterion, either its `value`, `interval`, `compared_interval` and
         `noise_floor`, or why it is not measurable.
@@ -93,7 +100,7 @@ class Audit:
     uncounted: tuple[str, ...]
     contrast: Contrast | None
     overlooked: Contrast | None
-    lowest_ratio: Contrast | None
+    lowest_ratio: AuditedRatio | None
     gaps: Mapping[str, AuditedGap]
     unmeasured: Mapping[str, str]
     hsic: Dependence | None
