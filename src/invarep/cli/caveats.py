@@ -1,6 +1,5 @@
 """What in a file would mislead its owner, if nothing were said."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from invarep._errors import listing
@@ -9,15 +8,12 @@ from invarep.cli.labels import matching
 from invarep.cli.problem import Problem
 from invarep.cli.recipe import ENCODER
 from invarep.evaluation.audit.caveats import of_non_answers
+from invarep.evaluation.audit.favorable import sounds_bad
 from invarep.io.cells import counted
 
-STAND_IN = 0.9
-"""The strength of a proxy, here an AUC of 0.95, from which it is as good as the attribute."""
-
-BAD_OUTCOME = re.compile(
-    r"(?<![a-z])(reject|den[iy]|declin|refus|default|delinq|charged?.?off|fail|fraud|recid|bad)"
-)
-NEGATION = re.compile(r"(?<![a-z])(no[nt]?|never)(?![a-z])|!=|<")
+STAND_IN = 0.8
+"""The strength of a proxy, here an AUC of 0.9, from which it is nearly the attribute itself. That
+is a mean over the groups, so a column that names most of them outright may score no more."""
 
 
 def caveats(problem: Problem) -> Iterator[str]:
@@ -59,8 +55,7 @@ def _doubtful_favourable(problem: Problem) -> Iterator[str]:
         return
     is_yes = matching(label, [True]) is not None
     name = str(problem.roles.outcomes[0] if is_yes else label)
-    sounds_bad = BAD_OUTCOME.search(name.lower()) and not NEGATION.search(name.lower())
-    if sounds_bad and (is_yes or problem.roles.targets):
+    if sounds_bad(name) and (is_yes or problem.roles.targets):
         yield (
             f"{label!r} is taken for the good outcome, as the last class, but {name!r} sounds like "
             "the bad one. If so, every rate and ratio is the wrong way round: pass --favorable."

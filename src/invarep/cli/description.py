@@ -46,8 +46,8 @@ def context_of(
     meanings = [_meaning(r) for r in problem.readings if r.kind == "decision"]
     if problem.favorable is not None and problem.options.favorable is None:
         meanings.append(
-            f"No favourable outcome was named, so the last class, {problem.favorable!r}, is taken "
-            "for it. If that is the bad outcome, pass --favorable."
+            f"No favourable outcome was named, so {problem.favorable!r} is taken for it. "
+            "If that is the bad outcome, pass --favorable."
         )
     return Context(
         file_name=problem.path.name,

@@ -31,6 +31,7 @@ from invarep.criteria import criterion_named
 from invarep.data.rows import Rows
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
+from invarep.evaluation.audit.favorable import presumed_favorable
 from invarep.evaluation.frontier.holdout import survey_of
 from invarep.evaluation.leakage.screening import Screening
 from invarep.fitting.plan import survey_batch
@@ -60,7 +61,7 @@ class Problem:
             self.roles = roles = roles.with_outcomes_needed()
             self._look()
 
-        self.favorable = self._label("favorable", self.classes[-1] if self.classes else None)
+        self.favorable = self._label("favorable", self._presumed_favorable())
         self.reference = find_reference(options.reference, self.overview)
         self.readings = tuple(map(self._reading, roles.predictions))
         self.screening = Screening((), (), ())
@@ -133,6 +134,11 @@ class Problem:
         self.overview = overview_of(self.passes, self.roles, survey)
         self.overview.check()
         self.classes = classes_of(self.overview, self.roles)
+
+    def _presumed_favorable(self) -> Label | None:
+        if not self.classes:
+            return None
+        return self.classes[-1] if self.roles.targets else presumed_favorable(self.classes)
 
     def _label(self, option: str, default: Label | None = None) -> Label | None:
         text = getattr(self.options, option)

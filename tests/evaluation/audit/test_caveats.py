@@ -43,9 +43,14 @@ def test_no_outcome_at_all(y):
         audit(**BOOKED | {"y_true": y}, criterion="equalized_odds")
 
 
-def test_a_guess_at_the_favourable_outcome_is_announced():
-    with pytest.warns(InvarepWarning, match="taken to be 'reject'"):
-        audit(None, ["hire", "reject"] * 50, sensitive_features=np.arange(100) < 50)
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [("hire", "reject"), ("Advanced", "Not advanced"), ("not flagged", "flagged"), ("up", "down")],
+)
+def test_a_guess_at_the_favourable_outcome_is_announced_and_is_no_refusal(good, bad):
+    with pytest.warns(InvarepWarning, match=f"taken to be '{good}'"):
+        result = audit(None, [good, bad] * 50, sensitive_features=np.arange(100) < 50)
+    assert result.favorable_label == good
 
 
 @given(seed=st.integers(0, 999), missing=st.floats(0.02, 0.5))

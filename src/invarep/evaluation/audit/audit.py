@@ -9,6 +9,7 @@ from invarep._errors import InputError, Parameter, listing, warn
 from invarep._typing import Array, ColumnType, ColumnTypes, Data, Label
 from invarep.data.frames import check_lengths, warn_if_reordered
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index
+from invarep.evaluation.audit.favorable import presumed_favorable
 from invarep.evaluation.audit.preparation import outcome_column, prepare_audit
 from invarep.evaluation.audit.result import Audit
 from invarep.evaluation.audit.scores import above_median, read_scores
@@ -68,7 +69,8 @@ def audit(
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
         The gap to report as `gap`. The last two need true class labels.
     favorable_label : label, optional
-        The good outcome; by default the last class in sorted order.
+        The good outcome; by default the last class in sorted order. Without outcomes, a class
+        that sounds like a refusal is passed over.
     reference_group : value or mapping from column to value, optional
         Ratios are taken against this group, not the highest, and a gap in rates is the largest
         shortfall from it in the favourable outcome.
@@ -154,7 +156,7 @@ def _classes(
         is_fractional = kind == "auto" and predicted.dtype.is_float() and (predicted % 1 != 0).any()
         if is_fractional or continuous_columns(predicted.to_frame(), kind):
             return [], favorable
-        return _classes_without_outcomes(distinct_labels(predicted, "y_pred"), favorable), favorable
+        return _classes_without_outcomes(distinct_labels(predicted, "y_pred"), favorable)
     if continuous_columns(truth.to_frame(), kind):
         return [], favorable
     classes, known = classes_of(truth, predicted), distinct_labels(truth, "y_true")
@@ -166,18 +168,19 @@ def _classes(
     return classes, favorable
 
 
-def _classes_without_outcomes(labels: list[Label], favorable: Label | None) -> list[Label]:
+def _classes_without_outcomes(
+    labels: list[Label], favorable: Label | None
+) -> tuple[list[Label], Label | None]:
     """Nobody may have been given the favourable class, and no target then says what it is."""
     if pair := next((pair for pair in PAIRS if set(labels) <= set(pair)), None):
-        return [type(labels[0])(label) for label in pair]
+        return [type(labels[0])(label) for label in pair], favorable
     if favorable is None:
-        said = (
-            f"The favourable outcome is taken to be {labels[-1]!r}, the last of {listing(labels)}."
-        )
+        favorable = presumed_favorable(labels)
+        said = f"Of {listing(labels)}, the favourable outcome is taken to be {favorable!r}."
         warn(said, " If that is wrong, so is every ratio: pass ", Parameter("favorable_label"), ".")
     elif len(labels) == 1 and isinstance(favorable, type(labels[0])):
-        return sorted({*labels, favorable})
-    return labels
+        labels = sorted({*labels, favorable})
+    return labels, favorable
 
 
 def _cut_at_median(

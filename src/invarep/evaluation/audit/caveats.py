@@ -19,8 +19,9 @@ from invarep.metrics.strata import Contrast, too_few_rows
 
 NO_ANSWER = re.compile(
     r"\b(unknown|undisclosed|unspecified|missing|refused|declined?|no (answer|response)|n/a"
-    r"|(prefer|choose|do) not|not (available|provided|applicable|reported|specified|stated"
-    r"|disclosed|known|answered|identified))\b|^(\?|na|null)$",
+    r"|(prefer|choose|do|rather) not|don.t (wish|want|know)|withheld|unanswered|undeclared"
+    r"|not (available|provided|applicable|reported|specified|stated|disclosed|declared|known"
+    r"|answered|identified))\b|^(\?|na|null|unk)$",
     re.IGNORECASE,
 )
 
