@@ -96,6 +96,24 @@ def test_errors_say_which_rows_they_rest_on(visit, pages):
     assert "not measurable" in cells(page, "Equalized odds gap")[1]
 
 
+def test_the_impact_ratio_is_in_sight_on_a_phone(visit, pages):
+    box = visit(pages["hiring"], 375).locator("#main .under").last.bounding_box()
+    assert box["x"] + box["width"] <= 375 - 16
+
+
+def test_each_warning_is_shown_once_and_before_the_tables(visit, pages):
+    result = audit(None, SELECTED, sensitive_features=S["race"].fill_null("Rather not say"))
+    warnings = ["The favourable outcome is a guess.", *result.notes]
+    context = Context(
+        file_name="t.csv", target=None, sensitive=["s"], rows_read=N, rows_used=N, warnings=warnings
+    )
+    page = visit(write_audit(result, pages["lending"].parent / "warned", context)[-1])
+    assert page.locator(".warning p").all_inner_texts() == warnings
+    text = page.locator("main").inner_text()
+    assert text.index(warnings[0]) < text.index("The finding") < text.index("--missing")
+    assert text.index("--missing") < text.index("In figures")
+
+
 def test_a_cell_that_is_too_small_is_marked_in_its_row(visit, pages):
     y = np.arange(N) < 50
     result = audit(y, y, sensitive_features=np.resize(["a", "b"], N), criterion="equalized_odds")

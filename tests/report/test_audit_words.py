@@ -85,7 +85,7 @@ def test_a_shortfall_spread_over_many_strata_gets_no_all_clear():
 
 def test_a_reference_that_is_itself_worse_off_is_pointed_out():
     text = finding(*selecting(A=300, B=500), reference_group="A")
-    assert "Against “B”, that of “A” itself is under four fifths, at 0.600" in text
+    assert "The reference, “A”, is itself under four fifths of “B”, at 0.600" in text
     assert "Nobody in “A” is selected" in finding(*selecting(A=0, B=500), reference_group="A")
 
 
@@ -100,3 +100,10 @@ def test_a_score_alone_is_told_once():
     assert "Of all rows, 50.0% are selected." in audit_findings(result)[1]
     assert "shares above the median score" in audit_findings(result)[2]
     assert "scoring rate" not in repr(result)
+
+
+def test_a_highest_group_of_few_rows_is_pointed_out():
+    cells = [*selecting(A=400, B=400), ("C", None, 1, 20), ("C", None, 0, 12)]
+    assert "“C” has only 32 rows, so its lead may be luck" in finding(*cells)
+    assert "luck" not in finding(*cells, reference_group="C")
+    assert "luck" not in finding(*selecting(A=400, B=600))

@@ -3,7 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from invarep import FairClassifier, FairRegressor, KernelEncoder, audit, trace_frontier
+from invarep import (
+    ConceptEraser,
+    FairClassifier,
+    FairRegressor,
+    FairScorecard,
+    KernelEncoder,
+    audit,
+    trace_frontier,
+)
 from invarep.datasets import make_lending
 from invarep.report import write_audit, write_frontier
 from invarep.report.comparisons import verdict_sentences
@@ -119,6 +127,33 @@ def test_every_figure_of_a_point_is_explained_beside_it(visit, folder):
     page = visit(folder / "report.html")
     named = page.locator(".point:visible dt").all_inner_texts()
     assert set(named) == set(page.locator("section:has(.point) .aside b").all_inner_texts())
+
+
+def test_a_scorecards_points_follow_the_chosen_budget(visit, awkward, tmp_path):
+    loans = make_lending(1500)
+    X, s = loans.X["credit_score", "district"], loans.sensitive_features
+    frontier = trace_frontier(FairScorecard(1), X, loans.y, sensitive_features=s, n_points=2)
+    page = visit(write_frontier(frontier._tradeoff, tmp_path, awkward[1])[-1], 375)
+    for point, key in ((frontier.points[0], "End"), (frontier.points[-1], "Home")):
+        page.get_by_role("slider").press(key)
+        rows = page.locator("#card tbody tr:visible").all_inner_texts()
+        cells = {(row.split("\t")[0], *map(int, row.split()[-2:])) for row in rows}
+        card = {(row.values, row.unconstrained, row.points) for row in point.card[1:]}
+        assert {row for row in card if any(row[1:])} <= cells <= card
+    assert any(before != after for _, before, after in cells)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+def test_an_erasers_page_says_what_a_search_index_keeps(visit, awkward, tmp_path):
+    loans = make_lending(600)
+    X, s = loans.X["age", "loan_amount"], loans.sensitive_features
+    eraser = ConceptEraser(kernel="linear")
+    frontier = trace_frontier(eraser, X, None, sensitive_features=s, n_points=2)
+    page = visit(write_frontier(frontier._tradeoff, tmp_path, awkward[1])[-1])
+    kept = frontier.points[-1].neighbors_kept
+    assert f"Rows keep {kept:.0%} of their nearest" in page.locator(".finding").inner_text()
+    assert page.get_by_role("img", name="Neighbours kept against").is_visible()
 
 
 def test_a_ratios_slider_runs_the_way_its_plot_does(visit, awkward, tmp_path):

@@ -45,6 +45,11 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
             ratio_text(a.value, ours.min_ratio) for a in (ours.lowest_ratio, theirs.lowest_ratio)
         ]
         grounds.append("The rival's lowest ratio is {} against {}.".format(*ratios))
+    if ours.n_outcomes < ours.n_rows:
+        grounds.append(
+            f"Only {ours.n_outcomes:,} of those rows have an outcome. If they are the ones that "
+            f"{name} approved, the rival is not charged for any mistake among those it adds."
+        )
     grounds += levelling_down(theirs, ours, name)
     if verdict.cutoff is not None:
         grounds.append(

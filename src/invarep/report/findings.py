@@ -43,14 +43,14 @@ def point_findings(tradeoff: Tradeoff, point: Point) -> list[str]:
         assert free
         cost, doubts = _cost(tradeoff, point), [*_noise(point), *audit_words.gap_caveats(audit)]
         differences, measures = audit_words.who_differs(audit), measures_of(tradeoff)
+        ratios = audit_words.ratio_findings(audit)
         if list(measures)[1] == "gap":
-            opening = [cost + doubts, differences]
+            opening = [cost + doubts, differences + ratios]
         else:
             gap = f"The {measures['gap'].title} is {_with_ends(measures['gap'], point)}."
-            opening = [cost, [gap, *differences, *doubts]]
+            opening = [cost, ratios, [gap, *differences, *doubts]]
         paragraphs = [
-            opening[0],
-            [*opening[1], *audit_words.ratio_findings(audit)],
+            *opening,
             [*_selection(tradeoff, point), *levelling_down(free, audit, "the unconstrained model")],
             _drivers(point),
         ]
@@ -139,7 +139,8 @@ def _selection(tradeoff: Tradeoff, point: Point) -> list[str]:
         found = (m for m in known if m.value(point) is not None)
         return " and ".join(f"the {m.title} is {m.text(point)}" for m in found)
 
-    sentences = [f"{capital(figures(point))}."] if figures(point) else []
+    rows = "among the rows with an outcome, " * (point.audit.n_outcomes < point.audit.n_rows)
+    sentences = [f"{capital(rows + figures(point))}."] if figures(point) else []
     if point is not free:
         before = [f"{measures['selected'].text(free)} are selected", figures(free)]
         sentences.append(f"With no constraint {', '.join(filter(None, before))}.")
@@ -170,7 +171,9 @@ def _hiding(point: Point) -> list[str]:
     if best.strength > best.luck:
         within = "" if best.within is None else f" within class “{best.within}”"
         return [f"The {best.probe} probe can still read “{best.attribute}”{within}."]
-    return ["No probe does better than luck would, which is evidence of hiding and no proof."]
+    ends = found.auc_interval if best.auc is not None else found.rank_correlation_interval
+    room = f": these rows leave room for a score of {ends[1]:.3f}" if ends else ""
+    return [f"No probe does better than luck would. That is no proof of hiding{room}."]
 
 
 def _downstream(tradeoff: Tradeoff, point: Point) -> list[str]:

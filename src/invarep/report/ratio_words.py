@@ -9,6 +9,9 @@ from invarep.evaluation.audit.result import Audit, is_cut_at_median
 from invarep.metrics.intervals import Interval
 from invarep.report.terms import capital, with_interval
 
+MOST_IN_FULL = 3
+"""A longer list of groups leaves their intervals to the table."""
+
 
 @dataclass(frozen=True)
 class _Ratio:
@@ -83,18 +86,19 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
     for table in audit.tables:
         ratios = sorted(_ratios(table, field, line), key=lambda ratio: ratio.value)
         counted += [ratio for ratio in ratios if not ratio.is_small]
-        if under := [ratio.qualified(briefly=briefly) for ratio in ratios if ratio.value < line]:
+        if low := [ratio for ratio in ratios if ratio.value < line]:
+            under = [r.qualified(briefly=briefly or len(low) > MOST_IN_FULL) for r in low]
             by = f"by {' and '.join(table.columns)}, " * (len(audit.tables) > 1)
             yield capital(
                 f"{by}against {quoted(ratios[0].against)}, the {name} is under {title} for "
                 f"{_joined(under)}."
-            )
+            ) + "".join(_rare_reference(table, ratios[0].against))
         elif ratios:
             clear.append(" and ".join(table.columns))
     if counted and (lowest := min(counted, key=lambda ratio: ratio.value)).value >= line:
         is_open = any(ratio.interval[0] < line for ratio in counted)
         yield (
-            f"For no compared group is the {name} under {title}"
+            f"No group that is large enough to compare has its {name} under {title}"
             f"{', though the rows are too few to rule that out' * is_open}. The lowest is that of "
             f"{lowest.qualified()}, against {quoted(lowest.against)}."
         )
@@ -102,9 +106,19 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
         yield f"No group's {name} is under {title} by {', or by '.join(clear)}."
     if counted and (highest := max(counted, key=lambda ratio: ratio.value)).value * line > 1:
         yield (
-            f"Against {quoted(highest.group)}, that of {quoted(highest.against)} itself is under "
-            f"{title}, at {ratio_text(1 / highest.value, line)}."
+            f"The reference, {quoted(highest.against)}, is itself under {title} of "
+            f"{quoted(highest.group)}, at {ratio_text(1 / highest.value, line)}."
         )
+
+
+def _rare_reference(table: GroupTable, name: str) -> Iterator[str]:
+    """The highest rate is often that of a rare group, whose noise then drowns every other."""
+    for group in table.groups:
+        if group.name == name and group.under_two_percent and not table.is_reference_named:
+            yield (
+                f" {quoted(name)} has only {group.n_rows:,} rows, so its lead may be luck: naming "
+                "a larger reference gives steadier ratios."
+            )
 
 
 def _undefined(audit: Audit) -> Iterator[str]:

@@ -110,6 +110,7 @@ def test_a_compared_score_is_judged_at_the_held_rate():
 
 
 @pytest.mark.parametrize("criterion", ["demographic_parity", "equalized_odds"])
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
 def test_the_declined_count_in_the_rates_though_they_have_no_outcome(criterion):
     y = pl.Series(Y).scatter(np.flatnonzero(~CURRENT), None)
     estimator = FairClassifier(criterion=criterion, class_weight="balanced")
@@ -119,7 +120,8 @@ def test_the_declined_count_in_the_rates_though_they_have_no_outcome(criterion):
     a, b = (CURRENT[LATEST & (group == S)].mean() for group in "ab")
     assert theirs.gaps["demographic_parity"].value == pytest.approx(a - b)
     assert (theirs.n_rows, theirs.n_outcomes) == (1000, sum(CURRENT & LATEST))
-    assert "selective" in repr(frontier)
+    assert repr(frontier).count("selective") == 1
+    assert "the rival is not charged for any mistake among those it adds" in repr(frontier)
 
 
 def test_a_selection_rate_is_held_among_all_applicants():

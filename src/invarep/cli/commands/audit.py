@@ -26,10 +26,9 @@ def run(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     problem = Problem("audit", data, options, terminal)
     _check_cutoff(problem)
     describe(problem, terminal)
-    context = context_of(problem, terminal.warnings, out)
     measured = _measure(problem, terminal)
     measured = replace(measured, notes=tuple(map(as_options, measured.notes)))
-    paths = report.write_audit(measured, out, context)
+    paths = report.write_audit(measured, out, context_of(problem, terminal.warnings, out))
     terminal.summarise([*report.audit_summary(measured), "", written(paths)])
 
 

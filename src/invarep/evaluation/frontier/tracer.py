@@ -25,6 +25,8 @@ from invarep.fitting.unlabelled import with_outcome
 N_BUDGETS, N_TAUS = 25, 8
 """An encoder's points are fewer, since each is probed."""
 
+SELECTIVE = "Outcomes seen only for the approved are selective, and say little of the rest."
+
 
 def trace(
     estimator: Estimator[Any],
@@ -56,18 +58,19 @@ def trace(
 
     source = source.where(Rows.weighted)
     survey = survey or source.reduce(partial(_survey, settings=settings, sizes=sizes, seed=seed))
+    uses_unlabelled = fitter.kind.task == "classifier"
     with noting() as notes:
-        _check_labels(survey, settings.allow_missing_sensitive)
+        _check_labels(survey, settings.allow_missing_sensitive, uses_unlabelled)
         holdout = Holdout.of(source, survey, sizes, seed, test_rows)
+        training = holdout.training
+        if survey.missing[0] and uses_unlabelled:
+            estimator = copy(estimator).set_params(allow_missing_target=True)
+            fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
+        elif survey.missing[0]:
+            training = training.where(with_outcome)
+        examiner = Examiner(fitter.path(training), holdout, seed)
     for note in notes:
         warn(note)
-    training = holdout.training
-    if survey.missing[0] and fitter.kind.task == "classifier":
-        estimator = copy(estimator).set_params(allow_missing_target=True)
-        fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
-    elif survey.missing[0]:
-        training = training.where(with_outcome)
-    examiner = Examiner(fitter.path(training), holdout, seed)
     compared = [] if compare is None else list(read_compared(compare, examiner))
     points, models = sweep(examiner, compared, n_points, progress)
 
@@ -107,14 +110,14 @@ def _survey(rows: Rows, settings: Settings, sizes: tuple[float, float], seed: in
     )
 
 
-def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> None:
+def _check_labels(survey: Survey, allow_missing_sensitive: bool, uses_unlabelled: bool) -> None:
     """One target may be missing in some rows, which then count in the groups' rates alone."""
     y, n_missing = survey.sample.rows.y, survey.missing[0]
     if n_missing and y is not None and y.width == 1 and n_missing < survey.n_rows:
         survey = replace(survey, missing=survey.missing * [0, 1])
+        selective = "" if uses_unlabelled else f" {SELECTIVE}"  # or else the fit says so
         warn(
             f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. Accuracy and errors are "
-            "measured on the others, and the groups' rates on all test rows. Outcomes that are "
-            "seen only for those who were approved are selective, and say little of the rest."
+            f"measured on the others, and the groups' rates on all test rows.{selective}"
         )
     survey.check_complete(allow_missing_sensitive)
