@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+QUOTE_THEIR_OUTPUT = ("tutorial-hiring.md", "tutorial-review.md")
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
     for path in sorted(ROOT.glob("src/**/*.py"))
@@ -38,7 +39,7 @@ def steps(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(steps(p))], ids=lambda page: page.name)
-def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     names = {}
@@ -47,6 +48,12 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
             exec(compile(step, page.name, "exec"), names)
         else:
             assert run(step) == 0, step
+    if page.name in QUOTE_THEIR_OUTPUT:
+        printed = [line.split() for line in capsys.readouterr().out.splitlines()]
+        quoted = "".join(
+            re.findall(r"^```text\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)
+        )
+        assert [line for line in quoted.splitlines() if line.split() not in printed] == []
 
 
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
