@@ -35,6 +35,7 @@ class CalibrationCurve:
     @classmethod
     def fit(cls, scores: Array, outcomes: Array, weights: Array, n_rows: float) -> Self:
         """Fit on scores made without their own row's outcome, with weights that add up to 1."""
+        scores = scores.astype(np.float64)
         mean, centre = weights @ outcomes, weights @ scores
         variance, spread = weights @ (outcomes - mean) ** 2, weights @ (scores - centre) ** 2
         if not (np.ptp(scores) and spread and variance):
@@ -71,9 +72,13 @@ class Calibration:
         return cls(tuple(curves), np.bincount(labels, weights, scores.shape[1]))
 
     def __call__(self, scores: Array) -> Array:
-        p = np.column_stack([curve(u) for curve, u in zip(self.curves, scores.T, strict=True)])
+        p = self._curved(scores)
         p += np.hypot(p, 0.02 * self.shares + 1e-6)  # 2 max(p, 0), but keeping the rows' order
-        return p / p.sum(axis=1, keepdims=True)
+        return np.divide(p, p.sum(axis=1, keepdims=True), out=p)
+
+    def _curved(self, scores: Array) -> Array:
+        columns = np.asfortranarray(scores).T
+        return np.array([curve(u) for curve, u in zip(self.curves, columns, strict=True)]).T
 
 
 def _smoothed(deviations: Array, sizes: Array) -> Array:

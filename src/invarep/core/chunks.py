@@ -15,6 +15,9 @@ from invarep._typing import Array
 TILE_ROWS = 256
 """Rows whose features stay in the cache between one elementwise step and the next."""
 
+BLOCK_CELLS = 4_000_000
+"""Scores that are worked on at once. With a thousand groups, those of all rows are gigabytes."""
+
 MAX_THREADS = 16
 """Each thread holds a chunk of features, so this bounds the memory."""
 

@@ -40,6 +40,9 @@ DUALITY_GAP = 5e-4
 AFFORDABLE = 0.005
 """The value that may go on correcting every rate by a standard error, in case the bias is real."""
 
+MANY_BROKEN, LEAST_PROGRESS = 100, 0.25
+"""The rounds are given up if two of them mend a smaller share of so many broken constraints."""
+
 MOST_ROWS = 2_000
 """Broken constraints taken up in one round, beyond two for each rate. Pairs grow as groups^2."""
 
@@ -91,6 +94,7 @@ class Dual:
         soft = softmax(self._logits())[0]
         estimated = problem.estimated_rates(soft, classes)
         bias, last = problem.rates(soft, classes) - estimated, np.zeros_like(damping)
+        broken = [np.inf, np.inf]
         for _ in range(MAX_ROUNDS):
             tolerances, inset = constraints.tolerances(self.rates), constraints.inset(self.rates)
             noise = np.maximum(constraints.noise(self.rates), leeway)
@@ -104,10 +108,11 @@ class Dual:
             self.rates = problem.rates(problem.decisions(rule), classes)
             excess = self._excess(self.rates) + inset
             unclaimed = np.sum(self.mu * np.maximum(-excess - tolerances, 0))
-            is_within = bool(np.all(excess <= tolerances))
-            self.converged = is_within and unclaimed <= DUALITY_GAP * problem.scale
+            broken.append(np.count_nonzero(excess > tolerances))
+            self.converged = not broken[-1] and unclaimed <= DUALITY_GAP * problem.scale
             yield rule
-            if self.converged:
+            is_stuck = broken[-1] > max(MANY_BROKEN, (1 - LEAST_PROGRESS) * broken[-3])
+            if self.converged or (is_stuck and constraints.overrun(self.rates, leeway).max() <= 0):
                 return
 
             soft = softmax(self._logits())[0]

@@ -120,7 +120,7 @@ def fitted_and_lengths(
         probes = np.eye(width)
     columns = [projection.coefficients, *(whitener.unwhiten(probes) for whitener in whiteners)]
 
-    fitted = np.empty((len(x), projection.width), projection.dtype)
+    fitted = np.empty((len(x), projection.width), projection.dtype, "F")  # it is read by column
     lengths = np.empty((len(whiteners), len(x)))
     for rows, tile in replace(projection, coefficients=np.hstack(columns)).roughly(x):
         fitted[rows] = tile[:, : projection.width]

@@ -29,8 +29,7 @@ class LogisticCalibration(Calibration):
         return cls(tuple(curves), np.bincount(labels, weights, scores.shape[1]))
 
     def __call__(self, scores: Array) -> Array:
-        odds = np.column_stack([curve(u) for curve, u in zip(self.curves, scores.T, strict=True)])
-        logs = -np.logaddexp(0, -odds)
+        logs = -np.logaddexp(0, -self._curved(scores))
         p = np.exp(logs - logs.max(axis=1, keepdims=True))
         return p / p.sum(axis=1, keepdims=True)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
@@ -169,6 +169,9 @@ class Encoded:
         dense[:, : scaled.shape[1]] = scaled
         dense[np.arange(len(dense))[:, None], self.codes[rows]] = 1
         return dense[:, :-1]
+
+    def part(self, rows: slice) -> Self:
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 
     def unseen(self) -> Unseen:
         """The new categories, the values out of range, and the blanks where there were none."""

@@ -7,6 +7,7 @@ import numpy as np
 from invarep._errors import InputError, listing
 from invarep._typing import Array
 from invarep.core.calibration import Calibration
+from invarep.core.chunks import BLOCK_CELLS, slices
 from invarep.core.logistic import LogisticCalibration, log_odds
 from invarep.data.schema import Encoded
 
@@ -58,12 +59,19 @@ class ClassScores:
     def __call__(self, raw: Array, x: Encoded) -> tuple[Array, Array]:
         """Return the values (rows, classes) and the memberships (rows, constrained cells)."""
         p = self.probabilities(raw, x)
-        cells = self.cells(raw[:, len(self.gains) :]).reshape(len(p), *self.constrained.shape)
-        # Two ridge regressions on the same features agree on P(y | x). Other pairs are made to.
-        if (self.base or isinstance(self.cells, LogisticCalibration)) and cells.shape[1] > 1:
-            cells *= (p / cells.sum(axis=2))[..., None]
-        return p * self.gains, cells[:, self.constrained] / self.shares
+        memberships = np.empty((len(p), len(self.shares)), raw.dtype)
+        for rows in slices(len(p), BLOCK_CELLS // raw.shape[1]):
+            memberships[rows] = self._memberships(raw[rows, len(self.gains) :], p[rows])
+        return p * self.gains, memberships
 
     def probabilities(self, raw: Array, x: Encoded) -> Array:
         """P(y | x)."""
         return self.classes(raw[:, : len(self.gains)]) if self.base is None else self.base.read(x)
+
+    def _memberships(self, raw: Array, p: Array) -> Array:
+        cells = self.cells(raw)
+        # Two ridge regressions on the same features agree on P(y | x). Other pairs are made to.
+        if (self.base or isinstance(self.cells, LogisticCalibration)) and len(self.constrained) > 1:
+            by_class = cells.reshape(len(p), *self.constrained.shape)
+            cells = (by_class * (p / by_class.sum(axis=2))[..., None]).reshape(cells.shape)
+        return cells.T[self.constrained.ravel()].T / self.shares

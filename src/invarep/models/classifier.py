@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from invarep._typing import Array, Label
+from invarep.core.chunks import BLOCK_CELLS, slices
 from invarep.core.projection import Projection
 from invarep.core.rule import Rule
 from invarep.data.schema import Encoded
@@ -31,7 +32,7 @@ class BudgetedRule(Model):
     ratio: float | None = None  # which format 1 did not hold
 
     def __call__(self, x: Encoded) -> Array:
-        return self.decide(self.estimate(x))
+        return np.array(self.classes)[self._ruled(x).argmax(axis=1)]
 
     def estimate(self, x: Encoded) -> Estimates:
         """The part of a prediction that is the same at every budget."""
@@ -46,7 +47,13 @@ class BudgetedRule(Model):
 
     def probabilities(self, x: Encoded) -> Array:
         """The rule's scores, made positive and adding up to 1."""
-        scores = self.rule.scores(*self.estimate(x))
+        scores = self._ruled(x)
         scores += (1 - scores.sum(axis=1, keepdims=True)) / scores.shape[1]
         positive = scores + np.hypot(scores, HINGE_WIDTH)
         return positive / positive.sum(axis=1, keepdims=True)
+
+    def _ruled(self, x: Encoded) -> Array:
+        scores = np.empty((len(x), len(self.classes)))
+        for rows in slices(len(x), BLOCK_CELLS // self.scores.constrained.size):
+            scores[rows] = self.rule.scores(*self.estimate(x.part(rows)))
+        return scores
