@@ -95,7 +95,7 @@ def _numbers_subjects(column: pl.Series, s: pl.DataFrame) -> bool:
 def _is_whole(column: pl.Series) -> bool:
     if not (column.dtype.is_numeric() and column.count()):
         return False
-    values = column.drop_nulls().cast(pl.Float64).to_numpy()
+    values = (column.drop_nulls() if column.has_nulls() else column).cast(pl.Float64).to_numpy()
     return bool((np.isfinite(values) & (values == np.rint(values))).all())
 
 

@@ -9,6 +9,7 @@ from invarep.core.leverage import Leverage, WhitenedRows, fitted_and_lengths
 from invarep.core.logistic import LogisticCalibration
 from invarep.core.projection import Projection
 from invarep.core.ridge import Whitener
+from invarep.core.span import widened
 from invarep.fitting.base_score import find_base_score
 from invarep.fitting.cross_fitting import cross_fitted_scores
 from invarep.fitting.settings import Settings
@@ -71,4 +72,4 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
             owners = np.arange(some.start, some.stop) // basis.shape[1]
             centred = (codes[:, None] == owners) * basis - means[some]
             scores[:, some] = leverage.left_out(scores[:, some], centred)
-    return projection, whiteners[0].gamma, raw
+    return widened(projection), whiteners[0].gamma, raw

@@ -30,7 +30,11 @@ class ClassifierPath(Path[M]):
     @classmethod
     def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
         return Settings.of(
-            parameters, target_type="categorical", quintiles=True, sample_rows=SAMPLE_ROWS
+            parameters,
+            target_type="categorical",
+            quintiles=True,
+            spanned=True,
+            sample_rows=SAMPLE_ROWS,
         )
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:

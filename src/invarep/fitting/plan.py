@@ -15,6 +15,7 @@ from invarep.core import kernels
 from invarep.core.arrays import beside
 from invarep.core.features import FeatureMap, Fourier, Landmarks, Linear, Stacked
 from invarep.core.moments import Moments, measure
+from invarep.core.span import narrowed
 from invarep.core.tuning import fold_numbers, folds_needed
 from invarep.data.frames import complete_rows
 from invarep.data.groups import codes_note, possible_codes
@@ -67,6 +68,8 @@ class Plan:
         schema = infer_schema(sample, settings)
         check_target(survey, labels.target, schema)
         features = _feature_map(schema, sample, settings)
+        if settings.spanned and len(sample) == survey.n_rows < schema.width:
+            features = narrowed(features, schema.encode(sample.X, quiet=True)[:])
         tuned = settings.regularization == "auto"
         rows_a_subject = _rows_a_subject(survey)
         n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned

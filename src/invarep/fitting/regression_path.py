@@ -30,7 +30,11 @@ class RegressionPath(Path[Regression]):
     @classmethod
     def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
         return Settings.of(
-            parameters, target_type="continuous", quintiles=True, sample_rows=SAMPLE_ROWS
+            parameters,
+            target_type="continuous",
+            quintiles=True,
+            spanned=True,
+            sample_rows=SAMPLE_ROWS,
         )
 
     def __init__(self, statistics: Statistics, settings: Settings) -> None:

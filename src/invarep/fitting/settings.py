@@ -55,6 +55,7 @@ class Settings:
     # What an estimator needs of the passes over the data.
     quintiles: bool = False  # cut a continuous attribute into groups
     classes_optional: bool = False  # without class labels, compare over all rows
+    spanned: bool = False  # work in the span of the rows, if they are far fewer than the columns
     sample_rows: int = 0  # keep a stratified sample of this size
 
     @classmethod
