@@ -131,7 +131,7 @@ def test_every_figure_of_a_point_is_explained_beside_it(visit, folder):
 
 def test_a_scorecards_points_follow_the_chosen_budget(visit, awkward, tmp_path):
     loans = make_lending(1500)
-    X, s = loans.X["credit_score", "district"], loans.sensitive_features
+    X, s = loans.X["credit_score", "district", "annual_income"], loans.sensitive_features
     frontier = trace_frontier(FairScorecard(1), X, loans.y, sensitive_features=s, n_points=2)
     page = visit(write_frontier(frontier._tradeoff, tmp_path, awkward[1])[-1], 375)
     for point, key in ((frontier.points[0], "End"), (frontier.points[-1], "Home")):
