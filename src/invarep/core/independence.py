@@ -17,7 +17,11 @@ from invarep.core.witnesses import Neighbourhoods
 FAINTEST_FEATURE = 1e-2
 """Directions of phi_s with less than this share of the largest variance are dropped."""
 
-NEIGHBOURHOOD_WEIGHT = 2
+NEIGHBOURHOOD_WEIGHT, FOURIER_WEIGHT = 2, 6
+"""Beside the moments. The second is for each column of z."""
+
+ROWS_A_CUBED_WIDTH = 3
+"""With under this times r^3 rows, r columns have shapes that are mostly noise, and count less."""
 
 PURSUED, REPLACED_A_STEP, STRIDE = 32, 2, 0.5
 """Projection pursuit: the frequencies kept, those swapped for fresh ones, and their step."""
@@ -50,7 +54,7 @@ def attribute_features(groups: Array, basis: Array, conditions: Array, weights: 
     return np.hstack([np.zeros((len(groups), 0)), *blocks]) / np.sqrt(max(len(blocks), 1))
 
 
-class Term(NamedTuple):
+class Penalty(NamedTuple):
     value: float
     gradient: Array  # (rows, r): half the gradient by z, per unit of each row's weight
 
@@ -70,34 +74,28 @@ class Hsic:
         """What sampling alone adds to |Cov(z_j, phi_s)|^2."""
         return float(self.variances.sum() / self.n_rows)
 
-    def weight(self, tau: float, r: int = 1) -> float:
-        """tau / (1 - tau), levelling off where what remains is about one standard error.
-
-        It grows with the r columns of z, since random features see ever less of their joint shape.
-        """
+    def weight(self, tau: float) -> float:
+        """tau / (1 - tau), levelling off where what remains is about one standard error."""
         if not (tau and self.noise):
             return 0
-        return 1 / ((1 - tau) / (tau * r**0.5) + 2 * self.noise**0.5)
+        return 1 / ((1 - tau) / tau + 2 * self.noise**0.5)
 
-    def __call__(self, z: Array, rng: np.random.Generator, pursued: Array) -> tuple[Term, Array]:
+    def __call__(self, z: Array, rng: np.random.Generator, pursued: Array) -> tuple[Penalty, Array]:
         """Measure a whitened z. `pursued` are frequencies (r, any); the next step's come back."""
-        fourier, next_pursued = self._fourier(z, pursued, rng)
-        terms = [self._means(z), self._products(z), fourier]
-        if z.shape[1] > 1:  # of a single column, fresh waves see the whole shape
-            pursued = next_pursued
-        terms += [self._neighbourhoods(z, rng)] if NEIGHBOURHOOD_WEIGHT else []
+        fourier, pursued = self._fourier(z, pursued, rng)
+        terms = self._means(z), self._products(z), fourier, self._neighbourhoods(z, rng)
         values, gradients = zip(*terms, strict=True)
-        return Term(sum(values), sum(gradients)), pursued
+        return Penalty(sum(values), sum(gradients)), pursued
 
     @cached_property
     def _weighted(self) -> Array:
         return self.s * self.weights[:, None].astype(self.s.dtype)
 
-    def _means(self, z: Array) -> Term:
+    def _means(self, z: Array) -> Penalty:
         covariance = self._weighted.T @ z
-        return Term(float(np.sum(covariance**2)), np.dot(self.s, covariance))
+        return Penalty(float(np.sum(covariance**2)), np.dot(self.s, covariance))
 
-    def _products(self, z: Array) -> Term:
+    def _products(self, z: Array) -> Penalty:
         """Cov(z_i z_j, phi_s), looping over the columns of whichever is narrower."""
         value, gradient = 0.0, np.zeros_like(z)
         by_s = z.shape[1] > self.s.shape[1]
@@ -107,9 +105,9 @@ class Hsic:
             covariance = weighted.T @ (z * column[:, None])
             value += float(np.sum(covariance**2)) / 2
             gradient += np.dot(other, covariance) * column[:, None]
-        return Term(value, gradient)
+        return Penalty(value, gradient)
 
-    def _fourier(self, z: Array, pursued: Array, rng: np.random.Generator) -> tuple[Term, Array]:
+    def _fourier(self, z: Array, pursued: Array, rng: np.random.Generator) -> tuple[Penalty, Array]:
         """Random directions miss a narrow difference, so the strongest are kept, and climb."""
         (r, n_pursued), q = pursued.shape, max(self.s.shape[1], 1)
         fresh = witnesses.draw_frequencies(r, rng)
@@ -123,18 +121,20 @@ class Hsic:
         by_search = self.noise * (1 + SEARCH_ALLOWANCE / q**0.5)
         real = np.ones_like(strengths)
         real[:n_pursued] = np.maximum(1 - np.sqrt(by_search / (strengths[:n_pursued] + 1e-30)), 0)
-        weight = witnesses.WAVES_A_COLUMN * r / fresh.shape[1]
-        weight *= self.n_rows / (self.n_rows + SHAPES * r**3)
-        term = Term(weight * float(real**2 @ strengths), by_angle @ (weight * real * frequencies).T)
+        weight = FOURIER_WEIGHT * r / fresh.shape[1]
+        weight *= self.n_rows / (self.n_rows + ROWS_A_CUBED_WIDTH * r**3)
+        term = Penalty(
+            weight * float(real**2 @ strengths), by_angle @ (weight * real * frequencies).T
+        )
 
         slopes = (z.T * self.weights.astype(z.dtype)) @ by_angle[:, :n_pursued]
         climbed = pursued + STRIDE * slopes / _lengths(slopes)
-        climbed *= np.minimum(witnesses.fastest_frequency(1) / _lengths(climbed), 1)
+        climbed *= np.minimum(witnesses.HIGHEST_FREQUENCY / _lengths(climbed), 1)
         kept = np.argsort(-strengths[:n_pursued])[: PURSUED - REPLACED_A_STEP]
         joining = np.argsort(-strengths[n_pursued:])[:REPLACED_A_STEP]
         return term, np.hstack([climbed[:, kept], fresh[:, joining]])
 
-    def _neighbourhoods(self, z: Array, rng: np.random.Generator) -> Term:
+    def _neighbourhoods(self, z: Array, rng: np.random.Generator) -> Penalty:
         """The squared mean of phi_s in each: what a Nadaraya-Watson probe would explain."""
         balls = Neighbourhoods.draw(z, self.weights, rng)
         memberships = balls.memberships(z)
@@ -142,10 +142,7 @@ class Hsic:
         means = self._weighted.T @ memberships / masses
         squares, weight = np.sum(means**2, axis=0), NEIGHBOURHOOD_WEIGHT / len(masses)
         slopes = (np.dot(self.s, means) - squares) * (weight / masses)
-        return Term(weight * float(squares.sum()), balls.pull_back(z, memberships, slopes))
-
-
-SHAPES = 3
+        return Penalty(weight * float(squares.sum()), balls.pull_back(z, memberships, slopes))
 
 
 def _lengths(columns: Array) -> Array:

@@ -14,10 +14,14 @@ from invarep._typing import Array
 from invarep.core import witnesses
 from invarep.core.independence import Hsic
 from invarep.core.refinement import whitened
+from invarep.core.ridge import Whitener
 
 N_DRAWS = 64
 WIDEST = 4
 """A wider phi_s is projected at random, since each of its columns is needed in every draw."""
+
+RIDGE = 1e-4
+"""As a share of the features' variance."""
 
 
 @dataclass(frozen=True)
@@ -40,20 +44,23 @@ class IndependenceTest:
         members = (strata[:, None] == np.unique(strata)).astype(np.float32)
         return cls(hsic.weights, members, np.hstack(draws)[:, :, None] * weighted[:, None], seed)
 
-    def surprise(self, z: Array) -> float:
+    def z_score(self, z: Array) -> float:
         """Standard deviations above chance, for the kind of feature that shows the most."""
         rng, weights = np.random.default_rng(self.seed), self.weights.astype(np.float32)
         z = whitened(z.astype(np.float32), weights)[0]
         frequencies = witnesses.draw_frequencies(z.shape[1], rng).astype(np.float32)
+        landmarks = z[rng.choice(len(z), witnesses.N_WITNESSES, p=self.weights)]
+        similarities = np.exp(witnesses.squared_distances(z, landmarks) / -z.shape[1])
         kinds = [
             z,
             np.dot(z, frequencies / np.linalg.norm(frequencies, axis=0)) ** 2,
             np.hstack(witnesses.fourier_features(z, frequencies)),
-            witnesses.Neighbourhoods.draw(z, self.weights, rng).memberships(z),
+            similarities,
+            _decorrelated(similarities, weights),
         ]
-        return max(map(self._surprise, kinds))
+        return max(map(self._z_score, kinds))
 
-    def _surprise(self, features: Array) -> float:
+    def _z_score(self, features: Array) -> float:
         shares = self.members * self.weights[:, None].astype(np.float32)
         centred = features - np.dot(self.members, (shares / shares.sum(axis=0)).T @ features)
         covariances = np.tensordot(self.signed, centred, (0, 0))
@@ -61,3 +68,11 @@ class IndependenceTest:
         values = np.cbrt(np.sum(covariances**2, axis=(1, 2)))
         by_chance = values[1:].reshape(-1, N_DRAWS)
         return float(np.min((values[0] - by_chance.mean(axis=1)) / (by_chance.std(axis=1) + 1e-6)))
+
+
+def _decorrelated(features: Array, weights: Array) -> Array:
+    """So that fine shapes count as much as broad ones, as they do for a kernel probe."""
+    centred = features - weights @ features
+    covariance = (centred.T @ (centred * weights[:, None])).astype(np.float64)
+    whitener = Whitener.of(covariance, RIDGE * np.trace(covariance), np.finfo(np.float32).eps)
+    return whitener.whiten_rows(centred)

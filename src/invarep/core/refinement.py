@@ -18,17 +18,9 @@ from invarep.core.leverage import Leverage, Omission
 from invarep.core.ridge import Whitener
 from invarep.core.spectrum import Spectrum
 
-MOMENTUM, STEP_SIZE = 0.9, 0.25
+MOMENTUM, STEP_SIZE, STEPS_A_STAGE = 0.9, 0.5, 4
 LONGEST_STEP = 0.02
-"""For a column of W, which has length 1. It tames the noise of the random features."""
-
-STEPS_A_STAGE = 4
-
-STAGES_A_CORRECTION = 8
-"""Correcting at every step would feed each row's influence back into itself, and diverge."""
-
-SMALL_LEVERAGE = 0.04
-"""The correction is of first order in the leverage. Past this mean it is noise, and fades."""
+"""For a column of W, which has length 1. Clipping tames the noise of the random features."""
 
 
 @dataclass(frozen=True)
@@ -88,27 +80,19 @@ class Refinement:
     def descend(
         self, point: Iterate, weights: Iterable[float], rng: np.random.Generator
     ) -> Iterator[Iterate]:
-        """Take a few Nesterov steps at each weight, and yield their average.
-
-        Steps partly nudge single rows, which does nothing for new ones. So the penalty is put on
-        z less each row's own influence, which is brought up to date now and then.
-        """
+        """Take a few Nesterov steps at each weight, and yield their average."""
         r = point.width
         best, velocity, pursued = self._best_utility(r), point * 0, np.empty((r, 0))
         stiffness = max(float(np.linalg.norm(self._pull_back(self.hsic.s).directions, 2)) ** 2, 1)
-        trust = 1 / (1 + float(self.hsic.weights @ self._leverage.diagonal / SMALL_LEVERAGE) ** 2)
-        optimism: Array | float = 0
-        for stage, weight in enumerate(weights, start=1):
-            if stage % STAGES_A_CORRECTION == 0:
-                optimism = trust * (self.scores(point) - self.as_if_new(point))
+        for weight in weights:
             total = point * 0
             for _ in range(STEPS_A_STAGE):
-                z, whitening = whitened(self.scores(point) - optimism, self._weights)
+                z, whitening = whitened(self.scores(point), self._weights)
                 penalty, pursued = self.hsic(z, rng, pursued)
                 cost = self._through_whitening(penalty.gradient, z) @ whitening
-                force = (self._utility_slope(point) * (1 / best) + cost * -weight) * 2
-                length = float(np.linalg.norm(force.directions)) / r**0.5 + 1e-30
-                step = force * min(STEP_SIZE / (1 + weight * stiffness), LONGEST_STEP / length)
+                slope = self._utility_slope(point) * (1 / best) + cost * -weight
+                length = float(np.linalg.norm(slope.directions)) / r**0.5 + 1e-30
+                step = slope * min(STEP_SIZE / (1 + weight * stiffness), LONGEST_STEP / length)
                 velocity = velocity * MOMENTUM + step
                 point = (point + velocity * MOMENTUM + step).orthonormal()
                 total += point
@@ -148,8 +132,8 @@ class Refinement:
         trend = axes.T @ covariances @ np.sqrt(np.arange(1, covariances.shape[1] + 1))
         return point @ (axes * np.where(trend < 0, -1, 1))
 
-    def as_if_new(self, point: Iterate) -> Array:
-        """z for each row, without its subject's own influence."""
+    def left_out_scores(self, point: Iterate) -> Array:
+        """z for each row, as if its subject had been left out. It is exact for a closed form."""
         z = self.scores(point)
         targets = point.influence / self.own_shares[:, None]
         return self._leverage.left_out(z, targets).astype(z.dtype)

@@ -24,7 +24,8 @@ def choose_spacing(z: Array, hsic: Hsic, subjects: Array) -> float:
     """Return the finest spacing that hides as much as any, up to the noise of telling so."""
     spacings = np.append(0, SPACINGS)
     left, errors = np.transpose([_readable(rounded(z, step), hsic, subjects) for step in spacings])
-    return float(spacings[np.argmax(left <= max(left.min(), 0) + 2 * errors + NEGLIGIBLE)])
+    allowed = max(left.min(), 0) + np.maximum(errors, NEGLIGIBLE)
+    return float(spacings[np.argmax(left <= allowed)])
 
 
 def _readable(z: Array, hsic: Hsic, subjects: Array) -> tuple[float, float]:

@@ -10,9 +10,12 @@ import numpy as np
 
 from invarep._typing import Array
 
-WAVES_A_COLUMN, FEWEST_WAVES, MOST_WAVES = 6, 20, 192
+N_WITNESSES = 64
+"""Frequencies, and as many neighbourhoods."""
 
-BALLS_A_COLUMN, MOST_BALLS = 16, 96
+HIGHEST_FREQUENCY = 6
+"""In radians per standard deviation. Those under 1 would only repeat the first two moments."""
+
 SMALLEST_SHARE, LARGEST_SHARE = 0.01, 0.1
 """Of the rows, in one neighbourhood."""
 
@@ -20,16 +23,10 @@ REFERENCE_ROWS = 512
 """A neighbourhood's radius is a quantile of the distances to this many rows."""
 
 
-def fastest_frequency(r: int) -> float:
-    """In radians per standard deviation. The more columns, the coarser the shapes that show."""
-    return 3 + 9 / r**0.5
-
-
 def draw_frequencies(r: int, rng: np.random.Generator) -> Array:
-    """(r, m): random directions, with lengths evenly spread. Slower waves repeat the moments."""
-    count = int(np.clip(WAVES_A_COLUMN * r, FEWEST_WAVES, MOST_WAVES))
-    lengths = 1 + (fastest_frequency(r) - 1) * (np.arange(count) + rng.random()) / count
-    directions = rng.standard_normal((r, count))
+    """(r, m): random directions, with lengths evenly spread."""
+    lengths = np.linspace(1, HIGHEST_FREQUENCY, N_WITNESSES)
+    directions = rng.standard_normal((r, N_WITNESSES))
     return directions * (lengths / np.linalg.norm(directions, axis=0))
 
 
@@ -40,7 +37,7 @@ def fourier_features(z: Array, frequencies: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Neighbourhoods:
-    """Balls with soft edges around random rows. They find clusters, which waves hardly do."""
+    """Balls with soft edges around random rows. They find clusters, which Fourier features miss."""
 
     centres: Array  # (m, r)
     radii: Array  # (m,), squared
@@ -48,13 +45,12 @@ class Neighbourhoods:
 
     @classmethod
     def draw(cls, z: Array, weights: Array, rng: np.random.Generator) -> Self:
-        count = min(BALLS_A_COLUMN * z.shape[1], MOST_BALLS)
-        rows = z[rng.choice(len(z), count + REFERENCE_ROWS, p=weights)]
-        centres, others = np.split(rows, [count])
+        rows = z[rng.choice(len(z), N_WITNESSES + REFERENCE_ROWS, p=weights)]
+        centres, others = np.split(rows, [N_WITNESSES])
         distances = np.sort(squared_distances(centres, others), axis=1)
-        shares = np.geomspace(SMALLEST_SHARE, LARGEST_SHARE, count)
+        shares = np.geomspace(SMALLEST_SHARE, LARGEST_SHARE, N_WITNESSES)
         ranks = (shares * REFERENCE_ROWS * np.array([[0.5], [1], [2]])).astype(int)
-        half, radii, double = distances[np.arange(count), ranks]
+        half, radii, double = distances[np.arange(N_WITNESSES), ranks]
         return cls(centres, radii, 0.3 * (double - half) + 0.05)  # a sharp edge gives wild steps
 
     def memberships(self, z: Array) -> Array:

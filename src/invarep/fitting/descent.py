@@ -8,7 +8,7 @@ import numpy as np
 from invarep._typing import Array
 from invarep.core.refinement import Iterate, Refinement
 
-STAGES = 24
+STAGES = 16
 
 
 def stage_weights(heaviest: float) -> Array:

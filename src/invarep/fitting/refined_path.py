@@ -18,9 +18,9 @@ from invarep.fitting.descent import Descent, stage_weights
 from invarep.fitting.held_out import measure_leakage, warn_of_leakage
 from invarep.fitting.probed_path import ProbedPath
 from invarep.fitting.refiner import SAMPLE_ROWS, Refiner
-from invarep.fitting.rehearsal import Rehearsal
 from invarep.fitting.settings import Settings
 from invarep.fitting.statistics import Statistics
+from invarep.fitting.trial_fit import TrialFit
 from invarep.models.encoders import Refined
 from invarep.models.leakage import Leakage
 
@@ -34,7 +34,7 @@ MUCH_RECURRING = 0.1
 
 
 class RefinedPath(ProbedPath[Refined]):
-    """A rehearsal says how far to go and what is left to read. A descent on all rows follows."""
+    """A trial fit says how far to go and what is left to read. A descent on all rows follows."""
 
     @classmethod
     def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
@@ -47,15 +47,15 @@ class RefinedPath(ProbedPath[Refined]):
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         super().__init__(_with_counts_unrolled(statistics), settings)
         needed = statistics.plan.labels.target.rank or statistics.plan.schema.width
-        self._most = most = settings.n_components or min(needed, DEFAULT_COMPONENTS)
+        most = settings.n_components or min(needed, DEFAULT_COMPONENTS)
         self._refiner = refiner = Refiner.of(self.statistics, most)
-        weights = stage_weights(refiner.refinement.hsic.weight(1, most))
-        self._rehearsal = Rehearsal(refiner, weights, most)
+        weights = stage_weights(refiner.refinement.hsic.weight(1))
+        self._trial = TrialFit(refiner, weights, most)
         self._descent = Descent(refiner.refinement, weights, most, refiner.generator())
 
     def unprobed(self, setting: float) -> Refined:
         refiner, refinement = self._refiner, self._refiner.refinement
-        point = refinement.standardised(self._descent.towards(self._rehearsed(setting)[0])[1])
+        point = refinement.standardised(self._descent.towards(self._stop(setting)[0])[1])
         width = self.settings.n_components or max(point.width, 1)
         if point.width < width:
             _warn_of_zeros(setting, point.width, width)
@@ -67,18 +67,18 @@ class RefinedPath(ProbedPath[Refined]):
 
     def with_leakage(self, model: Refined, setting: float, leakage: Leakage) -> Refined:
         if setting >= STRICT_TAU:
-            self._warn_of_what_was_measured(leakage, self._rehearsed(setting)[1])
+            self._warn_of_what_was_measured(leakage, self._stop(setting)[1])
         return replace(model, leakage=leakage)
 
-    def _rehearsed(self, tau: float) -> tuple[float, Iterate]:
-        return self._rehearsal.towards(self._refiner.refinement.hsic.weight(tau, self._most))
+    def _stop(self, tau: float) -> tuple[float, Iterate]:
+        return self._trial.towards(self._refiner.refinement.hsic.weight(tau))
 
     def _leakage(self, setting: float) -> Leakage:
-        rehearsal, sample = self._rehearsal, self.statistics.sample
-        _, point = self._rehearsed(setting)
-        z, fitted = rehearsal.scores(rehearsal.refinement.standardised(point)), ~rehearsal.held
+        trial, sample = self._trial, self.statistics.sample
+        _, point = self._stop(setting)
+        z, fitted = trial.scores(trial.refinement.standardised(point)), ~trial.held
         if setting >= STRICT_TAU:
-            z = rounded(z, self._spacing(z[fitted], rehearsal.refinement.hsic, fitted))
+            z = rounded(z, self._spacing(z[fitted], trial.refinement.hsic, fitted))
         z = z if point.width else np.zeros((len(z), 1))
         return measure_leakage(self.statistics, sample.rows, z, fitted, sample.shares)
 
@@ -89,16 +89,14 @@ class RefinedPath(ProbedPath[Refined]):
         return choose_spacing(z, hsic, sample.subjects[rows])
 
     def _warn_of_what_was_measured(self, leakage: Leakage, point: Iterate) -> None:
-        rehearsal = self._rehearsal
+        trial = self._trial
         remedy = "Add rows, or lower ", Parameter("n_components"), "."
         if point.width == 1:
             remedy = "Add rows, or raise ", Parameter("tau"), " if it is under 1."
-        warn_of_leakage(leakage, *remedy, was_dependent=rehearsal.is_needed)
-        if rehearsal.is_needed:
-            before, after = (
-                rehearsal.scores(p)[rehearsal.held] for p in (rehearsal.towards(0)[1], point)
-            )
-            warn_if_confounded(self._refiner, rehearsal.held, before, after)
+        warn_of_leakage(leakage, *remedy, was_dependent=trial.is_needed)
+        if trial.is_needed:
+            before, after = (trial.scores(p)[trial.held] for p in (trial.towards(0)[1], point))
+            warn_if_confounded(self._refiner, trial.held, before, after)
 
 
 def _with_counts_unrolled(statistics: Statistics) -> Statistics:

@@ -1,4 +1,4 @@
-"""Setting up the refinement from the statistics, for `InvariantEncoder` and `FairRegressor`."""
+"""Setting up the refinement from the statistics: what z should keep, and what it should hide."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -42,7 +42,7 @@ def level_codes(column: pl.Series) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Response:
     """A column to be predicted, on the rows where it is known."""
 
     rows: Array

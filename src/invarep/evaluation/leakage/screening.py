@@ -11,7 +11,7 @@ from invarep._typing import Array, ColumnType, ColumnTypes, Data
 from invarep.data.frames import as_column, as_frame, check_lengths
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns
 from invarep.data.identifiers import Identifier, find_identifiers
-from invarep.evaluation.leakage.column_scores import Measure, Outcome, bin_codes
+from invarep.evaluation.leakage.column_scores import Measure, Response, bin_codes
 
 MAX_ROWS, MIN_ROWS, MAX_CELLS = 20_000, 2_000, 2_000_000
 """The sample is shorter for a wider table."""
@@ -80,9 +80,9 @@ def screen(
     n_rows = min(int(np.clip(MAX_CELLS // frame.width, MIN_ROWS, MAX_ROWS)), frame.height)
     rows = np.sort(rng.choice(frame.height, n_rows, replace=False))
 
-    def outcomes(columns: pl.DataFrame, types: ColumnTypes) -> dict[str, Outcome]:
+    def outcomes(columns: pl.DataFrame, types: ColumnTypes) -> dict[str, Response]:
         continuous = continuous_columns(columns, types)
-        found = {c.name: Outcome.of(c[rows], c.name in continuous, rng) for c in columns}
+        found = {c.name: Response.of(c[rows], c.name in continuous, rng) for c in columns}
         return {name: outcome for name, outcome in found.items() if outcome}
 
     targets = {} if target is None else outcomes(target.to_frame(), target_type)
@@ -96,7 +96,7 @@ def screen(
     return Screening(identifiers, tuple(giveaways), tuple(proxies))
 
 
-def _giveaway(name: str, bins: Array, target: Outcome) -> Giveaway | None:
+def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
     present = np.minimum(bins, 1)
     if np.bincount(present[target.rows], minlength=2).min() >= MIN_GROUP_SIZE:
         if target.measure == "auc":

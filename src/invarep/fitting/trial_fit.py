@@ -6,21 +6,20 @@ import numpy as np
 
 from invarep._limits import FEWEST_ROWS
 from invarep._typing import Array
-from invarep.core.independence import Hsic
 from invarep.core.independence_test import IndependenceTest
 from invarep.core.refinement import Iterate
 from invarep.fitting.descent import Descent
 from invarep.fitting.held_out import held_out_rows
 from invarep.fitting.refiner import Refiner, hsic_of, strata_of
 
-BY_CHANCE = 2.4
-"""The surprise that independent rows stay below, 19 times in 20."""
+BY_CHANCE = 2.6
+"""The z-score that independent rows stay below, 19 times in 20."""
 
 FEWEST_SUBJECTS = 100
 """With fewer, much dependence would pass for chance. The descent then goes all the way."""
 
 
-class Rehearsal:
+class TrialFit:
     def __init__(self, refiner: Refiner, weights: Array, width: int) -> None:
         self._refiner, statistics = refiner, refiner.statistics
         held = held_out_rows(statistics)
@@ -36,7 +35,7 @@ class Rehearsal:
     def is_needed(self) -> bool:
         """Whether z depends on the attribute at tau = 0, where no row has shown its attribute."""
         start = self.refinement.closed_form(0, self._descent.width)
-        return start.width > 0 and not (self._can_judge and self._all_look_independent(start))
+        return start.width > 0 and not self._looks_independent(start)
 
     def towards(self, weight: float) -> tuple[float, Iterate]:
         """Go up to this weight, or until the rows show no more dependence than chance would."""
@@ -47,16 +46,11 @@ class Rehearsal:
         return self._beside_held_out(self.refinement.scores(point), point)
 
     def _looks_independent(self, point: Iterate) -> bool:
-        return (
-            self._can_judge
-            and self._test_of_held_out.surprise(self._unseen @ point.directions) < BY_CHANCE
-            and self._all_look_independent(point)
-        )
-
-    def _all_look_independent(self, point: Iterate) -> bool:
-        """Four times the rows see more. Scored as if new, the fitted ones err on the safe side."""
-        z = self._beside_held_out(self.refinement.as_if_new(point), point)
-        return self._test_of_all.surprise(z) < BY_CHANCE
+        """The held-out rows alone miss much, so the others are tested too, each as if left out."""
+        if not self._can_judge:
+            return False
+        z = self._beside_held_out(self.refinement.left_out_scores(point), point)
+        return self._test.z_score(z) < BY_CHANCE
 
     def _beside_held_out(self, fitted: Array, point: Iterate) -> Array:
         z = np.empty((len(self.held), point.width))
@@ -70,14 +64,7 @@ class Rehearsal:
         return bool(self.held.any()) and len(subjects) >= FEWEST_SUBJECTS
 
     @cached_property
-    def _test_of_held_out(self) -> IndependenceTest:
-        return self._test(hsic_of(self._refiner.statistics, self.held), self.held)
-
-    @cached_property
-    def _test_of_all(self) -> IndependenceTest:
-        return self._test(self._refiner.refinement.hsic, slice(None))
-
-    def _test(self, hsic: Hsic, rows: Array | slice) -> IndependenceTest:
-        statistics = self._refiner.statistics
-        strata, subjects = strata_of(statistics)[rows], statistics.sample.subjects[rows]
-        return IndependenceTest.of(hsic, strata, subjects, statistics.plan.settings.seed)
+    def _test(self) -> IndependenceTest:
+        statistics, hsic = self._refiner.statistics, self._refiner.refinement.hsic
+        subjects, seed = statistics.sample.subjects, statistics.plan.settings.seed
+        return IndependenceTest.of(hsic, strata_of(statistics), subjects, seed)
