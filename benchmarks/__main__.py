@@ -21,6 +21,7 @@ GENERATED = (
     "cliffs",
     "growth",
     "audits",
+    "invariance",
     "transport",
     "eraser_speed",
 )

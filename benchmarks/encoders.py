@@ -15,14 +15,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from benchmarks import splits
 from benchmarks.measuring import header, row, timed
 from benchmarks.peers import for_trees
-from benchmarks.targets import logistic, trees
-from invarep import InvariantEncoder, KernelEncoder, leakage
+from benchmarks.targets import logistic, probed, trees
+from invarep import InvariantEncoder, KernelEncoder
 
 
 def run(folder):
     header(
         *("data", "method", "columns", "accuracy", "accuracy, not retrained"),
-        *("linear probe AUC", "best probe AUC", "fit, s"),
+        *("linear probe AUC", "best probe AUC", "best probe accuracy", "fit, s"),
     )
     for data, split_of, learner in (
         ("Adult", splits.adult, trees),
@@ -49,9 +49,9 @@ def compare(split, learner):
         z_taught, z = encode(inputs[1], taught.s), encode(inputs[2], test.s)
         accuracy = learner().fit(z_taught, taught.y.to_numpy()).score(z, test.y.to_numpy())
         as_it_was = original.score(z, test.y.to_numpy()) if keeps_columns else np.nan
-        found = leakage(z, sensitive_features=test.s)
-        linear = linear_probe(encode(inputs[0], train.s), train.s, z, test.s)
-        yield name, [z.shape[1], accuracy, as_it_was, linear, found.auc, seconds]
+        z_train = encode(inputs[0], train.s)
+        found, linear = probed(split, z_train, z), linear_probe(z_train, train.s, z, test.s)
+        yield name, [z.shape[1], accuracy, as_it_was, linear, found.auc, found.accuracy, seconds]
 
 
 def linear_probe(z_train, s_train, z, s):

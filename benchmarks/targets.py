@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.stats import spearmanr
+import polars as pl
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import OrdinalEncoder
 
@@ -97,34 +96,43 @@ def classifier_on_trees(split):
     return classifier(splits.Split(train, test), base_score="p")
 
 
+def probed(split, z_train, z_test, criterion="demographic_parity"):
+    """The probes learn from the training rows' z too, and are scored on the test rows."""
+    train, test = split.train, split.test
+    return leakage(
+        np.vstack([z_train, z_test]),
+        sensitive_features=pl.concat([train.s, test.s]),
+        y=pl.concat([train.y, test.y]),
+        fitted_rows=np.arange(len(z_train) + len(z_test)) < len(z_train),
+        criterion=criterion,
+        max_rows=10_000,
+    )
+
+
 def trees_on_z(split, **parameters):
-    """Boosted trees for the target and for s, both trained on the validation rows."""
+    """Boosted trees for the target, trained on the validation rows."""
     encoder = fitted(InvariantEncoder(**parameters), split)
     taught, test = split.validation, split.test
-    z_taught, z = encoder.transform(taught.X), encoder.transform(test.X)
+    z_train, z_taught, z = (encoder.transform(part.X) for part in (split.train, taught, test))
     predicted = trees(taught.y.n_unique()).fit(z_taught, taught.y.to_numpy()).predict(z)
     figures = audited(predicted, test, criterion=encoder.criterion)
     if encoder.n_components_ > 1:
         figures["logistic accuracy"] = logistic().fit(z_taught, taught.y).score(z, test.y)
-        figures["best probe AUC"] = leakage(z, sensitive_features=test.s).auc
-    elif encoder.criterion == "demographic_parity":
-        guess = trees().fit(z_taught, taught.s.to_numpy()).predict_proba(z)[:, 1]
-        figures["trees' probe AUC"] = roc_auc_score(test.s.to_numpy(), guess)
-    return figures
+    return figures | {"best probe AUC": probed(split, z_train, z, encoder.criterion).auc}
 
 
 def logistic_on_z(split, *, supervised=True, **parameters):
     encoder = fitted(InvariantEncoder(**parameters), split, supervised=supervised)
-    train, test = split.train, split.test
-    head, z = logistic().fit(encoder.transform(train.X), train.y), encoder.transform(test.X)
-    probe = leakage(z, sensitive_features=test.s).accuracy
-    return {"accuracy": head.score(z, test.y), "best probe accuracy": probe}
+    z_train, z = encoder.transform(split.train.X), encoder.transform(split.test.X)
+    accuracy = logistic().fit(z_train, split.train.y).score(z, split.test.y)
+    return {"accuracy": accuracy, "best probe accuracy": probed(split, z_train, z).accuracy}
 
 
 def line_on_z(split):
-    encoder, train, test = fitted(InvariantEncoder(), split), split.train, split.test
-    head, z = LinearRegression().fit(encoder.transform(train.X), train.y), encoder.transform(test.X)
-    return {"r2": head.score(z, test.y), "rank correlation": abs(spearmanr(z[:, 0], test.s)[0])}
+    encoder = fitted(InvariantEncoder(), split)
+    z_train, z = encoder.transform(split.train.X), encoder.transform(split.test.X)
+    r2 = LinearRegression().fit(z_train, split.train.y).score(z, split.test.y)
+    return {"r2": r2, "rank correlation": probed(split, z_train, z).rank_correlation}
 
 
 def regressor(split):
@@ -160,7 +168,7 @@ TARGETS = [
     Target("FairClassifier(0.02), Adult's occupation", occupation, classifier,
            keeps(0.295, {"gap": 0.035})),
     Target("InvariantEncoder, Adult", adult, trees_on_z,
-           keeps(0.848, {"gap": 0.04, "trees' probe AUC": 0.53})),
+           keeps(0.848, {"gap": 0.04, "best probe AUC": 0.54})),
     Target("InvariantEncoder, Adult's occupation", occupation, trees_on_z,
            keeps(0.26, {"best probe AUC": 0.56})),
     Target("InvariantEncoder, Adult, equalized odds", adult, partial(trees_on_z, **odds),
