@@ -76,12 +76,17 @@ def test_a_score_alone(command, applicants):
     assert_as_in_python(None, None, sensitive_features=s, scores=scores)
 
 
-def test_groups_known_as_probabilities(command, applicants):
+@pytest.mark.parametrize("reference", [None, "minority"])
+def test_groups_known_as_probabilities(command, applicants, reference):
     options = "--sensitive-probabilities minority,majority --prediction approved"
-    command(f"audit loans.csv {options} --out out")
+    command(f"audit loans.csv {options} --out out", *["--reference", reference] * bool(reference))
     s = applicants["minority", "majority"]
     assert_as_in_python(
-        None, applicants["approved"], sensitive_features=s, sensitive_type="probabilities"
+        None,
+        applicants["approved"],
+        sensitive_features=s,
+        sensitive_type="probabilities",
+        reference_group=reference,
     )
 
 

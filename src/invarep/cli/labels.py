@@ -43,12 +43,16 @@ def find_label(text: str, classes: Sequence[Label], option: str | Parameter) -> 
     return label
 
 
-def find_reference(texts: Sequence[str], overview: Overview) -> Label | dict[str, Label] | None:
+def find_reference(
+    texts: Sequence[str], overview: Overview, *, are_probabilities: bool
+) -> Label | dict[str, Label] | None:
     """Read "White", or "race=White", as Python's `reference_group`."""
-    attributes = {}
-    for name in overview.sample.s.columns:
-        counts = overview.counts("s", name)
-        attributes[name] = [] if counts is None else counts["value"].drop_nulls().to_list()
+    columns = overview.sample.s.columns
+    attributes: dict[str, list[Label]] = (
+        {"the probabilities": [*columns]}
+        if are_probabilities
+        else {name: _groups_of(name, overview) for name in columns}
+    )
     found: dict[str, Label] = {}
     for text in texts:
         name, value = _attribute_and_group(text, attributes)
@@ -64,6 +68,11 @@ def matching(value: Label, labels: Sequence[Label]) -> Label | None:
     meaning = _meaning(value)
     alike = [label for label in labels if _meaning(label) == meaning]
     return alike[0] if len(alike) == 1 else None
+
+
+def _groups_of(attribute: str, overview: Overview) -> list[Label]:
+    counts = overview.counts("s", attribute)
+    return [] if counts is None else counts["value"].drop_nulls().to_list()
 
 
 def _attribute_and_group(text: str, attributes: dict[str, list[Label]]) -> tuple[str, Label]:
@@ -84,6 +93,7 @@ def _attribute_and_group(text: str, attributes: dict[str, list[Label]]) -> tuple
             f"Say of which, as in {f'{owners[0][0]}={text}'!r}."
         )
     choices = [f"{name}={group}" for name, groups in attributes.items() for group in groups]
+    choices = choices or [f"{name}={text}" for name in attributes]
     raise InputError(f"--reference {text!r} is not a group. {suggestion(text, choices)}")
 
 

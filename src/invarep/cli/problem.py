@@ -62,7 +62,11 @@ class Problem:
             self._look()
 
         self.favorable = self._label("favorable", self._presumed_favorable())
-        self.reference = find_reference(options.reference, self.overview)
+        self.reference = find_reference(
+            options.reference,
+            self.overview,
+            are_probabilities=bool(options.sensitive_probabilities),
+        )
         self.readings = tuple(map(self._reading, roles.predictions))
         self.screening = Screening((), (), ())
         if not roles.is_audit:
