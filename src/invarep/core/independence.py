@@ -74,11 +74,14 @@ class Hsic:
         """What sampling alone adds to |Cov(z_j, phi_s)|^2."""
         return float(self.variances.sum() / self.n_rows)
 
-    def weight(self, tau: float) -> float:
-        """tau / (1 - tau), levelling off where what remains is about one standard error."""
+    def weight(self, tau: float, r: int) -> float:
+        """sqrt(r tau / (1 - tau)), levelling off where what remains is about one standard error.
+
+        The witnesses see all of one column's shape, and ever less of r columns' joint one.
+        """
         if not (tau and self.noise):
             return 0
-        return 1 / ((1 - tau) / tau + 2 * self.noise**0.5)
+        return 1 / (((1 - tau) / (tau * r)) ** 0.5 + 2 * self.noise**0.5)
 
     def __call__(self, z: Array, rng: np.random.Generator, pursued: Array) -> tuple[Penalty, Array]:
         """Measure a whitened z. `pursued` are frequencies (r, any); the next step's come back."""

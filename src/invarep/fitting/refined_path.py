@@ -47,9 +47,9 @@ class RefinedPath(ProbedPath[Refined]):
     def __init__(self, statistics: Statistics, settings: Settings) -> None:
         super().__init__(_with_counts_unrolled(statistics), settings)
         needed = statistics.plan.labels.target.rank or statistics.plan.schema.width
-        most = settings.n_components or min(needed, DEFAULT_COMPONENTS)
+        self._most = most = settings.n_components or min(needed, DEFAULT_COMPONENTS)
         self._refiner = refiner = Refiner.of(self.statistics, most)
-        weights = stage_weights(refiner.refinement.hsic.weight(1))
+        weights = stage_weights(refiner.refinement.hsic.weight(1, most))
         self._trial = TrialFit(refiner, weights, most)
         self._descent = Descent(refiner.refinement, weights, most, refiner.generator())
 
@@ -71,7 +71,7 @@ class RefinedPath(ProbedPath[Refined]):
         return replace(model, leakage=leakage)
 
     def _stop(self, tau: float) -> tuple[float, Iterate]:
-        return self._trial.towards(self._refiner.refinement.hsic.weight(tau))
+        return self._trial.towards(self._refiner.refinement.hsic.weight(tau, self._most))
 
     def _leakage(self, setting: float) -> Leakage:
         trial, sample = self._trial, self.statistics.sample
