@@ -107,3 +107,14 @@ def test_a_highest_group_of_few_rows_is_pointed_out():
     assert "“C” has only 32 rows, so its lead may be luck" in finding(*cells)
     assert "luck" not in finding(*cells, reference_group="C")
     assert "luck" not in finding(*selecting(A=400, B=600))
+
+
+def test_a_stratum_under_the_line_is_named_though_the_pooled_ratio_clears_it():
+    job, women = np.repeat(["Clerk", "Driver"], 2000), np.arange(4000) % 2000 < 1000
+    selected = np.arange(4000) % 1000 < 500 - 150 * (women & (job == "Driver"))
+    result = audit(
+        None, selected, sensitive_features=np.where(women, "F", "M"), control_features=job
+    )
+    text = " ".join(audit_findings(result))
+    assert "No group has its adjusted ratio under four fifths" in text
+    assert "under four fifths for “F” at 0.700 within “Driver”." in text

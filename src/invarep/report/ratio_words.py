@@ -47,7 +47,7 @@ def ratio_findings(audit: Audit) -> list[str]:
     if adjusted := " ".join(_sentences(audit, "adjusted_ratio", "adjusted ratio", briefly=True)):
         strata = " and ".join(audit.control_features)
         findings.append(f"Comparing groups within {strata} adjusts those ratios. {adjusted}")
-    return findings
+    return [*findings, *_single_strata(audit)]
 
 
 def score_findings(audit: Audit) -> list[str]:
@@ -97,8 +97,9 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
             clear.append(" and ".join(table.columns))
     if counted and (lowest := min(counted, key=lambda ratio: ratio.value)).value >= line:
         is_open = any(ratio.interval[0] < line for ratio in counted)
+        has_small = any(g.status == "small" for table in audit.tables for g in table.groups)
         yield (
-            f"No group that is large enough to compare has its {name} under {title}"
+            f"No group{' that is large enough to compare' * has_small} has its {name} under {title}"
             f"{', though the rows are too few to rule that out' * is_open}. The lowest is that of "
             f"{lowest.qualified()}, against {quoted(lowest.against)}."
         )
@@ -109,6 +110,20 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
             f"The reference, {quoted(highest.against)}, is itself under {title} of "
             f"{quoted(highest.group)}, at {ratio_text(1 / highest.value, line)}."
         )
+
+
+def _single_strata(audit: Audit) -> Iterator[str]:
+    """A pooled ratio can clear the line while one job's does not. The surest come first."""
+    line, under = audit.min_ratio, []
+    for table in audit.tables_within:
+        for ratio in _ratios(table, "impact_ratio", line):
+            if ratio.value < line and not ratio.is_small:
+                text = f"{ratio.qualified(briefly=True)} within {quoted(table.within)}"
+                under.append((ratio.interval[1], ratio.value, text))
+    if named := [text for *_, text in sorted(under)[:MOST_IN_FULL]]:
+        named += [f"{rest:,} more"] if (rest := len(under) - len(named)) else []
+        title = line_title(line)
+        yield f"In single strata, the impact ratio is under {title} for {_joined(named)}."
 
 
 def _rare_reference(table: GroupTable, name: str) -> Iterator[str]:
