@@ -19,7 +19,7 @@ from benchmarks.targets import logistic, trees
 from invarep import FairClassifier, FairScorecard
 
 RISING, SELECTED, RATIO = {"education-num": 1, "hours-per-week": 1}, 0.2, 0.8
-N_POPULATIONS = 100
+N_POPULATIONS = 40
 
 
 def run(folder):

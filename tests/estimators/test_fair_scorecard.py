@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import budgets
 from invarep import FairClassifier, FairScorecard, InputError, InvarepWarning, load, save
+from invarep.datasets import make_lending
 from tests.samples import biased, rate_gap
 
 DIRECTIONS = {"income": 1, "debt": -1, "since": -1, "owner": 1}
@@ -163,6 +164,16 @@ def test_a_ratio_is_met_at_a_held_rate_and_the_ranking_stays_good():
     rule = FairClassifier(selection_rate=0.3, **budget).fit(X, y, sensitive_features=s)
     of_rule = roc_auc_score(y_new == "repaid", rule.predict_proba(X_new)[:, 1])
     assert aucs[0] > aucs[1] > of_rule
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_gap_that_could_be_noise_is_closed_if_that_is_cheap(seed):
+    loans = make_lending(900, seed)
+    X, s = loans.X["credit_score", "district"], loans.sensitive_features
+    free, fair = (FairScorecard(gap).fit(X, loans.y, sensitive_features=s) for gap in (None, 0.02))
+    assert free.gap_ > 0.1
+    assert fair.gap_ <= 0.02
+    assert fair.score(X, loans.y) > free.score(X, loans.y) - 0.03
 
 
 def test_a_confidence_aims_inside_the_budget():

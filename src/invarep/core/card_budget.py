@@ -14,7 +14,8 @@ from invarep.core.constraints import MISS_COST, Constraints
 class CardBudget:
     constraints: Constraints
     free: Card  # the best without a budget
-    charges: Array  # (rows,): what the best rule of any form takes off the gain from selecting each
+    ruled: Array  # (groups, 1): the rates under the best rule of any form
+    charges: Array  # (rows,): what that rule takes off the gain from selecting each
     imprints: Array  # (rows,): what would be added to that, had the row's own subject been seen
 
     def rates(self, card: Card) -> Array:
@@ -61,4 +62,7 @@ class CardBudget:
 
     @cached_property
     def _leeway(self) -> Array:
-        return self.constraints.leeway(self.free.rates)
+        """No larger a part of it than the rule needs, so that a gap that is cheap to close is."""
+        whole = self.constraints.leeway(self.free.rates)
+        strict, excused = (self.constraints.overrun(self.ruled, one) for one in (0 * whole, whole))
+        return whole * np.max(strict / np.maximum(strict - excused, 1e-12), initial=0).clip(max=1)

@@ -52,10 +52,12 @@ class CardSearch:
             return free, free.rates
         problem, merged, k = free.problem, free.problem.merged(), free.problem.favorable
         rule = RuleSearch(merged, constraints).best()
-        enough = merged.value(merged.decisions(rule)) / problem.scale - NEAR_ENOUGH
+        decisions = merged.decisions(rule)
+        enough = merged.value(decisions) / problem.scale - NEAR_ENOUGH
         prices = (rule.multipliers[:, k] - rule.multipliers[:, 1 - k]).astype(np.float32)
         charges = problem.memberships @ prices - (rule.offsets[k] - rule.offsets[1 - k])
-        budget = CardBudget(constraints, free, charges, self.imprints @ prices)
+        ruled = merged.rates(decisions, np.array([k]))
+        budget = CardBudget(constraints, free, ruled, charges, self.imprints @ prices)
 
         beyond = int(np.abs(free.totals).max()) + 1
         best = max(
