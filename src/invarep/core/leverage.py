@@ -18,7 +18,7 @@ from invarep.core.ridge import Whitener
 MAX_LEVERAGE = 0.98
 """A subject that is alone in some direction would otherwise divide its errors by zero."""
 
-SKETCH_WIDTH, SMALL_LEVERAGE = 96, 0.05
+SKETCH_WIDTH, SMALL_LEVERAGE = 96, 0.1
 """A sketch this wide gives a row's leverage to 15%, which is enough where it is this small."""
 
 BLOCK_ROWS = 1024
