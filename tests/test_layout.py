@@ -114,7 +114,9 @@ def test_no_package_uses_the_private_members_of_another():
     assert not {path: names for path, names in found.items() if names}
 
 
-@pytest.mark.parametrize("line", ["estimator._model", "from invarep.core.dual import _softmax"])
+@pytest.mark.parametrize(
+    "line", ["estimator._model", "from invarep.core.classification.dual import _softmax"]
+)
 def test_a_private_member_of_another_package_would_be_found(line):
     assert foreign_privates(line, own={"_other"})
 

@@ -15,7 +15,7 @@ from invarep.estimators.fair_regressor import FairRegressor
 from invarep.estimators.fair_scorecard import FairScorecard
 from invarep.estimators.invariant_encoder import InvariantEncoder
 from invarep.estimators.kernel_encoder import KernelEncoder
-from invarep.fitting.trees import lightgbm_classifier
+from invarep.fitting.classification.trees import lightgbm_classifier
 from invarep.models.file import ModelFile, damaged
 
 # These keys, and the names of each constructor's arguments, are part of the model format.

@@ -18,7 +18,7 @@ def small_batches(monkeypatch):
     """Batches and samples far shorter than the file, as they are for a large one."""
     monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 12_000)
     monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 1_000)
-    monkeypatch.setattr("invarep.fitting.classifier_path.SAMPLE_ROWS", 3_000)
+    monkeypatch.setattr("invarep.fitting.classification.classifier_path.SAMPLE_ROWS", 3_000)
 
 
 def write_parts(frame, folder, rows=500):

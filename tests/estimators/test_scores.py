@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 
 from invarep import FairClassifier, InputError, InvarepWarning, load, save
-from invarep.fitting.trees import lightgbm_classifier
+from invarep.fitting.classification.trees import lightgbm_classifier
 from tests.samples import biased, rate_gap, small
 
 X, y, s = biased(3000)

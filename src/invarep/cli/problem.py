@@ -34,9 +34,9 @@ from invarep.estimators.base import Estimator
 from invarep.evaluation.audit.favorable import presumed_favorable
 from invarep.evaluation.frontier.holdout import survey_of
 from invarep.evaluation.leakage.screening import Screening
+from invarep.fitting.classification.trees import lightgbm_classifier
 from invarep.fitting.plan import survey_batch
 from invarep.fitting.settings import Settings, draw_seed
-from invarep.fitting.trees import lightgbm_classifier
 from invarep.io import TableFile
 
 MISSING_TARGET = "allow_missing_target"

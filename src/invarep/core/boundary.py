@@ -7,7 +7,7 @@ rates change: at the starting rule they are exact.
 import numpy as np
 
 from invarep._typing import Array
-from invarep.core.rule_problem import RuleProblem
+from invarep.core.classification.problem import RuleProblem
 
 FEWEST_SAMPLED, SAMPLED_FOR_A_RATE = 6_000, 40
 

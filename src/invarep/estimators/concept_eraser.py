@@ -7,7 +7,7 @@ from sklearn.utils import Tags
 from invarep._typing import Array, ColumnTypes, Data
 from invarep.data.rows import Rows
 from invarep.estimators.base import Encoder
-from invarep.fitting.erasure_path import ErasurePath
+from invarep.fitting.erasure.path import ErasurePath
 from invarep.models.eraser import Erasure
 from invarep.models.leakage import Leakage
 

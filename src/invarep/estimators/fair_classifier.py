@@ -10,7 +10,7 @@ from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.core.kernels import Kernel
 from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.estimators.base import Estimator
-from invarep.fitting.rule_path import RulePath
+from invarep.fitting.classification.rule_path import RulePath
 from invarep.models.classifier import BudgetedRule
 
 

@@ -8,7 +8,7 @@ from invarep._typing import Array, ColumnTypes, Data
 from invarep.core.kernels import Kernel
 from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.estimators.base import Estimator
-from invarep.fitting.regression_path import RegressionPath
+from invarep.fitting.regression.path import RegressionPath
 from invarep.models.regressor import Regression
 
 

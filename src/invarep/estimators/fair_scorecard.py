@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.estimators.base import Estimator
-from invarep.fitting.scorecard_path import ScorecardPath
+from invarep.fitting.classification.scorecard_path import ScorecardPath
 from invarep.models.scorecard import Scorecard
 
 

@@ -6,7 +6,7 @@ from invarep._typing import ColumnTypes, Data, Label
 from invarep.core.kernels import Kernel
 from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.estimators.base import Encoder
-from invarep.fitting.refined_path import RefinedPath
+from invarep.fitting.refinement.path import RefinedPath
 from invarep.models.encoders import Refined
 from invarep.models.leakage import Leakage
 

@@ -8,8 +8,8 @@ from invarep.data.levels import Levels
 from invarep.data.native import NativeSchema
 from invarep.data.rows import Rows
 from invarep.data.schema import Schema, column_names, named_columns
+from invarep.fitting.classification.trees import makes_forests
 from invarep.fitting.settings import Settings
-from invarep.fitting.trees import makes_forests
 
 IGNORED = Levels((), pooled=True)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from invarep._typing import Array, Label
 from invarep.core.chunks import BLOCK_CELLS, slices
+from invarep.core.classification.rule import Rule
 from invarep.core.projection import Projection
-from invarep.core.rule import Rule
 from invarep.data.schema import Encoded
 from invarep.models.base import Model
 from invarep.models.class_scores import ClassScores

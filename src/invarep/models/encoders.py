@@ -9,7 +9,7 @@ import numpy as np
 from invarep._errors import Parameter, warn
 from invarep._typing import Array
 from invarep.core.projection import Projection
-from invarep.core.rounding import rounded
+from invarep.core.refinement.rounding import rounded
 from invarep.core.spectrum import Spectrum
 from invarep.data.schema import Encoded
 from invarep.models.base import Model

@@ -14,6 +14,7 @@ import numpy as np
 
 from invarep._typing import Array
 from invarep.core.calibration import Calibration, CalibrationCurve
+from invarep.core.classification.rule import Rule
 from invarep.core.erasure.anchors import Anchors, LocalScores
 from invarep.core.erasure.chain import Chain
 from invarep.core.erasure.gaussian import GaussianTransport
@@ -26,8 +27,7 @@ from invarep.core.forest import Forest, Grove
 from invarep.core.logistic import LogisticCalibration
 from invarep.core.projection import Projection
 from invarep.core.ranks import NormalScores, Ranked
-from invarep.core.regression_rule import Ironing, Lookup, RegressionRule, Tariff
-from invarep.core.rule import Rule
+from invarep.core.regression.rule import Ironing, Lookup, RegressionRule, Tariff
 from invarep.core.spectrum import Spectrum
 from invarep.data.groups import Grouping
 from invarep.data.levels import Levels

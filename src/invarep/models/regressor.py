@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from invarep._typing import Array
 from invarep.core.calibration import Calibration, CalibrationCurve
 from invarep.core.projection import Projection
-from invarep.core.regression_rule import RegressionRule
+from invarep.core.regression.rule import RegressionRule
 from invarep.data.schema import Encoded
 from invarep.models.base import Model
 

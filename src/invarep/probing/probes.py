@@ -13,7 +13,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPRegressor
 
 from invarep._typing import Array
-from invarep.core.witnesses import squared_distances
+from invarep.core.refinement.witnesses import squared_distances
 
 LANDMARKS_A_COLUMN, MOST_LANDMARKS = 128, 1024
 RIDGE = 2

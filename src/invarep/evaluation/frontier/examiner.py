@@ -13,8 +13,8 @@ from invarep.evaluation.audit.auditor import Auditor
 from invarep.evaluation.audit.preparation import prepare_audit
 from invarep.evaluation.frontier.holdout import Holdout
 from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Task
-from invarep.fitting.classifier_path import ClassifierPath
-from invarep.fitting.erasure_path import ErasurePath
+from invarep.fitting.classification.classifier_path import ClassifierPath
+from invarep.fitting.erasure.path import ErasurePath
 from invarep.fitting.fitter import Path
 from invarep.fitting.probed_path import ProbedPath
 from invarep.metrics.ratios import FOUR_FIFTHS

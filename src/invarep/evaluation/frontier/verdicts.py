@@ -9,7 +9,7 @@ from invarep.evaluation.frontier.grids import budget_grid
 from invarep.evaluation.frontier.swaps import swap_set
 from invarep.evaluation.frontier.tradeoff import AS_ACCURATE, UNCONSTRAINED, Outcome, Verdict
 from invarep.evaluation.frontier.trials import noting
-from invarep.fitting.classifier_path import ClassifierPath
+from invarep.fitting.classification.classifier_path import ClassifierPath
 from invarep.metrics.intervals import critical_value
 
 N_BUDGETS = 8

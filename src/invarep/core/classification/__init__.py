@@ -1,0 +1,1 @@
+"""The most valuable rule for classes within a budget."""

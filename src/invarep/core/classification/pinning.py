@@ -1,0 +1,124 @@
+"""Deciding the kinds of row that lie on a rule's boundary, by an integer program.
+
+Rows with equal features change sides together. The dual wants to split such a kind, and no
+deterministic rule can. So each kind near the boundary gets a binary variable for each class.
+Rows that do not recur can still be split, and a few hundred of them stand for the rest.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from invarep._typing import Array
+from invarep.core.classification.problem import RuleProblem
+from invarep.core.classification.rule import Rule
+from invarep.core.constraints import MISS_COST, Constraints, selection_band
+
+MOST_KINDS, MOST_ROWS, MOST_CHANCES = 48, 300, 1_000
+MOST_NODES, RELATIVE_GAP = 200, 1e-3
+"""Branch and bound stops at either. Nodes are counted, not seconds, so that a fit is repeatable."""
+
+MOST_ROUNDS, MOST_CUTS = 6, 1_000
+"""The broken constraints are added this often, this many at a time."""
+
+
+def pinned(problem: RuleProblem, constraints: Constraints, leeway: Array, near: Rule) -> Rule:
+    """Return `near` with the kinds at its boundary pinned to their best classes."""
+    decisions = problem.decisions(near)
+    rates = problem.rates(decisions, constraints.classes)
+    kinds = _at_boundary(problem, near, constraints.tolerances(rates).min(initial=1))
+    if not len(kinds):
+        return near
+    settled = decisions & problem.recurs
+    settled[:, kinds] = False
+    program = _Program.of(problem, constraints.classes, kinds, settled)
+
+    rows, chances = np.empty(0, np.intp), None
+    broken = constraints.overrun(rates, leeway).ravel() + constraints.bound + 1  # all, at first
+    for _ in range(MOST_ROUNDS):
+        worst = np.argsort(-broken)[: min(MOST_CUTS, np.count_nonzero(broken > 0))]
+        A = constraints.matrix(rows := np.union1d(rows, worst))
+        b = A @ rates.ravel() - constraints.overrun(rates, leeway).flat[rows] - 1e-6
+        if (solution := program.solve(A, b)) is None:
+            break
+        chances, rates = solution[0], solution[1].reshape(rates.shape)
+        if (broken := constraints.overrun(rates, leeway).ravel()).max(initial=0) <= 0:
+            break
+    classes = decisions[:, kinds].argmax(axis=0) if chances is None else chances.argmax(axis=1)
+    return replace(near, pinned=problem.fingerprints[kinds], pinned_classes=classes)
+
+
+def _at_boundary(problem: RuleProblem, rule: Rule, tolerance: float) -> Array:
+    """The kinds that are nearest for their size, in the order of their fingerprints."""
+    kinds = np.flatnonzero(problem.recurs)
+    if not len(kinds) or problem.averages[:, kinds].max() < tolerance:
+        return kinds[:0]
+    second, best = np.sort(problem.scores(rule)[:, kinds], axis=0)[-2:]
+    distances = (best - second + 1e-3 * problem.scale) / np.sqrt(problem.weights[kinds])
+    kinds = kinds[np.argsort(distances)[:MOST_KINDS]]
+    return kinds[np.argsort(problem.fingerprints[kinds])]
+
+
+@dataclass(frozen=True)
+class _Program:
+    """The variables are each row's chance of each class, the rates, and the selection's miss."""
+
+    costs: Array
+    fixed: list[Any]  # the constraints that do not come from the budget
+    n_kinds: int
+    shape: tuple[int, int]  # rows, classes
+
+    @classmethod
+    def of(cls, problem: RuleProblem, classes: Array, kinds: Array, settled: Array) -> "_Program":
+        sparse, Constraint = scipy.sparse, scipy.optimize.LinearConstraint
+        others, weights, averages = _stand_ins(problem)
+        weights = np.append(problem.weights[kinds], weights)
+        averages = np.hstack([problem.averages[:, kinds].toarray(), averages])
+        values = problem.values[np.append(kinds, others)] * weights[:, None] / problem.scale
+        each_class, base = np.eye(values.shape[1]), problem.rates(settled, classes).ravel()
+
+        def over(chances: Any, rates: Any = 0, miss: float = 0) -> Any:
+            height = chances.shape[0]
+            rest = rates * sparse.eye_array(height, len(base)), np.full((height, 1), miss)
+            return sparse.hstack([sparse.csr_array(chances), *rest])
+
+        one_each = sparse.kron(sparse.eye_array(len(weights)), np.ones((1, len(each_class))))
+        fixed = [
+            Constraint(over(one_each), 1, 1),
+            Constraint(over(-sparse.kron(averages, each_class[classes]), rates=1), base, base),
+        ]
+        if (held := problem.selection_rate) is not None:
+            selected = np.kron(weights, each_class[problem.favorable])[None]
+            wanted, band = held - problem.selected(settled), selection_band(held, problem.n_rows)
+            fixed.append(Constraint(over(selected, miss=1), lb=wanted - band))
+            fixed.append(Constraint(over(selected, miss=-1), ub=wanted + band))
+        costs = np.concatenate([-values.ravel(), np.zeros(len(base)), [MISS_COST]])
+        return cls(costs, fixed, len(kinds), values.shape)
+
+    def solve(self, A: Any, b: Array) -> tuple[Array, Array] | None:
+        """Return the kinds' chances of each class and the rates, if any meet A r <= b."""
+        sparse, size = scipy.sparse, self.shape[0] * self.shape[1]
+        budget = sparse.hstack([sparse.csr_array((len(b), size)), A, sparse.csr_array((len(b), 1))])
+        x = scipy.optimize.milp(
+            self.costs,
+            integrality=np.arange(len(self.costs)) < self.n_kinds * self.shape[1],
+            bounds=(0, 2),
+            constraints=[*self.fixed, scipy.optimize.LinearConstraint(budget, ub=b)],
+            options={"node_limit": MOST_NODES, "mip_rel_gap": RELATIVE_GAP},
+        ).x
+        return None if x is None else (x[:size].reshape(self.shape)[: self.n_kinds], x[size:-1])
+
+
+def _stand_ins(problem: RuleProblem) -> tuple[Array, Array, Array]:
+    """Some rows that do not recur, with weights and shares of each group that stand for all."""
+    light = np.flatnonzero(~problem.recurs)
+    if not len(light):
+        return light, np.empty(0), np.empty((len(problem.shares), 0))
+    mass = problem.weights[light].sum()
+    count = min(MOST_ROWS, MOST_CHANCES // problem.values.shape[1])
+    rows = np.random.default_rng(0).choice(light, count, p=problem.weights[light] / mass)
+    shares = problem.pooling @ problem.memberships[rows].T + 1e-9
+    shares *= (problem.averages @ ~problem.recurs / shares.sum(axis=1))[:, None]
+    return rows, np.full(count, mass / count), shares

@@ -1,0 +1,1 @@
+"""From the closed form towards independence."""

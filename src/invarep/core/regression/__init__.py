@@ -1,0 +1,1 @@
+"""The regressor of least squared error within a budget."""

@@ -1,0 +1,1 @@
+"""The most valuable table of points within a budget."""

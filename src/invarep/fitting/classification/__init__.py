@@ -1,0 +1,1 @@
+"""The paths of `FairClassifier` and `FairScorecard`, and where their scores come from."""
