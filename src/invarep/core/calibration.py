@@ -16,6 +16,9 @@ PRIOR_SPREAD = 0.1
 PRIOR_REACH = 0.2
 """The part of all the bins over which such a deviation keeps its sign."""
 
+CLOSEST_KNOTS = 1e-3
+"""In standard deviations of the score. Between closer ones, the curve would magnify rounding."""
+
 LEAST_CORRELATION = 1e-3
 """A falling line is noise. One that barely rises still keeps the order of the rows."""
 
@@ -45,6 +48,8 @@ class CalibrationCurve:
 
         events = n_rows * (variance if outcomes.dtype == bool else 1 / 4)
         bins = _bins(scores, weights, int(np.clip(np.sqrt(events) / 2, 1, MAX_BINS)))
+        knots = np.bincount(bins, weights * scores) / np.bincount(bins, weights)
+        bins = np.cumsum(np.diff(knots, prepend=knots[0]) > CLOSEST_KNOTS * spread**0.5)[bins]
         mass = np.bincount(bins, weights)
         knots, means = (np.bincount(bins, weights * values) / mass for values in (scores, outcomes))
         line = mean + slope * (knots - centre)
@@ -91,8 +96,7 @@ def _smoothed(deviations: Array, sizes: Array) -> Array:
 
 def _bins(scores: Array, weights: Array, count: int) -> Array:
     """Cut evenly in a mixture of rank and value, so that a long tail gets bins too."""
-    rough = ((scores - scores.min()) / np.ptp(scores)).astype(np.float32)  # so that ties are exact
-    values, inverse = np.unique(rough, return_inverse=True)
+    values, inverse = np.unique((scores - scores.min()) / np.ptp(scores), return_inverse=True)
     position = np.cumsum(np.bincount(inverse, weights)) + values
     numbers = np.minimum((position * (count / 2)).astype(int), count - 1)
     return np.cumsum(np.diff(numbers, prepend=numbers[0]) > 0)[inverse]

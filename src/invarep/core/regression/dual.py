@@ -133,7 +133,8 @@ def _shares(knots: Array, mass: Array, sums: Array) -> Array:
 def _knots(problem: RegressionProblem) -> Array:
     """Evenly spaced in a mixture of rank and value, so that a long tail gets pieces too."""
     rows = problem.ranked_rows(problem.expected, np.linspace(0.002, 0.998, 100))
-    values, counts = np.unique(np.append(problem.expected[rows], [-1, 1]), return_counts=True)
+    rounded = problem.expected[rows].round(3)  # so that no piece is too short for single precision
+    values, counts = np.unique(np.append(rounded, [-1, 1]), return_counts=True)
     positions = np.cumsum(counts) / counts.sum() + (values - values[0]) / np.ptp(values)
     knots = np.interp(np.linspace(positions[0], positions[-1], PIECES + 1), positions, values)
     return _single(knots).astype(float)
