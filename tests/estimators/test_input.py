@@ -207,7 +207,7 @@ def test_bad_data_is_refused_with_its_cause(kind, changes, message):
         (FairClassifier(5), "max_gap cannot be 5"),
         (FairClassifier(favorable_label="yes"), "'yes' is not a class"),
         (FairClassifier(class_weight={2: 1}), "2, which is not a class"),
-        (FairClassifier(base_score=0), "outside 0 to 1"),
+        (FairClassifier(base_score=[0, 1, 2]), "names 3 columns for 2 classes"),
     ],
 )
 def test_bad_parameters_are_refused_with_a_remedy(estimator, message):

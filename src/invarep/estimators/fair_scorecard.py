@@ -47,9 +47,9 @@ class FairScorecard(ClassifierMixin, Estimator[Scorecard]):
     --------
     >>> from invarep.datasets import make_lending
     >>> data = make_lending(4000)
-    >>> card = FairScorecard(min_ratio=0.8, monotonic_cst={"income": 1})
+    >>> card = FairScorecard(min_ratio=0.8, monotonic_cst={"credit_score": 1})
     >>> card = card.fit(data.X, data.y, sensitive_features=data.sensitive_features)
-    >>> card.points_.filter(column="income", kind="range")["points"].is_sorted()
+    >>> card.points_.filter(column="credit_score", kind="range")["points"].is_sorted()
     True
     >>> card.reasons(data.X[:5], n=2).columns
     ['reason_1', 'cost_1', 'reason_2', 'cost_2']

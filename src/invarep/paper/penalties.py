@@ -22,7 +22,7 @@ N_LANDMARKS = 64
 EPSILON = 1e-6
 
 
-class Penalty(ABC):
+class TrainingPenalty(ABC):
     s: Tensor  # (1, columns, training rows), in the form that a call reads
 
     @abstractmethod
@@ -35,7 +35,7 @@ class Penalty(ABC):
         """Return what each member pays for a batch."""
 
 
-class Adversary(Penalty):
+class Adversary(TrainingPenalty):
     """Learns to predict s from z. The encoder gains its loss, as a share of the best constant's."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Adversary(Penalty):
         return -loss(self.network(z), s) / self.unit
 
 
-class HsicPenalty(Penalty):
+class HsicPenalty(TrainingPenalty):
     """HSIC with Gaussian kernels, as a share of that of s with itself."""
 
     def __init__(

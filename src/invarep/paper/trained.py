@@ -17,7 +17,7 @@ from invarep.paper.networks import (
     loss,
     n_outputs,
 )
-from invarep.paper.penalties import Adversary, HsicPenalty, Penalty
+from invarep.paper.penalties import Adversary, HsicPenalty, TrainingPenalty
 from invarep.paper.points import ADVERSARIAL, HSIC, Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, score, try_out
@@ -29,7 +29,7 @@ from invarep.paper.steps import Method
 @dataclass(frozen=True)
 class TrainedMethod:
     name: str
-    penalty: type[Penalty]
+    penalty: type[TrainingPenalty]
 
     @property
     def method(self) -> Method:

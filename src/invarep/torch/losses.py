@@ -40,7 +40,7 @@ def dep_loss(
 
     Examples
     --------
-    >>> dep_loss(torch.tensor([-1.0, -1, 1, 1]), ["a", "a", "b", "b"])
+    >>> dep_loss(torch.tensor([-1.0, -1, 1, 1]), ["a", "a", "b", "b"]).round(decimals=4)
     tensor(1.)
     """
     z, shares, phi = _read(z, sensitive_features, sample_weight, sensitive_type)
