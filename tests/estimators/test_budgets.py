@@ -128,6 +128,18 @@ def test_on_generated_populations_no_rule_collapses_or_gets_worse_with_a_looser_
         assert trial.breach < 4
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [281, 183, 59],
+    ids=["a sample of rows misleads the dual", "150 kinds of row", "a small group's noise shrinks"],
+)
+def test_a_rule_is_found_where_the_quick_search_fails(seed):
+    for trial in budgets.trials(seed):
+        assert trial.shortfall < 0.01
+        assert not trial.false_alarm
+        assert trial.selection_miss < 0.015
+
+
 def test_a_gap_that_is_cheap_to_close_is_not_put_down_to_noise(data_dir):
     train = splits.mortgages(data_dir, 0).train
     s = train.s.to_numpy() == "Black or African American"  # few, and hard to tell from X

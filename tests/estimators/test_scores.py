@@ -222,6 +222,12 @@ def test_a_missing_base_score_is_refused():
         model.predict(np.full((2, 5), np.nan))
 
 
+def test_a_stray_value_among_base_probabilities_is_refused():
+    p = np.append(7, expit(X[1:, 0]))
+    with pytest.raises(InputError, match="outside 0 to 1"):
+        small(FairClassifier, base_score=0).fit(np.c_[p, X], y, sensitive_features=s)
+
+
 def test_the_outcome_s_probability_is_free_of_the_correction():
     rare = biased(6000, offset=-3.5)
     held, free = (

@@ -4,6 +4,9 @@ Rows far from the boundary keep their class, so a few stand for many. The sample
 rates change: at the starting rule they are exact.
 """
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 
 from invarep._typing import Array
@@ -12,25 +15,40 @@ from invarep.core.classification.problem import RuleProblem
 FEWEST_SAMPLED, SAMPLED_FOR_A_RATE = 6_000, 40
 
 
+@dataclass(frozen=True)
 class Boundary:
-    def __init__(self, problem: RuleProblem, classes: Array, logits: Array) -> None:
-        """`logits` are (classes, rows), and 0 for each row's best class."""
-        self.problem, self.classes = problem, classes
-        self.logits, self.memberships, self.weights = logits, problem.memberships, problem.weights
-        self.rates_left, self.selected_left = np.zeros(1), 0.0
-        size = max(FEWEST_SAMPLED, SAMPLED_FOR_A_RATE * len(problem.shares) * len(classes))
-        if len(problem.weights) < 2 * size:
-            return
-        _, rates, selected = self._measured(logits.copy())
+    problem: RuleProblem
+    classes: Array
+    logits: Array  # (classes, rows), and 0 for each row's best class
+    memberships: Array
+    weights: Array
+    rates_left: Array | float = 0  # what a sample misses of the starting rule's rates
+    selected_left: float = 0
+
+    @classmethod
+    def of(cls, problem: RuleProblem, classes: Array, logits: Array) -> Self:
+        return cls(problem, classes, logits, problem.memberships, problem.weights)
+
+    def sampled(self) -> Self:
+        """Itself, if the rows are few."""
+        problem, logits = self.problem, self.logits
+        size = max(FEWEST_SAMPLED, SAMPLED_FOR_A_RATE * len(problem.shares) * len(self.classes))
+        if len(self.weights) < 2 * size:
+            return self
         runners_up = np.where(logits < 0, logits, -np.inf).max(axis=0)
         runners_up[np.count_nonzero(logits == 0, axis=0) > 1] = 0
         importance = problem.influence / (1 - runners_up)
         chances = np.minimum(importance * (size / importance.sum()), 1)
         rows = np.flatnonzero(np.diff(np.cumsum(chances) // 1, prepend=0))  # systematic sampling
-        self.logits, self.memberships = logits[:, rows].copy(), problem.memberships[rows]
-        self.weights = problem.weights[rows] / chances[rows]
-        _, own_rates, own_selected = self._measured(self.logits.copy())
-        self.rates_left, self.selected_left = rates - own_rates, selected - own_selected
+        sample = replace(
+            self,
+            logits=logits[:, rows].copy(),
+            memberships=self.memberships[rows],
+            weights=self.weights[rows] / chances[rows],
+        )
+        _, rates, selected = self._measured(logits.copy())
+        _, own_rates, own_selected = sample._measured(sample.logits.copy())
+        return replace(sample, rates_left=rates - own_rates, selected_left=selected - own_selected)
 
     def moved(self, prices: Array, offset: float) -> tuple[float, Array, float]:
         """Return the mean logsumexp, the estimated rates and the selection rate.

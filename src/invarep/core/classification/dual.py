@@ -15,6 +15,7 @@ A held selection rate adds one free variable, the favourable class's offset.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -135,13 +136,13 @@ class Dual:
         """
         problem, classes, T = self.problem, self.classes, self.temperature
         A, b = self.constraints.matrix(rows), self.constraints.bound - inset
-        transposed, boundary = A.T.tocsr(), Boundary(problem, classes, self._logits())
+        transposed, whole = A.T.tocsr(), Boundary.of(problem, classes, self._logits())
         curvature = problem.spreads[:, None] + self.discount.slopes / 10 + 0.01
         levers = np.sqrt(A.power(2) @ curvature.ravel() + (1 - self.constraints.factor) ** 2)
         start = np.append(self.mu.flat[rows] * levers / T, 0)
         state: dict[str, Any] = {}
 
-        def objective(x: Array) -> tuple[float, Array]:
+        def objective(x: Array, boundary: Boundary) -> tuple[float, Array]:
             mu, offset = x[:-1] * T / levers, x[-1]
             prices = (transposed @ mu).reshape(bias.shape)
             value, rates, selected = boundary.moved((prices - self.prices) / T, offset)
@@ -161,7 +162,11 @@ class Dual:
         bounds = scipy.optimize.Bounds(np.append(0 * levers, -most), most)
         options = {"maxiter": MAX_STEPS, "ftol": 0, "gtol": 1e-9, "maxls": 30}
         solver = {"method": "L-BFGS-B", "jac": True, "bounds": bounds, "options": options}
-        x = scipy.optimize.minimize(objective, start, callback=stop_if_close, **solver).x
+        solve = partial(scipy.optimize.minimize, objective, start, callback=stop_if_close, **solver)
+        x = solve(args=(sample := whole.sampled(),)).x
+        if sample is not whole:  # far from the start, it can lead uphill without end
+            rise = T * (objective(x, whole)[0] - objective(start, whole)[0])
+            x = solve(args=(whole,)).x if rise > DUALITY_GAP * problem.scale else x
         self.mu.flat[rows] = x[:-1] * T / levers
         self.prices = (transposed @ self.mu.flat[rows]).reshape(bias.shape)
         multipliers, offsets = np.zeros_like(self.rule.multipliers), self.rule.offsets.copy()

@@ -6,7 +6,7 @@ Rows that do not recur can still be split, and a few hundred of them stand for t
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -16,48 +16,59 @@ from invarep.core.classification.problem import RuleProblem
 from invarep.core.classification.rule import Rule
 from invarep.core.constraints import MISS_COST, Constraints, selection_band
 
-MOST_KINDS, MOST_ROWS, MOST_CHANCES = 48, 300, 1_000
-MOST_NODES, RELATIVE_GAP = 200, 1e-3
-"""Branch and bound stops at either. Nodes are counted, not seconds, so that a fit is repeatable."""
+
+class Effort(NamedTuple):
+    kinds: int
+    nodes: int  # of branch and bound. They are counted, not seconds, so that a fit is repeatable
+
+
+USUAL, THOROUGH = Effort(48, 200), Effort(200, 2_000)
+
+MOST_ROWS, MOST_CHANCES, RELATIVE_GAP = 300, 1_000, 1e-3
 
 MOST_ROUNDS, MOST_CUTS = 6, 1_000
 """The broken constraints are added this often, this many at a time."""
 
 
-def pinned(problem: RuleProblem, constraints: Constraints, leeway: Array, near: Rule) -> Rule:
+def pinned(
+    problem: RuleProblem, constraints: Constraints, leeway: Array, near: Rule, effort: Effort
+) -> Rule:
     """Return `near` with the kinds at its boundary pinned to their best classes."""
     decisions = problem.decisions(near)
     rates = problem.rates(decisions, constraints.classes)
-    kinds = _at_boundary(problem, near, constraints.tolerances(rates).min(initial=1))
+    kinds = _at_boundary(problem, near, constraints.tolerances(rates).min(initial=1), effort.kinds)
     if not len(kinds):
         return near
     settled = decisions & problem.recurs
     settled[:, kinds] = False
     program = _Program.of(problem, constraints.classes, kinds, settled)
 
+    def overrun(rates: Array) -> Array:
+        return constraints.overrun(rates, np.minimum(leeway, constraints.noise(rates)))
+
     rows, chances = np.empty(0, np.intp), None
-    broken = constraints.overrun(rates, leeway).ravel() + constraints.bound + 1  # all, at first
+    broken = overrun(rates).ravel() + constraints.bound + 1  # all, at first
     for _ in range(MOST_ROUNDS):
         worst = np.argsort(-broken)[: min(MOST_CUTS, np.count_nonzero(broken > 0))]
         A = constraints.matrix(rows := np.union1d(rows, worst))
-        b = A @ rates.ravel() - constraints.overrun(rates, leeway).flat[rows] - 1e-6
-        if (solution := program.solve(A, b)) is None:
+        b = A @ rates.ravel() - overrun(rates).flat[rows] - 1e-6
+        if (solution := program.solve(A, b, effort.nodes)) is None:
             break
         chances, rates = solution[0], solution[1].reshape(rates.shape)
-        if (broken := constraints.overrun(rates, leeway).ravel()).max(initial=0) <= 0:
+        if (broken := overrun(rates).ravel()).max(initial=0) <= 0:
             break
     classes = decisions[:, kinds].argmax(axis=0) if chances is None else chances.argmax(axis=1)
     return replace(near, pinned=problem.fingerprints[kinds], pinned_classes=classes)
 
 
-def _at_boundary(problem: RuleProblem, rule: Rule, tolerance: float) -> Array:
+def _at_boundary(problem: RuleProblem, rule: Rule, tolerance: float, most: int) -> Array:
     """The kinds that are nearest for their size, in the order of their fingerprints."""
     kinds = np.flatnonzero(problem.recurs)
     if not len(kinds) or problem.averages[:, kinds].max() < tolerance:
         return kinds[:0]
     second, best = np.sort(problem.scores(rule)[:, kinds], axis=0)[-2:]
     distances = (best - second + 1e-3 * problem.scale) / np.sqrt(problem.weights[kinds])
-    kinds = kinds[np.argsort(distances)[:MOST_KINDS]]
+    kinds = kinds[np.argsort(distances)[: min(most, MOST_CHANCES // problem.values.shape[1])]]
     return kinds[np.argsort(problem.fingerprints[kinds])]
 
 
@@ -97,7 +108,7 @@ class _Program:
         costs = np.concatenate([-values.ravel(), np.zeros(len(base)), [MISS_COST]])
         return cls(costs, fixed, len(kinds), values.shape)
 
-    def solve(self, A: Any, b: Array) -> tuple[Array, Array] | None:
+    def solve(self, A: Any, b: Array, nodes: int) -> tuple[Array, Array] | None:
         """Return the kinds' chances of each class and the rates, if any meet A r <= b."""
         sparse, size = scipy.sparse, self.shape[0] * self.shape[1]
         budget = sparse.hstack([sparse.csr_array((len(b), size)), A, sparse.csr_array((len(b), 1))])
@@ -106,7 +117,7 @@ class _Program:
             integrality=np.arange(len(self.costs)) < self.n_kinds * self.shape[1],
             bounds=(0, 2),
             constraints=[*self.fixed, scipy.optimize.LinearConstraint(budget, ub=b)],
-            options={"node_limit": MOST_NODES, "mip_rel_gap": RELATIVE_GAP},
+            options={"node_limit": nodes, "mip_rel_gap": RELATIVE_GAP},
         ).x
         return None if x is None else (x[:size].reshape(self.shape)[: self.n_kinds], x[size:-1])
 

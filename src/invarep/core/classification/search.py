@@ -6,7 +6,7 @@ import numpy as np
 
 from invarep._typing import Array
 from invarep.core.classification.dual import Dual
-from invarep.core.classification.pinning import pinned
+from invarep.core.classification.pinning import THOROUGH, USUAL, pinned
 from invarep.core.classification.problem import RuleProblem
 from invarep.core.classification.rule import Rule
 from invarep.core.constraints import MISS_COST, Constraints, selection_band
@@ -32,18 +32,29 @@ class RuleSearch:
         if dual.converged and not self._miss(problem.decisions(found[-1])):
             return found[-1]
 
-        start = pinned(problem, constraints, constraints.leeway(rates), dual.rule)
-        if len(start.pinned):
-            found.append(start)
-            if not problem.recurs.all():
-                dual = Dual(problem, constraints, problem.unconstrained_like(start))
-                found.extend(dual.rules())
+        leeway, near = constraints.leeway(rates), dual.rule
+        for effort in USUAL, THOROUGH:
+            start = pinned(problem, constraints, leeway, near, effort)
+            if len(start.pinned):
+                found.append(start)
+                if not problem.recurs.all():
+                    dual = Dual(problem, constraints, problem.unconstrained_like(start))
+                    found.extend(dual.rules())
+            best = self._best_of(found, dual)
+            could_pin_more = problem.recurs.sum() > effort.kinds
+            if not (could_pin_more and self._miss(problem.decisions(best))):
+                break
+        return best
+
+    def _best_of(self, found: list[Rule], dual: Dual) -> Rule:
+        """Of these, and of the rules between the last one and a constant."""
+        problem = self.problem
         best_class = int(problem.constant_values.argmax())
-        found += [free, *problem.shifted(found[-1], best_class, RETREATS)]
+        rules = [*found, problem.unconstrained, *problem.shifted(found[-1], best_class, RETREATS)]
         constants = [problem.constant(k) for k in range(len(problem.constant_values))]
-        merits = [self._merit(rule, dual) for rule in found]
+        merits = [self._merit(rule, dual) for rule in rules]
         merits += [self._worth(problem.decisions(rule)) for rule in constants]
-        return [*found, *constants][int(np.argmax(merits))]
+        return [*rules, *constants][int(np.argmax(merits))]
 
     def _merit(self, rule: Rule, dual: Dual) -> float:
         """Worth, less any overrun. No rule counts that is further out than chance explains."""
