@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -118,3 +119,13 @@ def test_a_stratum_under_the_line_is_named_though_the_pooled_ratio_clears_it():
     text = " ".join(audit_findings(result))
     assert "No group has its adjusted ratio under four fifths" in text
     assert "under four fifths for “F” at 0.700 within “Driver”." in text
+
+
+@pytest.mark.parametrize(("n", "is_open"), [(200, True), (8000, False)])
+def test_an_attribute_that_clears_the_line_says_if_its_interval_does_not(n, is_open):
+    rows = np.arange(n)
+    s = {"race": rows % 2, "sex": rows // 2 % 2}
+    selected = rows // 4 % 10 < 2 + 4 * s["race"]
+    text = " ".join(audit_findings(audit(None, selected, sensitive_features=pl.DataFrame(s))))
+    assert ("under four fifths by sex, though the rows are too few" in text) == is_open
+    assert ("under four fifths by sex." in text) != is_open

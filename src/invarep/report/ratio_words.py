@@ -12,6 +12,8 @@ from invarep.report.terms import capital, with_interval
 MOST_IN_FULL = 3
 """A longer list of groups leaves their intervals to the table."""
 
+TOO_FEW = ", though the rows are too few to rule that out"
+
 
 @dataclass(frozen=True)
 class _Ratio:
@@ -94,13 +96,14 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
                 f"{_joined(under)}."
             ) + "".join(_rare_reference(table, ratios[0].against))
         elif ratios:
-            clear.append(" and ".join(table.columns))
+            is_open = any(ratio.interval[0] < line for ratio in ratios)
+            clear.append(" and ".join(table.columns) + TOO_FEW * is_open)
     if counted and (lowest := min(counted, key=lambda ratio: ratio.value)).value >= line:
         is_open = any(ratio.interval[0] < line for ratio in counted)
         has_small = any(g.status == "small" for table in audit.tables for g in table.groups)
         yield (
             f"No group{' that is large enough to compare' * has_small} has its {name} under {title}"
-            f"{', though the rows are too few to rule that out' * is_open}. The lowest is that of "
+            f"{TOO_FEW * is_open}. The lowest is that of "
             f"{lowest.qualified()}, against {quoted(lowest.against)}."
         )
     elif clear:
