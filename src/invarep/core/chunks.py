@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Protocol, TypeVar
+from operator import call
+from typing import Protocol, TypeVar, cast
 
 from threadpoolctl import ThreadpoolController
 
@@ -60,6 +61,12 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Ite
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def together(first: Callable[[], Piece], second: Callable[[], Result]) -> tuple[Piece, Result]:
+    """Return both results, from two threads if there are as many."""
+    one, other = in_parallel(call, [first, second])
+    return cast("Piece", one), cast("Result", other)
 
 
 def _threads() -> int:

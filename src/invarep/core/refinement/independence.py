@@ -5,12 +5,13 @@ on any data. psi has four parts: z, its products, Fourier features and neighbour
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from invarep._typing import Array
+from invarep.core.chunks import together
 from invarep.core.refinement import witnesses
 from invarep.core.refinement.witnesses import Neighbourhoods
 
@@ -85,8 +86,12 @@ class Hsic:
 
     def __call__(self, z: Array, rng: np.random.Generator, pursued: Array) -> tuple[Penalty, Array]:
         """Measure a whitened z. `pursued` are frequencies (r, any); the next step's come back."""
-        fourier, pursued = self._fourier(z, pursued, rng)
-        terms = self._means(z), self._products(z), fourier, self._neighbourhoods(z, rng)
+        fresh = witnesses.draw_frequencies(z.shape[1], rng)
+        searched, neighbourhoods = together(
+            partial(self._fourier, z, pursued, fresh), partial(self._neighbourhoods, z, rng)
+        )
+        fourier, pursued = searched
+        terms = self._means(z), self._products(z), fourier, neighbourhoods
         values, gradients = zip(*terms, strict=True)
         return Penalty(sum(values), sum(gradients)), pursued
 
@@ -110,10 +115,9 @@ class Hsic:
             gradient += np.dot(other, covariance) * column[:, None]
         return Penalty(value, gradient)
 
-    def _fourier(self, z: Array, pursued: Array, rng: np.random.Generator) -> tuple[Penalty, Array]:
+    def _fourier(self, z: Array, pursued: Array, fresh: Array) -> tuple[Penalty, Array]:
         """Random directions miss a narrow difference, so the strongest are kept, and climb."""
         (r, n_pursued), q = pursued.shape, max(self.s.shape[1], 1)
-        fresh = witnesses.draw_frequencies(r, rng)
         frequencies = np.hstack([pursued, fresh], dtype=z.dtype)
         cos, sin = witnesses.fourier_features(z, frequencies)
         with_cos, with_sin = self._weighted.T @ cos, self._weighted.T @ sin

@@ -1,13 +1,16 @@
 """Trying settings on the validation rows, and measuring those that are kept on the test rows."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from invarep._typing import Array
+from invarep.core.chunks import in_parallel
 from invarep.data.frames import complete_rows
 from invarep.evaluation.audit.rows import AuditedRows
 from invarep.evaluation.frontier.cards import card_rows
@@ -134,10 +137,11 @@ def _encoders(examiner: Examiner, trials: list[Trial]) -> Iterator[tuple[Trial, 
         point = replace(trial.on_test(z), dependence=dependence, n_components=z.shape[1])
         return replace(point, leakage=found if found.probes else None), found
 
-    measured: dict[int, tuple[Point, Leakage]] = {}
+    distinct = {trial.fingerprint: trial for trial in reversed(trials)}
+    # The probes set this filter too, but threads would undo each other's.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        measured = dict(zip(distinct, in_parallel(measure, list(distinct.values())), strict=True))
     for trial in trials:
-        if trial.fingerprint not in measured:
-            measured[trial.fingerprint] = measure(trial)
         (point, found), model = measured[trial.fingerprint], trial.model
         with noting() as notes:
             if isinstance(path, ProbedPath):
