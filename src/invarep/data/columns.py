@@ -94,9 +94,9 @@ def unwrapped(column: pl.Series) -> pl.Series:
         case "pandas.period":
             text = _periods(stored, json.loads(dtype.ext_metadata() or "")["freq"])
         case "pandas.interval":
-            opening, closing = _BRACKETS[json.loads(dtype.ext_metadata() or "")["closed"]]
+            brackets = _BRACKETS[json.loads(dtype.ext_metadata() or "")["closed"]]
             left, right = (as_text(unwrapped(end)) for end in stored.struct.unnest())
-            text = opening + left + ", " + right + closing
+            text = brackets[0] + left + ", " + right + brackets[1]
         case _:
             return stored
     return text.alias(column.name)

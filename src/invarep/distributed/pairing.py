@@ -89,7 +89,7 @@ def _cut(data: Data, name: str, lengths: Sequence[int]) -> list[Delayed]:
         )
     if isinstance(data, da.Array):
         return list(data.rechunk((tuple(lengths), *data.shape[1:])).to_delayed().ravel())
-    rows = getattr(data, "iloc", data)
+    rows: Data = getattr(data, "iloc", data)
     bounds = pairwise(accumulate(lengths, initial=0))
     return [delayed(rows[start:stop], traverse=False) for start, stop in bounds]
 

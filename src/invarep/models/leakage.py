@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, final
 
 from invarep._display import figure, text_table, to_plain
 from invarep._errors import listing
@@ -59,6 +59,7 @@ class ProbeScore:
         return self.chance_margin * (1 if self.auc is None else 2)
 
 
+@final
 @dataclass(frozen=True, repr=False)
 class Leakage:
     """What probes and kernel measures find of a sensitive attribute in a representation.

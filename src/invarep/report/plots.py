@@ -93,8 +93,8 @@ def _draw_compared(
             shown.append(cross)
         else:
             dots = _crosses(curve.points, x, y)[:, 0]
-            style = {"c": colour, "ms": 3.5, "lw": 1, "zorder": 3}
-            (series[f"{label}, by cutoff"],) = ax.plot(*dots.T, marker + "-", **style)
+            (line,) = ax.plot(*dots.T, marker + "-", c=colour, ms=3.5, lw=1, zorder=3)
+            series[f"{label}, by cutoff"] = line
             foot = min(np.nanmin(shown[0][:, 1]), dots[:, 1].max())  # worse cutoffs run off it
             shown.append(dots[dots[:, 1] >= foot])
     return series

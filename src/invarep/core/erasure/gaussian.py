@@ -88,10 +88,10 @@ def _covariances(
 
     filled = np.array([cell.weights.any() for cell in cells])
     members = [np.flatnonzero(filled & (classes == c)) for c in np.unique(classes[filled])]
-    wholes = [reduce(add, (cells[cell] for cell in own)) for own in members]
+    wholes = [reduce(add, (cells[cell] for cell in own.tolist())) for own in members]
     commons = shrunk(wholes, everyone, everyone.covariance + added)
     for own, whole, common in zip(members, wholes, commons, strict=True):
-        yield own, shrunk([cells[cell] for cell in own], whole, common)
+        yield own, shrunk([cells[cell] for cell in own.tolist()], whole, common)
 
 
 def _images(covariances: Sequence[Array], shares: Array) -> list[Array]:

@@ -74,5 +74,6 @@ def _decorrelated(features: Array, weights: Array) -> Array:
     """So that fine shapes count as much as broad ones, as they do for a kernel probe."""
     centred = features - weights @ features
     covariance = (centred.T @ (centred * weights[:, None])).astype(np.float64)
-    whitener = Whitener.of(covariance, RIDGE * np.trace(covariance), np.finfo(np.float32).eps)
+    precision = float(np.finfo(np.float32).eps)
+    whitener = Whitener.of(covariance, RIDGE * np.trace(covariance), precision)
     return whitener.whiten_rows(centred)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from invarep._typing import Array, Data, Label
+from invarep._typing import Array, Data
 from invarep.core.label_bound import label_bound
 from invarep.criteria import CRITERIA, Criterion
 from invarep.data.frames import check_lengths
@@ -69,7 +69,7 @@ class Auditor:
             classes=tuple(rows.classes),
             favorable_label=rows.classes[rows.favorable] if rows.classes else None,
             selection_rate=getattr(overall, "selection_rate", None),
-            utility_name=self._utility.name,
+            utility_name=self.utility_name,
             utility=utility.value if utility else None,
             utility_interval=utility.interval if utility else None,
             constant_utility=self._utility.constant if utility else None,
@@ -125,6 +125,25 @@ class Auditor:
             found.append(covariances @ covariances / (shares @ (1 - shares) * variance or np.inf))
         return float(max(found))
 
+    def label_bound(
+        self, gaps: Iterable[float], selection_rate: float | None = None
+    ) -> Array | None:
+        """Return the best utility that any predictor has on these rows at each parity gap.
+
+        It is known for one set of groups that are all compared with each other, on full outcomes.
+        """
+        partition, *others = self.compared_partitions
+        if others or partition.reference is not None or not self.rows.known.all():
+            return None
+        return label_bound(
+            partition.cells.tally(self.y, len(self.rows.classes)).T,
+            gaps,
+            balanced=self.balanced,
+            constrained=partition.compared,
+            selection_rate=selection_rate,
+            favorable=self.rows.favorable,
+        )
+
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Those that hold whatever is predicted."""
@@ -146,6 +165,10 @@ class Auditor:
     @property
     def compared_partitions(self) -> Sequence[Partition]:
         return self.attributes.judged
+
+    @property
+    def utility_name(self) -> str:
+        return self._utility.name
 
     @property
     def gap_name(self) -> str:
@@ -189,34 +212,3 @@ class Auditor:
         if self.rows.classes:
             z = MixedColumns(predicted[known], np.empty((len(s), 0)))
         return measure_hsic(z, s, self.design.weights[known], self.random_state)
-
-
-class ClassAuditor(Auditor):
-    """Of a target that holds classes."""
-
-    @property
-    def classes(self) -> Sequence[Label]:
-        return self.rows.classes
-
-    @property
-    def favorable(self) -> int:
-        return self.rows.favorable
-
-    def label_bound(
-        self, gaps: Iterable[float], selection_rate: float | None = None
-    ) -> Array | None:
-        """Return the best utility that any predictor has on these rows at each parity gap.
-
-        It is known for one set of groups that are all compared with each other, on full outcomes.
-        """
-        partition, *others = self.compared_partitions
-        if others or partition.reference is not None or not self.rows.known.all():
-            return None
-        return label_bound(
-            partition.cells.tally(self.y, len(self.classes)).T,
-            gaps,
-            balanced=self.balanced,
-            constrained=partition.compared,
-            selection_rate=selection_rate,
-            favorable=self.favorable,
-        )

@@ -15,7 +15,7 @@ from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_in
 from invarep.data.subjects import subject_keys
 from invarep.evaluation.audit import caveats
 from invarep.evaluation.audit.attributes import Attributes, Controls
-from invarep.evaluation.audit.auditor import Auditor, ClassAuditor
+from invarep.evaluation.audit.auditor import Auditor
 from invarep.evaluation.audit.rows import AuditedRows
 from invarep.metrics.cells import Sampling
 from invarep.metrics.labels import (
@@ -83,8 +83,7 @@ def prepare_audit(
         attributes = replace(attributes, controls=Controls.of(control.filter(kept)))
 
     caveats.check_comparable(attributes)
-    kind = ClassAuditor if classes else Auditor
-    return kind(kept, rows, attributes, asked, balanced, min_ratio, random_state)
+    return Auditor(kept, rows, attributes, asked, balanced, min_ratio, random_state)
 
 
 def outcome_column(y_true: Data) -> pl.Series | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 from invarep._display import figure, text_table, to_plain
 from invarep._typing import Label
@@ -25,6 +25,7 @@ class AuditedGap(Gap):
     compared_interval: Interval
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
 class AuditedRatio(Contrast):
     """The same for the lowest ratio."""
@@ -32,6 +33,7 @@ class AuditedRatio(Contrast):
     compared_interval: Interval
 
 
+@final
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Audit:
     """Utility, gaps and group tables for one set of predictions. Intervals are 95%.

@@ -82,7 +82,7 @@ def trace(
         dial=dial,
         criterion=examiner.path.settings.criterion,
         gap_name=examiner.test.auditor.gap_name,
-        utility_name=examiner.recovers or audit.utility_name,
+        utility_name=examiner.recovers or examiner.test.auditor.utility_name,
         constant_utility=constant_utility(examiner, audit),
         favorable_label=audit and audit.favorable_label,
         selection_rate=settings.selection_rate,
