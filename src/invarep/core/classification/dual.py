@@ -109,7 +109,7 @@ class Dual:
             self.rates = problem.rates(problem.decisions(rule), classes)
             excess = self._excess(self.rates) + inset
             unclaimed = np.sum(self.mu * np.maximum(-excess - tolerances, 0))
-            broken.append(np.sum(excess > tolerances))
+            broken.append(int(np.count_nonzero(excess > tolerances)))
             self.converged = not broken[-1] and unclaimed <= DUALITY_GAP * problem.scale
             yield rule
             is_stuck = broken[-1] > max(MANY_BROKEN, (1 - LEAST_PROGRESS) * broken[-3])

@@ -92,8 +92,8 @@ class Hsic:
         )
         fourier, pursued = searched
         terms = self._means(z), self._products(z), fourier, neighbourhoods
-        values, gradients = zip(*terms, strict=True)
-        return Penalty(sum(values), sum(gradients)), pursued
+        gradient = np.sum([term.gradient for term in terms], axis=0)
+        return Penalty(sum(term.value for term in terms), gradient), pursued
 
     @cached_property
     def _weighted(self) -> Array:

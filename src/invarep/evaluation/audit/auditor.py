@@ -25,7 +25,7 @@ from invarep.metrics.intervals import Gap
 from invarep.metrics.labels import as_numbers, complete_column, predicted_codes
 from invarep.metrics.rates import RateGap
 from invarep.metrics.strata import too_few_rows
-from invarep.metrics.utility import Accuracy, RSquared
+from invarep.metrics.utility import Accuracy, RSquared, UtilityName
 from invarep.metrics.variables import MixedColumns
 
 
@@ -167,7 +167,7 @@ class Auditor:
         return self.attributes.judged
 
     @property
-    def utility_name(self) -> str:
+    def utility_name(self) -> UtilityName:
         return self._utility.name
 
     @property
