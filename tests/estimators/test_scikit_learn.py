@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from invarep import FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder
+from invarep.metrics import demographic_parity_gap
 from tests.samples import ESTIMATORS, biased, output, small
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
@@ -126,3 +128,13 @@ def test_weight_2_equals_two_rows_and_weight_0_none(kind):
     unweighted = small(kind, **given).fit(X, y, sensitive_features=s)
     np.testing.assert_allclose(output(weighted, X), output(repeated, X), atol=1e-4)
     assert np.abs(output(weighted, X) - output(unweighted, X)).max() > 0.05
+
+
+def test_a_search_can_score_the_gap():
+    X, y, s = biased(3000)
+    with sklearn.config_context(enable_metadata_routing=True):
+        gap = make_scorer(demographic_parity_gap, greater_is_better=False)
+        scoring = gap.set_score_request(sensitive_features=True)
+        search = GridSearchCV(small(FairClassifier), {"max_gap": [1, 0.02]}, scoring=scoring, cv=2)
+        search.fit(X, y, sensitive_features=s)
+    assert search.best_params_ == {"max_gap": 0.02}
