@@ -18,7 +18,10 @@ from invarep.core.refinement.independence import Hsic
 from invarep.core.ridge import Whitener
 from invarep.core.spectrum import Spectrum
 
-MOMENTUM, STEP_SIZE, STEPS_A_STAGE = 0.9, 0.5, 4
+MOMENTUM, STEP_SIZE = 0.9, 0.5
+STEPS_BY_WIDTH = (1, 32), (4, 8)
+"""Columns of z, and the steps of a stage. Each step's features see less of a wider z."""
+
 LONGEST_STEP = 0.02
 """For a column of W, which has length 1. Clipping tames the noise of the random features."""
 
@@ -86,7 +89,7 @@ class Refinement:
         stiffness = max(float(np.linalg.norm(self._pull_back(self.hsic.s).directions, 2)) ** 2, 1)
         for weight in weights:
             total = point * 0
-            for _ in range(STEPS_A_STAGE):
+            for _ in range(int(np.interp(r, *STEPS_BY_WIDTH))):
                 z, whitening = whitened(self.scores(point), self._weights)
                 penalty, pursued = self.hsic(z, rng, pursued)
                 cost = self._through_whitening(penalty.gradient, z) @ whitening
