@@ -5,6 +5,8 @@ Each is fitted once and read at four budgets. Utility and gap are the population
 
 import warnings
 from dataclasses import dataclass
+from heapq import nlargest
+from operator import attrgetter
 from time import process_time
 
 import numpy as np
@@ -100,9 +102,9 @@ def report(found):
         count = np.count_nonzero(figures > limit)
         row(what, f"{count} of {len(found)}", f"{figures.max():.3g}", verdict(count == 0))
     print(f"\nMean shortfall: {100 * np.mean([t.shortfall for t in found]):.2f} points")
-    for name in ("shortfall", "fall", "breach", "seconds"):
+    for name in (*limits, "seconds"):
         print(f"\nThe worst in {name}:")
-        for trial in sorted(found, key=lambda trial: -getattr(trial, name))[:5]:
+        for trial in nlargest(5, filter(attrgetter(name), found), key=attrgetter(name)):
             print(f"  {getattr(trial, name):.3g}  {trial.description}")
 
 
