@@ -17,7 +17,7 @@ from tests.samples import ESTIMATORS, biased, output, rate_gap, small
 def small_bounds(monkeypatch):
     monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 2000)
     monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 2000)
-    for module in ("classifier_path", "regression_path", "refined_path"):
+    for module in ("classification.classifier_path", "regression.path", "refinement.path"):
         monkeypatch.setattr(f"invarep.fitting.{module}.SAMPLE_ROWS", 6000)
 
 

@@ -96,7 +96,8 @@ def _smoothed(deviations: Array, sizes: Array) -> Array:
 
 def _bins(scores: Array, weights: Array, count: int) -> Array:
     """Cut evenly in a mixture of rank and value, so that a long tail gets bins too."""
-    values, inverse = np.unique((scores - scores.min()) / np.ptp(scores), return_inverse=True)
+    rough = ((scores - scores.min()) / np.ptp(scores)).astype(np.float32)  # so that ties are exact
+    values, inverse = np.unique(rough, return_inverse=True)
     position = np.cumsum(np.bincount(inverse, weights)) + values
     numbers = np.minimum((position * (count / 2)).astype(int), count - 1)
     return np.cumsum(np.diff(numbers, prepend=numbers[0]) > 0)[inverse]
