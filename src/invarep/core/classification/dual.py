@@ -80,7 +80,7 @@ class Dual:
 
     def __init__(self, problem: RuleProblem, constraints: Constraints, start: Rule) -> None:
         self.problem, self.constraints, self.rule = problem, constraints, start
-        self.classes, self.converged = constraints.classes, False
+        self.classes, self.converged, self.trusts_samples = constraints.classes, False, True
         self.rates = problem.rates(problem.decisions(start), self.classes)
         self.mu = np.zeros((len(constraints.high), len(self.classes)))
         self.prices = np.zeros_like(self.rates)
@@ -163,10 +163,12 @@ class Dual:
         options = {"maxiter": MAX_STEPS, "ftol": 0, "gtol": 1e-9, "maxls": 30}
         solver = {"method": "L-BFGS-B", "jac": True, "bounds": bounds, "options": options}
         solve = partial(scipy.optimize.minimize, objective, start, callback=stop_if_close, **solver)
-        x = solve(args=(sample := whole.sampled(),)).x
-        if sample is not whole:  # far from the start, it can lead uphill without end
+        boundary = whole.sampled() if self.trusts_samples else whole
+        x = solve(args=(boundary,)).x
+        if boundary is not whole:  # far from the start, a sample can lead uphill without end
             rise = T * (objective(x, whole)[0] - objective(start, whole)[0])
-            x = solve(args=(whole,)).x if rise > DUALITY_GAP * problem.scale else x
+            self.trusts_samples = rise <= DUALITY_GAP * problem.scale
+            x = x if self.trusts_samples else solve(args=(whole,)).x
         self.mu.flat[rows] = x[:-1] * T / levers
         self.prices = (transposed @ self.mu.flat[rows]).reshape(bias.shape)
         multipliers, offsets = np.zeros_like(self.rule.multipliers), self.rule.offsets.copy()
