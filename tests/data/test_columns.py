@@ -63,6 +63,7 @@ def test_a_type_has_the_same_values_by_every_route(tmp_path, kind):
     assert write_table(table.verbatim(["x"]).batches(), tmp_path / "kept.csv") == 2
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 cannot write this file")
 def test_intervals_of_times_with_an_offset(tmp_path):
     days = pd.interval_range(pd.Timestamp("2024-01-31 05:30+05:30"), periods=1)
     pd.DataFrame({"x": days}).to_parquet(tmp_path / "a.parquet")
