@@ -28,7 +28,7 @@ def reproduce(
         typer.Option(
             "--as-published",
             help="Only the paper's curves, with its 500 epochs, exact kernel and every positive "
-            "eigenvalue. On Adult it takes 7 GB, and three hours a seed.",
+            "eigenvalue. On Adult it takes 7 GB, and hours without --settings.",
         ),
     ] = False,
     seeds: Annotated[
