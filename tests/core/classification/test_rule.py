@@ -9,6 +9,7 @@ from scipy.special import softmax
 from invarep.core import boundary
 from invarep.core.classification import dual
 from invarep.core.classification.problem import RuleProblem
+from invarep.core.classification.rule import Rule
 from invarep.core.classification.search import RuleSearch
 from invarep.core.constraints import selection_band
 from invarep.criteria import CRITERIA, Budget
@@ -126,3 +127,13 @@ def test_where_rows_come_in_few_kinds_it_is_as_good_as_trying_every_rule(seed):
         assert value(values, mass, found) >= best - 2 * dual.DUALITY_GAP
     else:
         assert miss(found) <= max(min(map(miss, allowed)), selection_band(held, 1e10))
+
+
+def test_a_pin_wins_in_training_as_in_prediction_however_large_the_offsets():
+    values, memberships = np.full((2, 2), 0.5), np.ones((2, 1), np.float32)
+    prints = np.array([1, 2], np.uint64)
+    unused = dict.fromkeys(("weights", "recurs", "averages", "pooling", "shares", "n_rows"))
+    problem = RuleProblem(values, memberships, fingerprints=prints, favorable=1, **unused)
+    rule = Rule(np.zeros((1, 2)), np.array([1e5, 0]), prints[:1], np.array([1]))
+    assert problem.decisions(rule).argmax(axis=0).tolist() == [1, 0]
+    assert rule.scores(values, memberships, prints).argmax(axis=1).tolist() == [1, 0]

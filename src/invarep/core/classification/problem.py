@@ -12,7 +12,7 @@ from invarep._typing import Array
 from invarep.core.chunks import TILE_ROWS, slices
 from invarep.core.classification.rule import Rule
 
-OUT_OF_REACH = 1e3
+OUT_OF_REACH = 1e12
 """Added to a pinned class's score, so that no multiplier or offset moves the row."""
 
 RESOLUTION = 2e-6
