@@ -11,7 +11,7 @@ from benchmarks.measuring import against_target, header, row, targets_header, ti
 from benchmarks.peers import exponentiated_gradient, for_trees, oxonfair
 from benchmarks.targets import trees
 from invarep import FairClassifier, InvariantEncoder, audit, trace_frontier
-from invarep.fitting.classification.trees import lightgbm_classifier
+from invarep.fit.trees import lightgbm_classifier
 
 PARITY, ODDS = "demographic_parity", "equalized_odds"
 BUDGETS = (0.1, 0.05, 0.02)

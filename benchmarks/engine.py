@@ -9,7 +9,7 @@ from benchmarks.measuring import against_target, peak_bytes, race, targets_heade
 from invarep import KernelEncoder
 from invarep.data.rows import Batches
 from invarep.estimators.base import fitter_of
-from invarep.fitting.statistics import Statistics
+from invarep.fit.statistics import Statistics
 
 WIDTH, GAMMA = 1024, 1e-4
 

@@ -17,7 +17,7 @@ from benchmarks.measuring import header, row, timed
 from benchmarks.targets import logistic
 from benchmarks.transport import unprobed
 from invarep import leakage
-from invarep.metrics.preservation import neighbors_kept, variance_kept
+from invarep.metrics.utility import neighbors_kept, variance_kept
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from benchmarks import splits
 from benchmarks.measuring import header, row, timed, verdict
 from benchmarks.peers import for_trees, oxonfair
 from invarep import FairClassifier, audit
-from invarep.fitting.classification.trees import lightgbm_classifier
+from invarep.fit.trees import lightgbm_classifier
 
 BUDGET, LEAST_TEST_ROWS = 0.02, 150
 LEAST_AUC = {"kernel": 0.862, "LightGBM": 0.88}

@@ -16,12 +16,13 @@ from tempfile import TemporaryDirectory
 import polars as pl
 import typer
 
+from invarep.auditing import result as audit_result
+from invarep.auditing import result as group_table
 from invarep.cli.app import app, run
 from invarep.datasets import make_lending
-from invarep.evaluation.audit import group_table
-from invarep.evaluation.audit import result as audit_result
-from invarep.evaluation.frontier import tradeoff
-from invarep.metrics import dependence, intervals
+from invarep.frontier import tradeoff
+from invarep.metrics import cells as intervals
+from invarep.metrics import dependence
 from invarep.models import leakage
 
 PINNED = Path(__file__).with_suffix(".txt")

@@ -1,5 +1,6 @@
 import ast
-from collections import Counter, defaultdict
+from collections import defaultdict
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,20 +11,21 @@ SOURCE = Path(invarep.__file__).parent
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"frontier", "paper", "distributed", "torch"},
+    {"tracing", "paper", "distributed", "torch"},
     {"report"},
-    {"evaluation"},
-    {"storage"},
+    {"frontier"},
+    {"auditing"},
     {"estimators"},
-    {"fitting"},
+    {"encoders", "predictors"},
     {"probing"},
     {"metrics"},
+    {"fit"},
     {"models"},
     {"io"},
     {"data", "datasets"},
     {"criteria"},
-    {"core"},
-    {"_display", "_errors", "_files", "_limits", "_typing"},
+    {"kernel"},
+    {"_display", "_errors", "_files", "_typing"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 MODULES = sorted(set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"})
@@ -61,7 +63,7 @@ def test_imports_point_down_the_layers():
     "line", ["from invarep import audit", "import invarep", "def f(): import invarep.cli.app"]
 )
 def test_an_upward_import_would_be_found(line):
-    assert upward("core", line)
+    assert upward("kernel", line)
 
 
 @pytest.mark.parametrize(
@@ -114,15 +116,30 @@ def test_no_package_uses_the_private_members_of_another():
     assert not {path: names for path, names in found.items() if names}
 
 
-@pytest.mark.parametrize(
-    "line", ["estimator._model", "from invarep.core.classification.dual import _softmax"]
-)
+@pytest.mark.parametrize("line", ["estimator._model", "from invarep.fit.dual import _softmax"])
 def test_a_private_member_of_another_package_would_be_found(line):
     assert foreign_privates(line, own={"_other"})
 
 
-def test_no_two_classes_have_one_name():
-    classes = (node for path in MODULES for node in nodes(path) if isinstance(node, ast.ClassDef))
-    counts = Counter(node.name for node in classes)
-    released_twice = {"Point", "Rows"}  # invarep.paper exports its own
-    assert {name for name, count in counts.items() if count > 1} <= released_twice
+def module_of(path):
+    return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+def import_order(codes):
+    """Sort modules so that each follows all that it imports, even lazily or only for its types."""
+
+    def home(name):
+        return name if name in codes else name.rpartition(".")[0]
+
+    graph = {module: set(map(home, imports(code))) for module, code in codes.items()}
+    return list(TopologicalSorter(graph).static_order())
+
+
+def test_no_imports_run_in_a_circle():
+    codes = {module_of(path): path.read_bytes() for path in MODULES}
+    assert set(import_order(codes)) >= set(codes)
+
+
+def test_a_circle_would_be_found():
+    with pytest.raises(CycleError):
+        import_order({"a": "from b import x", "b": "def f(): import a"})

@@ -6,31 +6,28 @@ from typing import TYPE_CHECKING, Any
 from invarep._errors import InputError, InvarepWarning
 
 if TYPE_CHECKING:
-    from invarep.estimators.concept_eraser import ConceptEraser
-    from invarep.estimators.fair_classifier import FairClassifier
-    from invarep.estimators.fair_regressor import FairRegressor
-    from invarep.estimators.fair_scorecard import FairScorecard
-    from invarep.estimators.invariant_encoder import InvariantEncoder
-    from invarep.estimators.kernel_encoder import KernelEncoder
-    from invarep.evaluation.audit.audit import audit
-    from invarep.evaluation.leakage.leakage import leakage
-    from invarep.frontier import Frontier, trace_frontier
-    from invarep.storage import load, save
+    from invarep.auditing.audit import audit
+    from invarep.estimators.encoders import InvariantEncoder, KernelEncoder
+    from invarep.estimators.eraser import ConceptEraser
+    from invarep.estimators.predictors import FairClassifier, FairRegressor, FairScorecard
+    from invarep.estimators.storage import load, save
+    from invarep.probing.leakage import leakage
+    from invarep.tracing import Frontier, trace_frontier
 
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
 _HOMES = {
-    "ConceptEraser": "estimators.concept_eraser",
-    "FairClassifier": "estimators.fair_classifier",
-    "FairRegressor": "estimators.fair_regressor",
-    "FairScorecard": "estimators.fair_scorecard",
-    "InvariantEncoder": "estimators.invariant_encoder",
-    "KernelEncoder": "estimators.kernel_encoder",
-    "audit": "evaluation.audit.audit",
-    "leakage": "evaluation.leakage.leakage",
-    "Frontier": "frontier",
-    "trace_frontier": "frontier",
-    "load": "storage",
-    "save": "storage",
+    "ConceptEraser": "estimators.eraser",
+    "FairClassifier": "estimators.predictors",
+    "FairRegressor": "estimators.predictors",
+    "FairScorecard": "estimators.predictors",
+    "InvariantEncoder": "estimators.encoders",
+    "KernelEncoder": "estimators.encoders",
+    "audit": "auditing.audit",
+    "leakage": "probing.leakage",
+    "Frontier": "tracing",
+    "trace_frontier": "tracing",
+    "load": "estimators.storage",
+    "save": "estimators.storage",
 }
 
 __all__ = [

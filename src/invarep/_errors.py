@@ -1,4 +1,4 @@
-"""The one error and the one warning that invarep raises about its input."""
+"""The one error and the one warning that invarep raises about its input, and its limits."""
 
 import sys
 import warnings
@@ -8,9 +8,11 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Self
 
+# The one error and the one warning that invarep raises about its input.
+
 
 @dataclass(frozen=True)
-class Parameter:
+class Argument:
     """A mention of an argument, and perhaps its value, which the command spells as an option."""
 
     name: str
@@ -26,30 +28,30 @@ class Parameter:
 class Message(str):
     """Text that remembers which of its parts are parameters."""
 
-    parts: tuple[str | Parameter, ...]
+    parts: tuple[str | Argument, ...]
 
-    def __new__(cls, *parts: str | Parameter) -> Self:
+    def __new__(cls, *parts: str | Argument) -> Self:
         message = super().__new__(cls, "".join(map(str, parts)))
         message.parts = tuple(inner for part in parts for inner in _parts(part))
         return message
 
-    def __reduce__(self) -> tuple[type[Self], tuple[str | Parameter, ...]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[str | Argument, ...]]:
         return type(self), self.parts
 
 
-def spelled(text: str, spell: Callable[[Parameter], str]) -> str:
+def spelled(text: str, spell: Callable[[Argument], str]) -> str:
     """Return a message with its parameters written another way. Plain text stays as it is."""
     return "".join(part if isinstance(part, str) else spell(part) for part in _parts(text))
 
 
-def _parts(part: str | Parameter) -> tuple[str | Parameter, ...]:
+def _parts(part: str | Argument) -> tuple[str | Argument, ...]:
     return part.parts if isinstance(part, Message) else (part,)
 
 
 class InputError(ValueError):
     """A mistake that the caller can correct. The message names the cause and the remedy."""
 
-    def __init__(self, *parts: str | Parameter) -> None:
+    def __init__(self, *parts: str | Argument) -> None:
         super().__init__(Message(*parts))
 
 
@@ -57,7 +59,7 @@ class InvarepWarning(UserWarning):
     """A result was produced, with a caveat that the caller should read."""
 
 
-def warn(*parts: str | Parameter) -> None:
+def warn(*parts: str | Argument) -> None:
     """Warn, pointing at the first caller outside this package and scikit-learn's wrappers."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("invarep.", "sklearn.")):
@@ -80,7 +82,7 @@ def suggestion(given: object, choices: Collection[object]) -> str:
     return f"Choose from {listing(choices, most=20)}."
 
 
-def check_choice(name: str | Parameter, given: object, choices: Collection[object]) -> None:
+def check_choice(name: str | Argument, given: object, choices: Collection[object]) -> None:
     """Refuse an argument that is not one of `choices`."""
     if not any(
         given is choice or (isinstance(given, str) and given == choice) for choice in choices
@@ -90,15 +92,50 @@ def check_choice(name: str | Parameter, given: object, choices: Collection[objec
 
 def check_share(name: str, value: Any) -> None:
     if not (is_number(value) and 0 <= value <= 1):
-        raise InputError(Parameter(name), f" cannot be {value!r}. Give a number between 0 and 1.")
+        raise InputError(Argument(name), f" cannot be {value!r}. Give a number between 0 and 1.")
 
 
 def check_count(name: str, value: Any, *, least: int) -> None:
     if not (is_number(value) and isinstance(value, Integral) and int(value) >= least):
         raise InputError(
-            Parameter(name), f" cannot be {value!r}. Give a whole number of {least} or more."
+            Argument(name), f" cannot be {value!r}. Give a whole number of {least} or more."
         )
 
 
 def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
+
+
+# The sizes past which invarep refuses, each with its way out.
+
+FEWEST_ROWS = 10
+"""With fewer, a group or a part of a split is too noisy for any figure to be given."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    remedy: str
+
+    def check(self, count: int, subject: str) -> None:
+        if count > self.most:
+            raise InputError(
+                f"{subject} has {count:,} {self.unit}, past the limit of {self.most:,}. ",
+                self.remedy,
+            )
+
+
+EXACT_ROWS = Limit(20_000, "rows", "Use kernel='gaussian', which approximates it at any size.")
+FEATURES = Limit(8_192, "features", "Use kernel='gaussian' with a smaller n_features.")
+LABEL_FEATURES = Limit(8_192, "cells", "Merge rare classes or groups.")
+COMPONENTS = Limit(1_024, "columns", Message("Lower ", Argument("n_components"), "."))
+GROUPS = Limit(1_000, "groups", "Merge rare values, or use fewer sensitive columns.")
+CLASSES = Limit(1_000, "classes", "Merge rare classes, or treat the target as continuous.")
+COLUMNS = Limit(20_000, "columns", "Select or compress the columns first.")
+ERASED_COLUMNS = Limit(
+    32_768,
+    "columns times groups",
+    Message("Merge groups, compress the columns, or use ", Argument("kernel", "linear"), "."),
+)
+WORKBOOK_BYTES = Limit(10**9, "bytes when unpacked", "Save the sheet as CSV or Parquet.")

@@ -7,13 +7,149 @@ one group within one stratum. A gap is a difference between two cells of the sam
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+import scipy
 
-from invarep._errors import InputError, Parameter, check_choice, check_share, is_number
+from invarep._errors import Argument, InputError, check_choice, check_share, is_number
 from invarep._typing import Array
-from invarep.core.constraints import Constraints
+
+# A budget as linear constraints on the groups' rates, and the sampling noise of those rates.
+
+CHANCE = 0.01
+"""How often some group may stand out by chance alone and have its noise taken for a disparity."""
+
+PRECISION, COARSEST = 0.1, 0.5
+"""Standard errors to which a constraint on two rates is met, and the most for any number.
+
+The largest of many rates' errors is larger, so finer work on each would be lost in it.
+"""
+
+MISS_COST = 1_000
+"""Value lost for each unit by which a held selection rate is missed, so that it comes first."""
+
+
+def selection_band(rate: float, n_rows: float) -> float:
+    """How near counts as holding a selection rate."""
+    return max(min(0.005, 0.1 * rate, 0.1 * (1 - rate)), 1 / n_rows)
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """factor * r[high, k] - r[low, k] <= bound, for each pair of groups and each class k.
+
+    A gap has factor 1, and a ratio has bound 0. Rates r have the shape (groups, len(classes)).
+    """
+
+    high: Array  # (pairs,)
+    low: Array  # (pairs,)
+    classes: Array
+    factor: float
+    bound: float
+    blocks: Array  # (groups,): those with the same number are compared with each other
+    sizes: Array  # (groups,): effective numbers of rows
+    confidence: float | None = None
+
+    def excess(self, rates: Array) -> Array:
+        """(pairs, classes): A r - b, which is positive where a constraint is broken."""
+        return self.factor * rates[self.high] - rates[self.low] - self.bound
+
+    def gap(self, rates: Array) -> float:
+        """The largest difference within a pair."""
+        return float((rates[self.high] - rates[self.low]).max(initial=0))
+
+    def ratio(self, rates: Array) -> float:
+        """The smallest ratio within a pair, or NaN if no rate is there to divide by."""
+        high, low = rates[self.high], rates[self.low]
+        return float((low[high > 0] / high[high > 0]).min()) if high.any() else np.nan
+
+    def matrix(self, rows: Array) -> Any:
+        """The sparse rows of A at these places of `excess().ravel()`, to multiply `r.ravel()`."""
+        width = len(self.classes)
+        pairs, k = np.divmod(rows, width)
+        columns = np.column_stack([self.high[pairs], self.low[pairs]]) * width + k[:, None]
+        entries = np.tile([self.factor, -1.0], len(rows))
+        starts, shape = 2 * np.arange(len(rows) + 1), (len(rows), len(self.sizes) * width)
+        return scipy.sparse.csr_array((entries, columns.ravel(), starts), shape=shape)
+
+    def margins(self, rates: Array) -> Array:
+        """(pairs, classes): how far within the budget a sample must be, for the confidence asked.
+
+        These are one-sided normal bounds, which hold all at once by Bonferroni's inequality.
+        """
+        shape = len(self.high), len(self.classes)
+        if self.confidence is None or not len(self.high):
+            return np.zeros(shape)
+        z = NormalDist().inv_cdf(1 - (1 - self.confidence) / np.prod(shape))
+        return z * self._of_pairs(self.standard_errors(rates))
+
+    def tolerances(self, rates: Array) -> Array:
+        """(pairs, classes): a small part of the noise, but no less than one row's worth."""
+        errors = min(PRECISION * np.sqrt(rates.size / 2), COARSEST) * self.standard_errors(rates)
+        return self._of_pairs(np.maximum(errors, 1 / self.sizes[:, None]))
+
+    def inset(self, rates: Array) -> Array:
+        """(pairs, classes): how far inside the budget to aim, so that a near miss is within it."""
+        return self.margins(rates) + np.clip(self.room(rates) / 2, 0, self.tolerances(rates))
+
+    def overrun(self, rates: Array, leeway: Array) -> Array:
+        """(pairs, classes): positive where a rule is not acceptable, even with its `leeway`."""
+        excused = self.factor * leeway[self.high] + leeway[self.low] + self.tolerances(rates)
+        return self.excess(rates) + self.inset(rates) - excused
+
+    def room(self, rates: Array) -> Array:
+        """(pairs, classes): what the budget would leave over if all groups had the common rate."""
+        return -self.excess(self._common(rates)) - self.margins(rates)
+
+    def leeway(self, unconstrained: Array) -> Array:
+        """(groups, classes): how far a rate may be left outside the budget, as likely noise.
+
+        Correcting a group's sampling noise costs accuracy and gains nothing on new rows. A group
+        gets the full range of its noise while its `unconstrained` rate is within that range of the
+        common one, and ever less as it stands out. Under a confidence there is none.
+        """
+        noise = self.noise(unconstrained)
+        deviations = np.abs(unconstrained - self._common(unconstrained))
+        return noise * (noise / np.maximum(deviations, noise + 1e-12)) ** 2
+
+    def noise(self, rates: Array) -> Array:
+        """(groups, classes): how far chance alone may put some group's rate from the common one.
+
+        Under a confidence nothing is put down to chance.
+        """
+        if self.confidence is not None or not rates.size:
+            return np.zeros_like(rates)
+        return NormalDist().inv_cdf(1 - CHANCE / (2 * rates.size)) * self.deviation_errors(rates)
+
+    def standard_errors(self, rates: Array) -> Array:
+        """Binomial, at a group's own rate or the common one, whichever gives more."""
+        sizes = self.sizes[:, None]
+        own, common = (rates * sizes + 1) / (sizes + 2), self._common(rates)
+        return np.sqrt(np.maximum(own * (1 - own), common * (1 - common)) / sizes)
+
+    def deviation_errors(self, rates: Array) -> Array:
+        """The standard errors of the differences from the common rate."""
+        return self.standard_errors(rates) * np.sqrt(1 - self._parts)[:, None]
+
+    def _of_pairs(self, errors: Array) -> Array:
+        squares = errors**2
+        return np.sqrt(self.factor**2 * squares[self.high] + squares[self.low])
+
+    def _common(self, rates: Array) -> Array:
+        """The pooled rate of each group's block."""
+        pooled = np.zeros((self.blocks.max(initial=0) + 1, rates.shape[1]))
+        np.add.at(pooled, self.blocks, rates * self._parts[:, None])
+        return pooled[self.blocks]
+
+    @cached_property
+    def _parts(self) -> Array:
+        return self.sizes / np.bincount(self.blocks, self.sizes)[self.blocks]
+
+
+# A criterion says which rows are compared, on which predictions; a budget, how near they must be.
 
 Selector: TypeAlias = Callable[[Array], Array]
 """From a mask of the classes that marks the favourable one, to a mask of those selected."""
@@ -96,7 +232,7 @@ CRITERIA = {
 
 
 def criterion_named(name: str) -> Criterion:
-    check_choice(Parameter("criterion"), name, CRITERIA)
+    check_choice(Argument("criterion"), name, CRITERIA)
     return CRITERIA[name]
 
 
@@ -115,7 +251,7 @@ class Budget:
         level = self.confidence
         if level is not None and not (is_number(level) and 0.5 <= level < 1):
             raise InputError(
-                Parameter("confidence"),
+                Argument("confidence"),
                 f" cannot be {level!r}. Give a probability from 0.5 up to 1, such as 0.95.",
             )
 
@@ -124,8 +260,8 @@ class Budget:
         return "max_gap" if self.min_ratio is None else "min_ratio"
 
     @property
-    def parameter(self) -> Parameter:
-        return Parameter(self.dial, getattr(self, self.dial))
+    def parameter(self) -> Argument:
+        return Argument(self.dial, getattr(self, self.dial))
 
     def at(self, setting: float | None) -> Self:
         """With the dial at another setting. None lifts the budget."""

@@ -118,7 +118,7 @@ def test_a_report_is_never_written_over_the_data(command, loans):
 def test_demo(command, monkeypatch):
     from invarep.datasets import make_lending
 
-    monkeypatch.setattr("invarep.cli.commands.demo.make_lending", lambda: make_lending(800))
+    monkeypatch.setattr("invarep.cli.commands.make_lending", lambda: make_lending(800))
     command("demo --out out")
     assert {file.name for file in Path("out").iterdir()} == {*FRONTIER_FILES, "demo-loans.csv"}
     assert len(written("frontier.json")["curves"]) == 2

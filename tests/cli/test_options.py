@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from invarep import audit
-from invarep.cli.declaration import flag_of
-from invarep.cli.options import DECLARED, Options
-from invarep.cli.recipe import RECIPES
+from invarep.cli.options import DECLARED, Options, flag_of
+from invarep.cli.problem import RECIPES
 
 PASSED_ON = {name: declared for name, declared in DECLARED.items() if declared.argument}
 

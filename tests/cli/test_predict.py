@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from invarep import FairClassifier, load
-from invarep.storage import write_model
+from invarep.estimators.storage import write_model
 
 
 @pytest.fixture(scope="module")

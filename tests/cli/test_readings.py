@@ -3,8 +3,7 @@ import pytest
 
 from invarep import InputError
 from invarep.cli.conditions import Condition, parse_condition
-from invarep.cli.labels import find_label
-from invarep.cli.readings import read_classes, read_numbers
+from invarep.cli.labels import find_label, read_classes, read_numbers
 
 
 def read(text, values, truth, target="y", true_means=None, copies=20):

@@ -3,9 +3,8 @@ import pytest
 
 from invarep import InputError
 from invarep.cli.options import Options
-from invarep.cli.overview import Overview
-from invarep.cli.roles import Roles
-from invarep.cli.selection import rows_of, select
+from invarep.cli.passes import Overview
+from invarep.cli.roles import Roles, rows_of, select
 from invarep.data.survey import Survey
 from invarep.io import Header
 

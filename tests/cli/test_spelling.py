@@ -5,13 +5,12 @@ from pathlib import Path
 import pytest
 
 import invarep
-from invarep._errors import Message, Parameter
+from invarep._errors import Argument, Message
 from invarep.cli.options import DECLARED
-from invarep.cli.spelling import as_options
-from invarep.cli.terminal import printable
+from invarep.cli.terminal import as_options, printable
 
 SOURCE = Path(invarep.__file__).parent
-NOT_THE_COMMANDS = {"paper", "datasets", "torch.py", "frontier.py", "choice.py", "distributed"}
+NOT_THE_COMMANDS = {"paper", "datasets", "torch.py", "tracing.py", "tradeoff.py", "distributed.py"}
 NOT_THE_COMMANDS |= {"distributed.py"}
 NAMES = {declared.argument for declared in DECLARED.values() if declared.argument}
 NAMES |= {"target_type", "categorical_features", "sensitive_features", "y_true", "y_pred"}
@@ -21,11 +20,11 @@ PYTHON_NAME = re.compile(rf"(?<![\w-])({'|'.join(n for n in NAMES if '_' in n)}|
 @pytest.mark.parametrize(
     ("parts", "expected"),
     [
-        ((Parameter("max_gap", 0.02), " is small"), "--max-gap 0.02 is small"),
-        (("Use ", Parameter("class_weight", "balanced")), "Use --balanced"),
-        (("Use ", Parameter("criterion", "equalized_odds")), "Use --criterion equalized_odds"),
-        (("Lower ", Parameter("n_components"), "."), "Lower --components."),
-        ((Parameter("y_true"), " is constant"), "The target is constant"),
+        ((Argument("max_gap", 0.02), " is small"), "--max-gap 0.02 is small"),
+        (("Use ", Argument("class_weight", "balanced")), "Use --balanced"),
+        (("Use ", Argument("criterion", "equalized_odds")), "Use --criterion equalized_odds"),
+        (("Lower ", Argument("n_components"), "."), "Lower --components."),
+        ((Argument("y_true"), " is constant"), "The target is constant"),
         (("column 'max_gap' in tau.csv stays",), "column 'max_gap' in tau.csv stays"),
     ],
 )
@@ -37,7 +36,7 @@ def unspelled(code):
     """Python's names in the plain text of messages, where the command cannot respell them."""
 
     def texts(node):
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Parameter":
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Argument":
             return
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield node.value
@@ -55,7 +54,7 @@ def test_no_message_names_a_python_argument_in_plain_text():
     paths = (p for p in SOURCE.rglob("*.py") if not NOT_THE_COMMANDS & set(p.parts[-2:]))
     assert not [(path.name, text) for path in paths for text in unspelled(path.read_bytes())]
     assert list(unspelled('warn(f"Raise max_gap={x}.")'))
-    assert not list(unspelled('warn("Raise ", Parameter("max_gap"), f" from {max_gap}.")'))
+    assert not list(unspelled('warn("Raise ", Argument("max_gap"), f" from {max_gap}.")'))
 
 
 def test_only_what_a_terminal_would_act_on_is_spelled_out():

@@ -17,8 +17,8 @@ FIT = "fit --target outcome --sensitive community --max-gap 0.05"
 def small_batches(monkeypatch):
     """Batches and samples far shorter than the file, as they are for a large one."""
     monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 12_000)
-    monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 1_000)
-    monkeypatch.setattr("invarep.fitting.classification.classifier_path.SAMPLE_ROWS", 3_000)
+    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 1_000)
+    monkeypatch.setattr("invarep.predictors.decisions.SAMPLE_ROWS", 3_000)
 
 
 def write_parts(frame, folder, rows=500):
@@ -86,8 +86,8 @@ def test_a_cluster_gives_the_local_result(command, loans):
 
 
 def test_a_scheduler_without_dask_names_the_extra(command, data, monkeypatch):
-    for name in ("invarep.distributed", "invarep.distributed.cluster"):
-        monkeypatch.delitem(sys.modules, name, raising=False)
+    name = "invarep.distributed"
+    monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, "dask.array", None)
     error = command(f"{FIT} loans.csv --out model --scheduler none://", status=2).err
     assert "--scheduler needs Dask" in error

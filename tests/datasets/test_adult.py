@@ -6,7 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from invarep import InputError
-from invarep.datasets import adult, fetch_adult
+from invarep.datasets import fetch_adult
+from invarep.datasets import published as adult
 
 FILES = {
     "adult.data": (

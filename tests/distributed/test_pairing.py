@@ -14,7 +14,7 @@ import dask.dataframe as dd
 from distributed import Client
 
 from invarep import distributed
-from invarep.distributed.pairing import paired
+from invarep.distributed import paired
 from tests.distributed.clusters import ON_THIS_MACHINE
 
 N = 600

@@ -230,7 +230,7 @@ def test_bad_parameters_are_refused_with_a_remedy(estimator, message):
 def test_limits_are_refused_before_any_moment_is_taken(
     estimator, shape, n_classes, n_groups, message, monkeypatch
 ):
-    monkeypatch.delattr("invarep.fitting.plan.measure")
+    monkeypatch.delattr("invarep.fit.plan.measure")
     y, s = ((np.arange(shape[0]) % n).astype(str) for n in (n_classes, n_groups))
     with pytest.raises(InputError, match=message):
         estimator.fit(np.zeros(shape), y, sensitive_features=s)

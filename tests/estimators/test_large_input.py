@@ -9,16 +9,16 @@ import pytest
 from invarep import FairClassifier, InvariantEncoder, KernelEncoder
 from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import fitter_of
-from invarep.fitting.statistics import Statistics
+from invarep.fit.statistics import Statistics
 from tests.samples import ESTIMATORS, biased, output, rate_gap, small
 
 
 @pytest.fixture(autouse=True)
 def small_bounds(monkeypatch):
     monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 2000)
-    monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 2000)
-    for module in ("classification.classifier_path", "regression.path", "refinement.path"):
-        monkeypatch.setattr(f"invarep.fitting.{module}.SAMPLE_ROWS", 6000)
+    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 2000)
+    for module in ("predictors.decisions", "predictors.regressor.path", "encoders.invariant.path"):
+        monkeypatch.setattr(f"invarep.{module}.SAMPLE_ROWS", 6000)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

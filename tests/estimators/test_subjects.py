@@ -10,7 +10,7 @@ from invarep import FairClassifier, InputError, InvarepWarning, KernelEncoder
 from invarep.data import rows as batching
 from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import fitter_of
-from invarep.fitting.classification.class_scores import ridge_scores
+from invarep.fit.scores import ridge_scores
 from tests.samples import ESTIMATORS, biased, output, small
 
 

@@ -154,7 +154,7 @@ def test_text_that_begins_like_compressed_data(read, small_batches):
 
 
 def test_a_foreign_byte_past_what_the_encoding_is_told_from_is_refused(read, monkeypatch):
-    monkeypatch.setattr("invarep.io.text._ENCODING_BYTES", 10)
+    monkeypatch.setattr("invarep.io.delimited._ENCODING_BYTES", 10)
     assert read(CLEAN).collect().rows() == ROWS
     with pytest.raises(InputError, match="--encoding"):
         read(CLEAN.encode("cp1252"))

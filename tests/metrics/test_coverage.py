@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 
-from invarep.metrics.cells import Cells, Sampling
+from invarep.metrics.cells import Cells, Sampling, wilson
 from invarep.metrics.distributions import DistributionGap
-from invarep.metrics.intervals import wilson
 from invarep.metrics.rates import RateGap
 from invarep.metrics.strata import Stratum
 from invarep.metrics.utility import Accuracy, RSquared

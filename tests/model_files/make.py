@@ -11,7 +11,7 @@ from lightgbm import LGBMClassifier
 from scipy.special import expit
 
 import invarep
-from invarep.models.format import FORMAT
+from invarep.models.file import FORMAT
 from tests.samples import output
 
 

@@ -14,9 +14,10 @@ from safetensors.numpy import save_file
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
-from invarep import FairClassifier, InputError, KernelEncoder, load, save, storage
-from invarep.core.features import Fourier
-from invarep.models import format as model_format
+from invarep import FairClassifier, InputError, KernelEncoder, load, save
+from invarep.estimators import storage
+from invarep.kernel.features import Fourier
+from invarep.models import file as model_format
 from tests.samples import ESTIMATORS, biased, output, small
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")

@@ -7,9 +7,8 @@ from scipy.spatial.distance import cdist
 
 from invarep import KernelEncoder
 from invarep.paper import load_splits, splits
-from invarep.paper.closed_form import D_METHOD, START
-from invarep.paper.exact import exact_spectrum
-from invarep.paper.labels import label_features
+from invarep.paper.closed_form import D_METHOD, START, exact_spectrum
+from invarep.paper.splits import label_features
 
 
 def gram(a, b, bandwidth):

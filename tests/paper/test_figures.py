@@ -10,8 +10,16 @@ import pytest
 
 from invarep import InputError
 from invarep.paper import Point, plot
-from invarep.paper.claims import covered, dominances, spreads
-from invarep.paper.points import PAPER_METHODS, as_table, read_points, stored_points, summarize
+from invarep.paper.points import (
+    PAPER_METHODS,
+    as_table,
+    covered,
+    dominances,
+    read_points,
+    spreads,
+    stored_points,
+    summarize,
+)
 from invarep.paper.protocol import PROTOCOLS, TASKS
 
 ROOT = Path(__file__).parents[2]

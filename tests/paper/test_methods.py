@@ -8,9 +8,9 @@ from sklearn.linear_model import LinearRegression
 
 from invarep.paper import closed_form, load_splits, trained
 from invarep.paper.closed_form import START
-from invarep.paper.objective import place
-from invarep.paper.penalties import HsicPenalty
-from invarep.paper.search import Candidate, Stage, search
+from invarep.paper.splits import place
+from invarep.paper.steps import Candidate, Stage, search
+from invarep.paper.trained import HsicPenalty
 
 L, D, SPECTRAL = closed_form.METHODS
 ARL, HSIC = trained.METHODS

@@ -5,8 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from invarep.paper.heads import fit_heads
-from invarep.paper.networks import LEAK, Stack, as_tensor, batches, constant_loss, loss
+from invarep.paper.scoring import LEAK, Stack, as_tensor, batches, constant_loss, fit_heads, loss
 
 
 def alone(stack, member):

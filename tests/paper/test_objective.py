@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from invarep.paper.closed_form import D_METHOD, L_METHOD, START, SpectralMethod
-from invarep.paper.objective import place
+from invarep.paper.splits import place
 
 
 def test_a_place_depends_only_on_the_span_of_the_embedding(classes):

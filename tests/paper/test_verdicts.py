@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from invarep.paper import Point
-from invarep.paper.verdicts import verdicts
+from invarep.paper.points import verdicts
 
 TASK = "synthetic-classes"
 LINE = [(0.2, 0.5), (0.5, 0.7), (0.8, 0.9)]

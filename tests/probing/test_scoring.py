@@ -4,10 +4,8 @@ import pytest
 from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
-from invarep.probing.prober import Prober
-from invarep.probing.probes import QUICK_PROBES
-from invarep.probing.representation import Representation
-from invarep.probing.scoring import score
+from invarep.probing.prober import Prober, Representation
+from invarep.probing.probes import QUICK_PROBES, score
 
 ROWS = np.arange(500)
 

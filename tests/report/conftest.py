@@ -6,7 +6,7 @@ import pytest
 
 from invarep import FairClassifier, trace_frontier
 from invarep.datasets import make_lending
-from invarep.evaluation.leakage.screening import screen
+from invarep.probing.screening import screen
 from invarep.report import Context, write_frontier
 from tests.report.names import NAMES
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from benchmarks.audits import ALL_CLEAR
 from invarep import audit
-from invarep.evaluation.audit.display import ratio_text
+from invarep.auditing.tables import ratio_text
 from invarep.report import audit_findings
-from tests.evaluation.audit.tables import repeated
+from tests.auditing.tables import repeated
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
 

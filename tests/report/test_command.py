@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from invarep.report.command import command_line
+from invarep.report.tables import command_line
 
 WORDS = ["age>=62", "a b", "it's", "$HOME", "`id`", "a,b", 'say "x"', "100%", "*", "", "é;|&"]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from invarep import audit
-from invarep.report.comparisons import levelling_down
+from invarep.report.findings import levelling_down
 
 
 def selecting(a, b):

@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from invarep.report.command import fit_command
+from invarep.report.tables import fit_command
 from tests.report.names import NAMES
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from invarep.report.data import FORMAT
+from invarep.report.tables import FORMAT
 from tests.output_files import writing
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")

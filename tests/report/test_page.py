@@ -14,7 +14,7 @@ from invarep import (
 )
 from invarep.datasets import make_lending
 from invarep.report import write_audit, write_frontier
-from invarep.report.comparisons import verdict_sentences
+from invarep.report.findings import verdict_sentences
 from tests.report.names import NAMES
 
 

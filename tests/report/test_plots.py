@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from invarep.report import images
-from invarep.report.plots import draw_frontier
-from invarep.report.style import LONGEST_NAME, short_names
+from invarep.report import page as images
+from invarep.report.plots import LONGEST_NAME, draw_frontier, short_names
 
 STEM = "probability of default from the bureau's scorecard, as recalibrated in "
 LONG = [f"{STEM}{year} for unsecured loans to existing customers" for year in (2023, 2024)]
@@ -37,7 +36,7 @@ def test_long_names_leave_the_legend_on_the_plot_and_the_plot_its_size(awkward, 
         replace(c, name=n) for c, n in zip(tradeoff.curves[1:], [*LONG, "W" * 80], strict=False)
     ]
     tradeoff = replace(tradeoff, curves=(tradeoff.curves[0], *renamed))
-    images.chart(lambda ax: (draw_frontier(ax, tradeoff), axes.append(ax)), phone=phone)
+    images.chart_of(lambda ax: (draw_frontier(ax, tradeoff), axes.append(ax)), phone=phone)
     (ax,) = axes
     assert all(
         ax.figure.bbox.contains(*corner) for corner in ax.get_legend().get_window_extent().corners()
@@ -57,9 +56,9 @@ def test_a_distant_bound_and_baseline_do_not_flatten_the_curve(awkward):
 
 def test_drawing_neither_sets_nor_needs_the_callers_settings(awkward):
     draw = partial(draw_frontier, tradeoff=awkward[0]._tradeoff)
-    plain = images.chart(draw).svg
+    plain = images.chart_of(draw).svg
     with mpl.rc_context({"text.color": "w", "axes.facecolor": "k", "svg.fonttype": "path"}):
         before, during = mpl.rcParams.copy(), []
-        styled = images.chart(lambda ax: (draw(ax), during.append(mpl.rcParams.copy()))).svg
+        styled = images.chart_of(lambda ax: (draw(ax), during.append(mpl.rcParams.copy()))).svg
         assert dict.items(during[0]) == dict.items(before) == dict.items(mpl.rcParams)
     assert styled == plain

@@ -14,7 +14,7 @@ from invarep import (
 )
 from invarep.data.rows import Batches
 from invarep.estimators.base import fitter_of
-from invarep.fitting.statistics import Statistics
+from invarep.fit.statistics import Statistics
 from tests.samples import ESTIMATORS, biased, output, small
 
 torch = pytest.importorskip("torch")
@@ -93,7 +93,7 @@ def test_the_moments_on_a_device_are_numpys(device, kernel, dtype):
 
 
 def test_only_a_sample_of_the_rows_leaves_the_device(monkeypatch):
-    monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 2000)
+    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 2000)
     monkeypatch.setattr(Remote, "rows_fetched", 0)
     X, y, s = biased(20_000)
     with StandIn():
@@ -132,7 +132,7 @@ def test_categories_batches_and_frontiers_on_a_device(device):
 
 @pytest.mark.parametrize(("value", "message"), [(np.inf, "'x2' contains inf"), (np.nan, "'x2'")])
 def test_a_bad_value_beyond_the_sample_is_refused_on_a_device(device, value, message, monkeypatch):
-    monkeypatch.setattr("invarep.fitting.plan.SURVEY_ROWS", 50)
+    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 50)
     X, _, s = biased(5000)
     X[1234, 2] = value
     with pytest.raises(InputError, match=message):

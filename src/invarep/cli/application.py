@@ -1,29 +1,105 @@
-"""A saved model on a new file: one row out for each row in."""
+"""`predict` and `transform`: a saved model on a new file, one row out for each row in."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import polars as pl
 
-from invarep.cli.conditions import Condition, sides
-from invarep.cli.model_input import ModelInput
+from invarep._errors import InputError, listing
+from invarep._typing import Array
+from invarep.cli.conditions import Condition, parse_condition, sides
 from invarep.cli.options import Options
-from invarep.cli.outputs import check_file
-from invarep.cli.passes import Passes, cluster
+from invarep.cli.passes import Passes, check_file, cluster, read_options
 from invarep.cli.terminal import Terminal
+from invarep.data.columns import Unseen
 from invarep.data.rows import Rows
-from invarep.data.schema import Encoded
-from invarep.data.unseen import Unseen
-from invarep.io import Part, Table, check_table_path, write_table
-from invarep.io.cells import counted
-from invarep.io.folders import PARQUET_SUFFIXES
+from invarep.data.schema import Encoded, Schema
+from invarep.io import Header, Part, Table, TableFile, check_table_path, write_table
+from invarep.io.cells import counted, fold_name
+from invarep.io.columnar import PARQUET_SUFFIXES
 from invarep.models.base import Model
+from invarep.models.classifier import BudgetedRule
 from invarep.models.encoders import Encoding
+from invarep.models.eraser import Erasure
 from invarep.models.file import ModelFile
+from invarep.models.scorecard import Scorecard
+
+# Reading a new file as a saved model read its training rows.
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    table: Table
+    features: tuple[str, ...]  # under the file's names, in the order of the schema
+    attributes: tuple[Condition, ...]  # which an eraser may be told
+    kept: Table | None  # the columns to copy, in the same batches
+
+    @classmethod
+    def open(cls, path: Path, file: ModelFile, options: Options) -> Self:
+        data = TableFile(path, read_options(options), file.extras.get("reader"))
+        schema, header = file.model.schema, data.header
+        _check_widths(file, header)
+        carried = header.expand(options.keep)
+        attributes = tuple(parse_condition(text, header.names) for text in options.sensitive)
+        told = [attribute.column for attribute in attributes]
+        features = _feature_columns(schema, header, [*carried, *told])
+        kinds = dict(zip(features, schema.kinds, strict=True))
+        categories = [name for name, kind in kinds.items() if kind == "category"]
+        levels = {
+            name: [value for value in known.values if value is not None]
+            for name, known in zip(categories, schema.levels, strict=True)
+        }
+        if groups := getattr(file.model, "groups", None):  # codes that the fit read as text
+            for name, *values in zip(groups.columns, *groups.keys, strict=True):
+                if name in told and isinstance(values[0], str):
+                    kinds[name], levels[name] = "category", sorted(set(values))
+        only = list(dict.fromkeys([*features, *told]))
+        table = data.table(only, kinds, levels)
+        return cls(table, features, attributes, table.verbatim(carried) if carried else None)
+
+
+def _check_widths(file: ModelFile, header: Header) -> None:
+    """A wider embedding has all the columns that the model asks for, and is another embedding."""
+    features = set(file.model.schema.names)
+    for name, width in file.extras.get("arrays", {}).items():
+        columns = header.arrays.get(name, ())
+        if len(columns) != width and features.intersection(columns):
+            raise InputError(
+                f"{name!r} has {len(columns):,} columns, but had {width:,} in the fit. Use vectors "
+                "that were made in the same way, or fit again."
+            )
+
+
+def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tuple[str, ...]:
+    """Return the names under which to read the features."""
+    present = set(map(fold_name, header.names))
+    missing = [name for name in schema.names if fold_name(name) not in present]
+    if not missing:
+        return schema.names
+    if schema.named:
+        others = [name for name in header.names if name not in schema.names]
+        hint = f" Its other columns are {listing(others)}." if others else ""
+        raise InputError(
+            f"The file has no column {listing(missing)}, which the model needs.{hint} "
+            "Add or rename what is missing."
+        )
+    rest = tuple(name for name in header.names if name not in kept)
+    for choices in ([header.names], [rest], header.arrays.values()):
+        fitting = [names for names in choices if len(names) == len(schema.names)]
+        if len(fitting) == 1:
+            return fitting[0]
+    raise InputError(
+        f"The model was fitted on an array of {len(schema.names):,} unnamed columns, and the file "
+        f"has {len(header.names):,}. Give it those columns in order, and --keep any others."
+    )
+
+
+# A saved model on a new file: one row out for each row in.
 
 Outputs: TypeAlias = Callable[[Any, Encoded, pl.DataFrame | None], pl.DataFrame]
 """From a model, a batch and its attribute if that was given, to the columns to write."""
@@ -130,3 +206,60 @@ def _named_apart(kept: pl.DataFrame, outputs: Sequence[str]) -> list[pl.Series]:
             name += "_input"
         columns.append(column.alias(name))
     return columns
+
+
+# `invarep predict`: a saved predictor's prediction for each row.
+
+
+def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    file = ModelFile.read(model)
+    holds = f"{model.name} holds {file.estimator}"
+    if isinstance(file.model, Encoding):
+        raise InputError(f"{holds}, which makes features, not predictions. Use invarep transform.")
+    if options.scores and not isinstance(file.model, BudgetedRule | Scorecard):
+        raise InputError(f"{holds}, which has no probabilities. Leave out --scores.")
+    if options.reasons and not isinstance(file.model, Scorecard):
+        raise InputError(
+            f"{holds}, whose decisions are not sums of points. Leave out --reasons, or fit with "
+            "--scorecard."
+        )
+    write_outputs(file, partial(_outputs, options), (model, data, out), options, terminal)
+
+
+def _outputs(options: Options, model: Any, x: Encoded, _: object) -> pl.DataFrame:
+    def by_class(name: str, values: Array) -> pl.DataFrame:
+        return pl.from_numpy(values, [f"{name}_{label}" for label in model.classes], orient="row")
+
+    columns = [pl.Series("prediction", model(x))]
+    if isinstance(model, Scorecard) and (options.scores or options.reasons):
+        columns.append(pl.Series("score", model.score(x)).cast(pl.Int64))
+    if options.scores:
+        columns.extend(by_class("probability", model.probabilities(x)))
+    if options.scores and isinstance(model, BudgetedRule):
+        columns.extend(by_class("outcome_probability", model.outcome_probabilities(x)))
+    if options.reasons:
+        columns.extend(model.reasons(x, options.reasons))
+    return pl.DataFrame(columns)
+
+
+# `invarep transform`: a saved encoder's or eraser's columns for each row.
+
+
+def run_transform(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    file = ModelFile.read(model)
+    if not isinstance(file.model, Encoding):
+        raise InputError(
+            f"{model.name} holds {file.estimator}, which makes predictions, not features. "
+            "Use invarep predict."
+        )
+    if options.sensitive and not isinstance(file.model, Erasure):
+        raise InputError(
+            f"{model.name} holds {file.estimator}, which never looks at the attribute. Leave out "
+            "--sensitive, which is for an eraser."
+        )
+    write_outputs(file, _encoded, (model, data, out), options, terminal)
+
+
+def _encoded(model: Encoding, x: Encoded, s: pl.DataFrame | None) -> pl.DataFrame:
+    values = model(x, s) if isinstance(model, Erasure) else model(x)
+    return pl.from_numpy(values, model.output_names, orient="row")

@@ -9,10 +9,9 @@ from typing import Any
 import polars as pl
 
 from invarep._errors import InputError, suggestion
-from invarep.data.columns import as_text
-from invarep.data.dates import split_dates
-from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, split_list
-from invarep.io.numbers import parse_numbers
+from invarep.data.frames import as_text
+from invarep.data.identifiers import split_dates
+from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers, split_list
 
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _OPPOSITES = {">=": "<", "<": ">=", "<=": ">", ">": "<=", "=": "!=", "!=": "="}

@@ -4,13 +4,74 @@ An option with an `argument` reaches the estimator or the audit under that name,
 model that lacks it, and stands for it in the library's messages, all with no further code.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any
+from inspect import Parameter
+from typing import Annotated, Any
 
-from invarep._errors import InputError, Parameter, check_choice, check_count, check_share
-from invarep.cli.declaration import Declaration, Section, flag, flag_of, option
+import typer
+
+from invarep._errors import Argument, InputError, check_choice, check_count, check_share
+
+# What is said of an option, once: all that the parser, --help and the library's calls need.
+
+
+@dataclass(frozen=True)
+class Section:
+    """A panel of --help, and the subcommands that take its options."""
+
+    title: str | None
+    commands: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    section: Section
+    metavar: str  # empty for a flag
+    help: str
+    argument: str | None = None  # the Python argument that it is passed on as
+    means: Any = None  # that argument's value, for a flag
+    check: Callable[[str, Any], object] | None = None  # of its name and value, before any work
+    needs_classes: bool = False  # whether it makes sense only for a target of classes
+    needs: str | None = None  # an option without which it means nothing
+    excludes: tuple[str, ...] = ()  # options that it takes the place of
+    required_by: tuple[str, ...] = ()  # subcommands
+    only: tuple[str, ...] | None = None  # the subcommands, if not all of the section's
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        return self.only or self.section.commands
+
+    def for_typer(self, subcommand: str, name: str, kind: Any) -> Parameter:
+        """As a function's parameter. It is None, or False, if it is not given."""
+        option = typer.Option(
+            flag_of(name),
+            metavar=self.metavar,
+            help=self.help,
+            rich_help_panel=self.section.title,
+        )
+        absent = False if kind is bool else None
+        default = Parameter.empty if subcommand in self.required_by else absent
+        return Parameter(
+            name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+        )
+
+
+def option(section: Section, metavar: str, help: str, default: Any = None, **more: Any) -> Any:
+    """A field of `Options`. With the default `()`, the option can be repeated."""
+    return field(default=default, metadata={"is": Declaration(section, metavar, help, **more)})
+
+
+def flag(section: Section, help: str, **more: Any) -> Any:
+    return option(section, "", help, False, **more)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+# Every option, declared once. The field `max_gap` is the option `--max-gap`.
 
 FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
 AUDIT, PREDICT = ("audit",), ("predict",)
@@ -30,7 +91,7 @@ def _check_seed(name: str, seed: int) -> None:
 
 def _check_type(name: str, given: str | Sequence[str]) -> None:
     for kind in [given] if isinstance(given, str) else given:
-        check_choice(Parameter(name), kind, ("auto", "categorical", "continuous"))
+        check_choice(Argument(name), kind, ("auto", "categorical", "continuous"))
 
 
 # fmt: off

@@ -1,19 +1,67 @@
 """Passes over a table, on this machine or on a cluster, with their progress."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial, reduce
+from itertools import accumulate
+from operator import add
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import polars as pl
 
-from invarep._errors import InputError
+from invarep._errors import CLASSES, InputError
+from invarep._files import is_stream
+from invarep._typing import Array
+from invarep.cli.conditions import Condition
 from invarep.cli.options import DECLARED, READING, Options
+from invarep.cli.roles import Roles, rows_of, select
 from invarep.cli.terminal import Terminal
-from invarep.data.rows import BATCH_CELLS, BATCH_ROWS
-from invarep.io import ReadOptions, Table
+from invarep.data.rows import BATCH_CELLS, BATCH_ROWS, Batches, Rows, Source
+from invarep.data.survey import Survey
+from invarep.io import Part, ReadOptions, Table, check_not_input
 from invarep.io.cells import split_list
+
+# Refusing a place for the output before the work, not after it.
+
+
+def check_file(path: Path, *inputs: Path) -> None:
+    check_not_input(path, *inputs)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+    if is_stream(path):
+        return
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, so nothing can be put in it. Choose another --out.")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"The folder {folder} cannot be written to ({error.strerror}). Choose another --out."
+        ) from error
+
+
+def check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:
+    for name, kind in (("frontier.json", "a frontier"), ("audit.json", "an audit")):
+        if name not in names and (folder / name).exists():
+            raise InputError(
+                f"{folder} holds the results of {kind}, whose report.html this run would replace. "
+                f"Choose another --out, or remove {name} from it."
+            )
+    for name in names:
+        check_file(folder / name, *inputs)
+
+
+def written(paths: Sequence[Path]) -> str:
+    return f"Wrote {', '.join(path.name for path in paths)} to {paths[0].parent}"
+
+
+# Passes over a table, on this machine or on a cluster, with their progress.
 
 T = TypeVar("T")
 
@@ -31,7 +79,7 @@ def cluster(scheduler: str | None, terminal: Terminal) -> AbstractContextManager
     if scheduler is None:
         return nullcontext()
     try:
-        from invarep.distributed.cluster import connect
+        from invarep.distributed import connect
     except ImportError as error:
         raise InputError(str(error).replace("invarep.distributed", "--scheduler")) from error
     terminal.progress("Connecting")
@@ -59,7 +107,7 @@ class Passes:
 
     def on_workers(self, stage: str, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Make one pass on the cluster, with an item for each part of the table."""
-        from invarep.distributed.cluster import map_in_order
+        from invarep.distributed import map_in_order
 
         self.terminal.progress(stage, 0, len(items))
         for done, result in enumerate(map_in_order(work, items), 1):
@@ -85,3 +133,147 @@ def _joined(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             waiting, height = [], 0
     if waiting:
         yield pl.concat(waiting)
+
+
+# The first pass over a file: what a fit will meet, and the survey that it starts from.
+
+MOST_VALUES = CLASSES.most + 1
+"""Enough of a column's different values to show that they are not class labels."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    rows_read: int
+    left_out: Counter[str]  # reason: rows
+    values: Mapping[Condition, pl.Series]  # different ones; those that it lists are always kept
+    survey: Survey  # of the rows that take part, with other models' columns in X
+    test_rows: Array  # positions among those rows
+
+    @classmethod
+    def of(
+        cls, frame: pl.DataFrame, start: int, roles: Roles, survey_of: Callable[[Rows], Survey]
+    ) -> Self:
+        """Look at one batch, before which `start` rows took part."""
+        selected, left_out = select(roles, frame)
+        values = {c: _some_values(c, frame[c.column]) for c in roles.conditions}
+        rows = rows_of(roles, selected, start, with_predictions=True)
+        tested = np.array(_marked(roles.test, selected) if roles.test else [], np.int64)
+        return cls(frame.height, left_out, values, survey_of(rows), start + tested)
+
+    def __add__(self, other: Self) -> "Overview":
+        values = {
+            condition: _some_values(condition, pl.concat([own, other.values[condition]]))
+            for condition, own in self.values.items()
+        }
+        return Overview(
+            self.rows_read + other.rows_read,
+            self.left_out + other.left_out,
+            values,
+            self.survey + other.survey,
+            np.concatenate([self.test_rows, other.test_rows]),
+        )
+
+    def check(self) -> None:
+        """Refuse a condition that lists an unknown value, and choices that leave no rows."""
+        for condition, values in self.values.items():
+            condition.check(values)
+        if not self.rows_used:
+            raise InputError(
+                f"No rows are left: {self.reasons}. Choose other columns, or check --missing."
+            )
+
+    @property
+    def rows_used(self) -> int:
+        return self.rows_read - self.left_out.total()
+
+    @property
+    def reasons(self) -> str:
+        """Why rows were left out: "3 with no 'sex', 12 outside race=A,B"."""
+        return ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+
+    @property
+    def sample(self) -> Rows:
+        return self.survey.sample.rows
+
+    @property
+    def sampled(self) -> pl.DataFrame:
+        """The sample's features and other models' columns."""
+        assert isinstance(self.sample.X, pl.DataFrame)
+        return self.sample.X
+
+    def counts(self, role: str, name: str) -> pl.DataFrame | None:
+        """The sorted "value" and "count" of a column of "y" or "s"; None if it is continuous."""
+        census = self.survey.census
+        if name not in census.part(role).columns:
+            return None
+        both = pl.DataFrame({"value": census.part(role)[name], "count": census.counts["count"]})
+        return both.group_by("value").sum().sort("value", nulls_last=True)
+
+
+def _marked(test: Condition, frame: pl.DataFrame) -> pl.Series:
+    marks = test.apply(frame)
+    if not (marks.dtype == pl.Boolean or (marks.dtype.is_integer() and marks.is_in([0, 1]).all())):
+        raise InputError(
+            f"Column {test.column!r} is not true or false. Give --test a condition on it, as in "
+            "'year>=2024' or 'split=test'."
+        )
+    return marks.cast(pl.Boolean).arg_true()
+
+
+def _some_values(condition: Condition, column: pl.Series) -> pl.Series:
+    values = column.drop_nulls().unique()
+    if len(values) <= MOST_VALUES:
+        return values
+    listed = values.clear()
+    if condition.lists_values:
+        met = condition.apply(values.to_frame())
+        listed = values.filter(met if condition.operator == "=" else ~met)
+    return pl.concat([listed, values.head(MOST_VALUES)]).unique()
+
+
+# The rows of a file that take part, numbered from 0 in its order, here or on a cluster.
+
+
+def overview_of(passes: Passes, roles: Roles, survey_of: Callable[[Rows], Survey]) -> Overview:
+    look = partial(Overview.of, roles=roles, survey_of=survey_of)
+    if passes.on_cluster:
+        parts = passes.table.parts()
+        sizes = passes.on_workers("Counting", partial(_count, roles), parts)
+        numbered = list(zip(parts, accumulate(sizes, initial=0), strict=False))
+        return reduce(add, passes.on_workers("Surveying", partial(_look_at, look), numbered))
+    frames = passes.frames("Surveying")
+    total = look(next(frames), 0)
+    for frame in frames:
+        total += look(frame, total.rows_used)
+    return total
+
+
+def source_of(passes: Passes, roles: Roles) -> Source:
+    if passes.on_cluster:
+        from invarep.distributed import Partitions
+
+        passes.terminal.progress("Fitting on the cluster")
+        return Partitions.of([partial(_load, roles, part) for part in passes.table.parts()])
+
+    def read() -> Iterator[Rows]:
+        start = 0
+        for frame in passes.frames("Fitting", roles.columns):
+            rows = rows_of(roles, select(roles, frame)[0], start)
+            start += len(rows)
+            yield from rows.batches()
+        passes.terminal.progress("Solving")
+
+    return Batches(read)
+
+
+def _count(roles: Roles, part: Part) -> int:
+    return select(roles, part.load(roles.others))[0].height
+
+
+def _look_at(look: Callable[[pl.DataFrame, int], Overview], numbered: tuple[Part, int]) -> Overview:
+    part, start = numbered
+    return look(part.load(), start)
+
+
+def _load(roles: Roles, part: Part) -> Rows:
+    return rows_of(roles, select(roles, part.load(roles.columns))[0])

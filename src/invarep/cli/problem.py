@@ -1,43 +1,135 @@
 """A file and the options, understood: what fit, frontier and audit all start from."""
 
+import platform
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
+from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, Parameter
+import invarep
+from invarep._errors import Argument, InputError
 from invarep._typing import Label
+from invarep.auditing.audit import presumed_favorable
 from invarep.cli.conditions import Condition
-from invarep.cli.labels import classes_of, find_label, find_reference
-from invarep.cli.options import DECLARED, Options
-from invarep.cli.passes import Passes, read_options
-from invarep.cli.readings import PredictionColumn, read_classes, read_numbers
-from invarep.cli.recipe import (
-    DEFAULT_CRITERION,
-    Recipe,
-    Task,
-    check_targets,
-    check_task,
-    recipe_for,
+from invarep.cli.labels import (
+    PredictionColumn,
+    classes_of,
+    find_label,
+    find_reference,
+    read_classes,
+    read_numbers,
 )
-from invarep.cli.roles import Roles
-from invarep.cli.screening import repeating_key, screen_features
-from invarep.cli.selection import subjects_of
-from invarep.cli.sources import overview_of
+from invarep.cli.options import DECLARED, Options, flag_of
+from invarep.cli.passes import Passes, overview_of, read_options
+from invarep.cli.roles import Roles, subjects_of
 from invarep.cli.terminal import Terminal
 from invarep.criteria import criterion_named
+from invarep.data.identifiers import find_identifiers, find_repeating_keys
 from invarep.data.rows import Rows
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
-from invarep.evaluation.audit.favorable import presumed_favorable
-from invarep.evaluation.frontier.holdout import survey_of
-from invarep.evaluation.leakage.screening import Screening
-from invarep.fitting.classification.trees import lightgbm_classifier
-from invarep.fitting.plan import survey_batch
-from invarep.fitting.settings import Settings, draw_seed
+from invarep.fit.plan import survey_batch
+from invarep.fit.settings import Settings, draw_seed
+from invarep.fit.trees import lightgbm_classifier
+from invarep.frontier.holdout import survey_of
 from invarep.io import TableFile
+from invarep.probing.screening import Screening, screen
+
+# Which estimator the options and the target call for, and which options it cannot take.
+
+Task: TypeAlias = Literal["classes", "numbers", "several", "none"]
+"""What the target is."""
+
+DEFAULT_CRITERION = "demographic_parity"
+
+_NO_CLASSES = {
+    "numbers": "the target is continuous. Leave it out, make the target a condition, "
+    "or pass --target-type categorical",
+    "several": "there are several targets. Leave it out, or name one",
+    "none": "there is no target. Leave it out, or pass --target",
+}
+
+
+class Recipe(NamedTuple):
+    estimator: str  # its name in the package
+    noun: str
+    chosen_by: str | None = None  # the flag; without one, the target decides
+    encodes: bool = False
+    needs_target: bool = True
+
+    @property
+    def kind(self) -> Any:
+        return getattr(invarep, self.estimator)
+
+    def takes(self, argument: str) -> bool:
+        return argument in signature(self.kind).parameters
+
+
+CLASSIFIER = Recipe("FairClassifier", "a classifier")
+REGRESSOR = Recipe("FairRegressor", "a regressor")
+SCORECARD = Recipe("FairScorecard", "a scorecard", "scorecard")
+ENCODER = Recipe("InvariantEncoder", "an encoder", "encoder", encodes=True, needs_target=False)
+CLOSED_FORM = Recipe("KernelEncoder", "the closed-form encoder", "closed_form", encodes=True)
+ERASER = Recipe("ConceptEraser", "an eraser", "eraser", encodes=True, needs_target=False)
+RECIPES = (CLASSIFIER, REGRESSOR, SCORECARD, ENCODER, CLOSED_FORM, ERASER)
+
+
+def recipe_for(options: Options, task: Task = "classes") -> Recipe:
+    """Choose the model, and refuse any option that it would ignore."""
+    flagged = [r for r in RECIPES if r.chosen_by and getattr(options, r.chosen_by)]
+    recipe = flagged[-1] if flagged else CLASSIFIER if task == "classes" else REGRESSOR
+    for name in _demands(options):
+        if (argument := DECLARED[name].argument) and not recipe.takes(argument):
+            other = next(r for r in RECIPES if r.takes(argument))
+            raise InputError(
+                f"{flag_of(name)} is for {other.noun}, not for {recipe.noun}. "
+                f"Leave it out, or {_way_to(other, recipe)}."
+            )
+    return recipe
+
+
+def check_targets(subcommand: str, options: Options, count: int) -> None:
+    recipe = None if subcommand == "audit" else recipe_for(options)
+    if count == 0 and recipe and recipe.needs_target:
+        raise InputError(
+            "There is no --target. Name the column of true outcomes, which all but --encoder and "
+            "--eraser need."
+        )
+    if count > 1 and not (recipe and recipe.encodes):
+        remedy = ", or pass --encoder" if recipe else ""
+        raise InputError(f"There are {count} targets. Name one{remedy}.")
+
+
+def check_task(options: Options, task: Task) -> None:
+    """Refuse the options that need a target of classes, if it is not one."""
+    for name in _demands(options):
+        if name == "min_ratio" and task == "none":
+            continue  # an audit of a score alone compares the shares above its median
+        own = "none" if name in ("balanced", "true_means") and not options.target else task
+        if DECLARED[name].needs_classes and own != "classes":
+            raise InputError(f"{flag_of(name)} needs a target of classes, but {_NO_CLASSES[own]}.")
+
+
+def _demands(options: Options) -> list[str]:
+    """The options that were given, but for the criterion that suits every model and target."""
+    given = options.given().items()
+    return [name for name, value in given if (name, value) != ("criterion", DEFAULT_CRITERION)]
+
+
+def _way_to(wanted: Recipe, chosen: Recipe) -> str:
+    if wanted.chosen_by and chosen.chosen_by:
+        return f"pass {flag_of(wanted.chosen_by)} in place of {flag_of(chosen.chosen_by)}"
+    if wanted.chosen_by:
+        return f"add {flag_of(wanted.chosen_by)}"
+    return f"do without {flag_of(chosen.chosen_by)}" if chosen.chosen_by else "change --target-type"
+
+
+# A file and the options, understood: what fit, frontier and audit all start from.
 
 MISSING_TARGET = "allow_missing_target"
 
@@ -146,7 +238,7 @@ class Problem:
 
     def _label(self, option: str, default: Label | None = None) -> Label | None:
         text = getattr(self.options, option)
-        return default if text is None else find_label(text, self.classes, Parameter(option))
+        return default if text is None else find_label(text, self.classes, Argument(option))
 
     def _reading(self, condition: Condition) -> PredictionColumn:
         values, y = self.overview.values[condition], self.overview.sample.y
@@ -182,3 +274,63 @@ def _survey(subcommand: str, options: Options, rows: Rows) -> Survey:
 def _sensitive_type(options: Options) -> str | list[str]:
     types = options.sensitive_type or ["continuous" if options.sensitive_probabilities else "auto"]
     return types[0] if len(types) == 1 else list(types)
+
+
+# What it takes to redo a run. Each report, JSON file and model file keeps it.
+
+LIBRARIES = ("numpy", "scipy", "scikit-learn", "polars")
+
+
+def record_of(problem: Problem, out: Path) -> dict[str, Any]:
+    """These keys are part of the formats. Folders and addresses are no one else's business."""
+    data, output = (as_word(path.name or ".") for path in (problem.path, out))
+    points = problem.options.points and Path(problem.options.points).name
+    options = replace(problem.options, scheduler=None, points=points)
+    libraries = (f"{name} {version(name)}" for name in LIBRARIES)
+    return {
+        "version": version("invarep"),
+        "command": ["invarep", problem.subcommand, data, *options.words(), "--out", output],
+        "seed": options.seed,
+        "sha256": problem.passes.table.sha256(),
+        "libraries": ", ".join([f"Python {platform.python_version()}", *libraries]),
+    }
+
+
+def as_word(path: str) -> str:
+    """A path that no parser takes for an option."""
+    return f"./{path}" if path.startswith("-") else path
+
+
+# Looking at the features before a fit, for identifiers, give-aways and proxies.
+
+FIRST_ROWS = 1_000
+"""These many rows, in order, show a row number, which a sample's gaps would hide."""
+
+
+def repeating_key(sample: Rows, roles: Roles) -> str | None:
+    """The feature that says whose row each is, if one does and was not asked for by name."""
+    keys = (key.column for key in find_repeating_keys(sample.X, sample.s) if key.names_subjects)
+    return next((name for name in keys if name not in roles.requested), None)
+
+
+def screen_features(sample: Rows, passes: Passes, roles: Roles, **arguments: Any) -> Screening:
+    """The `arguments` are those of `screen`."""
+    first = next(passes.frames("Screening", roles.features)).head(FIRST_ROWS)
+    counters = pl.DataFrame([column for column in first if _counts_rows(column)])
+    screening = screen(
+        sample.X,
+        sample.y if len(roles.targets) == 1 else None,
+        sensitive_features=sample.s,
+        **arguments,
+    )
+    found = {i.column: i for i in (*screening.identifiers, *find_identifiers(counters))}
+    found = {name: i for name, i in found.items() if name not in roles.requested}
+    return Screening(
+        tuple(found.values()),
+        tuple(g for g in screening.giveaways if g.column not in found),
+        tuple(p for p in screening.proxies if p.column not in found),
+    )
+
+
+def _counts_rows(column: pl.Series) -> bool:
+    return column.dtype.is_integer() and bool((np.diff(column.to_numpy()) == 1).all())

@@ -1,187 +1,306 @@
-"""One column of pandas, Arrow, NumPy or Python values, as a polars series of a plain type.
+"""What training shows of a feature column: its scale, its levels and its range."""
 
-A column has the same values however it arrives, so that a model fitted on a pandas frame knows
-them in the Parquet file that pandas writes.
-"""
-
-import json
-import numbers
-import re
-from contextlib import suppress
-from datetime import UTC, date, timedelta
-from decimal import Decimal
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 
-from invarep._errors import InputError
+from invarep._errors import InputError, warn
 from invarep._typing import Array
+from invarep.kernel.arrays import as_type, beside, library
 
-_BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
-_UNNAMED_ZONE = re.compile("^[-+]|^UTC.|^dateutil")  # such as +05:30, which polars cannot print
+# Centring and scaling numeric columns, and standing in for their missing values.
 
+EMBEDDING_COLUMNS = 64
+"""Fewer columns than this are a table, whatever they look like."""
 
-def from_pandas(column: Any) -> pl.Series:
-    """Convert without pyarrow, which pandas users need not have."""
-    name = str(column.name)
-    if isinstance(column.dtype, np.dtype):
-        return from_numpy(column.to_numpy(), name)
-    if getattr(column.dtype, "storage", None) == "pyarrow":
-        return from_arrow(column.array.__arrow_array__(), name)
-    if column.dtype.kind == "M":  # with a time zone
-        return from_numpy(column.to_numpy(dtype="datetime64[us]"), name)
-    if column.dtype.name == "category":
-        levels = from_pandas(column.cat.categories.to_series())
-        codes = pl.Series(column.cat.codes.to_numpy())
-        return levels.gather(codes.set(codes < 0, None))
-    return _from_objects(column.to_numpy(dtype=object, na_value=None).tolist(), name)
+FARTHEST = 1e12
+"""Standard deviations at which a value is held, so that its square fits float32."""
 
 
-def from_arrow(array: Any, name: str) -> pl.Series:
-    # polars has neither zones such as +05:30 nor decimals of 256 bits.
-    if getattr(array.type, "tz", None):
-        array = array.cast(f"timestamp[{array.type.unit}]")
-    elif hasattr(array.type, "precision"):
-        array = array.cast("float64")
-    try:
-        return pl.Series(array)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise not_plain_error(name, array.type) from error
+@dataclass(frozen=True)
+class Scaling:
+    centre: Array
+    scale: Array
+    flagged: Array  # the columns that had missing values, each of which gets a 0/1 column more
+    shared: bool  # whether the columns are one embedding, with one scale
+
+    @classmethod
+    def of(
+        cls, numbers: Array, weights: Array, names: Sequence[str], *, may_share: bool = True
+    ) -> Self:
+        numbers = np.array(numbers, dtype=np.float64)
+        _refuse_infinity(numbers, names)
+        missing = np.isnan(numbers)
+        flagged = np.flatnonzero(missing.any(axis=0))
+        low = np.nan_to_num(np.fmin.reduce(numbers, axis=0))
+        span = np.nan_to_num(np.fmax.reduce(numbers, axis=0)) - low
+
+        # Work on values between 0 and 1, whose squares neither overflow nor cancel.
+        numbers -= low
+        numbers /= np.where(span > 0, span, 1)
+        present = np.full(len(span), weights.sum())
+        if len(flagged):
+            numbers[missing] = 0
+            present = np.maximum(weights @ ~missing, np.finfo(float).tiny)
+        mean = weights @ numbers / present
+        square = weights @ np.square(numbers, out=numbers) / present
+        spread = span * np.sqrt(np.maximum(square - mean**2, 0))
+
+        shared = may_share and not len(flagged) and _is_embedding(numbers, spread)
+        if shared:
+            spread = np.full_like(spread, np.sqrt(np.mean(spread**2)))
+        else:  # a two-valued column is 0 or 1 like a category, or a rare flag would be far out
+            spread = np.where(np.isclose(square, mean, rtol=1e-12, atol=0), span, spread)
+        return cls(low + span * mean, np.where(spread > 0, spread, 1), flagged, shared)
+
+    @property
+    def width(self) -> int:
+        return len(self.centre) + len(self.flagged)
+
+    def apply(self, numbers: Array, dtype: DTypeLike, names: Sequence[str]) -> Array:
+        """Standardise, in float32 only if that is both what came and what is wanted."""
+        if library(numbers) is not np:
+            _refuse_infinity(numbers, names)
+            return beside(numbers, self).on_tensor(numbers)
+        dtype = np.promote_types(numbers.dtype, dtype) if numbers.dtype.kind == "f" else np.float64
+        with np.errstate(over="ignore"):
+            scaled = np.subtract(numbers, self.centre.astype(dtype), dtype=dtype)
+            scaled /= self.scale.astype(dtype)
+        flags = np.isnan(scaled[:, self.flagged])
+        if not (scaled.min(initial=0) > -FARTHEST and scaled.max(initial=0) < FARTHEST):
+            _refuse_infinity(numbers, names)
+            scaled = np.clip(np.nan_to_num(scaled, copy=False), -FARTHEST, FARTHEST)
+        return np.hstack([scaled, flags]) if len(self.flagged) else scaled
+
+    def on_tensor(self, numbers: Array) -> Array:
+        """`apply` without a branch on the values, so that it can be exported."""
+        xp, scaled = library(numbers), (numbers - self.centre) / self.scale
+        flags = as_type(xp.isnan(scaled[:, self.flagged]), scaled.dtype)
+        return xp.hstack([xp.nan_to_num(scaled).clip(-FARTHEST, FARTHEST), flags])
 
 
-def from_numpy(values: Array, name: str) -> pl.Series:
-    match values.dtype.kind:
-        case "O" | "T":
-            return _from_objects(values.tolist(), name)
-        case "S":
-            return pl.Series(values.tolist(), dtype=pl.Binary)
-        case "M" | "m":
-            return pl.Series(values.astype(f"{values.dtype.kind}8[us]"))
-        case "f" if values.itemsize not in (4, 8):
-            return pl.Series(values.astype(np.float32 if values.itemsize < 4 else np.float64))
-        case "c":
-            raise InputError("Complex data not supported: pass real numbers.")
-    return pl.Series(values.astype(values.dtype.newbyteorder("="), copy=False))
+def _is_embedding(numbers: Array, spread: Array) -> bool:
+    """Many columns of like spread, with hardly a repeated value."""
+    if len(spread) < EMBEDDING_COLUMNS or spread.max() > 20 * np.median(spread):
+        return False
+    ordered = np.sort(numbers[:200], axis=0)
+    return bool(np.mean(ordered[1:] != ordered[:-1]) > 0.75)
 
 
-def plain(column: pl.Series) -> pl.Series:
-    """Return the column as numbers, booleans, text or times, with null for NaN."""
-    column = unwrapped(column)
-    dtype = column.dtype
-    if dtype.is_nested() or dtype == pl.Object:
-        raise not_plain_error(column.name, dtype)
-    if dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Binary):
-        return as_text(column)
-    if dtype.is_decimal():
-        return column.cast(pl.Float64)
-    if dtype == pl.Float16:
-        column = column.cast(pl.Float32)
-    if dtype.is_float() and np.isnan(column.to_numpy()).any():
-        return column.fill_nan(None)
-    return column
+def _refuse_infinity(numbers: Array, names: Sequence[str]) -> None:
+    if (infinite := library(numbers).isinf(numbers).any(0)).any():
+        raise InputError(
+            f"Column {names[infinite.tolist().index(True)]!r} contains infinity. Replace it with a "
+            "finite value, or with NaN to mark it as missing."
+        )
 
 
-def unwrapped(column: pl.Series) -> pl.Series:
-    """Return an extension type's values. Periods and intervals are text, as pandas prints them."""
-    dtype = column.dtype
-    if isinstance(dtype, pl.Datetime) and _UNNAMED_ZONE.search(dtype.time_zone or ""):
-        return column.cast(pl.Datetime(dtype.time_unit, "UTC"))
-    if not isinstance(dtype, pl.BaseExtension):
-        return column
-    stored = column.ext.storage()
-    match dtype.ext_name():
-        case "pandas.period":
-            text = _periods(stored, json.loads(dtype.ext_metadata() or "")["freq"])
-        case "pandas.interval":
-            brackets = _BRACKETS[json.loads(dtype.ext_metadata() or "")["closed"]]
-            left, right = (as_text(unwrapped(end)) for end in stored.struct.unnest())
-            text = brackets[0] + left + ", " + right + brackets[1]
-        case _:
-            return stored
-    return text.alias(column.name)
+# The levels of a categorical feature that get a column of their own.
+
+LEVELS_PER_COLUMN = 256
+LEVELS_IN_ALL = 2048
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Levels as text, so that 3, 3.0 and "3" agree. None, the missing value, comes last."""
+
+    values: tuple[str | None, ...]
+    pooled: bool  # whether rarer levels were seen too; they share the row of zeros
+
+    def codes(self, column: pl.Series) -> Array:
+        """Return each row's index in `values`, or -1."""
+        text = as_text(column)
+        codes = text.cast(self._enum, strict=False).to_physical().to_numpy()
+        if codes.dtype.kind == "f":
+            codes = np.nan_to_num(codes, nan=-1)
+            if text.has_nulls() and None in self.values[-1:]:
+                codes[text.is_null().to_numpy()] = len(self.values) - 1
+        return codes.astype(np.int32)
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum([value for value in self.values if value is not None])
+
+
+def choose_levels(columns: Sequence[pl.Series], weights: Array) -> tuple[Levels, ...]:
+    """Keep the most frequent levels, within an allowance for each column and one for all."""
+    tallies = [_tally(column, weights) for column in columns]
+    frequent = [_heaviest(tally, LEVELS_PER_COLUMN) for tally in tallies]
+    everywhere = {(i, level): w for i, tally in enumerate(frequent) for level, w in tally.items()}
+    # However many columns there are, each keeps its commonest level.
+    kept = _heaviest(everywhere, LEVELS_IN_ALL)
+    chosen = []
+    for i, (tally, own) in enumerate(zip(tallies, frequent, strict=True)):
+        values = [level for rank, level in enumerate(own) if rank == 0 or (i, level) in kept]
+        values.sort(key=lambda level: (level is None, level))
+        chosen.append(Levels(tuple(values), pooled=len(values) < len(tally)))
+    return tuple(chosen)
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    try:
-        return column.dt.to_string() if column.dtype == pl.Duration else column.cast(pl.String)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(
-            f"Column {column.name!r} holds {column.dtype} values that are not UTF-8 text. "
-            "Convert it to text or numbers, or leave it out."
-        ) from error
+    if column.dtype == pl.String:
+        return column
+    text = column.cast(pl.String)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
-def not_plain_error(name: str, dtype: object) -> InputError:
-    return InputError(
-        f"Column {name!r} has type {dtype}, which is not one value a row. "
-        "Expand it into columns or leave it out."
-    )
+def _tally(column: pl.Series, weights: Array) -> dict[str | None, float]:
+    frame = pl.DataFrame({"level": as_text(column), "weight": weights})
+    totals = frame.group_by("level").sum().sort("weight", "level", descending=[True, False])
+    return dict(totals.iter_rows())
 
 
-def _periods(counts: pl.Series, frequency: str) -> pl.Series:
-    """pandas counts periods from the start of 1970."""
-
-    def day(number: pl.Series) -> pl.Series:
-        return number.cast(pl.Date).cast(pl.String)
-
-    def year(parts: int) -> pl.Series:
-        return (1970 + counts // parts).cast(pl.String)
-
-    if frequency[:2] in ("Y-", "A-"):
-        return year(1)
-    if frequency.startswith("Q-"):
-        return year(4) + "Q" + (counts % 4 + 1).cast(pl.String)
-    if frequency == "M":
-        return year(12) + "-" + (counts % 12 + 1).cast(pl.String).str.zfill(2)
-    if frequency == "W-SUN":
-        return day(7 * counts - 10) + "/" + day(7 * counts - 4)
-    if frequency == "D" or counts.is_empty():
-        return day(counts)
-    raise InputError(
-        f"Column {counts.name!r} holds pandas periods of frequency {frequency!r}. "
-        "Save it with .dt.to_timestamp(), or leave it out."
-    )
+def _heaviest(tally: dict[Key, float], most: int) -> dict[Key, float]:
+    """At most that many entries. Ties at the cut all go, which empties a column of identifiers."""
+    if len(tally) <= most:
+        return tally
+    cut = sorted(tally.values(), reverse=True)[most]
+    return {key: weight for key, weight in tally.items() if weight > cut}
 
 
-def _from_objects(values: list[Any], name: str) -> pl.Series:
-    """Type a column by all of its values; a mixture is text."""
-    if set(map(type, values)) <= {str, type(None)}:
-        return pl.Series(values, dtype=pl.String)
-    values = [None if _is_missing(value) else value for value in values]
-    types = set(map(type, values)) - {type(None)}
-    for accepted, convert, dtype in (
-        (bool | np.bool_, bool, pl.Boolean),
-        (timedelta | np.timedelta64, _microseconds, pl.Duration("us")),
-        (numbers.Integral, int, pl.Int64),
-        (numbers.Integral, int, pl.UInt64),  # hashes fill all 64 bits
-        (numbers.Real | Decimal, float, pl.Float64),
-        (bytes, bytes, pl.Binary),
-    ):
-        if all(issubclass(found, accepted) for found in types):
-            with suppress(TypeError, OverflowError):  # an integer out of the type's range
-                return pl.Series([None if v is None else convert(v) for v in values], dtype=dtype)
-    if all(issubclass(found, date) for found in types):
-        return pl.Series(list(map(_in_utc, values)), strict=False)
-    if any(issubclass(found, dict | list | set | np.ndarray) for found in types):
-        raise TypeError(  # in the words that scikit-learn's checks look for
-            f"Column {name!r} holds collections, but each argument must be a string, a date or a "
-            "number. Expand it into columns or leave it out."
+# Where each numeric column lay in training, to notice a change of unit or of population.
+
+TAIL = 0.01
+"""Left outside at each end. The extremes of a money column would hold it in any unit."""
+
+FEWEST_VALUES = 50
+"""Fewer do not show a range."""
+
+MOST_ROWS, MOST_CELLS = 5_000, 500_000
+"""A share of the rows is known well enough from this many."""
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The median is set apart, so that a column of mostly zeros is judged by its other values."""
+
+    median: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, numbers: Array, watched: Array | bool = True) -> Self:
+        numbers = _some(numbers).astype(np.float64)
+        (median,) = _quantiles(numbers, [0.5])
+        numbers[numbers == median] = np.nan
+        low, high = _quantiles(numbers, [TAIL, 1 - TAIL])
+        watched = watched & (np.count_nonzero(~np.isnan(numbers), axis=0) >= FEWEST_VALUES)
+        return cls(median, np.where(watched, low, -np.inf), np.where(watched, high, np.inf))
+
+    def count(self, numbers: Array) -> tuple[Array, Array]:
+        """For each column, about how many values lie outside, and how many were compared."""
+        some = _some(numbers)
+        compared = (some < self.median) | (some > self.median)
+        outside = compared & ((some < self.low) | (some > self.high))
+        scale = len(numbers) / max(len(some), 1)
+        return outside.sum(axis=0) * scale, compared.sum(axis=0) * scale
+
+
+def _some(numbers: Array) -> Array:
+    most = int(np.clip(MOST_CELLS // max(numbers.shape[1], 1), 4 * FEWEST_VALUES, MOST_ROWS))
+    if len(numbers) <= most:
+        return numbers
+    return numbers[np.sort(np.random.default_rng(0).choice(len(numbers), most, replace=False))]
+
+
+def _quantiles(numbers: Array, shares: list[float]) -> Array:
+    """Of each column's known values. `np.nanquantile` would loop over the columns."""
+    last = np.maximum(np.count_nonzero(~np.isnan(numbers), axis=0) - 1, 0)
+    places = np.rint(np.outer(shares, last)).astype(int)
+    return np.take_along_axis(np.sort(numbers, axis=0), places, axis=0)
+
+
+# Cells unlike any in training, counted over any number of batches.
+
+EXAMPLES = 3
+"""Unseen categories that are quoted for each column."""
+
+COLUMNS = 8
+"""Columns that are named. A row without its embedding has hundreds."""
+
+LONGEST = 60
+
+BULK, STRAY_VALUES = 0.25, 4
+"""A column has left its range if this share of its values is outside, and this many more."""
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """By column: new categories, numbers out of range, and blanks where there were none."""
+
+    categories: Counter[str] = field(default_factory=Counter)
+    examples: Mapping[str, list[str | None]] = field(default_factory=dict)
+    blanks: Counter[str] = field(default_factory=Counter)
+    outside: Counter[str] = field(default_factory=Counter)
+    compared: Counter[str] = field(default_factory=Counter)  # with their range
+
+    @classmethod
+    def of_categories(cls, cells: pl.Series) -> "Unseen":
+        examples = as_text(cells).unique(maintain_order=True).head(EXAMPLES).to_list()
+        return cls(Counter({cells.name: len(cells)}), {cells.name: examples})
+
+    @classmethod
+    def of_numbers(cls, numbers: Array, ranges: Ranges, names: Sequence[str]) -> "Unseen":
+        outside, compared = (
+            Counter(dict(zip(names, counts.tolist(), strict=True)))
+            for counts in ranges.count(numbers)
         )
-    return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
+        return cls(outside=outside, compared=compared)
+
+    def __add__(self, other: "Unseen") -> "Unseen":
+        categories = self.categories + other.categories
+        both = {c: self.examples.get(c, []) + other.examples.get(c, []) for c in categories}
+        examples = {name: [*dict.fromkeys(values)][:EXAMPLES] for name, values in both.items()}
+        numbers = self.outside + other.outside, self.compared + other.compared
+        return Unseen(categories, examples, self.blanks + other.blanks, *numbers)
+
+    def warn_of_categories(self) -> None:
+        found = [
+            f"{count:,} in {name!r} (such as {', '.join(map(_quoted, self.examples[name]))})"
+            for name, count in self.categories.items()
+        ]
+        if found:
+            warn(
+                "Some rows have categories unseen in training, and are treated as having none of "
+                f"the known ones: {'; '.join(found)}."
+            )
+
+    def warn_of_blanks(self) -> None:
+        found = [f"{count:,} in {name!r}" for name, count in self.blanks.most_common(COLUMNS)]
+        if len(self.blanks) > COLUMNS:
+            found.append(f"and some in {len(self.blanks) - COLUMNS:,} more")
+        if found:
+            warn(
+                "Some rows lack a value that the training rows had, and are given its mean: "
+                f"{'; '.join(found)}."
+            )
+
+    def warn_of_ranges(self) -> None:
+        found = [
+            f"{count / self.compared[name]:.0%} in {name!r}"
+            for name, count in self.outside.most_common()
+            if count > STRAY_VALUES + BULK * self.compared[name]
+        ]
+        if len(found) > COLUMNS:
+            found[COLUMNS:] = [f"and many in {len(found) - COLUMNS:,} more"]
+        if found:
+            warn(
+                "Many values lie outside the range that held 98% of them in training: "
+                f"{'; '.join(found)}. Check for a change of unit or of coding. If the rows are "
+                "right, the model was not made for them, so fit it again."
+            )
 
 
-def _in_utc(moment: Any) -> Any:
-    """Summer and winter time may come as two offsets, and a series has only one zone."""
-    has_zone = getattr(moment, "tzinfo", None)
-    return moment.astimezone(UTC).replace(tzinfo=None) if has_zone else moment
-
-
-def _microseconds(span: Any) -> int:
-    return int(np.timedelta64(span, "us").astype(np.int64))
-
-
-def _is_missing(value: object) -> bool:
-    if isinstance(value, float | np.floating):
-        return bool(np.isnan(value))
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+def _quoted(value: str | None) -> str:
+    if value is None:
+        return "an empty cell"
+    return repr(value if len(value) <= LONGEST else value[:LONGEST] + "...")

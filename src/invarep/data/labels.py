@@ -9,16 +9,15 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, Parameter, listing
-from invarep._limits import GROUPS
+from invarep._errors import GROUPS, Argument, InputError, listing
 from invarep._typing import Array
-from invarep.core import kernels
-from invarep.core.arrays import beside, cast
-from invarep.core.features import FeatureMap
+from invarep.data.columns import Scaling
 from invarep.data.frames import check_complete, complete_rows
 from invarep.data.groups import Grouping, quintile_edges
 from invarep.data.rows import Rows
-from invarep.data.scaling import Scaling
+from invarep.kernel.arrays import as_type, beside
+from invarep.kernel.choice import LabelKernel, for_labels, typical_bandwidth
+from invarep.kernel.features import FeatureMap
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Smooth:
         cls,
         frame: pl.DataFrame,
         weights: Array,
-        kernel: kernels.LabelKernel,
+        kernel: LabelKernel,
         bandwidth: float | str,
         most: int | None,
     ) -> Self:
@@ -43,8 +42,8 @@ class Smooth:
         scaling = Scaling.of(values, weights, frame.columns)
         values = scaling.apply(values, np.float64, frame.columns)
         if isinstance(bandwidth, str):
-            bandwidth = kernels.typical_bandwidth(values, weights)
-        features = kernels.for_labels(values, kernel, bandwidth, most=most)
+            bandwidth = typical_bandwidth(values, weights)
+        features = for_labels(values, kernel, bandwidth, most=most)
         return cls(
             tuple(frame.columns), scaling, features, varies=bool(np.ptp(values, axis=0).any())
         )
@@ -82,7 +81,7 @@ class Variable:
             return frame.to_series().alias(columns[0]).to_frame()
         if set(frame.columns) != set(columns):
             raise InputError(
-                Parameter(role),
+                Argument(role),
                 f" has the columns {listing(frame.columns)}, but had {listing(columns)} in the "
                 "first batch. Pass the same ones.",
             )
@@ -182,7 +181,7 @@ class Labels:
         out[:] = 0
         own = self.sensitive_columns[classes * self.by_class, s.codes[rows]]
         for columns, values in (self.target_columns[classes], y), (own, s):
-            out[lines, columns] = cast(beside(out, values.basis(rows)), out.dtype)
+            out[lines, columns] = as_type(beside(out, values.basis(rows)), out.dtype)
 
     def named_as_before(self, rows: Rows) -> Rows:
         """Check a later batch, and give its label columns the names of the first."""

@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 
 from invarep._errors import InputError
 from invarep._typing import Array
-from invarep.datasets.dataset import Dataset, check_n_rows
+from invarep.datasets.published import Dataset, check_n_rows
 
 # level: (share of the rows, how much more common it is among the well-off)
 DISTRICTS = {

@@ -13,7 +13,7 @@ from invarep._typing import Array, Data
 from invarep.data.rows import Batches, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Survey
-from invarep.fitting.fitter import Fitter, M, Path
+from invarep.fit.statistics import Fitter, M, ModelPath
 from invarep.models.encoders import Encoding
 
 E = TypeVar("E", bound="Estimator[Any]")
@@ -25,7 +25,7 @@ class Estimator(BaseEstimator, Generic[M]):
 
     __metadata_request__fit: ClassVar = {"sensitive_features": True, "subjects": True}
 
-    _path: ClassVar[type[Path[Any]]]
+    _path: ClassVar[type[ModelPath[Any]]]
     _model: M
 
     def fit(
@@ -57,7 +57,7 @@ class Estimator(BaseEstimator, Generic[M]):
         self._keep(fitter.path(Batches(rows.batches)))
         return self
 
-    def _keep(self, path: Path[M]) -> None:
+    def _keep(self, path: ModelPath[M]) -> None:
         self._model = path.at(path.settings.setting)
 
     def _read(self, X: Data) -> Encoded:

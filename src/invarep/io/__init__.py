@@ -1,9 +1,8 @@
 """Files as people save them, to typed columns in batches, and back."""
 
-from invarep.io.loader import TableFile
-from invarep.io.options import Hints, Kind, ReadOptions
 from invarep.io.output import check_not_input, check_table_path, csv_bytes, write_table
-from invarep.io.table import Header, Part, Table
+from invarep.io.raw import Hints, Kind, ReadOptions
+from invarep.io.table import Header, Part, Table, TableFile
 
 __all__ = [
     "Header",

@@ -10,14 +10,11 @@ from typing import TypeAlias
 
 import polars as pl
 
-from invarep._errors import InputError
-from invarep._limits import COLUMNS
+from invarep._errors import COLUMNS, InputError
 from invarep.data.frames import frame_name
 from invarep.io.cells import counted
-from invarep.io.footers import FOOTER_ROWS, footer_length
-from invarep.io.headers import Layout, Record, describe, find_layout
-from invarep.io.options import DECIMAL_MARKS, Hints, ReadOptions
-from invarep.io.raw import RawTable
+from invarep.io.headers import FOOTER_ROWS, Layout, Record, describe, find_layout, footer_length
+from invarep.io.raw import DECIMAL_MARKS, Hints, RawTable, ReadOptions
 
 LINE, FIELDS = "line", "fields"
 

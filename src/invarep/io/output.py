@@ -19,9 +19,8 @@ from polars.io.plugins import register_io_source
 
 from invarep._errors import InputError
 from invarep._files import is_stream, replacing
-from invarep.data.columns import as_text
-from invarep.data.frames import caller_name
-from invarep.io.folders import PARQUET_SUFFIXES, walk
+from invarep.data.frames import as_text, caller_name
+from invarep.io.columnar import PARQUET_SUFFIXES, walk
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _BINARY = (*PARQUET_SUFFIXES, ".npz")

@@ -1,14 +1,123 @@
 """What every file format offers: named columns in runs of rows, before any text is typed."""
 
-from collections.abc import Callable, Iterator, Sequence
+import platform
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias, TypedDict
 
 import polars as pl
 
-from invarep.data.columns import as_text
-from invarep.io.options import Hints
-from invarep.io.stamps import stamp
+from invarep._errors import InputError, check_choice
+from invarep.data.frames import as_text
+
+# What a caller can say about a file that the file does not say itself.
+
+Kind = Literal["number", "category", "date", "boolean"]
+
+DECIMAL_MARKS = (".", ",")
+DATE_ORDERS = ("dmy", "mdy")
+SEPARATOR_WORDS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Choices that override detection: the command's options, as in docs/input-files.md."""
+
+    names: tuple[str, ...] | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    missing: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            check_choice("--decimal", self.decimal, DECIMAL_MARKS)
+        if self.date_order is not None:
+            check_choice("--date-order", self.date_order, DATE_ORDERS)
+        if self.header_row is not None and self.header_row < 1:
+            raise InputError(f"--header-row cannot be {self.header_row}. Count rows from 1.")
+        if self.separator is not None:
+            separator = SEPARATOR_WORDS.get(self.separator.lower(), self.separator)
+            if len(separator) != 1 or separator in '"\r\n':
+                raise InputError(
+                    f"--separator cannot be {self.separator!r}. "
+                    "Give one character, or comma, semicolon, tab or space."
+                )
+            object.__setattr__(self, "separator", separator)
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except LookupError:
+                raise InputError(
+                    f"--encoding cannot be {self.encoding!r}. "
+                    "Give a name such as utf-8, utf-16, cp1252 or shift_jis."
+                ) from None
+
+
+class Hints(TypedDict, total=False):
+    """How one file was read, as plain JSON, to settle what a later file leaves open."""
+
+    names: list[str]
+    separator: str
+    encoding: str
+    sheet: str
+    decimal: str
+    date_orders: dict[str, str]
+    missing: list[str]
+
+
+# Noticing a file that changes while it is read in several passes.
+
+
+class Stamp(NamedTuple):
+    host: str
+    size: int
+    modified: int
+    inode: int
+
+    @classmethod
+    def of(cls, file: Path) -> Self:
+        status = file.stat()
+        return cls(platform.node(), status.st_size, status.st_mtime_ns, status.st_ino)
+
+    def matches(self, now: "Stamp") -> bool:
+        """Another machine may hold its own copy of the file, with only the size in common."""
+        return self == now if self.host == now.host else self.size == now.size
+
+
+def stamp(files: Iterable[Path]) -> dict[Path, Stamp]:
+    return {file: Stamp.of(file) for file in files}
+
+
+def check_unchanged(stamps: Mapping[Path, Stamp]) -> None:
+    for file, before in stamps.items():
+        if not file.exists() and before.host != platform.node():
+            raise InputError(f"A worker has no file {file}. Put it at that path on every worker.")
+        if not (file.exists() and before.matches(Stamp.of(file))):
+            raise InputError(
+                f"{file} changed while it was being read. Wait until it is complete, or copy "
+                "it, and run again."
+            )
+
+
+@contextmanager
+def unchanging(stamps: Mapping[Path, Stamp]) -> Iterator[None]:
+    """Check the files after the block. A change also explains any error within it."""
+    try:
+        yield
+    except Exception:
+        check_unchanged(stamps)
+        raise
+    check_unchanged(stamps)
+
+
+# What every file format offers: named columns in runs of rows, before any text is typed.
 
 BATCH_CELLS = 4_000_000  # 32 MB of numbers
 

@@ -1,23 +1,131 @@
-"""An opened file: its schema, and its rows in typed batches."""
+"""From a path to a table: its format, its schema, and its rows in typed batches."""
 
+import codecs
 import hashlib
 import os
+import re
+import zipfile
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from gzip import BadGzipFile
 from pathlib import Path
 from typing import TypeAlias
+from xml.etree.ElementTree import ParseError
 
 import polars as pl
+from fastexcel import FastExcelError
 
 from invarep._errors import InputError, suggestion
 from invarep.data.frames import frame_name
-from invarep.io.cells import fold_name, split_list
-from invarep.io.formats import reading
-from invarep.io.options import Hints
-from invarep.io.raw import RawTable, Run
-from invarep.io.readers import Reader, text_reader, unreadable
-from invarep.io.stamps import Stamp, check_unchanged, unchanging
+from invarep.io.cells import EXACT, fold_name, split_list
+from invarep.io.census import (
+    ColumnCensus,
+    Reader,
+    count_batch,
+    kind_of,
+    plain_dtype,
+    text_reader,
+    unreadable,
+)
+from invarep.io.columnar import PARQUET_SUFFIXES, Npz, Parquet, is_parquet
+from invarep.io.delimited import Delimited, open_unzipped
+from invarep.io.inference import Inference
+from invarep.io.raw import (
+    Hints,
+    Kind,
+    RawTable,
+    ReadOptions,
+    Run,
+    Stamp,
+    check_unchanged,
+    unchanging,
+)
+from invarep.io.workbook import Workbook
+
+# Telling a file's format, and turning the faults of its reader into messages.
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_FOREIGN = {  # by how they begin
+    "an old or password-protected workbook": rb"\xd0\xcf\x11\xe0",
+    "JSON or JSON Lines": rb'\s*(\{\s*"[^"]*"\s*:|\[\s*[{\[]|\[[^\]\n]*\]\s*\n\[)',
+    "ARFF": rb"(?i)(\s*%[^\n]*\n)*\s*@relation\s",
+    "XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html|table)\b",
+    "a Stata file": rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\x00",
+    "a SAS file": rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
+    "an SPSS file": rb"\$FL[23]@",
+    "an R data file": rb"(RDX[23]\n)?X\n\x00\x00\x00",
+    "an Arrow or Feather file": rb"ARROW1\x00",
+    "a SQLite database": rb"SQLite format 3\x00",
+    "an HDF5 file": rb"\x89HDF",
+    "a single NumPy array": rb"\x93NUMPY",
+    "a Python pickle": rb"\x80[\x02-\x05]",
+    "compressed with bzip2, xz or zstd": rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
+}
+_HEAD_BYTES = 1 << 16
+_DAMAGE = (
+    *(zipfile.BadZipFile, BadGzipFile, zlib.error, EOFError, ParseError),
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, FastExcelError),
+)
+
+
+def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
+    """Tell the format by the file's first bytes, since extensions are often wrong."""
+    if not path.exists():
+        siblings = [file.name for file in path.parent.glob("*") if file.suffix == path.suffix]
+        remedy = suggestion(path.name, siblings) if siblings else "Check the path."
+        raise InputError(f"There is no file {path}. {remedy}")
+    path = path.absolute()
+    if not path.is_dir() and not path.is_file():
+        raise InputError(f"{path} can be read only once, and is needed twice. Save it to a file.")
+    if path.is_dir() or is_parquet(path):
+        return Parquet(path)
+    with open_unzipped(path) as file:
+        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    if head.startswith(_ZIP_MAGIC):
+        with zipfile.ZipFile(path) as archive:
+            entries = archive.namelist()
+        if all(entry.endswith(".npy") for entry in entries):
+            return Npz(path)
+        if any(entry.startswith("xl/") for entry in entries):
+            return Workbook(path, options, hints)
+        raise InputError(f"{path.name} is neither xlsx nor npz. Unpack it, or save it as CSV.")
+    for kind, start in _FOREIGN.items():
+        if re.match(start, head):
+            raise InputError(
+                f"{path.name} is {kind}, which invarep does not read. "
+                "Save it as CSV, Parquet, npz or plain xlsx."
+            )
+    if head and path.suffix.lower() in (*PARQUET_SUFFIXES, ".npz"):
+        raise InputError(f"{path.name} is not what its extension says. Export it again.")
+    return Delimited(path, options, hints)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{path.name} has bytes that are not text in the encoding that was found or given. "
+            "Name its encoding with --encoding, or save it again as UTF-8."
+        ) from error
+    except _DAMAGE as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{path.name} cannot be read ({cause}). It may be cut short or damaged, or hold a "
+            "rare type of column. Copy it again, or export it as CSV."
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read ({error.strerror or error}). Check its permissions, "
+            "and close it in other programs."
+        ) from error
+
+
+# An opened file: its schema, and its rows in typed batches.
 
 Columns: TypeAlias = Mapping[str, tuple[str, Reader]]
 """Each column's name in the file and its reader, by the name that it is given."""
@@ -165,3 +273,86 @@ def _typed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     return pl.DataFrame(
         [reader.read(frame[in_file]).alias(name) for name, (in_file, reader) in columns.items()]
     )
+
+
+# From a path to a table: survey the file, and settle each column's type.
+
+
+class TableFile:
+    """A delimited, Parquet, xlsx or npz file, or a folder of Parquet files, with its header read.
+
+    `hints` are the `Table.hints` of an earlier file, used where this one is ambiguous.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "loans.csv")
+    >>> _ = path.write_text("amount;sex\\n1.234,5;F\\n?;M\\n")
+    >>> TableFile(path, ReadOptions()).table().collect().rows()
+    [(1234.5, 'F'), (None, 'M')]
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], options: ReadOptions, hints: Hints | None = None
+    ) -> None:
+        self._options, self._hints = options, hints or {}
+        with reading(Path(path)):
+            self._raw = open_raw(Path(path), options, self._hints)
+        self.header = Header(tuple(self._raw.dtypes), self._raw.arrays)
+
+    def table(
+        self,
+        only: Iterable[str] | None = None,
+        kinds: Mapping[str, Kind] | None = None,
+        levels: Mapping[str, Collection[str]] | None = None,
+    ) -> Table:
+        """Make the first pass, which can be made once.
+
+        Parameters
+        ----------
+        only : iterable of str, optional
+            The columns in use. The others raise no error and get no notice. A name here or in
+            `kinds` also finds a column that differs in case or spacing, and renames it.
+        kinds : mapping of column name to {"number", "category", "date", "boolean"}, optional
+            Types that hold whatever the file looks like. Other columns are typed by their cells.
+        levels : mapping of column name to collection of str, optional
+            Known levels of categories. Other spellings of one are read as that level.
+        """
+        raw, kinds, levels = self._raw, dict(kinds or {}), levels or {}
+        found = find_columns(kinds if only is None else only, raw.dtypes)
+        names = {key: name for name, key in found.items()}
+        names = {key: names.get(key, key) for key in raw.dtypes if only is None or key in names}
+        for key in self.header.expand(self._options.categorical):
+            kinds.setdefault(names.get(key, key), "category")
+        plain = {key: plain_dtype(key, raw.dtypes[key]) for key in names}
+        untyped = [
+            key
+            for key, name in names.items()
+            if raw.is_text or kinds.get(name) not in (None, kind_of(plain[key]))
+        ]
+
+        missing = list(dict.fromkeys([*self._options.missing, *self._hints.get("missing", [])]))
+        if missing:
+            raw.learned["missing"] = missing
+        endings = ("", ".0", ".00", ",0", ",00", EXACT)  # -999 is also written -999.0
+        markers = frozenset(marker.strip() + ending for marker in missing for ending in endings)
+        censuses = {names[key]: ColumnCensus(kinds.get(names[key]), markers) for key in untyped}
+        with unchanging(raw.stamps), reading(raw.path):
+            if raw.n_rows:
+                raw.prepare(list(names))
+            for frame, lines in raw.survey(untyped):
+                if censuses:
+                    count_batch(list(censuses.values()), frame, lines, markers)
+        if not raw.n_rows:
+            raise InputError(
+                f"{raw.path.name} has no rows of data. Check that the export finished."
+            )
+
+        raw.notices += [f"Read column {a!r} as {b!r}." for a, b in names.items() if a != b]
+        inference = Inference(raw, censuses, self._options, self._hints)
+        readers = {name: inference.reader(name, levels.get(name)) for name in censuses}
+        columns = {
+            name: (key, readers.get(name) or Reader(plain[key], missing))
+            for key, name in names.items()
+        }
+        return Table(raw, columns, tuple(raw.notices), raw.learned)

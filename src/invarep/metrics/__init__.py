@@ -1,7 +1,6 @@
 """Measures of dependence and of gaps between groups."""
 
-from invarep.metrics.canonical import kcc
-from invarep.metrics.dependence import dep, hsic
+from invarep.metrics.dependence import dep, hsic, kcc
 from invarep.metrics.gaps import (
     demographic_parity_gap,
     equal_opportunity_gap,

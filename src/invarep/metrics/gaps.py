@@ -9,15 +9,15 @@ from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if
 from invarep.data.groups import Grouping, codes_note, favorable_index, possible_codes
 from invarep.metrics.cells import Cells, Sampling
 from invarep.metrics.distributions import DistributionGap
-from invarep.metrics.labels import (
+from invarep.metrics.rates import RateGap
+from invarep.metrics.strata import Stratum, too_few_rows
+from invarep.metrics.variables import (
     as_numbers,
     class_codes,
     classes_of,
     complete_column,
     relative_weights,
 )
-from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Stratum, too_few_rows
 
 
 def demographic_parity_gap(

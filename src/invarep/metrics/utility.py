@@ -1,19 +1,39 @@
-"""Accuracy, balanced accuracy and R2, with intervals for one model and for a difference of two."""
+"""What a model or a representation is worth, and the most that it could be at a parity gap.
 
+A predictor enters accuracy and gap only through P(prediction | y, s), so the bound is a linear
+program. It needs less than that whole table: if a group's rate of predicting class k is r, then
+at most min(r, P(y = k | group)) of the group are right about k, and that can be reached for all
+classes at once. With r and that share, c, as unknowns:
+
+    maximise    sum over groups g and classes k of  value[g, k] c[g, k]
+    subject to  c <= r,  c <= P(y = k | g),  sum over k of r[g, k] = 1,
+                low[k] <= r[g, k] <= low[k] + gap  for the constrained groups
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
 
+from invarep._errors import InputError, check_share
 from invarep._typing import Array
-from invarep.metrics.cells import Cells, Sampling
-from invarep.metrics.intervals import (
+from invarep.kernel.arrays import slices
+from invarep.metrics.cells import (
+    Cells,
     Estimate,
+    Sampling,
     critical_value,
     paired_variance,
+    rate_limits,
+    shares_of,
     wilson,
 )
+
+# Accuracy, balanced accuracy and R2, with intervals for one model and for a difference of two.
 
 UtilityName: TypeAlias = Literal["accuracy", "balanced_accuracy", "r2"]
 
@@ -109,3 +129,128 @@ def _over_variance(losses: Array, y: Array, design: Sampling) -> tuple[float, fl
 
 def _squared_lengths(rows: Array) -> Array:
     return np.square(rows).reshape(len(rows), -1).sum(axis=1)
+
+
+# How well a score separates the rows that have the favourable outcome from those that do not.
+
+
+def roc(scores: Array, good: Array, weights: Array) -> tuple[float, float]:
+    """Return the AUC and KS; NaN unless there are both good rows and bad ones.
+
+    KS is the largest difference, at any cutoff, between the shares of good and bad rows that pass.
+    """
+    if not 0 < good.sum() < len(good):
+        return np.nan, np.nan
+    levels = np.unique(scores, return_inverse=True)[1]
+    goods, bads = (shares_of(np.bincount(levels, weights * kind)) for kind in (good, ~good))
+    area, distance = goods @ (bads.cumsum() - bads / 2), np.abs((goods - bads).cumsum()).max()
+    return min(float(area), 1), min(float(distance), 1)
+
+
+def separation(cells: Cells, scores: Array, good: Array) -> tuple[Array, Array, Array]:
+    """Return each group's AUC, its interval, and KS; NaN for a group with one outcome only."""
+    weights = cells.design.weights
+    areas, distances = np.transpose([roc(scores[r], good[r], weights[r]) for r in cells.members])
+    high = scores > np.median(scores[cells.rows]) if len(cells.rows) else good
+    m, n = (np.minimum(c.sizes, c.sizes_for(high)) for c in (cells.among(good), cells.among(~good)))
+    # Newcombe's form of Hanley and McNeil's variance, as the size of a binomial sample with it.
+    spread = (1 - areas) / (2 - areas) + areas / (1 + areas)
+    sizes = m * n / (1 + ((m + n) / 2 - 1) * spread)
+    return areas, np.column_stack(rate_limits(areas, sizes)), distances
+
+
+# How much of X is still there in Z, which has the same rows, columns and units.
+
+NEIGHBORS = 10
+MOST_ROWS = 5000
+"""Neighbours are sought among this many rows, evenly spaced, since the work is quadratic."""
+
+
+def variance_kept(X: Array, Z: Array, weights: Array | None = None) -> Estimate:
+    """1 - E|Z - X|^2 / E|X - E X|^2: 1 for X itself, and 0 for its mean in every row."""
+    return explained(np.asarray(X, float), Z, np.ones(len(X)) if weights is None else weights)
+
+
+def neighbors_kept(X: Array, Z: Array) -> float:
+    """The share of a row's ten nearest rows in X that are among its ten nearest in Z."""
+    step = -(-len(X) // MOST_ROWS)
+    before, after = _nearest(X[::step]), _nearest(Z[::step])
+    return float(np.mean((before[:, :, None] == after[:, None]).any(axis=2)))
+
+
+def _nearest(rows: Array) -> Array:
+    rows = rows - rows.mean(axis=0, dtype=float)
+    squares, k = np.sum(rows**2, axis=1), min(NEIGHBORS, len(rows) - 1)
+
+    def nearest(some: slice) -> Array:
+        distances = squares - 2 * rows[some] @ rows.T
+        np.fill_diagonal(distances[:, some], np.inf)
+        return np.argpartition(distances, k)[:, :k].copy()
+
+    return np.concatenate([nearest(some) for some in slices(len(rows), 1000)])
+
+
+# The best accuracy that any predictor, from any features, can have at a parity gap.
+
+
+def label_bound(
+    counts: Array,
+    gaps: Iterable[float],
+    *,
+    balanced: bool = False,
+    constrained: Array | None = None,
+    selection_rate: float | None = None,
+    favorable: int = -1,
+) -> Array:
+    """Return the bound at each of `gaps`.
+
+    Parameters
+    ----------
+    counts : ndarray of shape (n_classes, n_groups)
+        The number, or weight, of rows of each class in each group.
+    gaps : iterable of float
+        Largest differences between two constrained groups in the rate of any predicted class.
+    balanced : bool, default=False
+        Bound the mean recall over the classes that occur, in place of accuracy.
+    constrained : boolean ndarray of shape (n_groups,), optional
+        The groups that the gap is taken over; by default all.
+    selection_rate : float, optional
+        The share of all rows that must be predicted to be of class number `favorable`.
+    """
+    gaps = list(gaps)
+    if not all(gap >= 0 for gap in gaps):
+        raise InputError(f"A gap cannot be negative or NaN, as in {gaps}. Pass 0 or more.")
+    if selection_rate is not None:
+        check_share("selection_rate", selection_rate)
+    present = counts.sum(axis=0) > 0
+    joint = counts.T[present] / counts.sum()  # (n_groups, n_classes) from here on
+    (n_groups, n_classes), size = joint.shape, joint.size
+    shares, priors = joint.sum(axis=1, keepdims=True), joint.sum(axis=0)
+    worth = np.ones(n_classes)
+    if balanced:
+        worth = np.divide(1 / np.count_nonzero(priors), priors, out=worth, where=priors > 0)
+
+    # The unknowns are r, c and low. Each name below is the matrix that picks its part out.
+    unknowns = sparse.eye_array(2 * size + n_classes, format="csr")
+    r, c, low = unknowns[:size], unknowns[size : 2 * size], unknowns[2 * size :]
+    group_of, class_of = np.divmod(np.arange(size), n_classes)
+    held = (
+        np.arange(size) if constrained is None else np.flatnonzero(constrained[present][group_of])
+    )
+    above_low = r[held] - low[class_of[held]]
+    sums = [sparse.kron(sparse.eye_array(n_groups), np.ones((1, n_classes))) @ r]
+    totals = [1.0] * n_groups
+    if selection_rate is not None:
+        sums.append(sparse.csr_array(shares.T) @ r[class_of == favorable % n_classes])
+        totals.append(selection_rate)
+    upper = np.r_[np.ones(size), (joint / shares).ravel(), np.ones(n_classes)]
+    cost, A = -(shares * worth).ravel() @ c, sparse.vstack([r - c, *sums, above_low], "csc")
+
+    def best(gap: float) -> float:
+        """Always feasible, since all groups can have the same rates."""
+        least = np.r_[np.zeros(size), totals, np.zeros(len(held))]
+        most = np.r_[np.ones(size), totals, np.full(len(held), min(gap, 1))]
+        rows = LinearConstraint(A, least, most)
+        return min(-milp(cost, constraints=rows, bounds=Bounds(0, upper)).fun, 1.0)
+
+    return np.array(list(map(best, gaps)))

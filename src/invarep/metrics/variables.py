@@ -1,15 +1,114 @@
-"""A representation or an attribute, split into its categorical and its continuous part."""
+"""From a caller's targets, predictions and attributes to integer codes or plain numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError
-from invarep._typing import Array, ColumnTypes, Data
-from invarep.data.frames import as_frame, check_complete
+from invarep._errors import CLASSES, Argument, InputError, listing
+from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep.data.frames import as_column, as_frame, as_weights, check_complete
 from invarep.data.groups import Grouping, continuous_columns
+
+# From a caller's targets and predictions to integer codes or plain numbers.
+
+
+def complete_column(data: Data, name: str) -> pl.Series:
+    column = as_column(data, name)
+    if column.is_empty():
+        raise InputError(Argument(name), " has no rows. Pass at least one.")
+    check_complete(column.to_frame(), name)
+    return column
+
+
+def partial_column(data: Data, name: str) -> pl.Series:
+    """A column that may have missing values, but no infinite ones."""
+    column = as_column(data, name)
+    check_complete(column.drop_nulls().to_frame(), name)
+    return column
+
+
+def as_numbers(column: pl.Series, name: str) -> Array:
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        raise InputError(Argument(name), f" holds {column.dtype} values. Pass numbers.")
+    return column.cast(pl.Float64).to_numpy()
+
+
+def relative_weights(sample_weight: Data, n_rows: int) -> Array:
+    """Return weights of which the largest is 1, so that their squares cannot overflow."""
+    weights = as_weights(sample_weight, n_rows)
+    if not weights.any():
+        raise InputError("All sample weights are zero. Give some rows a positive weight.")
+    return weights / weights.max()
+
+
+def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
+    """Sort the labels of both columns, refusing predictions that are scores or spelled apart."""
+    known = [] if y_true is None else distinct_labels(y_true, "y_true")
+    predicted = y_pred.unique()
+    if y_pred.dtype.is_float():
+        fractions = predicted.filter(predicted != predicted.round())
+        if len(fractions) > len(known) or not set(fractions) <= set(known):
+            raise InputError(
+                Argument("y_pred"),
+                f" holds scores such as {fractions[0]:.4g}, not class labels. Cut them at a "
+                "threshold, or pass ",
+                Argument("target_type", "continuous"),
+                ".",
+            )
+    others = [label for label in distinct_labels(predicted, "y_pred") if label not in known]
+    disjoint = len(others) == len(predicted) and len(known) > 1
+    if y_true is not None and others and (disjoint or not _same_kind(y_true, y_pred)):
+        raise unknown_labels_error(others, known)
+    return sorted(known + others)
+
+
+def class_codes(column: pl.Series, classes: Sequence[Label]) -> Array:
+    """Return each row's index in `classes`. A missing value is -1.
+
+    As in Python, True, 1 and 1.0 are one label.
+    """
+    index = {label: code for code, label in enumerate(classes)}
+    distinct = column.drop_nulls().unique().sort()
+    if others := [label for label in distinct if label not in index]:
+        raise unknown_labels_error(others, classes)
+    codes = np.array([index[label] for label in distinct], dtype=np.intp)
+    return column.replace_strict(distinct, pl.Series(codes), default=-1).to_numpy()
+
+
+def predicted_codes(y_pred: Data, classes: Sequence[Label]) -> Array:
+    """`class_codes` of a complete column. An array of these very classes needs no converting."""
+    labels = np.array(classes)
+    if isinstance(y_pred, np.ndarray) and y_pred.ndim == 1 and y_pred.dtype == labels.dtype != "O":
+        order = np.argsort(labels)
+        codes = order[np.searchsorted(labels[order], y_pred).clip(max=len(labels) - 1)]
+        if np.array_equal(labels[codes], y_pred):
+            return codes
+    return class_codes(complete_column(y_pred, "y_pred"), classes)
+
+
+def unknown_labels_error(labels: Sequence[Label], classes: Sequence[Label]) -> InputError:
+    return InputError(
+        Argument("y_pred"),
+        f" holds {listing(labels)}, but the classes of the target are {listing(classes)}. "
+        "Spell the predictions as the target is spelled.",
+    )
+
+
+def distinct_labels(column: pl.Series, name: str) -> list[Label]:
+    distinct = column.drop_nulls().unique()
+    CLASSES.check(len(distinct), name)
+    return distinct.sort().to_list()
+
+
+def _same_kind(*columns: pl.Series) -> bool:
+    dtypes = {column.dtype for column in columns}
+    return len(dtypes) == 1 or all(d.is_numeric() or d == pl.Boolean for d in dtypes)
+
+
+# A representation or an attribute, split into its categorical and its continuous part.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +161,36 @@ class MixedColumns:
 
     def is_constant(self) -> bool:
         return bool((self.codes == self.codes[0]).all() and (self.values == self.values[0]).all())
+
+
+# What another model's column holds, and which way it points.
+
+Kind: TypeAlias = Literal["numbers", "labels", "decision", "score"]
+"""Numbers predict a continuous target, labels are classes, a decision is true or false, and a score
+orders the rows but has no cutoff."""
+
+
+def kind_of(values: pl.Series, classes: Sequence[Label]) -> Kind:
+    """Tell from a column's different values. A continuous target has no classes."""
+    if not classes:
+        return "numbers"
+    # True equals a class called 1, but a column "approved" does not predict a default.
+    is_decision = values.dtype == pl.Boolean and not isinstance(classes[0], bool)
+    if not is_decision and len(values) <= len(classes) and set(values) <= set(classes):
+        return "labels"
+    if len(classes) == 2 and (is_decision or values.dtype.is_numeric()):
+        return "decision" if is_decision else "score"
+    others = (value for value in values.sort() if is_decision or value not in classes)
+    raise InputError(
+        f"it holds {listing(others, most=3)}, but the classes are {listing(classes)}. Give labels "
+        "spelled as the target is, or for two classes a score or a condition."
+    )
+
+
+def lean(values: pl.Series, truth: Array, weights: Array | None = None) -> float:
+    """The correlation of a column's ranks with a Boolean truth, in standard errors."""
+    if len(values) < 2:
+        return 0.0
+    ranks = values.cast(pl.Float64).rank().to_numpy()
+    (a, covariance), (_, b) = np.cov(ranks, truth, aweights=weights)
+    return float(covariance * np.sqrt(len(ranks) / (a * b))) if a * b > 0 else 0.0

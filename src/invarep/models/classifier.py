@@ -1,18 +1,124 @@
-"""A fitted classifier."""
+"""A fitted classifier: scores for the classes and the groups, and the rule that decides on them.
 
-from dataclasses import dataclass
+It predicts the class k with the largest
+
+    value_k(x) - sum over cells c of multiplier[c, k] * P(c | x) / P(c) + offset_k
+
+where a cell is a group, or a group within a true class.
+"""
+
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
+from invarep._errors import InputError, listing
 from invarep._typing import Array, Label
-from invarep.core.chunks import BLOCK_CELLS, slices
-from invarep.core.classification.rule import Rule
-from invarep.core.projection import Projection
 from invarep.data.schema import Encoded
+from invarep.kernel.arrays import BLOCK_CELLS, slices
+from invarep.kernel.features import Projection
 from invarep.models.base import Model
-from invarep.models.class_scores import ClassScores
+from invarep.models.calibration import Calibration, LogisticCalibration, log_odds
 from invarep.models.scorers import Scorers
+
+# The form of the best rule under linear constraints on its groups' rates.
+
+LEAD = 1e-6
+"""Part of the model format: by how much a pinned class's score passes the others'."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Rows with equal features all get one decision, which can put a budget out of the formula's
+    reach. A few such kinds of row are then pinned to a class, by their fingerprints."""
+
+    multipliers: Array  # (cells, classes)
+    offsets: Array  # (classes,)
+    pinned: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # in ascending order
+    pinned_classes: Array = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def scores(self, values: Array, memberships: Array, fingerprints: Array) -> Array:
+        """Rows by classes; the largest wins."""
+        scores = values - memberships @ self.multipliers + self.offsets
+        rows, classes = self.pins(fingerprints)
+        scores[rows, classes] = scores[rows].max(axis=1) + LEAD
+        return scores
+
+    def pins(self, fingerprints: Array) -> tuple[Array, Array]:
+        """Return the rows that are pinned, and their classes."""
+        rows = np.flatnonzero(np.isin(fingerprints, self.pinned))
+        return rows, self.pinned_classes[np.searchsorted(self.pinned, fingerprints[rows])]
+
+
+# Estimates of P(y | x) and of P(cell | x), which is all that a budgeted rule looks at.
+
+
+@dataclass(frozen=True)
+class BaseScore:
+    """The caller's own scores, in columns of X."""
+
+    places: Array  # among the numeric columns
+    reversed: bool  # whether a single column rises with the first class
+    calibration: Calibration | None = None  # for log-odds or points; probabilities need none
+
+    def read(self, x: Encoded) -> Array:
+        """Return a probability for each class."""
+        if self.calibration:
+            return self.calibration(self.raw(x))
+        p = x.numbers[:, self.places].astype(np.float64)
+        self._check(x, (p >= 0) & (p <= 1), "missing or outside 0 to 1", "a probability")
+        if p.shape[1] > 1:
+            return p
+        return np.hstack([p, 1 - p] if self.reversed else [1 - p, p])
+
+    def raw(self, x: Encoded) -> Array:
+        """Return a score for each class, from columns that are not probabilities."""
+        scores = x.numbers[:, self.places].astype(np.float64)
+        self._check(x, np.isfinite(scores), "missing or infinite", "a score")
+        return log_odds(-scores if self.reversed else scores)
+
+    def _check(self, x: Encoded, valid: Array, fault: str, wanted: str) -> None:
+        if bad := np.count_nonzero(~valid.all(axis=1)):
+            names = [x.schema.numeric_names[place] for place in self.places]
+            raise InputError(
+                f"The base score {listing(names)} is {fault} in {bad:,} rows. "
+                f"Give {wanted} for every row."
+            )
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """From raw scores, for each class and then for each cell, to the inputs of a `Rule`."""
+
+    classes: Calibration
+    cells: Calibration
+    base: BaseScore | None
+    gains: Array  # (classes,): the class weights, at most 1
+    constrained: Array  # (conditions, groups)
+    shares: Array  # (constrained cells,): P(cell)
+
+    def __call__(self, raw: Array, x: Encoded) -> tuple[Array, Array]:
+        """Return the values (rows, classes) and the memberships (rows, constrained cells)."""
+        p = self.probabilities(raw, x)
+        memberships = np.empty((len(p), len(self.shares)), raw.dtype)
+        for rows in slices(len(p), BLOCK_CELLS // raw.shape[1]):
+            memberships[rows] = self._memberships(raw[rows, len(self.gains) :], p[rows])
+        return p * self.gains, memberships
+
+    def probabilities(self, raw: Array, x: Encoded) -> Array:
+        """P(y | x)."""
+        return self.classes(raw[:, : len(self.gains)]) if self.base is None else self.base.read(x)
+
+    def _memberships(self, raw: Array, p: Array) -> Array:
+        cells = self.cells(raw)
+        # Two ridge regressions on the same features agree on P(y | x). Other pairs are made to.
+        if (self.base or isinstance(self.cells, LogisticCalibration)) and len(self.constrained) > 1:
+            by_class = cells.reshape(len(p), *self.constrained.shape)
+            cells = (by_class * (p / by_class.sum(axis=2))[..., None]).reshape(cells.shape)
+        return cells.T[self.constrained.ravel()].T / self.shares
+
+
+# A fitted classifier.
 
 HINGE_WIDTH = 1e-3
 """Part of the model format: the width of the bend that keeps scores positive and in order."""

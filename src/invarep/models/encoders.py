@@ -6,12 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from invarep._errors import Parameter, warn
+from invarep._errors import Argument, warn
 from invarep._typing import Array
-from invarep.core.projection import Projection
-from invarep.core.refinement.rounding import rounded
-from invarep.core.spectrum import Spectrum
 from invarep.data.schema import Encoded
+from invarep.kernel.features import Projection
+from invarep.kernel.spectrum import Spectrum
 from invarep.models.base import Model
 from invarep.models.leakage import NOT_MEASURED, Leakage
 
@@ -48,10 +47,10 @@ class ClosedForm(KernelEncoding):
         if len(eigenvalues) == 0:
             warn(
                 "At ",
-                Parameter("tau", tau),
+                Argument("tau", tau),
                 " no function of X depends on the target enough to pay for its dependence on the "
                 "sensitive attribute, so z is one column of zeros. Lower ",
-                Parameter("tau"),
+                Argument("tau"),
                 ", or add features that bear on the target.",
             )
             eigenvalues, coefficients = np.zeros(1), np.zeros((len(coefficients), 1))
@@ -66,3 +65,7 @@ class Refined(KernelEncoding):
 
     def __call__(self, x: Encoded) -> Array:
         return rounded(self.projection(x), self.spacing)
+
+
+def rounded(z: Array, spacing: float) -> Array:
+    return np.round(z / spacing) * spacing + 0.0 if spacing else z  # adding 0 clears -0

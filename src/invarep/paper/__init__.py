@@ -7,7 +7,7 @@ embeddings the same rows, heads and measures. Only `evaluate` needs PyTorch.
 from invarep.paper.evaluation import evaluate
 from invarep.paper.figures import plot
 from invarep.paper.points import Point
+from invarep.paper.protocol import error_bound
 from invarep.paper.splits import Rows, Splits, load_splits
-from invarep.paper.theory import error_bound
 
 __all__ = ["Point", "Rows", "Splits", "error_bound", "evaluate", "load_splits", "plot"]

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from invarep.core.label_bound import label_bound
 from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import Estimator, fitter_of
-from invarep.estimators.fair_classifier import FairClassifier
-from invarep.estimators.invariant_encoder import InvariantEncoder
-from invarep.fitting.fitter import Path
+from invarep.estimators.encoders import InvariantEncoder
+from invarep.estimators.predictors import FairClassifier
+from invarep.fit.statistics import ModelPath
+from invarep.metrics.utility import label_bound
 from invarep.paper.points import BOUND, CONSTANT, FAIR, FLOOR, INVARIANT, Point
 from invarep.paper.protocol import Protocol
 from invarep.paper.scoring import Embedding, dependence, measure, score, tune_head, violation
-from invarep.paper.search import Search, Settings
 from invarep.paper.splits import Splits
-from invarep.paper.steps import Method
+from invarep.paper.steps import Method, Search, Settings
 
 BUDGETS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 1.0)
 """The classifier's max_gap. 1 leaves it unconstrained."""
@@ -88,7 +87,7 @@ def _embeddings(splits: Splits, taus: Iterable[float]) -> dict[float, Embedding]
 
 
 @lru_cache(maxsize=2)  # a seed's steps share its encoder and its classifier
-def _path(kind: type[Estimator[Any]], splits: Splits) -> Path[Any]:
+def _path(kind: type[Estimator[Any]], splits: Splits) -> ModelPath[Any]:
     """Pass over the training rows once, for every setting of the estimator's dial."""
     rows = Rows.of(splits.train.table, splits.train.y, splits.train.sensitive, None)
     return fitter_of(kind().set_params(random_state=splits.seed)).path(Batches(rows.batches))

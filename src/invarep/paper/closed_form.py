@@ -1,25 +1,77 @@
-"""Curves D and L and Spectral-ARL: three uses of the closed form."""
+"""Curves D and L and Spectral-ARL: three uses of the closed form.
 
-from collections.abc import Callable
+Every useful direction is a combination of the kernel ridge regressions of the labels' features on
+x. So one Cholesky factor gives the span in which `Spectrum` works, without a feature map for x.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+import scipy
+from sklearn.metrics.pairwise import rbf_kernel
 
 from invarep._typing import Array
-from invarep.core.kernels import LabelKernel
-from invarep.core.spectrum import dimension
-from invarep.estimators.kernel_encoder import KernelEncoder
-from invarep.paper.exact import exact_spectrum
-from invarep.paper.labels import common_bandwidth, label_features
+from invarep.estimators.encoders import KernelEncoder
+from invarep.kernel.arrays import slices
+from invarep.kernel.choice import LabelKernel
+from invarep.kernel.spectrum import Spectrum, dimension
 from invarep.paper.points import DATA, LABEL, SPECTRAL, Point
 from invarep.paper.protocol import PENALTY_TAU, Protocol
 from invarep.paper.scoring import Embedding, score, try_out
-from invarep.paper.search import Candidate, Search, Settings, Stage, search
-from invarep.paper.splits import Rows, Splits, encoded
-from invarep.paper.steps import Method
+from invarep.paper.splits import Rows, Splits, common_bandwidth, encoded, label_features
+from invarep.paper.steps import Candidate, Method, Search, Settings, Stage, search
+
+# Theorem 5 with the whole kernel matrix, which it holds once and factorises in place.
+
+LEAST_GAMMA = 1e-12
+"""Stands in for 0, since the kernel matrix is singular to rounding."""
+
+PRECISION = 1e-9
+"""A direction that explains less than this share of what the best one does is rounding."""
+
+CHUNK_ROWS = 512
+
+
+def exact_spectrum(
+    inputs: Sequence[Array], target: Array, sensitive: Array, bandwidth: float, gamma: float
+) -> Spectrum:
+    """Fit on `inputs[0]`. The basis holds values on all the inputs' rows, so `solve` returns z."""
+    train, labels, scale = inputs[0], np.hstack([target, sensitive]), 0.5 / bandwidth**2
+    ridge = len(train) * max(gamma, LEAST_GAMMA)
+    duals = _solve_centred(rbf_kernel(train, gamma=scale), ridge, labels)
+    explained = labels.T @ (labels - ridge * duals) / len(train)
+
+    tolerance = PRECISION * explained.diagonal().max()
+    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(explained, tol=tolerance, lower=True)
+    factor = np.tril(factor[:, :rank])
+    coordinates = factor[np.argsort(pivots)].T
+    basis = scipy.linalg.solve_triangular(factor[:rank], duals.T[pivots[:rank] - 1], lower=True).T
+
+    x = np.vstack(inputs)
+    values = np.vstack(
+        [rbf_kernel(x[rows], train, gamma=scale) @ basis for rows in slices(len(x), CHUNK_ROWS)]
+    )
+    values -= values[: len(train)].mean(axis=0)
+    T, S = np.hsplit(coordinates, [target.shape[1]])
+    return Spectrum(values, T, S, values[:, :0], PRECISION)
+
+
+def _solve_centred(gram: Array, ridge: float, columns: Array) -> Array:
+    """Return (H gram H + ridge I)^-1 columns, where H centres. `gram` is overwritten."""
+    means = gram.mean(axis=0)
+    gram -= means
+    gram -= means[:, None] - means.mean()
+    gram[np.diag_indices_from(gram)] += ridge
+    factor = scipy.linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    solved = scipy.linalg.cho_solve(factor, columns, check_finite=False)
+    return solved - solved.mean(axis=0)
+
+
+# Curves D and L and Spectral-ARL: three uses of the closed form.
 
 START = {"sigma_x": 1.0, "sigma_y": 1.0, "sigma_s": 1.0, "gamma": 1e-4}
 """Where the paper starts its search."""

@@ -9,9 +9,8 @@ import numpy as np
 from invarep._errors import InputError
 from invarep._typing import Array, Data
 from invarep.data.frames import as_array
-from invarep.paper.backend import check_torch
 from invarep.paper.points import Point
-from invarep.paper.protocol import protocol_for
+from invarep.paper.protocol import check_torch, protocol_for
 from invarep.paper.splits import Splits
 
 PARTS = ("training", "validation", "test")

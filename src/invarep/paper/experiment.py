@@ -12,18 +12,22 @@ from typing import Any
 from invarep._errors import InputError, check_choice
 from invarep._files import write_together
 from invarep.paper import figures
-from invarep.paper.backend import check_torch
-from invarep.paper.claims import Dominance, Spread, dominances, spreads
 from invarep.paper.points import (
     ADVERSARIAL,
     CONSTANT,
     DATA,
     LABEL,
     SPECTRAL,
+    Dominance,
+    Judgement,
     Point,
+    Spread,
     as_table,
+    dominances,
     rounded,
+    spreads,
     summarize,
+    verdicts,
 )
 from invarep.paper.protocol import (
     EXPERIMENTS,
@@ -32,12 +36,11 @@ from invarep.paper.protocol import (
     Protocol,
     Task,
     check_count,
+    check_torch,
     protocol_for,
 )
-from invarep.paper.search import Settings
 from invarep.paper.splits import load_splits
-from invarep.paper.steps import Step, plan, run_steps
-from invarep.paper.verdicts import Judgement, verdicts
+from invarep.paper.steps import Settings, Step, plan, run_steps
 
 DPI = 110
 

@@ -13,10 +13,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from invarep._errors import InputError, listing
-from invarep.paper import points as names
 from invarep.paper.points import (
+    ADVERSARIAL,
     AXES,
+    BOUND,
+    DATA,
+    FAIR,
+    FLOOR,
+    HSIC,
+    INVARIANT,
+    LABEL,
+    METHODS,
     OBJECTIVE,
+    OUR_METHODS,
+    PAPER_METHODS,
+    SPECTRAL,
     Plane,
     Point,
     as_table,
@@ -28,14 +39,14 @@ from invarep.paper.protocol import TASKS, Task
 
 # Okabe and Ito's colours, which stay apart under colour blindness. This project's are dashed.
 STYLES: dict[str, dict[str, Any]] = {
-    names.LABEL: {"color": "#009E73", "marker": "s"},
-    names.DATA: {"color": "#0072B2", "marker": "o"},
-    names.SPECTRAL: {"color": "#E69F00", "marker": "^"},
-    names.ADVERSARIAL: {"color": "#D55E00", "marker": "v"},
-    names.HSIC: {"color": "#663300", "marker": "<"},
-    names.INVARIANT: {"color": "#CC79A7", "marker": "D", "linestyle": "--"},
-    names.FAIR: {"color": "#56B4E9", "marker": "P", "linestyle": "--"},
-    names.BOUND: {"color": "#777777", "linestyle": "--"},
+    LABEL: {"color": "#009E73", "marker": "s"},
+    DATA: {"color": "#0072B2", "marker": "o"},
+    SPECTRAL: {"color": "#E69F00", "marker": "^"},
+    ADVERSARIAL: {"color": "#D55E00", "marker": "v"},
+    HSIC: {"color": "#663300", "marker": "<"},
+    INVARIANT: {"color": "#CC79A7", "marker": "D", "linestyle": "--"},
+    FAIR: {"color": "#56B4E9", "marker": "P", "linestyle": "--"},
+    BOUND: {"color": "#777777", "linestyle": "--"},
 }
 EXTRA_STYLES = [
     {"color": color, "marker": marker, "markersize": 8, "zorder": 3}
@@ -101,14 +112,14 @@ def plot(
     if objective and all(point.dep_y is None for point in known):
         raise InputError("These results have no dep(z, y). Run `invarep reproduce` again.")
     means = summarize([*known, *extra])
-    others = dict.fromkeys(p.method for p in [*known, *extra] if p.method not in names.METHODS)
+    others = dict.fromkeys(p.method for p in [*known, *extra] if p.method not in METHODS)
     styles = STYLES | dict(zip(others, cycle(EXTRA_STYLES)))
 
     figure = Figure(figsize=(max(4.6 * len(panels), 7), 4.8), layout="constrained")
     handles: dict[str, Artist] = {}
     for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         handles |= _draw_panel(axes, panel, means.filter(task=panel.task), styles)
-    labels = [name + " (this project)" * (name in names.OUR_METHODS) for name in handles]
+    labels = [name + " (this project)" * (name in OUR_METHODS) for name in handles]
     _legend(figure, list(handles.values()), labels, columns=3 if len(panels) < 3 else 4)
     return figure
 
@@ -116,7 +127,7 @@ def plot(
 def plot_spread(points: Sequence[Point]) -> Figure:
     """Draw each of the paper's methods alone: every seed, and one standard deviation each way."""
     tasks, table, means = _tasks(points), as_table(points), summarize(points)
-    methods = [method for method in names.PAPER_METHODS if method in table["method"]]
+    methods = [method for method in PAPER_METHODS if method in table["method"]]
     figure = Figure(figsize=(3 * len(methods), 3.2 * len(tasks)), layout="constrained")
     grid = figure.subplots(len(tasks), len(methods), sharex="row", sharey="row", squeeze=False)
     for row, task in zip(grid, tasks, strict=True):
@@ -141,13 +152,13 @@ def plot_dimensions(points: Sequence[Point]) -> Figure:
     for row, task in zip(grid, tasks, strict=True):
         for axes, (column, rule) in zip(row, rules.items(), strict=True):
             # The curves often coincide, so each has smaller markers than the one beneath it.
-            for method, size in ((names.LABEL, 9), (names.DATA, 7), (names.SPECTRAL, 4)):
+            for method, size in ((LABEL, 9), (DATA, 7), (SPECTRAL, 4)):
                 curve = means.filter(task=task, method=method)
                 axes.plot(curve["setting"], curve[column], markersize=size, **STYLES[method])
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
             _label(axes, f"{TITLES[task]}: {rule}", "tau", "Dimensions" * (axes is row[0]))
         row[0].set_ylim(-0.2, row[0].get_ylim()[1] + 0.5)
-    _legend(figure, grid[0, 0].lines, [names.LABEL, names.DATA, names.SPECTRAL], columns=3)
+    _legend(figure, grid[0, 0].lines, [LABEL, DATA, SPECTRAL], columns=3)
     return figure
 
 
@@ -155,7 +166,7 @@ def _panels(task: Task, objective: bool) -> list[Panel]:
     whole = Panel(task, OBJECTIVE if objective else AXES[task], TITLES[task])
     if task != "adult":
         return [whole]
-    from_labels = (names.LABEL, names.BOUND)  # so far above the rest that they flatten them
+    from_labels = (LABEL, BOUND)  # so far above the rest that they flatten them
     predictors = Panel(task, whole.plane, "Adult, predictors from x", from_labels)
     embeddings = Panel(task, ("kcc", "accuracy"), "Adult, embeddings of x", from_labels)
     return (
@@ -174,8 +185,8 @@ def _draw_panel(
         curve = means.filter(method=method).drop_nulls([x, y])
         if curve.height and method not in panel.hidden:
             (handles[method],) = axes.plot(curve[x], curve[y], **{"markersize": 5, **style})
-    for floor in means.filter(method=names.FLOOR)[x].drop_nulls():
-        handles[names.FLOOR] = axes.axvspan(0, floor, color="#E6E6E6", zorder=0)
+    for floor in means.filter(method=FLOOR)[x].drop_nulls():
+        handles[FLOOR] = axes.axvspan(0, floor, color="#E6E6E6", zorder=0)
     axes.locator_params(axis="x", nbins=6)
     _label(axes, panel.title, LABELS[x], LABELS[y])
     return handles

@@ -1,15 +1,20 @@
-"""Measured points, their means over seeds, and the CSV file that holds them."""
+"""Measured points, the CSV file that holds them, and the paper's claims judged by them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
+import numpy as np
 import polars as pl
+from scipy import stats
 
 from invarep._errors import InputError
+from invarep._typing import Array
 from invarep.paper.protocol import Task
+
+# Measured points, their means over seeds, and the CSV file that holds them.
 
 DATA, LABEL, SPECTRAL, ADVERSARIAL, HSIC = "D", "L", "Spectral-ARL", "ARL", "HSIC"
 INVARIANT, FAIR = "InvariantEncoder", "FairClassifier"
@@ -121,3 +126,145 @@ def read_points(path: str | os.PathLike[str]) -> list[Point]:
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{file} is not a table of points. {remedy}") from error
     return [Point(**row) for row in table.iter_rows(named=True)]
+
+
+# The counts and spreads behind the paper's claims.
+
+CLAIMED = ((LABEL, DATA), (DATA, SPECTRAL), (DATA, ADVERSARIAL))
+"""Each first curve is said to dominate the second."""
+
+
+@dataclass(frozen=True)
+class Dominance:
+    """Two curves of means. One dominates if it covers all the points of the other."""
+
+    task: Task
+    leader: str
+    rival: str
+    n_points: int  # on each curve
+    leader_covers: int  # of the rival's points: as useful, at no more dependence
+    rival_covers: int  # of the leader's points
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Standard deviations between seeds, averaged over tau."""
+
+    task: Task
+    method: str
+    utility: float
+    dependence: float
+
+
+def dominances(task: Task, points: Sequence[Point]) -> list[Dominance]:
+    curves = {method: _means(task, method, points) for method in PAPER_METHODS}
+    return [
+        Dominance(
+            task, a, b, len(curves[a]), covered(curves[a], curves[b]), covered(curves[b], curves[a])
+        )
+        for a, b in CLAIMED
+    ]
+
+
+def spreads(task: Task, points: Sequence[Point]) -> list[Spread]:
+    if len({point.seed for point in points}) < 2:
+        return []
+    dependence, utility = AXES[task]
+    deviations = pl.col(f"{utility}_std", f"{dependence}_std").mean()
+    return [
+        Spread(task, method, *_summary(task, method, points).select(deviations).row(0))
+        for method in PAPER_METHODS
+        if any(point.method == method for point in points)
+    ]
+
+
+def covered(curve: Array, others: Array) -> int:
+    """Count the `others` on or under the curve. Rows are (dependence, utility to maximise)."""
+    curve = curve[np.lexsort((curve[:, 1], curve[:, 0]))]
+    reach = np.maximum.accumulate(curve[:, 1])
+    return int(np.sum(np.interp(others[:, 0], curve[:, 0], reach, left=-np.inf) >= others[:, 1]))
+
+
+def _means(task: Task, method: str, points: Sequence[Point]) -> Array:
+    dependence, utility = AXES[task]
+    sign = -1 if utility == "mse" else 1
+    return _summary(task, method, points).select(dependence, sign * pl.col(utility)).to_numpy()
+
+
+def _summary(task: Task, method: str, points: Sequence[Point]) -> pl.DataFrame:
+    return summarize(point for point in points if (point.task, point.method) == (task, method))
+
+
+# The paper's claims, judged with the noise between seeds.
+
+Finding: TypeAlias = Literal["held", "failed", "not distinguishable", "not judged with one seed"]
+ONE_SEED: Finding = "not judged with one seed"
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Judgement:
+    task: Task
+    claim: str
+    measures: str
+    finding: Finding
+
+    def __str__(self) -> str:
+        return f"{self.task}: {self.claim} in {self.measures}: {self.finding}."
+
+
+def verdicts(task: Task, points: Sequence[Point]) -> Iterator[Judgement]:
+    table = as_table(points).filter(task=task)
+    judged = table["seed"].n_unique() > 1
+    for plane in (AXES[task], OBJECTIVE):
+        for leader, rival in (*CLAIMED, (DATA, HSIC)):
+            if rival in table["method"]:
+                yield Judgement(
+                    task,
+                    f"{leader} dominates {rival}",
+                    "{1} against {0}".format(*plane),
+                    _dominates(table, leader, rival, plane) if judged else ONE_SEED,
+                )
+    for measure in reversed(AXES[task]):
+        claim = f"{ADVERSARIAL} varies more between seeds than {DATA}"
+        yield Judgement(task, claim, measure, _varies_more(table, measure) if judged else ONE_SEED)
+
+
+def _dominates(table: pl.DataFrame, leader: str, rival: str, plane: Plane) -> Finding:
+    """It fails if the rival is clearly ahead anywhere, and else holds if the leader is."""
+    if _is_ahead(table, rival, leader, plane):
+        return "failed"
+    return "held" if _is_ahead(table, leader, rival, plane) else "not distinguishable"
+
+
+def _is_ahead(table: pl.DataFrame, method: str, other: str, plane: Plane) -> bool:
+    """Whether a point at its worst still beats the other curve and a constant at their best."""
+    points = _shifted(table, method, plane, -1)
+    useful = points[points[:, 1] > _shifted(table, CONSTANT, plane, 1)[0, 1]]
+    return covered(_shifted(table, other, plane, 1), useful) < len(useful)
+
+
+def _shifted(table: pl.DataFrame, method: str, plane: Plane, towards_better: int) -> Array:
+    """Rows of (dependence, utility to maximise): the means, at one end of their intervals."""
+    values = _by_seed(table, method, plane) * (1, -1 if plane[1] == "mse" else 1)
+    margins = stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * stats.sem(values)
+    return values.mean(axis=0) + towards_better * margins * (-1, 1)
+
+
+def _varies_more(table: pl.DataFrame, measure: str) -> Finding:
+    """Levene's test in Welch's form, on each seed's mean distance from the curve of means."""
+    curves = (_by_seed(table, method, [measure]) for method in (ADVERSARIAL, DATA))
+    first, second = (np.abs(curve - curve.mean(axis=0)).mean(axis=(1, 2)) for curve in curves)
+    if (
+        len(first) < 3
+        or not stats.ttest_ind(first, second, equal_var=False).pvalue < 1 - CONFIDENCE
+    ):
+        return "not distinguishable"  # two seeds are always equally far from their mean
+    return "held" if first.mean() > second.mean() else "failed"
+
+
+def _by_seed(table: pl.DataFrame, method: str, measures: Sequence[str]) -> Array:
+    """Return an array of shape (seeds, settings, measures)."""
+    seeds = table.filter(method=method).sort("setting").partition_by("seed")
+    return np.stack([seed.select(measures).to_numpy() for seed in seeds])

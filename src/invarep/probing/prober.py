@@ -1,23 +1,126 @@
 """Every probe on every attribute and class, summed up as a `Leakage`."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import sklearn
+from sklearn.exceptions import ConvergenceWarning
 
-from invarep._limits import FEWEST_ROWS
+from invarep._errors import FEWEST_ROWS
 from invarep._typing import Array, Label
 from invarep.data.groups import Grouping
-from invarep.metrics.canonical import measure_kcc
-from invarep.metrics.dependence import measure_hsic
-from invarep.metrics.intervals import critical_value
+from invarep.metrics.cells import critical_value
+from invarep.metrics.dependence import measure_hsic, measure_kcc
 from invarep.metrics.variables import MixedColumns
 from invarep.models.leakage import Dependence, Leakage, ProbeScore
-from invarep.probing.cross_validation import N_FOLDS, cross_validate
-from invarep.probing.probes import Probes
-from invarep.probing.representation import Representation
+from invarep.probing.probes import Probes, TrainingSet, score
+
+# Rows of z, with what is known of each.
+
+
+@dataclass(frozen=True)
+class Representation:
+    z: Array
+    s: pl.DataFrame
+    strata: Array  # probes work within each; -1 for a row that is not looked at
+    subjects: Array  # codes from 0
+    weights: Array
+    fitted: Array  # marks the rows that the encoder saw: probes learn from them, and score none
+
+    def __getitem__(self, mask: Array) -> Self:
+        rows = np.flatnonzero(mask)
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def sample(self, groups: Array, most: int, rng: np.random.Generator) -> Self:
+        """Up to `most` new rows and as many fitted ones, with the shares of groups and strata.
+
+        A fitted row is left out if its subject has a new one, which a probe would know by sight.
+        """
+        counted = (self.strata >= 0) & (self.weights > 0)
+        new = counted & ~self.fitted
+        fitted = counted & self.fitted & ~np.isin(self.subjects, self.subjects[new])
+        chosen = np.zeros(len(counted), bool)
+        for mask in (new, fitted):
+            rows = rng.permutation(np.flatnonzero(mask))
+            rows = rows[np.lexsort((groups[rows], self.strata[rows]))]
+            n = min(int(most), len(rows))
+            chosen[rows[np.arange(n) * len(rows) // max(n, 1)]] = True
+        return replace(self[chosen], z=self.z[chosen].astype(np.float64))
+
+    def folds(self, s: Array, n_folds: int, rng: np.random.Generator) -> Array:
+        """Each new row's fold, and -1 for the fitted rows.
+
+        Subjects are dealt out in turn along s, so that the folds are alike.
+        """
+        rows = rng.permutation(np.flatnonzero(~self.fitted))
+        _, first, subject = np.unique(self.subjects[rows], return_index=True, return_inverse=True)
+        turns = np.argsort(np.lexsort((first, s[rows][first])))
+        folds = np.full(len(s), -1)
+        folds[rows] = turns[subject] % n_folds
+        return folds
+
+
+# Probes on one attribute, each scored on new rows that it did not learn from.
+
+N_FOLDS = 3
+ENOUGH_SCORED = 3000
+"""Further folds are fitted only until this many rows were scored: an AUC is then within 0.02."""
+
+
+def cross_validate(
+    probes: Probes, rows: Representation, s: Array, folds: Array, seed: int
+) -> Iterator[dict[str, Any]]:
+    """Yield the measured fields of each `ProbeScore`. `s` holds group codes, or floats."""
+    new = ~rows.fitted
+    if s.dtype.kind == "i":
+        s = np.unique(s, return_inverse=True)[1]
+        n_fitted = np.bincount(s, rows.fitted).min()  # in the group that has fewest
+    else:
+        s, n_fitted = _standardised(s, like=s), rows.fitted.sum()
+    n_folds = min(N_FOLDS, -(-ENOUGH_SCORED * N_FOLDS // int(new.sum())))
+    splits = {"new rows": [(new & (folds != k), folds == k) for k in range(n_folds)]}
+    if n_fitted >= FEWEST_ROWS:
+        splits["fitted rows"] = [(rows.fitted, new)]
+
+    for source, pairs in splits.items():
+        results = [_scores(probes, rows, s, taught, scored, seed) for taught, scored in pairs]
+        # Two folds that teach each other share their luck, which up to doubles the variance.
+        overlap = 1 + (len(pairs) - 1) / (N_FOLDS - 1)
+        for name in probes:
+            figures, variances = zip(*(result[name] for result in results), strict=True)
+            means = {key: float(np.mean([fold[key] for fold in figures])) for key in figures[0]}
+            error = float(np.sqrt(overlap * sum(variances))) / len(pairs)
+            yield {"probe": name, "learned_from": source, "standard_error": error, **means}
+
+
+def _scores(
+    probes: Probes, rows: Representation, s: Array, taught: Array, scored: Array, seed: int
+) -> dict[str, tuple[dict[str, float], float]]:
+    taught = np.random.default_rng(seed).permutation(np.flatnonzero(taught))
+    z, weights = _standardised(rows.z, like=rows.z[taught]), rows.weights
+    lesson = TrainingSet(z[taught], s[taught], weights[taught] / weights[taught].mean(), seed)
+    truth = s[scored], weights[scored], rows.subjects[scored]
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        sklearn.config_context(
+            transform_output="default", enable_metadata_routing=False, array_api_dispatch=False
+        ),
+    ):
+        return {name: score(probe(lesson)(z[scored]), *truth) for name, probe in probes.items()}
+
+
+def _standardised(values: Array, like: Array) -> Array:
+    values, like = values - like[0], like - like[0]  # so that a constant column is exactly 0
+    spread = like.std(axis=0)
+    return (values - like.mean(axis=0)) / np.where(spread > 0, spread, 1)
+
+
+# Every probe on every attribute and class, summed up as a `Leakage`.
 
 N_SHUFFLES = 10
 

@@ -1,9 +1,15 @@
-"""The probes. Each learns from some rows, and returns what predicts the attribute of others."""
+"""The probes. Each learns from some rows, and returns what predicts the attribute of others.
+
+They are drawn afresh at every step of a descent, which would learn to fool any fixed set.
+
+An AUC less one half, like a rank correlation, is a sum of one term for each row. Adding up the
+terms of each subject before squaring them gives a variance that allows for related rows.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -13,7 +19,73 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPRegressor
 
 from invarep._typing import Array
-from invarep.core.refinement.witnesses import squared_distances
+
+# Random features of a whitened z, whose covariance with s witnesses a difference in shape.
+
+N_WITNESSES = 64
+"""Frequencies, and as many neighbourhoods."""
+
+HIGHEST_FREQUENCY = 6
+"""In radians per standard deviation. Those under 1 would only repeat the first two moments."""
+
+SMALLEST_SHARE, LARGEST_SHARE = 0.01, 0.1
+"""Of the rows, in one neighbourhood."""
+
+REFERENCE_ROWS = 512
+"""A neighbourhood's radius is a quantile of the distances to this many rows."""
+
+
+def draw_frequencies(r: int, rng: np.random.Generator) -> Array:
+    """(r, m): random directions, with lengths evenly spread."""
+    lengths = np.linspace(1, HIGHEST_FREQUENCY, N_WITNESSES)
+    directions = rng.standard_normal((r, N_WITNESSES))
+    return directions * (lengths / np.linalg.norm(directions, axis=0))
+
+
+def fourier_features(z: Array, frequencies: Array) -> tuple[Array, Array]:
+    angles = np.dot(z, frequencies.astype(z.dtype))
+    return np.cos(angles), np.sin(angles, out=angles)
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """Balls with soft edges around random rows. They find clusters, which Fourier features miss."""
+
+    centres: Array  # (m, r)
+    radii: Array  # (m,), squared
+    edges: Array  # (m,): how far the squared distance goes while membership falls off
+
+    @classmethod
+    def draw(cls, z: Array, weights: Array, rng: np.random.Generator) -> Self:
+        rows = z[rng.choice(len(z), N_WITNESSES + REFERENCE_ROWS, p=weights)]
+        centres, others = np.split(rows, [N_WITNESSES])
+        distances = np.sort(squared_distances(centres, others), axis=1)
+        shares = np.geomspace(SMALLEST_SHARE, LARGEST_SHARE, N_WITNESSES)
+        ranks = (shares * REFERENCE_ROWS * np.array([[0.5], [1], [2]])).astype(int)
+        half, radii, double = distances[np.arange(N_WITNESSES), ranks]
+        return cls(centres, radii, 0.3 * (double - half) + 0.05)  # a sharp edge gives wild steps
+
+    def memberships(self, z: Array) -> Array:
+        """(rows, m): the logistic function of the distance inside each edge."""
+        outside = squared_distances(z, self.centres)
+        outside -= self.radii
+        outside /= 2 * self.edges
+        return 0.5 - 0.5 * np.tanh(outside, out=outside)
+
+    def pull_back(self, z: Array, memberships: Array, slopes: Array) -> Array:
+        """From a gradient by the memberships to one by z."""
+        by_distance = slopes * memberships * (memberships - 1) / self.edges
+        return 2 * (z * by_distance.sum(axis=1, keepdims=True) - by_distance @ self.centres)
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    distances = np.dot(a, -2 * b.T)
+    distances += np.einsum("ij,ij->i", a, a)[:, None]
+    distances += np.einsum("ij,ij->i", b, b)
+    return np.maximum(distances, 0, out=distances)
+
+
+# The probes. Each learns from some rows, and returns what predicts the attribute of others.
 
 LANDMARKS_A_COLUMN, MOST_LANDMARKS = 128, 1024
 RIDGE = 2
@@ -30,7 +102,7 @@ WIDE = 64
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """The rows that a probe learns from, in random order."""
 
     z: Array  # standardised
@@ -52,13 +124,13 @@ Reader: TypeAlias = Callable[[Array], Array]
 """From rows of z to estimates of `Lesson.targets`."""
 
 
-def linear(lesson: Lesson) -> Reader:
+def linear(lesson: TrainingSet) -> Reader:
     """Ridge regression, with the penalty of the least leave-one-out error."""
     model = RidgeCV(np.logspace(-3, 5, 9)).fit(lesson.z, lesson.targets, lesson.weights)
     return lambda z: model.predict(z).reshape(len(z), -1)
 
 
-def kernel(lesson: Lesson, *, narrow: bool) -> Reader:
+def kernel(lesson: TrainingSet, *, narrow: bool) -> Reader:
     """Gaussian kernel ridge regression on Nystrom landmarks.
 
     The wide kernel is that of a stock SVM. The narrow one fades within a row's nearest tenth.
@@ -78,7 +150,7 @@ def kernel(lesson: Lesson, *, narrow: bool) -> Reader:
     return lambda z: np.exp(squared_distances(z, landmarks) / -scale) @ dual + mean - centre @ dual
 
 
-def neighbours(lesson: Lesson) -> Reader:
+def neighbours(lesson: TrainingSet) -> Reader:
     """The mean over the nearest rows, of which the k-th counts 1 / sqrt(k)."""
     index = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(lesson.z) // 2)).fit(lesson.z)
 
@@ -93,7 +165,7 @@ def neighbours(lesson: Lesson) -> Reader:
     return read
 
 
-def boosted_trees(lesson: Lesson) -> Reader:
+def boosted_trees(lesson: TrainingSet) -> Reader:
     kinds = HistGradientBoostingRegressor, HistGradientBoostingClassifier
     model = kinds[lesson.is_categorical](
         learning_rate=0.15,
@@ -112,7 +184,7 @@ def boosted_trees(lesson: Lesson) -> Reader:
     return model.predict_proba if lesson.is_categorical else lambda z: model.predict(z)[:, None]
 
 
-def mlp(lesson: Lesson) -> Reader:
+def mlp(lesson: TrainingSet) -> Reader:
     """A regression, since a classifier would stop on accuracy, which a small group barely moves."""
     rows = _resampled(lesson.weights)
     mean, spread = lesson.targets.mean(axis=0), lesson.targets.std() or 1
@@ -131,7 +203,7 @@ def mlp(lesson: Lesson) -> Reader:
     return lambda z: model.predict(z).reshape(len(z), -1) * spread + mean
 
 
-Probes: TypeAlias = dict[str, Callable[[Lesson], Reader]]
+Probes: TypeAlias = dict[str, Callable[[TrainingSet], Reader]]
 
 QUICK_PROBES: Probes = {
     "linear": linear,
@@ -148,3 +220,47 @@ def _resampled(weights: Array) -> Array:
     """Systematic resampling, which under equal weights takes every row once."""
     marks = (np.arange(len(weights)) + 0.5) * weights.mean()
     return np.searchsorted(np.cumsum(weights)[:-1], marks)
+
+
+# How well a probe's estimates rank the rows, and how far luck alone would move that.
+
+
+def score(
+    estimates: Array, s: Array, weights: Array, subjects: Array
+) -> tuple[dict[str, float], float]:
+    """Return the fields of a `ProbeScore`, and the variance by luck of its AUC or correlation."""
+    shares = weights / weights.sum()
+    ranks = np.column_stack([_centred_ranks(column, shares) for column in estimates.T])
+    figures, terms = (_of_groups if s.dtype.kind == "i" else _of_numbers)(
+        estimates, ranks, s, shares
+    )
+    variance = np.sum(np.bincount(subjects, terms) ** 2)
+    return {name: float(value) for name, value in figures.items()}, float(variance)
+
+
+def _of_groups(
+    estimates: Array, ranks: Array, s: Array, shares: Array
+) -> tuple[dict[str, float], Array]:
+    members = s[:, None] == np.arange(estimates.shape[1])
+    sizes = shares @ members
+    terms = shares * np.mean(ranks * (members - sizes) / (sizes * (1 - sizes)), axis=1)
+    accuracy = np.average(estimates.argmax(axis=1) == s, weights=shares)
+    auc = np.clip(0.5 + terms.sum(), 0, 1)
+    return {"auc": auc, "accuracy": accuracy, "chance_accuracy": sizes.max()}, terms
+
+
+def _of_numbers(
+    estimates: Array, ranks: Array, s: Array, shares: Array
+) -> tuple[dict[str, float], Array]:
+    ours, theirs = ranks[:, 0], _centred_ranks(s, shares)
+    terms = shares * ours * theirs / (np.sqrt((shares @ ours**2) * (shares @ theirs**2)) or 1)
+    error, variance = shares @ (estimates[:, 0] - s) ** 2, shares @ (s - shares @ s) ** 2
+    r2 = 1 - error / variance if np.ptp(s) else 0.0
+    return {"r2": r2, "rank_correlation": terms.sum()}, terms
+
+
+def _centred_ranks(values: Array, shares: Array) -> Array:
+    """Half of the weight below each value less the weight above it: from -1/2 to 1/2."""
+    _, level = np.unique(values, return_inverse=True)
+    up_to = np.cumsum(mass := np.bincount(level, shares))
+    return (up_to - mass / 2 - up_to[-1] / 2)[level]

@@ -7,19 +7,21 @@ from typing import Any
 
 from invarep._display import to_plain
 from invarep._files import write_together
-from invarep.evaluation.audit.result import Audit
-from invarep.evaluation.frontier.tradeoff import Tradeoff
+from invarep.auditing.result import Audit
+from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import csv_bytes
-from invarep.report.audit_summary import audit_summary
-from invarep.report.audit_tables import audit_frame
-from invarep.report.audit_words import audit_findings
-from invarep.report.command import fit_command
-from invarep.report.context import Context
-from invarep.report.data import FORMAT, frontier_dict, frontier_frame
+from invarep.report.audit_findings import audit_findings, audit_summary
 from invarep.report.findings import frontier_findings
-from invarep.report.frontier_summary import frontier_summary
-from invarep.report.images import frontier_png
-from invarep.report.page import audit_page, frontier_page
+from invarep.report.page import audit_page, frontier_page, frontier_png
+from invarep.report.tables import (
+    FORMAT,
+    Context,
+    audit_frame,
+    fit_command,
+    frontier_dict,
+    frontier_frame,
+    frontier_summary,
+)
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")
 AUDIT_FILES = ("audit.json", "audit.csv", "report.html")

@@ -6,11 +6,42 @@ from functools import partial
 from math import isnan
 from operator import attrgetter
 
-from invarep.criteria import criterion_named
-from invarep.evaluation.audit.display import UTILITIES, gap_title, ratio_text
-from invarep.evaluation.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
-from invarep.metrics.intervals import Interval
-from invarep.report.terms import gap_meaning, largest_difference
+from invarep.auditing.result import Audit, GroupTable
+from invarep.auditing.tables import UTILITIES, gap_title, ratio_text
+from invarep.criteria import CRITERIA, criterion_named
+from invarep.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
+from invarep.metrics.cells import Interval
+
+# What a report calls things, and how it writes a figure in a sentence.
+
+
+def gap_meaning(name: str) -> str:
+    """Completes "The groups differ ..."."""
+    if name in CRITERIA:
+        return CRITERIA[name].meaning
+    return "in the share of their rows that would pass a cutoff, at the worst one"
+
+
+def largest_difference(audit: Audit | None) -> str:
+    if audit and any(table.is_reference_named for table in audit.tables):
+        return "the most that a group falls short of the reference group"
+    return "the largest difference between two groups"
+
+
+def compared_tables(audit: Audit) -> tuple[GroupTable, ...]:
+    """Those whose groups make the gap: the intersection's, or each attribute's."""
+    return audit.tables[-1:] if audit.intersections else audit.tables
+
+
+def with_interval(value: float, interval: Interval, form: str = ".3f") -> str:
+    return f"{value:{form}} (95% interval {interval[0]:{form}} to {interval[1]:{form}})"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+# The figures of a point, declared once for the plots, the tiles, the tables and their keys.
 
 UTILITY_MEANINGS = {
     "accuracy": "the share of rows that are predicted correctly",

@@ -1,22 +1,110 @@
 """Drawing a frontier. Series differ in marker or line as well as in colour."""
 
-from collections.abc import Sequence
-from itertools import cycle, pairwise
+from collections.abc import Mapping, Sequence
+from itertools import cycle, pairwise, zip_longest
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import PathPatch, Polygon
 from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
 from invarep._typing import Array
-from invarep.evaluation.frontier.tradeoff import Point, Tradeoff, audited_point
-from invarep.metrics.ratios import FOUR_FIFTHS
-from invarep.report.comparisons import compared_models
-from invarep.report.findings import baseline_name, setting_title
-from invarep.report.measures import Measure, measures_of, probes_by_auc
-from invarep.report.style import BLUE, GREY, INK, OTHERS, PALE, finish, short_names
+from invarep.auditing.tables import UTILITIES, gap_title
+from invarep.frontier.tradeoff import Point, Tradeoff, audited_point
+from invarep.metrics.rates import FOUR_FIFTHS
+from invarep.report.findings import baseline_name, compared_models, setting_title
+from invarep.report.measures import Measure, capital, measures_of, probes_by_auc
+
+# What the plots share: colours, axes, a legend that fits, and short names that stay apart.
+
+SIZE = (7.6, 4.5)
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+BLUE, INK, GREY, PALE = "#0072b2", "#1d2630", "#66707a", "#e6e9ec"
+OTHERS = (
+    ("#d55e00", "s"),
+    ("#009e73", "^"),
+    ("#cc79a7", "D"),
+    ("#e69f00", "v"),
+    (INK, "P"),
+    ("#56b4e9", "X"),
+)
+
+LONGEST_NAME = 60
+
+LAYOUTS = ((4, 30), (3, 30), (2, 44), (2, 30), (1, 44), (1, 30), (1, 16))
+"""Columns, and characters in a line: the first that fits is taken."""
+
+
+def finish(ax: Axes, x: str, y: str, series: Mapping[str, Any]) -> None:
+    """Name the axes and the series."""
+    ax.set_xlabel(capital(x), color=INK, fontsize=10)
+    ax.set_ylabel(capital(y), color=INK, fontsize=10)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.grid(axis="y", color="#eef0f2")
+    ax.set_axisbelow(True)
+    _add_legend(ax, series)
+
+
+def _add_legend(ax: Axes, series: Mapping[str, Any]) -> None:
+    assert ax.figure is not None
+    room = min(1.1 * ax.bbox.width, 0.84 * ax.figure.bbox.width)
+    for n_columns, width in LAYOUTS:
+        legend = ax.legend(
+            series.values(),
+            ["name"] * len(series),
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=n_columns,
+            borderaxespad=0.3,
+            borderpad=0.3,
+            columnspacing=1.4,
+            handletextpad=0.6,
+            frameon=False,
+            fontsize=9,
+        )
+        # Set afterwards, or "$x$" would be read as mathematics and "_x" as a label to hide.
+        for text, label in zip(legend.get_texts(), series, strict=True):
+            text.set(text=fill(label, width), parse_math=False, usetex=False)
+        if legend.get_window_extent().width <= room:
+            return
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Keep each long name's start, and the place where it parts from the name most like it."""
+    names = ["".join(c if c.isprintable() else " " for c in name) for name in names]
+    short: list[str] = []
+    for place, name in enumerate(names):
+        text = _around(name, max(_parting(name, other) for other in names))
+        short.append(f"{text} ({place + 1})" if text in short else text)
+    return short
+
+
+def _parting(name: str, other: str) -> int:
+    """The first place at which the two differ, or 0 if they never do."""
+    return next((i for i, (a, b) in enumerate(zip_longest(name, other)) if a != b), 0)
+
+
+def _around(name: str, place: int) -> str:
+    third = LONGEST_NAME // 3
+    if len(name) <= LONGEST_NAME:
+        return name
+    if place < 2 * third:
+        return f"{name[: 2 * third]}…{name[-third:]}"
+    start = min(place - third, len(name) - 2 * third)
+    end = start + 2 * third
+    return f"{name[:third]}…{name[start:end]}" + "…" * (end < len(name))
+
+
+# Drawing a frontier. Series differ in marker or line as well as in colour.
 
 LABEL_HEIGHT = 0.17  # of the axes
 
@@ -162,3 +250,55 @@ def _mark_up(
         levels.append(min(max(bound.utilities), high + reach))
         (guides["Label-space bound"],) = ax.plot(bound.gaps, bound.utilities, "--", c=INK, lw=1.1)
     return guides, levels
+
+
+# The smaller plots of a frontier's page.
+
+
+def draw_bound(ax: Axes, tradeoff: Tradeoff) -> None:
+    """The models between the baseline and the best that the labels allow."""
+    assert tradeoff.bound
+    models = np.transpose([(point.gap, point.utility) for point in tradeoff.points])
+    (line,) = ax.plot(*models, "o-", c=BLUE, ms=3, lw=1.5)
+    (bound,) = ax.plot(tradeoff.bound.gaps, tradeoff.bound.utilities, "--", c=INK, lw=1.1)
+    floor = ax.axhline(tradeoff.constant_utility, c=GREY, ls=":", lw=1.3)
+    series = {"Label-space bound": bound, "Models": line, capital(baseline_name(tradeoff)): floor}
+    finish(ax, gap_title(tradeoff.gap_name), UTILITIES[tradeoff.utility_name], series)
+
+
+def draw_criteria(ax: Axes, tradeoff: Tradeoff) -> None:
+    """The other criteria's gaps against this one's."""
+    audits = [point.audit for point in tradeoff.points if point.audit]
+    series = {}
+    for criterion, (colour, marker) in zip(other_criteria(tradeoff), cycle(OTHERS)):
+        gaps = np.transpose(sorted((audit.gap, audit.gaps[criterion].value) for audit in audits))
+        line = ax.plot(*gaps, marker + "-", c=colour, ms=4.5, mfc="none", lw=1.2)[0]
+        series[capital(gap_title(criterion))] = line
+    ax.set_ylim(bottom=0)
+    finish(ax, gap_title(tradeoff.gap_name), "other gaps", series)
+
+
+def draw_probes(ax: Axes, tradeoff: Tradeoff) -> None:
+    """Each kind of probe's best reading of the sensitive attribute, at each setting."""
+    by_auc, series = probes_by_auc(tradeoff), {}
+    measure = "auc" if by_auc else "rank_correlation"
+    scores = [point.leakage.probes if point.leakage else () for point in tradeoff.points]
+    names = sorted({score.probe for found in scores for score in found})
+    for name, (colour, marker) in zip(names, cycle(OTHERS)):
+        best = [
+            max((getattr(s, measure) or 0 for s in found if s.probe == name), default=np.nan)
+            for found in scores
+        ]
+        (series[capital(name)],) = ax.plot(best, marker + "-", c=colour, ms=4.5, lw=1.2)
+    series["Chance"] = ax.axhline(0.5 * by_auc, c=GREY, ls=":", lw=1.3)
+    ax.set_ylim(min(ax.get_ylim()[0], 0.45 if by_auc else -0.1), 1)  # noise should look small
+    finish(ax, "tau", "AUC" if by_auc else "rank correlation", series)
+    places = range(0, len(scores), -(-len(scores) // 8))
+    ax.set_xticks(places, [f"{tradeoff.points[place].setting:g}" for place in places])
+
+
+def other_criteria(tradeoff: Tradeoff) -> list[str]:
+    """Those that can be measured at every point, if this one can."""
+    gaps = [point.audit.gaps if point.audit else {} for point in tradeoff.points]
+    names = [name for name in gaps[0] if all(name in found for found in gaps)]
+    return [name for name in names if name != tradeoff.criterion and tradeoff.criterion in names]

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from invarep._errors import InputError, listing
 from invarep._typing import Array
-from invarep.core.arrays import with_arrays
-from invarep.core.features import Landmarks
 from invarep.estimators.base import Encoder, model_of
+from invarep.kernel.arrays import with_arrays
+from invarep.kernel.features import Landmarks
 from invarep.models.encoders import KernelEncoding, Refined
 from invarep.models.eraser import Erasure
-from invarep.torch.precision import at_least_single, without_autocast
+from invarep.torch.losses import at_least_single, without_autocast
 
 
 def as_module(fitted: Encoder[Any]) -> torch.nn.Module:

@@ -1,0 +1,256 @@
+"""The subcommands that learn from a file or audit it: `fit`, `frontier`, `audit` and `demo`."""
+
+import os
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from invarep import report
+from invarep._errors import InputError, listing
+from invarep._typing import Array
+from invarep.auditing.audit import audit
+from invarep.auditing.result import Audit
+from invarep.auditing.tables import ratio_text
+from invarep.cli.conditions import sides
+from invarep.cli.description import context_of, describe
+from invarep.cli.options import DECLARED, Options, flag_of
+from invarep.cli.passes import check_file, check_folder, cluster, source_of, written
+from invarep.cli.problem import Problem, as_word, record_of
+from invarep.cli.roles import rows_of, select
+from invarep.cli.terminal import Terminal, as_options
+from invarep.datasets import make_lending
+from invarep.estimators.base import fit_source, fitter_of, model_of
+from invarep.estimators.storage import write_model
+from invarep.frontier.tracer import trace
+from invarep.frontier.tradeoff import Tradeoff
+from invarep.io import check_table_path, write_table
+from invarep.models.encoders import Encoding
+from invarep.models.leakage import NOT_MEASURED, best_figures
+
+# `invarep fit`: fit on all rows, and save the model.
+
+RATE_ROWS = 10_000
+"""Enough to give a share to the nearest per cent."""
+
+
+def run_fit(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    check_file(out, data)
+    if points := Path(options.points) if options.points else None:
+        check_file(points, data)
+        check_table_path(points)
+        if points.resolve() == out.resolve():
+            raise InputError("--points and --out name the same file. Give each its own.")
+    with cluster(options.scheduler, terminal):
+        problem = Problem("fit", data, options, terminal)
+        describe(problem, terminal)
+        source = source_of(problem.passes, problem.roles)
+        estimator = fit_source(problem.estimator(), source, problem.survey())
+    extras = {  # part of the model file's format
+        "reader": problem.passes.table.hints,
+        "target": [str(target) for target in problem.roles.targets],
+        "sensitive": [str(attribute) for attribute in problem.roles.attributes],
+        "arrays": {name: len(columns) for name, columns in problem.header.arrays.items()},
+        "record": record_of(problem, out),
+    }
+    write_model(estimator, out, extras)
+
+    settings, model = fitter_of(estimator).settings, model_of(estimator)
+    if isinstance(model, Encoding):
+        verb, outcome = "transform", _columns(model)
+    else:
+        verb, outcome = "predict", _decisions(model, problem, settings.dial, settings.setting)
+    fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting:g}: {outcome}"
+    terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
+    if points:
+        terminal.say(f"Wrote its {write_table(model.table(), points):,} rows of points to {points}")
+
+
+def _decisions(model: Any, problem: Problem, dial: str, setting: Any) -> str:
+    gap = f"its gap on these rows, each scored as if new, is {model.gap:.3f}"
+    if dial == "max_gap" and round(model.gap, 3) > setting:
+        gap += ", sampling noise included"
+    is_two_sided = (
+        len(problem.classes) == 2 or problem.options.favorable or problem.options.min_ratio
+    )
+    if not is_two_sided:
+        return f"{gap}."
+    rows = problem.survey().sample.rows
+    rows = rows[np.argsort(rows.row_draws(0, "selected"))[:RATE_ROWS]]
+    selected = model(model.schema.encode(rows.X, quiet=True)) == problem.favorable
+    rate = np.average(selected, weights=rows.weights)
+    ratio = (
+        "" if model.ratio is None else f", and its lowest impact ratio {ratio_text(model.ratio)}"
+    )
+    return f"{gap}{ratio}. It predicts {problem.favorable!r} for about {rate:.0%} of them."
+
+
+def _columns(model: Encoding) -> str:
+    first, *others = model.output_names
+    columns = f"columns {first} to {others[-1]}" if others else f"one column {first}"
+    made, found = f"it makes the {columns}.", getattr(model, "leakage", NOT_MEASURED)
+    if not found.probes:
+        return f"{made} What they leak was not measured: invarep frontier probes them."
+    return (
+        f"{made} On {found.n_rows:,} rows that the fit did not see, the best probe reads the "
+        f"attribute from them with {best_figures(found)}."
+    )
+
+
+# `invarep frontier`: trace an estimator's dial, and write the report.
+
+SUGGESTED_MODEL = "model.safetensors"
+
+
+def run_frontier(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    check_folder(out, report.FRONTIER_FILES, data)
+    with cluster(options.scheduler, terminal):
+        problem = Problem("frontier", data, options, terminal)
+        describe(problem, terminal)
+        tradeoff, _ = trace(
+            problem.estimator(),
+            source_of(problem.passes, problem.roles),
+            survey=problem.survey(),
+            compare=partial(_compared, problem) if problem.readings else None,
+            test_rows=problem.overview.test_rows if options.test else None,
+            random_state=options.seed,
+            progress=partial(terminal.progress, "Tracing"),
+        )
+    tradeoff = _respelled(tradeoff)
+    context = context_of(
+        problem, terminal.warnings, out, _fit_command(problem, _seen_from(out, data))
+    )
+    chosen = tradeoff.points[tradeoff.chosen]
+    for note in chosen.notes:
+        terminal.warn(note)
+    terminal.progress("Writing the report")
+    paths = report.write_frontier(tradeoff, out, context)
+
+    terminal.summarise(report.frontier_summary(tradeoff))
+    if problem.screening.giveaways:  # their warnings have scrolled out of sight by now
+        columns = listing(giveaway.column for giveaway in problem.screening.giveaways)
+        caveat = f"These figures may be too good to be true: see the warning on {columns}."
+        terminal.summarise(["", caveat])
+    from_here = replace(context, fit_command=_fit_command(problem, str(data)))
+    command = partial(report.fit_command, from_here, tradeoff.dial)
+    terminal.show("", "To fit the marked point on all rows:", command(chosen.setting))
+    for verdict in tradeoff.verdicts:
+        rival = command(tradeoff.setting_of(verdict), verdict.selection_rate)
+        terminal.show("", f"To fit the rival of {verdict.name}:", rival)
+    terminal.summarise(["", written(paths)])
+
+
+def _compared(problem: Problem, positions: Array) -> dict[str, pl.Series]:
+    """The other models' predictions at these ascending positions among the rows used."""
+    sampled = problem.overview.sample.position_array()
+    if np.isin(positions, sampled).all():
+        held_out = problem.overview.sampled[np.searchsorted(sampled, positions)]
+    else:
+        parts, start = [], 0
+        for batch in problem.passes.frames("Reading the compared models", problem.roles.others):
+            frame, _ = select(problem.roles, batch)
+            low, high = np.searchsorted(positions, [start, start + frame.height])
+            parts.append(frame[positions[low:high] - start])
+            start += frame.height
+        held_out = pl.concat(parts)
+    return {reading.name: reading.apply(held_out) for reading in problem.readings}
+
+
+def _respelled(tradeoff: Tradeoff) -> Tradeoff:
+    """The same, with notes that name options and not Python's arguments."""
+
+    def respell(found: Any) -> Any:
+        return replace(found, notes=tuple(map(as_options, found.notes)))
+
+    main = replace(tradeoff.curves[0], points=tuple(map(respell, tradeoff.points)))
+    verdicts = tuple(map(respell, tradeoff.verdicts))
+    return replace(respell(tradeoff), curves=(main, *tradeoff.curves[1:]), verdicts=verdicts)
+
+
+def _fit_command(problem: Problem, data: str) -> list[str]:
+    """The words that fit on the same columns, except for the dial."""
+    roles, given = problem.roles, problem.options.given()
+    unwanted = ("max_gap", "min_ratio", "tau", "scheduler")
+    kept = {k: v for k, v in given.items() if "fit" in DECLARED[k].commands and k not in unwanted}
+    if "features" not in kept:
+        only_here = (*roles.predictions, *filter(None, [roles.test]))
+        others = [c.column for c in only_here if c.column not in roles.features]
+        # A line break in a header could not be pasted, and a space finds the same column.
+        others = [re.sub(r"[\t\r\n]+", " ", name) for name in others]
+        kept["drop"] = tuple(dict.fromkeys([*problem.options.drop, *others]))
+    return ["invarep", "fit", as_word(data), *Options(**kept).words(), "--out", SUGGESTED_MODEL]
+
+
+def _seen_from(folder: Path, data: Path) -> str:
+    """The way to the data for someone in the report's folder."""
+    place = data.parent.resolve() / data.name
+    if data.is_absolute() or place.drive != folder.resolve().drive:
+        return str(place)
+    return os.path.relpath(place, folder.resolve())
+
+
+# `invarep audit`: measure anyone's predictions by group, and write the report.
+
+
+def run_audit(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    if options.prediction is None and options.score is None:
+        raise InputError("There is nothing to audit. Pass --prediction, --score or both.")
+    check_folder(out, report.AUDIT_FILES, data)
+    problem = Problem("audit", data, options, terminal)
+    _check_cutoff(problem)
+    describe(problem, terminal)
+    measured = _measure(problem, terminal)
+    measured = replace(measured, notes=tuple(map(as_options, measured.notes)))
+    paths = report.write_audit(measured, out, context_of(problem, terminal.warnings, out))
+    terminal.summarise([*report.audit_summary(measured), "", written(paths)])
+
+
+def _check_cutoff(problem: Problem) -> None:
+    for reading in problem.readings:
+        if reading.kind == "score":
+            values = problem.overview.values[reading.condition].sort()
+            example = f"{reading.name}>={values[len(values) // 2]:.4g}"
+            raise InputError(
+                f"Column {reading.name!r} holds scores, not the target's classes. Give the cutoff, "
+                f"as in --prediction {example!r}, or pass the column to --score."
+            )
+
+
+def _measure(problem: Problem, terminal: Terminal) -> Audit:
+    roles, arguments = problem.roles, problem.arguments()
+    frame = pl.concat(select(roles, batch)[0] for batch in problem.passes.frames("Reading"))
+    rows = rows_of(roles, frame, with_predictions=True)
+    strata = [sides(stratum, frame) for stratum in roles.strata]
+    if problem.options.sensitive_probabilities:
+        arguments["sensitive_type"] = "probabilities"
+    terminal.progress("Measuring")
+    return audit(
+        rows.y if roles.targets else None,
+        problem.readings[0].apply(frame) if problem.readings else None,
+        sensitive_features=rows.s,
+        scores=frame[roles.score] if roles.score else None,
+        control_features=pl.DataFrame(strata) if strata else None,
+        subjects=rows.subjects,
+        sample_weight=rows.weights,
+        target_type="continuous" if problem.task == "numbers" else "categorical",
+        balanced=bool(arguments.pop("class_weight", None)),
+        **arguments,
+    )
+
+
+# `invarep demo`: the frontier of a generated table.
+
+OPTIONS = Options(
+    target=["outcome"], sensitive=["community"], favorable="repaid", compare=["current_score>=0.5"]
+)
+
+
+def run_demo(out: Path, _: Options, terminal: Terminal) -> None:
+    data = out / "demo-loans.csv"
+    check_file(data)
+    write_table(make_lending().frame, data)
+    run_frontier(data, out, OPTIONS, terminal)

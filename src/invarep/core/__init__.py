@@ -1,1 +1,0 @@
-"""Arrays in, arrays out: feature maps, moments, the spectrum and what refines it."""

@@ -1,1 +1,0 @@
-"""The most valuable rule for classes within a budget."""

@@ -1,1 +1,0 @@
-"""From the closed form towards independence."""

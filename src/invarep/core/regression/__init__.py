@@ -1,1 +1,0 @@
-"""The regressor of least squared error within a budget."""

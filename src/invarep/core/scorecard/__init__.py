@@ -1,1 +1,0 @@
-"""The most valuable table of points within a budget."""

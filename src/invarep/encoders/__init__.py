@@ -1,0 +1,1 @@
+"""How each encoder is fitted, from the statistics to its frozen form."""

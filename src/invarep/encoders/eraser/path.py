@@ -1,0 +1,323 @@
+"""X with the attribute erased: from not at all, through LEACE, to as far as the rows allow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from invarep._errors import ERASED_COLUMNS, FEWEST_ROWS, Argument, check_choice, check_share, warn
+from invarep._typing import Array
+from invarep.data.columns import Scaling
+from invarep.data.groups import Grouping
+from invarep.data.rows import Rows
+from invarep.data.schema import Schema
+from invarep.data.survey import Survey
+from invarep.encoders.held_out import (
+    MOST_HELD_OUT,
+    ProbedPath,
+    held_out_rows,
+    measure_leakage,
+    warn_of_leakage,
+)
+from invarep.fit.plan import Plan, Sums
+from invarep.fit.settings import Settings
+from invarep.fit.statistics import Statistics
+from invarep.kernel.moments import Moments, measure
+from invarep.metrics.utility import variance_kept
+from invarep.models.eraser import Chain, Erasure, check_numeric, check_present
+from invarep.models.leakage import Leakage
+from invarep.models.matching import CellSample, independent_rows
+from invarep.models.transport import Covariation, GaussianTransport, LinearErasure
+
+# The second pass of an eraser: the usual moments, and those of each cell in two halves.
+
+ACROSS_CLASSES, WITHIN_CLASSES = "demographic_parity", "equalized_odds"
+
+SAMPLE_CELLS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 8_000_000, 5_000, 50_000
+
+
+@dataclass(frozen=True)
+class ErasureSums(Sums):
+    halves: tuple[Moments, ...]  # of x: each cell's first half, then its second
+
+    def __add__(self, other: Self) -> "ErasureSums":
+        halves = tuple(a + b for a, b in zip(self.halves, other.halves, strict=True))
+        return ErasureSums(**vars(super().__add__(other)), halves=halves)
+
+    def without(self, part: Self, sample: Rows) -> "ErasureSums":
+        """With the sums of some rows taken out, and what is left of the sample."""
+        folds, halves = (
+            tuple(map(_remainder, whole, taken))
+            for whole, taken in ((self.folds, part.folds), (self.halves, part.halves))
+        )
+        return ErasureSums(folds, self.counts - part.counts, (sample,), halves)
+
+
+@dataclass(frozen=True)
+class ErasurePlan(Plan):
+    groups: Grouping | None  # with a continuous attribute in quintiles; None if only linear
+
+    @classmethod
+    def draw_up(cls, survey: Survey, settings: Settings) -> Self:
+        rows = survey.sample.rows
+        size = int(np.clip(SAMPLE_CELLS // rows.X.shape[1], FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS))
+        linear = replace(_with_criterion(settings, survey), kernel="linear", sample_rows=size)
+        plan = Plan.draw_up(survey, linear)
+        schema = _in_one_unit(plan.schema, rows)
+        plan = replace(plan, schema=schema)
+        if settings.kernel == "linear":
+            return cls(**vars(plan), groups=None)
+        sensitive = plan.labels.sensitive
+        if sensitive.smooth:
+            continuous = rows.s[list(sensitive.smooth.columns)]
+            sensitive = sensitive.with_quintiles(continuous, rows.weight_array())
+        own = cls(**vars(plan), groups=sensitive.grouping)
+        subject = f"X, with {schema.width:,} columns and {len(own.classes):,} groups"
+        subject += " over all classes," if plan.labels.by_class else ","
+        ERASED_COLUMNS.check(schema.width * len(own.classes), subject)
+        return own
+
+    @property
+    def classes(self) -> Array:
+        """Each cell's class."""
+        n_classes = self.labels.target.n_groups if self.labels.by_class else 1
+        return np.repeat(np.arange(n_classes), len(self.groups.keys) if self.groups else 0)
+
+    def cells(self, rows: Rows) -> Array:
+        assert self.groups
+        classes = self.labels.read(rows)[0].codes * self.labels.by_class
+        return classes * len(self.groups.keys) + self.groups.codes(rows.s)
+
+    def in_first_half(self, rows: Rows) -> Array:
+        return rows.draws(self.settings.seed, "halves") < 0.5
+
+    def measure(self, rows: Rows) -> ErasureSums:
+        x = self.schema.encode_in_place(rows.X)
+        check_present(x)
+
+        def write(index: Array, out: Array) -> None:
+            out[:] = x[index]
+
+        halves = []
+        if self.groups:
+            numbers = 2 * self.cells(rows) + ~self.in_first_half(rows)
+            parts = [np.flatnonzero(numbers == half) for half in range(2 * len(self.classes))]
+            halves = measure(
+                write, parts, rows.weights, self.schema.width, np.float64, x.numbers.device
+            )
+        return ErasureSums(**vars(super().measure(rows)), halves=tuple(halves))
+
+
+def _remainder(whole: Moments, part: Moments) -> Moments:
+    if part.weight < whole.weight * (1 - 1e-9):
+        return whole - part
+    return Moments(0, whole.mean, np.zeros_like(whole.scatter))
+
+
+def _in_one_unit(schema: Schema, rows: Rows) -> Schema:
+    """With the columns only centred and all scaled alike, which keeps distances as they are."""
+    check_numeric(schema)
+    x = schema.encode(rows.X)
+    check_present(x)
+    centre = np.average(x.numbers.astype(float), axis=0, weights=rows.weights)
+    unit = np.abs(x.numbers - centre).mean() or 1
+    scaling = Scaling(centre, np.full(len(centre), unit), np.empty(0, int), shared=True)
+    return replace(schema, scaling=scaling)
+
+
+def _with_criterion(settings: Settings, survey: Survey) -> Settings:
+    """Rows are compared within classes only if y holds some."""
+    y = survey.sample.rows.y
+    if not settings.classes_optional or (
+        y is not None and survey.census.part("y").width == y.width
+    ):
+        return settings
+    if y is not None:
+        warn(
+            "y is continuous, so it has no classes to keep, and the attribute is erased over all "
+            "rows. Cut y into classes, or leave it out with ",
+            Argument("criterion", ACROSS_CLASSES),
+            ".",
+        )
+    return replace(settings, criterion=ACROSS_CLASSES)
+
+
+# From the statistics of some rows to their erasure at any tau.
+
+
+class ErasureFit:
+    """Each part is fitted when a setting first needs it."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        assert isinstance(statistics.plan, ErasurePlan)
+        assert isinstance(statistics.sums, ErasureSums)
+        self.statistics, self.plan, self.sums = statistics, statistics.plan, statistics.sums
+
+    def at(self, tau: float) -> Erasure:
+        """X itself at 0, the linear erasure at 0.5 and the chain at 1, with lines in between."""
+        schema, groups = self.plan.schema, self.plan.groups
+        if groups is None:
+            return Erasure(schema, 0.0, self._linear, float(tau))
+        if tau <= 0.5:
+            return Erasure(schema, 0.0, self._linear, 2.0 * tau)
+        return Erasure(schema, 0.0, self._linear, 2.0 - 2 * tau, self._chain, groups)
+
+    def without(self, held_out: Array) -> "ErasureFit":
+        """The fit to all rows but those marked in the sample."""
+        rows = self.statistics.sample.rows
+        sums = self.sums.without(self.plan.measure(rows[held_out]), rows[~held_out])
+        return ErasureFit(Statistics(self.plan, sums))
+
+    @cached_property
+    def _linear(self) -> LinearErasure:
+        """Within classes, each has its own directions, and erasing all would erase the classes."""
+        covariation = self._covariation
+        return covariation.worthwhile() if self.plan.labels.by_class else covariation.leace()
+
+    @cached_property
+    def _chain(self) -> Chain:
+        plan, sample, halves = self.plan, self.statistics.sample, self.sums.halves
+        pairs = list(zip(halves[::2], halves[1::2], strict=True))
+        gaussian = GaussianTransport.of(pairs, plan.classes, self._covariation.n_rows)
+        rows = CellSample(
+            z=sample.x[:].astype(np.float32),
+            weights=(sample.shares * len(sample.rows)).astype(np.float32),
+            cells=plan.cells(sample.rows),
+            subjects=sample.subjects,
+            in_first_half=plan.in_first_half(sample.rows),
+            labels=(self.statistics.centred_labels() @ self._whitening).astype(np.float32),
+            classes=plan.classes,
+        )
+        rng = np.random.default_rng(plan.settings.seed)
+        return Chain.fit(gaussian, self._covariation.significant(), rows, rng)
+
+    @cached_property
+    def _covariation(self) -> Covariation:
+        statistics, sample, d = self.statistics, self.statistics.sample, self.plan.schema.width
+        total = statistics.total
+        x = Moments(total.weight, total.mean[:d], total.scatter[:d, :d])
+        if np.any(sample.copies > 1):  # the weights are counts
+            n_rows = total.weight
+        else:
+            worth = independent_rows(sample.weights, sample.subjects, sample.cells)
+            n_rows = statistics.n_rows * worth / len(sample.rows)
+        return Covariation(x, statistics.cross_covariance @ self._whitening, n_rows)
+
+    @cached_property
+    def _whitening(self) -> Array:
+        """From the raw label columns to the attribute's, centred within classes and whitened."""
+        labels, contrast = slice(self.plan.schema.width, None), self.statistics.sensitive_contrast
+        covariance = contrast.T @ self.statistics.total.covariance(labels, labels) @ contrast
+        variances, axes = np.linalg.eigh(covariance)
+        kept = variances > 1e-12 * variances.max(initial=0)
+        return contrast @ axes[:, kept] / np.sqrt(variances[kept])
+
+
+# X with the attribute erased: from not at all, through LEACE, to as far as the rows allow.
+
+STRICT_TAU = 0.9
+"""From here up the caller is asking for independence, and is told if it does not hold."""
+
+NEGLIGIBLE_SHARE = 0.05
+"""With a smaller share of the rows held out for the probes, the fit is not repeated on them all."""
+
+MOVED = 0.02
+"""A share of the variance that only an attribute with a real mark on X takes to erase."""
+
+MOST_FLATTENED = 0.5
+
+FAR = 10
+"""A row is an outlier at this many times the median distance from the mean."""
+
+
+class ErasurePath(ProbedPath[Erasure]):
+    plan = ErasurePlan
+
+    @classmethod
+    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
+        criterion = parameters["criterion"]
+        check_share("tau", parameters["tau"])
+        check_choice(Argument("kernel"), parameters["kernel"], ("auto", "linear"))
+        check_choice(Argument("criterion"), criterion, ("auto", ACROSS_CLASSES, WITHIN_CLASSES))
+        needs = {"regularization": 0, "sensitive_kernel": "linear", "min_group_size": 0}
+        if criterion == "auto":
+            return Settings.of(parameters, **needs, criterion=WITHIN_CLASSES, classes_optional=True)
+        return Settings.of(parameters, **needs)
+
+    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+        criterion = statistics.plan.settings.criterion
+        super().__init__(statistics, replace(settings, criterion=criterion))
+        self._held_out = held_out = held_out_rows(statistics)
+        whole = ErasureFit(statistics)
+        enough = min(held_out.sum(), (~held_out).sum()) >= FEWEST_ROWS
+        self._trial = whole.without(held_out) if enough else None
+        negligible = held_out.sum() < NEGLIGIBLE_SHARE * statistics.n_rows
+        self._fit = self._trial if self._trial and negligible else whole
+
+    def unprobed(self, setting: float) -> Erasure:
+        return self._fit.at(setting)
+
+    def with_leakage(self, model: Erasure, setting: float, leakage: Leakage) -> Erasure:
+        if setting > 0:
+            self._warn_of_outliers()
+        if setting > 0 and self._classes_are_groups:
+            warn(
+                "Each class of y holds one group only, so there is nothing to erase within the "
+                "classes. To erase over all rows, pass ",
+                Argument("criterion", ACROSS_CLASSES),
+                ".",
+            )
+        elif setting >= STRICT_TAU:
+            self._warn_if_flattened(model)
+            X = self.statistics.sample.rows.X[:: len(self._held_out) // 500 + 1]
+            x = model.schema.encode(X, quiet=True)
+            moved = variance_kept(x.numbers, model(x)).value < 1 - MOVED
+            warn_of_leakage(leakage, *self._remedy, was_dependent=moved)
+        return replace(model, leakage=leakage)
+
+    def _leakage(self, setting: float) -> Leakage:
+        if self._trial is None:
+            return Leakage(0, self.settings.criterion)
+        sample, held_out = self.statistics.sample, self._held_out
+        draws = sample.rows.row_draws(self.settings.seed, "probed")
+        probed = held_out | (draws < MOST_HELD_OUT / np.sum(~held_out))
+        rows = sample.rows[probed]
+        z = self.outputs(rows.X)(self._trial.at(setting))
+        return measure_leakage(self.statistics, rows, z, ~held_out[probed], sample.shares[probed])
+
+    @property
+    def _remedy(self) -> tuple[str | Argument, ...]:
+        if self.settings.kernel == "linear":
+            return "Only linear probes are defeated by ", Argument("kernel", "linear"), "."
+        return (
+            "More rows lower that. InvariantEncoder hides more, but gives up the columns of X.",
+        )
+
+    @property
+    def _classes_are_groups(self) -> bool:
+        labels, counts = self.statistics.plan.labels, self.statistics.sums.counts
+        mixed = np.count_nonzero(counts, axis=1).max() > 1
+        return labels.by_class and not (mixed or labels.sensitive.smooth)
+
+    def _warn_of_outliers(self) -> None:
+        sample = self.statistics.sample
+        squares = np.sum(sample.x[:] ** 2, axis=1)
+        far, variances = squares > FAR**2 * np.median(squares), sample.shares * squares
+        if variances[far].sum() > variances[~far].sum():
+            warn(
+                f"Outliers hold most of the variance of X ({sample.shares[far].sum():.2%} of the "
+                f"rows, over {FAR} times as far from the mean as a typical one), so they decide "
+                "how the other rows move. Remove them, or scale all rows to one length."
+            )
+
+    def _warn_if_flattened(self, model: Erasure) -> None:
+        steps = model.chain.if_guessed if model.chain else (model.linear,)
+        rank = sum(len(step.writers) for step in steps if isinstance(step, LinearErasure))
+        if rank > MOST_FLATTENED * model.schema.width:
+            warn(
+                f"The groups differ along {rank} of the {model.schema.width} directions of X, and "
+                "all rows were made alike along those, so little of X is left. Merge groups, or "
+                "where each row's group is known, pass it to transform."
+            )

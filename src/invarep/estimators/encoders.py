@@ -1,0 +1,261 @@
+"""The encoders: the paper's closed form, and the one that hides the attribute from any probe."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from sklearn.utils.validation import check_is_fitted
+
+from invarep._errors import InputError, check_share
+from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep.data.groups import MIN_GROUP_SIZE
+from invarep.data.rows import Batches
+from invarep.data.schema import as_features
+from invarep.encoders.closed_form import ClosedFormPath
+from invarep.encoders.invariant.path import RefinedPath
+from invarep.estimators.base import Encoder, fitted, fitter_of
+from invarep.fit.statistics import ModelPath, Statistics
+from invarep.kernel.choice import Kernel, LabelKernel
+from invarep.models.encoders import ClosedForm, Refined
+from invarep.models.leakage import Leakage
+
+# The paper's closed form as a scikit-learn transformer.
+
+
+class KernelEncoder(Encoder[ClosedForm]):
+    """The encoder z = f(x) that maximises (1 - tau) dep(z, y) - tau dep(z, s), in closed form.
+
+    This is Theorem 5 of Sadeghi and Boddeti, "On the Fundamental Trade-offs in Learning Invariant
+    Representations". At tau = 1 every group has the same mean of z. Spread and shape may still
+    differ; `InvariantEncoder` removes those too.
+
+    Parameters
+    ----------
+    tau : float between 0 and 1
+        The weight of invariance.
+    n_components : int, float or None
+        Columns of z. None keeps the positive eigenvalues, which is optimal. A fraction keeps the
+        leading ones that hold that share of their sum of squares.
+    criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
+        Invariance over all rows, within each class, or within the favourable class.
+    kernel : {"auto", "tabular", "gaussian", "linear", "exact"}
+        The kernel on X. "auto" tells an embedding from a table. "exact" is the Gaussian kernel
+        without approximation, for up to 20,000 rows.
+    n_features : int or None
+        Random features of the Gaussian kernel: by default 1,024, or 512 within "tabular".
+    bandwidth, target_bandwidth, sensitive_bandwidth : float or "auto"
+        sigma in exp(-|a - b|^2 / (2 sigma^2)), on standardised columns.
+    regularization : float or "auto"
+        gamma. "auto" chooses it by cross-validation, after weighting the parts of the tabular
+        kernel by how much each is needed.
+    target_kernel, sensitive_kernel : {"gaussian", "linear"}
+        The kernels on continuous columns of y and s. Categories are always one-hot.
+    target_type, sensitive_type : {"auto", "categorical", "continuous"}, or one for each column
+        Under "auto" a numeric column with more than 20 distinct values is continuous.
+    categorical_features : names, places or a mask, optional
+        Columns of X whose numbers are codes for categories.
+    favorable_label : label, optional
+        The good outcome, for equal opportunity. By default the last class in sorted order.
+    min_group_size : int
+        A group with fewer training rows is left out of the constraint, with a warning.
+    dtype : {"auto", "float32", "float64"}
+        Precision of the features. "auto" is float32, except for the linear and exact kernels and
+        for a regularization below 1e-6.
+    random_state : int, RandomState or None
+        Seeds the random features, the folds and the samples.
+
+    Attributes
+    ----------
+    eigenvalues_ : array of shape (n_components_,)
+        Each column's part of the objective. At tau = 1, its dep(z, y).
+    n_components_ : int
+    regularization_ : float
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> from invarep.datasets import make_lending
+    >>> data = make_lending(2000)
+    >>> encoder = KernelEncoder().fit(data.X, data.y, sensitive_features=data.sensitive_features)
+    >>> encoder.with_tau(0.9).transform(data.X).shape
+    (2000, 1)
+    """
+
+    __metadata_request__partial_fit: ClassVar = {"sensitive_features": True, "subjects": True}
+
+    _path = ClosedFormPath
+    _statistics: Statistics  # kept for `partial_fit`
+
+    def __init__(
+        self,
+        tau: float = 0.5,
+        *,
+        n_components: int | float | None = None,
+        criterion: str = "demographic_parity",
+        kernel: Kernel = "auto",
+        n_features: int | None = None,
+        bandwidth: float | str = "auto",
+        regularization: float | str = "auto",
+        target_kernel: LabelKernel = "gaussian",
+        target_bandwidth: float | str = "auto",
+        target_type: ColumnTypes = "auto",
+        sensitive_kernel: LabelKernel = "gaussian",
+        sensitive_bandwidth: float | str = "auto",
+        sensitive_type: ColumnTypes = "auto",
+        categorical_features: Data = None,
+        favorable_label: Label | None = None,
+        min_group_size: int = MIN_GROUP_SIZE,
+        dtype: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.tau = tau
+        self.n_components = n_components
+        self.criterion = criterion
+        self.kernel = kernel
+        self.n_features = n_features
+        self.bandwidth = bandwidth
+        self.regularization = regularization
+        self.target_kernel = target_kernel
+        self.target_bandwidth = target_bandwidth
+        self.target_type = target_type
+        self.sensitive_kernel = sensitive_kernel
+        self.sensitive_bandwidth = sensitive_bandwidth
+        self.sensitive_type = sensitive_type
+        self.categorical_features = categorical_features
+        self.favorable_label = favorable_label
+        self.min_group_size = min_group_size
+        self.dtype = dtype
+        self.random_state = random_state
+
+    def with_tau(self, tau: float) -> Self:
+        """Return a fitted copy at another tau, without touching the data."""
+        check_is_fitted(self)
+        check_share("tau", tau)
+        return fitted(self, self._model.at(tau, self.n_components), tau=tau)
+
+    def partial_fit(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        sensitive_features: Data,
+        sample_weight: Data = None,
+        subjects: Data = None,
+    ) -> Self:
+        """Add a batch of rows; the arguments are those of `fit`.
+
+        The first call freezes the column types and the feature map, so its X should be typical.
+        Classes and groups may be absent from any batch, and may first appear in any. A subject
+        may have rows in several.
+        """
+        fitter, earlier = fitter_of(self), getattr(self, "_statistics", None)
+        if earlier is None and hasattr(self, "_model"):
+            raise InputError(
+                "A model file does not hold the moments that partial_fit continues from. "
+                "Pickle the encoder between batches, or fit again."
+            )
+        start = earlier.n_rows if earlier else 0
+        rows = fitter.rows(X, y, sensitive_features, sample_weight, start, subjects=subjects)
+        rows = rows.weighted()
+        if earlier is None:
+            statistics = Statistics.begin(Batches(rows.batches), fitter.settings)
+        else:
+            rows = replace(rows, X=as_features(X, earlier.plan.schema.wanted))
+            earlier.plan.schema.check_columns(rows.X, fitter.name)
+            statistics = earlier.extended(rows)
+        self._model, self._statistics = fitter.path_from(statistics).at(self.tau), statistics
+        return self
+
+    @property
+    def eigenvalues_(self) -> Array:
+        return self._model.eigenvalues
+
+    def _keep(self, path: ModelPath[ClosedForm]) -> None:
+        super()._keep(path)
+        self._statistics = path.statistics.condensed(self._model.gamma)
+
+
+# The closed form refined until probes cannot read the sensitive attribute.
+
+
+class InvariantEncoder(Encoder[Refined]):
+    """A representation z that keeps the target, or as much of X as it can, and is independent of s.
+
+    It starts from `KernelEncoder`'s closed form, which equalises the groups' means, and refines
+    it until held-out rows show no more dependence than chance would. Where many rows have the same
+    features, z is also rounded, or its exact values would give them away.
+
+    Parameters
+    ----------
+    tau : float between 0 and 1
+        The weight of invariance. The default is close to independent; 1 is as independent as the
+        rows can show, at a little more cost.
+    n_components : int or None
+        Columns of z, which has unit covariance. None gives what the target needs: one less than
+        its classes, or one for each continuous target, up to 32. Further columns, and all of them
+        when y is None, keep as much of X as they can.
+    criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
+        Independence over all rows, within each class, or within the favourable class.
+    allow_missing_sensitive : bool
+        Accept rows whose attribute is None or NaN. They teach the target, and the others teach what
+        to hide. z is then independent of the attribute among rows like those where it is known.
+    favorable_label, kernel, n_features, bandwidth, regularization, target_type, sensitive_type
+        As for `KernelEncoder`.
+    categorical_features, min_group_size, dtype, random_state
+        As for `KernelEncoder`.
+
+    Attributes
+    ----------
+    leakage_ : Leakage
+        What probes read from rows that were held out of a trial fit: a quarter, up to 3,000. From
+        tau = 0.9 up, `fit` warns if they read the attribute, or if the rows are too few to tell.
+    n_components_, regularization_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> from invarep.datasets import make_lending
+    >>> data = make_lending(2000)
+    >>> encoder = InvariantEncoder(n_components=4)
+    >>> encoder.fit_transform(data.X, sensitive_features=data.sensitive_features).shape
+    (2000, 4)
+    """
+
+    _path = RefinedPath
+
+    def __init__(
+        self,
+        tau: float = 0.98,
+        *,
+        n_components: int | None = None,
+        criterion: str = "demographic_parity",
+        favorable_label: Label | None = None,
+        kernel: Kernel = "auto",
+        n_features: int | None = None,
+        bandwidth: float | str = "auto",
+        regularization: float | str = "auto",
+        target_type: ColumnTypes = "auto",
+        sensitive_type: ColumnTypes = "auto",
+        categorical_features: Data = None,
+        min_group_size: int = MIN_GROUP_SIZE,
+        allow_missing_sensitive: bool = False,
+        dtype: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.tau = tau
+        self.n_components = n_components
+        self.criterion = criterion
+        self.favorable_label = favorable_label
+        self.kernel = kernel
+        self.n_features = n_features
+        self.bandwidth = bandwidth
+        self.regularization = regularization
+        self.target_type = target_type
+        self.sensitive_type = sensitive_type
+        self.categorical_features = categorical_features
+        self.min_group_size = min_group_size
+        self.allow_missing_sensitive = allow_missing_sensitive
+        self.dtype = dtype
+        self.random_state = random_state
+
+    @property
+    def leakage_(self) -> Leakage:
+        return self._model.leakage

@@ -1,1 +1,0 @@
-"""Measuring models on held-out rows: frontier, audit and leakage."""

@@ -1,0 +1,1 @@
+"""What every fit shares: two passes over the rows, leave-out scores and the smoothed dual."""

@@ -1,0 +1,349 @@
+"""What the first pass fixes, so that the second can measure any batch on its own."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import polars as pl
+from scipy.optimize import brentq
+
+from invarep._errors import EXACT_ROWS, FEATURES, LABEL_FEATURES, Argument, InputError, warn
+from invarep._typing import Array
+from invarep.data.columns import Levels
+from invarep.data.frames import complete_rows
+from invarep.data.groups import codes_note, possible_codes
+from invarep.data.identifiers import RepeatingKey, find_repeating_keys
+from invarep.data.labels import Labels, Smooth, Variable
+from invarep.data.rows import Rows, Source
+from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
+from invarep.data.survey import Survey, find_linker
+from invarep.fit.settings import Settings
+from invarep.fit.trees import makes_forests
+from invarep.kernel.arrays import beside
+from invarep.kernel.choice import (
+    EMBEDDING_BANDWIDTH,
+    LABEL_LANDMARKS,
+    narrowed,
+    tabular,
+    typical_bandwidth,
+)
+from invarep.kernel.features import FeatureMap, Fourier, Landmarks, Linear, Stacked
+from invarep.kernel.moments import Moments, measure
+from invarep.kernel.ridge import fold_numbers, folds_needed
+
+# How a fit reads the feature columns, with identifiers kept from passing for numbers.
+
+IGNORED = Levels((), pooled=True)
+
+
+def infer_schema(sample: Rows, settings: Settings) -> Schema:
+    """A repeating identifier becomes a category, which has no levels if it names subjects."""
+    names = column_names(sample.X)
+    marked = named_columns(settings.categorical_features, names, "categorical_features")
+    keys = [key for key in find_repeating_keys(sample.X, sample.s) if key.column not in marked]
+    if settings.estimator is not None and not makes_forests(settings.estimator):
+        for key in keys:
+            warn(
+                f"Column {key.column!r} is an identifier that several rows share, and your "
+                "estimator gets it as it is. Leave it out of X, or name it in ",
+                Argument("categorical_features"),
+                " if that is meant.",
+            )
+        schema = Schema.infer(sample.X, sample.weight_array(), marked)
+        return NativeSchema.of(schema, sample.template)
+    for key in keys:
+        _point_out(key)
+    marked += [key.column for key in keys]
+    if settings.estimator is not None:  # LightGBM would take pandas' word for it
+        types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
+        marked += [name for name, dtype in types if str(dtype) == "category"]
+    schema = Schema.infer(sample.X, sample.weight_array(), marked)
+    ignored = {key.column for key in keys if key.names_subjects}
+    categories = (
+        n for n, kind in zip(schema.names, schema.kinds, strict=True) if kind == "category"
+    )
+    levels = zip(categories, schema.levels, strict=True)
+    return replace(schema, levels=tuple(IGNORED if n in ignored else own for n, own in levels))
+
+
+def _point_out(key: RepeatingKey) -> None:
+    opening = f"Column {key.column!r} is an identifier that several rows share, so it is "
+    categorical = Argument("categorical_features")
+    if key.names_subjects:
+        warn(opening, "ignored as a feature. To use it as one, name it in ", categorical, ".")
+    else:
+        warn(
+            opening,
+            "read as a category and not as a number. If new rows will have other values in it, "
+            "pass it as ",
+            Argument("subjects"),
+            " and not as a feature. If they will not, name it in ",
+            categorical,
+            ".",
+        )
+
+
+# Warnings about a target that would give a poor model in silence.
+
+WILD_FACTOR, MOST_WILD = 5, 0.1
+"""Wild values are this many times as far from the median as any other, and at most this share."""
+
+MANY_CLASSES = 7
+"""Fewer numbers are as likely to be codes, or to be wanted as they are."""
+
+ORDER_ROWS = 2_000
+
+
+def check_target(survey: Survey, target: Variable, schema: Schema) -> None:
+    rows = survey.sample.rows
+    if rows.y is None or survey.extremes is None:
+        return
+    for name in target.smooth.columns if target.smooth else ():
+        _warn_of_wild_values(
+            pl.concat([part[name].cast(float) for part in (rows.y, survey.extremes)])
+        )
+    is_numeric = rows.y.width == 1 and rows.y.dtypes[0].is_numeric()
+    if is_numeric and target.n_groups >= MANY_CLASSES and _is_ordered(rows, schema):
+        warn(
+            f"The target's {target.n_groups} numbers are taken as classes, so a near miss counts "
+            "as much as any other, but the features rise and fall with them. If they are amounts, "
+            "use ",
+            Argument("target_type", "continuous"),
+            ", or for predictions in Python a FairRegressor. If they are names, make them text.",
+        )
+
+
+def _warn_of_wild_values(column: pl.Series) -> None:
+    """Squared errors let one code for "unknown", such as 9999, outweigh all the other rows."""
+    values = column.to_numpy().astype(np.float64)
+    away = np.abs(values - np.median(values))
+    ordered = np.sort(away[away > 0])
+    farthest = ordered[int((1 - MOST_WILD) * len(ordered)) - 1 :]
+    jumps = np.flatnonzero(farthest[1:] > WILD_FACTOR * farthest[:-1])
+    if len(jumps):
+        others = values[away <= farthest[jumps[0]]]
+        warn(
+            f"The target {column.name!r} has values such as {values[away.argmax()]:g}, far from "
+            f"the rest, which lie between about {others.min():.3g} and {others.max():.3g}. They "
+            "will rule the fit. If they are codes or slips, remove those rows. If they are real, "
+            "cap them or take logarithms."
+        )
+
+
+def _is_ordered(rows: Rows, schema: Schema) -> bool:
+    """Whether a straight line in y gives most of the differences between the classes' features."""
+    rows = rows[np.argsort(rows.row_draws(0, "order"))[:ORDER_ROWS]]
+    assert rows.y is not None
+    y, x = rows.y.to_series().to_numpy().astype(np.float64), schema.encode(rows.X, quiet=True)[:]
+    values, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    if not MANY_CLASSES <= len(values) <= len(y) / 2:
+        return False
+    x, y = x - x.mean(axis=0), y - y.mean()
+    means = (codes == np.arange(len(values))[:, None]) @ x / counts[:, None]
+    noise = np.sum((x - means[codes]) ** 2) / (len(y) - len(values))  # for each degree of freedom
+    along, between = np.sum((y @ x) ** 2) / (y @ y), counts @ np.sum(means**2, axis=1)
+    return bool(along > 5 * noise and along - noise > 0.7 * (between - (len(values) - 1) * noise))
+
+
+# What the first pass fixes, so that the second can measure any batch on its own.
+
+# Samples shrink as the table widens, down to a floor.
+SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
+SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000_000, 5_000
+
+SMOOTH_COLUMNS = 1024
+"""The allowance for a continuous label's features, over all the cells that repeat them."""
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What the second pass gathers."""
+
+    folds: tuple[Moments, ...]  # of [phi_x, raw label columns]
+    counts: Array  # (classes, groups): rows
+    sample: tuple[Rows, ...]
+
+    def __add__(self, other: Self) -> "Sums":
+        folds = tuple(a + b for a, b in zip(self.folds, other.folds, strict=True))
+        return Sums(folds, self.counts + other.counts, self.sample + other.sample)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    schema: Schema
+    features: FeatureMap
+    labels: Labels
+    n_held_out: int  # folds kept apart for choosing gamma
+    inclusion: Array | None  # (classes, groups): a row's chance of joining the sample
+    rows_a_subject: float
+
+    @classmethod
+    def draw_up(cls, survey: Survey, settings: Settings) -> Self:
+        if settings.kernel == "exact":
+            EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
+        sample = survey.sample.rows
+        labels = _labels(survey, settings)
+        schema = infer_schema(sample, settings)
+        check_target(survey, labels.target, schema)
+        features = _feature_map(schema, sample, settings)
+        if settings.spanned and len(sample) == survey.n_rows < schema.width:
+            features = narrowed(features, schema.encode(sample.X, quiet=True)[:])
+        tuned = settings.regularization == "auto"
+        rows_a_subject = _rows_a_subject(survey)
+        n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned
+        inclusion = _inclusion(survey, labels, settings.sample_rows)
+        return cls(settings, schema, features, labels, n_held_out, inclusion, rows_a_subject)
+
+    def measure(self, rows: Rows) -> Sums:
+        settings, labels, width = self.settings, self.labels, self.features.width
+        x = self.schema.encode_in_place(rows.X, settings.precision)
+        features, device = beside(x.numbers, self.features), x.numbers.device
+        y, s = labels.read(rows)
+
+        def write(index: Array, out: Array) -> None:
+            features.write_sparsely(x[index], out[:, :width])
+            labels.write(y, s, index, out[:, width:])
+
+        numbers = fold_numbers(rows.draws(settings.seed, "folds"), self.n_held_out)
+        folds = [np.flatnonzero(numbers == fold) for fold in range(self.n_held_out + 1)]
+        moments = measure(
+            write, folds, rows.weights, width + labels.width, settings.precision, device
+        )
+        moments = [fold.mapped(self.features.accumulate) for fold in moments]
+        counts = _tabulate(labels, y.codes, s.codes)
+        if self.inclusion is None:
+            return Sums(tuple(moments), counts, ())
+        drawn = rows.row_draws(settings.seed, "sample") < self.inclusion[y.codes, s.codes]
+        return Sums(tuple(moments), counts, ((rows if drawn.all() else rows[drawn]).on_cpu(),))
+
+
+def surveyed(
+    source: Source, settings: Settings, survey: Survey | None = None
+) -> tuple[Source, Survey]:
+    """Make the first pass unless it has been made, and give the rows the subjects that it shows."""
+    survey = survey or source.reduce(partial(survey_batch, settings=settings))
+    survey.check_complete(settings.allow_missing_sensitive)
+    if (link := find_linker(source, survey)) is None:
+        return source, survey
+    sample = replace(survey.sample, rows=link(survey.sample.rows))
+    return source.where(link), replace(survey, sample=sample)
+
+
+def survey_batch(rows: Rows, settings: Settings) -> Survey:
+    size = np.clip(SURVEY_CELLS // rows.X.shape[1], FEWEST_SURVEY_ROWS, SURVEY_ROWS)
+    return Survey.of(
+        rows,
+        size=EXACT_ROWS.most if settings.kernel == "exact" else int(size),
+        seed=settings.seed,
+        target_type=settings.target_type,
+        sensitive_type=settings.sensitive_type,
+    )
+
+
+def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap:
+    if settings.estimator is not None:  # the second pass then only counts, and draws the sample
+        return Stacked(())
+    if settings.kernel == "linear":
+        FEATURES.check(schema.width, "The linear kernel")
+        return Linear.identity(schema.width)
+    x, weights = schema.encode(sample.X, quiet=True)[:], sample.weight_array()
+    bandwidth = settings.bandwidth
+    if isinstance(bandwidth, str):
+        bandwidth = typical_bandwidth(x, weights)
+        bandwidth *= EMBEDDING_BANDWIDTH if schema.scaling.shared else 1
+    if settings.kernel == "exact":
+        return Landmarks.pick(x, bandwidth)
+    rng = np.random.default_rng(settings.seed)
+    if settings.kernel == "gaussian" or (settings.kernel == "auto" and schema.scaling.shared):
+        return Fourier.draw(schema.width, settings.n_features or 1024, bandwidth, rng)
+    gaussian = Fourier.draw(schema.width, settings.n_features or 512, bandwidth, rng)
+    features = tabular(x, weights, len(schema.numeric_names), gaussian, rng)
+    FEATURES.check(features.width, "The tabular kernel")
+    return features
+
+
+def _labels(survey: Survey, settings: Settings) -> Labels:
+    rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
+    target = Variable.categorical(survey.census.part("y"))
+    sensitive, known = _groups(survey), complete_rows(rows.s)
+    y, s = _continuous(rows.y, target), _continuous(rows.s.drop_nulls(), sensitive)
+    if settings.by_class and (y.width or rows.y is None):
+        raise InputError(
+            Argument("criterion", settings.criterion),
+            " compares groups within each class, so it needs class labels as the target. "
+            "Pass classes, or use ",
+            Argument("criterion", "demographic_parity"),
+            ".",
+        )
+
+    def landmarks(cells: int) -> int | None:
+        allowed = int(np.clip(SMOOTH_COLUMNS // cells, 3, LABEL_LANDMARKS))
+        return None if settings.kernel == "exact" else allowed
+
+    if y.width:
+        most = landmarks(target.n_groups)
+        smooth = Smooth.fit(y, weights, settings.target_kernel, settings.target_bandwidth, most)
+        target = replace(target, smooth=smooth)
+    for column in possible_codes(rows.s, settings.sensitive_type):
+        warn(codes_note(column, is_cut=settings.quintiles))
+    if s.width and settings.quintiles:
+        sensitive = sensitive.with_quintiles(s, weights)
+    elif s.width:
+        most = landmarks(sensitive.n_groups * (target.n_groups if settings.by_class else 1))
+        kernel, bandwidth = settings.sensitive_kernel, settings.sensitive_bandwidth
+        sensitive = replace(
+            sensitive, smooth=Smooth.fit(s, weights[known], kernel, bandwidth, most)
+        )
+    labels = Labels(target, sensitive, settings.by_class)
+    LABEL_FEATURES.check(labels.width, "The table of classes and groups")
+    return labels
+
+
+def _groups(survey: Survey) -> Variable:
+    """The attribute's categorical part."""
+    groups = Variable.categorical(survey.census.part("s").drop_nulls())
+    return replace(groups, partly_known=survey.n_unknown > 0)
+
+
+def _continuous(frame: pl.DataFrame | None, variable: Variable) -> pl.DataFrame:
+    columns = [] if frame is None else frame.get_columns()
+    return pl.DataFrame([c for c in columns if c.name not in variable.grouping.columns])
+
+
+def _rows_a_subject(survey: Survey) -> float:
+    """How many rows the subject of a typical row has, judged from its fellows in the sample."""
+    sizes = np.bincount(survey.sample.rows.subject_codes())
+    fellows = sizes @ (sizes - 1) / sizes.sum()
+    return float(1 + fellows * (survey.n_rows - 1) / max(sizes.sum() - 1, 1))
+
+
+def _inclusion(survey: Survey, labels: Labels, size: int) -> Array | None:
+    """Sample each class and group in proportion to the root of its size, so small ones stay."""
+    if size == 0:
+        return None
+    size = min(size, max(SAMPLE_CELLS // survey.sample.rows.X.shape[1], FEWEST_SAMPLE_ROWS))
+    if survey.n_rows <= size:
+        return np.ones((labels.target.n_groups, labels.sensitive.n_groups))
+    census, groups = survey.census, _groups(survey)  # before any cut into quintiles
+    classes, members = (
+        variable.grouping.codes(part if part.width else census.counts)
+        for variable, part in ((labels.target, census.part("y")), (groups, census.part("s")))
+    )
+    rows = census.counts["count"].to_numpy()
+    counts = _tabulate(replace(labels, sensitive=groups), classes, members % groups.n_groups, rows)
+    if groups.partly_known:  # the census does not see where a continuous column is missing
+        known = counts[:, :-1] * (survey.n_rows - survey.n_unknown) / counts[:, :-1].sum()
+        counts = np.column_stack([known, counts.sum(axis=1) - known.sum(axis=1)])
+
+    def chances(level: float) -> Array:
+        return np.minimum(1, level / np.sqrt(np.maximum(counts, 1)))
+
+    level = brentq(lambda level: np.sum(chances(level) * counts) - size, 0, survey.n_rows)
+    return np.repeat(chances(level), labels.sensitive.n_groups // groups.n_groups, axis=1)
+
+
+def _tabulate(labels: Labels, classes: Array, groups: Array, rows: Array | None = None) -> Array:
+    shape = labels.target.n_groups, labels.sensitive.n_groups
+    return np.bincount(classes * shape[1] + groups, rows, shape[0] * shape[1]).reshape(shape)

@@ -1,0 +1,242 @@
+"""The stratified sample, for the steps that need rows and not only moments."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from invarep._errors import Argument, InputError, listing, warn
+from invarep._typing import Array
+from invarep.data.frames import complete_rows
+from invarep.data.groups import Family, families
+from invarep.data.labels import Labels, Values
+from invarep.data.rows import Rows, Source
+from invarep.data.schema import Encoded
+from invarep.data.survey import Reservoir, Survey
+from invarep.fit.plan import Plan
+from invarep.fit.settings import Settings
+from invarep.kernel.ridge import Omission
+
+# The groups whose rates a fit compares, and how they are made of the measured cells.
+
+
+@dataclass(frozen=True)
+class ComparedGroups:
+    """A cell is one intersection of the attributes, within one of the criterion's strata.
+
+    A compared group is one cell or, where each attribute is taken by itself, several.
+    """
+
+    codes: Array  # (families, strata, intersections): each cell's compared group, or -1
+    names: list[str]
+    blocks: Array  # (groups,): those with the same number are compared with each other
+    is_reference: Array  # (groups,)
+    too_small: list[str]  # groups that have rows, but too few to be compared
+
+    @classmethod
+    def of(cls, labels: Labels, counts: Array, is_favorable: Array, settings: Settings) -> Self:
+        """`counts` are the rows of each class and intersection."""
+        criterion, least = settings.fairness, settings.min_group_size
+        found = families(
+            labels.sensitive.grouping, settings.reference_group, settings.intersections
+        )
+        names: list[str] = []
+        codes, blocks, is_reference, too_small = [], [], [], []
+        for family in found:
+            pooled = counts @ (family.codes[:, None] == np.arange(len(family.grouping.keys)))
+            large = criterion.large_enough(pooled, is_favorable, least)
+            _check_reference(family, labels, large, least)
+            if labels.sensitive.smooth is None:  # a group by itself has none to be compared with
+                large &= large.sum(axis=1, keepdims=True) > 1
+            strata, groups = np.nonzero(large)
+            numbers = np.where(large, len(names) + np.cumsum(large).reshape(large.shape) - 1, -1)
+            codes.append(numbers[:, family.codes])
+            names += _names(family, labels, large)
+            blocks += list(strata + len(codes) * len(large))
+            is_reference += list(groups == family.reference)
+            too_small += _names(family, labels, criterion.too_small(pooled, is_favorable, least))
+        in_use = np.where(criterion.cell_sizes(counts, is_favorable) > 0, codes, -1)
+        return cls(in_use, names, np.array(blocks, int), np.array(is_reference, bool), too_small)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def cells(self) -> Array:
+        """(strata, intersections): the cells that belong to some compared group."""
+        return self.codes.max(axis=0) >= 0
+
+    def of_cells(self, cells: Array) -> Array:
+        """(families, rows): the compared groups of rows in these cells, or -1."""
+        return np.where(cells < 0, -1, self.codes.reshape(len(self.codes), -1)[:, cells])
+
+
+def _names(family: Family, labels: Labels, chosen: Array) -> list[str]:
+    """Name the groups marked in an array of shape (strata, groups)."""
+    names = family.grouping.names if family.grouping.columns else ["all rows"]
+    classes = labels.classes
+    return [
+        names[group] + (f" in class {classes[k]}" if labels.by_class else "")
+        for k, group in np.argwhere(chosen)
+    ]
+
+
+def _check_reference(family: Family, labels: Labels, large: Array, least: int) -> None:
+    if family.reference is None:
+        return
+    lacking = np.zeros_like(large)
+    lacking[:, family.reference] = large.any(axis=1) & ~large[:, family.reference]
+    if lacking.any():
+        raise InputError(
+            f"The reference group {_names(family, labels, lacking)[0]!r} has fewer than "
+            f"{max(least, 1)} training rows. Choose another ",
+            Argument("reference_group"),
+            ", or lower ",
+            Argument("min_group_size"),
+            ".",
+        )
+
+
+# The stratified sample, for the steps that need rows and not only moments.
+
+COMMON_ROW = 5
+"""Subjects from which the same features count as recurring."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Rows
+    x: Encoded
+    y: Values
+    s: Values
+    cells: Array  # the group, or under a conditional criterion class * groups + group; or -1
+    weights: Array  # the caller's
+    copies: Array  # observations in each row: its weight if weights are counts, else 1
+    chances: Array  # that each row had of being drawn
+    shares: Array  # of the whole input, which each row stands for
+
+    @classmethod
+    def of(cls, rows: Rows, plan: Plan, chances: Array | None = None) -> Self:
+        assert plan.inclusion is not None
+        labels, weights = plan.labels, rows.weight_array()
+        y, s = labels.read(rows)
+        chances = plan.inclusion[y.codes, s.codes] if chances is None else chances
+        strata = labels.by_class * y.codes
+        shares = weights / chances
+        return cls(
+            rows=rows,
+            x=plan.schema.encode(rows.X, quiet=True),
+            y=y,
+            s=s,
+            cells=np.where(s.codes < 0, -1, s.codes + strata * labels.sensitive.n_groups).clip(-1),
+            weights=weights,
+            copies=rows.copies(),
+            chances=chances,
+            shares=shares / shares.sum(),
+        )
+
+    @cached_property
+    def subjects(self) -> Array:
+        return self.rows.subject_codes()
+
+    @cached_property
+    def left_out(self) -> Array:
+        """How much of each row to leave out in order to score it as a new one: one observation.
+
+        Rows whose features recur among subjects are scored as they are. New rows like them will all
+        get one score, and a rule set on scores that differ by the left-out label would not carry
+        over.
+        """
+        _, kinds = np.unique(self.x.fingerprints(), return_inverse=True)
+        distinct = np.unique(self.subjects * len(kinds) + kinds, return_index=True)[1]
+        occurrences = np.bincount(kinds[distinct], self.copies[distinct])
+        return (occurrences[kinds] < COMMON_ROW) / self.copies
+
+    def omission(self, total_weight: float) -> Omission:
+        """What to take out of a fit to rows of that weight, to score each of these as a new one."""
+        return Omission(self.weights * self.left_out / total_weight, self.subjects, self.chances)
+
+    def effective_sizes(
+        self, parts: Array | None = None, count: int = 1, values: Array | None = None
+    ) -> Array:
+        """The independent rows that each part is worth. Parts are numbered from 0; -1 is in none.
+
+        This is Kish's effective size, with a subject's rows as copies of each other. Given the
+        `values` whose mean is wanted, they count as copies only as far as their values agree.
+        """
+        parts = np.ones(len(self.rows), int) if parts is None else parts + 1
+
+        def sums(of: Array, parts: Array = parts) -> Array:
+            return np.bincount(parts, of, count + 1)
+
+        totals = sums(self.shares)
+        by_row = totals[1:] ** 2 / sums(self.shares**2 / self.copies)[1:]
+        if self.rows.subjects is None:
+            return by_row
+        clusters, members = np.unique(self.subjects * (count + 1) + parts, return_inverse=True)
+        masses = np.bincount(members, self.shares)
+        by_subject = totals[1:] ** 2 / sums(masses**2, clusters % (count + 1))[1:]
+        if values is None:
+            return by_subject
+
+        def squares(sets: Array) -> Array:
+            total, mass = (np.bincount(sets, self.shares * of)[sets] for of in (values, 1))
+            return sums(self.shares * (values - total / mass) ** 2)[1:]
+
+        # The intraclass correlation, from the variance within subjects and that over all rows.
+        freedom = sums(self.shares * (1 - self.shares / self.copies / masses[members]))[1:]
+        within, overall = squares(members) * totals[1:], squares(parts) * freedom
+        alike = 1 - np.divide(within, overall, out=np.zeros(count), where=overall > 0).clip(max=1)
+        return 1 / (alike / by_subject + (1 - alike) / by_row)
+
+
+# Rows without an outcome. They teach nothing, but count in the groups' rates.
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    rows: Rows  # a uniform sample
+    n_rows: int
+
+    @classmethod
+    def of(cls, source: Source, survey: Survey, seed: int) -> Self:
+        draw = partial(_reservoir, size=survey.sample.size, seed=seed)
+        return cls(source.where(_without_outcome).reduce(draw).rows, int(survey.missing[0]))
+
+    def joined(self, sample: Sample, plan: Plan) -> Sample:
+        """The sample's rows, and then these."""
+        chances = np.full(len(self.rows), len(self.rows) / self.n_rows)
+        rows = Rows.concatenate([sample.rows, self.rows])
+        return Sample.of(rows, plan, np.append(sample.chances, chances))
+
+    def report(self, plan: Plan) -> None:
+        use = "the selection rate alone" if plan.labels.by_class else "the groups' rates"
+        warn(
+            f"{self.n_rows:,} training rows have no outcome. They count in {use}, and the scores "
+            "are learned from the others. Outcomes that are seen only for those who were approved "
+            "are selective: for rows unlike them, a score is a guess."
+        )
+        strangers = self.rows.s.filter(plan.labels.sensitive.read(self.rows.s).codes < 0)
+        if names := sorted(", ".join(map(str, key)) for key in strangers.unique().rows()):
+            warn(
+                f"No row of {listing(names)} has an outcome, so these groups are left out of the "
+                "constraint. Merge them with others, and audit the predictions for all rows."
+            )
+
+
+def has_outcome(rows: Rows) -> Array:
+    """Mark the rows in which no target is missing."""
+    return np.ones(len(rows), bool) if rows.y is None else complete_rows(rows.y)
+
+
+def with_outcome(rows: Rows) -> Rows:
+    return rows[has_outcome(rows)]
+
+
+def _without_outcome(rows: Rows) -> Rows:
+    return rows[~has_outcome(rows)]
+
+
+def _reservoir(rows: Rows, size: int, seed: int) -> Reservoir:
+    return Reservoir.of(rows, rows.row_draws(seed, "sample"), size)

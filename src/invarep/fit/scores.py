@@ -1,0 +1,111 @@
+"""Where a classifier's scores come from: a ridge regression, or the caller's own model.
+
+With A the whitened features and D the rows' shares of the weight, the hat matrix is H = A A' D.
+Leaving out a set S of rows turns their residuals e into (I - H[S, S])^-1 e.
+"""
+
+import numpy as np
+
+from invarep._errors import Argument, InputError, listing
+from invarep._typing import Array, Data
+from invarep.data.schema import named_columns
+from invarep.fit.cross_fitting import cross_fitted_scores
+from invarep.fit.settings import Settings
+from invarep.fit.statistics import Statistics
+from invarep.kernel.arrays import slices
+from invarep.kernel.choice import widened
+from invarep.kernel.features import Projection
+from invarep.kernel.ridge import Leverage, WhitenedRows, Whitener, fitted_and_lengths
+from invarep.models.calibration import Calibration, LogisticCalibration
+from invarep.models.classifier import BaseScore, ClassScores
+from invarep.models.scorers import Scorers
+
+# Reading the caller's own scores: probabilities as they are, anything else through a curve.
+
+MOSTLY = 0.9
+"""With this share between 0 and 1 a column holds probabilities, and the rest are mistakes."""
+
+
+def find_base_score(columns: Data, statistics: Statistics) -> BaseScore:
+    schema, sample, n_classes = statistics.plan.schema, statistics.sample, len(statistics.classes)
+    names = named_columns(columns, schema.names, "base_score")
+    if len(names) != n_classes and (len(names), n_classes) != (1, 2):
+        raise InputError(
+            Argument("base_score"),
+            f" names {len(names)} columns for {n_classes} classes. Name one column of scores "
+            "for each class, in sorted order, or just one for two classes.",
+        )
+    if wrong := [name for name in names if name not in schema.numeric_names]:
+        raise InputError(
+            Argument("base_score"), f" must be numeric, unlike {listing(wrong)}. Convert it."
+        )
+    places = np.array([schema.numeric_names.index(name) for name in names])
+    scores = sample.x.numbers[:, places].astype(np.float64)
+    ranks = np.searchsorted(np.sort(scores[:, -1]), scores[:, -1])  # an outlier cannot turn these
+    trend = sample.shares @ ((ranks - sample.shares @ ranks) * sample.y.codes)
+    base = BaseScore(places, reversed=bool(len(names) == 1 and trend < 0))
+    if np.mean(~((scores < 0) | (scores > 1))) >= MOSTLY:
+        return base
+    n_rows = sample.effective_sizes().item()
+    calibration = LogisticCalibration.fit(base.raw(sample.x), sample.y.codes, sample.shares, n_rows)
+    return BaseScore(places, base.reversed, calibration)
+
+
+# Where a classifier's scores come from: a ridge regression, or the caller's own model.
+
+COLUMNS_AT_ONCE = 32
+"""With a thousand groups, one more copy of all the scores would be most of a fit's memory."""
+
+
+def fit_class_scores(
+    statistics: Statistics, settings: Settings, gains: Array
+) -> tuple[Projection | Scorers, float, ClassScores, Array]:
+    """Return what gives raw scores, its gamma, their calibration, and the sample's raw scores.
+
+    Those are out of fold: no row's score has seen its subject's labels.
+    """
+    sample, constrained = statistics.sample, statistics.constrained
+    base = None if settings.base_score is None else find_base_score(settings.base_score, statistics)
+    scorer: Projection | Scorers
+    if settings.estimator is None:
+        (scorer, gamma, raw), calibration = ridge_scores(statistics), Calibration
+    else:
+        (scorer, raw), gamma = cross_fitted_scores(statistics, settings), 0.0
+        calibration = LogisticCalibration
+    classes, cells = (
+        calibration.fit(scores, codes, sample.shares, sample.effective_sizes().item())
+        for scores, codes in zip(
+            np.hsplit(raw, [len(gains)]), (sample.y.codes, sample.cells), strict=True
+        )
+    )
+    shares = statistics.total.mean[-constrained.size :][constrained.ravel()]
+    return scorer, gamma, ClassScores(classes, cells, base, gains, constrained, shares), raw
+
+
+def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
+    """Regress the raw label columns on phi_x. Also return y's gamma, and the sample's scores.
+
+    The attribute gets a gamma of its own. It is often far larger than the target's, and noise in
+    the attribute's scores is multiplied into every decision.
+    """
+    sample, n_targets = statistics.sample, statistics.plan.labels.target_columns.size
+    whiteners = statistics.whiteners(statistics.target_contrast, statistics.sensitive_contrast)
+    crosses = np.hsplit(statistics.cross_covariance, [n_targets])
+    projection = statistics.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
+
+    raw, lengths = fitted_and_lengths(projection, whiteners, sample.x)
+    for scores, means, (codes, basis), whitener, sketched in zip(
+        np.hsplit(raw, [n_targets]),
+        np.hsplit(statistics.total.mean[-raw.shape[1] :], [n_targets]),
+        ((sample.y.codes, sample.y.basis()), (sample.cells, sample.s.basis())),
+        whiteners,
+        lengths,
+        strict=True,
+    ):
+        whitened = WhitenedRows(sample.x, projection, whitener)
+        leverage = Leverage.of(whitened, statistics.omission, sketched)
+        for some in slices(len(means), COLUMNS_AT_ONCE):
+            owners = np.arange(some.start, some.stop) // basis.shape[1]
+            centred = (codes[:, None] == owners) * basis - means[some]
+            scores[:, some] = leverage.left_out(scores[:, some], centred)
+    return widened(projection), whiteners[0].gamma, raw

@@ -1,1 +1,0 @@
-"""Rows to statistics to a path of models."""

@@ -1,1 +1,0 @@
-"""The paths of `FairClassifier` and `FairScorecard`, and where their scores come from."""

@@ -1,0 +1,223 @@
+"""Setting validation and test rows aside from a source of any size."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+from typing import Self
+
+import numpy as np
+
+from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, warn
+from invarep._typing import Array, ColumnTypes
+from invarep.data.groups import Grouping
+from invarep.data.rows import Batches, Rows, Source
+from invarep.data.survey import Census, Reservoir, Survey, with_subjects
+from invarep.fit.sample import has_outcome, with_outcome
+
+# Dealing rows, or whole subjects, into a validation part and a test part.
+
+GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples, modulo 1, cover the unit interval evenly over any run of them."""
+
+
+def deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows]:
+    """Return parts of about these sizes, in each of which classes and groups keep their shares.
+
+    One subject of each class is never dealt, so that no held-out class is unknown to the models.
+    """
+    classes, groups = (
+        Grouping.of(seen, "categorical").codes(frame)
+        if frame is not None and seen.width
+        else np.zeros(len(rows), np.intp)
+        for frame, seen in ((rows.y, census.part("y")), (rows.s, census.part("s")))
+    )
+    subjects = rows.subject_codes()
+    by_cell = np.lexsort((rows.draws(seed, "split"), groups, classes))
+    listed = subjects[by_cell[np.sort(_firsts(subjects[by_cell]))]]
+    turns = (np.random.default_rng(seed).random() + GOLDEN * np.arange(len(listed))) % 1
+    order = listed[np.argsort(turns, kind="stable")]  # any stretch of it is a stratified sample
+    order = order[~np.isin(order, subjects[by_cell[_firsts(classes[by_cell])]])]
+
+    sizes = np.bincount(subjects)[order]
+    if rows.subjects is None and sizes.sum() < sum(counts) / 2:
+        raise InputError(
+            "Most classes have a single row, so none is left to test on. Merge rare classes, "
+            "or treat the target as continuous."
+        )
+    ends = np.cumsum(counts) * min(sizes.sum(), sum(counts)) // sum(counts)
+    parts = np.searchsorted(ends, np.cumsum(sizes) - sizes / 2)
+    return [rows[np.isin(subjects, order[parts == part])] for part in range(len(counts))]
+
+
+def _firsts(codes: Array) -> Array:
+    return np.unique(codes, return_index=True)[1]
+
+
+# Setting validation and test rows aside from a source of any size.
+
+MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
+"""A share of the rows is cut down to this many, at which a rate is known to about 0.002."""
+
+
+@dataclass(frozen=True)
+class Holdout:
+    training: Source
+    validation: Rows
+    test: Rows
+    all_training: Rows | None  # those with an outcome, where they are few enough to be kept
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        survey: Survey,
+        sizes: tuple[float, float],
+        seed: int,
+        test_rows: Array | None = None,
+    ) -> Self:
+        """`survey` is the source's `survey_of`, and `test_rows` are positions in the source."""
+        pool, n_rows = survey.sample.rows, survey.n_rows
+        is_small, width = len(pool) == n_rows, pool.X.shape[1]
+        unlinked = Batches(pool.batches) if is_small else source
+        source = with_subjects(unlinked, survey)
+        has_subjects = pool.subjects is not None or source is not unlinked
+
+        test = None
+        if test_rows is not None:
+            _check_test_rows(len(test_rows), n_rows)
+            chosen = source.where(partial(_at, positions=test_rows, inside=True))
+            source = source.where(partial(_at, positions=test_rows, inside=False))
+            test = _gathered(chosen, _most_rows(0, width), seed)
+            pool, n_rows = _at(pool, test_rows, inside=False), n_rows - len(test_rows)
+        counts = [_count(size, n_rows, width) for size in sizes[: 2 if test is None else 1]]
+        _check_counts(counts, n_rows)
+        if has_subjects:  # the survey's sample holds parts of subjects, and none that were found
+            share = 1 if is_small else sum(counts) / n_rows
+            pool = _gathered(source.where(partial(_drawn, share=share, seed=seed)), n_rows, seed)
+        pool = pool[np.argsort(pool.position_array())]
+        dealt = deal(pool, survey.census, counts, seed)
+
+        keep = partial(_training, held=np.concatenate([_keys(part) for part in dealt]))
+        parts = dealt if test is None else [*dealt, test]
+        for name, part in zip(("validation", "test"), parts, strict=True):
+            _check_part(name, part)
+        if test is not None and has_subjects:
+            _warn_of_shared_subjects(test, source)
+        if not is_small:
+            return cls(source.where(keep), parts[0], parts[1], None)
+        return cls(Batches((kept := keep(pool)).batches), parts[0], parts[1], with_outcome(kept))
+
+    def some_training(self, size: int, seed: int) -> Rows:
+        return _gathered(self.training.where(with_outcome), size, seed)
+
+
+def survey_of(
+    rows: Rows,
+    *,
+    seed: int,
+    target_type: ColumnTypes,
+    sensitive_type: ColumnTypes = "auto",
+    sizes: Iterable[float] = (),
+) -> Survey:
+    """Survey a batch, with a sample that is large enough for the parts of these `sizes`."""
+    width = rows.X.shape[1]
+    size = max(sum(_most_rows(size, width) for size in sizes), 2 * _most_rows(0, width))
+    return Survey.of(
+        rows,
+        size=size + CLASSES.most,  # a row of each class is kept for training
+        seed=seed + 1,  # the estimator's own sample, by default from the same seed, is another
+        target_type=target_type,
+        sensitive_type=sensitive_type,
+    )
+
+
+def check_size(name: str, size: object) -> None:
+    is_count = isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 1
+    if not (is_count or (isinstance(size, Real) and 0 < float(size) < 1)):
+        raise InputError(
+            Argument(name), f" cannot be {size!r}. Give a share below 1, or a number of rows."
+        )
+
+
+def _most_rows(size: float, width: int) -> int:
+    return int(size if size >= 1 else np.clip(MOST_CELLS // width, FEWEST_OF_MANY, MOST_ROWS))
+
+
+def _count(size: float, n_rows: int, width: int) -> int:
+    return min(round(size * n_rows), _most_rows(size, width)) if size < 1 else int(size)
+
+
+def _check_test_rows(count: int, n_rows: int) -> None:
+    if not FEWEST_ROWS <= count < n_rows:
+        raise InputError(
+            Argument("test_rows"),
+            f" marks {count:,} of the {n_rows:,} rows. Mark at least {FEWEST_ROWS}, and leave the "
+            "others to learn from.",
+        )
+
+
+def _check_counts(counts: list[int], n_rows: int) -> None:
+    if min(*counts, n_rows - sum(counts)) < FEWEST_ROWS:
+        aside = " and ".join(map("{:,} for {}".format, counts, ("validation", "testing")))
+        rows = "rows" if len(counts) == 2 else "rows outside the test"
+        raise InputError(
+            f"{n_rows:,} {rows} are too few to set aside {aside}: each part, and the rest, needs "
+            f"{FEWEST_ROWS}. Pass more rows, or hold out other shares of them."
+        )
+
+
+def _check_part(name: str, rows: Rows) -> None:
+    if len(np.unique(_keys(rows))) < 2:
+        raise InputError(
+            f"The {name} rows would come from fewer than 2 subjects, so nothing could be said of "
+            "others. Pass more subjects, or check that ",
+            Argument("subjects"),
+            " names people and not groups.",
+        )
+    if (n_known := int(has_outcome(rows).sum())) < FEWEST_ROWS:
+        raise InputError(
+            f"Only {n_known} of the {len(rows):,} {name} rows have an outcome, and a model cannot "
+            f"be scored on fewer than {FEWEST_ROWS}. Pass more rows whose outcome is known."
+        )
+
+
+def _warn_of_shared_subjects(test: Rows, others: Source) -> None:
+    tested = np.unique(_keys(test))
+    n_shared = others.reduce(partial(_count_among, keys=tested))
+    if n_shared:
+        warn(
+            f"{n_shared:,} rows outside ",
+            Argument("test_rows"),
+            " belong to subjects who also have rows inside. The figures hold for returning "
+            "subjects, and may be too good for new ones.",
+        )
+
+
+def _gathered(source: Source, size: int, seed: int) -> Rows:
+    rows = source.reduce(partial(_reservoir, size=size, seed=seed)).rows
+    return rows[np.argsort(rows.position_array())]
+
+
+def _reservoir(rows: Rows, size: int, seed: int) -> Reservoir:
+    return Reservoir.of(rows, rows.row_draws(seed, "test"), size)
+
+
+def _keys(rows: Rows) -> Array:
+    return rows.position_array() if rows.subjects is None else rows.subjects
+
+
+def _count_among(rows: Rows, keys: Array) -> int:
+    return int(np.isin(_keys(rows), keys).sum())
+
+
+def _at(rows: Rows, positions: Array, inside: bool) -> Rows:
+    return rows[np.isin(rows.position_array(), positions, invert=not inside)]
+
+
+def _drawn(rows: Rows, share: float, seed: int) -> Rows:
+    return rows[rows.draws(seed, "frontier") < share]
+
+
+def _training(rows: Rows, held: Array) -> Rows:
+    return rows[~np.isin(_keys(rows), held)]

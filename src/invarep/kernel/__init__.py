@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: feature maps, moments, ridge regression and Theorem 5."""

@@ -1,0 +1,160 @@
+"""Choosing a feature map for a sample of standardised rows.
+
+A ridge regression's coefficients lie in the span of its rows. A fit may therefore work in a basis
+of that span, and then costs the square of the rows and not that of the columns.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from invarep._typing import Array
+from invarep.kernel.features import (
+    FeatureMap,
+    Fourier,
+    Landmarks,
+    Linear,
+    NormalScores,
+    Projection,
+    Ranked,
+    Stacked,
+    Steps,
+)
+
+# Choosing a feature map for a sample of standardised rows.
+
+Kernel: TypeAlias = Literal["auto", "tabular", "gaussian", "linear", "exact"]
+KERNELS: tuple[Kernel, ...] = get_args(Kernel)
+
+LabelKernel: TypeAlias = Literal["gaussian", "linear"]
+LABEL_KERNELS: tuple[LabelKernel, ...] = get_args(LabelKernel)
+
+# A fit costs the square of the width, so each part of the tabular kernel has an allowance.
+EDGES_PER_COLUMN = 128
+EDGES_IN_ALL = 768
+LINEAR_IN_ALL = 4096
+
+LINEAR_GAIN = 0.2
+"""Gives a column's line about the variance of the slowest wave in its steps."""
+
+CAUCHY_SCALE = 0.4
+"""Of the frequencies along a column with heavy tails. Most are slower, and a few far faster."""
+
+EMBEDDING_BANDWIDTH = 2.0
+"""Times the typical one. In many dimensions, faster random waves add more noise than detail."""
+
+# With a target or attribute of one or two dimensions, a few dozen landmarks leave this little.
+LABEL_LANDMARKS = 64
+LABEL_TOLERANCE = 1e-4
+LABEL_CANDIDATES = 512
+
+
+def typical_bandwidth(x: Array, weights: Array) -> float:
+    """sqrt(mean squared distance between two rows / 2), which is sqrt(total variance)."""
+    shares = weights / weights.sum()
+    variance = shares @ np.einsum("ij,ij->i", x, x) - np.sum((shares.astype(x.dtype) @ x) ** 2)
+    return float(np.sqrt(variance)) if variance > 0 else 1.0
+
+
+def tabular(
+    x: Array, weights: Array, n_numeric: int, gaussian: Fourier, rng: np.random.Generator
+) -> FeatureMap:
+    """Add to a Gaussian kernel a line for every column and steps for the first `n_numeric`.
+
+    The Gaussian part finds interactions; the steps give each column the sharp, uneven response
+    that makes boosted trees hard to beat on tables.
+    """
+    parts: list[FeatureMap] = [gaussian]
+    if x.shape[1] <= LINEAR_IN_ALL:
+        gains = np.full(x.shape[1], LINEAR_GAIN)
+        parts.append(Linear(gains, x.min(axis=0).astype(float), x.max(axis=0).astype(float)))
+    if (most := min(EDGES_PER_COLUMN, EDGES_IN_ALL // max(n_numeric, 1))) >= 2:
+        steps = (Steps.place(x, column, weights, most) for column in range(n_numeric))
+        parts.extend(step for step in steps if step.width > 1)  # one step repeats the line
+        parts[0] = _for_heavy_tails(x, weights, n_numeric, gaussian, rng)
+    return Stacked(tuple(parts))
+
+
+def _for_heavy_tails(
+    x: Array, weights: Array, n_numeric: int, gaussian: Fourier, rng: np.random.Generator
+) -> FeatureMap:
+    """Along columns with heavy tails, make the kernel a Laplacian one of their normal scores.
+
+    Such columns are amounts, which act through limits and ratios. The Laplacian kernel can follow
+    those, and its frequencies are Cauchy: one normal number divided by another.
+    """
+    heavy = tuple(
+        filter(None, (NormalScores.of(x, column, weights) for column in range(n_numeric)))
+    )
+    if not heavy:
+        return gaussian
+    frequencies = gaussian.frequencies.copy()
+    divisors = np.abs(rng.standard_normal((len(heavy), gaussian.width))).clip(min=0.01)
+    frequencies[[scores.column for scores in heavy]] *= CAUCHY_SCALE / divisors
+    return Ranked(replace(gaussian, frequencies=frequencies), heavy)
+
+
+def for_labels(
+    values: Array, kernel: LabelKernel, bandwidth: float, *, most: int | None
+) -> FeatureMap:
+    """Features for the continuous columns of a target or attribute; exact if `most` is None."""
+    if kernel == "linear":
+        return Linear.identity(values.shape[1])
+    if most is None:
+        return Landmarks.pick(values, bandwidth)
+    distinct = np.unique(values)[:, None] if values.shape[1] == 1 else np.unique(values, axis=0)
+    spread_out = np.linspace(0, len(distinct) - 1, LABEL_CANDIDATES).astype(int)
+    return Landmarks.pick(distinct[spread_out], bandwidth, most=most, tolerance=LABEL_TOLERANCE)
+
+
+# Fewer features, with the same solution, for a table that has far more columns than rows.
+
+FEW_COLUMNS = 512
+"""So many cost too little to be worth a change of basis."""
+
+
+@dataclass(frozen=True)
+class Spanned(FeatureMap):
+    """phi(x) = line(x) @ basis."""
+
+    line: Linear
+    basis: Array  # (columns, rows), orthonormal
+
+    @property
+    def width(self) -> int:
+        return self.basis.shape[1]
+
+    def write(self, x: Array, out: Array) -> None:
+        out[:] = self.line(x) @ self.basis
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        return self(x, coefficients.dtype) @ coefficients
+
+
+def narrowed(features: FeatureMap, x: Array) -> FeatureMap:
+    """Cut a wide linear part down to the span of these rows, which must be all that are fitted."""
+    if isinstance(features, Stacked):
+        return Stacked(tuple(narrowed(part, x) for part in features.parts))
+    if isinstance(features, Linear) and features.width > max(2 * len(x), FEW_COLUMNS):
+        return Spanned(features, np.linalg.qr(features(x).T)[0])
+    return features
+
+
+def widened(projection: Projection) -> Projection:
+    """The same function, of the features as they were before `narrowed`."""
+    features, columns = _widened(
+        projection.features, np.column_stack([projection.mean, projection.coefficients])
+    )
+    return Projection(features, columns[:, 0].copy(), columns[:, 1:], projection.dtype)
+
+
+def _widened(features: FeatureMap, columns: Array) -> tuple[FeatureMap, Array]:
+    if isinstance(features, Stacked):
+        blocks = np.split(columns, np.cumsum([part.width for part in features.parts])[:-1])
+        parts, widened_blocks = zip(*map(_widened, features.parts, blocks), strict=True)
+        return Stacked(parts), np.vstack(widened_blocks)
+    if isinstance(features, Spanned):
+        return features.line, features.basis @ columns
+    return features, columns

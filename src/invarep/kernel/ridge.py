@@ -1,0 +1,347 @@
+"""Ridge regression from moments alone: one factorisation, and the choice of its gamma.
+
+Moments here are those of [phi_x, raw label columns], and `targets` maps the latter to what is
+to be predicted.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+import scipy  # loads scipy.linalg when it is first used, which a prediction never does
+from numpy.typing import DTypeLike
+
+from invarep._typing import Array
+from invarep.kernel.arrays import Matrix, slices
+from invarep.kernel.features import Projection
+from invarep.kernel.moments import Moments
+
+# The factorisation of C + gamma I, which is the only one that a fit needs.
+
+
+@dataclass(frozen=True)
+class Whitener:
+    """R with R R' = C + gamma I. In the coordinates R^-1 phi the constraint is a unit sphere."""
+
+    factor: Array
+    gamma: float
+
+    @classmethod
+    def of(
+        cls, covariance: Array, gamma: float, precision: float, penalties: Array | float = 1
+    ) -> Self:
+        """Factorise, with gamma at least the rounding error of a covariance of that precision.
+
+        `penalties` weigh gamma feature by feature, which reweights the parts of the kernel.
+        """
+        floor = precision * (float(np.diag(covariance).max()) or 1.0)
+        gamma = max(gamma, floor)
+        cholesky = scipy.linalg.lapack.get_lapack_funcs("potrf", (covariance,))
+        while True:
+            shifted = covariance.copy().T  # symmetric, and so now in Fortran order
+            shifted[np.diag_indices_from(shifted)] += np.maximum(gamma * penalties, floor)
+            factor, failed = cholesky(shifted, lower=True, overwrite_a=True)
+            if not failed:
+                return cls(factor, gamma)
+            if not np.isfinite(gamma):
+                raise FloatingPointError("The covariance of the features is not finite.")
+            gamma *= 10
+
+    def whiten(self, columns: Array) -> Array:
+        """R^-1 columns."""
+        return scipy.linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
+
+    def unwhiten(self, directions: Array) -> Array:
+        """R'^-1 directions: the coefficients on phi of whitened directions."""
+        return scipy.linalg.solve_triangular(
+            self.factor, directions, trans="T", lower=True, check_finite=False
+        )
+
+    def solve(self, columns: Array) -> Array:
+        """(C + gamma I)^-1 columns."""
+        return self.unwhiten(self.whiten(columns))
+
+    def whiten_rows(self, features: Array) -> Array:
+        """features R'^-1, in place and at the array's own precision."""
+        factor = self.factor.astype(features.dtype, copy=False)
+        trsm = scipy.linalg.blas.get_blas_funcs("trsm", (features,))
+        return trsm(1.0, factor, features.T, lower=True, overwrite_b=True).T
+
+
+# Choosing the regularisation from moments alone.
+
+FOLDS = 5
+WIDEST_FOLDED = 3000
+ENOUGH_HELD_OUT = 10_000
+"""Held-out rows beyond this no longer move the choice of gamma."""
+
+MOST_TARGETS = 64
+"""Columns whose errors are added up to judge a gamma. With more, solving outweighs factorising."""
+
+BALANCING_ROUNDS = 2
+PRIOR_FEATURES = 3
+"""A part's weight is drawn to the common one as if by this many average features."""
+
+
+def folds_needed(n_rows: int, width: int) -> int:
+    """How many of the folds to hold out in turn. Each costs a width-by-width matrix."""
+    return 1 if width > WIDEST_FOLDED else min(FOLDS, -(-ENOUGH_HELD_OUT * FOLDS // n_rows))
+
+
+def fold_numbers(draws: Array, n_held_out: int) -> Array:
+    """Turn uniform draws into folds. Those that are never held out share the last number."""
+    return np.minimum((draws * FOLDS).astype(int), n_held_out)
+
+
+def balance_parts(
+    total: Moments, targets: Array, widths: Sequence[int], n_rows: int, precision: float
+) -> Array:
+    """Return a relative penalty for each feature, the same within each part of the kernel.
+
+    One column may need its finest steps while another's only fit noise. This is MacKay's evidence
+    update: a part's penalty is its effective number of features over its squared coefficients.
+    """
+    x, labels = slice(-len(targets)), slice(-len(targets), None)
+    covariance = total.covariance(x, x, _dtype(precision))
+    cross = total.covariance(x, labels) @ targets
+    variance = np.sum(targets * (total.covariance(labels, labels) @ targets))
+    part = np.repeat(np.arange(len(widths)), widths)
+    gamma, penalties = 1 / n_rows, np.ones(len(part))
+    for _ in range(BALANCING_ROUNDS):
+        whitener = Whitener.of(covariance, gamma, precision, penalties)
+        w = whitener.solve(cross.astype(covariance.dtype))
+        invert = scipy.linalg.lapack.get_lapack_funcs("trtri", (covariance,))
+        inverse = invert(whitener.factor, lower=True, overwrite_c=True)[0]
+        shrunk = whitener.gamma * penalties * np.einsum("ij,ij->j", inverse, inverse)
+        used = np.bincount(part, np.maximum(1 - shrunk, 0))
+        residual = max(variance - np.sum(w * cross), 0.01 * variance)
+        energy = np.bincount(part, np.sum(w**2, axis=1)) * n_rows / (residual or 1)
+        if not (used.sum() and energy.sum()):
+            break
+        gamma = used.sum() / energy.sum()
+        penalties = ((used + PRIOR_FEATURES) / (gamma * energy + PRIOR_FEATURES))[part]
+    return penalties / np.exp(np.log(penalties).mean())
+
+
+def choose_gammas(
+    held_out: Sequence[Moments],
+    total: Moments,
+    targets: Sequence[Array],
+    n_rows: int,
+    precision: float,
+    penalties: Array | float = 1,
+) -> list[float]:
+    """For each set of targets, the gamma whose ridge regression best predicts held-out folds.
+
+    Both the regression and its error are functions of moments, so no row is read again. The
+    searches walk on one grid, and share its factorisations.
+    """
+    targets = [_sketched(columns) for columns in targets]
+    owners = np.repeat(np.arange(len(targets)), [columns.shape[1] for columns in targets])
+    scale = float(np.diag(total.scatter)[: -len(targets[0])].sum() / total.weight) or 1.0
+    splits = [
+        _Split.of(total, fold, np.hstack(targets), _dtype(precision))
+        for fold in held_out
+        if 0 < fold.weight < total.weight * (1 - precision)
+    ]
+
+    def gamma_at(step: float) -> float:
+        return scale * 10 ** (step / 2)
+
+    @cache
+    def errors(step: int) -> Array:
+        by_split = (split.errors(gamma_at(step), precision, penalties) for split in splits)
+        return np.bincount(owners, sum(by_split, np.zeros(len(owners))), len(targets))
+
+    lowest = int(2 * np.log10(precision)) - 2
+    start = max(-round(2 * np.log10(n_rows)), lowest + 1)
+    return [gamma_at(_descend(errors, which, start, lowest, 2)) for which in range(len(targets))]
+
+
+@dataclass(frozen=True)
+class _Split:
+    """A regression on some rows, to be judged on others. No more precise than their moments."""
+
+    covariance: Array
+    cross: Array
+    held_covariance: Array
+    held_cross: Array
+    held_share: float
+
+    @classmethod
+    def of(cls, total: Moments, held: Moments, targets: Array, dtype: DTypeLike) -> Self:
+        x, labels = slice(-len(targets)), slice(-len(targets), None)
+        regression, test = (
+            (part.covariance(x, x, dtype), (part.covariance(x, labels) @ targets).astype(dtype))
+            for part in (total - held, held)
+        )
+        return cls(*regression, *test, held.weight / total.weight)
+
+    def errors(self, gamma: float, precision: float, penalties: Array | float) -> Array:
+        """Each target's squared error, less that of predicting the mean."""
+        w = Whitener.of(self.covariance, gamma, precision, penalties).solve(self.cross)
+        # NumPy and SciPy each ship a BLAS. Going back and forth makes their threads fight.
+        product = scipy.linalg.blas.get_blas_funcs("gemm", (w,))(1, self.held_covariance.T, w)
+        return self.held_share * np.einsum(
+            "ij,ij->j", w, product - 2 * self.held_cross, dtype=float
+        )
+
+
+def _sketched(targets: Array) -> Array:
+    """At most MOST_TARGETS random mixtures, whose squared errors have the same expected sum."""
+    if targets.shape[1] <= MOST_TARGETS:
+        return targets
+    signs = np.random.default_rng(0).choice([-1, 1], (targets.shape[1], MOST_TARGETS))
+    return targets @ signs / np.sqrt(MOST_TARGETS)
+
+
+def _dtype(precision: float) -> DTypeLike:
+    return np.float32 if precision >= np.finfo(np.float32).eps else np.float64
+
+
+def _descend(
+    errors: Callable[[int], Array], which: int, start: int, lowest: int, highest: int
+) -> float:
+    """Walk downhill over the integers, then take the vertex of a parabola through three."""
+
+    def rise(step: int) -> float:
+        return float(errors(step)[which] - errors(at)[which])
+
+    at = start
+    while at > lowest and rise(at - 1) < 0:
+        at -= 1
+    while at < highest and rise(at + 1) < 0:
+        at += 1
+    if at in (lowest, highest):
+        return at
+    left, right = rise(at - 1), rise(at + 1)
+    return at + (left - right) / (2 * (left + right) or 1)
+
+
+# What a ridge regression would predict for each training row, had it never seen its subject.
+
+MAX_LEVERAGE = 0.98
+"""A subject that is alone in some direction would otherwise divide its errors by zero."""
+
+SKETCH_WIDTH, SMALL_LEVERAGE = 96, 0.1
+"""A sketch this wide gives a row's leverage to 15%, which is enough where it is this small."""
+
+BLOCK_ROWS = 1024
+"""A block costs the cube of its rows. A larger subject is cut up, and each piece stands for it."""
+
+
+@dataclass(frozen=True)
+class Omission:
+    """What is taken out of a fit in order to score each row as a new one."""
+
+    shares: Array  # (rows,): of the fit's whole weight; 0 scores a row as it is
+    subjects: Array  # (rows,): rows of the same number go out together
+    chances: Array  # (rows,): of being here. In a sample, a row stands for its absent fellows too
+
+    @classmethod
+    def of_rows(cls, shares: Array) -> Self:
+        return cls(shares, np.arange(len(shares)), np.ones(len(shares)))
+
+    def blocks(self, also: Array) -> Iterator[tuple[Array, float]]:
+        """Yield the subjects of several rows, and the single rows marked in `also`.
+
+        Those of one size come together, as indices of shape (subjects, rows), with the share of a
+        subject that each line holds.
+        """
+        sizes = np.bincount(self.subjects, self.shares > 0).astype(int)[self.subjects]
+        rows = np.flatnonzero((self.shares > 0) & ((sizes > 1) | also))
+        rows = rows[np.argsort(self.subjects[rows], kind="stable")]
+        for size in np.unique(sizes[rows]):
+            table = rows[sizes[rows] == size].reshape(-1, size)
+            n_pieces = -(-size // BLOCK_ROWS)
+            for some in slices(len(table), max(BLOCK_ROWS // size, 1)):
+                for first in range(n_pieces):
+                    yield table[some, first::n_pieces], 1 / n_pieces
+
+
+@dataclass(frozen=True)
+class Leverage:
+    diagonal: Array  # (rows,): each row's leverage, with its subject's rows as copies of it
+    blocks: tuple[tuple[Array, Array], ...]  # indices, and (I - H)^-1 for each of their lines
+
+    @classmethod
+    def of(cls, whitened: Matrix, omission: Omission, sketched: Array | None = None) -> Self:
+        """Given `sketched` squared lengths, only the rows that need more than that are read."""
+        if sketched is None:
+            lengths = np.einsum("ij,ij->i", whitened[:], whitened[:])
+            doubtful = np.zeros(len(lengths), bool)
+        else:
+            lengths, doubtful = sketched, sketched * omission.shares > SMALL_LEVERAGE
+        blocks = []
+        for rows, held in omission.blocks(also=doubtful):
+            A = whitened[rows.ravel()].reshape(*rows.shape, -1)
+            inverses = _inverses(A, omission.shares[rows], omission.chances[rows] * held)
+            blocks.append((rows, inverses.astype(A.dtype)))
+        shares = np.bincount(omission.subjects, omission.shares)[omission.subjects]
+        return cls(
+            np.minimum(lengths * shares * (omission.shares > 0), MAX_LEVERAGE), tuple(blocks)
+        )
+
+    def left_out(self, fitted: Array, targets: Array) -> Array:
+        """From the fitted values of a regression on `targets`, both (rows, columns)."""
+        errors = fitted - targets
+        scores = errors / (1 - self.diagonal[:, None]).astype(errors.dtype)
+        for rows, inverses in self.blocks:
+            scores[rows] = inverses @ errors[rows]
+        scores += targets
+        # Rounding must not tell apart, by their targets, the rows that are scored as they are.
+        return np.where(self.diagonal[:, None] > 0, scores, fitted)
+
+
+@dataclass(frozen=True)
+class WhitenedRows:
+    """R^-1 (phi - mean) for the rows that are asked for."""
+
+    x: Matrix
+    projection: Projection
+    whitener: Whitener
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        phi = self.projection.features(self.x[rows], self.projection.dtype)
+        phi -= self.projection.mean
+        return self.whitener.whiten_rows(phi)
+
+
+def fitted_and_lengths(
+    projection: Projection, whiteners: Sequence[Whitener], x: Matrix
+) -> tuple[Array, Array]:
+    """Return z, and a sketch of |R^-1 (phi - mean)|^2 under each whitener, from one reading.
+
+    At float64, which a caller chooses for exact results, the sketch is the whole.
+    """
+    width = projection.features.width
+    if width > SKETCH_WIDTH and projection.dtype == "float32":
+        signs = np.random.default_rng(0).choice([-1, 1], (width, SKETCH_WIDTH))
+        probes = signs / np.sqrt(SKETCH_WIDTH)
+    else:
+        probes = np.eye(width)
+    columns = [projection.coefficients, *(whitener.unwhiten(probes) for whitener in whiteners)]
+
+    fitted = np.empty((len(x), projection.width), projection.dtype, "F")  # it is read by column
+    lengths = np.empty((len(whiteners), len(x)))
+    for rows, tile in replace(projection, coefficients=np.hstack(columns)).roughly(x):
+        fitted[rows] = tile[:, : projection.width]
+        whitened = tile[:, projection.width :].reshape(len(tile), len(whiteners), -1)
+        lengths[:, rows] = np.einsum("ijk,ijk->ji", whitened, whitened)
+    return fitted, lengths
+
+
+def _inverses(A: Array, shares: Array, chances: Array) -> Array:
+    """(I - H)^-1 for each subject, from whitened features of shape (subjects, rows, D)."""
+    identity = np.eye(A.shape[1])
+    H = (A @ A.mT) * np.where(identity, shares[:, None], (shares / chances)[:, None])
+    v = np.ones((*shares.shape, 1))
+    for _ in range(8):  # power iteration, for the largest eigenvalue
+        v = H @ (v / np.linalg.norm(v, axis=1, keepdims=True).clip(min=1e-300))
+    largest = np.linalg.norm(v, axis=1, keepdims=True)
+    return np.linalg.inv(identity - H * (MAX_LEVERAGE / np.maximum(largest, MAX_LEVERAGE)))

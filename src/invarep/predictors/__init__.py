@@ -1,0 +1,1 @@
+"""How each predictor is fitted, from the statistics to its frozen form."""

@@ -1,0 +1,272 @@
+"""What every classifier with a budget shares: its classes' weights, its groups, its warnings."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+
+from invarep._errors import Argument, InputError, listing, suggestion, warn
+from invarep._typing import Array, Label
+from invarep.criteria import Budget, Constraints, selection_band
+from invarep.data.groups import MAX_NUMERIC_LEVELS
+from invarep.data.schema import Encoded, Features
+from invarep.fit.dual import RuleProblem
+from invarep.fit.settings import Settings
+from invarep.fit.statistics import GroupRates, M, ModelPath, Statistics
+
+# Telling the caller where a classifier is less than what was asked for.
+
+NEARLY_CONSTANT = 0.05
+"""A rule that keeps less than this share of the gain over a constant one is reported."""
+
+NOTICEABLE_EXCESS = 0.01
+"""A gap or a ratio on the training rows that misses the budget by more than this is reported."""
+
+
+@dataclass(frozen=True)
+class Performance:
+    """What a rule does on the training rows."""
+
+    value: float
+    selected: float
+    rates: Array  # (compared groups, classes)
+
+
+@dataclass(frozen=True)
+class Shortfalls:
+    budget: Budget
+    constraints: Constraints
+    names: list[str]  # of the compared groups
+    selection_rate: float | None
+    n_rows: int
+    unconstrained: Performance
+    constant_value: float
+
+    def report(self, outcome: Performance) -> None:
+        if not self._report_confidence(outcome):
+            if self.selection_rate is None:
+                self._report_constant(outcome)
+            else:
+                self._report_selection_rate(outcome, self.selection_rate)
+        self._report_leeway(outcome)
+
+    def _report_confidence(self, outcome: Performance) -> bool:
+        """Warn if the margins for the confidence take up the whole budget."""
+        constraints, rates = self.constraints, self._compared(self.unconstrained)
+        if constraints.confidence is None or not (constraints.room(rates) < 0).any():
+            return False
+        margins = constraints.margins(rates)
+        usual = abs(outcome.selected - self.unconstrained.selected) < 0.01
+        if usual and (constraints.excess(self._compared(outcome)) + margins <= 0).all():
+            return False  # a group that is well above its reference needs no narrow margin
+        with np.errstate(divide="ignore"):
+            used = (margins / np.maximum(margins + constraints.room(rates), 0)).max(axis=1)
+        pair = constraints.high[used.argmax()], constraints.low[used.argmax()]
+        smallest = min(pair, key=constraints.sizes.__getitem__)
+        least = self.n_rows * used.max() ** 2  # margins shrink as the root of the rows
+        needed = (
+            f"It takes about {_round(least):,} rows in these proportions, and {_round(4 * least):,}"
+            " to leave half of the budget to the model."
+            if np.isfinite(least)
+            else "No number of rows can show that rates are exactly equal."
+        )
+        warn(
+            f"{self.n_rows:,} training rows are too few to show ",
+            self.budget.parameter,
+            " with ",
+            Argument("confidence", constraints.confidence),
+            f", above all in {self.names[smallest]!r}. {needed} The budget is kept by a rule that "
+            f"gives {outcome.selected:.1%} of the rows the favourable class. Add rows, merge small "
+            "groups, or ask for less.",
+        )
+        return True
+
+    def _report_selection_rate(self, outcome: Performance, wanted: float) -> None:
+        rate, noticeable = Argument("selection_rate", wanted), selection_band(wanted, self.n_rows)
+        miss = abs(outcome.selected - wanted)
+        if miss > abs(self.unconstrained.selected - wanted) + noticeable:
+            warn(
+                self.budget.parameter,
+                " and ",
+                rate,
+                " conflict: no rule was found that meets both. The budget is kept, and the "
+                f"selection rate is {outcome.selected:.3f}. Loosen the budget, change the rate, or "
+                "add a feature that tells more rows apart.",
+            )
+        elif miss > noticeable:
+            warn(
+                rate,
+                " cannot be met, because too many rows have the same score. The nearest rate is "
+                f"{outcome.selected:.3f}. Add a feature that tells them apart.",
+            )
+
+    def _report_constant(self, outcome: Performance) -> None:
+        possible = self.unconstrained.value - self.constant_value
+        if possible <= 0:
+            warn(
+                "Even without a budget the best rule is constant: it predicts one class for every "
+                "row. If a class is rare, use ",
+                Argument("class_weight", "balanced"),
+                " or a ",
+                Argument("selection_rate"),
+                ".",
+            )
+        elif outcome.value - self.constant_value <= NEARLY_CONSTANT * possible:
+            warn(
+                "Only a constant rule, or one hardly better, meets ",
+                self.budget.parameter,
+                ": what the features say of the target is tied to the sensitive attribute. Loosen "
+                "the budget, or try another criterion.",
+            )
+
+    def _report_leeway(self, outcome: Performance) -> None:
+        """Name the groups that were held to their sampling noise and not to the budget."""
+        constraints, rates = self.constraints, self._compared(outcome)
+        is_ratio = self.budget.min_ratio is not None
+        unit = rates[constraints.high] if is_ratio else 1
+        broken = (constraints.excess(rates) > NOTICEABLE_EXCESS * unit).any(axis=1)
+        if not broken.any():
+            return
+        high, low = constraints.high[broken], constraints.low[broken]
+        smaller = np.where(constraints.sizes[high] < constraints.sizes[low], high, low)
+        loose = compress(self.names, np.bincount(smaller))
+        figure = constraints.ratio(rates) if is_ratio else constraints.gap(rates)
+        warn(
+            "There are too few rows to verify ",
+            self.budget.parameter,
+            f" for {listing(loose)}. The {'ratio' if is_ratio else 'gap'} on the training rows is "
+            f"{figure:.3f}. The miss is within sampling noise, but may be real. Add rows, or merge "
+            "small groups.",
+        )
+
+    def _compared(self, outcome: Performance) -> Array:
+        return outcome.rates[:, self.constraints.classes]
+
+
+def _round(count: float) -> int:
+    """To two digits."""
+    return int(float(f"{count:.2g}"))
+
+
+# What every classifier with a budget shares: its classes' weights, its groups, its warnings.
+
+SAMPLE_ROWS = 100_000
+"""Rows on which the budget is met. A rate is then known to about 0.002."""
+
+
+class ClassifierPath(ModelPath[M]):
+    task = "classifier"
+    problem: RuleProblem
+
+    @classmethod
+    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
+        return Settings.of(
+            parameters,
+            target_type="categorical",
+            quintiles=True,
+            spanned=True,
+            sample_rows=SAMPLE_ROWS,
+        )
+
+    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+        super().__init__(statistics, settings)
+        _refuse_measurements(statistics.classes)
+        self.gains = _gains(settings.class_weight, statistics)
+        self.groups = GroupRates(statistics)
+        if statistics.unlabelled:
+            statistics.unlabelled.report(statistics.plan)
+
+    @abstractmethod
+    def favorable_scores(self, X: Features) -> Callable[[M], Array]:
+        """Like `outputs`, but for the score that ranks the rows for the favourable class."""
+
+    def selecting(self, rate: float) -> Self:
+        """Return the path of the same scores with the selection rate held at `rate`."""
+        other = copy(self)
+        other.settings = replace(self.settings, selection_rate=rate)
+        other.problem = replace(self.problem, selection_rate=rate)
+        return other
+
+    def for_population(self, out_of_fold: Array, scorer: Callable[[Encoded], Array]) -> Array:
+        """Extend the sample's raw scores to the rows that have no outcome."""
+        if not self.statistics.unlabelled:
+            return out_of_fold
+        rows = self.statistics.population
+        raw, single = scorer(rows.x), np.flatnonzero(rows.left_out[: len(out_of_fold)])
+        raw[single] = out_of_fold[single]
+        return raw
+
+    def pose(self, values: Array, memberships: Array) -> RuleProblem:
+        """The problem of deciding the population's rows, given these estimates for them."""
+        rows = self.statistics.population
+        return RuleProblem(
+            values,
+            memberships.astype(np.float32, copy=False),
+            weights=rows.shares,
+            fingerprints=rows.x.fingerprints(),
+            recurs=rows.left_out == 0,
+            averages=self.groups.averages,
+            pooling=self.groups.pooling,
+            shares=self.groups.shares,
+            n_rows=rows.effective_sizes().item(),
+            favorable=self.statistics.favorable,
+            selection_rate=self.settings.selection_rate,
+        )
+
+    def assess(
+        self,
+        setting: float | None,
+        reached: Performance,
+        unconstrained: Performance,
+        constant: float,
+    ) -> tuple[float, float | None]:
+        """Warn where a model falls short, and return its gap and its ratio.
+
+        `constant` is the value of the best constant prediction.
+        """
+        budget, statistics = self.settings.budget.at(setting), self.statistics
+        constraints = self.groups.constraints(budget)
+        Shortfalls(
+            budget,
+            constraints,
+            statistics.compared.names,
+            self.settings.selection_rate,
+            statistics.n_rows + (statistics.unlabelled.n_rows if statistics.unlabelled else 0),
+            unconstrained,
+            constant,
+        ).report(reached)
+        ratio = constraints.ratio(reached.rates[:, [statistics.favorable]])
+        gap = constraints.gap(reached.rates[:, constraints.classes])
+        return gap, None if np.isnan(ratio) else ratio
+
+
+def _gains(weight: str | Mapping[Any, float] | None, statistics: Statistics) -> Array:
+    classes, parameter = statistics.classes, Argument("class_weight")
+    if weight is None:
+        return np.ones(len(classes))
+    if isinstance(weight, Mapping):
+        if unknown := [label for label in weight if label not in classes]:
+            raise InputError(
+                parameter,
+                f" names {unknown[0]!r}, which is not a class. {suggestion(unknown[0], classes)}",
+            )
+        gains = np.array([weight.get(label, 1) for label in classes], dtype=float)
+    elif weight == "balanced":
+        gains = 1 / np.bincount(statistics.sample.y.codes, statistics.sample.shares)
+    else:
+        raise InputError(parameter, f" cannot be {weight!r}. Give 'balanced' or a mapping.")
+    if not (np.isfinite(gains).all() and gains.min() >= 0 and gains.max() > 0):
+        raise InputError(parameter, " must be finite, 0 or more, and not all zero.")
+    return gains / gains.max()
+
+
+def _refuse_measurements(classes: list[Label]) -> None:
+    if len(classes) > MAX_NUMERIC_LEVELS and any(isinstance(c, float) and c % 1 for c in classes):
+        raise InputError(
+            f"Unknown label type: continuous. The target has {len(classes)} different fractional "
+            "values. Use FairRegressor, or convert the values to text if they are classes."
+        )

@@ -1,0 +1,204 @@
+"""A regressor at any budget on the distance between its groups' predictions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from invarep._errors import Argument, listing, warn
+from invarep._typing import Array
+from invarep.data.schema import Features
+from invarep.fit.sample import ComparedGroups
+from invarep.fit.scores import ridge_scores
+from invarep.fit.settings import Settings
+from invarep.fit.statistics import GroupRates, ModelPath, Statistics
+from invarep.models.calibration import Calibration, CalibrationCurve
+from invarep.models.regressor import Regression, RegressionRule
+from invarep.predictors.decisions import NEARLY_CONSTANT, NOTICEABLE_EXCESS
+from invarep.predictors.regressor.dual import Band, RegressionProblem, best_rule
+
+# A regressor's budget as a band for the groups' distributions, and where a fit falls short.
+
+CHANCE = 0.05
+"""How often some group's distribution may stand out from the others' by sampling alone."""
+
+INSET = 0.25
+"""The part of a group's noise by which the dual aims within the band, so that little is ironed."""
+
+KOLMOGOROV_95 = 1.36
+"""Over the root of a group's rows: what its distribution function stays within, 19 times in 20."""
+
+
+@dataclass(frozen=True)
+class DistanceBudget:
+    """Distribution functions have the shape (groups, cutoffs)."""
+
+    compared: ComparedGroups
+    sizes: Array  # (groups,): effective numbers of rows
+    unconstrained: Array  # the distribution functions without a budget
+    confidence: float | None
+    n_rows: int
+
+    def bands(self, max_gap: float) -> tuple[Band, Band]:
+        """The band to aim at, and the one to keep.
+
+        Correcting sampling noise costs accuracy and gains nothing on new rows. So a group may stray
+        by its noise as well, and by ever less of it as it stands out without a budget. Under a
+        confidence its noise is taken off the budget instead.
+        """
+        blocks, noise = self.compared.blocks, self._noise(CHANCE)
+        limits = max_gap * np.where(self._has_reference, ~self.compared.is_reference, 0.5)
+        if self.confidence is None:
+            common = self._fellows * self.sizes / (self._fellows @ self.sizes)[:, None]
+            apart = np.abs(self.unconstrained - common @ self.unconstrained).max(axis=1)
+            doubt = (noise / np.maximum(apart, noise)) ** 2
+            limits += doubt * (np.hypot(max_gap / 2, noise) - max_gap / 2)
+        else:
+            limits -= self._noise(1 - self.confidence)
+            for own in np.unique(self._fellows, axis=0):  # one group may borrow from all the others
+                neediest = np.where(own, limits, np.inf).argmin()
+                debt = max(-limits[neediest], 0)
+                limits[own] -= debt
+                limits[neediest] += 2 * debt
+        aims = np.maximum(limits - INSET * noise, limits / 2).clip(min=0)
+        return Band(aims, blocks), Band(limits, blocks)
+
+    def distances(self, below: Array) -> Array:
+        """(groups, groups): Kolmogorov-Smirnov distances, and 0 for pairs that are not compared."""
+        return cdist(below, below, "chebyshev") * self._pairs
+
+    def report(self, max_gap: float, loss: float, distances: Array) -> None:
+        budget, names = Argument("max_gap", max_gap), self.compared.names
+        if self.confidence is not None and self.bands(max_gap)[1].reaches.min() < 0:
+            return self._report_confidence(max_gap, self.confidence)
+        if loss > 1 - NEARLY_CONSTANT:
+            warn(
+                "Only a constant prediction, or one hardly better, was found to meet ",
+                budget,
+                ": what the features say of the target is tied to the sensitive attribute. Loosen "
+                "the budget, or add features.",
+            )
+        is_smaller = self.sizes[:, None] <= self.sizes
+        unclear = ((distances > max_gap + NOTICEABLE_EXCESS) & is_smaller).any(axis=1)
+        unclear |= KOLMOGOROV_95 / np.sqrt(self.sizes) > max(2 * max_gap, 0.05)
+        if unclear.any() and distances.any() and self.confidence is None:
+            warn(
+                "These groups have too few rows to verify ",
+                budget,
+                f": {listing(compress(names, unclear))}. The gap on the training rows is "
+                f"{distances.max():.3f}. Sampling noise can account for a miss, but it may be "
+                "real. Add rows, or merge small groups.",
+            )
+        return None
+
+    def _report_confidence(self, max_gap: float, confidence: float) -> None:
+        noise = self._noise(1 - confidence)
+        needed = "No number of rows can show that distributions are exactly equal."
+        if max_gap:
+            least = self.n_rows * ((np.add.outer(noise, noise) * self._pairs).max() / max_gap) ** 2
+            needed = (
+                f"It takes about {float(f'{least:.2g}'):,.0f} rows in these proportions, and four "
+                "times as many to leave half of the budget to the model."
+            )
+        warn(
+            f"{self.n_rows:,} training rows are too few to show ",
+            Argument("max_gap", max_gap),
+            " with ",
+            Argument("confidence", confidence),
+            f", above all in {self.compared.names[noise.argmax()]!r}. {needed} The budget is kept "
+            "by a constant prediction. Add rows, merge small groups, or ask for less.",
+        )
+
+    def _noise(self, chance: float) -> Array:
+        """How far each group's distribution function may stray from its block's, by sampling.
+
+        This is the Dvoretzky-Kiefer-Wolfowitz bound, for all groups at once. Two count as one.
+        """
+        count = np.where(self._fellows.sum(axis=1) == 2, 0.5, 1).sum()
+        variances = 1 / self.sizes - 1 / (self._fellows @ self.sizes)
+        return np.sqrt(np.log(2 * count / chance) / 2 * variances)
+
+    @cached_property
+    def _fellows(self) -> Array:
+        return self.compared.blocks[:, None] == self.compared.blocks
+
+    @cached_property
+    def _has_reference(self) -> Array:
+        return self._fellows @ self.compared.is_reference
+
+    @cached_property
+    def _pairs(self) -> Array:
+        counts = self.compared.is_reference | ~self._has_reference
+        return self._fellows & (counts[:, None] | counts) & ~np.eye(len(counts), dtype=bool)
+
+
+# A regressor at any budget on the distance between its groups' predictions.
+
+SAMPLE_ROWS = 50_000
+"""Rows on which the budget is met. A distance is then known to about 0.01."""
+
+
+class RegressionPath(ModelPath[Regression]):
+    task = "regressor"
+
+    @classmethod
+    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
+        return Settings.of(
+            parameters,
+            target_type="continuous",
+            quintiles=True,
+            spanned=True,
+            sample_rows=SAMPLE_ROWS,
+        )
+
+    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+        super().__init__(statistics, settings)
+        sample, (projection, gamma, raw) = statistics.sample, ridge_scores(statistics)
+        assert sample.rows.y is not None
+        # The first raw label column is the indicator of a numeric target's only class.
+        projection = replace(projection, coefficients=projection.coefficients[:, 1:])
+        z, y = raw[:, 1].astype(np.float64), sample.rows.y.to_series().cast(float).to_numpy()
+        n_rows = sample.effective_sizes().item()
+        head = CalibrationCurve.fit(z, y, sample.shares, n_rows)
+        cells = Calibration.fit(raw[:, 2:], sample.cells, sample.shares, n_rows)
+        self._free = Regression(statistics.plan.schema, gamma, projection, head, 0, cells)
+
+        groups, compared, expected = GroupRates(statistics, z), statistics.compared, head(z)
+        centre = float(sample.shares @ expected)
+        scale = float(sample.shares @ (expected - centre) ** 2) ** 0.5 if np.ptp(expected) else 1
+        members = np.zeros((compared.cells.size, len(compared)), settings.precision)
+        members[compared.cells.ravel()] = (groups.pooling > 0).T.toarray() / groups.shares
+        self._units = centre, scale, members
+        self._problem = problem = RegressionProblem(
+            (expected - centre) / scale,
+            cells(raw[:, 2:]).astype(members.dtype) @ members - 1,
+            sample.shares,
+            groups.averages,
+            sample.x.fingerprints(),
+        )
+        self._budget = DistanceBudget(
+            compared,
+            groups.sizes,
+            problem.below(problem.expected),
+            settings.confidence,
+            statistics.n_rows,
+        )
+
+    def at(self, setting: float | None) -> Regression:
+        problem, budget = self._problem, self._budget
+        if setting in (None, 1) or not (len(budget.compared) and np.ptp(problem.expected)):
+            gap = budget.distances(budget.unconstrained).max(initial=0)
+            return replace(self._free, gap=float(gap))
+        best = best_rule(problem, *budget.bands(setting))
+        distances = budget.distances(problem.below(best.predicted))
+        budget.report(setting, best.loss, distances)
+        rule = RegressionRule(*self._units, best.choice, best.ironing)
+        return replace(self._free, gap=float(distances.max()), rule=rule if best.loss else None)
+
+    def outputs(self, X: Features) -> Callable[[Regression], Array]:
+        raw = self._free.projection(self.statistics.plan.schema.encode(X, quiet=True))
+        return lambda model: model.predict(raw)

@@ -1,0 +1,1 @@
+"""The path of `FairScorecard`: the most valuable table of points within a budget."""

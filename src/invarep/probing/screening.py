@@ -1,0 +1,227 @@
+"""A quick look at each feature alone: is it a key, the target in disguise, or a proxy?
+
+The column is cut into bins. Each half of the rows is then predicted by the bins' averages in the
+other half, so a column of many rare values earns nothing by memorising.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
+
+from invarep._errors import FEWEST_ROWS
+from invarep._typing import Array, ColumnType, ColumnTypes, Data
+from invarep.data.frames import as_column, as_frame, check_lengths
+from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns
+from invarep.data.identifiers import Identifier, find_identifiers
+
+# How well one column alone predicts another.
+
+N_BINS = 64
+MAX_LEVELS = 255
+
+Measure: TypeAlias = Literal["auc", "rank_correlation"]
+
+
+def bin_codes(column: pl.Series) -> Array:
+    """Number the quantile bins, or the frequent levels, from 1. A missing value is 0."""
+    if column.dtype == pl.String:
+        return level_codes(column)
+    values = column.to_physical().cast(pl.Float64).to_numpy()
+    known = np.sort(values[~np.isnan(values)])
+    edges = np.unique(known)
+    if len(edges) > MAX_LEVELS:
+        # A value that fills a bin, such as an amount of 0, has edges on both sides.
+        edges = known[np.arange(1, N_BINS) * len(known) // N_BINS]
+        edges = np.union1d(edges, np.nextafter(edges[1:][edges[1:] == edges[:-1]], -np.inf))
+    return np.where(np.isnan(values), 0, 1 + np.searchsorted(edges, values))
+
+
+def level_codes(column: pl.Series) -> Array:
+    """Number the levels by falling frequency from 1, pooling the rarest. A missing value is 0."""
+    levels = column.rank("dense").fill_null(0).to_numpy()
+    by_frequency = np.argsort(-np.bincount(levels, minlength=1)[1:], kind="stable")
+    return np.r_[0, np.minimum(np.argsort(by_frequency) + 1, MAX_LEVELS)][levels]
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """A column to be predicted, on the rows where it is known."""
+
+    rows: Array
+    values: Array  # class codes, or ranks
+    half: Array  # 0 or 1, at random
+    measure: Measure
+
+    @classmethod
+    def of(cls, column: pl.Series, continuous: bool, rng: np.random.Generator) -> Self | None:
+        """Return None where too little is known, or nothing varies."""
+        usable = column.is_not_null().to_numpy()
+        if not continuous:
+            codes = level_codes(column)
+            usable = usable & (np.bincount(codes)[codes] >= FEWEST_ROWS)
+        rows = np.flatnonzero(usable)
+        if len(rows) < 2 * FEWEST_ROWS or column[rows].n_unique() < 2:
+            return None
+        if continuous:
+            values = rankdata(column[rows].to_numpy())
+        else:
+            values = np.unique(codes[rows], return_inverse=True)[1]
+        # Dealt out in turn along the outcome, so that both halves hold every class.
+        half = np.argsort(np.lexsort((rng.random(len(rows)), values))) % 2
+        return cls(rows, values, half, "rank_correlation" if continuous else "auc")
+
+    def score(self, bins: Array) -> float:
+        """Return the held-out AUC (mean of one class against the rest) or rank correlation."""
+        if self.measure == "auc":
+            first, second = self.counts(bins)
+            return (_auc(first, second) + _auc(second, first)) / 2
+        bins, width = bins[self.rows], bins.max() + 1
+        cells, centred = self.half * width + bins, self.values - self.values.mean()
+        means = np.bincount(cells, centred, 2 * width) / (np.bincount(cells, None, 2 * width) + 0.1)
+        predicted = means[(1 - self.half) * width + bins]
+        return float(np.corrcoef(predicted, self.values)[0, 1]) if np.ptp(predicted) else 0.0
+
+    def counts(self, bins: Array) -> Array:
+        """Return the rows of each half, bin and class, (2, n_bins, n_classes)."""
+        shape = (2, bins.max() + 1, self.values.max() + 1)
+        cells = np.ravel_multi_index((self.half, bins[self.rows], self.values), shape)
+        return np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
+
+
+def _auc(fitted: Array, held_out: Array) -> float:
+    """The mean area under the classes' ROC curves, from two tables of counts (n_bins, n_classes).
+
+    `roc_auc_score` takes one class at a time, which is too slow for thousands of columns.
+    """
+    shares = (fitted + fitted.sum(axis=0) / fitted.sum()) / (fitted.sum(axis=1, keepdims=True) + 1)
+    order = np.argsort(shares, axis=0)[::-1]
+    members = np.take_along_axis(held_out, order, axis=0)
+    others = held_out.sum(axis=1)[order] - members
+    true_rates, false_rates = (
+        np.cumsum(np.insert(counts, 0, 0, axis=0), axis=0) / counts.sum(axis=0)
+        for counts in (members, others)
+    )
+    return float(np.trapezoid(true_rates, false_rates, axis=0).mean())
+
+
+# A quick look at each feature alone: is it a key, the target in disguise, or a proxy?
+
+MAX_ROWS, MIN_ROWS, MAX_CELLS = 20_000, 2_000, 2_000_000
+"""The sample is shorter for a wider table."""
+
+GIVES_AWAY = 0.98
+"""An AUC or rank correlation that an honest single column hardly ever has."""
+
+PURE = 0.99
+"""Values that mean one class this surely, for half of that class's rows, give it away too."""
+
+
+@dataclass(frozen=True)
+class Giveaway:
+    """A column that gives the target away, by its values or by where it is missing."""
+
+    column: str
+    by: Literal["values", "missingness"]
+    measure: Measure
+    score: float
+
+    def __str__(self) -> str:
+        how = "its values" if self.by == "values" else "where it is missing"
+        measure = "AUC" if self.measure == "auc" else "rank correlation"
+        return (
+            f"Column {self.column!r} gives the target away by {how} ({measure} {self.score:.2f} "
+            "alone). If it is known only after the outcome, leave it out."
+        )
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """How well a column alone predicts the sensitive column that it predicts best."""
+
+    column: str
+    attribute: str
+    measure: Measure
+    score: float
+
+    @property
+    def strength(self) -> float:
+        """From 0 at chance to 1, for either measure."""
+        return max(2 * self.score - 1 if self.measure == "auc" else self.score, 0.0)
+
+
+@dataclass(frozen=True)
+class Screening:
+    identifiers: tuple[Identifier, ...]
+    giveaways: tuple[Giveaway, ...]
+    proxies: tuple[Proxy, ...]  # every column that is no identifier, strongest first
+
+
+def screen(
+    X: Data,
+    y: Data,
+    *,
+    sensitive_features: Data,
+    target_type: ColumnType = "auto",
+    sensitive_type: ColumnTypes = "auto",
+    random_state: int = 0,
+) -> Screening:
+    """Screen the columns of X on a sample of the rows. Any value may be missing, and y None."""
+    frame, s = as_frame(X, "X"), as_frame(sensitive_features, "sensitive_features")
+    target = None if y is None else as_column(y, "y")
+    check_lengths(X=frame, y=target, sensitive_features=s)
+    identifiers, rng = find_identifiers(frame), np.random.default_rng(random_state)
+    n_rows = min(int(np.clip(MAX_CELLS // frame.width, MIN_ROWS, MAX_ROWS)), frame.height)
+    rows = np.sort(rng.choice(frame.height, n_rows, replace=False))
+
+    def outcomes(columns: pl.DataFrame, types: ColumnTypes) -> dict[str, Response]:
+        continuous = continuous_columns(columns, types)
+        found = {c.name: Response.of(c[rows], c.name in continuous, rng) for c in columns}
+        return {name: outcome for name, outcome in found.items() if outcome}
+
+    targets = {} if target is None else outcomes(target.to_frame(), target_type)
+    attributes, giveaways, proxies = outcomes(s, sensitive_type), [], []
+    for column in frame.drop(identifier.column for identifier in identifiers)[rows]:
+        bins, name = bin_codes(column), column.name
+        giveaways += [found for o in targets.values() if (found := _giveaway(name, bins, o))]
+        if scores := [Proxy(name, a, o.measure, o.score(bins)) for a, o in attributes.items()]:
+            proxies.append(max(scores, key=lambda proxy: proxy.strength))
+    proxies.sort(key=lambda proxy: -proxy.strength)
+    return Screening(identifiers, tuple(giveaways), tuple(proxies))
+
+
+def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
+    present = np.minimum(bins, 1)
+    if np.bincount(present[target.rows], minlength=2).min() >= MIN_GROUP_SIZE:
+        if target.measure == "auc":
+            score = target.score(present)
+            marked = _marks_a_class(target.counts(present), largest_share=0.9)
+        else:
+            score, marked = _separation(target.values, present[target.rows] == 1), False
+        if score >= GIVES_AWAY or marked:
+            return Giveaway(name, "missingness", "auc", score)
+    score = target.score(bins)
+    # An honest strong column has a tail that is all of the common class, so that does not count.
+    if score >= GIVES_AWAY or (
+        target.measure == "auc" and _marks_a_class(target.counts(bins), largest_share=0.4)
+    ):
+        return Giveaway(name, "values", target.measure, score)
+    return None
+
+
+def _marks_a_class(counts: Array, largest_share: float) -> bool:
+    """Whether the bins that hold one class alone in one half of the rows do so in the other."""
+    pure = (counts >= PURE * counts.sum(axis=2, keepdims=True)) & (counts > 0)
+    held_out, totals = counts[::-1], counts.sum(axis=(0, 1))
+    right = (pure * held_out).sum(axis=(0, 1))
+    marked = (pure * held_out.sum(axis=2, keepdims=True)).sum(axis=(0, 1))
+    sure = (right >= PURE * marked) & (right >= np.maximum(totals / 2, MIN_GROUP_SIZE))
+    return bool((sure & (totals <= largest_share * totals.sum())).any())
+
+
+def _separation(ranks: Array, marked: Array) -> float:
+    """The AUC with which the target's ranks tell marked rows from the others, either way round."""
+    return 0.5 + abs(float(roc_auc_score(marked, ranks)) - 0.5)

@@ -1,0 +1,202 @@
+"""The public face of tracing: `trace_frontier`, and the `Frontier` that it returns."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+
+from invarep._errors import InputError, warn
+from invarep._typing import Array, Data
+from invarep.data.frames import as_column, as_frame, check_lengths, is_frame
+from invarep.data.rows import Batches, Rows
+from invarep.estimators.base import Estimator, fitter_of
+from invarep.frontier.tracer import trace
+from invarep.frontier.tradeoff import Curve, Point, Tradeoff, Verdict, choose
+from invarep.report.page import notebook_view
+from invarep.report.plots import SIZE, draw_frontier
+from invarep.report.tables import frontier_dict, frontier_frame, frontier_text
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Frontier:
+    """What invariance costs along an estimator's dial. Made by `trace_frontier`.
+
+    Attributes
+    ----------
+    points : tuple of Point
+        The estimator's curve, least constrained first. Each has `setting`, `utility`, `gap`, their
+        95% intervals, `noise_floor`, `dependence`, and an `audit` with the group tables, all from
+        the test rows. A classifier's has `ratio`, `auc`, `bad_rate`, `drivers` and `swaps` too, and
+        a scorecard's its `card`. An encoder's has `n_components` and `leakage`, and an eraser's
+        also `neighbors_kept`.
+    curves : tuple of Curve
+        That curve, then one for each compared model, with `name` and `points`.
+    verdicts : tuple of Verdict
+        For each compared model, whether one exists that is as accurate with a smaller gap.
+    """
+
+    _tradeoff: Tradeoff
+    _estimators: tuple[Estimator[Any], ...]
+
+    @property
+    def points(self) -> tuple[Point, ...]:
+        return self._tradeoff.points
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        return self._tradeoff.curves
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        return self._tradeoff.verdicts
+
+    def best(self, max_gap: float | None = None, *, min_ratio: float | None = None) -> Any:
+        """Return the fitted estimator with the best validation utility within the limits given.
+
+        A predictor qualifies if its own budget is as strict as asked and the validation rows do
+        not refute that. An encoder, or the unconstrained predictor, qualifies if its validation
+        gap is within `max_gap` once the noise floor is allowed for. An eraser, or an encoder
+        without a target, must also hide the attribute about as well as any point does. The
+        estimator was fitted on the training rows alone, so its point's test figures hold for it.
+
+        Parameters
+        ----------
+        max_gap : float, optional
+        min_ratio : float, optional
+            For a frontier that runs along `min_ratio`.
+
+        Raises
+        ------
+        InputError
+            If no point qualifies.
+        """
+        place = choose(self._tradeoff, max_gap, min_ratio)
+        for note in self.points[place].notes:
+            warn(note)
+        return copy(self._estimators[place])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the frontier on `ax`, or on a new pyplot figure, and return the axes."""
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(figsize=SIZE, layout="constrained")[1]
+        draw_frontier(ax, self._tradeoff)
+        return ax
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the contents of frontier.json."""
+        return frontier_dict(self._tradeoff)
+
+    def to_frame(self) -> pl.DataFrame:
+        """Return the contents of frontier.csv: one row for each point of each curve."""
+        return frontier_frame(self._tradeoff)
+
+    def __repr__(self) -> str:
+        return frontier_text(self._tradeoff)
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self._tradeoff)
+
+
+def trace_frontier(
+    estimator: Estimator[Any],
+    X: Data,
+    y: Data = None,
+    *,
+    sensitive_features: Data,
+    sample_weight: Data = None,
+    subjects: Data = None,
+    compare: Mapping[str, Data] | None = None,
+    n_points: int | None = None,
+    validation_size: float = 0.2,
+    test_size: float = 0.2,
+    test_rows: Data = None,
+    random_state: Any = 0,
+) -> Frontier:
+    """Measure utility against the gap at every setting of an estimator's dial, from one fit.
+
+    The rows are split three ways. The estimator learns from the training rows, `Frontier.best`
+    chooses on the validation rows, and every figure shown is from the test rows.
+
+    Parameters
+    ----------
+    estimator : one of invarep's estimators
+        Its `min_ratio` if it has one, or else its `max_gap` or `tau`, is varied, and its other
+        parameters are kept. It is left unfitted.
+        An encoder is scored by a linear model that is fitted on the validation rows' z.
+    X, y, sensitive_features, sample_weight, subjects
+        As for the estimator's `fit`, except that a single target may be missing in some rows.
+        Those count in the groups' rates, and in a classifier's budget. A subject's rows stay on
+        one side of the split, and intervals go by subject.
+    compare : mapping from name to array-like of shape (n_rows,), optional
+        Other models' predictions, which may be missing in some rows. With two classes, a bare
+        score is drawn across its cutoffs. A model that was trained on these rows is flattered.
+    n_points : int, optional
+        By default 25 for a predictor and 8 for an encoder, spread evenly in the gap. Budgets
+        that give the same model count once, so there may be fewer.
+    validation_size, test_size : float or int, default=0.2
+        A number of rows, or a share of them. A share is cut down to 100,000 rows, or fewer for a
+        table of over 100 columns.
+    test_rows : Boolean array-like of shape (n_rows,), optional
+        The rows to test on, such as the latest year's, in place of a random `test_size`.
+    random_state : int, default=0
+        Seeds the split, the noise floors and the probes.
+
+    Returns
+    -------
+    Frontier
+
+    Examples
+    --------
+    >>> from invarep import FairClassifier
+    >>> from invarep.datasets import make_lending
+    >>> loans = make_lending(5000)
+    >>> frontier = trace_frontier(
+    ...     FairClassifier(), loans.X, loans.y, sensitive_features=loans.sensitive_features
+    ... )
+    >>> frontier.best(max_gap=0.05).max_gap <= 0.05
+    True
+    """
+    if not isinstance(estimator, Estimator):
+        raise InputError(
+            f"estimator cannot be {estimator!r}. Pass an instance of one of invarep's estimators, "
+            "such as FairClassifier(). Any other model's predictions go under compare."
+        )
+    rows = fitter_of(estimator).rows(X, y, sensitive_features, sample_weight, subjects=subjects)
+    rows = rows.on_cpu()
+    return Frontier(
+        *trace(
+            estimator,
+            Batches(rows.batches),
+            compare=_by_position(compare, rows),
+            n_points=n_points,
+            validation_size=validation_size,
+            test_size=test_size,
+            test_rows=None if test_rows is None else _marked(test_rows, rows),
+            random_state=random_state,
+        )
+    )
+
+
+def _by_position(compare: Data, rows: Rows) -> Callable[[Array], pl.DataFrame] | None:
+    if compare is None or (isinstance(compare, Mapping) and not compare):
+        return None
+    if not (isinstance(compare, Mapping) or is_frame(compare)):
+        raise InputError("compare must name each model, as in compare={'current': predictions}.")
+    frame = as_frame(dict(compare) if isinstance(compare, Mapping) else compare, "compare")
+    check_lengths(X=rows, compare=frame)
+    return lambda positions: frame[positions]
+
+
+def _marked(test_rows: Data, rows: Rows) -> Array:
+    """The positions of those that count."""
+    mask = as_column(test_rows, "test_rows")
+    if mask.dtype != pl.Boolean or mask.has_nulls():
+        raise InputError("test_rows must be True or False in every row, as year >= 2024 is.")
+    check_lengths(X=rows, test_rows=mask)
+    return np.flatnonzero(mask.to_numpy() & (rows.weight_array() > 0))

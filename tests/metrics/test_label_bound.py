@@ -1,0 +1,73 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from invarep import InputError
+from invarep.metrics.utility import label_bound
+
+COUNTS = np.array([[60, 20], [40, 80]])
+
+
+def literal_bound(counts, gap, balanced, constrained, rate):
+    """The program in P(prediction | y, s), with one constraint for each pair of groups."""
+    n_classes, n_groups = counts.shape
+    eye, cells = np.eye(n_classes), np.eye(counts.size)
+    mass = (
+        counts / counts.sum(axis=1, keepdims=True) / n_classes
+        if balanced
+        else counts / counts.sum()
+    )
+
+    def rate_of(k, groups):
+        shares = counts * np.isin(np.arange(n_groups), groups)
+        return (shares[:, :, None] * eye[k] / shares.sum()).ravel()
+
+    held = np.flatnonzero(constrained)
+    pairs = [rate_of(k, g) - rate_of(k, h) for k, g, h in product(range(n_classes), held, held)]
+    sums, totals = list(np.repeat(cells, n_classes, axis=1)), [1] * counts.size
+    if rate is not None:
+        sums, totals = [*sums, rate_of(0, range(n_groups))], [*totals, rate]
+    worth = (mass[:, :, None] * eye[:, None, :]).ravel()
+    return -linprog(-worth, pairs, [gap] * len(pairs), sums, totals).fun
+
+
+@pytest.mark.parametrize(("balanced", "rate"), list(product([False, True], [None, 0.3])))
+@pytest.mark.parametrize("shape", [(2, 2), (2, 4), (4, 3)])
+def test_equals_the_literal_program(shape, balanced, rate):
+    counts = np.random.default_rng(shape).integers(1, 50, shape)
+    constrained, gaps = np.arange(shape[1]) != 2, [0, 0.05, 0.3]
+    bound = label_bound(
+        counts, gaps, balanced=balanced, constrained=constrained, selection_rate=rate, favorable=0
+    )
+    expected = [literal_bound(counts, gap, balanced, constrained, rate) for gap in gaps]
+    assert bound == pytest.approx(expected)
+
+
+def test_equals_the_best_of_all_labellings():
+    y, s = np.array([0, 0, 0, 0, 1, 0, 1, 1, 1, 1]), np.repeat([0, 1], 5)
+    labellings = np.array(list(product([0, 1], repeat=10)))
+    accuracies = (labellings == y).mean(axis=1)
+    differences = np.abs(labellings[:, s == 0].sum(axis=1) - labellings[:, s == 1].sum(axis=1))
+    best = [accuracies[differences <= rows].max() for rows in range(5)]
+    assert label_bound(np.array([[4, 1], [1, 4]]), np.arange(5) / 5) == pytest.approx(best)
+    assert best[0] < best[-1] == 1
+
+
+def test_empty_classes_and_groups_change_nothing():
+    padded = np.pad(COUNTS, [(1, 0), (0, 1)])
+    for balanced in (False, True):
+        expected = label_bound(COUNTS, [0.1], balanced=balanced)
+        assert label_bound(padded, [0.1], balanced=balanced) == pytest.approx(expected)
+
+
+def test_without_constrained_groups_the_labels_can_be_copied():
+    assert label_bound(COUNTS, [0], constrained=np.array([False, False])) == pytest.approx(1)
+
+
+def test_impossible_requests_are_refused():
+    with pytest.raises(InputError, match="negative"):
+        label_bound(COUNTS, [-0.1])
+    with pytest.raises(InputError, match="selection_rate"):
+        label_bound(COUNTS, [0.1], selection_rate=1.2)

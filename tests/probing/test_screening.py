@@ -1,0 +1,108 @@
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from invarep.data.identifiers import find_identifiers
+from invarep.datasets import fetch_adult, make_lending
+from invarep.probing.screening import Screening, screen
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+N = 3000
+rng = np.random.default_rng(0)
+NOISE, AMOUNT, LUCK = rng.normal(size=N), rng.lognormal(size=N), rng.random(N)
+Y, S = rng.random(N) < 0.2, rng.integers(2, size=N)
+DAYS = np.datetime64("2001-01-01") + np.arange(N)
+
+
+def giveaways(columns, y):
+    return {found.column: found.by for found in screen(columns, y, sensitive_features=S).giveaways}
+
+
+@pytest.mark.parametrize("n", [200, N])
+def test_keys_are_identifiers_but_amounts_and_dates_are_not(n):
+    rng = np.random.default_rng(0)
+    keys = {
+        "row": np.arange(n),
+        "shuffled": rng.permutation(n) + 1000.0,
+        "with gaps": rng.choice(3 * n, n, replace=False),
+        "repeated rows": np.r_[np.arange(n - 3), 0, 1, 2],
+        "random": rng.integers(10**7, 10**8, n),
+        "customerId": rng.integers(1, 10**6, n),
+        "email": [f"{i}@example.org" for i in range(n)],
+    }
+    others = {
+        "income": rng.lognormal(11, 1, n).astype(int),
+        "sorted price": np.sort(rng.lognormal(15, 0.5, n).astype(int)),
+        "even amount": rng.integers(20_000, 200_000, n),
+        "float": rng.random(n),
+        "date": DAYS[:n],
+        "date as text": DAYS[:n].astype(str),
+        "date as digits": np.char.replace(DAYS[:n].astype(str), "-", "").astype(int),
+        "seconds": DAYS[:n].astype("datetime64[s]").astype(int),
+        "branch_id": rng.integers(10, size=n),
+        "empty": [None] * n,
+    }
+    assert [found.column for found in find_identifiers(pl.DataFrame(keys | others))] == list(keys)
+
+
+def test_columns_that_give_a_class_away():
+    columns = {
+        "status": np.where(Y ^ (LUCK < 0.005), "closed", "open"),
+        "score": Y + NOISE / 10,
+        "recovered": AMOUNT * Y * (LUCK < 0.7),
+        "collected on": np.where(Y & (LUCK < 0.7), AMOUNT, np.nan),
+        "strong but honest": 2 * Y + NOISE,
+        "often missing": np.where(LUCK < 0.3 + 0.3 * Y, np.nan, AMOUNT),
+        "many levels": rng.integers(N // 2, size=N).astype(str),
+        "constant": np.ones(N),
+        "empty": [None] * N,
+    }
+    expected = dict.fromkeys(["status", "score", "recovered"], "values")
+    assert giveaways(columns, Y) == expected | {"collected on": "missingness"}
+
+
+def test_columns_that_give_an_amount_away():
+    columns = {
+        "logarithm": -np.log(AMOUNT),
+        "audited": np.where(AMOUNT > 3, NOISE, np.nan),
+        "strong but honest": np.log(AMOUNT) + NOISE / 2,
+    }
+    assert giveaways(columns, AMOUNT) == {"logarithm": "values", "audited": "missingness"}
+
+
+def test_proxies_are_ranked_by_held_out_scores():
+    columns = {
+        "noise": NOISE,
+        "spread": NOISE * (1 + S),
+        "shift": NOISE + 2 * S,
+        "age": LUCK.round(1),
+    }
+    s = {"sex": [None, *S[1:]], "age": LUCK}
+    age, shift, spread, noise = screen(columns, None, sensitive_features=s).proxies
+    assert [p.column for p in (age, shift, spread, noise)] == ["age", "shift", "spread", "noise"]
+    assert (age.attribute, age.measure, shift.attribute) == ("age", "rank_correlation", "sex")
+    assert shift.score == pytest.approx(roc_auc_score(S, columns["shift"]), abs=0.02)
+    assert noise.strength < 0.08 < 0.25 < spread.strength
+
+
+def test_a_few_rows_give_no_findings():
+    found = screen({"a": [1, 2, 3]}, [0, 1, 0], sensitive_features=["x", "y", "x"])
+    assert found == Screening(identifiers=(), giveaways=(), proxies=())
+
+
+def test_the_lending_table():
+    loans = make_lending(5000)
+    X = loans.frame.drop("outcome", "community")
+    found = screen(X, loans.y, sensitive_features=loans.sensitive_features)
+    assert [identifier.column for identifier in found.identifiers] == ["loan_id"]
+    assert (found.giveaways, found.proxies[0].column) == ((), "district")
+
+
+def test_adult(data_dir):
+    adult = fetch_adult(data_dir)
+    found = screen(adult.X, adult.y, sensitive_features=adult.sensitive_features["sex"])
+    assert (found.identifiers, found.giveaways) == ((), ())
+    assert found.proxies[0].column == "relationship"
+    assert not find_identifiers(adult.X.head(300))
