@@ -4,6 +4,7 @@ import torch
 
 from invarep import InputError
 from invarep.paper import evaluate, load_splits
+from invarep.paper.evaluation import place
 
 
 def test_the_labels_score_perfectly_and_noise_scores_at_chance(classes):
@@ -58,3 +59,27 @@ def test_bad_embeddings_are_refused(classes, spoil, message):
 def test_an_unusable_device_is_refused(classes, device):
     with pytest.raises(InputError, match=f"cannot use the device '{device}'"):
         evaluate({0: [rows.X for rows in classes]}, classes, name="Mine", device=device)
+
+
+def test_a_place_depends_only_on_the_span_of_the_embedding(classes):
+    mixing = np.random.default_rng(0).normal(size=(4, 9)) * np.logspace(-6, 6, 9)
+    plain = place([rows.X for rows in classes], classes, 4)
+    assert place([rows.X @ mixing + 1 for rows in classes], classes, 4) == pytest.approx(plain)
+
+
+def test_dep_on_classes_is_the_share_of_their_variance_that_least_squares_explains(classes):
+    z, y = classes.test.X - classes.test.X.mean(axis=0), np.eye(16)[classes.test.y]
+    explained = (z @ np.linalg.lstsq(z, y, rcond=None)[0]).var(axis=0).sum() / y.var(axis=0).sum()
+    assert place([rows.X for rows in classes], classes, 4)[0] == pytest.approx(explained)
+
+
+def test_a_wide_embedding_keeps_the_directions_that_say_most_of_y(classes):
+    rng = np.random.default_rng(0)
+    labels = [np.eye(16)[rows.y][:, :2] for rows in classes]
+    padded = [np.hstack([np.zeros((len(z), 1)), rng.normal(size=(len(z), 3)), z]) for z in labels]
+    assert place(padded, classes, 2)[0] > 0.99 * place(labels, classes, 2)[0]
+    assert place(padded, classes, 2)[0] < place(padded, classes, 5)[0]
+
+
+def test_a_constant_lies_at_the_origin(classes):
+    assert place([np.full((len(rows.y), 6), 0.1) for rows in classes], classes, 4) == (0, 0)

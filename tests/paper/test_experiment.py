@@ -9,10 +9,9 @@ from typer.testing import CliRunner
 from invarep import InputError
 from invarep.cli.app import reproduce
 from invarep.paper import Point, load_splits, splits
-from invarep.paper.experiment import run_experiment
-from invarep.paper.points import METHODS, read_points
-from invarep.paper.protocol import TASKS, protocol_for
-from invarep.paper.steps import Method, Search, plan, run_steps
+from invarep.paper.experiment import plan, run_experiment, run_steps
+from invarep.paper.points import METHODS, Method, read_points
+from invarep.paper.protocol import TASKS, Search, protocol_for
 
 SMALL = ["--quick", "--seeds", "1", "--epochs", "1", "--tau", "0.8", "--tau", "0"]
 FILES = [

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from invarep.paper.scoring import LEAK, Stack, as_tensor, batches, constant_loss, fit_heads, loss
+from invarep.paper.networks import LEAK, Stack, as_tensor, batches, constant_loss, fit_heads, loss
 
 
 def alone(stack, member):

@@ -1,7 +1,7 @@
 """Measured points, the CSV file that holds them, and the paper's claims judged by them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -12,9 +12,8 @@ from scipy import stats
 
 from invarep._errors import InputError
 from invarep._typing import Array
-from invarep.paper.protocol import Task
-
-# Measured points, their means over seeds, and the CSV file that holds them.
+from invarep.paper.protocol import TASKS, Protocol, Search, Settings, Task
+from invarep.paper.splits import Splits
 
 DATA, LABEL, SPECTRAL, ADVERSARIAL, HSIC = "D", "L", "Spectral-ARL", "ARL", "HSIC"
 INVARIANT, FAIR = "InvariantEncoder", "FairClassifier"
@@ -78,6 +77,16 @@ class Point:
     dep_s: float | None = None
 
 
+@dataclass(frozen=True)
+class Method:
+    """What measures the points of a curve, after a search for its settings if it has any."""
+
+    name: str
+    trace: Callable[[Splits, Protocol, Settings], list[Point]]
+    tune: Callable[[Splits, Protocol], Search] | None = None
+    tasks: tuple[Task, ...] = TASKS
+
+
 _KEYS = {"task": pl.String, "method": pl.String, "seed": pl.Int64, "setting": pl.Float64}
 _VALUES = {
     **dict.fromkeys(("accuracy", "mse", "kcc", "dpv"), pl.Float64),
@@ -128,74 +137,8 @@ def read_points(path: str | os.PathLike[str]) -> list[Point]:
     return [Point(**row) for row in table.iter_rows(named=True)]
 
 
-# The counts and spreads behind the paper's claims.
-
 CLAIMED = ((LABEL, DATA), (DATA, SPECTRAL), (DATA, ADVERSARIAL))
 """Each first curve is said to dominate the second."""
-
-
-@dataclass(frozen=True)
-class Dominance:
-    """Two curves of means. One dominates if it covers all the points of the other."""
-
-    task: Task
-    leader: str
-    rival: str
-    n_points: int  # on each curve
-    leader_covers: int  # of the rival's points: as useful, at no more dependence
-    rival_covers: int  # of the leader's points
-
-
-@dataclass(frozen=True)
-class Spread:
-    """Standard deviations between seeds, averaged over tau."""
-
-    task: Task
-    method: str
-    utility: float
-    dependence: float
-
-
-def dominances(task: Task, points: Sequence[Point]) -> list[Dominance]:
-    curves = {method: _means(task, method, points) for method in PAPER_METHODS}
-    return [
-        Dominance(
-            task, a, b, len(curves[a]), covered(curves[a], curves[b]), covered(curves[b], curves[a])
-        )
-        for a, b in CLAIMED
-    ]
-
-
-def spreads(task: Task, points: Sequence[Point]) -> list[Spread]:
-    if len({point.seed for point in points}) < 2:
-        return []
-    dependence, utility = AXES[task]
-    deviations = pl.col(f"{utility}_std", f"{dependence}_std").mean()
-    return [
-        Spread(task, method, *_summary(task, method, points).select(deviations).row(0))
-        for method in PAPER_METHODS
-        if any(point.method == method for point in points)
-    ]
-
-
-def covered(curve: Array, others: Array) -> int:
-    """Count the `others` on or under the curve. Rows are (dependence, utility to maximise)."""
-    curve = curve[np.lexsort((curve[:, 1], curve[:, 0]))]
-    reach = np.maximum.accumulate(curve[:, 1])
-    return int(np.sum(np.interp(others[:, 0], curve[:, 0], reach, left=-np.inf) >= others[:, 1]))
-
-
-def _means(task: Task, method: str, points: Sequence[Point]) -> Array:
-    dependence, utility = AXES[task]
-    sign = -1 if utility == "mse" else 1
-    return _summary(task, method, points).select(dependence, sign * pl.col(utility)).to_numpy()
-
-
-def _summary(task: Task, method: str, points: Sequence[Point]) -> pl.DataFrame:
-    return summarize(point for point in points if (point.task, point.method) == (task, method))
-
-
-# The paper's claims, judged with the noise between seeds.
 
 Finding: TypeAlias = Literal["held", "failed", "not distinguishable", "not judged with one seed"]
 ONE_SEED: Finding = "not judged with one seed"
@@ -243,6 +186,13 @@ def _is_ahead(table: pl.DataFrame, method: str, other: str, plane: Plane) -> boo
     points = _shifted(table, method, plane, -1)
     useful = points[points[:, 1] > _shifted(table, CONSTANT, plane, 1)[0, 1]]
     return covered(_shifted(table, other, plane, 1), useful) < len(useful)
+
+
+def covered(curve: Array, others: Array) -> int:
+    """Count the `others` on or under the curve. Rows are (dependence, utility to maximise)."""
+    curve = curve[np.lexsort((curve[:, 1], curve[:, 0]))]
+    reach = np.maximum.accumulate(curve[:, 1])
+    return int(np.sum(np.interp(others[:, 0], curve[:, 0], reach, left=-np.inf) >= others[:, 1]))
 
 
 def _shifted(table: pl.DataFrame, method: str, plane: Plane, towards_better: int) -> Array:

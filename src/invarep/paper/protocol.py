@@ -1,35 +1,14 @@
-"""The settings of each task: the paper's where it gives them. docs/paper.md lists the others."""
+"""The paper's protocol: each task's settings, and the search that chooses among them.
 
-import math
-from collections.abc import Sequence
+The settings are the paper's where it gives them. docs/paper.md lists the others.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from operator import attrgetter
 from typing import Literal, TypeAlias, get_args
 
-from invarep._errors import InputError
-
-# PyTorch is optional. Modules that import it are loaded only after this check.
-
-
-def check_torch(device: str) -> None:
-    """Refuse at once if PyTorch is missing or cannot compute on `device`."""
-    try:
-        import torch
-    except ImportError as error:
-        raise InputError(
-            "Training the paper's networks needs PyTorch. "
-            'Run pip install ".[paper]" in your clone of invarep.'
-        ) from error
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (AssertionError, ImportError, RuntimeError) as error:  # it varies with the device
-        reason = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(
-            f"PyTorch cannot use the device {device!r}: {reason}. Try 'cpu'."
-        ) from None
-
-
-# The settings of each task: the paper's where it gives them. docs/paper.md lists the others.
+from invarep._errors import InputError, check_count
 
 Task: TypeAlias = Literal["synthetic-regression", "synthetic-classes", "adult"]
 TASKS: tuple[Task, ...] = get_args(Task)
@@ -130,7 +109,7 @@ def protocol_for(
     if quick:
         protocol = _smaller(protocol)
     if epochs is not None:
-        check_count("epochs", epochs)
+        check_count("epochs", epochs, least=1)
         protocol = replace(protocol, epochs=int(epochs), adversarial_epochs=int(epochs))
     if taus is not None:
         if not len(taus) or not all(0 <= tau < 1 for tau in taus):
@@ -138,11 +117,6 @@ def protocol_for(
         grid = tuple(sorted(set(map(float, taus))))
         protocol = replace(protocol, taus=grid, invariant_taus=grid)
     return protocol
-
-
-def check_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} cannot be {value!r}. Pass a whole number of at least {least}.")
 
 
 def _published(protocol: Protocol) -> Protocol:
@@ -173,42 +147,77 @@ def _smaller(protocol: Protocol) -> Protocol:
     )
 
 
-# Theorem 6: how far the objective on a sample can be from its true value.
+def check_torch(device: str) -> None:
+    """Refuse at once if PyTorch, which is optional, is missing or cannot compute on `device`."""
+    try:
+        import torch
+    except ImportError as error:
+        raise InputError(
+            "Training the paper's networks needs PyTorch. "
+            'Run pip install ".[paper]" in your clone of invarep.'
+        ) from error
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError) as error:  # it varies with the device
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"PyTorch cannot use the device {device!r}: {reason}. Try 'cpu'."
+        ) from None
 
-A = 0.22
-"""The constant of the paper's proof, which divides the error among three U-statistics."""
+
+Settings: TypeAlias = Mapping[str, float]
 
 
-def error_bound(
-    n_rows: int, n_components: int, *, max_square: float = 1.0, delta: float = 0.05
-) -> float:
-    """Return Theorem 6's bound, r M sqrt(log(6 / delta) / (a^2 n)) with a = 0.22.
+@dataclass(frozen=True)
+class Candidate:
+    """What some settings, tau among them, gave on the validation rows."""
 
-    With probability at least 1 - delta, the objective (1 - tau) dep(z, y) - tau dep(z, s) on
-    `n_rows` rows is this close to its true value, up to a term of order 1 / n.
+    settings: Settings
+    loss: float  # of the head, as a share of the best constant's
+    kcc: float
 
-    The encoder must be fixed before the rows are drawn, so the bound is for held-out rows. The
-    paper also states it for a fitted encoder's training rows, where it can fail. The kernels on y
-    and s must be at most 1, whereas `invarep.metrics.dep` scales them to total variance 1.
+    @property
+    def trade_off(self) -> float:
+        tau = self.settings["tau"]
+        return (1 - tau) * self.loss + tau * self.kcc
 
-    Parameters
-    ----------
-    n_rows : int
-    n_components : int
-        r, the number of columns of z.
-    max_square : float, default=1.0
-        M, a bound on the square of every entry of z.
-    delta : float, default=0.05
 
-    Examples
-    --------
-    >>> round(error_bound(10_000, 1), 3)
-    0.099
+@dataclass(frozen=True)
+class Stage:
+    """One setting's grid.
+
+    The paper judges everything by the target's loss. A setting that governs how hard s is
+    penalised is judged by the trade-off instead, since the loss is lowest when it does nothing.
     """
-    check_count("n_rows", n_rows, least=2)
-    check_count("n_components", n_components)
-    if not max_square >= 0:
-        raise InputError(f"max_square cannot be {max_square!r}. Pass the largest square in z.")
-    if not 0 < delta < 1:
-        raise InputError(f"delta cannot be {delta!r}. Pass a probability between 0 and 1.")
-    return n_components * max_square * math.sqrt(math.log(6 / delta) / (A**2 * n_rows))
+
+    name: str
+    candidates: Sequence[float]
+    judged_by: Literal["loss", "trade_off"] = "loss"
+    tau: float = TUNING_TAU
+
+
+@dataclass(frozen=True)
+class Search:
+    chosen: Settings
+    trials: Sequence[Candidate] = ()
+
+
+def search(
+    start: Settings, stages: Sequence[Stage], attempt: Callable[[list[Settings]], list[Candidate]]
+) -> Search:
+    """Settle each stage in turn on the validation rows, with the others held, as the paper does.
+
+    `attempt` gets a whole stage at once.
+    """
+    chosen: Settings = start
+    trials: list[Candidate] = []
+    for stage in stages:
+        held = {**chosen, "tau": stage.tau}
+        candidates: list[Settings] = [{**held, stage.name: value} for value in stage.candidates]
+        tried = [trial.settings for trial in trials]
+        if new := [candidate for candidate in candidates if candidate not in tried]:
+            trials += attempt(new)
+        contenders = [trial for trial in trials if trial.settings in candidates]
+        best = min(contenders, key=attrgetter(stage.judged_by))
+        chosen = {**chosen, stage.name: best.settings[stage.name]}
+    return Search(chosen, trials)

@@ -1,9 +1,8 @@
 """The rows on which the paper's experiments train, tune and report, and their labels' kernels."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -14,13 +13,13 @@ from invarep.data.groups import Grouping
 from invarep.datasets import fetch_adult, make_synthetic
 from invarep.kernel.choice import LabelKernel
 from invarep.kernel.features import Landmarks
-from invarep.metrics import dep
 from invarep.paper.protocol import TASKS, Task
-
-# The rows on which the paper's experiments train, tune and report.
 
 SYNTHETIC_ROWS = (6_000, 6_000, 6_000)
 ADULT_ROWS = (25_222, 10_000, 10_000)
+
+TOLERANCE = 1e-6
+"""No entry of a Gaussian kernel's matrix, which is at most 1, is missed by more."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,19 +138,16 @@ def _encoded(column: pl.Series, train: pl.Series) -> Array:
     return np.column_stack([(column == level).to_numpy() for level in train.unique().sort()])
 
 
-# Features of y and of s, whose inner products are the paper's kernels on them.
-
-TOLERANCE = 1e-6
-"""No entry of a Gaussian kernel's matrix, which is at most 1, is missed by more."""
-
-
 def label_features(
     values: Array,
     kernel: LabelKernel = "gaussian",
     bandwidth: float | None = None,
     most: int | None = None,
 ) -> Array:
-    """Return them centred, with total variance 1. Class codes are one-hot under either kernel."""
+    """Features whose inner products are the paper's kernel on y or s.
+
+    They are centred, with total variance 1. Class codes are one-hot under either kernel.
+    """
     if values.ndim == 1:
         features = np.eye(values.max() + 1)[values]
     else:
@@ -166,43 +162,3 @@ def label_features(
 def common_bandwidth(values: Array) -> float:
     """The bandwidth that `metrics.dep` gives these columns once they are standardised."""
     return float(np.sqrt(values[0].size))
-
-
-# The plane of the paper's theorems: dep(z, y) against dep(z, s), under the constraint on z.
-
-ROUNDING = 1e-6
-"""Embeddings may come in single precision, where a direction this much shorter is noise."""
-
-
-def place(embedding: Sequence[Array], splits: Splits, width: int) -> tuple[float, float]:
-    """Return dep(z, y) and dep(z, s) on the test rows, with z whitened and at most `width` wide.
-
-    Both grow with the width. A wider z keeps the directions that say most of y on the training
-    rows.
-    """
-    train, _, z = embedding
-    if z.shape[1] > width:
-        whitener = _whitener(train)
-        left = np.linalg.svd((train @ whitener).T @ _target(splits.train), full_matrices=False)[0]
-        z = z @ whitener @ left[:, :width]
-    z = z @ _whitener(z)
-    return (_dep(z, splits.test.y), _dep(z, splits.test.sensitive)) if z.size else (0.0, 0.0)
-
-
-def _whitener(z: Array) -> Array:
-    """The matrix that gives z the identity as its covariance, without its constant directions."""
-    centred = (z - z[:1]).astype(np.float64)  # so that a constant column is exactly 0
-    centred -= centred.mean(axis=0)
-    scales = np.where(centred.any(axis=0), centred.std(axis=0), 1)
-    _, lengths, directions = np.linalg.svd(centred / scales, full_matrices=False)
-    kept = lengths > ROUNDING * lengths.max(initial=0)
-    return directions[kept].T / scales[:, None] / lengths[kept] * np.sqrt(len(z))
-
-
-def _dep(z: Array, labels: Array) -> float:
-    return dep(z, labels, sensitive_type="categorical" if labels.ndim == 1 else "continuous")
-
-
-@lru_cache(maxsize=1)
-def _target(rows: Rows) -> Array:
-    return label_features(rows.y)

@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from invarep.paper.points import ADVERSARIAL, HSIC, Point
-from invarep.paper.protocol import Protocol
-from invarep.paper.scoring import (
-    Embedding,
+from invarep.paper.evaluation import Embedding, score, try_out
+from invarep.paper.networks import (
     Stack,
     as_target,
     as_tensor,
@@ -20,13 +18,10 @@ from invarep.paper.scoring import (
     constant_loss,
     loss,
     n_outputs,
-    score,
-    try_out,
 )
+from invarep.paper.points import ADVERSARIAL, HSIC, Method, Point
+from invarep.paper.protocol import Candidate, Protocol, Search, Settings, Stage, search
 from invarep.paper.splits import Splits, label_features, standardized
-from invarep.paper.steps import Candidate, Method, Search, Settings, Stage, search
-
-# What a trained encoder pays for revealing s: an adversary's success, or HSIC.
 
 N_WAVES = 64
 """Of the kernel on z. They are drawn anew for each batch, so on average the kernel is exact."""
@@ -38,6 +33,8 @@ EPSILON = 1e-6
 
 
 class TrainingPenalty(ABC):
+    """What a trained encoder pays for revealing s."""
+
     s: Tensor  # (1, columns, training rows), in the form that a call reads
 
     @abstractmethod
@@ -87,9 +84,6 @@ class HsicPenalty(TrainingPenalty):
         waves = torch.cos(frequencies.to(z) @ z + phases.to(z))
         covariances = waves @ (s[0] - s[0].mean(dim=1, keepdim=True)).T / n_rows
         return 2 / N_WAVES * covariances.square().sum(dim=(1, 2)) / self.unit
-
-
-# The baselines that train a network as the encoder: against an adversary (ARL), or on HSIC.
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from invarep.paper import Point
-from invarep.paper.points import verdicts
+from invarep.paper.points import PAPER_METHODS, covered, stored_points, summarize, verdicts
+from invarep.paper.protocol import PROTOCOLS, TASKS
 
 TASK = "synthetic-classes"
 LINE = [(0.2, 0.5), (0.5, 0.7), (0.8, 0.9)]
@@ -50,3 +51,31 @@ def test_the_spread_between_seeds_is_tested(noise, expected):
 def test_one_seed_gives_no_verdict():
     findings = judged([(0.9, 0.2)], np.random.default_rng(0), seeds=1)
     assert set(findings) == {"not judged with one seed"}
+
+
+@pytest.mark.parametrize(
+    ("point", "expected"),
+    [((0.5, 0.69), 1), ((0.5, 0.71), 0), ((0.1, 0.0), 0), ((0.2, 0.5), 1), ((1.0, 0.9), 1)],
+)
+def test_a_curve_covers_what_is_under_it_and_to_its_right(point, expected):
+    curve = np.array([[0.8, 0.9], [0.2, 0.5], [0.9, 0.6]])
+    assert covered(curve, np.array([point])) == expected
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_stored_results_have_five_seeds_at_the_protocols_values_of_tau(task):
+    means, protocol = summarize(stored_points()).filter(task=task), PROTOCOLS[task]
+    assert set(means["seeds"]) == {5}
+    for method in PAPER_METHODS:
+        assert tuple(means.filter(method=method)["setting"]) == protocol.taus
+    assert tuple(means.filter(method="InvariantEncoder")["setting"]) == protocol.invariant_taus
+
+
+def test_a_lower_error_is_the_better_one():
+    task, errors = "synthetic-regression", {"L": 0.1, "D": 0.2, "Spectral-ARL": 0.3, "ARL": 0.05}
+    points = [
+        Point(task, method, seed, 0.5, mse=mse + seed / 1e3, kcc=kcc, dep_y=seed, dep_s=0)
+        for method, mse in (errors | {"Constant": 1.0}).items()
+        for seed, kcc in enumerate((0.5, 0.5))
+    ]
+    assert [each.finding for each in verdicts(task, points)][:3] == ["held", "held", "failed"]

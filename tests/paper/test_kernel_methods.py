@@ -7,8 +7,18 @@ from scipy.spatial.distance import cdist
 
 from invarep import KernelEncoder
 from invarep.paper import load_splits, splits
-from invarep.paper.closed_form import D_METHOD, START, exact_spectrum
+from invarep.paper.kernel_methods import (
+    CLOSED_FORMS,
+    D_METHOD,
+    L_METHOD,
+    START,
+    SpectralMethod,
+    exact_spectrum,
+)
 from invarep.paper.splits import label_features
+
+L, D, SPECTRAL = CLOSED_FORMS
+SETTINGS = {**START, "learning_rate": 1e-2}
 
 
 def gram(a, b, bandwidth):
@@ -43,3 +53,33 @@ def test_adult_gets_the_embedding_of_the_estimators_exact_kernel(data_dir, monke
     encoder = KernelEncoder(0.8, kernel="exact", bandwidth=3, regularization=1e-4, min_group_size=1)
     encoder.fit(adult.train.table, adult.train.y, sensitive_features=adult.train.groups)
     np.testing.assert_allclose(z, encoder.transform(adult.train.table), atol=1e-6)
+
+
+def test_only_the_gaussian_kernel_on_s_lowers_kcc(classes, protocol):
+    protocol = replace(protocol, taus=(0.0, 0.9), n_features=256)
+    (d_free, d_fair), (_, spectral_fair) = (
+        method.trace(classes, protocol, SETTINGS) for method in (D, SPECTRAL)
+    )
+    l_free, _ = L.trace(classes, protocol, {**SETTINGS, "sigma_x": 10})  # it has 24 columns, not 4
+    assert d_fair.kcc < min(d_free.kcc, spectral_fair.kcc) - 0.1
+    assert 0.5 < d_fair.accuracy < d_free.accuracy < l_free.accuracy
+    assert d_fair.dimension < d_fair.n_positive == 15
+
+
+def test_spectral_arl_is_not_curve_d_again_on_categories(data_dir, few_rows, protocol):
+    adult = load_splits("adult", folder=data_dir)
+    protocol, settings = replace(protocol, taus=(0.0, 0.9), epochs=1), {**SETTINGS, "sigma_x": 10}
+    with pytest.warns(match="rows"):
+        d, spectral = (method.trace(adult, protocol, settings) for method in (D, SPECTRAL))
+    assert d[0].kcc == pytest.approx(spectral[0].kcc, abs=1e-3)
+    assert not np.isclose(d[1].kcc, spectral[1].kcc, atol=1e-3)
+
+
+def test_on_the_training_rows_the_curves_are_ordered_as_the_theorems_say(classes, protocol):
+    tau, same_rows = 0.7, replace(classes, test=classes.train)
+    exact = replace(protocol, n_features=None, taus=(tau,), epochs=1)
+    settings = {**START, "learning_rate": 1e-2}
+    methods = L_METHOD, D_METHOD, SpectralMethod("Spectral-ARL", "linear")
+    points = [method.trace(same_rows, exact, settings)[0] for method in methods]
+    on_labels, on_data, linear = ((1 - tau) * p.dep_y - tau * p.dep_s for p in points)
+    assert on_labels > on_data > linear
