@@ -7,7 +7,7 @@ pytest.importorskip("torch", reason="needs the torch extra")
 
 
 def test_the_public_surface_is_the_pinned_one():
-    pinned, found = surface.pinned(), set(surface.lines())
-    kept = found | {f"{line} (required)" for line in found}  # an option may become optional
-    assert not sorted(pinned - kept), "Users' programs depend on these. Bring them back."
-    assert not sorted(found - pinned), "These will be supported for good. Pin them, or hide them."
+    assert list(surface.lines()) == surface.PINNED.read_text().splitlines(), (
+        "If the change is meant, run `python -m tests.surface`. What is added is supported for "
+        "good, and what is changed or removed needs its upgrade step in CHANGELOG.md."
+    )
