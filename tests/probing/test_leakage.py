@@ -7,8 +7,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC
 
 from benchmarks import splits
-from invarep import InputError, InvarepWarning
-from invarep.probing.leakage import leakage
+from invarep import InputError, InvarepWarning, leakage
 
 pytestmark = pytest.mark.filterwarnings("error")
 

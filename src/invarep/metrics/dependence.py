@@ -21,13 +21,23 @@ from invarep.kernel.features import FeatureMap, Fourier
 from invarep.metrics.variables import MixedColumns, relative_weights
 from invarep.models.leakage import Dependence as Dependence
 
-# dep and HSIC: the squared covariance between features of z and features of s.
-
 N_FOURIER = 512
 """Random features for what is too wide and too long for landmarks to be exact."""
 
 CHUNK_NUMBERS = 2**21
 """The most features held at once, so that memory does not grow with the rows."""
+
+N_FEATURES = 500
+RIDGE = 1e-3
+"""KCC's, as in the paper's journal version."""
+
+NEGLIGIBLE = 1e-4 * RIDGE
+"""Directions with less variance than this add under 1e-4 to the result, and are most of them."""
+
+BANDWIDTH_ROWS = 1000
+"""The median distance is taken among this many rows."""
+
+CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +118,41 @@ def hsic(
     ).value
 
 
+def kcc(
+    Z: Data,
+    sensitive_features: Data,
+    *,
+    sensitive_type: ColumnTypes = "auto",
+    random_state: int = 0,
+) -> float:
+    """Return the squared first canonical correlation between kernel features of z and of s.
+
+    Each side gets 500 random Fourier features of its columns as given, with bandwidth
+    sqrt(median squared distance / 2), and a ridge of 1e-3 on their covariance. Categorical columns
+    are one-hot. The result runs from 0, for independence, to 1, when a function of z equals a
+    function of s.
+
+    Parameters
+    ----------
+    Z : array-like of shape (n_rows,) or (n_rows, n_components)
+    sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
+    sensitive_type : {"auto", "categorical", "continuous"} or a list of them, default="auto"
+    random_state : int, default=0
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> s = np.linspace(-1, 1, 500)
+    >>> kcc(s**2, s) > 0.9
+    True
+    """
+    warn_if_reordered(Z=Z, sensitive_features=sensitive_features)
+    z = MixedColumns.read(Z, "Z")
+    s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
+    check_lengths(Z=z, sensitive_features=s)
+    return measure_kcc(z, s, random_state, n_shuffles=0).value
+
+
 def measure_hsic(z: MixedColumns, s: MixedColumns, weights: Array, random_state: int) -> Dependence:
     """Return HSIC with its floor, for positive weights."""
     if z.is_constant() or s.is_constant():
@@ -172,55 +217,6 @@ def _covariance(a: LazyFeatures, b: LazyFeatures, weights: Array) -> tuple[float
         squares += np.square(left).sum(), np.square(right).sum()
     squared = np.square(cross - np.outer(mean_a, mean_b)).sum()
     return float(squared), float(squares[0] - mean_a @ mean_a), float(squares[1] - mean_b @ mean_b)
-
-
-# Kernel canonical correlation, with the settings of the paper's journal version.
-
-N_FEATURES = 500
-RIDGE = 1e-3
-
-NEGLIGIBLE = 1e-4 * RIDGE
-"""Directions with less variance than this add under 1e-4 to the result, and are most of them."""
-
-BANDWIDTH_ROWS = 1000
-"""The median distance is taken among this many rows."""
-
-CHUNK_ROWS = 4096
-
-
-def kcc(
-    Z: Data,
-    sensitive_features: Data,
-    *,
-    sensitive_type: ColumnTypes = "auto",
-    random_state: int = 0,
-) -> float:
-    """Return the squared first canonical correlation between kernel features of z and of s.
-
-    Each side gets 500 random Fourier features of its columns as given, with bandwidth
-    sqrt(median squared distance / 2), and a ridge of 1e-3 on their covariance. Categorical columns
-    are one-hot. The result runs from 0, for independence, to 1, when a function of z equals a
-    function of s.
-
-    Parameters
-    ----------
-    Z : array-like of shape (n_rows,) or (n_rows, n_components)
-    sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
-    sensitive_type : {"auto", "categorical", "continuous"} or a list of them, default="auto"
-    random_state : int, default=0
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> s = np.linspace(-1, 1, 500)
-    >>> kcc(s**2, s) > 0.9
-    True
-    """
-    warn_if_reordered(Z=Z, sensitive_features=sensitive_features)
-    z = MixedColumns.read(Z, "Z")
-    s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
-    check_lengths(Z=z, sensitive_features=s)
-    return measure_kcc(z, s, random_state, n_shuffles=0).value
 
 
 def measure_kcc(z: MixedColumns, s: MixedColumns, random_state: int, n_shuffles: int) -> Dependence:

@@ -20,8 +20,6 @@ from invarep.metrics.variables import MixedColumns
 from invarep.models.leakage import Dependence, Leakage, ProbeScore
 from invarep.probing.probes import Probes, TrainingSet, score
 
-# Rows of z, with what is known of each.
-
 
 @dataclass(frozen=True)
 class Representation:
@@ -65,8 +63,6 @@ class Representation:
         return folds
 
 
-# Probes on one attribute, each scored on new rows that it did not learn from.
-
 N_FOLDS = 3
 ENOUGH_SCORED = 3000
 """Further folds are fitted only until this many rows were scored: an AUC is then within 0.02."""
@@ -103,7 +99,7 @@ def _scores(
 ) -> dict[str, tuple[dict[str, float], float]]:
     taught = np.random.default_rng(seed).permutation(np.flatnonzero(taught))
     z, weights = _standardised(rows.z, like=rows.z[taught]), rows.weights
-    lesson = TrainingSet(z[taught], s[taught], weights[taught] / weights[taught].mean(), seed)
+    train = TrainingSet(z[taught], s[taught], weights[taught] / weights[taught].mean(), seed)
     truth = s[scored], weights[scored], rows.subjects[scored]
     with (
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
@@ -111,7 +107,7 @@ def _scores(
             transform_output="default", enable_metadata_routing=False, array_api_dispatch=False
         ),
     ):
-        return {name: score(probe(lesson)(z[scored]), *truth) for name, probe in probes.items()}
+        return {name: score(probe(train)(z[scored]), *truth) for name, probe in probes.items()}
 
 
 def _standardised(values: Array, like: Array) -> Array:
@@ -119,8 +115,6 @@ def _standardised(values: Array, like: Array) -> Array:
     spread = like.std(axis=0)
     return (values - like.mean(axis=0)) / np.where(spread > 0, spread, 1)
 
-
-# Every probe on every attribute and class, summed up as a `Leakage`.
 
 N_SHUFFLES = 10
 

@@ -20,8 +20,6 @@ from sklearn.neural_network import MLPRegressor
 
 from invarep._typing import Array
 
-# Random features of a whitened z, whose covariance with s witnesses a difference in shape.
-
 N_WITNESSES = 64
 """Frequencies, and as many neighbourhoods."""
 
@@ -85,8 +83,6 @@ def squared_distances(a: Array, b: Array) -> Array:
     return np.maximum(distances, 0, out=distances)
 
 
-# The probes. Each learns from some rows, and returns what predicts the attribute of others.
-
 LANDMARKS_A_COLUMN, MOST_LANDMARKS = 128, 1024
 RIDGE = 2
 """Of the kernel probes. From 1 to 4 they match a support vector machine with C = 1."""
@@ -121,73 +117,71 @@ class TrainingSet:
 
 
 Reader: TypeAlias = Callable[[Array], Array]
-"""From rows of z to estimates of `Lesson.targets`."""
+"""From rows of z to estimates of `TrainingSet.targets`."""
 
 
-def linear(lesson: TrainingSet) -> Reader:
+def linear(train: TrainingSet) -> Reader:
     """Ridge regression, with the penalty of the least leave-one-out error."""
-    model = RidgeCV(np.logspace(-3, 5, 9)).fit(lesson.z, lesson.targets, lesson.weights)
+    model = RidgeCV(np.logspace(-3, 5, 9)).fit(train.z, train.targets, train.weights)
     return lambda z: model.predict(z).reshape(len(z), -1)
 
 
-def kernel(lesson: TrainingSet, *, narrow: bool) -> Reader:
+def kernel(train: TrainingSet, *, narrow: bool) -> Reader:
     """Gaussian kernel ridge regression on Nystrom landmarks.
 
     The wide kernel is that of a stock SVM. The narrow one fades within a row's nearest tenth.
     """
-    landmarks = lesson.z[: min(LANDMARKS_A_COLUMN * lesson.z.shape[1], MOST_LANDMARKS)]
-    distances = squared_distances(lesson.z, landmarks)
+    landmarks = train.z[: min(LANDMARKS_A_COLUMN * train.z.shape[1], MOST_LANDMARKS)]
+    distances = squared_distances(train.z, landmarks)
     apart = distances[:128][distances[:128] > 1e-9]
     scale = 1 if not len(apart) else np.quantile(apart, 0.1) / 4 if narrow else apart.mean() / 2
     similarities = np.exp(distances / -scale)
-    shares = lesson.weights / len(lesson.z)
-    centre, mean = shares @ similarities, shares @ lesson.targets
-    roots = np.sqrt(lesson.weights)[:, None]
+    shares = train.weights / len(train.z)
+    centre, mean = shares @ similarities, shares @ train.targets
+    roots = np.sqrt(train.weights)[:, None]
     design = (similarities - centre) * roots
     normal = design.T @ design + RIDGE * similarities[: len(landmarks)]
     normal[np.diag_indices_from(normal)] *= 1 + 1e-6  # landmarks may repeat
-    dual = cho_solve(cho_factor(normal), design.T @ (lesson.targets * roots))
+    dual = cho_solve(cho_factor(normal), design.T @ (train.targets * roots))
     return lambda z: np.exp(squared_distances(z, landmarks) / -scale) @ dual + mean - centre @ dual
 
 
-def neighbours(lesson: TrainingSet) -> Reader:
+def neighbours(train: TrainingSet) -> Reader:
     """The mean over the nearest rows, of which the k-th counts 1 / sqrt(k)."""
-    index = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(lesson.z) // 2)).fit(lesson.z)
+    index = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(train.z) // 2)).fit(train.z)
 
     def read(z: Array) -> Array:
         nearest = index.kneighbors(z, return_distance=False).T
-        votes = lesson.weights[nearest] / np.sqrt(np.arange(1, len(nearest) + 1))[:, None]
+        votes = train.weights[nearest] / np.sqrt(np.arange(1, len(nearest) + 1))[:, None]
         shares = votes / votes.sum(axis=0)
-        return np.asarray(
-            sum(shares[k, :, None] * lesson.targets[n] for k, n in enumerate(nearest))
-        )
+        return np.asarray(sum(shares[k, :, None] * train.targets[n] for k, n in enumerate(nearest)))
 
     return read
 
 
-def boosted_trees(lesson: TrainingSet) -> Reader:
+def boosted_trees(train: TrainingSet) -> Reader:
     kinds = HistGradientBoostingRegressor, HistGradientBoostingClassifier
-    model = kinds[lesson.is_categorical](
+    model = kinds[train.is_categorical](
         learning_rate=0.15,
         max_iter=MAX_ROUNDS,
-        max_leaf_nodes=int(np.clip(len(lesson.z) // 200, 4, 15)),
-        max_bins=255 if lesson.z.shape[1] <= WIDE else 31,
+        max_leaf_nodes=int(np.clip(len(train.z) // 200, 4, 15)),
+        max_bins=255 if train.z.shape[1] <= WIDE else 31,
         l2_regularization=1.0,
         early_stopping=True,
         validation_fraction=VALIDATION_SHARE,
         n_iter_no_change=PATIENCE,
         tol=1e-4,
-        random_state=lesson.seed,
+        random_state=train.seed,
     )
-    weights = lesson.weights if np.ptp(lesson.weights) else None  # binning by weight is slow
-    model.fit(lesson.z, lesson.s, weights)
-    return model.predict_proba if lesson.is_categorical else lambda z: model.predict(z)[:, None]
+    weights = train.weights if np.ptp(train.weights) else None  # binning by weight is slow
+    model.fit(train.z, train.s, weights)
+    return model.predict_proba if train.is_categorical else lambda z: model.predict(z)[:, None]
 
 
-def mlp(lesson: TrainingSet) -> Reader:
+def mlp(train: TrainingSet) -> Reader:
     """A regression, since a classifier would stop on accuracy, which a small group barely moves."""
-    rows = _resampled(lesson.weights)
-    mean, spread = lesson.targets.mean(axis=0), lesson.targets.std() or 1
+    rows = _resampled(train.weights)
+    mean, spread = train.targets.mean(axis=0), train.targets.std() or 1
     model = MLPRegressor(
         hidden_layer_sizes=(64, 32),
         learning_rate_init=5e-3,
@@ -196,10 +190,10 @@ def mlp(lesson: TrainingSet) -> Reader:
         early_stopping=True,
         validation_fraction=VALIDATION_SHARE,
         n_iter_no_change=PATIENCE,
-        random_state=lesson.seed,
+        random_state=train.seed,
     )
-    targets = ((lesson.targets[rows] - mean) / spread).astype(np.float32)
-    model.fit(lesson.z[rows].astype(np.float32), targets.squeeze())
+    targets = ((train.targets[rows] - mean) / spread).astype(np.float32)
+    model.fit(train.z[rows].astype(np.float32), targets.squeeze())
     return lambda z: model.predict(z).reshape(len(z), -1) * spread + mean
 
 
@@ -220,9 +214,6 @@ def _resampled(weights: Array) -> Array:
     """Systematic resampling, which under equal weights takes every row once."""
     marks = (np.arange(len(weights)) + 0.5) * weights.mean()
     return np.searchsorted(np.cumsum(weights)[:-1], marks)
-
-
-# How well a probe's estimates rank the rows, and how far luck alone would move that.
 
 
 def score(

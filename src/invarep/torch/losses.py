@@ -12,18 +12,14 @@ from invarep.data.frames import as_frame, as_weights, check_lengths
 from invarep.metrics.dependence import kernel_features
 from invarep.metrics.variables import MixedColumns
 
-# Half precision is too coarse for a sum of waves or a small covariance.
-
 
 def at_least_single(x: torch.Tensor) -> torch.dtype:
+    """Half precision is too coarse for a sum of waves or a small covariance."""
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
 def without_autocast(x: torch.Tensor) -> AbstractContextManager[object]:
     return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
-
-
-# `metrics.dep` and `metrics.hsic` of a batch, with a gradient.
 
 
 def dep_loss(
