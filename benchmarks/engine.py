@@ -8,6 +8,7 @@ from scipy.linalg import eigh
 from benchmarks.measuring import against_target, peak_bytes, race, targets_header, timed
 from invarep import KernelEncoder
 from invarep.data.rows import Batches
+from invarep.encoders.closed_form import ClosedFormPath
 from invarep.estimators.base import fitter_of
 from invarep.fit.statistics import Statistics
 
@@ -82,14 +83,16 @@ def many_taus():
     fitter = fitter_of(encoder)
     statistics = Statistics.of(Batches(fitter.rows(X, y, s).batches), fitter.settings)
     taus = np.linspace(0, 0.96, 25)
-    B = statistics.total.covariance(slice(2048), slice(2048)) + GAMMA * np.eye(2048)
+    B = statistics.covariances.total.covariance(slice(2048), slice(2048)) + GAMMA * np.eye(2048)
     Gy, Gs = (
-        statistics.cross_covariance @ K
-        for K in (statistics.target_contrast, statistics.sensitive_contrast)
+        statistics.covariances.cross_covariance @ K
+        for K in (statistics.covariances.target_contrast, statistics.covariances.sensitive_contrast)
     )
 
     def fast():
-        return [model.eigenvalues for model in map(fitter.path_from(statistics).at, taus)]
+        return [
+            model.eigenvalues for model in map(ClosedFormPath(statistics, fitter.settings).at, taus)
+        ]
 
     def dense():
         """Asked only for the one eigenpair that is needed, which is its quickest."""

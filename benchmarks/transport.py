@@ -24,7 +24,7 @@ def unprobed(X, s, y=None, *, sample_weight=None, subjects=None, **parameters):
     """A fitted eraser, without the time that its probes take."""
     eraser = ConceptEraser(**parameters)
     rows = Rows.of(X, y, s, sample_weight, subjects)
-    return fitted(eraser, fitter_of(eraser).path(Batches(rows.batches)).unprobed(eraser.tau))
+    return fitted(eraser, fitter_of(eraser).path(Batches(rows.batches)).unprobed(eraser.tau).model)
 
 
 def gaussians(n, seed, *, d=6, apart=8.0, unlike=0.4):

@@ -191,15 +191,6 @@ class Criterion:
             return counts.sum(axis=0, keepdims=True)
         return counts * self.within(is_favorable)[:, None]
 
-    def too_small(self, counts: Array, is_favorable: Array, least: int) -> Array:
-        """(strata, groups): the cells that have rows, but too few to be compared."""
-        sizes = self.cell_sizes(counts, is_favorable)
-        return (sizes > 0) & (sizes < least)
-
-    def large_enough(self, counts: Array, is_favorable: Array, least: int) -> Array:
-        """(strata, groups): the cells that can be compared."""
-        return self.cell_sizes(counts, is_favorable) >= max(least, 1)
-
     def predicted_classes(self, is_favorable: Array) -> Array:
         """The codes of the classes whose rates are compared. Of two, one says it all."""
         codes = np.flatnonzero(self.compares(is_favorable))

@@ -24,7 +24,7 @@ from invarep._typing import Array, Data
 from invarep.data.frames import is_reordered
 from invarep.data.rows import Batches, Rows, S, Source, no_rows_error
 from invarep.estimators.base import Encoder, Estimator, fit_source, fitter_of, model_of
-from invarep.fit.statistics import Fitter
+from invarep.fit.path import Fitter
 from invarep.models.eraser import Erasure
 
 try:

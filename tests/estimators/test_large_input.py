@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from invarep import FairClassifier, InvariantEncoder, KernelEncoder
+from invarep import FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder
 from invarep.data.rows import Batches, Rows
 from invarep.estimators.base import fitter_of
 from invarep.fit.statistics import Statistics
@@ -17,8 +17,8 @@ from tests.samples import ESTIMATORS, biased, output, rate_gap, small
 def small_bounds(monkeypatch):
     monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 2000)
     monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 2000)
-    for module in ("predictors.decisions", "predictors.regressor.path", "encoders.invariant.path"):
-        monkeypatch.setattr(f"invarep.{module}.SAMPLE_ROWS", 6000)
+    for kind in (FairClassifier, FairRegressor, InvariantEncoder):
+        monkeypatch.setattr(type(fitter_of(kind()).settings), "sample_rows", 6000)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

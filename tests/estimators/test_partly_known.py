@@ -66,7 +66,7 @@ def test_being_unknown_is_not_hidden_as_if_it_were_a_group():
 
 @pytest.mark.parametrize("continuous", [False, True])
 def test_the_sample_of_a_large_input_favours_the_known_rows(monkeypatch, continuous):
-    monkeypatch.setattr("invarep.encoders.invariant.path.SAMPLE_ROWS", 1500)
+    monkeypatch.setattr("invarep.encoders.invariant.path.RefinedSettings.sample_rows", 1500)
     X, y, s = biased(20_000)
     s = masked(X[:, 2] if continuous else s, np.arange(20_000) % 20 == 0)
     fitter = fitter_of(encoder())

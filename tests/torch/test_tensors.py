@@ -13,7 +13,9 @@ from invarep import (
     trace_frontier,
 )
 from invarep.data.rows import Batches
+from invarep.encoders.eraser.path import ErasurePlan
 from invarep.estimators.base import fitter_of
+from invarep.fit.plan import Plan
 from invarep.fit.statistics import Statistics
 from tests.samples import ESTIMATORS, biased, output, small
 
@@ -61,8 +63,9 @@ def device(request):
 
 def statistics(estimator, X, y, s, weights=None):
     fitter = fitter_of(estimator)
+    plan = ErasurePlan if isinstance(estimator, ConceptEraser) else Plan
     source = Batches(fitter.rows(X, y, s, weights).batches)
-    return Statistics.of(source, fitter.settings, kind=fitter.kind.plan)
+    return Statistics.of(source, fitter.settings, kind=plan)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn"])
@@ -89,7 +92,9 @@ def test_the_moments_on_a_device_are_numpys(device, kernel, dtype):
     for own, wanted in zip(found.sums.folds, expected.sums.folds, strict=True):
         assert own.weight == pytest.approx(wanted.weight)
         np.testing.assert_allclose(own.scatter, wanted.scatter, atol=1e-5 * wanted.weight)
-    np.testing.assert_allclose(found.total.mean, expected.total.mean, atol=1e-5)
+    np.testing.assert_allclose(
+        found.covariances.total.mean, expected.covariances.total.mean, atol=1e-5
+    )
 
 
 def test_only_a_sample_of_the_rows_leaves_the_device(monkeypatch):

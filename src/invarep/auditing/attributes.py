@@ -15,8 +15,9 @@ from invarep.criteria import Criterion
 from invarep.data.groups import (
     REFERENCE,
     Grouping,
+    Groups,
     continuous_columns,
-    find_reference,
+    families,
     possible_codes,
     reference_values,
 )
@@ -69,13 +70,9 @@ Status: TypeAlias = Literal["compared", "small", "unknown"]
 class Partition:
     rows: AuditedRows
     cells: Cells | Mixture  # no group is empty
-    columns: tuple[str, ...]
-    names: list[str]
-    unknown: Array  # (n_groups,): some column is missing
-    min_size: int
-    reference: str | None = None  # as the caller named it
+    groups: Groups
     within: str | None = None  # the value of the control features that all its rows have
-    training_sizes: Array | None = None  # as `class_sizes`, of other rows that decide instead
+    counted_rows: str = "rows"  # or "training rows", where those decide the groups' sizes
 
     @property
     def codes(self) -> Array:
@@ -83,50 +80,32 @@ class Partition:
         assert isinstance(self.cells, Cells)
         return self.cells.groups
 
-    @property
-    def counted_rows(self) -> str:
-        return "rows" if self.training_sizes is None else "training rows"
-
-    @cached_property
-    def class_sizes(self) -> Array:
-        """(n_classes + 1, n_groups): the rows of each class, and last those with none."""
-        if self.training_sizes is not None:
-            return self.training_sizes
-        return class_sizes(self.cells, self.rows.codes, len(self.rows.classes))
-
-    @cached_property
-    def compared(self) -> Array:
-        return (self.class_sizes.sum(axis=0) >= self.min_size) & ~self.unknown
-
     @cached_property
     def statuses(self) -> list[Status]:
         return [
             "unknown" if unknown else "compared" if compared else "small"
-            for unknown, compared in zip(self.unknown, self.compared, strict=True)
+            for unknown, compared in zip(self.groups.unknown, self.groups.compared, strict=True)
         ]
 
     @cached_property
     def small_classes(self) -> list[tuple[Label, ...]]:
         """For each group, the true classes of which it has too few rows to compare."""
-        sizes = self.class_sizes[:-1]
-        small = (sizes < self.min_size) & sizes.any(axis=1, keepdims=True)
+        sizes = self.groups.sizes[:-1]
+        small = (sizes < self.groups.min_size) & sizes.any(axis=1, keepdims=True)
         return [tuple(compress(self.rows.classes, column)) for column in small.T]
 
     def inside(self, rows: Array, name: str) -> Self:
         """The same groups among the marked rows."""
         cells = self.cells.among(rows)
         present = cells.counts > 0
-        names, unknown = list(compress(self.names, present)), self.unknown[present]
-        cells = cells.only(present)
-        return replace(
-            self, cells=cells, names=names, unknown=unknown, within=name, training_sizes=None
-        )
+        groups = replace(self.groups, sizes=class_sizes(cells, self.rows)).only(present)
+        return type(self)(self.rows, cells.only(present), groups, within=name)
 
     def strata(self, criterion: Criterion) -> Iterator[tuple[Stratum, Array]]:
         """The criterion's strata of the known groups, each with a mask of the cells that count."""
-        rows, known = self.rows, ~self.unknown
+        rows, groups, known = self.rows, self.groups, ~self.groups.unknown
         is_favorable = np.append(rows.is_favorable, False)
-        large = criterion.large_enough(self.class_sizes, is_favorable, self.min_size)
+        large = groups.large_cells(criterion, rows.is_favorable)
         codes = criterion.strata(rows.codes, is_favorable)
         unlabelled = self.cells.among(~rows.known & criterion.by_class)
         undecided = unlabelled if unlabelled.counts.any() else None
@@ -136,13 +115,21 @@ class Partition:
             if undecided or cells.counts.any():
                 label = rows.classes[code] if criterion.by_class else None
                 stratum = Stratum(
-                    cells, self.names, self.reference, undecided, label, self.within, self.columns
+                    cells,
+                    groups.names,
+                    groups.reference,
+                    undecided,
+                    label,
+                    self.within,
+                    groups.columns,
                 )
                 yield stratum.only(known), (large[code] & (cells.totals > 0))[known]
 
 
-def class_sizes(cells: Cells | Mixture, y: Array, n_classes: int) -> Array:
-    return np.array([cells.among(y == code).support for code in [*range(n_classes), -1]])
+def class_sizes(cells: Cells | Mixture, rows: AuditedRows, y: Array | None = None) -> Array:
+    """As `Groups.sizes`, of these rows or of others whose class codes are `y`."""
+    y = rows.codes if y is None else y
+    return np.array([cells.among(y == code).support for code in [*range(len(rows.classes)), -1]])
 
 
 # From the caller's sensitive features to the partitions that an audit shows and compares.
@@ -187,7 +174,8 @@ class Attributes:
         """All rows as one group."""
         rows = self.shown[0].rows
         cells = Cells.of(np.zeros(len(rows.y), np.intp), rows.design)
-        return Partition(rows, cells, (), ["all rows"], np.zeros(1, bool), min_size=0)
+        groups = Groups.of(Grouping((), {}, ((),)), class_sizes(cells, rows), 0, {})
+        return Partition(rows, cells, groups)
 
     @cached_property
     def compared(self) -> Sequence[Partition]:
@@ -226,27 +214,19 @@ class Attributes:
         ) -> Partition:
             grouping = Grouping.of(pl.DataFrame([both[name] for name in columns]), types)
             codes, others = np.split(grouping.codes(both), [s.height])
-            names, reference = grouping.names, find_reference(grouping, wanted)
-            cells = Cells(rows.design, np.arange(s.height), codes, len(names))
-            present, sizes = cells.counts > 0, None
-            if training is not None:
-                deciding = Cells(
-                    Sampling(np.ones(len(others))), np.arange(len(others)), others, len(names)
-                )
-                sizes = class_sizes(deciding, training[0], len(rows.classes))[:, present]
-            return Partition(
-                rows,
-                cells.only(present),
-                grouping.columns,
-                list(compress(names, present)),
-                np.array([None in key for key in grouping.keys])[present],
-                min_size,
-                None if reference is None else names[reference],
-                training_sizes=sizes,
-            )
+            count = len(grouping.keys)
+            cells = Cells(rows.design, np.arange(s.height), codes, count)
+            if training is None:
+                sizes, counted = class_sizes(cells, rows), "rows"
+            else:
+                seen = Cells(Sampling(np.ones(len(others))), np.arange(len(others)), others, count)
+                sizes, counted = class_sizes(seen, rows, training[0]), "training rows"
+            groups, present = Groups.of(grouping, sizes, min_size, wanted), cells.counts > 0
+            return Partition(rows, cells.only(present), groups.only(present), counted_rows=counted)
 
-        splits = [[name] for name in s.columns] + [s.columns] * (intersections and s.width > 1)
-        shown = [partition(split, spelled(split), references) for split in splits]
+        judged = families(s.columns, intersections)
+        splits = dict.fromkeys([*families(s.columns, intersections=False), *judged])
+        shown = {split: partition(split, spelled(split), references) for split in splits}
         countable = [name for name in coded if both[name].n_unique() <= GROUPS.most]
         by_value = [partition([name], "categorical", {}) for name in countable]
         known, mixed = ~np.any([column.is_null().to_numpy() for column in s], axis=0), None
@@ -255,7 +235,7 @@ class Attributes:
                 known,
                 MixedColumns.read(s.filter(known), "sensitive_features", spelled(s.columns)),
             )
-        return cls(shown, shown[-1:] if intersections else shown, coded, by_value, mixed)
+        return cls(list(shown.values()), [shown[split] for split in judged], coded, by_value, mixed)
 
     @classmethod
     def of_probabilities(
@@ -282,7 +262,9 @@ class Attributes:
                 "column is all 0, constant, or a multiple of another. Merge or drop it."
             )
         cells = Mixture.of(probabilities, rows.design)
-        partition = Partition(rows, cells, ("group",), names, unknown, min_size, reference_group)
+        sizes = class_sizes(cells, rows)
+        groups = Groups(("group",), names, unknown, sizes, min_size, reference_group)
+        partition = Partition(rows, cells, groups)
         return cls([partition], [partition])
 
 

@@ -46,7 +46,7 @@ class CriterionGap:
             if not rows.classes:
                 return DistributionGap(strata, seed)
             compared = criterion.predicted_classes(rows.is_favorable)
-            if any(partition.reference is not None for partition in judged):
+            if any(partition.groups.reference is not None for partition in judged):
                 compared = np.array([rows.favorable])
             return RateGap(strata, rows.classes, compared, seed)
 
@@ -114,13 +114,16 @@ NO_ANSWER = re.compile(
 
 def check_comparable(attributes: Attributes) -> None:
     judged, rows = attributes.judged, attributes.shown[0].counted_rows
-    if all(partition.compared.sum() < 2 for partition in judged):
-        raise too_few_rows(judged[0].min_size, f"{rows} to compare")
+    if all(partition.groups.compared.sum() < 2 for partition in judged):
+        raise too_few_rows(judged[0].groups.min_size, f"{rows} to compare")
     for partition in judged:
-        if partition.reference not in (None, *compress(partition.names, partition.compared)):
+        if partition.groups.reference not in (
+            None,
+            *compress(partition.groups.names, partition.groups.compared),
+        ):
             raise InputError(
-                f"The reference group {partition.reference!r} has fewer than "
-                f"{max(partition.min_size, 1):,} {rows}. Choose a larger one, or lower ",
+                f"The reference group {partition.groups.reference!r} has fewer than "
+                f"{max(partition.groups.min_size, 1):,} {rows}. Choose a larger one, or lower ",
                 Argument("min_group_size"),
                 ".",
             )
@@ -134,7 +137,7 @@ def of_groups(
 ) -> tuple[str, ...]:
     first, notes = attributes.shown[0], list[str](map(codes_note, attributes.coded))
     if small:
-        size = f"{first.min_size:,} {first.counted_rows}{' in a class' * criterion.by_class}"
+        size = f"{first.groups.min_size:,} {first.counted_rows}{' in a class' * criterion.by_class}"
         notes.append(f"Groups with fewer than {size} are left out of the gap: {listing(small)}.")
     if notes and overlooked:
         pair = f"{overlooked.group!r} and {overlooked.reference!r}"
@@ -142,13 +145,16 @@ def of_groups(
             notes[-1], f" Yet {pair} differ by {overlooked.value:.3f}, beyond chance."
         )
     for partition in attributes.judged:
-        if missing := int(partition.cells.counts[partition.unknown].sum()):
+        if missing := int(partition.cells.counts[partition.groups.unknown].sum()):
             notes.append(
                 f"The sensitive attribute is missing in {missing:,} row{'s' * (missing > 1)}, left "
-                f"out of the gap: {listing(compress(partition.names, partition.unknown))}."
+                "out of the gap: "
+                f"{listing(compress(partition.groups.names, partition.groups.unknown))}."
             )
-    singles = [p for p in attributes.shown if len(p.columns) == 1 and isinstance(p.cells, Cells)]
-    names = (name for p in singles for name in compress(p.names, ~p.unknown))
+    singles = [
+        p for p in attributes.shown if len(p.groups.columns) == 1 and isinstance(p.cells, Cells)
+    ]
+    names = (name for p in singles for name in compress(p.groups.names, ~p.groups.unknown))
     return (*notes, *of_non_answers(names))
 
 
@@ -187,7 +193,7 @@ def obstacle(
         return f"next to no outcome is known for the rows given {listing(unobserved)}"
     if gap.counted is None:
         where = " with the same outcome" if criterion.by_class else " in the same stratum"
-        return f"no two groups to compare have {partition.min_size:,} rows each{where}"
+        return f"no two groups to compare have {partition.groups.min_size:,} rows each{where}"
     return None
 
 
@@ -308,13 +314,13 @@ class Auditor:
         It is known for one set of groups that are all compared with each other, on full outcomes.
         """
         partition, *others = self.compared_partitions
-        if others or partition.reference is not None or not self.rows.known.all():
+        if others or partition.groups.reference is not None or not self.rows.known.all():
             return None
         return label_bound(
             partition.cells.tally(self.y, len(self.rows.classes)).T,
             gaps,
             balanced=self.balanced,
-            constrained=partition.compared,
+            constrained=partition.groups.compared,
             selection_rate=selection_rate,
             favorable=self.rows.favorable,
         )
@@ -359,7 +365,7 @@ class Auditor:
         if gap := self._gaps[self.criterion.name].counted:
             return gap
         raise too_few_rows(
-            self.partitions[-1].min_size, f"rows to compare for {self.criterion.title}"
+            self.partitions[-1].groups.min_size, f"rows to compare for {self.criterion.title}"
         )
 
     @cached_property

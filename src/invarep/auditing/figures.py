@@ -28,11 +28,13 @@ Figures: TypeAlias = dict[str, Any]
 
 def reference_of(partition: Partition, values: Array) -> Reference | None:
     """The named group if it has rows here, or else the compared one with the highest value."""
-    if partition.reference is None:
+    if partition.groups.reference is None:
         return _highest(partition, values)
-    if partition.reference not in partition.names:
+    if partition.groups.reference not in partition.groups.names:
         return None
-    return Reference.named(partition.names.index(partition.reference), len(partition.names))
+    return Reference.named(
+        partition.groups.names.index(partition.groups.reference), len(partition.groups.names)
+    )
 
 
 def rates_of(cells: Cells | Mixture, hits: Array) -> tuple[Rates, Array]:
@@ -64,10 +66,10 @@ def selection_figures(
         "selection_rate": rates.values,
         "selection_rate_interval": intervals,
         **dict(zip(("impact_ratio", "impact_ratio_interval", "p_value"), ratios, strict=True)),
-        "under_ratio": (ratios[0] < min_ratio) & ~partition.unknown,
+        "under_ratio": (ratios[0] < min_ratio) & ~partition.groups.unknown,
         "class_rates": shares_of(cells.tally(predicted, len(partition.rows.classes))),
     }
-    if partition.reference is not None and (highest := _highest(partition, rates.values)):
+    if partition.groups.reference is not None and (highest := _highest(partition, rates.values)):
         figures["ratio_to_highest"] = rates.over(rates[[highest.group]])
     if reference and controls is not None:
         totals, passed = (
@@ -137,7 +139,9 @@ class GroupMoments:
 
 def _highest(partition: Partition, values: Array) -> Reference | None:
     """Within a stratum every group may be small, and the highest of those then serves."""
-    eligible = partition.compared if partition.compared.any() else ~partition.unknown
+    eligible = (
+        partition.groups.compared if partition.groups.compared.any() else ~partition.groups.unknown
+    )
     eligible = eligible & ~np.isnan(values)
     return Reference.highest(values, eligible) if eligible.any() else None
 
@@ -189,7 +193,7 @@ class AuditedScores:
         if reference:
             figures |= _mean_differences(cells, moments, reference)
         if reference and isinstance(cells, Cells):
-            figures["ks_distance"] = self._distances(cells, partition.names, reference.group)
+            figures["ks_distance"] = self._distances(cells, partition.groups.names, reference.group)
         if isinstance(cells, Cells) and rows.classes:
             found = separation(cells.among(rows.known), self.values, rows.y == rows.favorable)
             figures |= zip(("auc", "auc_interval", "ks"), found, strict=True)
@@ -266,21 +270,21 @@ class Tabulator:
             figures |= self.scores.figures(partition, reference)
         shares = cells.counts / max(cells.counts.sum(), 1)
         figures |= {
-            "name": partition.names,
+            "name": partition.groups.names,
             "n_rows": cells.counts,
             "status": partition.statuses,
             "n_outcomes": cells.among(partition.rows.known).counts,
             "share": shares,
-            "under_two_percent": (shares < RARE) & ~partition.unknown,
+            "under_two_percent": (shares < RARE) & ~partition.groups.unknown,
         }
         rows = zip(*map(_plain, figures.values()), strict=True)
         groups: Any = tuple(kind(**dict(zip(figures, row, strict=True))) for row in rows)
         return GroupTable(
-            partition.columns,
+            partition.groups.columns,
             groups,
-            partition.names[reference.group] if reference else partition.reference,
-            partition.reference is not None,
-            int(cells.counts[partition.unknown].sum()),
+            partition.groups.names[reference.group] if reference else partition.groups.reference,
+            partition.groups.reference is not None,
+            int(cells.counts[partition.groups.unknown].sum()),
             partition.within,
         )
 

@@ -34,7 +34,7 @@ from invarep.data.rows import Rows
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
 from invarep.fit.plan import survey_batch
-from invarep.fit.settings import Settings, draw_seed
+from invarep.fit.settings import draw_seed
 from invarep.fit.trees import lightgbm_classifier
 from invarep.frontier.holdout import survey_of
 from invarep.io import TableFile
@@ -268,7 +268,7 @@ def _survey(subcommand: str, options: Options, rows: Rows) -> Survey:
     }
     if subcommand == "frontier":
         return survey_of(rows, **shared)
-    return survey_batch(rows, Settings(**shared))
+    return survey_batch(rows, **shared)
 
 
 def _sensitive_type(options: Options) -> str | list[str]:

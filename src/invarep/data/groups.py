@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 from numbers import Real
 from typing import Any, Self, get_args
 
@@ -11,8 +13,7 @@ import polars as pl
 
 from invarep._errors import GROUPS, Argument, InputError, Message, check_choice, listing, suggestion
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
-
-# How the rows of a sensitive attribute, or of a target, fall into groups.
+from invarep.criteria import Criterion
 
 MAX_NUMERIC_LEVELS = 20
 """A numeric column with more distinct values than this is continuous."""
@@ -22,6 +23,8 @@ MIN_GROUP_SIZE = 30
 
 AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
 CODE = re.compile(r"(code|zip|tract|district|county|fips|(?<![a-z])id)$", re.IGNORECASE)
+
+REFERENCE = Argument("reference_group")
 
 Key = tuple[Any, ...]
 
@@ -69,6 +72,15 @@ class Grouping:
             maintain_order="left",
         )
         return joined["code"].to_numpy()
+
+    def margin(self, columns: tuple[str, ...]) -> tuple["Grouping", Array]:
+        """The grouping by some of the columns, and the place in it of each of these groups."""
+        places = [self.columns.index(column) for column in columns]
+        own = [tuple(key[place] for place in places) for key in self.keys]
+        keys = sorted(set(own), key=lambda key: [(level is None, level) for level in key])
+        edges = {column: self.edges[column] for column in columns if column in self.edges}
+        codes = {key: code for code, key in enumerate(keys)}
+        return Grouping(columns, edges, tuple(keys)), np.array([codes[key] for key in own])
 
     @property
     def names(self) -> list[str]:
@@ -176,26 +188,59 @@ def _binned(frame: pl.DataFrame, edges: Mapping[str, tuple[float, ...]]) -> pl.D
     return pl.DataFrame([cut(column) if column.name in edges else column for column in frame])
 
 
-# Which groups are compared with which: all intersections, or each attribute's own values.
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The groups of one attribute, or of an intersection, and which of them can be compared.
 
-REFERENCE = Argument("reference_group")
+    The fit and the audit both ask this. A row that lacks an attribute is in an unknown group
+    wherever that attribute plays a part, and counts like any other row wherever it does not.
+    """
+
+    columns: tuple[str, ...]
+    names: list[str]
+    unknown: Array  # (groups,): some column is missing
+    sizes: Array  # (classes + 1, groups): the rows of each class, and last those with no outcome
+    min_size: int
+    reference: str | None = None  # the group that the others are compared with, if one is named
+
+    @classmethod
+    def of(
+        cls, grouping: Grouping, sizes: Array, min_size: int, references: Mapping[str, Any]
+    ) -> Self:
+        """`references` are as `reference_values` returns them."""
+        names = grouping.names if grouping.columns else ["all rows"]
+        place = find_reference(grouping, references)
+        unknown = np.array([None in key for key in grouping.keys])
+        reference = None if place is None else names[place]
+        return cls(grouping.columns, names, unknown, sizes, min_size, reference)
+
+    def only(self, kept: Array) -> Self:
+        names = list(compress(self.names, kept))
+        return replace(self, names=names, unknown=self.unknown[kept], sizes=self.sizes[:, kept])
+
+    @cached_property
+    def compared(self) -> Array:
+        """(groups,): those that are known, and large enough over all their rows."""
+        return (self.sizes.sum(axis=0) >= self.min_size) & ~self.unknown
+
+    def large_cells(self, criterion: Criterion, is_favorable: Array) -> Array:
+        """(strata, groups): the cells that can be compared."""
+        return self._known_sizes(criterion, is_favorable) >= max(self.min_size, 1)
+
+    def small_cells(self, criterion: Criterion, is_favorable: Array) -> Array:
+        """(strata, groups): the cells that have rows, but too few to be compared."""
+        sizes = self._known_sizes(criterion, is_favorable)
+        return (sizes > 0) & (sizes < self.min_size)
+
+    def _known_sizes(self, criterion: Criterion, is_favorable: Array) -> Array:
+        """A row with no outcome counts, unless rows are compared within their classes."""
+        sizes = self.sizes[:-1] if criterion.by_class else self.sizes
+        return criterion.cell_sizes(sizes, is_favorable) * ~self.unknown
 
 
-@dataclass(frozen=True)
-class Family:
-    """Groups that are compared with each other, each made of some of the intersections."""
-
-    grouping: Grouping
-    codes: Array  # (intersections,): the group that each belongs to
-    reference: int | None  # the group that the others are compared with, if one is named
-
-
-def families(joint: Grouping, reference_group: Any, intersections: bool) -> list[Family]:
-    """One family of all the intersections, or one for each attribute."""
-    wanted = reference_values(joint.columns, reference_group)
-    places = range(len(joint.columns))
-    splits = [list(places)] if intersections else [[place] for place in places]
-    return [_family(joint, split, wanted) for split in splits]
+def families(columns: Sequence[str], intersections: bool) -> list[tuple[str, ...]]:
+    """The sets of columns whose groups are compared: all together, or each by itself."""
+    return [tuple(columns)] if intersections else [(column,) for column in columns]
 
 
 def reference_values(columns: tuple[str, ...], reference_group: Any) -> dict[str, Any]:
@@ -236,15 +281,6 @@ def find_reference(grouping: Grouping, values: Mapping[str, Any]) -> int | None:
     if key not in grouping.keys:
         raise InputError(REFERENCE, f" is {key!r}, which no row has. Choose another.")
     return grouping.keys.index(key)
-
-
-def _family(joint: Grouping, places: list[int], values: Mapping[str, Any]) -> Family:
-    columns = tuple(joint.columns[place] for place in places)
-    own = [tuple(key[place] for place in places) for key in joint.keys]
-    keys = sorted(set(own), key=lambda key: [(level is None, level) for level in key])
-    edges = {column: joint.edges[column] for column in columns if column in joint.edges}
-    grouping, codes = Grouping(columns, edges, tuple(keys)), {key: i for i, key in enumerate(keys)}
-    return Family(grouping, np.array([codes[key] for key in own]), find_reference(grouping, values))
 
 
 def _level(grouping: Grouping, column: str, value: Any) -> Any:

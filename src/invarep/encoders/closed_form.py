@@ -1,34 +1,44 @@
 """The paper's closed form at any tau."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from invarep._errors import Argument, InputError, check_share, is_number
-from invarep.fit.settings import Settings
-from invarep.fit.statistics import ModelPath, Statistics
+from invarep._errors import Argument, InputError, Message, check_share, is_number
+from invarep.fit.path import KernelPath, Solution
+from invarep.fit.settings import KernelSettings
+from invarep.fit.statistics import Statistics
 from invarep.kernel.spectrum import Spectrum
 from invarep.models.encoders import ClosedForm
 
 
-class ClosedFormPath(ModelPath[ClosedForm]):
-    task = "encoder"
+@dataclass(frozen=True, kw_only=True)
+class ClosedFormSettings(KernelSettings):
+    dial = "tau"
 
-    @classmethod
-    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
-        check_share("tau", parameters["tau"])
-        n = parameters["n_components"]
+    tau: float
+    n_components: int | float | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_share("tau", self.tau)
+        n: Any = self.n_components
         is_count = is_number(n) and isinstance(n, Integral) and int(n) >= 1
         if not (n is None or is_count or (is_number(n) and 0 < n < 1)):
             raise InputError(
                 Argument("n_components"),
                 f" cannot be {n!r}. Give a whole number, a fraction below 1, or None.",
             )
-        return Settings.of(parameters)
 
-    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+
+class ClosedFormPath(KernelPath[ClosedForm]):
+    task = "encoder"
+    settings_type = ClosedFormSettings
+    settings: ClosedFormSettings
+
+    def __init__(self, statistics: Statistics, settings: ClosedFormSettings) -> None:
         super().__init__(statistics, settings)
         plan, n_components = statistics.plan, self.settings.n_components
         n_spare = int(n_components) if isinstance(n_components, Integral) else 0
@@ -38,11 +48,32 @@ class ClosedFormPath(ModelPath[ClosedForm]):
                 f" is {n_spare}, but the kernel has only {plan.features.width} features. "
                 "Lower it, or use a richer kernel.",
             )
-        whitener, G = statistics.whitener(statistics.target_contrast), statistics.cross_covariance
-        Gy, Gs = G @ statistics.target_contrast, G @ statistics.sensitive_contrast
-        spectrum = Spectrum.of(whitener, Gy, Gs, statistics.precision, n_spare)
-        projection = statistics.projection(spectrum.basis)
+        moments = statistics.covariances
+        whitener, G = moments.whitener(moments.target_contrast), moments.cross_covariance
+        Gy, Gs = G @ moments.target_contrast, G @ moments.sensitive_contrast
+        spectrum = Spectrum.of(whitener, Gy, Gs, moments.precision, n_spare)
+        projection = moments.projection(spectrum.basis)
         self._unsolved = ClosedForm(plan.schema, whitener.gamma, projection, spectrum, np.empty(0))
 
-    def at(self, setting: float) -> ClosedForm:
-        return self._unsolved.at(setting, self.settings.n_components)
+    def solve(self, setting: float) -> Solution[ClosedForm]:
+        return at_tau(self._unsolved, setting, self.settings.n_components)
+
+
+def at_tau(model: ClosedForm, tau: float, n_components: int | float | None) -> Solution[ClosedForm]:
+    """Solve Theorem 5 with the spectrum that a model keeps."""
+    eigenvalues, coefficients = model.spectrum.solve(tau, n_components)
+    caveats: tuple[str, ...] = ()
+    if len(eigenvalues) == 0:
+        eigenvalues, coefficients = np.zeros(1), np.zeros((len(coefficients), 1))
+        caveats = (
+            Message(
+                "At ",
+                Argument("tau", tau),
+                " no function of X depends on the target enough to pay for its dependence on the "
+                "sensitive attribute, so z is one column of zeros. Lower ",
+                Argument("tau"),
+                ", or add features that bear on the target.",
+            ),
+        )
+    projection = replace(model.projection, coefficients=coefficients)
+    return Solution(replace(model, projection=projection, eigenvalues=eigenvalues), caveats)

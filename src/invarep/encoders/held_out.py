@@ -1,14 +1,17 @@
 """Rows kept out of a fit, what probes read from them, and the warning that follows."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
-from invarep._errors import FEWEST_ROWS, Argument, listing, warn
+from invarep._errors import FEWEST_ROWS, Argument, Message, listing
 from invarep._typing import Array
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, uniform_draws
-from invarep.fit.statistics import M, ModelPath, Statistics
+from invarep.fit.groups import Contingency
+from invarep.fit.path import KernelPath, M, Solution
+from invarep.fit.statistics import Statistics
 from invarep.models.leakage import RELATED_ROWS, Leakage, ProbeScore, best_figures
 from invarep.probing.prober import Prober, Representation
 from invarep.probing.probes import PROBES, QUICK_PROBES
@@ -44,7 +47,7 @@ def held_out_rows(statistics: Statistics) -> Array:
 
 
 def measure_leakage(
-    statistics: Statistics,
+    table: Contingency,
     rows: Rows,
     z: Array,
     fitted: Array,
@@ -55,15 +58,15 @@ def measure_leakage(
     quickly: bool = False,
 ) -> Leakage:
     """Probe z on the rows that are not marked as `fitted`, as the fit's criterion compares them."""
-    settings, labels = statistics.plan.settings, statistics.plan.labels
+    settings, labels = table.settings, table.labels
     if (known := complete_rows(rows.s)).sum() < FEWEST_ROWS:
         return Leakage(0, settings.criterion)
-    strata = settings.fairness.strata(labels.read(rows)[0].codes, statistics.is_favorable)
-    searches = z.shape[1] > 2 and np.count_nonzero(statistics.constrained) <= MOST_SEARCHED_GROUPS
+    strata = settings.fairness.strata(labels.read(rows)[0].codes, table.is_favorable)
+    searches = z.shape[1] > 2 and np.count_nonzero(table.constrained) <= MOST_SEARCHED_GROUPS
     prober = Prober(
         PROBES if searches and not quickly else QUICK_PROBES,
         settings.criterion,
-        statistics.classes if settings.by_class else [None],
+        table.classes if settings.by_class else [None],
         labels.sensitive.smooth.columns if labels.sensitive.smooth else (),
         FEWEST_ROWS,
         settings.seed,
@@ -73,8 +76,8 @@ def measure_leakage(
     return prober.measure(probed[known], most_rows, kernel_measures=kernel_measures)
 
 
-def warn_of_leakage(found: Leakage, *remedy: str | Argument, was_dependent: bool) -> None:
-    """Warn if a probe read the attribute, or if there was one to hide and none could have."""
+def leakage_caveats(found: Leakage, *remedy: str | Argument, was_dependent: bool) -> Iterator[str]:
+    """Say so if a probe read the attribute, or if there was one to hide and none could have."""
     best = f"{best_figures(found)} on {found.n_rows:,} held-out rows"
     highs = (
         (found.auc_interval or (0, 0))[1] * 2 - 1,
@@ -83,15 +86,21 @@ def warn_of_leakage(found: Leakage, *remedy: str | Argument, was_dependent: bool
     too_few = "The rows are too few to show that the sensitive attribute is hidden: "
     if read := next(filter(_reads_the_attribute, found.probes), None):
         within = "" if read.within is None else f" in class {read.within}"
-        warn(f"Probes still read {read.attribute!r}{within}: the best has {best}. ", *remedy)
+        yield Message(
+            f"Probes still read {read.attribute!r}{within}: the best has {best}. ", *remedy
+        )
     elif found.related_rows:
-        warn(RELATED_ROWS, " To say which rows belong together, pass ", Argument("subjects"), ".")
+        yield Message(
+            RELATED_ROWS, " To say which rows belong together, pass ", Argument("subjects"), "."
+        )
     elif not found.probes:
-        warn(too_few, "no two groups have enough held-out rows for a probe. Add rows.")
+        yield Message(too_few, "no two groups have enough held-out rows for a probe. Add rows.")
     elif was_dependent and max(highs) > SERIOUS:
-        warn(too_few, f"the best probe has {best}. Add rows, or run `leakage` on new ones.")
+        yield Message(
+            too_few, f"the best probe has {best}. Add rows, or run `leakage` on new ones."
+        )
     elif was_dependent and found.not_probed:
-        warn(
+        yield Message(
             too_few, f"{listing(found.not_probed)} could not be probed. Add rows, or merge groups."
         )
 
@@ -103,22 +112,22 @@ def _reads_the_attribute(score: ProbeScore) -> bool:
 # A path whose models carry what probes read from them.
 
 
-class ProbedPath(ModelPath[M]):
+class ProbedPath(KernelPath[M]):
     """Probing takes longer than the rest, so a caller with held-out rows does it only once."""
 
     task = "encoder"
     needs_target = False
 
-    def at(self, setting: float) -> M:
+    def solve(self, setting: float) -> Solution[M]:
         return self.with_leakage(self.unprobed(setting), setting, self._leakage(setting))
 
     @abstractmethod
-    def unprobed(self, setting: float) -> M:
-        """The model of `at`, without its `leakage`."""
+    def unprobed(self, setting: float) -> Solution[M]:
+        """That of `solve`, without its model's `leakage`."""
 
     @abstractmethod
-    def with_leakage(self, model: M, setting: float, leakage: Leakage) -> M:
-        """Keep in the model what probes found on rows that it did not see, and warn of it."""
+    def with_leakage(self, found: Solution[M], setting: float, leakage: Leakage) -> Solution[M]:
+        """Add what probes read from rows that the model did not see, and what follows from it."""
 
     @abstractmethod
     def _leakage(self, setting: float) -> Leakage:

@@ -13,7 +13,7 @@ from invarep._typing import Array, Data
 from invarep.data.rows import Batches, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Survey
-from invarep.fit.statistics import Fitter, M, ModelPath
+from invarep.fit.path import Fitter, M, ModelPath
 from invarep.models.encoders import Encoding
 
 E = TypeVar("E", bound="Estimator[Any]")
@@ -114,7 +114,7 @@ class Encoder(TransformerMixin, Estimator[Z]):
 
 def fitter_of(estimator: Estimator[M]) -> Fitter[M]:
     """Check the estimator's parameters."""
-    settings = estimator._path.settings_for(estimator.get_params(deep=False))
+    settings = estimator._path.settings_type.of(estimator.get_params(deep=False))
     return Fitter(type(estimator).__name__, estimator._path, settings)
 
 

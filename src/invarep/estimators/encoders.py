@@ -1,7 +1,7 @@
 """The encoders: the paper's closed form, and the one that hides the attribute from any probe."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -10,10 +10,11 @@ from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.data.rows import Batches
 from invarep.data.schema import as_features
-from invarep.encoders.closed_form import ClosedFormPath
+from invarep.encoders.closed_form import ClosedFormPath, ClosedFormSettings, at_tau
 from invarep.encoders.invariant.path import RefinedPath
 from invarep.estimators.base import Encoder, fitted, fitter_of
-from invarep.fit.statistics import ModelPath, Statistics
+from invarep.fit.path import ModelPath
+from invarep.fit.statistics import Statistics
 from invarep.kernel.choice import Kernel, LabelKernel
 from invarep.models.encoders import ClosedForm, Refined
 from invarep.models.leakage import Leakage
@@ -130,7 +131,7 @@ class KernelEncoder(Encoder[ClosedForm]):
         """Return a fitted copy at another tau, without touching the data."""
         check_is_fitted(self)
         check_share("tau", tau)
-        return fitted(self, self._model.at(tau, self.n_components), tau=tau)
+        return fitted(self, at_tau(self._model, tau, self.n_components).accepted(), tau=tau)
 
     def partial_fit(
         self,
@@ -153,16 +154,21 @@ class KernelEncoder(Encoder[ClosedForm]):
                 "A model file does not hold the moments that partial_fit continues from. "
                 "Pickle the encoder between batches, or fit again."
             )
-        start = earlier.n_rows if earlier else 0
+        start = earlier.table.n_rows if earlier else 0
         rows = fitter.rows(X, y, sensitive_features, sample_weight, start, subjects=subjects)
         rows = rows.weighted()
+        settings = cast("ClosedFormSettings", fitter.settings)
         if earlier is None:
-            statistics = Statistics.begin(Batches(rows.batches), fitter.settings)
+            statistics = Statistics.begin(Batches(rows.batches), settings)
         else:
             rows = replace(rows, X=as_features(X, earlier.plan.schema.wanted))
             earlier.plan.schema.check_columns(rows.X, fitter.name)
             statistics = earlier.extended(rows)
-        self._model, self._statistics = fitter.path_from(statistics).at(self.tau), statistics
+        statistics.table.warn_of_small_groups()
+        self._model, self._statistics = (
+            ClosedFormPath(statistics, settings).at(self.tau),
+            statistics,
+        )
         return self
 
     @property
@@ -171,7 +177,7 @@ class KernelEncoder(Encoder[ClosedForm]):
 
     def _keep(self, path: ModelPath[ClosedForm]) -> None:
         super()._keep(path)
-        self._statistics = path.statistics.condensed(self._model.gamma)
+        self._statistics = cast("ClosedFormPath", path).statistics.condensed(self._model.gamma)
 
 
 # The closed form refined until probes cannot read the sensitive attribute.

@@ -15,7 +15,6 @@ from invarep._errors import Argument, warn
 from invarep._typing import Array
 from invarep.data.schema import NativeRows
 from invarep.fit.sample import Sample
-from invarep.fit.settings import Settings
 from invarep.fit.statistics import Statistics
 from invarep.fit.trees import EARLY_STOPPING, for_cloning, forest_of, raw_scores
 from invarep.kernel.ridge import FOLDS
@@ -41,9 +40,10 @@ ABOUT_THE_TARGET = (
 """Parameters that would be wrong, or refused, in the clones that learn the groups."""
 
 
-def cross_fitted_scores(statistics: Statistics, settings: Settings) -> tuple[Scorers, Array]:
+def cross_fitted_scores(statistics: Statistics, *, learns_classes: bool) -> tuple[Scorers, Array]:
     """Return the scorers that learned from the whole sample, and its scores out of fold."""
-    sample, estimator = statistics.sample, settings.estimator
+    sample, settings = statistics.sample, statistics.plan.settings
+    estimator = settings.estimator
     if np.ptp(sample.weights) and _weight_argument(estimator) is None:
         warn(
             f"{type(estimator).__name__} takes no ",
@@ -58,8 +58,8 @@ def cross_fitted_scores(statistics: Statistics, settings: Settings) -> tuple[Sco
         _seeded(estimator, settings.seed, without=()),
         sample,
         sample.y.codes,
-        labels=np.array(statistics.classes),
-        usable=np.full(len(sample.x), settings.base_score is None),
+        labels=np.array(statistics.table.classes),
+        usable=np.full(len(sample.x), learns_classes),
         by_name=kind is Learner,
     )
     cells = kind(
@@ -67,7 +67,7 @@ def cross_fitted_scores(statistics: Statistics, settings: Settings) -> tuple[Sco
         _seeded(estimator, settings.seed, without=ABOUT_THE_TARGET),
         sample,
         sample.cells,
-        labels=np.arange(statistics.constrained.size),
+        labels=np.arange(statistics.table.constrained.size),
         usable=np.bincount(sample.cells)[sample.cells] >= SMALLEST_CELL,
     )
     folds = _folds(sample, settings.seed)

@@ -9,7 +9,7 @@ import polars as pl
 from scipy.optimize import brentq
 
 from invarep._errors import EXACT_ROWS, FEATURES, LABEL_FEATURES, Argument, InputError, warn
-from invarep._typing import Array
+from invarep._typing import Array, ColumnTypes
 from invarep.data.columns import Levels
 from invarep.data.frames import complete_rows
 from invarep.data.groups import codes_note, possible_codes
@@ -18,7 +18,7 @@ from invarep.data.labels import Labels, Smooth, Variable
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
 from invarep.data.survey import Survey, find_linker
-from invarep.fit.settings import Settings
+from invarep.fit.settings import KernelSettings, Settings
 from invarep.fit.trees import makes_forests
 from invarep.kernel.arrays import beside
 from invarep.kernel.choice import (
@@ -37,7 +37,7 @@ from invarep.kernel.ridge import fold_numbers, folds_needed
 IGNORED = Levels((), pooled=True)
 
 
-def infer_schema(sample: Rows, settings: Settings) -> Schema:
+def infer_schema(sample: Rows, settings: KernelSettings) -> Schema:
     """A repeating identifier becomes a category, which has no levels if it names subjects."""
     names = column_names(sample.X)
     marked = named_columns(settings.categorical_features, names, "categorical_features")
@@ -171,7 +171,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class Plan:
-    settings: Settings
+    settings: KernelSettings
     schema: Schema
     features: FeatureMap
     labels: Labels
@@ -180,11 +180,11 @@ class Plan:
     rows_a_subject: float
 
     @classmethod
-    def draw_up(cls, survey: Survey, settings: Settings) -> Self:
-        if settings.kernel == "exact":
+    def draw_up(cls, survey: Survey, settings: KernelSettings) -> Self:
+        if settings.is_exact:
             EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
         sample = survey.sample.rows
-        labels = _labels(survey, settings)
+        labels = read_labels(survey, settings)
         schema = infer_schema(sample, settings)
         check_target(survey, labels.target, schema)
         features = _feature_map(schema, sample, settings)
@@ -223,7 +223,7 @@ def surveyed(
     source: Source, settings: Settings, survey: Survey | None = None
 ) -> tuple[Source, Survey]:
     """Make the first pass unless it has been made, and give the rows the subjects that it shows."""
-    survey = survey or source.reduce(partial(survey_batch, settings=settings))
+    survey = survey or first_pass(source, settings)
     survey.check_complete(settings.allow_missing_sensitive)
     if (link := find_linker(source, survey)) is None:
         return source, survey
@@ -231,18 +231,35 @@ def surveyed(
     return source.where(link), replace(survey, sample=sample)
 
 
-def survey_batch(rows: Rows, settings: Settings) -> Survey:
+def survey_batch(
+    rows: Rows,
+    *,
+    seed: int,
+    target_type: ColumnTypes,
+    sensitive_type: ColumnTypes,
+    whole: bool = False,
+) -> Survey:
+    """With `whole`, the sample holds as many rows as the exact kernel takes."""
     size = np.clip(SURVEY_CELLS // rows.X.shape[1], FEWEST_SURVEY_ROWS, SURVEY_ROWS)
+    size = EXACT_ROWS.most if whole else int(size)
     return Survey.of(
-        rows,
-        size=EXACT_ROWS.most if settings.kernel == "exact" else int(size),
-        seed=settings.seed,
-        target_type=settings.target_type,
-        sensitive_type=settings.sensitive_type,
+        rows, size=size, seed=seed, target_type=target_type, sensitive_type=sensitive_type
     )
 
 
-def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap:
+def first_pass(source: Source, settings: Settings) -> Survey:
+    return source.reduce(
+        partial(
+            survey_batch,
+            seed=settings.seed,
+            target_type=settings.target_type,
+            sensitive_type=settings.sensitive_type,
+            whole=settings.is_exact,
+        )
+    )
+
+
+def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> FeatureMap:
     if settings.estimator is not None:  # the second pass then only counts, and draws the sample
         return Stacked(())
     if settings.kernel == "linear":
@@ -253,7 +270,7 @@ def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap
     if isinstance(bandwidth, str):
         bandwidth = typical_bandwidth(x, weights)
         bandwidth *= EMBEDDING_BANDWIDTH if schema.scaling.shared else 1
-    if settings.kernel == "exact":
+    if settings.is_exact:
         return Landmarks.pick(x, bandwidth)
     rng = np.random.default_rng(settings.seed)
     if settings.kernel == "gaussian" or (settings.kernel == "auto" and schema.scaling.shared):
@@ -264,7 +281,7 @@ def _feature_map(schema: Schema, sample: Rows, settings: Settings) -> FeatureMap
     return features
 
 
-def _labels(survey: Survey, settings: Settings) -> Labels:
+def read_labels(survey: Survey, settings: Settings) -> Labels:
     rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
     target = Variable.categorical(survey.census.part("y"))
     sensitive, known = _groups(survey), complete_rows(rows.s)
@@ -280,7 +297,7 @@ def _labels(survey: Survey, settings: Settings) -> Labels:
 
     def landmarks(cells: int) -> int | None:
         allowed = int(np.clip(SMOOTH_COLUMNS // cells, 3, LABEL_LANDMARKS))
-        return None if settings.kernel == "exact" else allowed
+        return None if settings.is_exact else allowed
 
     if y.width:
         most = landmarks(target.n_groups)

@@ -2,103 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
-from invarep._errors import Argument, InputError, listing, warn
+from invarep._errors import listing, warn
 from invarep._typing import Array
+from invarep.criteria import Budget, Constraints
 from invarep.data.frames import complete_rows
-from invarep.data.groups import Family, families
 from invarep.data.labels import Labels, Values
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Reservoir, Survey
+from invarep.fit.groups import Contingency
 from invarep.fit.plan import Plan
-from invarep.fit.settings import Settings
 from invarep.kernel.ridge import Omission
-
-# The groups whose rates a fit compares, and how they are made of the measured cells.
-
-
-@dataclass(frozen=True)
-class ComparedGroups:
-    """A cell is one intersection of the attributes, within one of the criterion's strata.
-
-    A compared group is one cell or, where each attribute is taken by itself, several.
-    """
-
-    codes: Array  # (families, strata, intersections): each cell's compared group, or -1
-    names: list[str]
-    blocks: Array  # (groups,): those with the same number are compared with each other
-    is_reference: Array  # (groups,)
-    too_small: list[str]  # groups that have rows, but too few to be compared
-
-    @classmethod
-    def of(cls, labels: Labels, counts: Array, is_favorable: Array, settings: Settings) -> Self:
-        """`counts` are the rows of each class and intersection."""
-        criterion, least = settings.fairness, settings.min_group_size
-        found = families(
-            labels.sensitive.grouping, settings.reference_group, settings.intersections
-        )
-        names: list[str] = []
-        codes, blocks, is_reference, too_small = [], [], [], []
-        for family in found:
-            pooled = counts @ (family.codes[:, None] == np.arange(len(family.grouping.keys)))
-            large = criterion.large_enough(pooled, is_favorable, least)
-            _check_reference(family, labels, large, least)
-            if labels.sensitive.smooth is None:  # a group by itself has none to be compared with
-                large &= large.sum(axis=1, keepdims=True) > 1
-            strata, groups = np.nonzero(large)
-            numbers = np.where(large, len(names) + np.cumsum(large).reshape(large.shape) - 1, -1)
-            codes.append(numbers[:, family.codes])
-            names += _names(family, labels, large)
-            blocks += list(strata + len(codes) * len(large))
-            is_reference += list(groups == family.reference)
-            too_small += _names(family, labels, criterion.too_small(pooled, is_favorable, least))
-        in_use = np.where(criterion.cell_sizes(counts, is_favorable) > 0, codes, -1)
-        return cls(in_use, names, np.array(blocks, int), np.array(is_reference, bool), too_small)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    @property
-    def cells(self) -> Array:
-        """(strata, intersections): the cells that belong to some compared group."""
-        return self.codes.max(axis=0) >= 0
-
-    def of_cells(self, cells: Array) -> Array:
-        """(families, rows): the compared groups of rows in these cells, or -1."""
-        return np.where(cells < 0, -1, self.codes.reshape(len(self.codes), -1)[:, cells])
-
-
-def _names(family: Family, labels: Labels, chosen: Array) -> list[str]:
-    """Name the groups marked in an array of shape (strata, groups)."""
-    names = family.grouping.names if family.grouping.columns else ["all rows"]
-    classes = labels.classes
-    return [
-        names[group] + (f" in class {classes[k]}" if labels.by_class else "")
-        for k, group in np.argwhere(chosen)
-    ]
-
-
-def _check_reference(family: Family, labels: Labels, large: Array, least: int) -> None:
-    if family.reference is None:
-        return
-    lacking = np.zeros_like(large)
-    lacking[:, family.reference] = large.any(axis=1) & ~large[:, family.reference]
-    if lacking.any():
-        raise InputError(
-            f"The reference group {_names(family, labels, lacking)[0]!r} has fewer than "
-            f"{max(least, 1)} training rows. Choose another ",
-            Argument("reference_group"),
-            ", or lower ",
-            Argument("min_group_size"),
-            ".",
-        )
-
-
-# The stratified sample, for the steps that need rows and not only moments.
 
 COMMON_ROW = 5
 """Subjects from which the same features count as recurring."""
@@ -153,6 +72,11 @@ class Sample:
         occurrences = np.bincount(kinds[distinct], self.copies[distinct])
         return (occurrences[kinds] < COMMON_ROW) / self.copies
 
+    def raw_labels(self, labels: Labels) -> Array:
+        raw = np.empty((len(self.x), labels.width))
+        labels.write(self.y, self.s, np.arange(len(raw)), raw)
+        return raw
+
     def omission(self, total_weight: float) -> Omission:
         """What to take out of a fit to rows of that weight, to score each of these as a new one."""
         return Omission(self.weights * self.left_out / total_weight, self.subjects, self.chances)
@@ -191,11 +115,72 @@ class Sample:
         return 1 / (alike / by_subject + (1 - alike) / by_row)
 
 
-# Rows without an outcome. They teach nothing, but count in the groups' rates.
+@dataclass(frozen=True)
+class GroupRates:
+    """From a sample to the compared groups' rates, and a budget's constraints on them."""
+
+    table: Contingency
+    population: Sample
+    scores: Array | None = None  # of the population, to tell how alike a subject's rows are
+
+    @cached_property
+    def averages(self) -> Any:
+        """Sparse (groups, population): times the rows' decisions, it gives the groups' rates."""
+        return self._means(self._groups, self.population.shares)
+
+    @cached_property
+    def pooling(self) -> Any:
+        """Sparse (groups, constrained cells): each cell's part of a group."""
+        compared = self.table.compared
+        return self._means(compared.codes[:, compared.cells], self.cell_shares)
+
+    @cached_property
+    def cell_shares(self) -> Array:
+        """(constrained cells,): P(cell)."""
+        rows, cells = self.population, self.table.compared.cells.ravel()
+        return np.bincount(rows.cells + 1, rows.shares, len(cells) + 1)[1:][cells]
+
+    @cached_property
+    def shares(self) -> Array:
+        """(groups,): P(group)."""
+        return (self.pooling > 0) @ self.cell_shares
+
+    @cached_property
+    def sizes(self) -> Array:
+        """(groups,): effective numbers of rows."""
+        sample, sizes = self.population, np.empty(len(self.table.compared))
+        for groups in self._groups:
+            own = np.unique(groups[groups >= 0])
+            places = np.where(groups < 0, -1, np.searchsorted(own, groups))
+            sizes[own] = sample.effective_sizes(places, len(own), self.scores)
+        return sizes
+
+    def constraints(self, budget: Budget) -> Constraints:
+        table, compared = self.table, self.table.compared
+        return budget.constraints(
+            table.settings.fairness,
+            table.is_favorable,
+            compared.blocks,
+            compared.is_reference,
+            self.sizes,
+        )
+
+    @cached_property
+    def _groups(self) -> Array:
+        return self.table.compared.of_cells(self.population.cells)
+
+    def _means(self, groups: Array, weights: Array) -> Any:
+        """Weighted means over the members of each group, from codes (families, members)."""
+        family, member = np.nonzero(groups >= 0)
+        shape = len(self.table.compared), len(weights)
+        sums = csr_array((weights[member], (groups[family, member], member)), shape=shape)
+        return diags_array(1 / sums.sum(axis=1)) @ sums
 
 
 @dataclass(frozen=True)
 class Unlabelled:
+    """Rows without an outcome. They teach nothing, but count in the groups' rates."""
+
     rows: Rows  # a uniform sample
     n_rows: int
 

@@ -1,8 +1,4 @@
-"""Where a classifier's scores come from: a ridge regression, or the caller's own model.
-
-With A the whitened features and D the rows' shares of the weight, the hat matrix is H = A A' D.
-Leaving out a set S of rows turns their residuals e into (I - H[S, S])^-1 e.
-"""
+"""Where a classifier's scores come from: a ridge regression, or the caller's own model."""
 
 import numpy as np
 
@@ -10,7 +6,6 @@ from invarep._errors import Argument, InputError, listing
 from invarep._typing import Array, Data
 from invarep.data.schema import named_columns
 from invarep.fit.cross_fitting import cross_fitted_scores
-from invarep.fit.settings import Settings
 from invarep.fit.statistics import Statistics
 from invarep.kernel.arrays import slices
 from invarep.kernel.choice import widened
@@ -27,7 +22,11 @@ MOSTLY = 0.9
 
 
 def find_base_score(columns: Data, statistics: Statistics) -> BaseScore:
-    schema, sample, n_classes = statistics.plan.schema, statistics.sample, len(statistics.classes)
+    schema, sample, n_classes = (
+        statistics.plan.schema,
+        statistics.sample,
+        len(statistics.table.classes),
+    )
     names = named_columns(columns, schema.names, "base_score")
     if len(names) != n_classes and (len(names), n_classes) != (1, 2):
         raise InputError(
@@ -58,19 +57,19 @@ COLUMNS_AT_ONCE = 32
 
 
 def fit_class_scores(
-    statistics: Statistics, settings: Settings, gains: Array
+    statistics: Statistics, gains: Array, base_score: Data = None
 ) -> tuple[Projection | Scorers, float, ClassScores, Array]:
     """Return what gives raw scores, its gamma, their calibration, and the sample's raw scores.
 
     Those are out of fold: no row's score has seen its subject's labels.
     """
-    sample, constrained = statistics.sample, statistics.constrained
-    base = None if settings.base_score is None else find_base_score(settings.base_score, statistics)
+    sample, constrained = statistics.sample, statistics.table.constrained
+    base = None if base_score is None else find_base_score(base_score, statistics)
     scorer: Projection | Scorers
-    if settings.estimator is None:
+    if statistics.plan.settings.estimator is None:
         (scorer, gamma, raw), calibration = ridge_scores(statistics), Calibration
     else:
-        (scorer, raw), gamma = cross_fitted_scores(statistics, settings), 0.0
+        (scorer, raw), gamma = cross_fitted_scores(statistics, learns_classes=base is None), 0.0
         calibration = LogisticCalibration
     classes, cells = (
         calibration.fit(scores, codes, sample.shares, sample.effective_sizes().item())
@@ -78,7 +77,7 @@ def fit_class_scores(
             np.hsplit(raw, [len(gains)]), (sample.y.codes, sample.cells), strict=True
         )
     )
-    shares = statistics.total.mean[-constrained.size :][constrained.ravel()]
+    shares = statistics.covariances.total.mean[-constrained.size :][constrained.ravel()]
     return scorer, gamma, ClassScores(classes, cells, base, gains, constrained, shares), raw
 
 
@@ -88,22 +87,28 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
     The attribute gets a gamma of its own. It is often far larger than the target's, and noise in
     the attribute's scores is multiplied into every decision.
     """
-    sample, n_targets = statistics.sample, statistics.plan.labels.target_columns.size
-    whiteners = statistics.whiteners(statistics.target_contrast, statistics.sensitive_contrast)
-    crosses = np.hsplit(statistics.cross_covariance, [n_targets])
-    projection = statistics.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
+    sample, n_targets = statistics.sample, statistics.table.labels.target_columns.size
+    whiteners = statistics.covariances.whiteners(
+        statistics.covariances.target_contrast, statistics.covariances.sensitive_contrast
+    )
+    crosses = np.hsplit(statistics.covariances.cross_covariance, [n_targets])
+    projection = statistics.covariances.projection(
+        np.hstack(list(map(Whitener.solve, whiteners, crosses)))
+    )
 
     raw, lengths = fitted_and_lengths(projection, whiteners, sample.x)
     for scores, means, (codes, basis), whitener, sketched in zip(
         np.hsplit(raw, [n_targets]),
-        np.hsplit(statistics.total.mean[-raw.shape[1] :], [n_targets]),
+        np.hsplit(statistics.covariances.total.mean[-raw.shape[1] :], [n_targets]),
         ((sample.y.codes, sample.y.basis()), (sample.cells, sample.s.basis())),
         whiteners,
         lengths,
         strict=True,
     ):
         whitened = WhitenedRows(sample.x, projection, whitener)
-        leverage = Leverage.of(whitened, statistics.omission, sketched)
+        leverage = Leverage.of(
+            whitened, sample.omission(statistics.covariances.total.weight), sketched
+        )
         for some in slices(len(means), COLUMNS_AT_ONCE):
             owners = np.arange(some.start, some.stop) // basis.shape[1]
             centred = (codes[:, None] == owners) * basis - means[some]

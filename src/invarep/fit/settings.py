@@ -1,14 +1,19 @@
-"""The estimators' parameters, checked once and in one place."""
+"""What the passes over the rows need to be told.
 
+Each model has a subclass of its own, beside its path, with the parameters that only it takes. A
+field has the name of the estimator's parameter, and one that is no parameter keeps its default.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from invarep._errors import FEATURES, Argument, InputError, check_choice, check_count, check_share
+from invarep._errors import FEATURES, Argument, InputError, check_choice, check_count
 from invarep._typing import ColumnTypes, Data, Label
 from invarep.criteria import Budget, Criterion, criterion_named
 from invarep.data.groups import MIN_GROUP_SIZE
@@ -18,73 +23,96 @@ SMALL_GAMMA = 1e-6
 """Below this, the rounding errors of float32 moments rival gamma."""
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(ABC):
+    """How any fit reads the target and the attribute, and which groups it compares."""
+
+    quintiles: ClassVar[bool] = False  # whether a continuous attribute is cut into groups
+
     seed: int
-    tau: float | None = None
-    max_gap: float | None = None
-    min_ratio: float | None = None
-    confidence: float | None = None
+    target_type: ColumnTypes = "auto"
+    target_kernel: LabelKernel = "linear"
+    target_bandwidth: float | str = "auto"
+    sensitive_type: ColumnTypes = "auto"
+    sensitive_kernel: LabelKernel = "gaussian"
+    sensitive_bandwidth: float | str = "auto"
+    allow_missing_target: bool = False
+    allow_missing_sensitive: bool = False
+    criterion: str = "demographic_parity"
+    favorable_label: Label | None = None
     reference_group: Any = None
     intersections: bool = True
-    criterion: str = "demographic_parity"
+    min_group_size: int = MIN_GROUP_SIZE
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> Self:
+        """Check an estimator's parameters, each of which must be a field."""
+        given = dict(parameters)
+        return cls(seed=draw_seed(given.pop("random_state")), **given)
+
+    def __post_init__(self) -> None:
+        criterion_named(self.criterion)
+        for name in ("intersections", "allow_missing_sensitive"):
+            check_choice(Argument(name), getattr(self, name), (True, False))
+        for role in ("target", "sensitive"):
+            check_choice(Argument(f"{role}_kernel"), getattr(self, f"{role}_kernel"), LABEL_KERNELS)
+            _check_scale(f"{role}_bandwidth", getattr(self, f"{role}_bandwidth"))
+        check_count("min_group_size", self.min_group_size, least=0)
+
+    @property
+    @abstractmethod
+    def dial(self) -> str:
+        """The parameter along which the model's path runs."""
+
+    @property
+    def setting(self) -> float | None:
+        """Where the caller put the dial."""
+        return getattr(self, self.dial)
+
+    @property
+    def fairness(self) -> Criterion:
+        return criterion_named(self.criterion)
+
+    @property
+    def by_class(self) -> bool:
+        return self.fairness.by_class
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every row is a landmark of each kernel, so that nothing is approximated."""
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelSettings(Settings):
+    """How X becomes features, and which rows are kept beside their moments."""
+
+    sample_rows: ClassVar[int] = 0  # the size of the stratified sample
+    spanned: ClassVar[bool] = False  # work in the span of the rows, if far fewer than the columns
+
+    categorical_features: Data = None
     kernel: Kernel = "auto"
     n_features: int | None = None
     bandwidth: float | str = "auto"
     regularization: float | str = "auto"
-    target_kernel: LabelKernel = "linear"
-    target_bandwidth: float | str = "auto"
-    target_type: ColumnTypes = "auto"
-    sensitive_kernel: LabelKernel = "gaussian"
-    sensitive_bandwidth: float | str = "auto"
-    sensitive_type: ColumnTypes = "auto"
-    categorical_features: Data = None
-    favorable_label: Label | None = None
-    min_group_size: int = MIN_GROUP_SIZE
-    allow_missing_sensitive: bool = False
-    allow_missing_target: bool = False
     dtype: Any = "auto"
-    n_components: Any = None
-    selection_rate: float | None = None
-    class_weight: str | Mapping[Any, float] | None = None
-    base_score: Data = None
-    estimator: Any = None
-    monotonic_cst: Any = None
-
-    # What an estimator needs of the passes over the data.
-    quintiles: bool = False  # cut a continuous attribute into groups
-    classes_optional: bool = False  # without class labels, compare over all rows
-    spanned: bool = False  # work in the span of the rows, if they are far fewer than the columns
-    sample_rows: int = 0  # keep a stratified sample of this size
-
-    @classmethod
-    def of(cls, parameters: Mapping[str, Any], **needs: Any) -> Self:
-        shared = {f.name: parameters[f.name] for f in fields(cls) if f.name in parameters}
-        return cls(seed=draw_seed(parameters["random_state"]), **shared | needs)
+    estimator: Any = None  # the caller's classifier, which takes the kernel's place
 
     def __post_init__(self) -> None:
-        criterion_named(self.criterion)
-        Budget(self.max_gap, self.min_ratio, self.confidence)
-        if self.selection_rate is not None:
-            check_share("selection_rate", self.selection_rate)
-        for name in ("intersections", "allow_missing_sensitive"):
-            check_choice(Argument(name), getattr(self, name), (True, False))
-        if self.estimator is not None:
-            _check_estimator(self.estimator)
+        super().__post_init__()
         check_choice(Argument("kernel"), self.kernel, KERNELS)
-        check_choice(Argument("target_kernel"), self.target_kernel, LABEL_KERNELS)
-        check_choice(Argument("sensitive_kernel"), self.sensitive_kernel, LABEL_KERNELS)
         check_choice(Argument("dtype"), self.precision, ("float32", "float64"))
-        check_count("min_group_size", self.min_group_size, least=0)
+        _check_scale("bandwidth", self.bandwidth)
+        _check_scale("regularization", self.regularization, may_be_zero=True)
         if self.n_features is not None:
             check_count("n_features", self.n_features, least=1)
             FEATURES.check(self.n_features, "The feature map")
-        for name in ("bandwidth", "target_bandwidth", "sensitive_bandwidth", "regularization"):
-            value, may_be_zero = getattr(self, name), name == "regularization"
-            is_finite = isinstance(value, Real) and np.isfinite(float(value))
-            if value != "auto" and not (is_finite and (value > 0 or (may_be_zero and value == 0))):
-                wanted = "a number of 0 or more" if may_be_zero else "a positive number"
-                raise InputError(Argument(name), f" cannot be {value!r}. Give {wanted}, or 'auto'.")
+        if self.estimator is not None:
+            _check_estimator(self.estimator)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.kernel == "exact"
 
     @property
     def precision(self) -> str:
@@ -97,27 +125,35 @@ class Settings:
         small = isinstance(self.regularization, Real) and float(self.regularization) < SMALL_GAMMA
         return "float64" if small or self.kernel in ("exact", "linear") else "float32"
 
-    @property
-    def fairness(self) -> Criterion:
-        return criterion_named(self.criterion)
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetSettings(KernelSettings):
+    """What every predictor takes: a budget on the gap between groups."""
+
+    quintiles = True
+    spanned = True
+
+    max_gap: float | None
+    confidence: float | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.budget  # which checks itself
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.max_gap, self.min_ratio, self.confidence)
-
-    @property
-    def by_class(self) -> bool:
-        return self.fairness.by_class
+        return Budget(self.max_gap, confidence=self.confidence)
 
     @property
     def dial(self) -> str:
-        """The parameter along which a path runs."""
-        return self.budget.dial if self.tau is None else "tau"
+        return self.budget.dial
 
-    @property
-    def setting(self) -> float | None:
-        """Where the caller put the dial."""
-        return getattr(self, self.dial)
+
+def _check_scale(name: str, value: Any, *, may_be_zero: bool = False) -> None:
+    is_finite = isinstance(value, Real) and np.isfinite(float(value))
+    if value != "auto" and not (is_finite and (value > 0 or (may_be_zero and value == 0))):
+        wanted = "a number of 0 or more" if may_be_zero else "a positive number"
+        raise InputError(Argument(name), f" cannot be {value!r}. Give {wanted}, or 'auto'.")
 
 
 def _check_estimator(estimator: Any) -> None:

@@ -15,7 +15,7 @@ from invarep.criteria import every_class
 from invarep.data.frames import as_frame, caller_name, check_complete
 from invarep.fit.sample import has_outcome
 from invarep.frontier.examiner import Examiner, HeldRows
-from invarep.frontier.grids import budget_grid, noting
+from invarep.frontier.grids import budget_grid
 from invarep.frontier.tradeoff import (
     AS_ACCURATE,
     UNCONSTRAINED,
@@ -101,7 +101,7 @@ def read_compared(columns: Callable[[Array], Data], examiner: Examiner) -> Itera
             values = pl.concat([validation.values, test.values]).unique()
             kind = kind_of(values, examiner.classes)
             if kind in ("decision", "score"):
-                yield _score(name, validation, test, values, examiner.path.settings.selection_rate)
+                yield _score(name, validation, test, values, examiner.asked("selection_rate"))
             elif kind == "numbers" and validation.auditor.scores(validation.values)[0] < 0:
                 yield _model(name, validation, test, OFF_SCALE)
             else:
@@ -196,7 +196,9 @@ def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:
 
     (overall,) = swaps(np.zeros(len(ours), np.intp), ["All rows"])
     groups = [
-        swap for part in auditor.compared_partitions for swap in swaps(part.codes, part.names)
+        swap
+        for part in auditor.compared_partitions
+        for swap in swaps(part.codes, part.groups.names)
     ]
     return SwapSet(compared.curve.name, overall, tuple(groups))
 
@@ -223,8 +225,8 @@ def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
 
     rivals = []
     for budget in [*budget_grid(dial, loosest, N_BUDGETS), UNCONSTRAINED[dial]]:
-        with noting() as notes:
-            model = examiner.model_at(budget, path)
+        solution = examiner.solve(budget, path)
+        model, notes = solution.model, solution.caveats
         ours = examiner.validation.output(model)[validation.present]
         evidence = _evidence(validation.auditor.compare(ours, validation.values))
         rivals.append((evidence, budget, model, notes))
@@ -278,7 +280,7 @@ def constant_utility(examiner: Examiner, audit: Audit | None) -> float:
     """Under a held rate, selection is random, and the rest get the likeliest other class."""
     if examiner.recovers or audit is None:
         return 0.0
-    rate, rows = examiner.path.settings.selection_rate, examiner.test.auditor.rows
+    rate, rows = examiner.asked("selection_rate"), examiner.test.auditor.rows
     if rate is None:
         return audit.constant_utility or 0.0
     shares = np.bincount(rows.y[rows.known], rows.design.weights[rows.known], len(rows.classes))
@@ -290,7 +292,7 @@ def constant_utility(examiner: Examiner, audit: Audit | None) -> float:
 def bound(examiner: Examiner, curves: tuple[Curve, ...]) -> Bound | None:
     """The label-space bound, which is known for the parity gap of classes."""
     auditor, criterion = examiner.test.auditor, examiner.path.settings.fairness
-    n_cells = len(examiner.classes) * len(auditor.partitions[-1].names)
+    n_cells = len(examiner.classes) * len(auditor.partitions[-1].groups.names)
     is_parity = not criterion.by_class and criterion.compares is every_class
     if examiner.recovers or not is_parity or not 0 < n_cells <= MOST_BOUND_CELLS:
         return None
@@ -299,5 +301,5 @@ def bound(examiner: Examiner, curves: tuple[Curve, ...]) -> Bound | None:
         audit.compared_interval[1] for audit in audits if audit and audit.compared_interval
     )
     gaps = np.linspace(0, widest, N_BOUND_GAPS).tolist()
-    utilities = auditor.label_bound(gaps, examiner.path.settings.selection_rate)
+    utilities = auditor.label_bound(gaps, examiner.asked("selection_rate"))
     return None if utilities is None else Bound(tuple(gaps), tuple(utilities.tolist()))

@@ -22,7 +22,7 @@ from invarep.data.groups import Grouping
 from invarep.data.rows import Rows
 from invarep.encoders.eraser.path import ErasurePath
 from invarep.encoders.held_out import ProbedPath, measure_leakage
-from invarep.fit.statistics import ModelPath
+from invarep.fit.path import ModelPath, Solution
 from invarep.frontier.holdout import Holdout
 from invarep.frontier.tradeoff import UNCONSTRAINED, Point, Task, audited_point, measured_point
 from invarep.metrics.cells import Estimate, Gap
@@ -61,12 +61,16 @@ class Examiner:
     def test(self) -> HeldRows:
         return self._prepared(self.holdout.test)
 
-    def model_at(self, setting: float, path: ModelPath[Any] | None = None) -> Any:
+    def solve(self, setting: float, path: ModelPath[Any] | None = None) -> Solution[Any]:
         """With no budget there is no margin for a confidence either."""
         path, dial = path or self.path, self.path.settings.dial
         if isinstance(path, ProbedPath):
             return path.unprobed(setting)
-        return path.at(None if dial != "tau" and setting == UNCONSTRAINED[dial] else setting)
+        return path.solve(None if dial != "tau" and setting == UNCONSTRAINED[dial] else setting)
+
+    def asked(self, parameter: str) -> Any:
+        """A parameter that only some models take, or None."""
+        return getattr(self.path.settings, parameter, None)
 
     @property
     def task(self) -> Task:
@@ -86,19 +90,19 @@ class Examiner:
     @property
     def classes(self) -> list[Label]:
         """Empty unless there is one target, which holds classes."""
-        labels = self.path.statistics.plan.labels
+        labels = self.path.table.labels
         return labels.classes if self.has_one_target and not labels.target.smooth else []
 
     @property
     def balanced(self) -> bool:
         if self.path.task != "encoder":
-            return self.path.settings.class_weight == "balanced"
-        sizes = self.path.statistics.sums.counts.sum(axis=1)
+            return self.asked("class_weight") == "balanced"
+        sizes = self.path.table.counts.sum(axis=1)
         return bool(self.classes and sizes.max() > LOPSIDED * sizes.sum())
 
     @cached_property
     def sensitive_types(self) -> list[ColumnType]:
-        variable = self.path.statistics.plan.labels.sensitive
+        variable = self.path.table.labels.sensitive
         continuous = {*variable.grouping.edges, *getattr(variable.smooth, "columns", ())}
         names = self.holdout.test.s.columns
         return ["continuous" if name in continuous else "categorical" for name in names]
@@ -118,10 +122,10 @@ class Examiner:
             target(rows),
             sensitive_features=rows.s,
             criterion=settings.criterion,
-            favorable_label=classes[self.path.statistics.favorable] if classes else None,
+            favorable_label=classes[self.path.table.favorable] if classes else None,
             reference_group=settings.reference_group,
             intersections=settings.intersections,
-            min_ratio=settings.min_ratio or FOUR_FIFTHS,
+            min_ratio=self.asked("min_ratio") or FOUR_FIFTHS,
             min_group_size=settings.min_group_size,
             target_type="categorical" if classes else "continuous",
             sensitive_type=self.sensitive_types,
@@ -151,7 +155,7 @@ Scores: TypeAlias = tuple[float, Gap, Callable[[Array], Point]]
 def scorer(examiner: Examiner) -> Callable[[Array], Scores]:
     """Return what scores a model from its output on the validation rows."""
     if examiner.task == "eraser":
-        return _eraser(examiner, examiner.model_at(0))
+        return _eraser(examiner, examiner.solve(0).model)
     if examiner.has_one_target:
         if examiner.task == "encoder":
             return lambda z: _predictions(examiner, z, _head(examiner, z))
@@ -234,12 +238,12 @@ def _widest(
 
 def _targets(examiner: Examiner) -> list[Array]:
     """Those of the validation rows and of the test rows."""
-    holdout, plan = examiner.holdout, examiner.path.statistics.plan
+    holdout, path = examiner.holdout, examiner.path
     rows = Rows.concatenate([holdout.validation, holdout.test])
     if rows.y is None:
-        targets = plan.schema.encode(rows.X, quiet=True)[:]
+        targets = path.schema.encode(rows.X, quiet=True)[:]
     else:
-        categorical = plan.labels.target.grouping.columns
+        categorical = path.table.labels.target.grouping.columns
         targets = np.hstack([_unit_variance(c, c.name in categorical) for c in rows.y])
     return np.split(targets, [len(holdout.validation)])
 
@@ -300,7 +304,7 @@ def _prober(
     def probe(model: Any, z: Array) -> Leakage:
         both = np.vstack([z, on_seen(model)])
         return measure_leakage(
-            path.statistics, rows, both, is_fitted, None, most_rows=most_rows, **options
+            path.table, rows, both, is_fitted, None, most_rows=most_rows, **options
         )
 
     return probe

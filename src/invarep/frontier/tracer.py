@@ -27,6 +27,7 @@ from invarep.data.survey import Survey
 from invarep.encoders.closed_form import ClosedFormPath
 from invarep.encoders.held_out import ProbedPath
 from invarep.estimators.base import Estimator, fitted, fitter_of
+from invarep.fit.path import Solution
 from invarep.fit.sample import with_outcome
 from invarep.fit.settings import Settings, draw_seed
 from invarep.frontier.comparison import (
@@ -149,15 +150,15 @@ def sweep(
     found: dict[int, Estimate | None] = {}  # several settings may give one model
 
     def attempt(setting: float) -> Trial:
-        with noting() as notes:
-            model = examiner.model_at(setting)
+        solution = examiner.solve(setting)
+        model, notes = solution.model, solution.caveats
         output = examiner.validation.output(model)
         fingerprint = hash(output.tobytes())
         if screen and fingerprint not in found:
             found[fingerprint] = screen(model, output)
         progress(min(next(steps), n_steps), n_steps)
         leakage = found.get(fingerprint)
-        return Trial(setting, model, tuple(notes), fingerprint, *score(output), leakage)
+        return Trial(setting, model, notes, fingerprint, *score(output), leakage)
 
     measured: Iterable[tuple[Trial, Point]]
     if dial == "tau":
@@ -240,11 +241,11 @@ def _encoders(examiner: Examiner, trials: list[Trial]) -> Iterator[tuple[Trial, 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         measured = dict(zip(distinct, in_parallel(measure, list(distinct.values())), strict=True))
     for trial in trials:
-        (point, found), model = measured[trial.fingerprint], trial.model
-        with noting() as notes:
-            if isinstance(path, ProbedPath):
-                model = path.with_leakage(model, trial.setting, found)
-        yield replace(trial, model=model, notes=(*trial.notes, *notes)), point
+        point, found = measured[trial.fingerprint]
+        solution = Solution(trial.model, trial.notes)
+        if isinstance(path, ProbedPath):
+            solution = path.with_leakage(solution, trial.setting, found)
+        yield replace(trial, model=solution.model, notes=solution.caveats), point
 
 
 # Tracing an estimator's dial on rows that it has not seen.
@@ -301,7 +302,6 @@ def trace(
     compared = [] if compare is None else list(read_compared(compare, examiner))
     points, models = sweep(examiner, compared, n_points, progress)
 
-    statistics = examiner.path.statistics
     main = Curve(fitter.name, "frontier", len(holdout.test), points)
     curves, audit = (main, *(model.curve for model in compared)), points[0].audit
     tradeoff = Tradeoff(
@@ -312,9 +312,9 @@ def trace(
         utility_name=examiner.recovers or examiner.test.auditor.utility_name,
         constant_utility=constant_utility(examiner, audit),
         favorable_label=audit and audit.favorable_label,
-        selection_rate=settings.selection_rate,
-        confidence=settings.confidence,
-        n_train=statistics.n_rows + (statistics.unlabelled.n_rows if statistics.unlabelled else 0),
+        selection_rate=examiner.asked("selection_rate"),
+        confidence=examiner.asked("confidence"),
+        n_train=examiner.path.table.n_rows,
         n_validation=len(holdout.validation),
         n_test=len(holdout.test),
         chosen=next((i for i, point in enumerate(points) if point.setting == settings.setting), 0),

@@ -2,6 +2,9 @@
 
 Moments here are those of [phi_x, raw label columns], and `targets` maps the latter to what is
 to be predicted.
+
+With A the whitened features and D the rows' shares of the weight, the hat matrix is H = A A' D.
+Leaving out a set S of rows turns their residuals e into (I - H[S, S])^-1 e.
 """
 
 from collections.abc import Callable, Iterator, Sequence

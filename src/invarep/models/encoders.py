@@ -1,12 +1,10 @@
 """Fitted encoders."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from invarep._errors import Argument, warn
 from invarep._typing import Array
 from invarep.data.schema import Encoded
 from invarep.kernel.features import Projection
@@ -41,21 +39,6 @@ class ClosedForm(KernelEncoding):
 
     spectrum: Spectrum
     eigenvalues: Array
-
-    def at(self, tau: float, n_components: int | float | None) -> Self:
-        eigenvalues, coefficients = self.spectrum.solve(tau, n_components)
-        if len(eigenvalues) == 0:
-            warn(
-                "At ",
-                Argument("tau", tau),
-                " no function of X depends on the target enough to pay for its dependence on the "
-                "sensitive attribute, so z is one column of zeros. Lower ",
-                Argument("tau"),
-                ", or add features that bear on the target.",
-            )
-            eigenvalues, coefficients = np.zeros(1), np.zeros((len(coefficients), 1))
-        projection = replace(self.projection, coefficients=coefficients)
-        return replace(self, projection=projection, eigenvalues=eigenvalues)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from invarep.data import rows as fitted
 from invarep.estimators.base import Estimator, fitter_of
 from invarep.estimators.encoders import InvariantEncoder, KernelEncoder
 from invarep.estimators.predictors import FairClassifier
-from invarep.fit.statistics import ModelPath
+from invarep.fit.path import ModelPath
 from invarep.kernel.arrays import slices
 from invarep.kernel.choice import LabelKernel
 from invarep.kernel.spectrum import Spectrum, dimension

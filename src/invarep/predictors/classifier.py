@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from invarep._typing import Array
+from invarep._typing import Array, Data
 from invarep.criteria import MISS_COST, Constraints, selection_band
 from invarep.data.schema import Features
 from invarep.fit.dual import Dual, RuleProblem
+from invarep.fit.path import Solution
+from invarep.fit.sample import GroupRates
 from invarep.fit.scores import fit_class_scores
-from invarep.fit.settings import Settings
-from invarep.fit.statistics import GroupRates, Statistics
+from invarep.fit.statistics import Statistics
 from invarep.models.classifier import BudgetedRule, Estimates, Rule
-from invarep.predictors.decisions import ClassifierPath, Performance
+from invarep.predictors.decisions import ClassifierPath, DecisionSettings, Performance
 
 # Deciding the kinds of row that lie on a rule's boundary, by an integer program.
 
@@ -216,28 +217,40 @@ class RuleSearch:
 # `FairClassifier`'s rule at any budget.
 
 
+@dataclass(frozen=True, kw_only=True)
+class RuleSettings(DecisionSettings):
+    base_score: Data
+
+
 class RulePath(ClassifierPath[BudgetedRule]):
+    settings_type = RuleSettings
     _last: tuple[Features, Estimates] | None = None  # decisions and scores share their rows
 
-    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+    def __init__(self, statistics: Statistics, settings: RuleSettings) -> None:
         super().__init__(statistics, settings)
         self._projection, self._gamma, self._scores, raw = fit_class_scores(
-            statistics, settings, self.gains
+            statistics, self.gains, settings.base_score
         )
         raw = self.for_population(raw, self._projection)
         values, memberships = self._scores(raw, statistics.population.x)
-        self.groups = GroupRates(statistics, values[:, statistics.favorable])
+        self.groups = GroupRates(
+            self.table, statistics.population, values[:, statistics.table.favorable]
+        )
         self.problem = self.pose(values, memberships).merged()
 
-    def at(self, setting: float | None) -> BudgetedRule:
+    def solve(self, setting: float | None) -> Solution[BudgetedRule]:
         problem = self.problem
         constraints = self.groups.constraints(self.settings.budget.at(setting))
         rule = RuleSearch(problem, constraints).best()
         outcomes = self._outcome(rule), self._outcome(problem.unconstrained)
-        gap, ratio = self.assess(setting, *outcomes, constant=problem.constant_values.max())
-        shared = self.statistics.plan.schema, self._gamma, self._projection, self._scores
-        classes = tuple(self.statistics.classes)
-        return BudgetedRule(*shared, rule, classes, problem.favorable, gap, ratio)
+        gap, ratio, caveats = self.assess(
+            setting, *outcomes, constant=problem.constant_values.max()
+        )
+        shared = self.schema, self._gamma, self._projection, self._scores
+        classes = tuple(self.table.classes)
+        return Solution(
+            BudgetedRule(*shared, rule, classes, problem.favorable, gap, ratio), caveats
+        )
 
     def outputs(self, X: Features) -> Callable[[BudgetedRule], Array]:
         estimates = self._estimates(X)
@@ -259,6 +272,6 @@ class RulePath(ClassifierPath[BudgetedRule]):
 
     def _estimates(self, X: Features) -> Estimates:
         if self._last is None or self._last[0] is not X:
-            x = self.statistics.plan.schema.encode(X, quiet=True)
+            x = self.schema.encode(X, quiet=True)
             self._last = X, (*self._scores(self._projection(x), x), x.fingerprints())
         return self._last[1]

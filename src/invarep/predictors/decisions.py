@@ -1,7 +1,7 @@
 """What every classifier with a budget shares: its classes' weights, its groups, its warnings."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -9,14 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from invarep._errors import Argument, InputError, listing, suggestion, warn
-from invarep._typing import Array, Label
+from invarep._errors import Argument, InputError, Message, check_share, listing, suggestion
+from invarep._typing import Array, ColumnTypes, Label
 from invarep.criteria import Budget, Constraints, selection_band
 from invarep.data.groups import MAX_NUMERIC_LEVELS
 from invarep.data.schema import Encoded, Features
 from invarep.fit.dual import RuleProblem
-from invarep.fit.settings import Settings
-from invarep.fit.statistics import GroupRates, M, ModelPath, Statistics
+from invarep.fit.path import KernelPath, M
+from invarep.fit.sample import GroupRates
+from invarep.fit.settings import BudgetSettings
+from invarep.fit.statistics import Statistics
 
 # Telling the caller where a classifier is less than what was asked for.
 
@@ -46,23 +48,24 @@ class Shortfalls:
     unconstrained: Performance
     constant_value: float
 
-    def report(self, outcome: Performance) -> None:
-        if not self._report_confidence(outcome):
-            if self.selection_rate is None:
-                self._report_constant(outcome)
-            else:
-                self._report_selection_rate(outcome, self.selection_rate)
-        self._report_leeway(outcome)
+    def caveats(self, outcome: Performance) -> Iterator[str]:
+        if unshown := list(self._of_confidence(outcome)):
+            yield from unshown
+        elif self.selection_rate is None:
+            yield from self._of_constant(outcome)
+        else:
+            yield from self._of_selection_rate(outcome, self.selection_rate)
+        yield from self._of_leeway(outcome)
 
-    def _report_confidence(self, outcome: Performance) -> bool:
-        """Warn if the margins for the confidence take up the whole budget."""
+    def _of_confidence(self, outcome: Performance) -> Iterator[str]:
+        """Say so if the margins for the confidence take up the whole budget."""
         constraints, rates = self.constraints, self._compared(self.unconstrained)
         if constraints.confidence is None or not (constraints.room(rates) < 0).any():
-            return False
+            return
         margins = constraints.margins(rates)
         usual = abs(outcome.selected - self.unconstrained.selected) < 0.01
         if usual and (constraints.excess(self._compared(outcome)) + margins <= 0).all():
-            return False  # a group that is well above its reference needs no narrow margin
+            return  # a group that is well above its reference needs no narrow margin
         with np.errstate(divide="ignore"):
             used = (margins / np.maximum(margins + constraints.room(rates), 0)).max(axis=1)
         pair = constraints.high[used.argmax()], constraints.low[used.argmax()]
@@ -74,7 +77,7 @@ class Shortfalls:
             if np.isfinite(least)
             else "No number of rows can show that rates are exactly equal."
         )
-        warn(
+        yield Message(
             f"{self.n_rows:,} training rows are too few to show ",
             self.budget.parameter,
             " with ",
@@ -83,13 +86,12 @@ class Shortfalls:
             f"gives {outcome.selected:.1%} of the rows the favourable class. Add rows, merge small "
             "groups, or ask for less.",
         )
-        return True
 
-    def _report_selection_rate(self, outcome: Performance, wanted: float) -> None:
+    def _of_selection_rate(self, outcome: Performance, wanted: float) -> Iterator[str]:
         rate, noticeable = Argument("selection_rate", wanted), selection_band(wanted, self.n_rows)
         miss = abs(outcome.selected - wanted)
         if miss > abs(self.unconstrained.selected - wanted) + noticeable:
-            warn(
+            yield Message(
                 self.budget.parameter,
                 " and ",
                 rate,
@@ -98,16 +100,16 @@ class Shortfalls:
                 "add a feature that tells more rows apart.",
             )
         elif miss > noticeable:
-            warn(
+            yield Message(
                 rate,
                 " cannot be met, because too many rows have the same score. The nearest rate is "
                 f"{outcome.selected:.3f}. Add a feature that tells them apart.",
             )
 
-    def _report_constant(self, outcome: Performance) -> None:
+    def _of_constant(self, outcome: Performance) -> Iterator[str]:
         possible = self.unconstrained.value - self.constant_value
         if possible <= 0:
-            warn(
+            yield Message(
                 "Even without a budget the best rule is constant: it predicts one class for every "
                 "row. If a class is rare, use ",
                 Argument("class_weight", "balanced"),
@@ -116,14 +118,14 @@ class Shortfalls:
                 ".",
             )
         elif outcome.value - self.constant_value <= NEARLY_CONSTANT * possible:
-            warn(
+            yield Message(
                 "Only a constant rule, or one hardly better, meets ",
                 self.budget.parameter,
                 ": what the features say of the target is tied to the sensitive attribute. Loosen "
                 "the budget, or try another criterion.",
             )
 
-    def _report_leeway(self, outcome: Performance) -> None:
+    def _of_leeway(self, outcome: Performance) -> Iterator[str]:
         """Name the groups that were held to their sampling noise and not to the budget."""
         constraints, rates = self.constraints, self._compared(outcome)
         is_ratio = self.budget.min_ratio is not None
@@ -135,7 +137,7 @@ class Shortfalls:
         smaller = np.where(constraints.sizes[high] < constraints.sizes[low], high, low)
         loose = compress(self.names, np.bincount(smaller))
         figure = constraints.ratio(rates) if is_ratio else constraints.gap(rates)
-        warn(
+        yield Message(
             "There are too few rows to verify ",
             self.budget.parameter,
             f" for {listing(loose)}. The {'ratio' if is_ratio else 'gap'} on the training rows is "
@@ -158,25 +160,35 @@ SAMPLE_ROWS = 100_000
 """Rows on which the budget is met. A rate is then known to about 0.002."""
 
 
-class ClassifierPath(ModelPath[M]):
+@dataclass(frozen=True, kw_only=True)
+class DecisionSettings(BudgetSettings):
+    sample_rows = SAMPLE_ROWS
+
+    target_type: ColumnTypes = "categorical"
+    min_ratio: float | None
+    selection_rate: float | None
+    class_weight: str | Mapping[Any, float] | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.selection_rate is not None:
+            check_share("selection_rate", self.selection_rate)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.max_gap, self.min_ratio, self.confidence)
+
+
+class ClassifierPath(KernelPath[M]):
     task = "classifier"
+    settings: DecisionSettings
     problem: RuleProblem
 
-    @classmethod
-    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
-        return Settings.of(
-            parameters,
-            target_type="categorical",
-            quintiles=True,
-            spanned=True,
-            sample_rows=SAMPLE_ROWS,
-        )
-
-    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+    def __init__(self, statistics: Statistics, settings: DecisionSettings) -> None:
         super().__init__(statistics, settings)
-        _refuse_measurements(statistics.classes)
+        _refuse_measurements(statistics.table.classes)
         self.gains = _gains(settings.class_weight, statistics)
-        self.groups = GroupRates(statistics)
+        self.groups = GroupRates(self.table, statistics.population)
         if statistics.unlabelled:
             statistics.unlabelled.report(statistics.plan)
 
@@ -213,7 +225,7 @@ class ClassifierPath(ModelPath[M]):
             pooling=self.groups.pooling,
             shares=self.groups.shares,
             n_rows=rows.effective_sizes().item(),
-            favorable=self.statistics.favorable,
+            favorable=self.table.favorable,
             selection_rate=self.settings.selection_rate,
         )
 
@@ -223,29 +235,29 @@ class ClassifierPath(ModelPath[M]):
         reached: Performance,
         unconstrained: Performance,
         constant: float,
-    ) -> tuple[float, float | None]:
-        """Warn where a model falls short, and return its gap and its ratio.
+    ) -> tuple[float, float | None, tuple[str, ...]]:
+        """Return a model's gap, its ratio, and where it falls short.
 
         `constant` is the value of the best constant prediction.
         """
         budget, statistics = self.settings.budget.at(setting), self.statistics
         constraints = self.groups.constraints(budget)
-        Shortfalls(
+        shortfalls = Shortfalls(
             budget,
             constraints,
-            statistics.compared.names,
+            statistics.table.compared.names,
             self.settings.selection_rate,
-            statistics.n_rows + (statistics.unlabelled.n_rows if statistics.unlabelled else 0),
+            statistics.table.n_rows,
             unconstrained,
             constant,
-        ).report(reached)
-        ratio = constraints.ratio(reached.rates[:, [statistics.favorable]])
+        )
+        ratio = constraints.ratio(reached.rates[:, [statistics.table.favorable]])
         gap = constraints.gap(reached.rates[:, constraints.classes])
-        return gap, None if np.isnan(ratio) else ratio
+        return gap, None if np.isnan(ratio) else ratio, tuple(shortfalls.caveats(reached))
 
 
 def _gains(weight: str | Mapping[Any, float] | None, statistics: Statistics) -> Array:
-    classes, parameter = statistics.classes, Argument("class_weight")
+    classes, parameter = statistics.table.classes, Argument("class_weight")
     if weight is None:
         return np.ones(len(classes))
     if isinstance(weight, Mapping):

@@ -1,29 +1,39 @@
 """X with the attribute erased: from not at all, through LEACE, to as far as the rows allow."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from invarep._errors import ERASED_COLUMNS, FEWEST_ROWS, Argument, check_choice, check_share, warn
+from invarep._errors import (
+    ERASED_COLUMNS,
+    FEWEST_ROWS,
+    Argument,
+    Message,
+    check_choice,
+    check_share,
+    warn,
+)
 from invarep._typing import Array
 from invarep.data.columns import Scaling
 from invarep.data.groups import Grouping
-from invarep.data.rows import Rows
+from invarep.data.rows import Rows, Source
 from invarep.data.schema import Schema
 from invarep.data.survey import Survey
 from invarep.encoders.held_out import (
     MOST_HELD_OUT,
     ProbedPath,
     held_out_rows,
+    leakage_caveats,
     measure_leakage,
-    warn_of_leakage,
 )
+from invarep.fit.path import Solution
 from invarep.fit.plan import Plan, Sums
-from invarep.fit.settings import Settings
+from invarep.fit.settings import KernelSettings
 from invarep.fit.statistics import Statistics
+from invarep.kernel.choice import LabelKernel
 from invarep.kernel.moments import Moments, measure
 from invarep.metrics.utility import variance_kept
 from invarep.models.eraser import Chain, Erasure, check_numeric, check_present
@@ -36,6 +46,28 @@ from invarep.models.transport import Covariation, GaussianTransport, LinearErasu
 ACROSS_CLASSES, WITHIN_CLASSES = "demographic_parity", "equalized_odds"
 
 SAMPLE_CELLS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 8_000_000, 5_000, 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErasureSettings(KernelSettings):
+    dial = "tau"
+
+    tau: float
+    classes_optional: bool = False  # without class labels, compare over all rows
+    sample_rows: int = 0  # type: ignore[misc]
+    regularization: float | str = 0
+    sensitive_kernel: LabelKernel = "linear"
+    min_group_size: int = 0
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> Self:
+        criterion = parameters["criterion"]
+        check_share("tau", parameters["tau"])
+        check_choice(Argument("kernel"), parameters["kernel"], ("auto", "linear"))
+        check_choice(Argument("criterion"), criterion, ("auto", ACROSS_CLASSES, WITHIN_CLASSES))
+        if criterion == "auto":
+            return super().of({**parameters, "criterion": WITHIN_CLASSES, "classes_optional": True})
+        return super().of(parameters)
 
 
 @dataclass(frozen=True)
@@ -60,7 +92,7 @@ class ErasurePlan(Plan):
     groups: Grouping | None  # with a continuous attribute in quintiles; None if only linear
 
     @classmethod
-    def draw_up(cls, survey: Survey, settings: Settings) -> Self:
+    def draw_up(cls, survey: Survey, settings: Any) -> Self:
         rows = survey.sample.rows
         size = int(np.clip(SAMPLE_CELLS // rows.X.shape[1], FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS))
         linear = replace(_with_criterion(settings, survey), kernel="linear", sample_rows=size)
@@ -127,7 +159,7 @@ def _in_one_unit(schema: Schema, rows: Rows) -> Schema:
     return replace(schema, scaling=scaling)
 
 
-def _with_criterion(settings: Settings, survey: Survey) -> Settings:
+def _with_criterion(settings: ErasureSettings, survey: Survey) -> ErasureSettings:
     """Rows are compared within classes only if y holds some."""
     y = survey.sample.rows.y
     if not settings.classes_optional or (
@@ -181,13 +213,14 @@ class ErasureFit:
         plan, sample, halves = self.plan, self.statistics.sample, self.sums.halves
         pairs = list(zip(halves[::2], halves[1::2], strict=True))
         gaussian = GaussianTransport.of(pairs, plan.classes, self._covariation.n_rows)
+        centred = sample.raw_labels(plan.labels) - self.statistics.covariances.of_labels.mean
         rows = CellSample(
             z=sample.x[:].astype(np.float32),
             weights=(sample.shares * len(sample.rows)).astype(np.float32),
             cells=plan.cells(sample.rows),
             subjects=sample.subjects,
             in_first_half=plan.in_first_half(sample.rows),
-            labels=(self.statistics.centred_labels() @ self._whitening).astype(np.float32),
+            labels=(centred @ self._whitening).astype(np.float32),
             classes=plan.classes,
         )
         rng = np.random.default_rng(plan.settings.seed)
@@ -196,20 +229,25 @@ class ErasureFit:
     @cached_property
     def _covariation(self) -> Covariation:
         statistics, sample, d = self.statistics, self.statistics.sample, self.plan.schema.width
-        total = statistics.total
+        total = statistics.covariances.total
         x = Moments(total.weight, total.mean[:d], total.scatter[:d, :d])
         if np.any(sample.copies > 1):  # the weights are counts
             n_rows = total.weight
         else:
             worth = independent_rows(sample.weights, sample.subjects, sample.cells)
-            n_rows = statistics.n_rows * worth / len(sample.rows)
-        return Covariation(x, statistics.cross_covariance @ self._whitening, n_rows)
+            n_rows = statistics.table.n_labelled * worth / len(sample.rows)
+        return Covariation(x, statistics.covariances.cross_covariance @ self._whitening, n_rows)
 
     @cached_property
     def _whitening(self) -> Array:
         """From the raw label columns to the attribute's, centred within classes and whitened."""
-        labels, contrast = slice(self.plan.schema.width, None), self.statistics.sensitive_contrast
-        covariance = contrast.T @ self.statistics.total.covariance(labels, labels) @ contrast
+        labels, contrast = (
+            slice(self.plan.schema.width, None),
+            self.statistics.covariances.sensitive_contrast,
+        )
+        covariance = (
+            contrast.T @ self.statistics.covariances.total.covariance(labels, labels) @ contrast
+        )
         variances, axes = np.linalg.eigh(covariance)
         kept = variances > 1e-12 * variances.max(initial=0)
         return contrast @ axes[:, kept] / np.sqrt(variances[kept])
@@ -233,49 +271,48 @@ FAR = 10
 
 
 class ErasurePath(ProbedPath[Erasure]):
-    plan = ErasurePlan
+    settings_type = ErasureSettings
+    settings: ErasureSettings
 
     @classmethod
-    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
-        criterion = parameters["criterion"]
-        check_share("tau", parameters["tau"])
-        check_choice(Argument("kernel"), parameters["kernel"], ("auto", "linear"))
-        check_choice(Argument("criterion"), criterion, ("auto", ACROSS_CLASSES, WITHIN_CLASSES))
-        needs = {"regularization": 0, "sensitive_kernel": "linear", "min_group_size": 0}
-        if criterion == "auto":
-            return Settings.of(parameters, **needs, criterion=WITHIN_CLASSES, classes_optional=True)
-        return Settings.of(parameters, **needs)
+    def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
+        return cls(Statistics.of(source, settings, survey, ErasurePlan), settings)
 
-    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+    def __init__(self, statistics: Statistics, settings: ErasureSettings) -> None:
         criterion = statistics.plan.settings.criterion
         super().__init__(statistics, replace(settings, criterion=criterion))
         self._held_out = held_out = held_out_rows(statistics)
         whole = ErasureFit(statistics)
         enough = min(held_out.sum(), (~held_out).sum()) >= FEWEST_ROWS
         self._trial = whole.without(held_out) if enough else None
-        negligible = held_out.sum() < NEGLIGIBLE_SHARE * statistics.n_rows
+        negligible = held_out.sum() < NEGLIGIBLE_SHARE * statistics.table.n_labelled
         self._fit = self._trial if self._trial and negligible else whole
 
-    def unprobed(self, setting: float) -> Erasure:
-        return self._fit.at(setting)
+    def unprobed(self, setting: float) -> Solution[Erasure]:
+        return Solution(self._fit.at(setting))
 
-    def with_leakage(self, model: Erasure, setting: float, leakage: Leakage) -> Erasure:
+    def with_leakage(
+        self, found: Solution[Erasure], setting: float, leakage: Leakage
+    ) -> Solution[Erasure]:
+        model = replace(found.model, leakage=leakage)
+        return Solution(model, tuple(self._caveats(model, setting, leakage)))
+
+    def _caveats(self, model: Erasure, setting: float, leakage: Leakage) -> Iterator[str]:
         if setting > 0:
-            self._warn_of_outliers()
+            yield from self._outliers()
         if setting > 0 and self._classes_are_groups:
-            warn(
+            yield Message(
                 "Each class of y holds one group only, so there is nothing to erase within the "
                 "classes. To erase over all rows, pass ",
                 Argument("criterion", ACROSS_CLASSES),
                 ".",
             )
         elif setting >= STRICT_TAU:
-            self._warn_if_flattened(model)
+            yield from self._flattening(model)
             X = self.statistics.sample.rows.X[:: len(self._held_out) // 500 + 1]
             x = model.schema.encode(X, quiet=True)
             moved = variance_kept(x.numbers, model(x)).value < 1 - MOVED
-            warn_of_leakage(leakage, *self._remedy, was_dependent=moved)
-        return replace(model, leakage=leakage)
+            yield from leakage_caveats(leakage, *self._remedy, was_dependent=moved)
 
     def _leakage(self, setting: float) -> Leakage:
         if self._trial is None:
@@ -285,7 +322,7 @@ class ErasurePath(ProbedPath[Erasure]):
         probed = held_out | (draws < MOST_HELD_OUT / np.sum(~held_out))
         rows = sample.rows[probed]
         z = self.outputs(rows.X)(self._trial.at(setting))
-        return measure_leakage(self.statistics, rows, z, ~held_out[probed], sample.shares[probed])
+        return measure_leakage(self.table, rows, z, ~held_out[probed], sample.shares[probed])
 
     @property
     def _remedy(self) -> tuple[str | Argument, ...]:
@@ -297,26 +334,26 @@ class ErasurePath(ProbedPath[Erasure]):
 
     @property
     def _classes_are_groups(self) -> bool:
-        labels, counts = self.statistics.plan.labels, self.statistics.sums.counts
+        labels, counts = self.table.labels, self.table.counts
         mixed = np.count_nonzero(counts, axis=1).max() > 1
         return labels.by_class and not (mixed or labels.sensitive.smooth)
 
-    def _warn_of_outliers(self) -> None:
+    def _outliers(self) -> Iterator[str]:
         sample = self.statistics.sample
         squares = np.sum(sample.x[:] ** 2, axis=1)
         far, variances = squares > FAR**2 * np.median(squares), sample.shares * squares
         if variances[far].sum() > variances[~far].sum():
-            warn(
+            yield Message(
                 f"Outliers hold most of the variance of X ({sample.shares[far].sum():.2%} of the "
                 f"rows, over {FAR} times as far from the mean as a typical one), so they decide "
                 "how the other rows move. Remove them, or scale all rows to one length."
             )
 
-    def _warn_if_flattened(self, model: Erasure) -> None:
+    def _flattening(self, model: Erasure) -> Iterator[str]:
         steps = model.chain.if_guessed if model.chain else (model.linear,)
         rank = sum(len(step.writers) for step in steps if isinstance(step, LinearErasure))
         if rank > MOST_FLATTENED * model.schema.width:
-            warn(
+            yield Message(
                 f"The groups differ along {rank} of the {model.schema.width} directions of X, and "
                 "all rows were made alike along those, so little of X is left. Merge groups, or "
                 "where each row's group is known, pass it to transform."

@@ -1,17 +1,17 @@
 """The closed form refined towards independence, at any tau."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from invarep._errors import COMPONENTS, FEWEST_ROWS, Argument, check_count, check_share, warn
+from invarep._errors import COMPONENTS, FEWEST_ROWS, Argument, Message, check_count, check_share
 from invarep._typing import Array
 from invarep.data.rows import Rows
-from invarep.encoders.held_out import ProbedPath, held_out_rows, measure_leakage, warn_of_leakage
+from invarep.encoders.held_out import ProbedPath, held_out_rows, leakage_caveats, measure_leakage
 from invarep.encoders.invariant.refinement import (
     Hsic,
     IndependenceTest,
@@ -20,7 +20,8 @@ from invarep.encoders.invariant.refinement import (
     attribute_features,
     choose_spacing,
 )
-from invarep.fit.settings import Settings
+from invarep.fit.path import Solution
+from invarep.fit.settings import KernelSettings
 from invarep.fit.statistics import Statistics
 from invarep.kernel.features import Projection
 from invarep.kernel.ridge import Whitener
@@ -47,12 +48,14 @@ class Refiner:
 
     @classmethod
     def of(cls, statistics: Statistics, n_components: int) -> Self:
-        sample, labels = statistics.sample, statistics.plan.labels
+        sample, labels = statistics.sample, statistics.table.labels
         supervised = sample.rows.y is not None
-        whitener = statistics.whitener(
-            statistics.target_contrast if supervised else statistics.sensitive_contrast
+        whitener = statistics.covariances.whitener(
+            statistics.covariances.target_contrast
+            if supervised
+            else statistics.covariances.sensitive_contrast
         )
-        features = statistics.whitened_sample(whitener)
+        features = statistics.covariances.whitened(sample.x, whitener)
         hsic = hsic_of(statistics, np.ones(len(features), bool))
         targets = [_labelled(statistics, whitener)] if supervised else []
         if n_components > labels.target.rank:
@@ -60,13 +63,16 @@ class Refiner:
             kept = _unlabelled(statistics, features, n_components)
             targets.append(kept * (size / (np.linalg.norm(kept.directions) or 1)))
         target = Iterate.beside(targets, features.dtype)
-        rest = statistics.own_shares, statistics.omission, statistics.precision
+        weight = statistics.covariances.total.weight
+        rest = sample.weights / weight, sample.omission(weight), statistics.covariances.precision
         return cls(statistics, whitener, Refinement(features, target, hsic, *rest))
 
     def projection(self, point: Iterate, width: int) -> Projection:
         """The fitted function, with columns of zeros to make up `width`."""
         coefficients = self.whitener.unwhiten(point.directions.astype(np.float64))
-        return self.statistics.projection(np.pad(coefficients, [(0, 0), (0, width - point.width)]))
+        return self.statistics.covariances.projection(
+            np.pad(coefficients, [(0, 0), (0, width - point.width)])
+        )
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng([self.statistics.plan.settings.seed, 1])
@@ -87,15 +93,17 @@ def hsic_of(statistics: Statistics, rows: Array) -> Hsic:
 
 def strata_of(statistics: Statistics) -> Array:
     """Each sampled row's stratum, or -1 if its group is not constrained."""
-    strata = statistics.sample.y.codes * statistics.plan.labels.by_class
-    return np.where(statistics.constrained_cells < 0, -1, strata)
+    strata = statistics.sample.y.codes * statistics.table.labels.by_class
+    return np.where(statistics.table.constrained.ravel()[statistics.sample.cells], strata, -1)
 
 
 def _labelled(statistics: Statistics, whitener: Whitener) -> Iterate:
     """Cov(A, phi_y), from the moments of all rows and not the sample's alone."""
+    moments, sample = statistics.covariances, statistics.sample
+    centred = sample.raw_labels(statistics.table.labels) - moments.of_labels.mean
     return Iterate(
-        whitener.whiten(statistics.cross_covariance @ statistics.target_contrast),
-        statistics.centred_labels() @ statistics.target_contrast * statistics.own_shares[:, None],
+        whitener.whiten(moments.cross_covariance @ moments.target_contrast),
+        centred @ moments.target_contrast * (sample.weights / moments.total.weight)[:, None],
     )
 
 
@@ -229,14 +237,14 @@ CONFOUNDED = 0.25
 """The share of a target's variance that an attribute explains if the two agree 3 times in 4."""
 
 
-def warn_if_confounded(refiner: Refiner, held: Array, before: Array, after: Array) -> None:
+def _confounding(refiner: Refiner, held: Array, before: Array, after: Array) -> Iterator[str]:
     """`before` and `after` are z of the held-out rows, with no penalty and with it.
 
     The part of the target that is judged is the one that the attribute predicts best, so that two
     confounded classes are noticed among many others.
     """
     sample, hsic = refiner.statistics.sample, refiner.refinement.hsic
-    if sample.rows.y is None or refiner.statistics.plan.labels.by_class or not held.any():
+    if sample.rows.y is None or refiner.statistics.table.labels.by_class or not held.any():
         return
     no_strata = np.zeros(len(held), int)
     target = attribute_features(sample.y.codes, sample.y.basis(), no_strata, sample.shares)
@@ -246,7 +254,7 @@ def warn_if_confounded(refiner: Refiner, held: Array, before: Array, after: Arra
     part = target[held] @ axes[:, 0]
     had, kept = (_explained(part, z, sample.shares[held]) for z in (before, after))
     if kept < had / 2:
-        warn(
+        yield Message(
             f"The target is confounded with the sensitive attribute, which explains {shared:.0%} "
             f"of it, so hiding one has removed much of the other: z explains {kept:.0%} of it, "
             f"where it could explain {had:.0%}. To hide the attribute within each class and "
@@ -278,42 +286,53 @@ MUCH_RECURRING = 0.1
 """The share of rows with recurring features from which z may need rounding."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class RefinedSettings(KernelSettings):
+    dial = "tau"
+    sample_rows = SAMPLE_ROWS
+
+    tau: float
+    n_components: int | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_share("tau", self.tau)
+        if self.n_components is not None:
+            check_count("n_components", self.n_components, least=1)
+            COMPONENTS.check(self.n_components, "The representation")
+
+
 class RefinedPath(ProbedPath[Refined]):
     """A trial fit says how far to go and what is left to read. A descent on all rows follows."""
 
-    @classmethod
-    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
-        check_share("tau", parameters["tau"])
-        if (n_components := parameters["n_components"]) is not None:
-            check_count("n_components", n_components, least=1)
-            COMPONENTS.check(n_components, "The representation")
-        return Settings.of(parameters, sample_rows=SAMPLE_ROWS)
+    settings_type = RefinedSettings
+    settings: RefinedSettings
 
-    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+    def __init__(self, statistics: Statistics, settings: RefinedSettings) -> None:
         super().__init__(_with_counts_unrolled(statistics), settings)
-        needed = statistics.plan.labels.target.rank or statistics.plan.schema.width
+        needed = statistics.table.labels.target.rank or statistics.plan.schema.width
         self._most = most = settings.n_components or min(needed, DEFAULT_COMPONENTS)
         self._refiner = refiner = Refiner.of(self.statistics, most)
         weights = stage_weights(refiner.refinement.hsic.weight(1, most))
         self._trial = TrialFit(refiner, weights, most)
         self._descent = Descent(refiner.refinement, weights, most, refiner.generator())
 
-    def unprobed(self, setting: float) -> Refined:
+    def unprobed(self, setting: float) -> Solution[Refined]:
         refiner, refinement = self._refiner, self._refiner.refinement
         point = refinement.standardised(self._descent.towards(self._stop(setting)[0])[1])
         width = self.settings.n_components or max(point.width, 1)
-        if point.width < width:
-            _warn_of_zeros(setting, point.width, width)
+        caveats = (_zeros(setting, point.width, width),) * (point.width < width)
         spacing = 0.0
         if setting >= STRICT_TAU:
             spacing = self._spacing(refinement.scores(point), refinement.hsic, slice(None))
         projection = refiner.projection(point, width)
-        return Refined(self.statistics.plan.schema, refiner.whitener.gamma, projection, spacing)
+        return Solution(Refined(self.schema, refiner.whitener.gamma, projection, spacing), caveats)
 
-    def with_leakage(self, model: Refined, setting: float, leakage: Leakage) -> Refined:
-        if setting >= STRICT_TAU:
-            self._warn_of_what_was_measured(leakage, self._stop(setting)[1])
-        return replace(model, leakage=leakage)
+    def with_leakage(
+        self, found: Solution[Refined], setting: float, leakage: Leakage
+    ) -> Solution[Refined]:
+        more = self._caveats(leakage, self._stop(setting)[1]) if setting >= STRICT_TAU else ()
+        return Solution(replace(found.model, leakage=leakage), (*found.caveats, *more))
 
     def _stop(self, tau: float) -> tuple[float, Iterate]:
         return self._trial.towards(self._refiner.refinement.hsic.weight(tau, self._most))
@@ -325,7 +344,7 @@ class RefinedPath(ProbedPath[Refined]):
         if setting >= STRICT_TAU:
             z = rounded(z, self._spacing(z[fitted], trial.refinement.hsic, fitted))
         z = z if point.width else np.zeros((len(z), 1))
-        return measure_leakage(self.statistics, sample.rows, z, fitted, sample.shares)
+        return measure_leakage(self.table, sample.rows, z, fitted, sample.shares)
 
     def _spacing(self, z: Array, hsic: Hsic, rows: Array | slice) -> float:
         sample = self.statistics.sample
@@ -333,15 +352,15 @@ class RefinedPath(ProbedPath[Refined]):
             return 0.0
         return choose_spacing(z, hsic, sample.subjects[rows])
 
-    def _warn_of_what_was_measured(self, leakage: Leakage, point: Iterate) -> None:
+    def _caveats(self, leakage: Leakage, point: Iterate) -> Iterator[str]:
         trial = self._trial
         remedy = "Add rows, or lower ", Argument("n_components"), "."
         if point.width == 1:
             remedy = "Add rows, or raise ", Argument("tau"), " if it is under 1."
-        warn_of_leakage(leakage, *remedy, was_dependent=trial.is_needed)
+        yield from leakage_caveats(leakage, *remedy, was_dependent=trial.is_needed)
         if trial.is_needed:
             before, after = (trial.scores(p)[trial.held] for p in (trial.towards(0)[1], point))
-            warn_if_confounded(self._refiner, trial.held, before, after)
+            yield from _confounding(self._refiner, trial.held, before, after)
 
 
 def _with_counts_unrolled(statistics: Statistics) -> Statistics:
@@ -358,8 +377,8 @@ def _with_counts_unrolled(statistics: Statistics) -> Statistics:
     return replace(statistics, sums=replace(statistics.sums, sample=(unrolled,)))
 
 
-def _warn_of_zeros(tau: float, n_used: int, width: int) -> None:
-    warn(
+def _zeros(tau: float, n_used: int, width: int) -> str:
+    return Message(
         "At ",
         Argument("tau", tau),
         f" only {n_used} of {width} columns can carry anything that is worth its dependence on the "

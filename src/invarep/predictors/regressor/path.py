@@ -1,21 +1,22 @@
 """A regressor at any budget on the distance between its groups' predictions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from invarep._errors import Argument, listing, warn
-from invarep._typing import Array
+from invarep._errors import Argument, Message, listing
+from invarep._typing import Array, ColumnTypes
 from invarep.data.schema import Features
-from invarep.fit.sample import ComparedGroups
+from invarep.fit.groups import ComparedGroups
+from invarep.fit.path import KernelPath, Solution
+from invarep.fit.sample import GroupRates
 from invarep.fit.scores import ridge_scores
-from invarep.fit.settings import Settings
-from invarep.fit.statistics import GroupRates, ModelPath, Statistics
+from invarep.fit.settings import BudgetSettings
+from invarep.fit.statistics import Statistics
 from invarep.models.calibration import Calibration, CalibrationCurve
 from invarep.models.regressor import Regression, RegressionRule
 from invarep.predictors.decisions import NEARLY_CONSTANT, NOTICEABLE_EXCESS
@@ -71,12 +72,13 @@ class DistanceBudget:
         """(groups, groups): Kolmogorov-Smirnov distances, and 0 for pairs that are not compared."""
         return cdist(below, below, "chebyshev") * self._pairs
 
-    def report(self, max_gap: float, loss: float, distances: Array) -> None:
+    def caveats(self, max_gap: float, loss: float, distances: Array) -> Iterator[str]:
         budget, names = Argument("max_gap", max_gap), self.compared.names
         if self.confidence is not None and self.bands(max_gap)[1].reaches.min() < 0:
-            return self._report_confidence(max_gap, self.confidence)
+            yield from self._of_confidence(max_gap, self.confidence)
+            return
         if loss > 1 - NEARLY_CONSTANT:
-            warn(
+            yield Message(
                 "Only a constant prediction, or one hardly better, was found to meet ",
                 budget,
                 ": what the features say of the target is tied to the sensitive attribute. Loosen "
@@ -86,16 +88,15 @@ class DistanceBudget:
         unclear = ((distances > max_gap + NOTICEABLE_EXCESS) & is_smaller).any(axis=1)
         unclear |= KOLMOGOROV_95 / np.sqrt(self.sizes) > max(2 * max_gap, 0.05)
         if unclear.any() and distances.any() and self.confidence is None:
-            warn(
+            yield Message(
                 "These groups have too few rows to verify ",
                 budget,
                 f": {listing(compress(names, unclear))}. The gap on the training rows is "
                 f"{distances.max():.3f}. Sampling noise can account for a miss, but it may be "
                 "real. Add rows, or merge small groups.",
             )
-        return None
 
-    def _report_confidence(self, max_gap: float, confidence: float) -> None:
+    def _of_confidence(self, max_gap: float, confidence: float) -> Iterator[str]:
         noise = self._noise(1 - confidence)
         needed = "No number of rows can show that distributions are exactly equal."
         if max_gap:
@@ -104,7 +105,7 @@ class DistanceBudget:
                 f"It takes about {float(f'{least:.2g}'):,.0f} rows in these proportions, and four "
                 "times as many to leave half of the budget to the model."
             )
-        warn(
+        yield Message(
             f"{self.n_rows:,} training rows are too few to show ",
             Argument("max_gap", max_gap),
             " with ",
@@ -142,20 +143,18 @@ SAMPLE_ROWS = 50_000
 """Rows on which the budget is met. A distance is then known to about 0.01."""
 
 
-class RegressionPath(ModelPath[Regression]):
+@dataclass(frozen=True, kw_only=True)
+class RegressionSettings(BudgetSettings):
+    sample_rows = SAMPLE_ROWS
+
+    target_type: ColumnTypes = "continuous"
+
+
+class RegressionPath(KernelPath[Regression]):
     task = "regressor"
+    settings_type = RegressionSettings
 
-    @classmethod
-    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
-        return Settings.of(
-            parameters,
-            target_type="continuous",
-            quintiles=True,
-            spanned=True,
-            sample_rows=SAMPLE_ROWS,
-        )
-
-    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+    def __init__(self, statistics: Statistics, settings: RegressionSettings) -> None:
         super().__init__(statistics, settings)
         sample, (projection, gamma, raw) = statistics.sample, ridge_scores(statistics)
         assert sample.rows.y is not None
@@ -167,7 +166,11 @@ class RegressionPath(ModelPath[Regression]):
         cells = Calibration.fit(raw[:, 2:], sample.cells, sample.shares, n_rows)
         self._free = Regression(statistics.plan.schema, gamma, projection, head, 0, cells)
 
-        groups, compared, expected = GroupRates(statistics, z), statistics.compared, head(z)
+        groups, compared, expected = (
+            GroupRates(self.table, statistics.population, z),
+            statistics.table.compared,
+            head(z),
+        )
         centre = float(sample.shares @ expected)
         scale = float(sample.shares @ (expected - centre) ** 2) ** 0.5 if np.ptp(expected) else 1
         members = np.zeros((compared.cells.size, len(compared)), settings.precision)
@@ -185,20 +188,20 @@ class RegressionPath(ModelPath[Regression]):
             groups.sizes,
             problem.below(problem.expected),
             settings.confidence,
-            statistics.n_rows,
+            statistics.table.n_labelled,
         )
 
-    def at(self, setting: float | None) -> Regression:
+    def solve(self, setting: float | None) -> Solution[Regression]:
         problem, budget = self._problem, self._budget
         if setting in (None, 1) or not (len(budget.compared) and np.ptp(problem.expected)):
             gap = budget.distances(budget.unconstrained).max(initial=0)
-            return replace(self._free, gap=float(gap))
+            return Solution(replace(self._free, gap=float(gap)))
         best = best_rule(problem, *budget.bands(setting))
         distances = budget.distances(problem.below(best.predicted))
-        budget.report(setting, best.loss, distances)
         rule = RegressionRule(*self._units, best.choice, best.ironing)
-        return replace(self._free, gap=float(distances.max()), rule=rule if best.loss else None)
+        model = replace(self._free, gap=float(distances.max()), rule=rule if best.loss else None)
+        return Solution(model, tuple(budget.caveats(setting, best.loss, distances)))
 
     def outputs(self, X: Features) -> Callable[[Regression], Array]:
-        raw = self._free.projection(self.statistics.plan.schema.encode(X, quiet=True))
+        raw = self._free.projection(self.schema.encode(X, quiet=True))
         return lambda model: model.predict(raw)

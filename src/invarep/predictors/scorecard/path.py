@@ -1,7 +1,7 @@
 """`FairScorecard`'s points at any budget."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from scipy.special import entr, expit
 from invarep._errors import Argument, InputError, Limit, is_number, listing
 from invarep._typing import Array
 from invarep.data.schema import Features, Schema, named_columns
+from invarep.fit.path import Solution
+from invarep.fit.sample import GroupRates
 from invarep.fit.scores import fit_class_scores
-from invarep.fit.settings import Settings
-from invarep.fit.statistics import GroupRates, Statistics
+from invarep.fit.statistics import Statistics
+from invarep.kernel.choice import Kernel
 from invarep.models.calibration import CalibrationCurve
 from invarep.models.scorecard import Scorecard
-from invarep.predictors.decisions import ClassifierPath, Performance
+from invarep.predictors.decisions import ClassifierPath, DecisionSettings, Performance
 from invarep.predictors.scorecard.additive import Binning, Logistic, log_odds_curve, smooth_steps
 from invarep.predictors.scorecard.search import POINTS, Card, CardSearch
 
@@ -34,22 +36,25 @@ TRUSTED_ROWS = 5_000
 """With so many rows the calibration relies half on the outcomes, and half on the smooth fit."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScorecardSettings(DecisionSettings):
+    kernel: Kernel = "tabular"  # which serves only to estimate the groups
+    n_features: int | None = FOURIER_FEATURES
+    monotonic_cst: Any
+
+
 class ScorecardPath(ClassifierPath[Scorecard]):
     """A smooth additive fit gives each row a probability, and few steps are fitted to those."""
 
-    @classmethod
-    def settings_for(cls, parameters: Mapping[str, Any]) -> Settings:
-        """The kernel serves only to estimate the groups."""
-        kernel = {"kernel": "tabular", "n_features": FOURIER_FEATURES}
-        return super().settings_for({**parameters, **kernel})
+    settings_type = ScorecardSettings
 
-    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+    def __init__(self, statistics: Statistics, settings: ScorecardSettings) -> None:
         _check_two_classes(statistics)
         super().__init__(statistics, settings)
         sample, rows, schema = statistics.sample, statistics.population, statistics.plan.schema
         SCORECARD_COLUMNS.check(len(schema.names), "The input to a scorecard")
         self._n_rows = n_rows = sample.effective_sizes().item()
-        outcomes = rows.y.codes == statistics.favorable
+        outcomes = rows.y.codes == statistics.table.favorable
         taught = np.pad(sample.shares, (0, len(rows.x) - len(sample.x)))  # none without an outcome
         self._binning = binning = Binning.of(
             rows.x, outcomes, taught, _directions(settings, schema)
@@ -64,12 +69,14 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         kept, short, self._theta = loss.shortened(theta, least)
         self._design, self._gamma = short.design, float(loss.gamma)
 
-        self.groups = GroupRates(statistics, p)
+        self.groups = GroupRates(self.table, statistics.population, p)
         memberships, imprints = self._memberships()
-        values = np.where(statistics.is_favorable, p[:, None], 1 - p[:, None]) * self.gains
+        values = np.where(statistics.table.is_favorable, p[:, None], 1 - p[:, None]) * self.gains
         self.problem = self.pose(values, memberships)
         log_odds = self._calibration(Card.of(self.problem, self._design, self._theta).totals)
-        self._cutoff = _break_even(log_odds, *self.gains[np.argsort(~statistics.is_favorable)])
+        self._cutoff = _break_even(
+            log_odds, *self.gains[np.argsort(~statistics.table.is_favorable)]
+        )
 
         theta[kept], theta[~kept] = self._theta, 0
         wider = kept | binning.coarse  # a budget may need steps that the outcome does not
@@ -77,32 +84,33 @@ class ScorecardPath(ClassifierPath[Scorecard]):
             loss.keeping(wider), theta[wider], least, sum(self.gains), imprints
         )
 
-    def at(self, setting: float | None) -> Scorecard:
+    def solve(self, setting: float | None) -> Solution[Scorecard]:
         problem, statistics = self.problem, self.statistics
         free = Card.of(problem, self._design, self._theta, self._cutoff)
         constraints = self.groups.constraints(self.settings.budget.at(setting))
         card, rates = self._search.best(free, constraints)
         outcomes = self._outcome(card, rates), self._outcome(free, free.rates)
-        gap, ratio = self.assess(setting, *outcomes, problem.constant_values.max())
-        return Scorecard(
+        gap, ratio, caveats = self.assess(setting, *outcomes, problem.constant_values.max())
+        model = Scorecard(
             schema=statistics.plan.schema,
             gamma=self._gamma,
             base=int(card.points[0] - card.cutoff),
             terms=self._binning.terms(card.points, problem.weights, card.selected),
             log_odds=self._calibration(card.totals - card.cutoff),
-            classes=tuple(statistics.classes),
-            favorable=statistics.favorable,
+            classes=tuple(statistics.table.classes),
+            favorable=statistics.table.favorable,
             gap=gap,
             ratio=ratio,
         )
+        return Solution(model, caveats)
 
     def favorable_scores(self, X: Features) -> Callable[[Scorecard], Array]:
-        x = self.statistics.plan.schema.encode(X, quiet=True)
+        x = self.schema.encode(X, quiet=True)
         return lambda model: model.score(x)
 
     def _memberships(self) -> tuple[Array, Array]:
         """Each row's as a new row, and what having seen its subject adds to those."""
-        scorer, _, scores, raw = fit_class_scores(self.statistics, self.settings, self.gains)
+        scorer, _, scores, raw = fit_class_scores(self.statistics, self.gains)
         x = self.statistics.population.x
         new, seen = (scores(one, x)[1] for one in (self.for_population(raw, scorer), scorer(x)))
         return new, (seen - new).astype(np.float32)
@@ -112,7 +120,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         return log_odds_curve(totals[: len(shares)], self._outcomes, shares, self._n_rows)
 
     def _outcome(self, card: Card, rates: Array) -> Performance:
-        by_class = np.where(self.statistics.is_favorable, rates, 1 - rates)
+        by_class = np.where(self.table.is_favorable, rates, 1 - rates)
         return Performance(card.value, card.share, by_class)
 
 
@@ -124,7 +132,7 @@ def _break_even(log_odds: CalibrationCurve, gain: float, other_gain: float) -> i
 
 
 def _check_two_classes(statistics: Statistics) -> None:
-    if len(classes := statistics.classes) != 2:
+    if len(classes := statistics.table.classes) != 2:
         raise InputError(
             "Only binary classification is supported. A scorecard decides between two classes, "
             f"and the target has {len(classes):,}: {listing(classes)}. Merge them into two, or use "
@@ -132,7 +140,7 @@ def _check_two_classes(statistics: Statistics) -> None:
         )
 
 
-def _directions(settings: Settings, schema: Schema) -> Array:
+def _directions(settings: ScorecardSettings, schema: Schema) -> Array:
     """1, -1 or 0 for each column, from a mapping of columns or a sequence of them all."""
     given, parameter = settings.monotonic_cst, Argument("monotonic_cst")
     directions = np.zeros(len(schema.names))

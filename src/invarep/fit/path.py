@@ -1,0 +1,117 @@
+"""The one way into a fit: rows go in, and a path of models comes out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from invarep._errors import InputError, warn
+from invarep._typing import Array, Data
+from invarep.data.rows import Rows, Source
+from invarep.data.schema import Features, Schema
+from invarep.data.survey import Survey
+from invarep.fit.groups import Contingency
+from invarep.fit.settings import Settings
+from invarep.fit.statistics import Statistics
+from invarep.models.base import Model
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Solution(Generic[M]):
+    """A model, and how it stands to what was asked for. A solve says that here, and never aloud."""
+
+    model: M
+    caveats: tuple[str, ...] = ()  # the model is right, but uncertain or costly
+    refusal: str | None = None  # the model is not what was asked for, and none is
+
+    def accepted(self) -> M:
+        """Stop at a refusal, or warn of each caveat and return the model."""
+        if self.refusal is not None:
+            raise InputError(self.refusal)
+        for caveat in self.caveats:
+            warn(caveat)
+        return self.model
+
+
+class ModelPath(ABC, Generic[M]):
+    """One kind of model at every setting of its dial, as a lasso path is at every penalty.
+
+    A subclass does the work that all settings share when it is made, and the rest in `solve`.
+    """
+
+    task: ClassVar[Literal["classifier", "regressor", "encoder"]]
+    needs_target: ClassVar[bool] = True
+    settings_type: ClassVar[type[Settings]]
+
+    settings: Settings
+    schema: Schema  # how it reads X
+    table: Contingency  # the classes and groups of the rows that it learned from
+
+    @classmethod
+    @abstractmethod
+    def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
+        """Make two passes over the rows, or one if their `survey` has been made already."""
+
+    @abstractmethod
+    def solve(self, setting: Any) -> Solution[M]:
+        """Find the model at this setting of `settings.dial`, without reading the source."""
+
+    def at(self, setting: Any) -> M:
+        return self.solve(setting).accepted()
+
+    def outputs(self, X: Features) -> Callable[[M], Array]:
+        """Prepare some rows once, and return what applies any of this path's models to them."""
+        x = self.schema.encode(X, quiet=True)
+        return lambda model: model(x)
+
+
+class KernelPath(ModelPath[M]):
+    """A path that starts from the statistics of a kernel's features."""
+
+    def __init__(self, statistics: Statistics, settings: Settings) -> None:
+        self.statistics, self.settings = statistics, settings
+        self.schema, self.table = statistics.plan.schema, statistics.table
+
+    @classmethod
+    def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
+        statistics = Statistics.of(source, settings, survey)
+        statistics.table.warn_of_small_groups()
+        return cls(statistics, settings)
+
+
+@dataclass(frozen=True)
+class Fitter(Generic[M]):
+    """An estimator's checked parameters. It is small, so it can be sent to a worker."""
+
+    name: str
+    kind: type[ModelPath[M]]
+    settings: Settings
+
+    def rows(
+        self,
+        X: Data,
+        y: Data,
+        s: Data,
+        sample_weight: Data = None,
+        start: int = 0,
+        *,
+        subjects: Data = None,
+    ) -> Rows:
+        """Take rows as a caller holds them. `start` is the position of the first."""
+        if y is None and self.kind.needs_target:
+            raise InputError(f"{self.name} requires y to be passed, but the target y is None.")
+        predicts = self.kind.task != "encoder"
+        if predicts and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        rows = Rows.of(X, y, s, sample_weight, subjects, start=start)
+        if predicts and rows.y is not None and rows.y.width > 1:
+            raise InputError(f"y has {rows.y.width} columns. Pass one, or use an encoder.")
+        return rows
+
+    def path(self, source: Source, survey: Survey | None = None) -> ModelPath[M]:
+        return self.kind.of(source, self.settings, survey)
