@@ -8,8 +8,6 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Self
 
-# The one error and the one warning that invarep raises about its input.
-
 
 @dataclass(frozen=True)
 class Argument:
@@ -106,14 +104,14 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-# The sizes past which invarep refuses, each with its way out.
-
 FEWEST_ROWS = 10
 """With fewer, a group or a part of a split is too noisy for any figure to be given."""
 
 
 @dataclass(frozen=True)
 class Limit:
+    """A size past which invarep refuses, and the way out."""
+
     most: int
     unit: str
     remedy: str

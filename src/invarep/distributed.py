@@ -39,192 +39,14 @@ except ImportError as error:
         'invarep.distributed needs Dask. In a clone of invarep, run: pip install ".[dask]"'
     ) from error
 
-# Passes over rows that the workers hold or load.
+__all__ = ["fit", "predict", "transform"]
 
 FAN_IN = 4
 """Summaries added in one task. Each may hold several width-by-width matrices."""
 
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Partitions(Source):
-    """Rows that the workers load anew on each pass, so that a lost worker loses nothing."""
-
-    parts: tuple[Delayed, ...]
-
-    @classmethod
-    def of(cls, loaders: Iterable[Callable[[], Rows]]) -> Self:
-        parts = [delayed(load)() for load in loaders]
-        return cls.numbered(parts, compute(*map(delayed(len), parts)))
-
-    @classmethod
-    def numbered(cls, parts: Sequence[Delayed], lengths: Sequence[int]) -> Self:
-        starts = accumulate(lengths, initial=0)
-        return cls(tuple(map(delayed(_numbered), parts, starts, lengths)))
-
-    def reduce(self, summarise: Callable[[Rows], S]) -> S:
-        shared = delayed(partial(_summarise, summarise))
-        level = [shared(part) for part in self.parts]
-        while len(level) > 1:
-            level = [delayed(_add)(*level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
-        if not level or (total := level[0].compute()) is None:
-            raise no_rows_error()
-        return total
-
-    def where(self, select: Callable[[Rows], Rows]) -> Source:
-        return Partitions(tuple(map(delayed(select), self.parts)))
-
-
-@contextmanager
-def connect(address: str) -> Iterator[None]:
-    """Run what follows on the cluster whose scheduler is at `address`."""
-    try:
-        client = Client(address, timeout=10)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {address!r}. Check the address, which looks like "
-            "tcp://host:8786, and that the scheduler is running."
-        ) from error
-    with client:
-        yield
-
-
-def map_in_order(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Yield `function(item)` from the workers, running only a few items ahead."""
-    client = get_client()
-    futures = (client.submit(function, item, pure=False) for item in items)
-    ahead = list(islice(futures, 2 * max(sum(client.nthreads().values()), 1)))
-    while ahead:
-        ahead.extend(islice(futures, 1))
-        yield ahead.pop(0).result()
-
-
-def _numbered(rows: Rows, start: int, length: int) -> Rows:
-    if len(rows) != length:
-        raise InputError(
-            f"A partition had {length:,} rows in one pass and {len(rows):,} in the next. Persist "
-            "the frame, or wait until its files are complete."
-        )
-    return replace(rows, positions=range(start, start + length))
-
-
-def _summarise(summarise: Callable[[Rows], S], rows: Rows) -> S | None:
-    return Batches(rows.batches).reduce(summarise) if len(rows) else None
-
-
-def _add(*summaries: S | None) -> S | None:
-    present = [summary for summary in summaries if summary is not None]
-    return reduce(add, present) if present else None
-
-
-# Cutting the arguments of a fit into partitions whose rows belong together.
-
 _SHUFFLE = re.compile("diskshuffle|taskshuffle|shuffle.(transfer|p2p)|hash.?join")
 
-
-def paired(arguments: Mapping[str, Data]) -> tuple[list[Delayed], list[int]]:
-    """Return each partition that has rows, as a lazy dict of the arguments, and its length."""
-    shuffles = {_shuffles(data) for data in arguments.values()}
-    frames = {k: v for k, v in arguments.items() if isinstance(v, dd.DataFrame | dd.Series)}
-    arrays = {k: v for k, v in arguments.items() if isinstance(v, da.Array)}
-    in_memory = {k: v for k, v in arguments.items() if not is_dask_collection(v)}
-    together = _together(frames)
-    if any(shuffles):  # each pass would see other rows at each position, or in a sample
-        together, arrays = persist(together, arrays)
-    arrays = {name: _sized(array) for name, array in arrays.items()}
-    lengths = compute(*map(delayed(_length), together)) if frames else arrays["X"].chunks[0]
-    others = {name: _cut(data, name, lengths) for name, data in (arrays | in_memory).items()}
-    join = delayed(partial(_joined, by_label=len(shuffles) > 1))
-    parts = [
-        join(together[i] if frames else {}, {name: others[name][i] for name in others})
-        for i, length in enumerate(lengths)
-        if length
-    ]
-    if any(shuffles):  # from here on, the pieces of a part are kept, or lost and made again, as one
-        parts = list(persist(*parts))
-    return parts, [length for length in lengths if length]
-
-
-def _shuffles(data: Data) -> frozenset[str]:
-    """Name the tasks of a collection's shuffles and merges."""
-    graph = data.__dask_graph__() if is_dask_collection(data) else ()
-    names = {key[0] for key in graph if isinstance(key, tuple)}
-    return frozenset(filter(_SHUFFLE.search, map(str, names)))
-
-
-def _together(frames: Mapping[str, Data]) -> list[Delayed]:
-    if not frames:
-        return []
-    if len({frame.npartitions for frame in frames.values()}) > 1:
-        counts = ", ".join(f"{name} has {frame.npartitions}" for name, frame in frames.items())
-        raise InputError(
-            f"The numbers of partitions differ: {counts}. Take all from one Dask frame, or "
-            "repartition them alike."
-        )
-    joint = dd.map_partitions(
-        partial(_named, tuple(frames)),
-        *frames.values(),
-        meta=(None, object),
-        align_dataframes=False,
-        enforce_metadata=False,
-        transform_divisions=False,
-    )
-    # This drops unused columns. Further optimising would merge partitions in some branches only.
-    lean = joint.simplify()
-    is_split = len(_shuffles(lean)) > len(_shuffles(joint))
-    return (joint if is_split else lean).to_delayed(optimize_graph=False)
-
-
-def _sized(array: Data) -> Data:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
-
-
-def _cut(data: Data, name: str, lengths: Sequence[int]) -> list[Delayed]:
-    if len(data) != sum(lengths):
-        raise InputError(
-            f"The numbers of rows differ: {name} has {len(data):,}, and another argument "
-            f"{sum(lengths):,}. Pass one value for each row."
-        )
-    if isinstance(data, da.Array):
-        return list(data.rechunk((tuple(lengths), *data.shape[1:])).to_delayed().ravel())
-    rows: Data = getattr(data, "iloc", data)
-    bounds = pairwise(accumulate(lengths, initial=0))
-    return [delayed(rows[start:stop], traverse=False) for start, stop in bounds]
-
-
-def _named(names: Sequence[str], *pieces: Data) -> dict[str, Data]:
-    return dict(zip(names, pieces, strict=True))
-
-
-def _length(pieces: Mapping[str, Data]) -> int:
-    return max(map(len, pieces.values()))
-
-
-def _joined(some: dict[str, Data], others: dict[str, Data], *, by_label: bool) -> dict[str, Data]:
-    """Pieces that were shuffled apart, `by_label`, need an index that shows that they match."""
-    pieces = some | others
-    indexes: list[Any] = [piece.index for piece in pieces.values() if hasattr(piece, "iloc")]
-    if by_label:
-        match = len(indexes) == len(pieces) and all(
-            index.name is not None and index.is_unique and index.equals(indexes[0])
-            for index in indexes
-        )
-    else:
-        match = not any(is_reordered(indexes[0], index) for index in indexes[1:])
-    if not match:
-        raise InputError(
-            f"The rows of {', '.join(pieces)} may not be in one order, as after a shuffle or a "
-            "merge. Put them all in one Dask frame before that step, and pass its columns."
-        )
-    return pieces
-
-
-# Fit, predict and transform on Dask frames and arrays.
-
-
-__all__ = ["fit", "predict", "transform"]
-
+T = TypeVar("T")
 E = TypeVar("E", bound=Estimator[Any])
 
 
@@ -335,3 +157,171 @@ def _labelled(apply: Callable[[Data], Array], meta: Any, frame: Any) -> Any:
     if meta.ndim == 1:
         return pd.Series(values, frame.index, name=meta.name)
     return pd.DataFrame(values, frame.index, meta.columns)
+
+
+@dataclass(frozen=True)
+class Partitions(Source):
+    """Rows that the workers load anew on each pass, so that a lost worker loses nothing."""
+
+    parts: tuple[Delayed, ...]
+
+    @classmethod
+    def of(cls, loaders: Iterable[Callable[[], Rows]]) -> Self:
+        parts = [delayed(load)() for load in loaders]
+        return cls.numbered(parts, compute(*map(delayed(len), parts)))
+
+    @classmethod
+    def numbered(cls, parts: Sequence[Delayed], lengths: Sequence[int]) -> Self:
+        starts = accumulate(lengths, initial=0)
+        return cls(tuple(map(delayed(_numbered), parts, starts, lengths)))
+
+    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+        shared = delayed(partial(_summarise, summarise))
+        level = [shared(part) for part in self.parts]
+        while len(level) > 1:
+            level = [delayed(_add)(*level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
+        if not level or (total := level[0].compute()) is None:
+            raise no_rows_error()
+        return total
+
+    def where(self, select: Callable[[Rows], Rows]) -> Source:
+        return Partitions(tuple(map(delayed(select), self.parts)))
+
+
+@contextmanager
+def connect(address: str) -> Iterator[None]:
+    """Run what follows on the cluster whose scheduler is at `address`."""
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address!r}. Check the address, which looks like "
+            "tcp://host:8786, and that the scheduler is running."
+        ) from error
+    with client:
+        yield
+
+
+def map_in_order(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Yield `function(item)` from the workers, running only a few items ahead."""
+    client = get_client()
+    futures = (client.submit(function, item, pure=False) for item in items)
+    ahead = list(islice(futures, 2 * max(sum(client.nthreads().values()), 1)))
+    while ahead:
+        ahead.extend(islice(futures, 1))
+        yield ahead.pop(0).result()
+
+
+def _numbered(rows: Rows, start: int, length: int) -> Rows:
+    if len(rows) != length:
+        raise InputError(
+            f"A partition had {length:,} rows in one pass and {len(rows):,} in the next. Persist "
+            "the frame, or wait until its files are complete."
+        )
+    return replace(rows, positions=range(start, start + length))
+
+
+def _summarise(summarise: Callable[[Rows], S], rows: Rows) -> S | None:
+    return Batches(rows.batches).reduce(summarise) if len(rows) else None
+
+
+def _add(*summaries: S | None) -> S | None:
+    present = [summary for summary in summaries if summary is not None]
+    return reduce(add, present) if present else None
+
+
+def paired(arguments: Mapping[str, Data]) -> tuple[list[Delayed], list[int]]:
+    """Return each partition that has rows, as a lazy dict of the arguments, and its length."""
+    shuffles = {_shuffles(data) for data in arguments.values()}
+    frames = {k: v for k, v in arguments.items() if isinstance(v, dd.DataFrame | dd.Series)}
+    arrays = {k: v for k, v in arguments.items() if isinstance(v, da.Array)}
+    in_memory = {k: v for k, v in arguments.items() if not is_dask_collection(v)}
+    together = _together(frames)
+    if any(shuffles):  # each pass would see other rows at each position, or in a sample
+        together, arrays = persist(together, arrays)
+    arrays = {name: _sized(array) for name, array in arrays.items()}
+    lengths = compute(*map(delayed(_length), together)) if frames else arrays["X"].chunks[0]
+    others = {name: _cut(data, name, lengths) for name, data in (arrays | in_memory).items()}
+    join = delayed(partial(_joined, by_label=len(shuffles) > 1))
+    parts = [
+        join(together[i] if frames else {}, {name: others[name][i] for name in others})
+        for i, length in enumerate(lengths)
+        if length
+    ]
+    if any(shuffles):  # from here on, the pieces of a part are kept, or lost and made again, as one
+        parts = list(persist(*parts))
+    return parts, [length for length in lengths if length]
+
+
+def _shuffles(data: Data) -> frozenset[str]:
+    """Name the tasks of a collection's shuffles and merges."""
+    graph = data.__dask_graph__() if is_dask_collection(data) else ()
+    names = {key[0] for key in graph if isinstance(key, tuple)}
+    return frozenset(filter(_SHUFFLE.search, map(str, names)))
+
+
+def _together(frames: Mapping[str, Data]) -> list[Delayed]:
+    if not frames:
+        return []
+    if len({frame.npartitions for frame in frames.values()}) > 1:
+        counts = ", ".join(f"{name} has {frame.npartitions}" for name, frame in frames.items())
+        raise InputError(
+            f"The numbers of partitions differ: {counts}. Take all from one Dask frame, or "
+            "repartition them alike."
+        )
+    joint = dd.map_partitions(
+        partial(_named, tuple(frames)),
+        *frames.values(),
+        meta=(None, object),
+        align_dataframes=False,
+        enforce_metadata=False,
+        transform_divisions=False,
+    )
+    # This drops unused columns. Further optimising would merge partitions in some branches only.
+    lean = joint.simplify()
+    is_split = len(_shuffles(lean)) > len(_shuffles(joint))
+    return (joint if is_split else lean).to_delayed(optimize_graph=False)
+
+
+def _sized(array: Data) -> Data:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _cut(data: Data, name: str, lengths: Sequence[int]) -> list[Delayed]:
+    if len(data) != sum(lengths):
+        raise InputError(
+            f"The numbers of rows differ: {name} has {len(data):,}, and another argument "
+            f"{sum(lengths):,}. Pass one value for each row."
+        )
+    if isinstance(data, da.Array):
+        return list(data.rechunk((tuple(lengths), *data.shape[1:])).to_delayed().ravel())
+    rows: Data = getattr(data, "iloc", data)
+    bounds = pairwise(accumulate(lengths, initial=0))
+    return [delayed(rows[start:stop], traverse=False) for start, stop in bounds]
+
+
+def _named(names: Sequence[str], *pieces: Data) -> dict[str, Data]:
+    return dict(zip(names, pieces, strict=True))
+
+
+def _length(pieces: Mapping[str, Data]) -> int:
+    return max(map(len, pieces.values()))
+
+
+def _joined(some: dict[str, Data], others: dict[str, Data], *, by_label: bool) -> dict[str, Data]:
+    """Pieces that were shuffled apart, `by_label`, need an index that shows that they match."""
+    pieces = some | others
+    indexes: list[Any] = [piece.index for piece in pieces.values() if hasattr(piece, "iloc")]
+    if by_label:
+        match = len(indexes) == len(pieces) and all(
+            index.name is not None and index.is_unique and index.equals(indexes[0])
+            for index in indexes
+        )
+    else:
+        match = not any(is_reordered(indexes[0], index) for index in indexes[1:])
+    if not match:
+        raise InputError(
+            f"The rows of {', '.join(pieces)} may not be in one order, as after a shuffle or a "
+            "merge. Put them all in one Dask frame before that step, and pass its columns."
+        )
+    return pieces

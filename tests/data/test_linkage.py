@@ -5,9 +5,9 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from invarep import InvarepWarning
-from invarep.data import survey as linkage
+from invarep.data import subjects as linkage
 from invarep.data.rows import Rows
-from invarep.data.survey import linked
+from invarep.data.subjects import linked
 from tests.samples import biased
 
 pytestmark = pytest.mark.filterwarnings("error::invarep.InvarepWarning")

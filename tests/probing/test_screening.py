@@ -3,9 +3,8 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from invarep.data.identifiers import find_identifiers
 from invarep.datasets import fetch_adult, make_lending
-from invarep.probing.screening import Screening, screen
+from invarep.probing.screening import Screening, find_identifiers, screen
 
 pytestmark = pytest.mark.filterwarnings("error")
 

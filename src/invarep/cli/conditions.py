@@ -10,8 +10,7 @@ import polars as pl
 
 from invarep._errors import InputError, suggestion
 from invarep.data.frames import as_text
-from invarep.data.identifiers import split_dates
-from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers, split_list
+from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers, split_dates, split_list
 
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _OPPOSITES = {">=": "<", "<": ">=", "<=": ">", ">": "<=", "=": "!=", "!=": "="}

@@ -29,8 +29,8 @@ from invarep.cli.passes import Passes, overview_of, read_options
 from invarep.cli.roles import Roles, subjects_of
 from invarep.cli.terminal import Terminal
 from invarep.criteria import criterion_named
-from invarep.data.identifiers import find_identifiers, find_repeating_keys
 from invarep.data.rows import Rows
+from invarep.data.subjects import find_repeating_keys
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
 from invarep.fit.plan import survey_batch
@@ -38,7 +38,7 @@ from invarep.fit.settings import draw_seed
 from invarep.fit.trees import lightgbm_classifier
 from invarep.frontier.holdout import survey_of
 from invarep.io import TableFile
-from invarep.probing.screening import Screening, screen
+from invarep.probing.screening import Screening, find_identifiers, screen
 
 # Which estimator the options and the target call for, and which options it cannot take.
 

@@ -1,1 +1,1 @@
-"""Frames to arrays: schema, labels and batches."""
+"""Frames to arrays: columns, groups, rows and subjects."""

@@ -14,8 +14,6 @@ from invarep._errors import InputError, warn
 from invarep._typing import Array
 from invarep.kernel.arrays import as_type, beside, library
 
-# Centring and scaling numeric columns, and standing in for their missing values.
-
 EMBEDDING_COLUMNS = 64
 """Fewer columns than this are a table, whatever they look like."""
 
@@ -25,6 +23,8 @@ FARTHEST = 1e12
 
 @dataclass(frozen=True)
 class Scaling:
+    """How numeric columns are centred and scaled. A missing value is put at the centre."""
+
     centre: Array
     scale: Array
     flagged: Array  # the columns that had missing values, each of which gets a 0/1 column more
@@ -101,8 +101,6 @@ def _refuse_infinity(numbers: Array, names: Sequence[str]) -> None:
         )
 
 
-# The levels of a categorical feature that get a column of their own.
-
 LEVELS_PER_COLUMN = 256
 LEVELS_IN_ALL = 2048
 
@@ -167,8 +165,6 @@ def _heaviest(tally: dict[Key, float], most: int) -> dict[Key, float]:
     return {key: weight for key, weight in tally.items() if weight > cut}
 
 
-# Where each numeric column lay in training, to notice a change of unit or of population.
-
 TAIL = 0.01
 """Left outside at each end. The extremes of a money column would hold it in any unit."""
 
@@ -181,7 +177,10 @@ MOST_ROWS, MOST_CELLS = 5_000, 500_000
 
 @dataclass(frozen=True)
 class Ranges:
-    """The median is set apart, so that a column of mostly zeros is judged by its other values."""
+    """Where each numeric column lay in training, to notice a change of unit or of population.
+
+    The median is set apart, so that a column of mostly zeros is judged by its other values.
+    """
 
     median: Array
     low: Array
@@ -218,8 +217,6 @@ def _quantiles(numbers: Array, shares: list[float]) -> Array:
     places = np.rint(np.outer(shares, last)).astype(int)
     return np.take_along_axis(np.sort(numbers, axis=0), places, axis=0)
 
-
-# Cells unlike any in training, counted over any number of batches.
 
 EXAMPLES = 3
 """Unseen categories that are quoted for each column."""

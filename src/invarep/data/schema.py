@@ -16,8 +16,6 @@ from invarep.data.columns import Levels, Ranges, Scaling, Unseen, as_text, choos
 from invarep.data.frames import as_array, as_column, as_frame, caller_name, frame_name, is_frame
 from invarep.kernel.moments import on_device
 
-# Feature columns, as they come, to a standardised numeric matrix.
-
 Features: TypeAlias = pl.DataFrame | Array
 """A frame, whose columns are known by name, or a 2-D array, whose columns are known by place."""
 
@@ -273,9 +271,6 @@ def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[s
         )
 
     return [resolve(mark) for mark in marks]
-
-
-# Rows in the form in which the caller held them, for an estimator of the caller's.
 
 
 def template_of(X: Data) -> Data:

@@ -1,4 +1,8 @@
-"""The data of the paper's experiments, with the columns sorted into roles."""
+"""The data of the paper's experiments, with the columns sorted into roles.
+
+They are UCI Adult (Becker and Kohavi, CC BY 4.0), read from its two files as published, and the
+synthetic distribution of Sadeghi, Dehdashtian and Boddeti (TMLR 2022).
+"""
 
 import os
 from dataclasses import dataclass
@@ -11,8 +15,6 @@ import polars as pl
 from sklearn.datasets import fetch_file, get_data_home
 
 from invarep._errors import InputError, check_choice
-
-# A table with its columns sorted into roles.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,8 +50,6 @@ def check_n_rows(n_rows: object) -> None:
     if not isinstance(n_rows, Integral) or int(n_rows) < 1:
         raise InputError(f"n_rows cannot be {n_rows!r}. Pass a whole number of at least 1.")
 
-
-# UCI Adult (Becker and Kohavi, CC BY 4.0), read from its two files as published.
 
 URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult"
 SHA256 = {
@@ -141,8 +141,6 @@ def _read(path: Path) -> pl.DataFrame:
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{path} is not in the form that UCI publishes. Replace it.") from error
 
-
-# The synthetic distribution of Sadeghi, Dehdashtian and Boddeti (TMLR 2022).
 
 NOISE = 0.005
 THRESHOLD = 0.9383

@@ -9,7 +9,7 @@ from invarep._errors import FEWEST_ROWS, Argument, Message, listing
 from invarep._typing import Array
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, uniform_draws
-from invarep.fit.groups import Contingency
+from invarep.fit.labels import Contingency
 from invarep.fit.path import KernelPath, M, Solution
 from invarep.fit.statistics import Statistics
 from invarep.models.leakage import RELATED_ROWS, Leakage, ProbeScore, best_figures

@@ -13,7 +13,7 @@ from invarep._typing import Array, Data
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Features, Schema
 from invarep.data.survey import Survey
-from invarep.fit.groups import Contingency
+from invarep.fit.labels import Contingency
 from invarep.fit.settings import Settings
 from invarep.fit.statistics import Statistics
 from invarep.models.base import Model

@@ -13,11 +13,11 @@ from invarep._typing import Array, ColumnTypes
 from invarep.data.columns import Levels
 from invarep.data.frames import complete_rows
 from invarep.data.groups import codes_note, possible_codes
-from invarep.data.identifiers import RepeatingKey, find_repeating_keys
-from invarep.data.labels import Labels, Smooth, Variable
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
-from invarep.data.survey import Survey, find_linker
+from invarep.data.subjects import RepeatingKey, find_linker, find_repeating_keys
+from invarep.data.survey import Survey
+from invarep.fit.labels import Labels, Smooth, Variable
 from invarep.fit.settings import KernelSettings, Settings
 from invarep.fit.trees import makes_forests
 from invarep.kernel.arrays import beside
@@ -31,122 +31,6 @@ from invarep.kernel.choice import (
 from invarep.kernel.features import FeatureMap, Fourier, Landmarks, Linear, Stacked
 from invarep.kernel.moments import Moments, measure
 from invarep.kernel.ridge import fold_numbers, folds_needed
-
-# How a fit reads the feature columns, with identifiers kept from passing for numbers.
-
-IGNORED = Levels((), pooled=True)
-
-
-def infer_schema(sample: Rows, settings: KernelSettings) -> Schema:
-    """A repeating identifier becomes a category, which has no levels if it names subjects."""
-    names = column_names(sample.X)
-    marked = named_columns(settings.categorical_features, names, "categorical_features")
-    keys = [key for key in find_repeating_keys(sample.X, sample.s) if key.column not in marked]
-    if settings.estimator is not None and not makes_forests(settings.estimator):
-        for key in keys:
-            warn(
-                f"Column {key.column!r} is an identifier that several rows share, and your "
-                "estimator gets it as it is. Leave it out of X, or name it in ",
-                Argument("categorical_features"),
-                " if that is meant.",
-            )
-        schema = Schema.infer(sample.X, sample.weight_array(), marked)
-        return NativeSchema.of(schema, sample.template)
-    for key in keys:
-        _point_out(key)
-    marked += [key.column for key in keys]
-    if settings.estimator is not None:  # LightGBM would take pandas' word for it
-        types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
-        marked += [name for name, dtype in types if str(dtype) == "category"]
-    schema = Schema.infer(sample.X, sample.weight_array(), marked)
-    ignored = {key.column for key in keys if key.names_subjects}
-    categories = (
-        n for n, kind in zip(schema.names, schema.kinds, strict=True) if kind == "category"
-    )
-    levels = zip(categories, schema.levels, strict=True)
-    return replace(schema, levels=tuple(IGNORED if n in ignored else own for n, own in levels))
-
-
-def _point_out(key: RepeatingKey) -> None:
-    opening = f"Column {key.column!r} is an identifier that several rows share, so it is "
-    categorical = Argument("categorical_features")
-    if key.names_subjects:
-        warn(opening, "ignored as a feature. To use it as one, name it in ", categorical, ".")
-    else:
-        warn(
-            opening,
-            "read as a category and not as a number. If new rows will have other values in it, "
-            "pass it as ",
-            Argument("subjects"),
-            " and not as a feature. If they will not, name it in ",
-            categorical,
-            ".",
-        )
-
-
-# Warnings about a target that would give a poor model in silence.
-
-WILD_FACTOR, MOST_WILD = 5, 0.1
-"""Wild values are this many times as far from the median as any other, and at most this share."""
-
-MANY_CLASSES = 7
-"""Fewer numbers are as likely to be codes, or to be wanted as they are."""
-
-ORDER_ROWS = 2_000
-
-
-def check_target(survey: Survey, target: Variable, schema: Schema) -> None:
-    rows = survey.sample.rows
-    if rows.y is None or survey.extremes is None:
-        return
-    for name in target.smooth.columns if target.smooth else ():
-        _warn_of_wild_values(
-            pl.concat([part[name].cast(float) for part in (rows.y, survey.extremes)])
-        )
-    is_numeric = rows.y.width == 1 and rows.y.dtypes[0].is_numeric()
-    if is_numeric and target.n_groups >= MANY_CLASSES and _is_ordered(rows, schema):
-        warn(
-            f"The target's {target.n_groups} numbers are taken as classes, so a near miss counts "
-            "as much as any other, but the features rise and fall with them. If they are amounts, "
-            "use ",
-            Argument("target_type", "continuous"),
-            ", or for predictions in Python a FairRegressor. If they are names, make them text.",
-        )
-
-
-def _warn_of_wild_values(column: pl.Series) -> None:
-    """Squared errors let one code for "unknown", such as 9999, outweigh all the other rows."""
-    values = column.to_numpy().astype(np.float64)
-    away = np.abs(values - np.median(values))
-    ordered = np.sort(away[away > 0])
-    farthest = ordered[int((1 - MOST_WILD) * len(ordered)) - 1 :]
-    jumps = np.flatnonzero(farthest[1:] > WILD_FACTOR * farthest[:-1])
-    if len(jumps):
-        others = values[away <= farthest[jumps[0]]]
-        warn(
-            f"The target {column.name!r} has values such as {values[away.argmax()]:g}, far from "
-            f"the rest, which lie between about {others.min():.3g} and {others.max():.3g}. They "
-            "will rule the fit. If they are codes or slips, remove those rows. If they are real, "
-            "cap them or take logarithms."
-        )
-
-
-def _is_ordered(rows: Rows, schema: Schema) -> bool:
-    """Whether a straight line in y gives most of the differences between the classes' features."""
-    rows = rows[np.argsort(rows.row_draws(0, "order"))[:ORDER_ROWS]]
-    assert rows.y is not None
-    y, x = rows.y.to_series().to_numpy().astype(np.float64), schema.encode(rows.X, quiet=True)[:]
-    values, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    if not MANY_CLASSES <= len(values) <= len(y) / 2:
-        return False
-    x, y = x - x.mean(axis=0), y - y.mean()
-    means = (codes == np.arange(len(values))[:, None]) @ x / counts[:, None]
-    noise = np.sum((x - means[codes]) ** 2) / (len(y) - len(values))  # for each degree of freedom
-    along, between = np.sum((y @ x) ** 2) / (y @ y), counts @ np.sum(means**2, axis=1)
-    return bool(along > 5 * noise and along - noise > 0.7 * (between - (len(values) - 1) * noise))
-
-
-# What the first pass fixes, so that the second can measure any batch on its own.
 
 # Samples shrink as the table widens, down to a floor.
 SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
@@ -364,3 +248,113 @@ def _inclusion(survey: Survey, labels: Labels, size: int) -> Array | None:
 def _tabulate(labels: Labels, classes: Array, groups: Array, rows: Array | None = None) -> Array:
     shape = labels.target.n_groups, labels.sensitive.n_groups
     return np.bincount(classes * shape[1] + groups, rows, shape[0] * shape[1]).reshape(shape)
+
+
+IGNORED = Levels((), pooled=True)
+
+
+def infer_schema(sample: Rows, settings: KernelSettings) -> Schema:
+    """A repeating identifier becomes a category, which has no levels if it names subjects."""
+    names = column_names(sample.X)
+    marked = named_columns(settings.categorical_features, names, "categorical_features")
+    keys = [key for key in find_repeating_keys(sample.X, sample.s) if key.column not in marked]
+    if settings.estimator is not None and not makes_forests(settings.estimator):
+        for key in keys:
+            warn(
+                f"Column {key.column!r} is an identifier that several rows share, and your "
+                "estimator gets it as it is. Leave it out of X, or name it in ",
+                Argument("categorical_features"),
+                " if that is meant.",
+            )
+        schema = Schema.infer(sample.X, sample.weight_array(), marked)
+        return NativeSchema.of(schema, sample.template)
+    for key in keys:
+        _point_out(key)
+    marked += [key.column for key in keys]
+    if settings.estimator is not None:  # LightGBM would take pandas' word for it
+        types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
+        marked += [name for name, dtype in types if str(dtype) == "category"]
+    schema = Schema.infer(sample.X, sample.weight_array(), marked)
+    ignored = {key.column for key in keys if key.names_subjects}
+    categories = (
+        n for n, kind in zip(schema.names, schema.kinds, strict=True) if kind == "category"
+    )
+    levels = zip(categories, schema.levels, strict=True)
+    return replace(schema, levels=tuple(IGNORED if n in ignored else own for n, own in levels))
+
+
+def _point_out(key: RepeatingKey) -> None:
+    opening = f"Column {key.column!r} is an identifier that several rows share, so it is "
+    categorical = Argument("categorical_features")
+    if key.names_subjects:
+        warn(opening, "ignored as a feature. To use it as one, name it in ", categorical, ".")
+    else:
+        warn(
+            opening,
+            "read as a category and not as a number. If new rows will have other values in it, "
+            "pass it as ",
+            Argument("subjects"),
+            " and not as a feature. If they will not, name it in ",
+            categorical,
+            ".",
+        )
+
+
+WILD_FACTOR, MOST_WILD = 5, 0.1
+"""Wild values are this many times as far from the median as any other, and at most this share."""
+
+MANY_CLASSES = 7
+"""Fewer numbers are as likely to be codes, or to be wanted as they are."""
+
+ORDER_ROWS = 2_000
+
+
+def check_target(survey: Survey, target: Variable, schema: Schema) -> None:
+    rows = survey.sample.rows
+    if rows.y is None or survey.extremes is None:
+        return
+    for name in target.smooth.columns if target.smooth else ():
+        _warn_of_wild_values(
+            pl.concat([part[name].cast(float) for part in (rows.y, survey.extremes)])
+        )
+    is_numeric = rows.y.width == 1 and rows.y.dtypes[0].is_numeric()
+    if is_numeric and target.n_groups >= MANY_CLASSES and _is_ordered(rows, schema):
+        warn(
+            f"The target's {target.n_groups} numbers are taken as classes, so a near miss counts "
+            "as much as any other, but the features rise and fall with them. If they are amounts, "
+            "use ",
+            Argument("target_type", "continuous"),
+            ", or for predictions in Python a FairRegressor. If they are names, make them text.",
+        )
+
+
+def _warn_of_wild_values(column: pl.Series) -> None:
+    """Squared errors let one code for "unknown", such as 9999, outweigh all the other rows."""
+    values = column.to_numpy().astype(np.float64)
+    away = np.abs(values - np.median(values))
+    ordered = np.sort(away[away > 0])
+    farthest = ordered[int((1 - MOST_WILD) * len(ordered)) - 1 :]
+    jumps = np.flatnonzero(farthest[1:] > WILD_FACTOR * farthest[:-1])
+    if len(jumps):
+        others = values[away <= farthest[jumps[0]]]
+        warn(
+            f"The target {column.name!r} has values such as {values[away.argmax()]:g}, far from "
+            f"the rest, which lie between about {others.min():.3g} and {others.max():.3g}. They "
+            "will rule the fit. If they are codes or slips, remove those rows. If they are real, "
+            "cap them or take logarithms."
+        )
+
+
+def _is_ordered(rows: Rows, schema: Schema) -> bool:
+    """Whether a straight line in y gives most of the differences between the classes' features."""
+    rows = rows[np.argsort(rows.row_draws(0, "order"))[:ORDER_ROWS]]
+    assert rows.y is not None
+    y, x = rows.y.to_series().to_numpy().astype(np.float64), schema.encode(rows.X, quiet=True)[:]
+    values, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    if not MANY_CLASSES <= len(values) <= len(y) / 2:
+        return False
+    x, y = x - x.mean(axis=0), y - y.mean()
+    means = (codes == np.arange(len(values))[:, None]) @ x / counts[:, None]
+    noise = np.sum((x - means[codes]) ** 2) / (len(y) - len(values))  # for each degree of freedom
+    along, between = np.sum((y @ x) ** 2) / (y @ y), counts @ np.sum(means**2, axis=1)
+    return bool(along > 5 * noise and along - noise > 0.7 * (between - (len(values) - 1) * noise))

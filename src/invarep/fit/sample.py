@@ -11,11 +11,10 @@ from invarep._errors import listing, warn
 from invarep._typing import Array
 from invarep.criteria import Budget, Constraints
 from invarep.data.frames import complete_rows
-from invarep.data.labels import Labels, Values
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Reservoir, Survey
-from invarep.fit.groups import Contingency
+from invarep.fit.labels import Contingency, Labels, Values
 from invarep.fit.plan import Plan
 from invarep.kernel.ridge import Omission
 

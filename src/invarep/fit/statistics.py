@@ -16,7 +16,7 @@ from invarep.data.groups import favorable_index
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Survey
-from invarep.fit.groups import Contingency
+from invarep.fit.labels import Contingency
 from invarep.fit.plan import Plan, Sums, first_pass, surveyed
 from invarep.fit.sample import Sample, Unlabelled, with_outcome
 from invarep.fit.settings import KernelSettings

@@ -12,7 +12,8 @@ from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, warn
 from invarep._typing import Array, ColumnTypes
 from invarep.data.groups import Grouping
 from invarep.data.rows import Batches, Rows, Source
-from invarep.data.survey import Census, Reservoir, Survey, with_subjects
+from invarep.data.subjects import with_subjects
+from invarep.data.survey import Census, Reservoir, Survey
 from invarep.fit.sample import has_outcome, with_outcome
 
 # Dealing rows, or whole subjects, into a validation part and a test part.

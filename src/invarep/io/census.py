@@ -15,13 +15,13 @@ import polars as pl
 
 from invarep._errors import InputError
 from invarep.data.frames import as_text, not_plain_error
-from invarep.data.identifiers import split_dates
 from invarep.io.cells import (
     EXACT,
     LOOSE_TRUTH,
     MISSING,
     TRUTH,
     from_day_numbers,
+    split_dates,
     split_numbers,
     without,
 )

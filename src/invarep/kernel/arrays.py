@@ -1,4 +1,7 @@
-"""Arrays of NumPy or PyTorch, worked through in pieces that fit the cache, on all cores."""
+"""Arrays of NumPy or PyTorch, worked through in pieces that fit the cache, on all cores.
+
+Where the two libraries differ, a function here lets a formula be written once for both.
+"""
 
 import os
 import sys
@@ -16,8 +19,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from invarep._typing import Array
-
-# What lets a formula be written once for NumPy arrays and PyTorch tensors.
 
 Part = TypeVar("Part")
 
@@ -85,8 +86,6 @@ def by_cell(function: Callable[[Array, int], Array], x: Array, cells: Array, cou
     parts = [function(x[cells == cell], cell) for cell in range(count)]
     return np.concatenate(parts)[np.argsort(np.argsort(cells, kind="stable"))]
 
-
-# Working through rows in pieces that fit the cache, on all cores.
 
 TILE_ROWS = 256
 """Rows whose features stay in the cache between one elementwise step and the next."""

@@ -1,8 +1,4 @@
-"""Choosing a feature map for a sample of standardised rows.
-
-A ridge regression's coefficients lie in the span of its rows. A fit may therefore work in a basis
-of that span, and then costs the square of the rows and not that of the columns.
-"""
+"""Choosing a feature map for a sample of standardised rows."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
@@ -22,8 +18,6 @@ from invarep.kernel.features import (
     Stacked,
     Steps,
 )
-
-# Choosing a feature map for a sample of standardised rows.
 
 Kernel: TypeAlias = Literal["auto", "tabular", "gaussian", "linear", "exact"]
 KERNELS: tuple[Kernel, ...] = get_args(Kernel)
@@ -109,15 +103,17 @@ def for_labels(
     return Landmarks.pick(distinct[spread_out], bandwidth, most=most, tolerance=LABEL_TOLERANCE)
 
 
-# Fewer features, with the same solution, for a table that has far more columns than rows.
-
 FEW_COLUMNS = 512
 """So many cost too little to be worth a change of basis."""
 
 
 @dataclass(frozen=True)
 class Spanned(FeatureMap):
-    """phi(x) = line(x) @ basis."""
+    """phi(x) = line(x) @ basis, for a table that has far more columns than rows.
+
+    A ridge regression's coefficients lie in the span of its rows. A fit may therefore work in a
+    basis of that span, and then costs the square of the rows and not that of the columns.
+    """
 
     line: Linear
     basis: Array  # (columns, rows), orthonormal

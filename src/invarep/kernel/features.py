@@ -24,8 +24,6 @@ from invarep.kernel.arrays import (
     slices,
 )
 
-# Feature maps: explicit coordinates phi(x) whose inner products are a kernel.
-
 
 class FeatureMap(ABC):
     """Maps rows of shape (n, d) to features of shape (n, width)."""
@@ -259,8 +257,6 @@ def gaussian_kernel(a: Array, b: Array, bandwidth: float) -> Array:
     return np.exp(distances, out=distances)
 
 
-# Ranks for columns with heavy tails, where standardising squeezes nearly all rows together.
-
 HEAVY_KURTOSIS = 8
 """A normal column has 3, and an exponential one 9."""
 
@@ -270,7 +266,10 @@ KNOTS = np.linspace(-3.5, 3.5, 29)
 
 @dataclass(frozen=True)
 class NormalScores:
-    """The rising map that gives one column the shape of a normal curve, at the same spread."""
+    """The rising map that gives one column the shape of a normal curve, at the same spread.
+
+    It is for heavy tails, where standardising squeezes nearly all rows together.
+    """
 
     column: int
     values: Array
@@ -321,12 +320,9 @@ class Ranked(FeatureMap):
         return scores
 
 
-# A fitted function of the rows: linear in their features.
-
-
 @dataclass(frozen=True)
 class Projection:
-    """z = (phi(x) - mean) @ coefficients."""
+    """A fitted function of the rows: z = (phi(x) - mean) @ coefficients."""
 
     features: FeatureMap
     mean: Array  # (D,)

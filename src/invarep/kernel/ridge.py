@@ -1,10 +1,7 @@
-"""Ridge regression from moments alone: one factorisation, and the choice of its gamma.
+"""Ridge regression without refitting: one factorisation, its gamma, and its leave-out scores.
 
 Moments here are those of [phi_x, raw label columns], and `targets` maps the latter to what is
-to be predicted.
-
-With A the whitened features and D the rows' shares of the weight, the hat matrix is H = A A' D.
-Leaving out a set S of rows turns their residuals e into (I - H[S, S])^-1 e.
+to be predicted. Choosing gamma needs nothing else.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,8 +17,6 @@ from invarep._typing import Array
 from invarep.kernel.arrays import Matrix, slices
 from invarep.kernel.features import Projection
 from invarep.kernel.moments import Moments
-
-# The factorisation of C + gamma I, which is the only one that a fit needs.
 
 
 @dataclass(frozen=True)
@@ -72,8 +67,6 @@ class Whitener:
         trsm = scipy.linalg.blas.get_blas_funcs("trsm", (features,))
         return trsm(1.0, factor, features.T, lower=True, overwrite_b=True).T
 
-
-# Choosing the regularisation from moments alone.
 
 FOLDS = 5
 WIDEST_FOLDED = 3000
@@ -223,8 +216,6 @@ def _descend(
     return at + (left - right) / (2 * (left + right) or 1)
 
 
-# What a ridge regression would predict for each training row, had it never seen its subject.
-
 MAX_LEVERAGE = 0.98
 """A subject that is alone in some direction would otherwise divide its errors by zero."""
 
@@ -266,6 +257,12 @@ class Omission:
 
 @dataclass(frozen=True)
 class Leverage:
+    """What the regression would predict for each training row, had it never seen its subject.
+
+    With A the whitened features and D the rows' shares of the weight, the hat matrix is H = A A' D.
+    Leaving out a set S of rows turns their residuals e into (I - H[S, S])^-1 e.
+    """
+
     diagonal: Array  # (rows,): each row's leverage, with its subject's rows as copies of it
     blocks: tuple[tuple[Array, Array], ...]  # indices, and (I - H)^-1 for each of their lines
 

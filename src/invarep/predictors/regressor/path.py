@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from invarep._errors import Argument, Message, listing
 from invarep._typing import Array, ColumnTypes
 from invarep.data.schema import Features
-from invarep.fit.groups import ComparedGroups
+from invarep.fit.labels import ComparedGroups
 from invarep.fit.path import KernelPath, Solution
 from invarep.fit.sample import GroupRates
 from invarep.fit.scores import ridge_scores

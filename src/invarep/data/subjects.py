@@ -1,0 +1,417 @@
+"""Which rows belong to one subject, where the caller has not said: by a key, or as copies.
+
+Being alike is not enough, since strangers in a table of few values are often identical. Rows are
+copies if, up to some distance, they share a label, as the very next rows do not, and if chance
+would seldom put rows so close.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from invarep._errors import Argument, warn
+from invarep._typing import Array
+from invarep.data.frames import as_column, as_frame
+from invarep.data.groups import quintile_edges
+from invarep.data.rows import Rows, Source, subject_keys
+from invarep.data.schema import Features
+from invarep.data.survey import Reservoir, Survey
+from invarep.kernel.arrays import slices
+
+MOST_ROWS, MOST_CELLS = 50_000, 20_000_000
+"""Linking copies compares rows in pairs. Past these sizes they are only warned of."""
+
+SCREENED_ROWS, SCREENING_PROBES, LINKING_PROBES = 5_000, 128, 512
+"""Every fit looks for copies, so the first look is a short one."""
+
+MOST_LABELS, MOST_CLASSES = 8, 50
+"""The label columns that are looked at, and the values from which numbers are cut into bins."""
+
+FEWEST_COPIES = 0.02
+"""A smaller share of the rows moves no figure."""
+
+Linker = Callable[[Rows], Rows]
+
+
+def with_subjects(source: Source, survey: Survey) -> Source:
+    """Return the source with the subjects that its rows show, if it has none. That is warned of."""
+    link = find_linker(source, survey)
+    return source if link is None else source.where(link)
+
+
+def linked(rows: Rows) -> Rows:
+    """`with_subjects`, for rows in memory."""
+    sample = Reservoir.of(rows, rows.row_draws(0, "copies"), MOST_ROWS).rows
+    link = _linker(sample, len(rows), lambda: rows)
+    return rows if link is None else link(rows)
+
+
+def find_linker(source: Source, survey: Survey) -> Linker | None:
+    """Return what gives any batch of this source its subjects, or None if there is no need."""
+
+    def gather() -> Rows:
+        return source.reduce(partial(_reservoir, size=survey.n_rows)).rows
+
+    return _linker(survey.sample.rows, survey.n_rows, gather)
+
+
+def _linker(sample: Rows, n_rows: int, gather: Callable[[], Rows]) -> Linker | None:
+    if sample.subjects is not None:
+        return None
+    remedy = " To say which rows belong together, pass ", Argument("subjects"), "."
+    if keys := [key for key in find_repeating_keys(sample.X, sample.s) if key.names_subjects]:
+        warn(
+            f"Rows with the same {keys[0].column!r} are taken to be one subject's, and are kept "
+            "together so that they flatter no figure.",
+            *remedy,
+        )
+        return partial(_by_column, place=keys[0].place)
+
+    screened = _slab(sample)
+    if not _copies(screened, SCREENING_PROBES):
+        return _by_row if _weights_are_copies(screened) else None
+    if n_rows > min(MOST_ROWS, MOST_CELLS // sample.X.shape[1]):
+        warn(
+            "Many rows are copies or near-copies of others, and they are too many to match up. "
+            "Figures from these rows will look better and surer than they are.",
+            *remedy,
+        )
+        return None
+    rows = sample if len(sample) == n_rows else gather()
+    rows = rows[np.argsort(rows.position_array())]
+    copies = _copies(rows, LINKING_PROBES)
+    leaders = copies.leaders() if copies else np.arange(n_rows)
+    n_subjects = len(np.unique(leaders))
+    if n_subjects > (1 - FEWEST_COPIES) * n_rows:
+        return None
+    warn(
+        f"Many rows are copies or near-copies of others. The {n_rows:,} rows are taken to be "
+        f"those of {n_subjects:,} subjects, and are kept together so that they flatter no figure.",
+        *remedy,
+    )
+    positions = rows.position_array()
+    return partial(_by_position, positions=positions, keys=positions[leaders].astype(np.uint64))
+
+
+def _weights_are_copies(rows: Rows) -> bool:
+    """Whether a row of weight 3 is one subject that counts thrice, and not three who are alike."""
+    counts = np.minimum(rows.copies(), 2).astype(int)
+    repeated = np.repeat(np.arange(len(rows)), counts)
+    return counts.max() > 1 and bool(_copies(rows[repeated], SCREENING_PROBES))
+
+
+def _by_row(rows: Rows) -> Rows:
+    return replace(rows, subjects=rows.position_array().astype(np.uint64))
+
+
+def _reservoir(rows: Rows, size: int) -> Reservoir:
+    return Reservoir.of(rows, np.zeros(len(rows)), size)
+
+
+def _by_column(rows: Rows, place: int) -> Rows:
+    """A row without an id is a subject of its own."""
+    column = as_frame(rows.X[:, place], "X").to_series()
+    keys, known = ~rows.position_array().astype(np.uint64), column.is_not_null().to_numpy()
+    keys[known] = subject_keys(column.drop_nulls())
+    return replace(rows, subjects=keys)
+
+
+def _by_position(rows: Rows, positions: Array, keys: Array) -> Rows:
+    """Rows that were not there, such as those of weight zero, are subjects of their own."""
+    own = rows.position_array()
+    places = np.searchsorted(positions, own) % len(positions)
+    subjects = np.where(positions[places] == own, keys[places], own.astype(np.uint64))
+    return replace(rows, subjects=subjects)
+
+
+def _slab(rows: Rows) -> Rows:
+    """Rows that are neighbours in the finest column. Unlike a random few, they keep copies."""
+    if len(rows) <= SCREENED_ROWS:
+        return rows
+    some = np.sort(_numbers(rows.X[:: len(rows) // 200]), axis=0)
+    finest = int(np.count_nonzero(np.diff(some, axis=0), axis=0).argmax())
+    order = np.argsort(_numbers(rows.X[:, finest : finest + 1])[:, 0])
+    return rows[np.sort(order[(len(rows) - SCREENED_ROWS) // 2 :][:SCREENED_ROWS])]
+
+
+def _copies(rows: Rows, n_probes: int) -> "Copies | None":
+    labels = [*rows.s[:, :MOST_LABELS], *([] if rows.y is None else rows.y[:, :MOST_LABELS])]
+    return Copies.find(_numbers(rows.X), [_codes(column) for column in labels], n_probes)
+
+
+def _numbers(X: Features) -> Array:
+    """With text as its place in sorted order, and a missing value as less than any other."""
+    if isinstance(X, pl.DataFrame) or X.dtype.kind not in "biuf":
+        columns = (c.rank("dense") if c.dtype == pl.String else c for c in as_frame(X, "X"))
+        X = np.column_stack([c.to_physical().cast(pl.Float64).to_numpy() for c in columns])
+    x = X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
+    if (known := np.isfinite(x)).all():
+        return x
+    return np.where(known, x, np.min(x, axis=0, where=known, initial=0) - 1)
+
+
+def _codes(label: pl.Series) -> Array:
+    if label.dtype.is_numeric() and label.n_unique() > MOST_CLASSES:
+        return np.searchsorted(quintile_edges(label.drop_nulls().to_numpy()), label.to_numpy())
+    return label.rank("dense").fill_null(0).to_numpy().astype(np.intp)
+
+
+SUBJECT_NAME = re.compile(
+    r"(^|[\W_])(id|ssn|uid|uuid|guid)$|^id[\W_]|^(person|subject|patient|customer|client|user|member"
+    r"|employee|applicant|borrower|student|account|household)[\W_]?(id|key|no|nr|num|number)?$",
+    re.IGNORECASE,
+)
+FEWEST_KEYS, FEWEST_UNNAMED_KEYS = 20, 100
+MOST_ROWS_A_SUBJECT = 30
+"""A key with more rows to a value, such as a branch, is a category that new rows will share."""
+
+
+@dataclass(frozen=True)
+class RepeatingKey:
+    column: str
+    place: int
+    names_subjects: bool  # or else it is a code for a category
+
+
+def find_repeating_keys(X: Features, s: pl.DataFrame) -> list[RepeatingKey]:
+    """Return the identifiers that several rows share, known by their name or by their values."""
+    if isinstance(X, pl.DataFrame):
+        columns = dict(enumerate(X))
+    elif X.dtype.kind in "iuf":
+        head = X[:FEWEST_KEYS]
+        whole = np.flatnonzero((head == np.rint(head)).all(axis=0))
+        whole = whole[np.fmax.reduce(X[:, whole]) >= FEWEST_UNNAMED_KEYS - 1]
+        columns = {int(place): as_column(X[:, place], f"x{place}") for place in whole}
+    else:
+        columns = {i: column.alias(f"x{i}") for i, column in enumerate(as_frame(X, "X"))}
+    keys = []
+    for place, column in columns.items():
+        is_text, is_named = column.dtype == pl.String, SUBJECT_NAME.search(words_of(column.name))
+        if (is_named and (is_text or is_whole(column))) or _numbers_subjects(column, s):
+            count, n_rows = column.drop_nulls().n_unique(), column.count()
+            names_subjects = n_rows <= MOST_ROWS_A_SUBJECT * count
+            if FEWEST_KEYS <= count < 0.99 * n_rows and (names_subjects or not is_text):
+                keys.append(RepeatingKey(column.name, place, names_subjects))
+    return keys
+
+
+def _numbers_subjects(column: pl.Series, s: pl.DataFrame) -> bool:
+    """Whether these are serial numbers, each of one group, and neighbours of different ones."""
+    if not is_whole(column.head(FEWEST_KEYS)):
+        return False
+    span = np.ptp(column.drop_nulls().to_numpy().astype(np.float64)) + 1
+    if not FEWEST_UNNAMED_KEYS <= span <= len(column) or (count := column.n_unique()) < 0.9 * span:
+        return False
+    groups = pl.DataFrame({"key": column, "group": s.hash_rows()}).unique().sort("key")["group"]
+    return len(groups) == count and is_whole(column) and len(groups.rle()) > count / 10
+
+
+def is_whole(column: pl.Series) -> bool:
+    if not (column.dtype.is_numeric() and column.count()):
+        return False
+    values = (column.drop_nulls() if column.has_nulls() else column).cast(pl.Float64).to_numpy()
+    return bool((np.isfinite(values) & (values == np.rint(values))).all())
+
+
+def words_of(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+
+
+class Distances(ABC):
+    """Between the rows of a matrix. Equal rows are 0 apart."""
+
+    def __init__(self, x: Array) -> None:
+        self._length = len(x)
+
+    def __len__(self) -> int:
+        return self._length
+
+    @abstractmethod
+    def __call__(self, rows: Array) -> Array:
+        """From each of these rows to every row."""
+
+
+class Euclidean(Distances):
+    """Squared, on standardised columns."""
+
+    def __init__(self, x: Array) -> None:
+        super().__init__(x)
+        x = x / np.abs(x).max(axis=0).clip(min=1e-30)  # so that no square overflows
+        self._x = ((x - x.mean(axis=0)) / x.std(axis=0).clip(min=1e-30)).astype(np.float32)
+        self._squares = np.einsum("ij,ij->i", self._x, self._x)
+
+    def __call__(self, rows: Array) -> Array:
+        squared = -2 * self._x[rows] @ self._x.T
+        squared += self._squares
+        squared += self._squares[rows, None] * (1 - 1e-5)  # less what rounding could leave
+        return np.maximum(squared, 0, out=squared)
+
+
+class Coincidence(Distances):
+    """The chance that a row lies between the two in every column, were the columns independent.
+
+    Sharing a rare value counts for much, and differing in one column for little.
+    """
+
+    def __init__(self, x: Array) -> None:
+        super().__init__(x)
+        self._columns = []
+        for column in x.T:
+            _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
+            shares = (counts / len(x)).astype(np.float32)
+            # A shared value's own rows may be the copies, so they make too much of the chance.
+            self._columns.append(
+                (np.cumsum(shares)[value] - shares[value] / 2, shares[value] ** 1.5)
+            )
+
+    def __call__(self, rows: Array) -> Array:
+        chances = np.full((len(rows), len(self)), 1e30, np.float32)  # with room to shrink
+        for some in slices(len(rows), 1 + 2**16 // len(self)):
+            for ranks, ties in self._columns:
+                between = ranks - ranks[rows[some], None]
+                np.abs(between, out=between)
+                between += ties[rows[some], None]
+                chances[some] *= between
+        chances[chances == chances[np.arange(len(rows)), rows, None]] = 0
+        return chances
+
+
+WIDEST_TABLE = 32
+"""With more columns than this, a few that change hardly move the Euclidean distance."""
+
+MOST_COPIES, FEWEST_SUBJECTS = 200, 5
+"""Larger sets of rows, or fewer of them to a label, are clusters that new rows will join too."""
+
+SIGMAS = 3.5
+CLEARLY = 4
+"""Strangers must differ in their label this many times as often as copies do."""
+
+LEAST_SURPRISE = 0.2
+"""And this share of what any two rows do. Otherwise the features simply decide the label."""
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """The rows nearest to each of some probes, in order."""
+
+    probes: Array  # (probes,)
+    rows: Array  # (probes, neighbours)
+    distances: Array  # (probes, neighbours)
+
+    @classmethod
+    def of(cls, distances: Distances, probes: Array, count: int) -> Self:
+        away = distances(probes)
+        away[np.arange(len(probes)), probes] = np.inf
+        rows = np.argpartition(away, count, axis=1)[:, :count]
+        away = np.take_along_axis(away, rows, axis=1)
+        order = np.argsort(away, axis=1)
+        return cls(probes, *(np.take_along_axis(part, order, axis=1) for part in (rows, away)))
+
+    def radii(self) -> Array:
+        """From 0 up, each holding about a fifth more pairs than the last."""
+        ranks = np.geomspace(1, self.distances.size, 60).astype(int) - 1
+        return np.unique(np.append(np.sort(self.distances, axis=None)[ranks], 0))
+
+    def within(self, radius: float) -> Array:
+        return np.count_nonzero(self.distances <= radius, axis=1)
+
+    def evidence(self, inside: Array, codes: Array) -> Array:
+        """How much oftener the next row differs from a probe in its label than the rows inside.
+
+        `inside` counts those, as (radii, probes). The result is 0 where the difference is unclear.
+        """
+        differs, lines = codes[self.rows] != codes[self.probes, None], np.arange(len(self.probes))
+        counted, place = (inside > 0) & (inside < differs.shape[1]), inside % differs.shape[1]
+        copies = np.cumsum(differs, axis=1)[lines, place - 1] / np.maximum(place, 1) * counted
+        strangers = differs[lines, place] * counted
+        excess = strangers - copies
+        anyone = counted @ (1 - np.bincount(codes)[codes[self.probes]] / len(codes))
+        clear = (
+            (excess.sum(axis=1) >= SIGMAS * np.linalg.norm(excess, axis=1))
+            & (strangers.sum(axis=1) >= CLEARLY * copies.sum(axis=1))
+            & (strangers.sum(axis=1) >= LEAST_SURPRISE * anyone)
+        )
+        return (excess - copies).sum(axis=1) * clear  # a stranger taken in counts double
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Rows within `radius` of each other."""
+
+    distances: Distances
+    radius: float
+    evidence: float
+
+    @classmethod
+    def find(cls, x: Array, labels: Sequence[Array], n_probes: int) -> "Copies | None":
+        """Look around some rows of `x`, which is finite. Each of `labels` has a code a row."""
+        metrics: list[type[Distances]] = [Euclidean]
+        if x.shape[1] <= WIDEST_TABLE:
+            metrics.append(Coincidence)
+        probes = _probes(x, n_probes)
+        found = filter(None, (_search(metric, x, labels, probes) for metric in metrics))
+        return max(found, key=lambda copies: copies.evidence, default=None)
+
+    def leaders(self) -> Array:
+        """Return for each row the index of the row that it is a copy of, or its own.
+
+        Each joins the nearest of some leaders, so that no chain of pairs can join strangers.
+        """
+        n = len(self.distances)
+        leaders, nearest = np.arange(n), np.full(n, np.inf)
+        for batch in np.array_split(np.random.default_rng(0).permutation(n), 1 + n // 64):
+            candidates = batch[nearest[batch] > self.radius]
+            for row, away in zip(candidates, self.distances(candidates), strict=True):
+                if nearest[row] > self.radius:
+                    close = np.flatnonzero(away <= self.radius)
+                    joins = close[away[close] < nearest[close]]
+                    leaders[joins], nearest[joins] = row, away[joins]
+        return leaders
+
+
+def _probes(x: Array, count: int) -> Array:
+    """Random rows, and a third with an exact copy if some have one, so that a few are noticed."""
+    rng = np.random.default_rng(0)
+    prints = np.einsum("ij,j->i", x, rng.random(x.shape[1], x.dtype))
+    _, first, sizes = np.unique(prints, return_index=True, return_counts=True)
+    repeated = rng.permutation(first[sizes > 1])[: count // 3]
+    return np.union1d(repeated, rng.permutation(len(x))[: count - len(repeated)])
+
+
+def _search(
+    metric: type[Distances], x: Array, labels: Sequence[Array], probes: Array
+) -> Copies | None:
+    rng, count = np.random.default_rng(0), min(MOST_COPIES, len(x) // 20)
+    if count < 2:
+        return None
+    distances = metric(x)
+    near = Neighbours.of(distances, probes, count)
+    radii = near.radii()
+    inside = np.array([near.within(radius) for radius in radii])
+    fellows = np.min([np.bincount(codes)[codes[probes]] for codes in labels], axis=0)
+    inside[inside * FEWEST_SUBJECTS >= fellows] = 0
+
+    evidence = np.zeros(len(radii))
+    for codes in labels:
+        if (own := near.evidence(inside, codes)).any() and not _is_plain_to_see(codes, x):
+            evidence += own
+    if not evidence.any():
+        return None
+    shuffled = Neighbours.of(metric(rng.permuted(x, axis=0)), probes, count)
+    evidence *= [near.within(r).sum() > 2 * shuffled.within(r).sum() for r in radii]
+    # A wider radius that gains little has only taken in some strangers.
+    best = np.argmax(evidence >= 0.95 * evidence.max())
+    return Copies(distances, float(radii[best]), evidence[best]) if evidence.any() else None
+
+
+def _is_plain_to_see(codes: Array, x: Array) -> bool:
+    """Whether one column gives the label away in a few steps, so that any equal rows share it."""
+    ties = np.random.default_rng(0).random(len(x))
+    steps = (np.count_nonzero(np.diff(codes[np.lexsort((ties, column))])) for column in x.T)
+    return bool(min(steps) <= max(len(x) / (2 * MOST_COPIES), codes.max()))
