@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.utils.validation import column_or_1d
@@ -17,8 +17,11 @@ from invarep.fit.labels import Contingency
 from invarep.fit.settings import Settings
 from invarep.fit.statistics import Statistics
 from invarep.models.base import Model
+from invarep.models.leakage import Leakage
 
 M = TypeVar("M", bound=Model)
+
+Task: TypeAlias = Literal["classifier", "regressor", "encoder", "eraser"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class ModelPath(ABC, Generic[M]):
     A subclass does the work that all settings share when it is made, and the rest in `solve`.
     """
 
-    task: ClassVar[Literal["classifier", "regressor", "encoder"]]
+    task: ClassVar[Task]
     needs_target: ClassVar[bool] = True
     settings_type: ClassVar[type[Settings]]
 
@@ -68,6 +71,25 @@ class ModelPath(ABC, Generic[M]):
         """Prepare some rows once, and return what applies any of this path's models to them."""
         x = self.schema.encode(X, quiet=True)
         return lambda model: model(x)
+
+    # A frontier also asks these. The defaults are for a model that selects nobody, and keeps no
+    # record of what it leaks.
+
+    def favorable_scores(self, X: Features) -> Callable[[M], Array]:
+        """Like `outputs`, but for the score that ranks the rows for the favourable outcome."""
+        return self.outputs(X)
+
+    def selecting(self, rate: float) -> Self:
+        """Return the path of the same scores with the selection rate held at `rate`."""
+        return self
+
+    def unprobed(self, setting: Any) -> Solution[M]:
+        """That of `solve`, for a caller who has new rows and will probe the model on those."""
+        return self.solve(setting)
+
+    def with_leakage(self, found: Solution[M], setting: float, leakage: Leakage) -> Solution[M]:
+        """Add what probes read from rows that the model did not see, and what follows from it."""
+        return found
 
 
 class KernelPath(ModelPath[M]):
@@ -105,7 +127,7 @@ class Fitter(Generic[M]):
         """Take rows as a caller holds them. `start` is the position of the first."""
         if y is None and self.kind.needs_target:
             raise InputError(f"{self.name} requires y to be passed, but the target y is None.")
-        predicts = self.kind.task != "encoder"
+        predicts = self.kind.task in ("classifier", "regressor")
         if predicts and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         rows = Rows.of(X, y, s, sample_weight, subjects, start=start)

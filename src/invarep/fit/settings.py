@@ -135,6 +135,8 @@ class BudgetSettings(KernelSettings):
 
     max_gap: float | None
     confidence: float | None
+    selection_rate: float | None = None  # this and the next are a classifier's
+    class_weight: str | Mapping[Any, float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,7 +20,6 @@ from invarep.auditing.audit import prepare_audit
 from invarep.auditing.auditor import Auditor
 from invarep.data.groups import Grouping
 from invarep.data.rows import Rows
-from invarep.encoders.eraser.path import ErasurePath
 from invarep.encoders.held_out import ProbedPath, measure_leakage
 from invarep.fit.path import ModelPath, Solution
 from invarep.frontier.holdout import Holdout
@@ -74,7 +73,7 @@ class Examiner:
 
     @property
     def task(self) -> Task:
-        return "eraser" if isinstance(self.path, ErasurePath) else self.path.task
+        return self.path.task
 
     @property
     def recovers(self) -> Literal["variance_kept", "mean_r2"] | None:
@@ -95,7 +94,7 @@ class Examiner:
 
     @property
     def balanced(self) -> bool:
-        if self.path.task != "encoder":
+        if self.path.task not in ("encoder", "eraser"):
             return self.asked("class_weight") == "balanced"
         sizes = self.path.table.counts.sum(axis=1)
         return bool(self.classes and sizes.max() > LOPSIDED * sizes.sum())

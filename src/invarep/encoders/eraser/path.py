@@ -271,6 +271,7 @@ FAR = 10
 
 
 class ErasurePath(ProbedPath[Erasure]):
+    task = "eraser"
     settings_type = ErasureSettings
     settings: ErasureSettings
 
