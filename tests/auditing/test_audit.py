@@ -207,3 +207,9 @@ def test_a_new_criterion_is_audited_and_reported_with_no_other_edit(monkeypatch)
     context = Context(file_name="t.csv", target="y", sensitive=["s"], rows_read=N, rows_used=N)
     assert "predictive equality gap" in repr(result)
     assert "in false positives" in audit_page(result, context)
+
+
+def test_an_auditor_needs_no_target():
+    auditor = prepare_audit(None, sensitive_features=S[:99], training=(None, S[99:]))
+    expected = metrics.kolmogorov_smirnov_gap(None, SCORE[:99], sensitive_features=S[:99])
+    assert auditor.gap(SCORE[:99]).value == auditor.gap_value(SCORE[:99]) == expected

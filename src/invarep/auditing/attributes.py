@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
+from sklearn.metrics import roc_auc_score
 
 from invarep._errors import FEWEST_ROWS, GROUPS, Argument, InputError, check_choice, listing
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
@@ -50,6 +51,13 @@ class AuditedRows:
     @property
     def is_favorable(self) -> Array:
         return np.arange(len(self.classes)) == self.favorable
+
+    def auc(self, scores: Array) -> float | None:
+        """For the favourable outcome, on the rows that have an outcome; None if all are alike."""
+        good, weights = self.y[self.known] == self.favorable, self.design.weights[self.known]
+        if not 0 < good.sum() < len(good):
+            return None
+        return float(roc_auc_score(good, scores[self.known], sample_weight=weights))
 
     def unobserved(self, predicted: Array) -> list[Label]:
         """The decisions that have next to no outcomes, as a declined loan has none."""

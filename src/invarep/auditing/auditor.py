@@ -277,6 +277,14 @@ class Auditor:
             notes=notes + of_outcomes(rows, predicted) + (scored.notes if scored else ()),
         )
 
+    def gap(self, y_pred: Data) -> Gap:
+        """Return the criterion's gap over the cells that count. It needs no target."""
+        return self._counted.measure(self._read(y_pred))
+
+    def gap_value(self, y_pred: Data) -> float:
+        """The same without its interval and its noise floor, which take most of the time."""
+        return self._counted.value(self._read(y_pred))
+
     def scores(self, y_pred: Data) -> tuple[float, float]:
         """Return the utility and the criterion's gap alone."""
         predicted = self._read(y_pred)

@@ -18,6 +18,7 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
+from sklearn.metrics import roc_curve
 
 from invarep._errors import InputError, check_share
 from invarep._typing import Array
@@ -29,7 +30,6 @@ from invarep.metrics.cells import (
     critical_value,
     paired_variance,
     rate_limits,
-    shares_of,
     wilson,
 )
 
@@ -141,10 +141,8 @@ def roc(scores: Array, good: Array, weights: Array) -> tuple[float, float]:
     """
     if not 0 < good.sum() < len(good):
         return np.nan, np.nan
-    levels = np.unique(scores, return_inverse=True)[1]
-    goods, bads = (shares_of(np.bincount(levels, weights * kind)) for kind in (good, ~good))
-    area, distance = goods @ (bads.cumsum() - bads / 2), np.abs((goods - bads).cumsum()).max()
-    return min(float(area), 1), min(float(distance), 1)
+    bads, goods, _ = roc_curve(good, scores, sample_weight=weights)
+    return min(float(np.trapezoid(goods, bads)), 1), float(np.abs(goods - bads).max())
 
 
 def separation(cells: Cells, scores: Array, good: Array) -> tuple[Array, Array, Array]:
