@@ -17,8 +17,6 @@ import scipy
 from invarep._errors import Argument, InputError, check_choice, check_share, is_number
 from invarep._typing import Array
 
-# A budget as linear constraints on the groups' rates, and the sampling noise of those rates.
-
 CHANCE = 0.01
 """How often some group may stand out by chance alone and have its noise taken for a disparity."""
 
@@ -148,8 +146,6 @@ class Constraints:
     def _parts(self) -> Array:
         return self.sizes / np.bincount(self.blocks, self.sizes)[self.blocks]
 
-
-# A criterion says which rows are compared, on which predictions; a budget, how near they must be.
 
 Selector: TypeAlias = Callable[[Array], Array]
 """From a mask of the classes that marks the favourable one, to a mask of those selected."""

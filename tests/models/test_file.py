@@ -3,7 +3,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from dataclasses import fields, make_dataclass
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,6 @@ from sklearn.linear_model import Ridge
 
 from invarep import FairClassifier, InputError, KernelEncoder, load, save
 from invarep.estimators import storage
-from invarep.kernel.features import Fourier
 from invarep.models import file as model_format
 from tests.samples import ESTIMATORS, biased, output, small
 
@@ -88,16 +87,7 @@ def test_the_kept_files_cover_every_class_and_part_of_this_format():
 
 def test_every_field_of_a_stored_part_has_a_key():
     for part in model_format.PARTS.values():
-        assert set(part.fields.values()) == {field.name for field in fields(part.kind)}
-
-
-def test_a_field_can_be_renamed_without_changing_the_file(monkeypatch):
-    renamed = make_dataclass("Renamed", ["turns", "phases"])
-    stored = model_format.pack(Fourier(frequencies=1, phases=2), "model", {})
-    part = model_format.StoredPart(renamed, "frequencies phases", {"frequencies": "turns"})
-    monkeypatch.setitem(model_format.PARTS, "fourier", part)
-    assert model_format.unpack(stored, {}) == renamed(turns=1, phases=2)
-    assert model_format.pack(renamed(1, 2), "model", {}) == stored
+        assert set(part.keys.split()) == {field.name for field in fields(part.kind)}
 
 
 def rewrite(path, change):

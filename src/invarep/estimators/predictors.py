@@ -19,8 +19,6 @@ from invarep.predictors.classifier import RulePath
 from invarep.predictors.regressor.path import RegressionPath
 from invarep.predictors.scorecard.path import ScorecardPath
 
-# A classifier that keeps the gap between groups within a budget.
-
 
 class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
     """The most accurate deterministic classifier found that keeps within `max_gap` or `min_ratio`.
@@ -182,9 +180,6 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         return np.nan if self._model.ratio is None else self._model.ratio
 
 
-# A regressor whose predictions are distributed alike in every group.
-
-
 class FairRegressor(RegressorMixin, Estimator[Regression]):
     """The most accurate regressor found whose gap is at most `max_gap`.
 
@@ -266,9 +261,6 @@ class FairRegressor(RegressorMixin, Estimator[Regression]):
     @property
     def gap_(self) -> float:
         return self._model.gap
-
-
-# A table of points that keeps the gap between groups within a budget.
 
 
 class FairScorecard(ClassifierMixin, Estimator[Scorecard]):

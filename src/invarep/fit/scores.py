@@ -15,8 +15,6 @@ from invarep.models.calibration import Calibration, LogisticCalibration
 from invarep.models.classifier import BaseScore, ClassScores
 from invarep.models.scorers import Scorers
 
-# Reading the caller's own scores: probabilities as they are, anything else through a curve.
-
 MOSTLY = 0.9
 """With this share between 0 and 1 a column holds probabilities, and the rest are mistakes."""
 
@@ -49,8 +47,6 @@ def find_base_score(columns: Data, statistics: Statistics) -> BaseScore:
     calibration = LogisticCalibration.fit(base.raw(sample.x), sample.y.codes, sample.shares, n_rows)
     return BaseScore(places, base.reversed, calibration)
 
-
-# Where a classifier's scores come from: a ridge regression, or the caller's own model.
 
 COLUMNS_AT_ONCE = 32
 """With a thousand groups, one more copy of all the scores would be most of a fit's memory."""

@@ -1,4 +1,7 @@
-"""Rising maps from a score to the outcome that it estimates."""
+"""Rising maps from a score to the outcome that it estimates.
+
+A ridge score is calibrated on the scale of its outcome, and any other on the scale of log-odds.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,8 +10,6 @@ import numpy as np
 import scipy  # loads scipy.optimize when it is first used, which a prediction never does
 
 from invarep._typing import Array
-
-# Rising maps from a score to the outcome that it estimates.
 
 MAX_BINS = 32
 
@@ -104,8 +105,6 @@ def _bins(scores: Array, weights: Array, count: int) -> Array:
     numbers = np.minimum((position * (count / 2)).astype(int), count - 1)
     return np.cumsum(np.diff(numbers, prepend=numbers[0]) > 0)[inverse]
 
-
-# Calibration on the scale of log-odds, for the scores of other models.
 
 KNOTS = [0, 0.002, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.998, 1]
 """Quantiles of the score. They crowd in the tails, where a low selection rate puts its cutoff."""

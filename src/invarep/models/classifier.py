@@ -21,8 +21,6 @@ from invarep.models.base import Model
 from invarep.models.calibration import Calibration, LogisticCalibration, log_odds
 from invarep.models.scorers import Scorers
 
-# The form of the best rule under linear constraints on its groups' rates.
-
 LEAD = 1e-6
 """Part of the model format: by how much a pinned class's score passes the others'."""
 
@@ -48,9 +46,6 @@ class Rule:
         """Return the rows that are pinned, and their classes."""
         rows = np.flatnonzero(np.isin(fingerprints, self.pinned))
         return rows, self.pinned_classes[np.searchsorted(self.pinned, fingerprints[rows])]
-
-
-# Estimates of P(y | x) and of P(cell | x), which is all that a budgeted rule looks at.
 
 
 @dataclass(frozen=True)
@@ -117,8 +112,6 @@ class ClassScores:
             cells = (by_class * (p / by_class.sum(axis=2))[..., None]).reshape(cells.shape)
         return cells.T[self.constrained.ravel()].T / self.shares
 
-
-# A fitted classifier.
 
 HINGE_WIDTH = 1e-3
 """Part of the model format: the width of the bend that keeps scores positive and in order."""

@@ -1,8 +1,8 @@
 """The model file: one safetensors file of arrays, with the rest as JSON in its metadata.
 
-The strings below are in users' files, and never change. A class or a field can be renamed freely:
-for a field, add `renamed={"stored key": "new name"}` to its part. A key that a later format adds
-needs a default in its dataclass that gives the older files' behaviour.
+The strings below are in users' files, and never change. A class can be renamed freely, but a field
+has the name of its key. A key that a later format adds needs a default in its dataclass that gives
+the older files' behaviour.
 """
 
 import hashlib
@@ -49,7 +49,7 @@ from invarep.models.matching import (
     MarginalTransport,
     Rescaling,
 )
-from invarep.models.regressor import Ironing, Lookup, Regression, RegressionRule, Tariff
+from invarep.models.regressor import Lookup, Pooling, ProximalMap, Regression, RegressionRule
 from invarep.models.scorecard import Scorecard, Term
 from invarep.models.scorers import Forest, NoScorer, Scorers, TreeBlock, TreeScorer
 from invarep.models.transport import GaussianTransport, LinearErasure
@@ -63,18 +63,12 @@ FORMAT = 2
 class StoredPart:
     kind: type
     keys: str  # separated by spaces
-    renamed: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def fields(self) -> dict[str, str]:
-        """From each stored key to the field that holds it."""
-        return {key: self.renamed.get(key, key) for key in self.keys.split()}
 
     def write(self, part: Any) -> dict[str, Any]:
-        return {key: getattr(part, name) for key, name in self.fields.items()}
+        return {key: getattr(part, key) for key in self.keys.split()}
 
     def read(self, stored: Mapping[str, Any]) -> Any:
-        return self.kind(**{self.fields[key]: value for key, value in stored.items()})
+        return self.kind(**stored)
 
 
 class StoredSchema(StoredPart):
@@ -110,7 +104,7 @@ PARTS = {
     "gaussian_transport": StoredPart(GaussianTransport, "means centres maps whiteners log_peaks"),
     "grouping": StoredGrouping(Grouping, "columns edges keys"),
     "grove": StoredPart(TreeBlock, "columns starts edges masks values"),
-    "ironing": StoredPart(Ironing, "cutoffs values"),
+    "ironing": StoredPart(Pooling, "cutoffs values"),
     "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
     "leakage": StoredPart(
         Leakage,
@@ -150,7 +144,7 @@ PARTS = {
     "stacked": StoredPart(Stacked, "parts"),
     "steps": StoredPart(Steps, "column edges"),
     "term": StoredPart(Term, "edges points baseline typical"),
-    "tariff": StoredPart(Tariff, "knots slopes"),
+    "tariff": StoredPart(ProximalMap, "knots slopes"),
     "tree_scorer": StoredPart(TreeScorer, "labels n_labels forest"),
 }
 

@@ -15,11 +15,9 @@ from invarep.kernel.features import Projection
 from invarep.models.base import Model
 from invarep.models.calibration import Calibration, CalibrationCurve
 
-# From a row's expected target and its estimated groups to a prediction that keeps a budget.
-
 
 @dataclass(frozen=True)
-class Tariff:
+class ProximalMap:
     """Predicts the v that minimises (v - expected)^2 + the row's price of v.
 
     The price is piecewise linear in v and level beyond the outer knots. Its slopes are those of
@@ -65,7 +63,7 @@ class Lookup:
 
 
 @dataclass(frozen=True)
-class Ironing:
+class Pooling:
     """Gives all predictions between two cutoffs one value, so that no cutoff can part them."""
 
     cutoffs: Array
@@ -81,16 +79,13 @@ class RegressionRule:
     centre: float  # of the expected target
     scale: float
     members: Array  # (cells, groups): 1 / P(group) where the cell is part of the group
-    choice: Tariff | Lookup
-    ironing: Ironing
+    choice: ProximalMap | Lookup
+    ironing: Pooling  # under the name that it has in model files
 
     def __call__(self, expected: Array, cells: Array) -> Array:
         """From E[y | x] and P(cell | x)."""
         chosen = self.choice((expected - self.centre) / self.scale, cells @ self.members - 1)
         return self.centre + self.scale * self.ironing(chosen)
-
-
-# A fitted regressor.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Raw scores from models other than the kernel's: log-odds for each class, then for each cell.
 
+Trees are evaluated by table look-ups, and not by walking down each one.
 A leaf is a box, so each column by itself rules some leaves out. A table for each column holds the
 leaves that a value leaves open, one to a bit, and the only bit of a tree that survives all the
 columns is the row's leaf. This is the idea of QuickScorer (Lucchese et al., 2015).
@@ -16,8 +17,6 @@ from invarep._typing import Array
 from invarep.data.schema import Encoded, NativeRows
 from invarep.kernel.arrays import TILE_ROWS, in_parallel, slices
 from invarep.models.calibration import log_odds
-
-# Sums of regression trees, evaluated by table look-ups and not by walking down each tree.
 
 WORD = 32
 """Leaves in one mask. A larger tree takes several, and the spare bits are leaves worth 0."""
@@ -53,13 +52,11 @@ class Forest:
     def __call__(self, x: Array) -> Array:
         def evaluate(rows: slice) -> Array:
             tile = np.asfortranarray(x[rows])
-            return np.column_stack([sum(grove(tile) for grove in own) for own in self.outputs])
+            return np.column_stack([sum(block(tile) for block in own) for own in self.outputs])
 
         tiles = in_parallel(evaluate, slices(len(x), 8 * TILE_ROWS))
         return np.vstack([np.empty((0, len(self.outputs))), *tiles])
 
-
-# Raw scores from models other than the kernel's: log-odds for each class, then for each cell.
 
 NEVER = -30.0
 """Part of the model format: the log-odds of a label that a model was not taught."""

@@ -1,7 +1,7 @@
 """The regressor of least squared error whose groups' distributions lie within a band.
 
 Let S be a group's share of rows above a cutoff, less that of all rows, averaged over the cutoffs of
-one piece of a `Tariff`. With m the expected target, M the memberships, p the slopes and w the
+one piece of a `ProximalMap`. With m the expected target, M the memberships, p the slopes and w the
 pieces' widths, the dual of |S - c| <= reach is
 
     maximise over p    mean(softmin_v ((v - m)^2 + M price(v))) + sum(w (p (d - c) - reach |p|))
@@ -21,7 +21,7 @@ import numpy as np
 import scipy
 
 from invarep._typing import Array
-from invarep.models.regressor import Ironing, Lookup, Tariff
+from invarep.models.regressor import Lookup, Pooling, ProximalMap
 
 # The training rows as a regressor's rule sees them, and what a rule does on them.
 
@@ -84,7 +84,7 @@ class RegressionProblem:
         cutoffs = self.cutoffs(predicted) if cutoffs is None else cutoffs
         return self.totals(np.searchsorted(cutoffs, predicted), len(cutoffs) + 1).cumsum(1)[:, :-1]
 
-    def ironing(self, predicted: Array, band: Band) -> Ironing:
+    def pooling(self, predicted: Array, band: Band) -> Pooling:
         """Tie the predictions across each cutoff at which the groups differ by too much.
 
         This keeps any rule within the band, if need be as a constant.
@@ -99,7 +99,7 @@ class RegressionProblem:
         )
         ends = np.concatenate([[-np.inf], cutoffs, [np.inf]])
         means = np.clip(total / mass.clip(min=1e-300), np.nextafter(ends[:-1], np.inf), ends[1:])
-        return Ironing(cutoffs, np.where(is_tied, means, np.nan))
+        return Pooling(cutoffs, np.where(is_tied, means, np.nan))
 
 
 # The regressor of least squared error whose groups' distributions lie within a band.
@@ -120,19 +120,19 @@ FEWEST_ROWS, ROWS_OF_A_GROUP = 2_000, 50
 """The solves see only these. What they miss of the other rows is one more part of the bias."""
 
 
-def tariffs(problem: RegressionProblem, band: Band) -> Iterator[tuple[Tariff, Array]]:
-    """Yield each round's tariff with its predictions, starting from no prices."""
-    tariff = Tariff(_knots(problem), np.zeros((len(band.reaches), PIECES)))
-    yield tariff, problem.expected
+def proximal_maps(problem: RegressionProblem, band: Band) -> Iterator[tuple[ProximalMap, Array]]:
+    """Yield each round's map with its predictions, starting from no prices."""
+    proximal = ProximalMap(_knots(problem), np.zeros((len(band.reaches), PIECES)))
+    yield proximal, problem.expected
     dual = SmoothDual(problem, band)
-    bias = _true_shares(problem, tariff.knots, problem.expected) - dual.evaluate(tariff)[1]
+    bias = _true_shares(problem, proximal.knots, problem.expected) - dual.evaluate(proximal)[1]
     for _ in range(MAX_ROUNDS):
-        tariff = dual.solve(tariff, bias)
-        predicted = tariff(problem.expected, problem.memberships)
-        yield tariff, predicted
+        proximal = dual.solve(proximal, bias)
+        predicted = proximal(problem.expected, problem.memberships)
+        yield proximal, predicted
         dual.temperature = max(dual.temperature * COOLING, COLDEST)
-        true = _true_shares(problem, tariff.knots, predicted)
-        bias += DAMPING * (true - dual.evaluate(tariff)[1] - bias)
+        true = _true_shares(problem, proximal.knots, predicted)
+        bias += DAMPING * (true - dual.evaluate(proximal)[1] - bias)
 
 
 class SmoothDual:
@@ -153,18 +153,18 @@ class SmoothDual:
         self.band, self.temperature = band, HOTTEST
         self.centres = np.zeros((len(band.reaches), PIECES))
 
-    def evaluate(self, tariff: Tariff) -> tuple[float, Array]:
+    def evaluate(self, proximal: ProximalMap) -> tuple[float, Array]:
         """The mean softmin, and S as the memberships estimate it, of shape (groups, pieces)."""
-        offers, costs = tariff.offers(self.expected, self.memberships)
+        offers, costs = proximal.offers(self.expected, self.memberships)
         least = costs.min(axis=0)
         chances = np.exp(np.maximum((least - costs) / self.temperature, -30))  # no denormals
         total = chances.sum(axis=0)
         chances /= total
         mass, sums = (chances @ self.weighted).T, (chances * offers @ self.weighted).T
         value = (least - self.temperature * np.log(total)).astype(float) @ self.weights
-        return float(value), _shares(tariff.knots, mass, sums)
+        return float(value), _shares(proximal.knots, mass, sums)
 
-    def solve(self, start: Tariff, bias: Array) -> Tariff:
+    def solve(self, start: ProximalMap, bias: Array) -> ProximalMap:
         """By L-BFGS-B on the slopes' positive and negative parts, scaled by their curvature."""
         widths, reaches = np.diff(start.knots), _single(self.band.reaches[:, None])
         levers = np.sqrt(np.outer(self.weights @ self.memberships**2 / 2 + 0.2, widths))
@@ -226,12 +226,12 @@ def _single(values: Array) -> Array:
     return values.astype(np.float32)
 
 
-# The best rule found for a regressor: a tariff from the dual or, for heavy ties, a look-up.
+# The best rule found for a regressor: a proximal map from the dual or, for heavy ties, a look-up.
 
 NEGLIGIBLE, PATIENCE = 1e-3, 6
 """The search ends when the loss is this small, or has not fallen by as much in so many rounds."""
 
-MUCH_IRONING = 0.01
+MUCH_POOLING = 0.01
 """A loss that tells of ties, which the dual would like to split."""
 
 FEWEST_TIED = 0.25
@@ -242,33 +242,33 @@ KINDS, VALUES = 16, 48
 
 
 @dataclass(frozen=True)
-class IronedRule:
+class PooledRule:
     """A rule that keeps within the band on the training rows."""
 
-    choice: Tariff | Lookup
-    ironing: Ironing
+    choice: ProximalMap | Lookup
+    pooling: Pooling
     predicted: Array
     loss: float
-    ironed: float  # the part of the loss that is due to the ironing
+    pooled: float  # the part of the loss that is due to the pooling
 
     @classmethod
     def of(
-        cls, choice: Tariff | Lookup, raw: Array, problem: RegressionProblem, band: Band
+        cls, choice: ProximalMap | Lookup, raw: Array, problem: RegressionProblem, band: Band
     ) -> Self:
-        ironing = problem.ironing(raw, band)
-        loss = problem.loss(predicted := ironing(raw))
-        return cls(choice, ironing, predicted, loss, loss - problem.loss(raw))
+        pooling = problem.pooling(raw, band)
+        loss = problem.loss(predicted := pooling(raw))
+        return cls(choice, pooling, predicted, loss, loss - problem.loss(raw))
 
 
-def best_rule(problem: RegressionProblem, aim: Band, limit: Band) -> IronedRule:
-    """Steer for `aim`, and iron out whatever is left beyond `limit`."""
-    found = (IronedRule.of(*step, problem, limit) for step in tariffs(problem, aim))
+def best_rule(problem: RegressionProblem, aim: Band, limit: Band) -> PooledRule:
+    """Steer for `aim`, and pool whatever is left beyond `limit`."""
+    found = (PooledRule.of(*step, problem, limit) for step in proximal_maps(problem, aim))
     best, waited = next(found), 0
     while best.loss > NEGLIGIBLE and waited < PATIENCE and (candidate := next(found, None)):
         waited = 0 if candidate.loss < best.loss - NEGLIGIBLE else waited + 1
         best = candidate if candidate.loss < best.loss else best
-    if best.ironed > MUCH_IRONING and (lookup := _lookup(problem, limit)):
-        candidate = IronedRule.of(*lookup, problem, limit)
+    if best.pooled > MUCH_POOLING and (lookup := _lookup(problem, limit)):
+        candidate = PooledRule.of(*lookup, problem, limit)
         return candidate if candidate.loss < best.loss - NEGLIGIBLE else best
     return best
 

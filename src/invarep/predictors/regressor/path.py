@@ -28,7 +28,7 @@ CHANCE = 0.05
 """How often some group's distribution may stand out from the others' by sampling alone."""
 
 INSET = 0.25
-"""The part of a group's noise by which the dual aims within the band, so that little is ironed."""
+"""The part of a group's noise by which the dual aims within the band, so that little is pooled."""
 
 KOLMOGOROV_95 = 1.36
 """Over the root of a group's rows: what its distribution function stays within, 19 times in 20."""
@@ -198,7 +198,7 @@ class RegressionPath(KernelPath[Regression]):
             return Solution(replace(self._free, gap=float(gap)))
         best = best_rule(problem, *budget.bands(setting))
         distances = budget.distances(problem.below(best.predicted))
-        rule = RegressionRule(*self._units, best.choice, best.ironing)
+        rule = RegressionRule(*self._units, best.choice, best.pooling)
         model = replace(self._free, gap=float(distances.max()), rule=rule if best.loss else None)
         return Solution(model, tuple(budget.caveats(setting, best.loss, distances)))
 

@@ -23,9 +23,9 @@ from scipy.special import expit, logit
 
 from invarep._typing import Array
 from invarep.criteria import MISS_COST, Constraints, selection_band
-from invarep.fit.dual import RuleProblem
 from invarep.models.classifier import Rule
 from invarep.predictors.classifier import RETREATS, RuleSearch
+from invarep.predictors.decisions import RuleProblem
 from invarep.predictors.scorecard.additive import Design, Logistic
 
 # Whole points with a cutoff, and what they do on the training rows.
