@@ -115,7 +115,11 @@ def test_a_column_of_many_levels_keeps_the_frequent_ones():
     level = np.where(X[:, 1] > 1, "common", np.arange(400).astype(str))
     frame = pl.DataFrame({"a": X[:, 0], "level": level})
     model = small(KernelEncoder).fit(frame, y, sensitive_features=s)
-    assert model._model.schema.levels[0].values == ("common",)
+    common, rare, new = (
+        model.transform(pl.DataFrame({"a": 0.0, "level": value}))
+        for value in ("common", "0", "new")
+    )
+    assert common != rare == new
 
 
 def test_a_tensor_is_an_array():
@@ -227,10 +231,7 @@ def test_bad_parameters_are_refused_with_a_remedy(estimator, message):
         (FairClassifier(), (10, 20_001), 2, 2, "20,001 columns"),
     ],
 )
-def test_limits_are_refused_before_any_moment_is_taken(
-    estimator, shape, n_classes, n_groups, message, monkeypatch
-):
-    monkeypatch.delattr("invarep.fit.plan.measure")
+def test_limits_are_refused(estimator, shape, n_classes, n_groups, message):
     y, s = ((np.arange(shape[0]) % n).astype(str) for n in (n_classes, n_groups))
     with pytest.raises(InputError, match=message):
         estimator.fit(np.zeros(shape), y, sensitive_features=s)

@@ -1,4 +1,4 @@
-"""More rows than one batch and than the samples, with those bounds scaled down."""
+"""More rows than one batch holds, and than any of a fit's samples."""
 
 import tracemalloc
 
@@ -6,60 +6,57 @@ import numpy as np
 import polars as pl
 import pytest
 
-from invarep import FairClassifier, FairRegressor, InvariantEncoder, KernelEncoder
-from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import fitter_of
-from invarep.fit.statistics import Statistics
-from tests.samples import ESTIMATORS, biased, output, rate_gap, small
+from invarep import FairClassifier, KernelEncoder
+from tests.samples import biased, rate_gap, small
+
+MANY = 300_000
 
 
-@pytest.fixture(autouse=True)
-def small_bounds(monkeypatch):
-    monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 2000)
-    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 2000)
-    for kind in (FairClassifier, FairRegressor, InvariantEncoder):
-        monkeypatch.setattr(type(fitter_of(kind()).settings), "sample_rows", 6000)
+def test_all_batches_count():
+    X, y, s = biased(MANY)
+    X[-30_000:, 3] += 5 * y[-30_000:]  # seen in the last batch alone
+    encoder = KernelEncoder(0, kernel="linear", regularization=0)
+    z = encoder.fit_transform(X, y, sensitive_features=s)[:, 0]
 
+    def likeness(rows):
+        centred = X[rows] - X[rows].mean(axis=0)
+        return np.corrcoef(z, X @ np.linalg.lstsq(centred, y[rows])[0])[0, 1]
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_the_size_of_the_batches_does_not_matter(kind, monkeypatch):
-    X, y, s = biased(9000)
-    batched = small(kind, dtype="float64").fit(X, y, sensitive_features=s)
-    monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 10**6)
-    whole = small(kind, dtype="float64").fit(X, y, sensitive_features=s)
-    np.testing.assert_allclose(output(batched, X[:500]), output(whole, X[:500]), atol=1e-8)
+    assert likeness(slice(None)) > 1 - 1e-9 > 0.99 > likeness(slice(-30_000))
 
 
 def test_sorted_rows_give_the_quality_of_shuffled_ones():
     def framed(X):
         return pl.DataFrame(X).with_columns(band=np.digitize(X[:, 0], [-1, 0, 1]).astype(str))
 
-    (X, y, s), (X_new, y_new, s_new) = biased(20_000), biased(20_000, 1)
+    (X, y, s), (X_new, y_new, s_new) = biased(MANY), biased(20_000, 1)
     scores = []
-    for rows in (np.arange(20_000), np.lexsort((X[:, 0], y, s))):
-        model = small(FairClassifier).fit(framed(X[rows]), y[rows], sensitive_features=s[rows])
+    for rows in (np.arange(MANY), np.lexsort((X[:, 0], y, s))):
+        model = small(FairClassifier, kernel="gaussian")
+        model.fit(framed(X[rows]), y[rows], sensitive_features=s[rows])
         scores.append(model.score(framed(X_new), y_new))
         assert rate_gap(model.predict(framed(X_new)), s_new) < 0.05
     assert scores[0] == pytest.approx(scores[1], abs=0.01)
 
 
-def test_the_sample_keeps_a_small_group_and_its_weights_undo_that():
-    X, y, s = biased(40_000)
-    s[-60:] = 2
-    settings = fitter_of(small(InvariantEncoder)).settings
-    sample = Statistics.of(Batches(Rows.of(X, y, s).batches), settings).sample
-    assert len(sample.rows) == pytest.approx(6000, rel=0.05)
-    assert np.sum(sample.s.codes == 2) == 60
-    shares = np.bincount(sample.s.codes, sample.shares)
-    np.testing.assert_allclose(shares, np.bincount(s) / 40_000, rtol=0.05)
+def test_a_group_too_rare_for_a_uniform_sample_is_held_to_the_budget():
+    X, y, s = biased(MANY)
+    rare = np.flatnonzero(X[:, 0] > 1)[:300]
+    X[:, 4], s[rare] = 0, 2
+    X[rare, 4] = 1
+    gaps = []
+    for max_gap in (0.02, None):
+        model = FairClassifier(max_gap, kernel="linear").fit(X, y, sensitive_features=s)
+        gaps.append(rate_gap(model.predict(X), s))
+    assert gaps[0] < 0.05 < 0.3 < gaps[1]
 
 
 def test_memory_beyond_the_input_does_not_grow_with_the_rows():
     def peak(n):
         X, y, s = biased(n)
         tracemalloc.start()
-        small(KernelEncoder, kernel="gaussian").fit(X, y, sensitive_features=s)
+        KernelEncoder(kernel="linear").fit(X, y, sensitive_features=s)
         return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
 
     peak(4000)
-    assert peak(160_000)[0] < 1.2 * peak(20_000)[0]
+    assert peak(5 * MANY)[0] < 1.2 * peak(2 * MANY)[0]

@@ -6,8 +6,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from invarep import InvariantEncoder, trace_frontier
-from invarep.data.rows import Batches
-from invarep.estimators.base import fitter_of
 from tests.samples import biased
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:The rows are too few to show")
@@ -62,18 +60,6 @@ def test_being_unknown_is_not_hidden_as_if_it_were_a_group():
     coin = np.random.default_rng(1).integers(2, size=6000)
     z = encoder().fit_transform(X, y, sensitive_features=masked(coin, X[:, 0] < 0))
     assert roc_auc_score(X[:, 0] > 0, z) > 0.8
-
-
-@pytest.mark.parametrize("continuous", [False, True])
-def test_the_sample_of_a_large_input_favours_the_known_rows(monkeypatch, continuous):
-    monkeypatch.setattr("invarep.encoders.invariant.path.RefinedSettings.sample_rows", 1500)
-    X, y, s = biased(20_000)
-    s = masked(X[:, 2] if continuous else s, np.arange(20_000) % 20 == 0)
-    fitter = fitter_of(encoder())
-    sample = fitter.path(Batches(fitter.rows(X, y, s).batches)).statistics.sample
-    known = sample.rows.s.to_series().is_not_null().to_numpy()
-    assert known.mean() > 0.15
-    assert sample.shares @ known == pytest.approx(0.05, abs=0.01)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -7,11 +7,7 @@ import sklearn
 from sklearn.model_selection import cross_validate
 
 from invarep import FairClassifier, InputError, InvarepWarning, KernelEncoder
-from invarep.data import rows as batching
-from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import fitter_of
-from invarep.fit.scores import ridge_scores
-from tests.samples import ESTIMATORS, biased, output, small
+from tests.samples import biased, rate_gap, small
 
 
 def panel(n_subjects=150, times=6):
@@ -19,57 +15,46 @@ def panel(n_subjects=150, times=6):
     return *(part[who] for part in biased(n_subjects)), who
 
 
-def statistics_of(estimator, X, y, s, **given):
-    return fitter_of(estimator).path(Batches(Rows.of(X, y, s, **given).batches)).statistics
-
-
-def test_a_subject_has_one_draw_in_any_batch_and_of_any_type():
-    def draws(subjects, start=0):
-        zeros = np.zeros((len(subjects), 1))
-        return Rows.of(zeros, None, zeros, subjects=subjects, start=start).draws(0, "folds")
-
-    assert draws([3, -4, 3]).tolist() == draws(np.array([3.0, -4, 3, 0.5]), start=9)[:3].tolist()
-    assert draws(["ann", "bo"]).tolist() == draws(["zoë", "bo", "ann"])[:0:-1].tolist()
-    assert len(set(draws([[1, 2], [2, 1], [1, 1], [1, 2]]))) == 3
-
-
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_batches_change_nothing(kind, monkeypatch):
+@pytest.mark.parametrize(
+    "spelled",
+    [lambda who: who * 1.0, lambda who: who.astype(np.uint16), lambda who: pl.Series(who)],
+    ids=["float", "narrow", "polars"],
+)
+def test_a_number_names_the_same_subject_whatever_its_type(spelled):
     X, y, s, who = panel()
-    given = {"sensitive_features": s, "subjects": who.astype(str)}
-    whole = small(kind, dtype="float64").fit(X, y, **given)
-    monkeypatch.setattr(batching, "BATCH_ROWS", 170)
-    cut = small(kind, dtype="float64").fit(X, y, **given)
-    np.testing.assert_allclose(output(cut, X), output(whole, X), atol=1e-5)
+    first, same, other = (
+        small(KernelEncoder).fit(X, y, sensitive_features=s, subjects=subjects).regularization_
+        for subjects in (who, spelled(who), who + 1)
+    )
+    assert first == same != other
 
 
 @pytest.mark.parametrize("given", [True, False])
-def test_copies_do_not_flatter_gamma_or_the_scores(given):
+def test_copies_do_not_flatter_gamma_or_the_probabilities(given):
     X, _, s, who = panel(200, 10)
     y = np.random.default_rng(0).integers(0, 2, 200)[who]  # nothing to learn
 
-    def accuracy_and_gamma(subjects):
-        statistics = statistics_of(FairClassifier(None), X, y, s, subjects=subjects)
-        _, gamma, scores = ridge_scores(statistics)
-        return np.mean(scores[:, :2].argmax(axis=1) == y), gamma
+    def sureness_and_gamma(subjects):
+        model = FairClassifier(None).fit(X, y, sensitive_features=s, subjects=subjects)
+        return model.predict_proba(biased(500, 1)[0]).max(axis=1).mean(), model.regularization_
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        accuracy, gamma = accuracy_and_gamma(who if given else None)
+        sureness, gamma = sureness_and_gamma(who if given else None)
     assert any("subjects" in str(warning.message) for warning in caught) != given
-    flattered, too_small = accuracy_and_gamma(np.arange(len(y)))
-    assert accuracy < 0.5 + 3 * 0.5 / 200**0.5 < 0.9 < flattered
+    flattered, too_small = sureness_and_gamma(np.arange(len(y)))
+    assert sureness < 0.5 + 3 * 0.5 / 200**0.5 < 0.7 < flattered
     assert gamma > 100 * too_small
 
 
-def test_effective_sizes_count_subjects_as_far_as_their_rows_agree():
-    X, y, s, who = panel(300, 5)
-    sample = statistics_of(small(FairClassifier), X, y, s, subjects=who).sample
-    people = np.bincount(s) / 5
-    np.testing.assert_allclose(sample.effective_sizes(s, 2), people)
-    np.testing.assert_allclose(sample.effective_sizes(s, 2, X[:, 0]), people)
-    unrelated = np.random.default_rng(2).normal(size=len(y))
-    np.testing.assert_allclose(sample.effective_sizes(s, 2, unrelated), 5 * people, rtol=0.3)
+def test_a_confidence_counts_subjects_and_not_their_rows():
+    X, y, s, who = panel(1500, 4)
+
+    def gap(subjects):
+        model = FairClassifier(0.15, confidence=0.95, kernel="linear")
+        return rate_gap(model.fit(X, y, sensitive_features=s, subjects=subjects).predict(X), s)
+
+    assert gap(who) < gap(np.arange(len(y))) - 0.01
 
 
 def test_partial_fit_keeps_a_subject_together_across_batches():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from invarep.kernel import choice as kernels
-from invarep.kernel.features import Fourier, Landmarks, Linear, Steps
+from invarep.kernel import choice
+from invarep.kernel.features import Fourier, Landmarks, Linear, NormalScores, Steps
 from tests.references import gaussian_gram
 
 rng = np.random.default_rng(0)
@@ -33,8 +33,8 @@ def test_steps_find_a_rare_spike_that_quantiles_of_the_rows_miss():
     [
         Linear.identity(3),
         Landmarks.pick(x, 1.0),
-        kernels.tabular(x, np.ones(80), 3, Fourier.draw(3, 16, 1.0, rng), rng),
-        kernels.tabular(np.exp(3 * x), np.ones(80), 3, Fourier.draw(3, 16, 1.0, rng), rng),
+        choice.tabular(x, np.ones(80), 3, Fourier.draw(3, 16, 1.0, rng), rng),
+        choice.tabular(np.exp(3 * x), np.ones(80), 3, Fourier.draw(3, 16, 1.0, rng), rng),
     ],
 )
 def test_projecting_equals_multiplying_the_features(features):
@@ -45,5 +45,27 @@ def test_projecting_equals_multiplying_the_features(features):
 
 def test_the_steps_of_many_columns_share_one_allowance():
     wide = np.random.default_rng(2).normal(size=(500, 60))
-    features = kernels.tabular(wide, np.ones(500), 60, Fourier.draw(60, 16, 1.0, rng), rng)
-    assert 60 * 4 < features.width - 16 - 60 <= kernels.EDGES_IN_ALL
+    features = choice.tabular(wide, np.ones(500), 60, Fourier.draw(60, 16, 1.0, rng), rng)
+    assert 60 * 4 < features.width - 16 - 60 <= choice.EDGES_IN_ALL
+
+
+normal = np.random.default_rng(0).normal(size=(5000, 3))
+
+
+def test_a_lognormal_column_is_mapped_to_its_logarithm():
+    x = np.exp(2 * normal)
+    found = NormalScores.of(x, 1, np.ones(len(x)))
+    scores = np.interp(x[:, 1], found.values, found.scores)
+    assert np.corrcoef(scores, normal[:, 1])[0, 1] > 0.999
+    assert scores.std() == pytest.approx(x[:, 1].std(), rel=0.02)
+
+
+@pytest.mark.parametrize("x", [normal, normal > 3, 0 * normal], ids=["normal", "flag", "constant"])
+def test_other_columns_are_left_alone(x):
+    assert NormalScores.of(x.astype(float), 0, np.ones(len(x))) is None
+
+
+def test_weights_count_as_repeats():
+    x, weights = np.exp(2 * normal), 1 + np.arange(len(normal)) % 3
+    repeated = NormalScores.of(np.repeat(x, weights, axis=0), 0, np.ones(weights.sum()))
+    np.testing.assert_allclose(NormalScores.of(x, 0, weights).scores, repeated.scores)

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from invarep.kernel import arrays as chunks
+from invarep.kernel import arrays
 
 
 class UnseenBlas:
@@ -38,7 +38,7 @@ class PerThreadBlas(threading.local):
 
 @pytest.fixture
 def unseen_blas(monkeypatch):
-    monkeypatch.setattr(chunks, "_blas", UnseenBlas)
+    monkeypatch.setattr(arrays, "_blas", UnseenBlas)
     monkeypatch.setattr("os.cpu_count", lambda: 3)
     for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
@@ -46,18 +46,18 @@ def unseen_blas(monkeypatch):
 
 def test_all_cores_work_where_the_blas_cannot_be_seen(unseen_blas):
     together = threading.Barrier(3, timeout=30)
-    assert sorted(chunks.in_parallel(lambda _: together.wait(), range(3))) == [0, 1, 2]
+    assert sorted(arrays.in_parallel(lambda _: together.wait(), range(3))) == [0, 1, 2]
 
 
 def test_the_environment_limits_the_threads_there(unseen_blas, monkeypatch):
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", "1")
-    threads = set(chunks.in_parallel(lambda _: threading.current_thread(), range(9)))
+    threads = set(arrays.in_parallel(lambda _: threading.current_thread(), range(9)))
     assert threads == {threading.current_thread()}
 
 
 @pytest.mark.parametrize(("n_pieces", "each"), [(2, 2), (9, 1)])
 def test_workers_share_the_cores_where_the_limit_is_per_thread(monkeypatch, n_pieces, each):
     blas = PerThreadBlas()
-    monkeypatch.setattr(chunks, "_blas", lambda: blas)
-    assert set(chunks.in_parallel(lambda _: blas.threads, range(n_pieces))) == {each}
+    monkeypatch.setattr(arrays, "_blas", lambda: blas)
+    assert set(arrays.in_parallel(lambda _: blas.threads, range(n_pieces))) == {each}
     assert blas.threads == 4
