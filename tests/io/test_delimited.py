@@ -79,9 +79,9 @@ def test_a_file_as_people_save_it_equals_the_clean_one(read, way):
         ("0,1\n0.5,0.3\n0.2,0.7\n", "--header-row 1 if those are the names"),
         ("F,red\nM,blue\nF,blue\nM,red\n", "no header"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
-        (bytes(range(256)) * 4, "not a table"),
+        (bytes(range(256)) * 4, "none of the formats"),
         (b"PK\x03\x04 and no more", "damaged"),
-        (b"\xd0\xcf\x11\xe0", "old or password-protected"),
+        (b"\xd0\xcf\x11\xe0", "xlsx without a password"),
         ("a," * 20_000 + "a\n", "20,001 columns"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -92,22 +92,20 @@ def test_a_broken_file_is_refused_with_its_cause(read, content, message):
 
 
 @pytest.mark.parametrize(
-    ("content", "kind"),
+    "content",
     [
-        ('{"a": 1, "b": "x"}\n{"a": 2, "b": "y"}\n', "JSON Lines"),
-        (gzip.compress(b'{"a": 1, "b": 2}\n'), "JSON Lines"),
-        ('[\n {"a": 1, "b": 2}\n]', "JSON"),
-        ("% loans\n\n@RELATION loans\n@attribute a real\n@data\n1,2\n3,4\n", "ARFF"),
-        ("<html><table><tr><td>1,2</td></tr>", "HTML"),
-        (b"<stata_dta><header>", "Stata"),
-        (bz2.compress(CLEAN.encode()), "bzip2"),
-        (pickle.dumps(ROWS), "pickle"),
-        (pl.DataFrame(ROWS, orient="row").write_ipc(None).getvalue(), "Feather"),
+        '{"a": 1, "b": "x"}\n{"a": 2, "b": "y"}\n',
+        gzip.compress(b'{"a": 1, "b": 2}\n'),
+        '[\n {"a": 1, "b": 2}\n]',
+        "<html><table><tr><td>1,2</td></tr>",
+        bz2.compress(CLEAN.encode()),
+        pickle.dumps(ROWS),
+        pl.DataFrame(ROWS, orient="row").write_ipc(None).getvalue(),
     ],
     ids=lambda value: repr(value)[:20],
 )
-def test_another_format_is_refused_by_its_name(read, content, kind):
-    with pytest.raises(InputError, match=kind):
+def test_another_format_is_refused_with_those_that_are_read(read, content):
+    with pytest.raises(InputError, match="none of the formats that are read: CSV"):
         read(content)
 
 

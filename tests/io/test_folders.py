@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.io import check_not_input
+from invarep.io import check_writable
 from tests.io.tables import open_table
 
 
@@ -25,7 +25,7 @@ def test_linked_partitions_are_read_once_each(tmp_path):
     assert opened.collect().rows() == [(1, "01"), (2, "02")]
     assert "links to files already read" in opened.notices[0]
     with pytest.raises(InputError, match="inside the input folder"):
-        check_not_input(tmp_path / "archive/out.parquet", table)
+        check_writable(tmp_path / "archive/out.parquet", table)
     (table / "site=03").symlink_to("../unmounted")
     with pytest.raises(InputError, match="site=03 leads nowhere"):
         open_table(table)

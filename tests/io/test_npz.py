@@ -13,9 +13,11 @@ def test_arrays_become_columns(tmp_path, small_batches):
     np.savez(tmp_path / "a.npz", embedding=embedding, site=np.array(["a", "b"] * 15), version=1)
     table = open_table(tmp_path / "a.npz")
     assert table.schema == {"embedding_0": pl.Float32, "embedding_1": pl.Float32, "site": pl.String}
-    assert table.arrays == {"embedding": ("embedding_0", "embedding_1")}
+    assert table.header.arrays == {"embedding": ("embedding_0", "embedding_1")}
     assert "'version'" in table.notices[0]
-    parts = [pickle.loads(pickle.dumps(p)).load(table.arrays["embedding"]) for p in table.parts()]
+    parts = [
+        pickle.loads(pickle.dumps(p)).load(table.header.arrays["embedding"]) for p in table.parts()
+    ]
     assert len(parts) == 3
     np.testing.assert_array_equal(pl.concat(parts).to_numpy(), embedding)
 

@@ -9,7 +9,7 @@ import pytest
 
 from invarep._errors import InputError
 from invarep.data.frames import frame_name
-from invarep.io import check_not_input, write_table
+from invarep.io import check_writable, write_table
 from tests.io.tables import open_table
 
 FORMULAS = ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\tx"]
@@ -75,11 +75,11 @@ def test_an_output_may_not_be_an_input(tmp_path):
     for output in (file, tmp_path / "soft", tmp_path / "hard", folder / "../folder/a.parquet"):
         for source in (file, folder):
             with pytest.raises(InputError, match="input"):
-                check_not_input(output, source)
+                check_writable(output, source)
     with pytest.raises(InputError, match="inside the input folder"):
-        check_not_input(folder / "new/b.csv", folder)
-    check_not_input(folder / "b.csv", file)
-    check_not_input(tmp_path / "b.csv", folder)
+        check_writable(folder / "new/b.csv", folder)
+    check_writable(folder / "b.csv", file)
+    check_writable(tmp_path / "b.csv", folder)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
@@ -108,5 +108,5 @@ def test_vectors_round_trip(tmp_path, name):
     frame = pl.DataFrame({"e": np.arange(6.0).reshape(3, 2), "id": ["a", "b", "é"]})
     write_table(frame.iter_slices(2), tmp_path / name)
     table = open_table(tmp_path / name)
-    assert table.arrays == {"e": ("e_0", "e_1")}
+    assert table.header.arrays == {"e": ("e_0", "e_1")}
     assert table.collect().rows() == [(0, 1, "a"), (2, 3, "b"), (4, 5, "é")]

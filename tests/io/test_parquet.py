@@ -71,7 +71,7 @@ def test_vectors_become_columns_and_other_nesting_must_be_left_out(tmp_path):
     assert read_header(path).names == ("e_0", "e_1", "s")
     table = open_table(path, only=["e_0", "e_1"])
     assert table.collect().rows() == [(1, 2), (None, None), (3, 4)]
-    assert table.arrays == {"e": ("e_0", "e_1")}
+    assert table.header.arrays == {"e": ("e_0", "e_1")}
     with pytest.raises(InputError, match="not one value a row"):
         open_table(path)
     with pytest.raises(InputError, match="differ in length"):

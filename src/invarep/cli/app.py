@@ -21,7 +21,72 @@ from invarep._errors import InputError
 from invarep.cli.options import DECLARED, Options
 from invarep.cli.terminal import Terminal
 
-# `invarep reproduce`: the paper's experiments.
+MISTAKE = 2
+SIGNALLED = 128  # plus the signal's number, as shells report it
+_TABLE_LIBRARIES = ("polars", "pyo3_runtime", "pandas")
+
+
+class _PlainFlags:
+    """Keeps Typer from showing the type of a flag, such as --help, as if it took a value."""
+
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = " "
+        return parameters
+
+
+class _Root(_PlainFlags, TyperGroup): ...
+
+
+class _Subcommand(_PlainFlags, TyperCommand): ...
+
+
+app = typer.Typer(
+    cls=_Root, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+
+
+def _path(name: str, metavar: str, help: str) -> Parameter:
+    info = (typer.Option if name == "out" else typer.Argument)(metavar=metavar, help=help)
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[Path, info])
+
+
+def _add(name: str, summary: str, *paths: Parameter) -> None:
+    """Add the subcommand `run_NAME`. Its module is imported on use, so that --help is quick."""
+
+    def call(context: typer.Context, **given: Any) -> None:
+        places = [given.pop(path.name) for path in paths]
+        options = Options(**{key: value for key, value in given.items() if value is not None})
+        module = import_module(f"invarep.cli.{'application' if MODEL in paths else 'commands'}")
+        getattr(module, f"run_{name}")(*places, options, context.obj)
+
+    own = [
+        DECLARED[field.name].for_typer(
+            name, field.name, list[str] if field.default == () else field.type
+        )
+        for field in fields(Options)
+        if name in DECLARED[field.name].commands
+    ]
+    context = Signature.from_callable(call).parameters["context"]
+    call.__signature__ = Signature([context, *paths, *own])  # type: ignore[attr-defined]
+    app.command(name, cls=_Subcommand, help=summary)(call)
+
+
+DATA = _path("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a folder of Parquet files.")
+MODEL = _path("model", "MODEL", "A file written by fit.")
+TO_FOLDER = _path("out", "DIR", "The folder for the results.")
+TO_DEMO = TO_FOLDER.replace(default=Path("invarep-demo"))
+TO_MODEL = _path("out", "MODEL", "The model file to write.")
+TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
+
+_add("demo", "Trace the frontier of a generated table of loans, beside a scorecard.", TO_DEMO)
+_add("frontier", "Show what each gap between groups costs, and write a report.", DATA, TO_FOLDER)
+_add("fit", "Fit a predictor, an encoder or an eraser on all rows, and save it.", DATA, TO_MODEL)
+_add("predict", "Write a saved predictor's prediction for each row.", MODEL, DATA, TO_TABLE)
+_add("transform", "Write each row as a saved encoder or eraser makes it.", MODEL, DATA, TO_TABLE)
+_add("audit", "Measure anyone's predictions by group, and write a report.", DATA, TO_FOLDER)
 
 
 class Experiment(StrEnum):
@@ -29,6 +94,7 @@ class Experiment(StrEnum):
     adult = "adult"
 
 
+@app.command(cls=_Subcommand)
 def reproduce(
     experiment: Annotated[Experiment, typer.Argument(help="Which experiment to run.")],
     out: Annotated[
@@ -101,79 +167,6 @@ def reproduce(
     typer.echo(f"Wrote results.json, points.csv, summary.csv and four figures to {out}")
 
 
-# The command's entry point: its subcommands, and how each way of failing ends.
-
-MISTAKE = 2
-SIGNALLED = 128  # plus the signal's number, as shells report it
-_TABLE_LIBRARIES = ("polars", "pyo3_runtime", "pandas")
-# Early versions of Typer raise Click's error, which they export only as this base class.
-UsageError: Any = getattr(typer, "TyperException", typer.BadParameter.__base__)
-
-
-class _PlainFlags:
-    """Keeps Typer from showing the type of a flag, such as --help, as if it took a value."""
-
-    def get_params(self, ctx: Any) -> Any:
-        parameters = super().get_params(ctx)  # type: ignore[misc]
-        for parameter in parameters:
-            if getattr(parameter, "is_flag", False):
-                parameter.metavar = " "
-        return parameters
-
-
-class _Root(_PlainFlags, TyperGroup): ...
-
-
-class _Subcommand(_PlainFlags, TyperCommand): ...
-
-
-app = typer.Typer(
-    cls=_Root, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
-
-
-def _path(name: str, metavar: str, help: str) -> Parameter:
-    info = (typer.Option if name == "out" else typer.Argument)(metavar=metavar, help=help)
-    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[Path, info])
-
-
-def _add(name: str, summary: str, *paths: Parameter) -> None:
-    """Add the subcommand `run_NAME`. Its module is imported on use, so that --help is quick."""
-
-    def call(context: typer.Context, **given: Any) -> None:
-        places = [given.pop(path.name) for path in paths]
-        options = Options(**{key: value for key, value in given.items() if value is not None})
-        module = import_module(f"invarep.cli.{'application' if MODEL in paths else 'commands'}")
-        getattr(module, f"run_{name}")(*places, options, context.obj)
-
-    own = [
-        DECLARED[field.name].for_typer(
-            name, field.name, list[str] if field.default == () else field.type
-        )
-        for field in fields(Options)
-        if name in DECLARED[field.name].commands
-    ]
-    context = Signature.from_callable(call).parameters["context"]
-    call.__signature__ = Signature([context, *paths, *own])  # type: ignore[attr-defined]
-    app.command(name, cls=_Subcommand, help=summary)(call)
-
-
-DATA = _path("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a folder of Parquet files.")
-MODEL = _path("model", "MODEL", "A file written by fit.")
-TO_FOLDER = _path("out", "DIR", "The folder for the results.")
-TO_DEMO = TO_FOLDER.replace(default=Path("invarep-demo"))
-TO_MODEL = _path("out", "MODEL", "The model file to write.")
-TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
-
-_add("demo", "Trace the frontier of a generated table of loans, beside a scorecard.", TO_DEMO)
-_add("frontier", "Show what each gap between groups costs, and write a report.", DATA, TO_FOLDER)
-_add("fit", "Fit a predictor, an encoder or an eraser on all rows, and save it.", DATA, TO_MODEL)
-_add("predict", "Write a saved predictor's prediction for each row.", MODEL, DATA, TO_TABLE)
-_add("transform", "Write each row as a saved encoder or eraser makes it.", MODEL, DATA, TO_TABLE)
-_add("audit", "Measure anyone's predictions by group, and write a report.", DATA, TO_FOLDER)
-app.command(cls=_Subcommand)(reproduce)
-
-
 def _show_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
@@ -202,7 +195,7 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except InputError as error:
         terminal.tell("Error", error.args[0])
-    except UsageError as error:
+    except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "invarep")
         message = re.sub(r"(?<![.?)])$", ".", error.format_message())
         terminal.tell("Error", f"{message} See '{path} --help'.")

@@ -14,12 +14,12 @@ from invarep._errors import InputError, listing
 from invarep._typing import Array
 from invarep.cli.conditions import Condition, parse_condition, sides
 from invarep.cli.options import Options
-from invarep.cli.passes import Passes, check_file, cluster, read_options
+from invarep.cli.passes import Passes, cluster, open_file
 from invarep.cli.terminal import Terminal
 from invarep.data.columns import Unseen
 from invarep.data.rows import Rows
 from invarep.data.schema import Encoded, Schema
-from invarep.io import Header, Part, Table, TableFile, check_table_path, write_table
+from invarep.io import Header, Part, Table, TableFile, check_table_path, check_writable, write_table
 from invarep.io.cells import counted, fold_name
 from invarep.io.columnar import PARQUET_SUFFIXES
 from invarep.models.base import Model
@@ -29,19 +29,69 @@ from invarep.models.eraser import Erasure
 from invarep.models.file import ModelFile
 from invarep.models.scorecard import Scorecard
 
-# Reading a new file as a saved model read its training rows.
+
+def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    file = ModelFile.read(model)
+    holds = f"{model.name} holds {file.estimator}"
+    if isinstance(file.model, Encoding):
+        raise InputError(f"{holds}, which makes features, not predictions. Use invarep transform.")
+    if options.scores and not isinstance(file.model, BudgetedRule | Scorecard):
+        raise InputError(f"{holds}, which has no probabilities. Leave out --scores.")
+    if options.reasons and not isinstance(file.model, Scorecard):
+        raise InputError(
+            f"{holds}, whose decisions are not sums of points. Leave out --reasons, or fit with "
+            "--scorecard."
+        )
+    write_outputs(file, partial(_outputs, options), (model, data, out), options, terminal)
+
+
+def _outputs(options: Options, model: Any, x: Encoded, _: object) -> pl.DataFrame:
+    def by_class(name: str, values: Array) -> pl.DataFrame:
+        return pl.from_numpy(values, [f"{name}_{label}" for label in model.classes], orient="row")
+
+    columns = [pl.Series("prediction", model(x))]
+    if isinstance(model, Scorecard) and (options.scores or options.reasons):
+        columns.append(pl.Series("score", model.score(x)).cast(pl.Int64))
+    if options.scores:
+        columns.extend(by_class("probability", model.probabilities(x)))
+    if options.scores and isinstance(model, BudgetedRule):
+        columns.extend(by_class("outcome_probability", model.outcome_probabilities(x)))
+    if options.reasons:
+        columns.extend(model.reasons(x, options.reasons))
+    return pl.DataFrame(columns)
+
+
+def run_transform(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    file = ModelFile.read(model)
+    if not isinstance(file.model, Encoding):
+        raise InputError(
+            f"{model.name} holds {file.estimator}, which makes predictions, not features. "
+            "Use invarep predict."
+        )
+    if options.sensitive and not isinstance(file.model, Erasure):
+        raise InputError(
+            f"{model.name} holds {file.estimator}, which never looks at the attribute. Leave out "
+            "--sensitive, which is for an eraser."
+        )
+    write_outputs(file, _encoded, (model, data, out), options, terminal)
+
+
+def _encoded(model: Encoding, x: Encoded, s: pl.DataFrame | None) -> pl.DataFrame:
+    values = model(x, s) if isinstance(model, Erasure) else model(x)
+    return pl.from_numpy(values, model.output_names, orient="row")
 
 
 @dataclass(frozen=True)
 class ModelInput:
+    """A new file, read as a saved model read its training rows."""
+
     table: Table
     features: tuple[str, ...]  # under the file's names, in the order of the schema
     attributes: tuple[Condition, ...]  # which an eraser may be told
     kept: Table | None  # the columns to copy, in the same batches
 
     @classmethod
-    def open(cls, path: Path, file: ModelFile, options: Options) -> Self:
-        data = TableFile(path, read_options(options), file.extras.get("reader"))
+    def open(cls, data: TableFile, file: ModelFile, options: Options) -> Self:
         schema, header = file.model.schema, data.header
         _check_widths(file, header)
         carried = header.expand(options.keep)
@@ -99,8 +149,6 @@ def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tup
     )
 
 
-# A saved model on a new file: one row out for each row in.
-
 Outputs: TypeAlias = Callable[[Any, Encoded, pl.DataFrame | None], pl.DataFrame]
 """From a model, a batch and its attribute if that was given, to the columns to write."""
 
@@ -114,10 +162,11 @@ def write_outputs(
 ) -> None:
     """The paths are those of the model, the data and the output."""
     model, data, out = paths
-    check_file(out, model, data)
+    check_writable(out, model, data)
     check_table_path(out)
-    terminal.progress(f"Reading {data.name}")
-    source = ModelInput.open(data, file, options)
+    source = ModelInput.open(
+        open_file(data, options, terminal, file.extras.get("reader")), file, options
+    )
     terminal.note(source.table.notices)
     passes, unseen = Passes(source.table, terminal, bool(options.scheduler)), Unseen()
     applier = Applier(file.model, outputs, source.features, source.attributes)
@@ -185,7 +234,9 @@ def _vectors(source: ModelInput, model: Model, out: Path) -> dict[str, Sequence[
     if tuple(model.output_names) != model.schema.names:
         return {"z": model.output_names} if suffix == ".npz" else {}
     features = set(source.features)
-    return {name: own for name, own in source.table.arrays.items() if features.issuperset(own)}
+    return {
+        name: own for name, own in source.table.header.arrays.items() if features.issuperset(own)
+    }
 
 
 def _packed(frame: pl.DataFrame, vectors: Mapping[str, Sequence[str]]) -> pl.DataFrame:
@@ -206,60 +257,3 @@ def _named_apart(kept: pl.DataFrame, outputs: Sequence[str]) -> list[pl.Series]:
             name += "_input"
         columns.append(column.alias(name))
     return columns
-
-
-# `invarep predict`: a saved predictor's prediction for each row.
-
-
-def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
-    file = ModelFile.read(model)
-    holds = f"{model.name} holds {file.estimator}"
-    if isinstance(file.model, Encoding):
-        raise InputError(f"{holds}, which makes features, not predictions. Use invarep transform.")
-    if options.scores and not isinstance(file.model, BudgetedRule | Scorecard):
-        raise InputError(f"{holds}, which has no probabilities. Leave out --scores.")
-    if options.reasons and not isinstance(file.model, Scorecard):
-        raise InputError(
-            f"{holds}, whose decisions are not sums of points. Leave out --reasons, or fit with "
-            "--scorecard."
-        )
-    write_outputs(file, partial(_outputs, options), (model, data, out), options, terminal)
-
-
-def _outputs(options: Options, model: Any, x: Encoded, _: object) -> pl.DataFrame:
-    def by_class(name: str, values: Array) -> pl.DataFrame:
-        return pl.from_numpy(values, [f"{name}_{label}" for label in model.classes], orient="row")
-
-    columns = [pl.Series("prediction", model(x))]
-    if isinstance(model, Scorecard) and (options.scores or options.reasons):
-        columns.append(pl.Series("score", model.score(x)).cast(pl.Int64))
-    if options.scores:
-        columns.extend(by_class("probability", model.probabilities(x)))
-    if options.scores and isinstance(model, BudgetedRule):
-        columns.extend(by_class("outcome_probability", model.outcome_probabilities(x)))
-    if options.reasons:
-        columns.extend(model.reasons(x, options.reasons))
-    return pl.DataFrame(columns)
-
-
-# `invarep transform`: a saved encoder's or eraser's columns for each row.
-
-
-def run_transform(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
-    file = ModelFile.read(model)
-    if not isinstance(file.model, Encoding):
-        raise InputError(
-            f"{model.name} holds {file.estimator}, which makes predictions, not features. "
-            "Use invarep predict."
-        )
-    if options.sensitive and not isinstance(file.model, Erasure):
-        raise InputError(
-            f"{model.name} holds {file.estimator}, which never looks at the attribute. Leave out "
-            "--sensitive, which is for an eraser."
-        )
-    write_outputs(file, _encoded, (model, data, out), options, terminal)
-
-
-def _encoded(model: Encoding, x: Encoded, s: pl.DataFrame | None) -> pl.DataFrame:
-    values = model(x, s) if isinstance(model, Erasure) else model(x)
-    return pl.from_numpy(values, model.output_names, orient="row")

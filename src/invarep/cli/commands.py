@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,10 +18,10 @@ from invarep.auditing.audit import audit
 from invarep.auditing.result import Audit
 from invarep.auditing.tables import ratio_text
 from invarep.cli.conditions import sides
-from invarep.cli.description import context_of, describe
+from invarep.cli.description import as_word, context_of, describe, record_of
 from invarep.cli.options import DECLARED, Options, flag_of
-from invarep.cli.passes import check_file, check_folder, cluster, source_of, written
-from invarep.cli.problem import Problem, as_word, record_of
+from invarep.cli.passes import cluster, open_file
+from invarep.cli.problem import Problem, give_roles
 from invarep.cli.roles import rows_of, select
 from invarep.cli.terminal import Terminal, as_options
 from invarep.datasets import make_lending
@@ -28,33 +29,31 @@ from invarep.estimators.base import fit_source, fitter_of, model_of
 from invarep.estimators.storage import write_model
 from invarep.frontier.tracer import trace
 from invarep.frontier.tradeoff import Tradeoff
-from invarep.io import check_table_path, write_table
+from invarep.io import check_table_path, check_writable, write_table
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, best_figures
-
-# `invarep fit`: fit on all rows, and save the model.
 
 RATE_ROWS = 10_000
 """Enough to give a share to the nearest per cent."""
 
 
 def run_fit(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
-    check_file(out, data)
+    """Fit on all rows, and save the model."""
+    check_writable(out, data)
     if points := Path(options.points) if options.points else None:
-        check_file(points, data)
+        check_writable(points, data)
         check_table_path(points)
         if points.resolve() == out.resolve():
             raise InputError("--points and --out name the same file. Give each its own.")
     with cluster(options.scheduler, terminal):
-        problem = Problem("fit", data, options, terminal)
+        problem = give_roles("fit", open_file(data, options, terminal), options, terminal)
         describe(problem, terminal)
-        source = source_of(problem.passes, problem.roles)
-        estimator = fit_source(problem.estimator(), source, problem.survey())
+        estimator = fit_source(problem.estimator(), problem.source(), problem.survey())
     extras = {  # part of the model file's format
-        "reader": problem.passes.table.hints,
+        "reader": problem.table.hints,
         "target": [str(target) for target in problem.roles.targets],
         "sensitive": [str(attribute) for attribute in problem.roles.attributes],
-        "arrays": {name: len(columns) for name, columns in problem.header.arrays.items()},
+        "arrays": {name: len(columns) for name, columns in problem.table.header.arrays.items()},
         "record": record_of(problem, out),
     }
     write_model(estimator, out, extras)
@@ -101,19 +100,18 @@ def _columns(model: Encoding) -> str:
     )
 
 
-# `invarep frontier`: trace an estimator's dial, and write the report.
-
 SUGGESTED_MODEL = "model.safetensors"
 
 
 def run_frontier(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
-    check_folder(out, report.FRONTIER_FILES, data)
+    """Trace an estimator's dial, and write the report."""
+    _check_folder(out, report.FRONTIER_FILES, data)
     with cluster(options.scheduler, terminal):
-        problem = Problem("frontier", data, options, terminal)
+        problem = give_roles("frontier", open_file(data, options, terminal), options, terminal)
         describe(problem, terminal)
         tradeoff, _ = trace(
             problem.estimator(),
-            source_of(problem.passes, problem.roles),
+            problem.source(),
             survey=problem.survey(),
             compare=partial(_compared, problem) if problem.readings else None,
             test_rows=problem.overview.test_rows if options.test else None,
@@ -141,7 +139,7 @@ def run_frontier(data: Path, out: Path, options: Options, terminal: Terminal) ->
     for verdict in tradeoff.verdicts:
         rival = command(tradeoff.setting_of(verdict), verdict.selection_rate)
         terminal.show("", f"To fit the rival of {verdict.name}:", rival)
-    terminal.summarise(["", written(paths)])
+    terminal.summarise(["", _written(paths)])
 
 
 def _compared(problem: Problem, positions: Array) -> dict[str, pl.Series]:
@@ -193,20 +191,18 @@ def _seen_from(folder: Path, data: Path) -> str:
     return os.path.relpath(place, folder.resolve())
 
 
-# `invarep audit`: measure anyone's predictions by group, and write the report.
-
-
 def run_audit(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
+    """Measure anyone's predictions by group, and write the report."""
     if options.prediction is None and options.score is None:
         raise InputError("There is nothing to audit. Pass --prediction, --score or both.")
-    check_folder(out, report.AUDIT_FILES, data)
-    problem = Problem("audit", data, options, terminal)
+    _check_folder(out, report.AUDIT_FILES, data)
+    problem = give_roles("audit", open_file(data, options, terminal), options, terminal)
     _check_cutoff(problem)
     describe(problem, terminal)
     measured = _measure(problem, terminal)
     measured = replace(measured, notes=tuple(map(as_options, measured.notes)))
     paths = report.write_audit(measured, out, context_of(problem, terminal.warnings, out))
-    terminal.summarise([*report.audit_summary(measured), "", written(paths)])
+    terminal.summarise([*report.audit_summary(measured), "", _written(paths)])
 
 
 def _check_cutoff(problem: Problem) -> None:
@@ -242,15 +238,29 @@ def _measure(problem: Problem, terminal: Terminal) -> Audit:
     )
 
 
-# `invarep demo`: the frontier of a generated table.
-
 OPTIONS = Options(
     target=["outcome"], sensitive=["community"], favorable="repaid", compare=["current_score>=0.5"]
 )
 
 
 def run_demo(out: Path, _: Options, terminal: Terminal) -> None:
+    """Trace the frontier of a generated table."""
     data = out / "demo-loans.csv"
-    check_file(data)
+    check_writable(data)
     write_table(make_lending().frame, data)
     run_frontier(data, out, OPTIONS, terminal)
+
+
+def _check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:
+    for name, kind in (("frontier.json", "a frontier"), ("audit.json", "an audit")):
+        if name not in names and (folder / name).exists():
+            raise InputError(
+                f"{folder} holds the results of {kind}, whose report.html this run would replace. "
+                f"Choose another --out, or remove {name} from it."
+            )
+    for name in names:
+        check_writable(folder / name, *inputs)
+
+
+def _written(paths: Sequence[Path]) -> str:
+    return f"Wrote {', '.join(path.name for path in paths)} to {paths[0].parent}"

@@ -1,4 +1,4 @@
-"""The classes and groups of a file, and which of them a typed word stands for."""
+"""Which class or group a typed word stands for, and how another model's column lines up."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,6 @@ from invarep.cli.roles import Roles
 from invarep.data.groups import MAX_NUMERIC_LEVELS
 from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers
 from invarep.metrics.variables import Kind, kind_of, lean
-
-# The classes and groups of a file, and which of them a typed word stands for.
 
 
 def classes_of(overview: Overview, roles: Roles) -> list[Label]:
@@ -110,8 +108,6 @@ def _meaning(value: Label) -> Label:
     number = parse_numbers(pl.Series([value]), ".").item() if word[-1:].isdigit() else None
     return word if number is None else number
 
-
-# How another model's column lines up with the target's classes.
 
 CLEAR_LEAN = 2.0
 """Standard errors by which a condition must lean to one class for its meaning to be plain."""

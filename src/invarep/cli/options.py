@@ -14,8 +14,6 @@ import typer
 
 from invarep._errors import Argument, InputError, check_choice, check_count, check_share
 
-# What is said of an option, once: all that the parser, --help and the library's calls need.
-
 
 @dataclass(frozen=True)
 class Section:
@@ -71,8 +69,6 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-# Every option, declared once. The field `max_gap` is the option `--max-gap`.
-
 FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
 AUDIT, PREDICT = ("audit",), ("predict",)
 GENERAL = Section(None, APPLIES)
@@ -87,6 +83,18 @@ def _check_seed(name: str, seed: int) -> None:
     check_count(name, seed, least=0)
     if seed >= 2**32:
         raise InputError(f"--seed cannot be {seed}. Give a number below {2**32}.")
+
+
+def _check_criterion(_: str, criterion: str) -> None:
+    from invarep.criteria import criterion_named
+
+    criterion_named(criterion)
+
+
+def _check_trees(*_: object) -> None:
+    from invarep.fit.trees import lightgbm_classifier
+
+    lightgbm_classifier()
 
 
 def _check_type(name: str, given: str | Sequence[str]) -> None:
@@ -164,7 +172,7 @@ class Options:
 
     criterion: str | None = option(
         MEASURES, "NAME", "demographic_parity (the default), equalized_odds or equal_opportunity.",
-        argument="criterion", needs_classes=True)
+        argument="criterion", check=_check_criterion, needs_classes=True)
     min_ratio: float | None = option(
         MEASURES, "RATIO",
         "The least share of the reference's favourable rate that a group may get, such as 0.8. "
@@ -200,7 +208,7 @@ class Options:
         argument="selection_rate", check=check_share, needs_classes=True)
     trees: bool = flag(
         MODEL, "Take a classifier's scores from boosted trees. Needs the trees extra.",
-        argument="estimator", needs_classes=True, excludes=("linear",))
+        argument="estimator", check=_check_trees, needs_classes=True, excludes=("linear",))
     scorecard: bool = flag(
         MODEL, "Fit a table of points, which can be read, and gives reasons. For two classes.",
         needs_classes=True, excludes=("encoder", "closed_form", "eraser"))

@@ -1,8 +1,7 @@
-"""Passes over a table, on this machine or on a cluster, with their progress."""
+"""Opening the file, and passing over its rows on this machine or on a cluster."""
 
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -15,7 +14,6 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import CLASSES, InputError
-from invarep._files import is_stream
 from invarep._typing import Array
 from invarep.cli.conditions import Condition
 from invarep.cli.options import DECLARED, READING, Options
@@ -23,55 +21,22 @@ from invarep.cli.roles import Roles, rows_of, select
 from invarep.cli.terminal import Terminal
 from invarep.data.rows import BATCH_CELLS, BATCH_ROWS, Batches, Rows, Source
 from invarep.data.survey import Survey
-from invarep.io import Part, ReadOptions, Table, check_not_input
+from invarep.io import Hints, Part, ReadOptions, Table, TableFile
 from invarep.io.cells import split_list
-
-# Refusing a place for the output before the work, not after it.
-
-
-def check_file(path: Path, *inputs: Path) -> None:
-    check_not_input(path, *inputs)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out the name of a file.")
-    if is_stream(path):
-        return
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if not folder.is_dir():
-        raise InputError(f"{folder} is a file, so nothing can be put in it. Choose another --out.")
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"The folder {folder} cannot be written to ({error.strerror}). Choose another --out."
-        ) from error
-
-
-def check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:
-    for name, kind in (("frontier.json", "a frontier"), ("audit.json", "an audit")):
-        if name not in names and (folder / name).exists():
-            raise InputError(
-                f"{folder} holds the results of {kind}, whose report.html this run would replace. "
-                f"Choose another --out, or remove {name} from it."
-            )
-    for name in names:
-        check_file(folder / name, *inputs)
-
-
-def written(paths: Sequence[Path]) -> str:
-    return f"Wrote {', '.join(path.name for path in paths)} to {paths[0].parent}"
-
-
-# Passes over a table, on this machine or on a cluster, with their progress.
 
 T = TypeVar("T")
 
 
-def read_options(options: Options) -> ReadOptions:
+def open_file(
+    path: Path, options: Options, terminal: Terminal, hints: Hints | None = None
+) -> TableFile:
+    """Read the header, under the options for reading."""
+    terminal.progress(f"Reading {path.name}")
     given = {k: v for k, v in options.given().items() if DECLARED[k].section == READING}
     if options.names is not None:
         given["names"] = tuple(split_list(options.names))
     given["missing"] = tuple(value for text in options.missing for value in split_list(text))
-    return ReadOptions(**given, categorical=tuple(options.categorical))
+    return TableFile(path, ReadOptions(**given, categorical=tuple(options.categorical)), hints)
 
 
 def cluster(scheduler: str | None, terminal: Terminal) -> AbstractContextManager[None]:
@@ -135,14 +100,14 @@ def _joined(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield pl.concat(waiting)
 
 
-# The first pass over a file: what a fit will meet, and the survey that it starts from.
-
 MOST_VALUES = CLASSES.most + 1
 """Enough of a column's different values to show that they are not class labels."""
 
 
 @dataclass(frozen=True)
 class Overview:
+    """The first pass: what a fit will meet, and the survey that it starts from."""
+
     rows_read: int
     left_out: Counter[str]  # reason: rows
     values: Mapping[Condition, pl.Series]  # different ones; those that it lists are always kept
@@ -231,9 +196,6 @@ def _some_values(condition: Condition, column: pl.Series) -> pl.Series:
     return pl.concat([listed, values.head(MOST_VALUES)]).unique()
 
 
-# The rows of a file that take part, numbered from 0 in its order, here or on a cluster.
-
-
 def overview_of(passes: Passes, roles: Roles, survey_of: Callable[[Rows], Survey]) -> Overview:
     look = partial(Overview.of, roles=roles, survey_of=survey_of)
     if passes.on_cluster:
@@ -249,6 +211,7 @@ def overview_of(passes: Passes, roles: Roles, survey_of: Callable[[Rows], Survey
 
 
 def source_of(passes: Passes, roles: Roles) -> Source:
+    """The rows that take part, numbered from 0 in the file's order."""
     if passes.on_cluster:
         from invarep.distributed import Partitions
 

@@ -1,11 +1,8 @@
-"""A file and the options, understood: what fit, frontier and audit all start from."""
+"""From an opened file and the options to roles for its columns, and to the model to fit."""
 
-import platform
-from dataclasses import replace
-from functools import partial
-from importlib.metadata import version
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from inspect import signature
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,11 +22,11 @@ from invarep.cli.labels import (
     read_numbers,
 )
 from invarep.cli.options import DECLARED, Options, flag_of
-from invarep.cli.passes import Passes, overview_of, read_options
+from invarep.cli.passes import Overview, Passes, overview_of, source_of
 from invarep.cli.roles import Roles, subjects_of
 from invarep.cli.terminal import Terminal
-from invarep.criteria import criterion_named
-from invarep.data.rows import Rows
+from invarep.criteria import Criterion, criterion_named
+from invarep.data.rows import Rows, Source
 from invarep.data.subjects import find_repeating_keys
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
@@ -37,15 +34,15 @@ from invarep.fit.plan import survey_batch
 from invarep.fit.settings import draw_seed
 from invarep.fit.trees import lightgbm_classifier
 from invarep.frontier.holdout import survey_of
-from invarep.io import TableFile
+from invarep.io import Table, TableFile
 from invarep.probing.screening import Screening, find_identifiers, screen
-
-# Which estimator the options and the target call for, and which options it cannot take.
 
 Task: TypeAlias = Literal["classes", "numbers", "several", "none"]
 """What the target is."""
 
 DEFAULT_CRITERION = "demographic_parity"
+MISSING_TARGET = "allow_missing_target"
+NOT_SCREENED = Screening((), (), ())
 
 _NO_CLASSES = {
     "numbers": "the target is continuous. Leave it out, make the target a condition, "
@@ -129,50 +126,45 @@ def _way_to(wanted: Recipe, chosen: Recipe) -> str:
     return f"do without {flag_of(chosen.chosen_by)}" if chosen.chosen_by else "change --target-type"
 
 
-# A file and the options, understood: what fit, frontier and audit all start from.
+def give_roles(subcommand: str, file: TableFile, options: Options, terminal: Terminal) -> "Problem":
+    """Survey the file, and refuse options that do not suit it."""
+    roles = Roles.of(subcommand, options, file.header)
+    check_targets(subcommand, options, len(roles.targets))
+    passes = Passes(file.table(roles.columns), terminal, options.scheduler is not None)
+    problem = _surveyed(subcommand, options, passes, roles)
+    if subcommand == "fit" and problem.lacks_outcomes and not problem.recipe.takes(MISSING_TARGET):
+        problem = _surveyed(subcommand, options, passes, roles.with_outcomes_needed())
+    return problem if roles.is_audit else _screened(problem)
 
-MISSING_TARGET = "allow_missing_target"
 
-
+@dataclass(frozen=True)
 class Problem:
-    """Making one reads the file once, and refuses options that do not suit it."""
+    """A file and the options, understood: what fit, frontier and audit all start from."""
 
-    def __init__(self, subcommand: str, path: Path, options: Options, terminal: Terminal) -> None:
-        self.subcommand, self.path, self.options = subcommand, path, options
-        self.criterion = criterion_named(options.criterion or DEFAULT_CRITERION)
-        self._trees = lightgbm_classifier() if options.trees else None  # or refused at once
-        terminal.progress(f"Reading {path.name}")
-        file = TableFile(path, read_options(options))
-        self.header = file.header
-        self.roles = roles = Roles.of(subcommand, options, self.header)
-        check_targets(subcommand, options, len(roles.targets))
-        self.passes = Passes(file.table(roles.columns), terminal, options.scheduler is not None)
-        self._look()
-        check_task(options, self.task)
-        if subcommand == "fit" and self._lacks_outcomes and not self.recipe.takes(MISSING_TARGET):
-            self.roles = roles = roles.with_outcomes_needed()
-            self._look()
+    subcommand: str
+    options: Options
+    passes: Passes
+    roles: Roles
+    overview: Overview
+    classes: list[Label]
+    screening: Screening = NOT_SCREENED
 
-        self.favorable = self._label("favorable", self._presumed_favorable())
-        self.reference = find_reference(
-            options.reference,
-            self.overview,
-            are_probabilities=bool(options.sensitive_probabilities),
-        )
-        self.readings = tuple(map(self._reading, roles.predictions))
-        self.screening = Screening((), (), ())
-        if not roles.is_audit:
-            if not roles.subject and (key := repeating_key(self.survey().sample.rows, roles)):
-                self.roles = replace(roles, subject=(key,)).without([key])
-            self.screening = screen_features(
-                self.survey().sample.rows,
-                self.passes,
-                self.roles,
-                target_type="categorical" if self.classes else "auto",
-                sensitive_type=_sensitive_type(options),
-                random_state=options.seed,
-            )
-            self.roles = self.roles.without(found.column for found in self.screening.identifiers)
+    @property
+    def table(self) -> Table:
+        return self.passes.table
+
+    @property
+    def criterion(self) -> Criterion:
+        return criterion_named(self.options.criterion or DEFAULT_CRITERION)
+
+    @cached_property
+    def favorable(self) -> Label | None:
+        return self._label("favorable", self._presumed_favorable())
+
+    @cached_property
+    def readings(self) -> tuple[PredictionColumn, ...]:
+        """How each other model's column is read."""
+        return tuple(map(self._reading, self.roles.predictions))
 
     @property
     def task(self) -> Task:
@@ -194,10 +186,14 @@ class Problem:
         given = options.given() | {
             "seed": options.seed,
             "favorable": self.favorable if self.roles.targets or options.favorable else None,
-            "reference": self.reference,
+            "reference": find_reference(
+                options.reference,
+                self.overview,
+                are_probabilities=bool(options.sensitive_probabilities),
+            ),
             "sensitive_type": _sensitive_type(options),
             "base_score": list(self.roles.base_score) or None,
-            "trees": self._trees,
+            "trees": lightgbm_classifier() if options.trees else None,
             "increasing": dict(self.roles.directions) or None,
             "decreasing": None,
         }
@@ -209,8 +205,11 @@ class Problem:
 
     def estimator(self) -> Estimator[Any]:
         chosen, arguments = self.recipe, self.arguments()
-        arguments |= {"target_type": self.options.target_type, MISSING_TARGET: self._lacks_outcomes}
+        arguments |= {"target_type": self.options.target_type, MISSING_TARGET: self.lacks_outcomes}
         return chosen.kind(**{key: value for key, value in arguments.items() if chosen.takes(key)})
+
+    def source(self) -> Source:
+        return source_of(self.passes, self.roles)
 
     def survey(self) -> Survey:
         """The first pass's survey, under the roles that the columns have been given since."""
@@ -222,14 +221,8 @@ class Problem:
         return replace(survey, sample=replace(survey.sample, rows=rows))
 
     @property
-    def _lacks_outcomes(self) -> bool:
+    def lacks_outcomes(self) -> bool:
         return bool(self.overview.survey.missing[0])
-
-    def _look(self) -> None:
-        survey = partial(_survey, self.subcommand, self.options)
-        self.overview = overview_of(self.passes, self.roles, survey)
-        self.overview.check()
-        self.classes = classes_of(self.overview, self.roles)
 
     def _presumed_favorable(self) -> Label | None:
         if not self.classes:
@@ -259,6 +252,31 @@ class Problem:
         )
 
 
+def _surveyed(subcommand: str, options: Options, passes: Passes, roles: Roles) -> Problem:
+    overview = overview_of(passes, roles, partial(_survey, subcommand, options))
+    overview.check()
+    problem = Problem(subcommand, options, passes, roles, overview, classes_of(overview, roles))
+    check_task(options, problem.task)
+    return problem
+
+
+def _screened(problem: Problem) -> Problem:
+    """Look at the features for identifiers, give-aways and proxies."""
+    roles, options = problem.roles, problem.options
+    if not roles.subject and (key := repeating_key(problem.survey().sample.rows, roles)):
+        roles = replace(roles, subject=(key,)).without([key])
+    screening = screen_features(
+        replace(problem, roles=roles).survey().sample.rows,
+        problem.passes,
+        roles,
+        target_type="categorical" if problem.classes else "auto",
+        sensitive_type=_sensitive_type(options),
+        random_state=options.seed,
+    )
+    roles = roles.without(found.column for found in screening.identifiers)
+    return replace(problem, roles=roles, screening=screening)
+
+
 def _survey(subcommand: str, options: Options, rows: Rows) -> Survey:
     """Survey a batch as the work that follows would, so that it need not."""
     shared: dict[str, Any] = {
@@ -275,33 +293,6 @@ def _sensitive_type(options: Options) -> str | list[str]:
     types = options.sensitive_type or ["continuous" if options.sensitive_probabilities else "auto"]
     return types[0] if len(types) == 1 else list(types)
 
-
-# What it takes to redo a run. Each report, JSON file and model file keeps it.
-
-LIBRARIES = ("numpy", "scipy", "scikit-learn", "polars")
-
-
-def record_of(problem: Problem, out: Path) -> dict[str, Any]:
-    """These keys are part of the formats. Folders and addresses are no one else's business."""
-    data, output = (as_word(path.name or ".") for path in (problem.path, out))
-    points = problem.options.points and Path(problem.options.points).name
-    options = replace(problem.options, scheduler=None, points=points)
-    libraries = (f"{name} {version(name)}" for name in LIBRARIES)
-    return {
-        "version": version("invarep"),
-        "command": ["invarep", problem.subcommand, data, *options.words(), "--out", output],
-        "seed": options.seed,
-        "sha256": problem.passes.table.sha256(),
-        "libraries": ", ".join([f"Python {platform.python_version()}", *libraries]),
-    }
-
-
-def as_word(path: str) -> str:
-    """A path that no parser takes for an option."""
-    return f"./{path}" if path.startswith("-") else path
-
-
-# Looking at the features before a fit, for identifiers, give-aways and proxies.
 
 FIRST_ROWS = 1_000
 """These many rows, in order, show a row number, which a sample's gaps would hide."""

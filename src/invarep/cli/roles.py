@@ -15,8 +15,6 @@ from invarep.cli.options import Options, flag_of
 from invarep.data.rows import Rows, subject_keys
 from invarep.io import Header
 
-# Which column of a file plays which part.
-
 Conditions = tuple[Condition, ...]
 
 
@@ -198,9 +196,6 @@ def _check_not_barred(features: Iterable[str], barred: dict[str | None, str]) ->
                 f"Column {name!r} is given to {option}, so it cannot be a feature. "
                 f"Name it in one place only{remedy}."
             )
-
-
-# Which rows of a batch take part, and their columns sorted by role.
 
 
 def select(roles: Roles, frame: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:

@@ -14,8 +14,14 @@ from invarep._display import text_table
 from invarep._errors import Argument, InvarepWarning, is_number, spelled
 from invarep.cli.options import DECLARED, flag_of
 
-# The library's messages name Python arguments. In the terminal they name the options.
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
+WIDEST = 100
+MOST_NOTES = 12
+"""A wide table can have a note on every column. A report lists them all."""
+
+# The library's messages name Python arguments. In the terminal they name the options.
 _OPTIONS = {name: name for name in DECLARED} | {
     declared.argument: name for name, declared in DECLARED.items() if declared.argument
 }
@@ -35,41 +41,6 @@ _OTHERS = {
     "y_pred": "the prediction",
     "y_true": "the target",
 }
-
-
-def as_options(message: str) -> str:
-    """Respell the parameters of a message. Its plain text, and so the user's own, is left alone.
-
-    Examples
-    --------
-    >>> from invarep._errors import Message
-    >>> as_options(Message("Raise ", Argument("max_gap", 0.02), " for 'max_gap'."))
-    "Raise --max-gap 0.02 for 'max_gap'."
-    """
-    text = spelled(message, _spell)
-    return text if text[:1] == message[:1] else text[0].upper() + text[1:]
-
-
-def _spell(parameter: Argument) -> str:
-    if other := _OTHERS.get(str(parameter)):
-        return other
-    name, value = _OPTIONS.get(parameter.name), parameter.value
-    if name and (value is None or value == DECLARED[name].means):
-        return flag_of(name)
-    if name and DECLARED[name].metavar:
-        return f"{flag_of(name)} {format(value, 'g') if is_number(value) else value}"
-    return str(parameter)  # no option does this
-
-
-# All that reaches the terminal. Whatever a file holds is shown as text and never acted on.
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-WIDEST = 100
-MOST_NOTES = 12
-"""A wide table can have a note on every column. A report lists them all."""
-
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -176,3 +147,27 @@ def _started_bar(stage: str, total: int | None) -> "Progress":
     bar.add_task(printable(stage), total=total)
     bar.start()
     return bar
+
+
+def as_options(message: str) -> str:
+    """Respell the parameters of a message. Its plain text, and so the user's own, is left alone.
+
+    Examples
+    --------
+    >>> from invarep._errors import Message
+    >>> as_options(Message("Raise ", Argument("max_gap", 0.02), " for 'max_gap'."))
+    "Raise --max-gap 0.02 for 'max_gap'."
+    """
+    text = spelled(message, _spell)
+    return text if text[:1] == message[:1] else text[0].upper() + text[1:]
+
+
+def _spell(parameter: Argument) -> str:
+    if other := _OTHERS.get(str(parameter)):
+        return other
+    name, value = _OPTIONS.get(parameter.name), parameter.value
+    if name and (value is None or value == DECLARED[name].means):
+        return flag_of(name)
+    if name and DECLARED[name].metavar:
+        return f"{flag_of(name)} {format(value, 'g') if is_number(value) else value}"
+    return str(parameter)  # no option does this

@@ -1,6 +1,6 @@
 """Files as people save them, to typed columns in batches, and back."""
 
-from invarep.io.output import check_not_input, check_table_path, csv_bytes, write_table
+from invarep.io.output import check_table_path, check_writable, csv_bytes, write_table
 from invarep.io.raw import Hints, Kind, ReadOptions
 from invarep.io.table import Header, Part, Table, TableFile
 
@@ -12,8 +12,8 @@ __all__ = [
     "ReadOptions",
     "Table",
     "TableFile",
-    "check_not_input",
     "check_table_path",
+    "check_writable",
     "csv_bytes",
     "write_table",
 ]

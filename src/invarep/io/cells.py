@@ -1,4 +1,4 @@
-"""Single cells as text: spellings, ways to say missing, and numbers as people write them."""
+"""Single cells as text: spellings, ways to say missing, and numbers and dates as written."""
 
 import csv
 import re
@@ -7,8 +7,6 @@ from collections.abc import Collection
 from itertools import product
 
 import polars as pl
-
-# Single cells as text: padding, spellings of one value, and ways to say missing.
 
 PADDING = " \t\n\r\0\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\ufeff"
 
@@ -82,12 +80,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-# Numbers as people write them: 1,234.5 and 1.234,5, $12, 12%, (12), 12- and 12 kg.
-
 CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)"
 # A word counts as a unit only after a space, since 4G and 11th are names.
 _UNIT = rf"(?:%|{CURRENCY}| [\p{{L}}°][\p{{L}}/]{{0,11}}[23.]?)"
-_WRITTEN = (
+_NUMBER = (
     rf"^(?<before>[-+(]?) ?(?<currency>{CURRENCY})? ?(?<sign>[-+(]?)"
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]+)?)"
     rf"(?<close>[-)]?) ?(?<unit>{_UNIT})?(?<after>[-)]?)$"
@@ -108,11 +104,14 @@ def _spelling(mark: str) -> str:
 
 
 def split_numbers(text: pl.Series) -> pl.DataFrame:
-    """Return each cell's `unit`, and its value under either decimal mark (columns "." and ",")."""
+    """Return each cell's `unit`, and its value under either decimal mark (columns "." and ",").
+
+    It reads 1,234.5 and 1.234,5, $12, 12%, (12), 12- and 12 kg.
+    """
     plain = text.str.normalize("NFKC").str.replace_many(
         ["\N{MINUS SIGN}", "\N{EN DASH}", "\N{RIGHT SINGLE QUOTATION MARK}"], ["-", "-", "'"]
     )
-    parts = plain.str.extract_groups(_WRITTEN).struct.unnest()
+    parts = plain.str.extract_groups(_NUMBER).struct.unnest()
     sign = pl.concat_str("before", "sign", "close", "after").replace_strict(
         _SIGNS, default=None, return_dtype=pl.Float64
     )
@@ -173,10 +172,8 @@ def from_day_numbers(text: pl.Series) -> pl.Series:
     return text.to_frame("cell").select(moment).to_series()
 
 
-# Dates as people write them, with or without a time of day.
-
 _DAY_OR_MONTH = "[0-9]{1,2}|[a-z]{3,9}"
-_WRITTEN = (
+_DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?<a>[0-9]{{4}}|{_DAY_OR_MONTH})(?:st|nd|rd|th)?(?<mark>[-/. ]) ?"
     rf"(?<b>{_DAY_OR_MONTH})(?:st|nd|rd|th)?[-/., ] ?(?<c>[0-9]{{4}}|[0-9]{{1,2}})"
@@ -196,7 +193,7 @@ def split_dates(text: pl.Series) -> pl.DataFrame:
     """
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace(r"sept\b", "sep")
     plain = plain.str.replace(_RUN_TOGETHER, "$1 $2 $3")
-    parts = plain.str.extract_groups(_WRITTEN).struct.unnest()
+    parts = plain.str.extract_groups(_DATE).struct.unnest()
     a, b, c, mark, hour = map(pl.col, ("a", "b", "c", "mark", "hour"))
     named_a, named_b = a.str.contains("^[a-z]"), b.str.contains("^[a-z]")
     year_first = ~named_a & (a.str.len_bytes() == 4)
@@ -234,3 +231,15 @@ def split_dates(text: pl.Series) -> pl.DataFrame:
 
     parts = parts.with_columns(dmy=written("dmy"), mdy=written("mdy"))
     return parts.select(moment("dmy"), moment("mdy"), short_year=short_year)
+
+
+def parse_dates(text: pl.Series, order: str) -> pl.Series:
+    distinct = text.drop_nulls().unique()
+    moments = split_dates(distinct)[order].fill_null(from_day_numbers(distinct))
+    return text.replace_strict(distinct, moments, default=None, return_dtype=moments.dtype)
+
+
+def parse_booleans(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().replace_strict(
+        LOOSE_TRUTH, default=None, return_dtype=pl.Boolean
+    )

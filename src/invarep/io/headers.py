@@ -12,9 +12,12 @@ from invarep._errors import InputError
 from invarep.io.cells import MISSING, counted, fold, looks_like_value, shorten, tidy
 from invarep.io.raw import Hints, ReadOptions
 
-# Finding the header among a grid's first rows, and where the data begins.
-
 HEAD_ROWS = 200  # the header is sought among this many rows
+FOOTER_ROWS = 20  # totals and notes are sought among this many last rows
+_TOTAL = re.compile(
+    r"(grand |sub)?totals?( \w+)?:?|(sum|summe|gesamt|gesamtergebnis|totale|totaal|average):?", re.I
+)
+_REMARK = re.compile(r"#|```|\x1a|\(?\d+ (rows?|records?)\b|(source|notes?)\b.*:", re.I)
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
 
@@ -216,15 +219,6 @@ def _recurs(top: Record, below: list[Record]) -> bool:
         any(cell == _cell(row, i) for row in rows) for i, cell in enumerate(top.cells) if cell
     )
     return 2 * again > _filled(top) and not _is_numbered(top)
-
-
-# Finding the totals and notes below a table.
-
-FOOTER_ROWS = 20  # totals and notes are sought among this many last rows
-_TOTAL = re.compile(
-    r"(grand |sub)?totals?( \w+)?:?|(sum|summe|gesamt|gesamtergebnis|totale|totaal|average):?", re.I
-)
-_REMARK = re.compile(r"#|```|\x1a|\(?\d+ (rows?|records?)\b|(source|notes?)\b.*:", re.I)
 
 
 def footer_length(frame: pl.DataFrame) -> int:

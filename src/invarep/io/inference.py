@@ -3,108 +3,30 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 
 import polars as pl
 
 from invarep._errors import InputError, listing
+from invarep.data.frames import as_text
 from invarep.io.cells import (
+    EXACT,
     MISSING_ANYWHERE,
     counted,
     fold,
     is_currency,
+    parse_booleans,
+    parse_dates,
     parse_integers,
     parse_numbers,
     shorten,
     tidy,
+    without,
 )
-from invarep.io.census import (
-    MANY_NUMBERS,
-    MOST_SPELLINGS,
-    ColumnCensus,
-    Reader,
-    Tally,
-    parse_booleans,
-    parse_dates,
-    text_reader,
-)
+from invarep.io.census import MANY_NUMBERS, MOST_SPELLINGS, ColumnCensus, Tally
 from invarep.io.raw import DATE_ORDERS, DECIMAL_MARKS, Hints, RawTable, ReadOptions
-
-# Which cells of a text column are missing, and which are spellings of one level.
-
-_NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+|,0{1,2})?")
-_CODE = re.compile("[A-Z]{2}|APAC|EMEA|LATAM")  # countries and regions, among which NA is one
-_FEW_LEVELS = 100
-_MERGES_SHOWN = 5
-
-
-def decide_text(
-    name: str, census: ColumnCensus, levels: Collection[str] | None
-) -> tuple[Reader, list[str]]:
-    """Return the column's reader and the notices about it. `levels` are a model's own."""
-    notices = []
-    missing = {cell for cell in census.markers if cell in MISSING_ANYWHERE} - set(levels or ())
-    if "NA" in missing - census.extra_missing and levels is None and _are_codes(census.spellings):
-        missing.remove("NA")
-        notices.append(
-            f"Column {name!r} holds codes, so 'NA' was kept as one. "
-            "If it means missing, pass --missing NA."
-        )
-    missing |= census.extra_missing & census.markers.keys()
-
-    counts = {
-        cell: n for cell, n in (census.spellings + census.markers).items() if cell not in missing
-    }
-    respelled = {}
-    # Among names that are nearly all different, LaMesa and Lamesa are two places.
-    are_names = len(counts) > min(MOST_SPELLINGS, max(_FEW_LEVELS, census.filled / 2))
-    if levels or not are_names:
-        respelled = _respell(sorted(counts, key=lambda cell: (-counts[cell], cell)), levels or ())
-    if visible := [(old, new) for old, new in respelled.items() if tidy(old) != new]:
-        merges = ", ".join(f"{old!r} as {new!r}" for old, new in visible[:_MERGES_SHOWN])
-        rest = len(visible) - _MERGES_SHOWN
-        more = f" and {rest:,} more spellings likewise" if rest > 0 else ""
-        notices.append(f"In column {name!r}, read {merges}{more}.")
-    elif merged := [new for new in respelled.values() if new in counts]:
-        notices.append(f"In column {name!r}, merged look-alike spellings of {listing(merged)}.")
-    return text_reader(missing, respelled), notices
-
-
-def _respell(commonest_first: list[str], levels: Collection[str]) -> dict[str, str]:
-    """Map each spelling to the known level that it matches, or else to its commonest form."""
-    known, by_word, by_number = set(levels), _index(levels, fold), _index(levels, _number)
-    commonest: dict[str, str] = {}
-    respelled = {}
-    for cell in commonest_first:
-        if cell in known:
-            continue
-        matches = by_word.get(fold(cell)) or by_number.get(_number(cell)) or []
-        level = matches[0] if len(matches) == 1 else commonest.setdefault(fold(cell), tidy(cell))
-        if level != cell:
-            respelled[cell] = level
-    return respelled
-
-
-def _index(levels: Collection[str], key: Callable[[str], Hashable]) -> dict[Hashable, list[str]]:
-    index = defaultdict(list)
-    for level in levels:
-        index[key(level)].append(level)
-    index.pop(None, None)
-    return index
-
-
-def _number(cell: str) -> Decimal | None:
-    """A spreadsheet turns the code 01234 into 1234, and pandas turns 3 into 3.0."""
-    return Decimal(cell.replace(",", ".")) if _NUMERAL.fullmatch(cell) else None
-
-
-def _are_codes(spellings: Collection[str]) -> bool:
-    codes = sum(_CODE.fullmatch(cell) is not None for cell in spellings)
-    return 2 * codes > len(spellings) and set(spellings) != {"NO"}
-
-
-# From the census of each column to its reader, or to a message that says what is unclear.
 
 # Up to this many cells, or this share of them, that do not fit are slips and not categories.
 STRAY_CELLS = 2
@@ -115,6 +37,40 @@ ORDER_WORDS = {"dmy": "day first", "mdy": "month first"}
 _DATE_NAME = re.compile(r"date(?![a-z])|datum|fecha|dob\b|[ _](on|at)$", re.IGNORECASE)
 _LIKELY_DAYS = (10_000, 60_000)  # as a spreadsheet counts them: 1927 to 2064
 _RECENT_DAYS = (36_526, 51_136)  # 2000 to 2039; amounts seldom keep within so narrow a range
+_NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+|,0{1,2})?")
+_CODE = re.compile("[A-Z]{2}|APAC|EMEA|LATAM")  # countries and regions, among which NA is one
+_FEW_LEVELS = 100
+_MERGES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How one column becomes its final type, decided once and applied to every batch.
+
+    Without `parse`, it reads a column that its file has typed already.
+    """
+
+    dtype: pl.DataType
+    missing: Collection[str] = ()
+    parse: Callable[[pl.Series], pl.Series] | None = None
+
+    def read(self, column: pl.Series) -> pl.Series:
+        if self.parse:
+            return self.parse(without(as_text(column), self.missing)).cast(self.dtype)
+        values = as_text(column) if self.dtype == pl.String else column.cast(self.dtype)
+        if self.missing and (self.dtype.is_numeric() or self.dtype == pl.String):
+            markers = pl.Series(list(self.missing)).cast(self.dtype, strict=False).drop_nulls()
+            values = without(values, markers.to_list())
+        return values.fill_nan(None) if self.dtype.is_float() and values.is_nan().any() else values
+
+
+def text_reader(missing: Collection[str], respelled: Mapping[str, str]) -> Reader:
+    return Reader(pl.String(), missing, partial(_parse_text, respelled=dict(respelled)))
+
+
+def _parse_text(text: pl.Series, respelled: dict[str, str]) -> pl.Series:
+    text = text.str.strip_suffix(EXACT)
+    return text.replace(respelled) if respelled else text
 
 
 class Inference:
@@ -321,3 +277,68 @@ def _may_be_days(name: str, census: ColumnCensus) -> bool:
 
 def _only(choices: Collection[str]) -> str | None:
     return next(iter(choices)) if len(choices) == 1 else None
+
+
+def decide_text(
+    name: str, census: ColumnCensus, levels: Collection[str] | None
+) -> tuple[Reader, list[str]]:
+    """Return the column's reader and the notices about it. `levels` are a model's own."""
+    notices = []
+    missing = {cell for cell in census.markers if cell in MISSING_ANYWHERE} - set(levels or ())
+    if "NA" in missing - census.extra_missing and levels is None and _are_codes(census.spellings):
+        missing.remove("NA")
+        notices.append(
+            f"Column {name!r} holds codes, so 'NA' was kept as one. "
+            "If it means missing, pass --missing NA."
+        )
+    missing |= census.extra_missing & census.markers.keys()
+
+    counts = {
+        cell: n for cell, n in (census.spellings + census.markers).items() if cell not in missing
+    }
+    respelled = {}
+    # Among names that are nearly all different, LaMesa and Lamesa are two places.
+    are_names = len(counts) > min(MOST_SPELLINGS, max(_FEW_LEVELS, census.filled / 2))
+    if levels or not are_names:
+        respelled = _respell(sorted(counts, key=lambda cell: (-counts[cell], cell)), levels or ())
+    if visible := [(old, new) for old, new in respelled.items() if tidy(old) != new]:
+        merges = ", ".join(f"{old!r} as {new!r}" for old, new in visible[:_MERGES_SHOWN])
+        rest = len(visible) - _MERGES_SHOWN
+        more = f" and {rest:,} more spellings likewise" if rest > 0 else ""
+        notices.append(f"In column {name!r}, read {merges}{more}.")
+    elif merged := [new for new in respelled.values() if new in counts]:
+        notices.append(f"In column {name!r}, merged look-alike spellings of {listing(merged)}.")
+    return text_reader(missing, respelled), notices
+
+
+def _respell(commonest_first: list[str], levels: Collection[str]) -> dict[str, str]:
+    """Map each spelling to the known level that it matches, or else to its commonest form."""
+    known, by_word, by_number = set(levels), _index(levels, fold), _index(levels, _number)
+    commonest: dict[str, str] = {}
+    respelled = {}
+    for cell in commonest_first:
+        if cell in known:
+            continue
+        matches = by_word.get(fold(cell)) or by_number.get(_number(cell)) or []
+        level = matches[0] if len(matches) == 1 else commonest.setdefault(fold(cell), tidy(cell))
+        if level != cell:
+            respelled[cell] = level
+    return respelled
+
+
+def _index(levels: Collection[str], key: Callable[[str], Hashable]) -> dict[Hashable, list[str]]:
+    index = defaultdict(list)
+    for level in levels:
+        index[key(level)].append(level)
+    index.pop(None, None)
+    return index
+
+
+def _number(cell: str) -> Decimal | None:
+    """A spreadsheet turns the code 01234 into 1234, and pandas turns 3 into 3.0."""
+    return Decimal(cell.replace(",", ".")) if _NUMERAL.fullmatch(cell) else None
+
+
+def _are_codes(spellings: Collection[str]) -> bool:
+    codes = sum(_CODE.fullmatch(cell) is not None for cell in spellings)
+    return 2 * codes > len(spellings) and set(spellings) != {"NO"}

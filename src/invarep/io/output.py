@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -79,7 +80,25 @@ def check_table_path(path: str | os.PathLike[str]) -> None:
         )
 
 
-def check_not_input(output: str | os.PathLike[str], *inputs: str | os.PathLike[str]) -> None:
+def check_writable(path: Path, *inputs: Path) -> None:
+    """Refuse a place for the output before the work, not after it."""
+    _check_not_input(path, *inputs)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+    if is_stream(path):
+        return
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, so nothing can be put in it. Choose another --out.")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"The folder {folder} cannot be written to ({error.strerror}). Choose another --out."
+        ) from error
+
+
+def _check_not_input(output: str | os.PathLike[str], *inputs: str | os.PathLike[str]) -> None:
     """Refuse an output that is an input under any name, or lies inside an input folder."""
     target = Path(output).resolve()
     places = [place for place in (target, *target.parents) if place.exists()]

@@ -1,4 +1,7 @@
-"""What every file format offers: named columns in runs of rows, before any text is typed."""
+"""What every file format offers: named columns in runs of rows, before any text is typed.
+
+A file is read several times, so each pass checks by its stamp that it has not changed.
+"""
 
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,8 +14,6 @@ import polars as pl
 
 from invarep._errors import InputError, check_choice
 from invarep.data.frames import as_text
-
-# What a caller can say about a file that the file does not say itself.
 
 Kind = Literal["number", "category", "date", "boolean"]
 
@@ -72,9 +73,6 @@ class Hints(TypedDict, total=False):
     missing: list[str]
 
 
-# Noticing a file that changes while it is read in several passes.
-
-
 class Stamp(NamedTuple):
     host: str
     size: int
@@ -116,8 +114,6 @@ def unchanging(stamps: Mapping[Path, Stamp]) -> Iterator[None]:
         raise
     check_unchanged(stamps)
 
-
-# What every file format offers: named columns in runs of rows, before any text is typed.
 
 BATCH_CELLS = 4_000_000  # 32 MB of numbers
 
@@ -162,3 +158,11 @@ def row_ranges(height: int, width: int) -> list[slice]:
     """Cut rows into batches of equal size, so that none is a sliver."""
     count = -(-height // max(1, BATCH_CELLS // max(1, width)))
     return [slice(height * i // count, height * (i + 1) // count) for i in range(count)]
+
+
+def unknown_format(path: Path) -> InputError:
+    return InputError(
+        f"{path.name} is in none of the formats that are read: CSV or other delimited text, also "
+        "gzipped, Parquet, npz, and xlsx without a password. Save it as one of those. If it is "
+        "such text, name its --encoding."
+    )

@@ -19,20 +19,12 @@ import polars as pl
 from fastexcel import FastExcelError
 
 from invarep._errors import InputError, suggestion
-from invarep.data.frames import frame_name
+from invarep.data.frames import frame_name, not_plain_error
 from invarep.io.cells import EXACT, fold_name, split_list
-from invarep.io.census import (
-    ColumnCensus,
-    Reader,
-    count_batch,
-    kind_of,
-    plain_dtype,
-    text_reader,
-    unreadable,
-)
+from invarep.io.census import ColumnCensus, count_batch
 from invarep.io.columnar import PARQUET_SUFFIXES, Npz, Parquet, is_parquet
 from invarep.io.delimited import Delimited, open_unzipped
-from invarep.io.inference import Inference
+from invarep.io.inference import Inference, Reader, text_reader
 from invarep.io.raw import (
     Hints,
     Kind,
@@ -42,90 +34,18 @@ from invarep.io.raw import (
     Stamp,
     check_unchanged,
     unchanging,
+    unknown_format,
 )
 from invarep.io.workbook import Workbook
 
-# Telling a file's format, and turning the faults of its reader into messages.
-
 _ZIP_MAGIC = b"PK\x03\x04"
-_FOREIGN = {  # by how they begin
-    "an old or password-protected workbook": rb"\xd0\xcf\x11\xe0",
-    "JSON or JSON Lines": rb'\s*(\{\s*"[^"]*"\s*:|\[\s*[{\[]|\[[^\]\n]*\]\s*\n\[)',
-    "ARFF": rb"(?i)(\s*%[^\n]*\n)*\s*@relation\s",
-    "XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html|table)\b",
-    "a Stata file": rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\x00",
-    "a SAS file": rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
-    "an SPSS file": rb"\$FL[23]@",
-    "an R data file": rb"(RDX[23]\n)?X\n\x00\x00\x00",
-    "an Arrow or Feather file": rb"ARROW1\x00",
-    "a SQLite database": rb"SQLite format 3\x00",
-    "an HDF5 file": rb"\x89HDF",
-    "a single NumPy array": rb"\x93NUMPY",
-    "a Python pickle": rb"\x80[\x02-\x05]",
-    "compressed with bzip2, xz or zstd": rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
-}
+_JSON_OR_MARKUP = re.compile(rb'[\s\[]*\{\s*"|\s*<(\?xml|!doctype|html)', re.IGNORECASE)
 _HEAD_BYTES = 1 << 16
 _DAMAGE = (
     *(zipfile.BadZipFile, BadGzipFile, zlib.error, EOFError, ParseError),
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException, FastExcelError),
 )
 
-
-def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
-    """Tell the format by the file's first bytes, since extensions are often wrong."""
-    if not path.exists():
-        siblings = [file.name for file in path.parent.glob("*") if file.suffix == path.suffix]
-        remedy = suggestion(path.name, siblings) if siblings else "Check the path."
-        raise InputError(f"There is no file {path}. {remedy}")
-    path = path.absolute()
-    if not path.is_dir() and not path.is_file():
-        raise InputError(f"{path} can be read only once, and is needed twice. Save it to a file.")
-    if path.is_dir() or is_parquet(path):
-        return Parquet(path)
-    with open_unzipped(path) as file:
-        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-    if head.startswith(_ZIP_MAGIC):
-        with zipfile.ZipFile(path) as archive:
-            entries = archive.namelist()
-        if all(entry.endswith(".npy") for entry in entries):
-            return Npz(path)
-        if any(entry.startswith("xl/") for entry in entries):
-            return Workbook(path, options, hints)
-        raise InputError(f"{path.name} is neither xlsx nor npz. Unpack it, or save it as CSV.")
-    for kind, start in _FOREIGN.items():
-        if re.match(start, head):
-            raise InputError(
-                f"{path.name} is {kind}, which invarep does not read. "
-                "Save it as CSV, Parquet, npz or plain xlsx."
-            )
-    if head and path.suffix.lower() in (*PARQUET_SUFFIXES, ".npz"):
-        raise InputError(f"{path.name} is not what its extension says. Export it again.")
-    return Delimited(path, options, hints)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise InputError(
-            f"{path.name} has bytes that are not text in the encoding that was found or given. "
-            "Name its encoding with --encoding, or save it again as UTF-8."
-        ) from error
-    except _DAMAGE as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"{path.name} cannot be read ({cause}). It may be cut short or damaged, or hold a "
-            "rare type of column. Copy it again, or export it as CSV."
-        ) from error
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be read ({error.strerror or error}). Check its permissions, "
-            "and close it in other programs."
-        ) from error
-
-
-# An opened file: its schema, and its rows in typed batches.
 
 Columns: TypeAlias = Mapping[str, tuple[str, Reader]]
 """Each column's name in the file and its reader, by the name that it is given."""
@@ -192,9 +112,12 @@ class Table:
         return self._raw.n_rows
 
     @property
-    def arrays(self) -> dict[str, tuple[str, ...]]:
-        """The columns that each two-dimensional array, or column of vectors, became."""
-        return dict(self._raw.arrays)
+    def path(self) -> Path:
+        return self._raw.path
+
+    @cached_property
+    def header(self) -> Header:
+        return Header(tuple(self._raw.dtypes), self._raw.arrays)
 
     def batches(self, columns: Iterable[str] | None = None) -> Iterator[pl.DataFrame]:
         """Yield the rows in order. Where a batch ends does not depend on `columns`."""
@@ -275,9 +198,6 @@ def _typed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     )
 
 
-# From a path to a table: survey the file, and settle each column's type.
-
-
 class TableFile:
     """A delimited, Parquet, xlsx or npz file, or a folder of Parquet files, with its header read.
 
@@ -356,3 +276,83 @@ class TableFile:
             for key, name in names.items()
         }
         return Table(raw, columns, tuple(raw.notices), raw.learned)
+
+
+def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
+    """Tell the format by the file's first bytes, since extensions are often wrong."""
+    if not path.exists():
+        siblings = [file.name for file in path.parent.glob("*") if file.suffix == path.suffix]
+        remedy = suggestion(path.name, siblings) if siblings else "Check the path."
+        raise InputError(f"There is no file {path}. {remedy}")
+    path = path.absolute()
+    if not path.is_dir() and not path.is_file():
+        raise InputError(f"{path} can be read only once, and is needed twice. Save it to a file.")
+    if path.is_dir() or is_parquet(path):
+        return Parquet(path)
+    with open_unzipped(path) as file:
+        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    if head.startswith(_ZIP_MAGIC):
+        with zipfile.ZipFile(path) as archive:
+            entries = archive.namelist()
+        if all(entry.endswith(".npy") for entry in entries):
+            return Npz(path)
+        if any(entry.startswith("xl/") for entry in entries):
+            return Workbook(path, options, hints)
+        raise unknown_format(path)
+    if _JSON_OR_MARKUP.match(head) or (head and path.suffix.lower() in (*PARQUET_SUFFIXES, ".npz")):
+        raise unknown_format(path)
+    return Delimited(path, options, hints)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{path.name} has bytes that are not text in the encoding that was found or given. "
+            "Name its encoding with --encoding, or save it again as UTF-8."
+        ) from error
+    except _DAMAGE as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{path.name} cannot be read ({cause}). It may be cut short or damaged, or hold a "
+            "rare type of column. Copy it again, or export it as CSV."
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read ({error.strerror or error}). Check its permissions, "
+            "and close it in other programs."
+        ) from error
+
+
+def plain_dtype(name: str, dtype: pl.DataType) -> pl.DataType:
+    """Return the type in which a typed file's column is read."""
+    if dtype.is_nested() or dtype == pl.Object:
+        raise unreadable(name, dtype)
+    if dtype.is_float() and dtype != pl.Float64:
+        return pl.Float32()
+    if dtype.is_numeric():
+        # Hashes fill all 64 bits of an unsigned integer, so no narrower type will do for them.
+        exact = dtype in (pl.UInt64, pl.Int128, pl.UInt128)
+        return dtype if exact else pl.Int64() if dtype.is_integer() else pl.Float64()
+    if dtype == pl.Datetime:
+        return pl.Datetime("us")
+    if dtype == pl.Duration:
+        return pl.Duration("us")
+    return dtype if dtype in (pl.Boolean, pl.Date, pl.Time) else pl.String()
+
+
+def kind_of(dtype: pl.DataType) -> Kind:
+    if dtype.is_numeric() or dtype in (pl.Duration, pl.Time):
+        return "number"
+    return "date" if dtype.is_temporal() else "boolean" if dtype == pl.Boolean else "category"
+
+
+def unreadable(name: str, dtype: pl.DataType) -> InputError:
+    if dtype == pl.Object:
+        return InputError(
+            f"The array {name!r} holds Python objects, records or complex numbers, which are "
+            "never loaded. Save it as numbers or with .astype(str), or leave it out."
+        )
+    return not_plain_error(name, dtype)

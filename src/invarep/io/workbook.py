@@ -1,7 +1,7 @@
 """One sheet of an xlsx workbook as a grid of text.
 
-It loads a sheet as a full rectangle, stops at an error value newer than 2007, and leaves all but
-the first of some merged cells empty.
+fastexcel loads a sheet as a full rectangle, stops at an error value newer than 2007, and leaves
+all but the first of some merged cells empty. So the sheet's XML is looked at first.
 """
 
 import io
@@ -24,12 +24,11 @@ from invarep.io.grid import FIELDS, LINE, Chunk, Grid
 from invarep.io.headers import HEAD_ROWS, Record
 from invarep.io.raw import Hints, ReadOptions, row_ranges
 
-# What fastexcel must not meet, or does not tell, read from a workbook's XML.
-
 # An empty cell of the rectangle costs as much memory as a filled one, some 100 bytes.
 _FREE_CELLS = 2_000_000
 _CELLS_PER_VALUE = 20
 _MOST_CELLS = 50_000_000
+_HEAD_CELLS = 200_000  # the header of a very wide sheet is sought among fewer rows
 _BLOCK_BYTES = 1 << 22
 _FILLED = re.compile(rb'<(?:\w+:)?c (?:[^>]*? )?r="([A-Z]+)(\d+)"[^>/]*>(?!</)')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
@@ -37,6 +36,107 @@ _NEW_ERROR = re.compile(
     rb'(t="e"[^>]*>(?:<(?:\w+:)?f\b[^>]*>(?:[^<]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>)'
     rb"(?!#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)<)[^<]*"
 )
+
+
+class Workbook(Grid):
+    def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
+        super().__init__(path)
+        self.outlines, content = read_outlines(path)
+        book = fastexcel.read_excel(content)
+        name = self._choose_sheet(book, options.sheet, hints.get("sheet"))
+        self.cells = self._load_cells(book, name)
+        self.learned["sheet"] = name
+        rows = min(HEAD_ROWS, _HEAD_CELLS // max(1, self.cells.width)) + (options.header_row or 0)
+        head = [
+            Record(line, [cell.removesuffix(EXACT) for cell in cells])
+            for line, cells in enumerate(self.cells.head(rows).iter_rows(), 1)
+        ]
+        self.find_columns(head, options, hints)
+
+    def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+        width = self.layout.width
+        rows = self.cells.select(self.cells.columns[:width]).with_columns(
+            pl.int_range(1, pl.len() + 1).alias(LINE), pl.lit(width, pl.Int64).alias(FIELDS)
+        )
+        rows = rows.slice(self.layout.first_line - 1)
+        for batch in row_ranges(rows.height, width):
+            yield partial(pl.DataFrame, rows[batch]), rows[batch]
+
+    def _choose_sheet(
+        self, book: fastexcel.ExcelReader, asked: str | None, hint: str | None
+    ) -> str:
+        names = book.sheet_names
+        if asked in names:
+            return asked
+        if asked is not None:
+            if asked.isdecimal() and 1 <= int(asked) <= len(names):
+                return names[int(asked) - 1]
+            raise InputError(f"The workbook has no sheet {asked!r}. {suggestion(asked, names)}")
+        shapes = {}
+        for name in names if len(names) > 1 else ():
+            sheet = self._load(book, name, dtypes="string")
+            if sheet.visible == "visible" and sheet.width:
+                shapes[name] = sheet.height, sheet.width
+        if len(shapes) < 2:
+            return next(iter(shapes), names[0])
+        # Notes, keys and summaries are far smaller or narrower than the table they go with.
+        most_cells = max(height * width for height, width in shapes.values())
+        tables = [name for name, (h, w) in shapes.items() if 4 * h * w > most_cells and w > 1]
+        if len(tables) != 1 and hint not in shapes:
+            raise InputError(
+                f"The workbook has several sheets with data: {listing(shapes)}. "
+                "Choose one with --sheet."
+            )
+        chosen = tables[0] if len(tables) == 1 else str(hint)
+        self.notices.append(
+            f"Read sheet {chosen!r} and not {listing(name for name in shapes if name != chosen)}. "
+            "To read another, pass --sheet."
+        )
+        return chosen
+
+    def _load(self, book: fastexcel.ExcelReader, name: str, **how: Any) -> fastexcel.ExcelSheet:
+        if name in self.outlines:
+            self.outlines[name].check_size(name)
+        return book.load_sheet(name, header_row=None, **how)
+
+    def _load_cells(self, book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
+        """Return the sheet from row 1 as text, without its empty columns."""
+        # As text, fastexcel rounds numbers to nine decimals. As floats it also parses text cells,
+        # but as booleans it does not, which tells the two apart.
+        views = [
+            self._load(book, name, skip_rows=0, dtypes=dtype).to_polars()
+            for dtype in ("string", "float", "boolean")
+        ]
+        # Columns are keyed by their distance from the last, since the first need not be A.
+        columns = {
+            place - views[0].width: _exact_text(*view).str.strip_chars(PADDING).fill_null("")
+            for place, view in enumerate(zip(*views, strict=True), 1)
+            if view[0].null_count() < len(view[0])
+        }
+        if name in self.outlines:
+            self._fill_merged(columns, self.outlines[name])
+        filled = (column for column in columns.values() if (column != "").any())
+        return pl.DataFrame([column.alias(str(i)) for i, column in enumerate(filled)])
+
+    def _fill_merged(self, columns: dict[int, pl.Series], outline: "Outline") -> None:
+        """Give a cell that is merged over several rows to each of them."""
+        sources = {}
+        for column, top, bottom in outline.merged:
+            if (place := column - outline.columns) in columns:
+                if place not in sources:
+                    sources[place] = np.arange(len(columns[place]))
+                sources[place][top:bottom] = top - 1
+        for place, rows in sources.items():
+            columns[place] = columns[place].gather(rows)
+        if outline.merged:
+            merged = counted(len(outline.merged), "merged cell")
+            self.notices.append(f"Repeated the value of {merged} in every row that it spans.")
+
+
+def _exact_text(text: pl.Series, number: pl.Series, truth: pl.Series) -> pl.Series:
+    is_fraction = truth.is_not_null() & (number != number.floor()).fill_null(False)
+    exact = number.cast(pl.String).str.replace(r"^(-?\d+\.\d+)$", "${1}" + EXACT)
+    return exact.zip_with(is_fraction, text.str.replace(r"^([\d-]{10}) 00:00:00$", "${1}"))
 
 
 @dataclass
@@ -124,109 +224,3 @@ def _mended(archive: zipfile.ZipFile, faulty: set[str]) -> bytes:
 
 def _column_number(letters: bytes) -> int:
     return sum((letter - ord("@")) * 26**place for place, letter in enumerate(letters[::-1]))
-
-
-# One sheet of an xlsx workbook as a grid of text.
-
-_HEAD_CELLS = 200_000  # the header of a very wide sheet is sought among fewer rows
-
-
-class Workbook(Grid):
-    def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
-        super().__init__(path)
-        self.outlines, content = read_outlines(path)
-        book = fastexcel.read_excel(content)
-        name = self._choose_sheet(book, options.sheet, hints.get("sheet"))
-        self.cells = self._load_cells(book, name)
-        self.learned["sheet"] = name
-        rows = min(HEAD_ROWS, _HEAD_CELLS // max(1, self.cells.width)) + (options.header_row or 0)
-        head = [
-            Record(line, [cell.removesuffix(EXACT) for cell in cells])
-            for line, cells in enumerate(self.cells.head(rows).iter_rows(), 1)
-        ]
-        self.find_columns(head, options, hints)
-
-    def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
-        width = self.layout.width
-        rows = self.cells.select(self.cells.columns[:width]).with_columns(
-            pl.int_range(1, pl.len() + 1).alias(LINE), pl.lit(width, pl.Int64).alias(FIELDS)
-        )
-        rows = rows.slice(self.layout.first_line - 1)
-        for batch in row_ranges(rows.height, width):
-            yield partial(pl.DataFrame, rows[batch]), rows[batch]
-
-    def _choose_sheet(
-        self, book: fastexcel.ExcelReader, asked: str | None, hint: str | None
-    ) -> str:
-        names = book.sheet_names
-        if asked in names:
-            return asked
-        if asked is not None:
-            if asked.isdecimal() and 1 <= int(asked) <= len(names):
-                return names[int(asked) - 1]
-            raise InputError(f"The workbook has no sheet {asked!r}. {suggestion(asked, names)}")
-        shapes = {}
-        for name in names if len(names) > 1 else ():
-            sheet = self._load(book, name, dtypes="string")
-            if sheet.visible == "visible" and sheet.width:
-                shapes[name] = sheet.height, sheet.width
-        if len(shapes) < 2:
-            return next(iter(shapes), names[0])
-        # Notes, keys and summaries are far smaller or narrower than the table they go with.
-        most_cells = max(height * width for height, width in shapes.values())
-        tables = [name for name, (h, w) in shapes.items() if 4 * h * w > most_cells and w > 1]
-        if len(tables) != 1 and hint not in shapes:
-            raise InputError(
-                f"The workbook has several sheets with data: {listing(shapes)}. "
-                "Choose one with --sheet."
-            )
-        chosen = tables[0] if len(tables) == 1 else str(hint)
-        self.notices.append(
-            f"Read sheet {chosen!r} and not {listing(name for name in shapes if name != chosen)}. "
-            "To read another, pass --sheet."
-        )
-        return chosen
-
-    def _load(self, book: fastexcel.ExcelReader, name: str, **how: Any) -> fastexcel.ExcelSheet:
-        if name in self.outlines:
-            self.outlines[name].check_size(name)
-        return book.load_sheet(name, header_row=None, **how)
-
-    def _load_cells(self, book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
-        """Return the sheet from row 1 as text, without its empty columns."""
-        # As text, fastexcel rounds numbers to nine decimals. As floats it also parses text cells,
-        # but as booleans it does not, which tells the two apart.
-        views = [
-            self._load(book, name, skip_rows=0, dtypes=dtype).to_polars()
-            for dtype in ("string", "float", "boolean")
-        ]
-        # Columns are keyed by their distance from the last, since the first need not be A.
-        columns = {
-            place - views[0].width: _exact_text(*view).str.strip_chars(PADDING).fill_null("")
-            for place, view in enumerate(zip(*views, strict=True), 1)
-            if view[0].null_count() < len(view[0])
-        }
-        if name in self.outlines:
-            self._fill_merged(columns, self.outlines[name])
-        filled = (column for column in columns.values() if (column != "").any())
-        return pl.DataFrame([column.alias(str(i)) for i, column in enumerate(filled)])
-
-    def _fill_merged(self, columns: dict[int, pl.Series], outline: Outline) -> None:
-        """Give a cell that is merged over several rows to each of them."""
-        sources = {}
-        for column, top, bottom in outline.merged:
-            if (place := column - outline.columns) in columns:
-                if place not in sources:
-                    sources[place] = np.arange(len(columns[place]))
-                sources[place][top:bottom] = top - 1
-        for place, rows in sources.items():
-            columns[place] = columns[place].gather(rows)
-        if outline.merged:
-            merged = counted(len(outline.merged), "merged cell")
-            self.notices.append(f"Repeated the value of {merged} in every row that it spans.")
-
-
-def _exact_text(text: pl.Series, number: pl.Series, truth: pl.Series) -> pl.Series:
-    is_fraction = truth.is_not_null() & (number != number.floor()).fill_null(False)
-    exact = number.cast(pl.String).str.replace(r"^(-?\d+\.\d+)$", "${1}" + EXACT)
-    return exact.zip_with(is_fraction, text.str.replace(r"^([\d-]{10}) 00:00:00$", "${1}"))
