@@ -12,11 +12,6 @@ from invarep import (
     KernelEncoder,
     trace_frontier,
 )
-from invarep.data.rows import Batches
-from invarep.encoders.eraser.path import ErasurePlan
-from invarep.estimators.base import fitter_of
-from invarep.fit.plan import Plan
-from invarep.fit.statistics import Statistics
 from tests.samples import ESTIMATORS, biased, output, small
 
 torch = pytest.importorskip("torch")
@@ -61,13 +56,6 @@ def device(request):
         pytest.skip("needs a GPU")
 
 
-def statistics(estimator, X, y, s, weights=None):
-    fitter = fitter_of(estimator)
-    plan = ErasurePlan if isinstance(estimator, ConceptEraser) else Plan
-    source = Batches(fitter.rows(X, y, s, weights).batches)
-    return Statistics.of(source, fitter.settings, kind=plan)
-
-
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn"])
 def test_a_tensor_of_any_float_type_is_its_values(dtype):
     X, y, s = map(torch.tensor, biased(200))
@@ -80,30 +68,27 @@ def test_a_tensor_of_any_float_type_is_its_values(dtype):
 
 @pytest.mark.parametrize("kernel", ["tabular", "gaussian", "linear", "exact"])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
-def test_the_moments_on_a_device_are_numpys(device, kernel, dtype):
+def test_a_kernels_fit_on_a_device_is_numpys(device, kernel, dtype):
     X, y, _ = biased(300 if kernel == "exact" else 5000)
     X[:, 3] = np.exp(1.5 * X[:, 3])
     X[::7, 4] = np.nan
     s, weights = np.column_stack([X[:, 0] + X[:, 2], X[:, 1] > 0]), np.arange(len(X)) % 5 / 3
     X = torch.tensor(X, dtype=dtype).double().numpy()
-    estimator = small(KernelEncoder, kernel=kernel, criterion="equalized_odds")
+    estimator = small(KernelEncoder, kernel=kernel, criterion="equalized_odds", dtype="float64")
     tensor = torch.tensor(X, dtype=dtype, device=device).requires_grad_()
-    found, expected = (statistics(estimator, rows, y, s, weights) for rows in (tensor, X))
-    for own, wanted in zip(found.sums.folds, expected.sums.folds, strict=True):
-        assert own.weight == pytest.approx(wanted.weight)
-        np.testing.assert_allclose(own.scatter, wanted.scatter, atol=1e-5 * wanted.weight)
-    np.testing.assert_allclose(
-        found.covariances.total.mean, expected.covariances.total.mean, atol=1e-5
+    found, expected = (
+        estimator.fit(rows, y, sensitive_features=s, sample_weight=weights).transform(X)
+        for rows in (tensor, X)
     )
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_only_a_sample_of_the_rows_leaves_the_device(monkeypatch):
-    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 2000)
     monkeypatch.setattr(Remote, "rows_fetched", 0)
-    X, y, s = biased(20_000)
+    X, y, s = biased(200_000)
     with StandIn():
         small(KernelEncoder).fit(torch.tensor(X, device=ELSEWHERE), y, sensitive_features=s)
-    assert 2000 <= Remote.rows_fetched < 3000
+    assert 0 < Remote.rows_fetched < len(X) / 3
 
 
 @pytest.mark.parametrize(
@@ -136,12 +121,11 @@ def test_categories_batches_and_frontiers_on_a_device(device):
 
 
 @pytest.mark.parametrize(("value", "message"), [(np.inf, "'x2' contains inf"), (np.nan, "'x2'")])
-def test_a_bad_value_beyond_the_sample_is_refused_on_a_device(device, value, message, monkeypatch):
-    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 50)
-    X, _, s = biased(5000)
+def test_a_bad_value_beyond_the_sample_is_refused_on_a_device(device, value, message):
+    X, _, s = biased(200_000)
     X[1234, 2] = value
     with pytest.raises(InputError, match=message):
-        statistics(ConceptEraser(), torch.tensor(X, device=device), None, s)
+        ConceptEraser().fit(torch.tensor(X, device=device), sensitive_features=s)
 
 
 def test_a_tensor_without_dense_values_is_refused():

@@ -11,7 +11,7 @@ from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, uniform_draws
 from invarep.fit.labels import Contingency
 from invarep.fit.path import KernelPath, M, Solution
-from invarep.fit.statistics import Statistics
+from invarep.fit.sample import Sample
 from invarep.models.leakage import RELATED_ROWS, Leakage, ProbeScore, best_figures
 from invarep.probing.prober import Prober, Representation
 from invarep.probing.probes import PROBES, QUICK_PROBES
@@ -28,13 +28,12 @@ NOTICEABLE, SERIOUS = 0.12, 0.2
 """Strengths, which are AUCs of 0.56 and 0.6. The first is warned of; the second is ruled out."""
 
 
-def held_out_rows(statistics: Statistics) -> Array:
+def held_out_rows(sample: Sample, seed: int) -> Array:
     """Mark whole subjects of the sample. They are drawn by their features, and not their places.
 
     Equal rows therefore go together, as they would if one row with a weight stood for them. Where
     features recur among many subjects, new rows will repeat the fitted ones, and so may these.
     """
-    sample, seed = statistics.sample, statistics.plan.settings.seed
     keys = np.full(sample.subjects.max() + 1, np.iinfo(np.uint64).max, np.uint64)
     np.minimum.at(keys, sample.subjects, sample.x.fingerprints())
     recurs = np.bincount(sample.subjects, sample.left_out == 0) > 0

@@ -54,13 +54,30 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Plan:
-    settings: KernelSettings
+class SamplingPlan:
+    """How any second pass reads the rows, counts them and samples them."""
+
+    settings: Settings
     schema: Schema
-    features: FeatureMap
     labels: Labels
-    n_held_out: int  # folds kept apart for choosing gamma
     inclusion: Array | None  # (classes, groups): a row's chance of joining the sample
+
+    def tally(self, rows: Rows, classes: Array, groups: Array) -> tuple[Array, tuple[Rows, ...]]:
+        """Return the counts of a batch, and its part of the sample."""
+        counts = _tabulate(self.labels, classes, groups)
+        if self.inclusion is None:
+            return counts, ()
+        drawn = rows.row_draws(self.settings.seed, "sample") < self.inclusion[classes, groups]
+        return counts, ((rows if drawn.all() else rows[drawn]).on_cpu(),)
+
+
+@dataclass(frozen=True)
+class Plan(SamplingPlan):
+    """That of a kernel fit, which also takes the moments of the features."""
+
+    settings: KernelSettings
+    features: FeatureMap
+    n_held_out: int  # folds kept apart for choosing gamma
     rows_a_subject: float
 
     @classmethod
@@ -77,8 +94,8 @@ class Plan:
         tuned = settings.regularization == "auto"
         rows_a_subject = _rows_a_subject(survey)
         n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned
-        inclusion = _inclusion(survey, labels, settings.sample_rows)
-        return cls(settings, schema, features, labels, n_held_out, inclusion, rows_a_subject)
+        inclusion = inclusion_chances(survey, labels, settings.sample_rows)
+        return cls(settings, schema, labels, inclusion, features, n_held_out, rows_a_subject)
 
     def measure(self, rows: Rows) -> Sums:
         settings, labels, width = self.settings, self.labels, self.features.width
@@ -96,11 +113,7 @@ class Plan:
             write, folds, rows.weights, width + labels.width, settings.precision, device
         )
         moments = [fold.mapped(self.features.accumulate) for fold in moments]
-        counts = _tabulate(labels, y.codes, s.codes)
-        if self.inclusion is None:
-            return Sums(tuple(moments), counts, ())
-        drawn = rows.row_draws(settings.seed, "sample") < self.inclusion[y.codes, s.codes]
-        return Sums(tuple(moments), counts, ((rows if drawn.all() else rows[drawn]).on_cpu(),))
+        return Sums(tuple(moments), *self.tally(rows, y.codes, s.codes))
 
 
 def surveyed(
@@ -220,7 +233,7 @@ def _rows_a_subject(survey: Survey) -> float:
     return float(1 + fellows * (survey.n_rows - 1) / max(sizes.sum() - 1, 1))
 
 
-def _inclusion(survey: Survey, labels: Labels, size: int) -> Array | None:
+def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None:
     """Sample each class and group in proportion to the root of its size, so small ones stay."""
     if size == 0:
         return None

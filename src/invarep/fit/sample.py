@@ -15,7 +15,7 @@ from invarep.data.rows import Rows, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Reservoir, Survey
 from invarep.fit.labels import Contingency, Labels, Values
-from invarep.fit.plan import Plan
+from invarep.fit.plan import Plan, SamplingPlan
 from invarep.kernel.ridge import Omission
 
 COMMON_ROW = 5
@@ -35,7 +35,7 @@ class Sample:
     shares: Array  # of the whole input, which each row stands for
 
     @classmethod
-    def of(cls, rows: Rows, plan: Plan, chances: Array | None = None) -> Self:
+    def of(cls, rows: Rows, plan: SamplingPlan, chances: Array | None = None) -> Self:
         assert plan.inclusion is not None
         labels, weights = plan.labels, rows.weight_array()
         y, s = labels.read(rows)

@@ -117,13 +117,7 @@ class Statistics:
     unlabelled: Unlabelled | None = None
 
     @classmethod
-    def of(
-        cls,
-        source: Source,
-        settings: KernelSettings,
-        survey: Survey | None = None,
-        kind: type[Plan] = Plan,
-    ) -> Self:
+    def of(cls, source: Source, settings: KernelSettings, survey: Survey | None = None) -> Self:
         source = source.where(Rows.weighted)
         survey, unlabelled = survey or first_pass(source, settings), None
         if settings.allow_missing_target and 0 < survey.missing[0] < survey.n_rows:
@@ -133,7 +127,7 @@ class Statistics:
             survey = first_pass(source, settings)
         else:
             source, survey = surveyed(source, settings, survey)
-        plan = kind.draw_up(survey, settings)
+        plan = Plan.draw_up(survey, settings)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:
             favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early

@@ -1,7 +1,11 @@
-"""A fitted eraser."""
+"""A fitted eraser, and the steps by which it moves a row.
+
+A cell is a group, or a group within a class. Each step takes rows and their cells, as arrays or as
+tensors, and returns the rows moved. `encoders/eraser` says how each is fitted, and why.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Self, TypeAlias
 
@@ -13,72 +17,170 @@ from invarep._typing import Array
 from invarep.data.frames import check_complete
 from invarep.data.groups import Grouping
 from invarep.data.schema import Encoded, Schema
-from invarep.kernel.arrays import in_parallel, library, slices
+from invarep.kernel.arrays import as_type, by_cell, in_parallel, library, slices, softmax
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, Leakage
-from invarep.models.matching import (
-    BlendedTransport,
-    CellSample,
-    LocalScores,
-    LocalShift,
-    MarginalTransport,
-    Rescaling,
-    has_ties,
-)
-from invarep.models.transport import GaussianTransport, LinearErasure
-
-# The strongest erasure: a chain of steps, each taken only if the rows show a need for it.
 
 Steps: TypeAlias = tuple[Callable[[Array, Array], Array], ...]
-"""Each takes rows and their cells, and returns the rows moved."""
 
-CLUMPED = 0.04
-"""From this `clumping` on, the groups are matched locally too."""
+TILE_ROWS = 2048
 
-LOCAL_ROUNDS, BLENDING_ROUNDS = 4, 4
-LEAST_KEPT = 0.35
-"""Of what sets a row apart in its neighbourhood. The more the groups clump, the less is kept."""
+TO_THE_ENCODER = Message(
+    "or use ", Argument("InvariantEncoder"), ", which takes categories, dates and missing values."
+)
 
-WELL_APART = 0.01
-"""With a smaller share of the rows in the wrong cell, the groups hardly overlap."""
+
+@dataclass(frozen=True)
+class LinearErasure:
+    """x -> x - (x - mean) readers writers, an oblique projection along the rows of `writers`."""
+
+    mean: Array  # (d,)
+    readers: Array  # (d, k): the attribute's canonical variates, strongest first
+    writers: Array  # (k, d)
+
+    def __call__(self, x: Array, cells: Array | None = None) -> Array:
+        return x - (x - self.mean) @ self.readers @ self.writers
+
+    def only(self, directions: Array) -> Self:
+        return replace(self, readers=self.readers[:, directions], writers=self.writers[directions])
+
+
+@dataclass(frozen=True)
+class GaussianTransport:
+    """T_c(x) = (x - means[c]) maps[c] + centres[c], the optimal transport of cell c."""
+
+    means: Array  # (cells, d)
+    centres: Array  # (cells, d): the mean of the cell's class
+    maps: Array  # (cells, d, d)
+    whiteners: Array  # (cells, d, d)
+    log_peaks: Array  # (cells,): of the cell's share times its density at its mean
+
+    @property
+    def n_cells(self) -> int:
+        return self.means.shape[0]
+
+    def scores(self, x: Array) -> Array:
+        """log P(x, cell), up to a constant: quadratic discriminant analysis."""
+        whitened = ((x - self.means[c]) @ self.whiteners[c] for c in range(self.n_cells))
+        return self.log_peaks - library(x).stack([(w**2).sum(-1) for w in whitened], -1) / 2
+
+    def move(self, x: Array, cell: int) -> Array:
+        return (x - self.means[cell]) @ self.maps[cell] + self.centres[cell]
+
+    def __call__(self, x: Array, cells: Array) -> Array:
+        return by_cell(self.move, x, cells, self.n_cells)
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Soft neighbourhoods around some points."""
+
+    directions: Array  # (d, anchors)
+    offsets: Array  # (anchors,)
+
+    @classmethod
+    def at(cls, points: Array, temperature: float = 1) -> Self:
+        return cls(points.T / temperature, -np.sum(points**2, axis=1) / (2 * temperature))
+
+    def nearness(self, z: Array) -> Array:
+        """-|z - anchor|^2 / (2 temperature), up to a term that is the same for all anchors."""
+        return z @ self.directions + self.offsets
+
+
+@dataclass(frozen=True)
+class LocalScores:
+    """What a row's neighbourhood adds to each cell's score, where the cells are not Gaussian."""
+
+    anchors: Anchors
+    scores: Array  # (anchors, cells)
+
+    def __call__(self, x: Array) -> Array:
+        return softmax(self.anchors.nearness(x)) @ self.scores
+
+
+@dataclass(frozen=True)
+class LocalShift:
+    """z -> kept z + sum over anchors j of share_j(z, cell) shifts[cell, j].
+
+    The shares are an entropic transport plan: a softmax of nearness, with offsets that make all
+    the groups of a class fill each anchor alike.
+    """
+
+    anchors: Anchors
+    offsets: Array  # (cells, anchors)
+    shifts: Array  # (cells, anchors, d)
+    kept: float
+
+    def __call__(self, z: Array, cells: Array) -> Array:
+        def shift(shares: Array, cell: int) -> Array:
+            return shares @ self.shifts[cell]
+
+        shares = softmax(self.anchors.nearness(z) + self.offsets[cells])
+        return self.kept * z + by_cell(shift, shares, cells, self.offsets.shape[0])
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """z -> centre + gain (z - centre) / |z - centre|^power.
+
+    The steps before it shrink the rows that they were fitted to more than new ones, and one group
+    more than another. In many dimensions, a power of 1 undoes both at almost no cost.
+    """
+
+    centre: Array
+    gain: float
+    power: int
+
+    def __call__(self, z: Array, cells: Array | None = None) -> Array:
+        z = z - self.centre
+        squares = (z**2).sum(-1)[:, None] + 1e-12
+        return self.centre + self.gain * z / squares ** (self.power / 2)
+
+
+@dataclass(frozen=True)
+class MarginalTransport:
+    """z_j -> the value at its rank in its cell, in the barycentre of the cells' columns j of x."""
+
+    columns: Array  # (m,)
+    knots: Array  # (cells, quantiles, m): of z
+    heights: Array  # (cells, quantiles, m): of the barycentre
+
+    def __call__(self, z: Array, cells: Array) -> Array:
+        matched = z + 0
+        matched[:, self.columns] = by_cell(self._match, z[:, self.columns], cells, len(self.knots))
+        return matched
+
+    def _match(self, z: Array, cell: int) -> Array:
+        knots, heights = self.knots[cell], self.heights[cell]
+        each = library(z).arange(z.shape[1], device=z.device)
+        below = (z[:, None] > knots[1:-1]).sum(1)
+        start, low = knots[below, each], heights[below, each]
+        along = (z - start) / (knots[below + 1, each] - start).clip(min=1e-30)
+        return as_type(low + along.clip(0, 1) * (heights[below + 1, each] - low), z.dtype)
+
+
+@dataclass(frozen=True)
+class BlendedTransport:
+    """x -> x + sum over cells c of a_c (T_c(x) - x), with a = P(cell | x) gains."""
+
+    gaussian: GaussianTransport
+    gains: Array  # (cells, cells)
+
+    def __call__(self, x: Array, cells: Array | None = None) -> Array:
+        memberships = softmax(self.gaussian.scores(x)) @ self.gains
+        moves = (self.gaussian.move(x, cell) - x for cell in range(self.gaussian.n_cells))
+        return x + sum(memberships[:, cell, None] * move for cell, move in enumerate(moves))
 
 
 @dataclass(frozen=True)
 class Chain:
+    """The full transport: guess each row's cell, and move it as that cell's rows move."""
+
     gaussian: GaussianTransport
     local_scores: LocalScores | None
     local: Steps
     if_known: Steps  # the last steps for rows whose group is given
     if_guessed: Steps  # and for the others
-
-    @classmethod
-    def fit(
-        cls,
-        gaussian: GaussianTransport,
-        linear: LinearErasure,
-        sample: CellSample,
-        rng: np.random.Generator,
-    ) -> Self:
-        """Add to the Gaussian transport. `linear` holds the directions that may be flattened."""
-        local, known = _match_locally(gaussian, sample, rng)
-        scores, local_scores = gaussian.scores(sample.z), None
-        if local:
-            local_scores = LocalScores.fit(sample, scores, rng)
-            scores += local_scores(sample.z)
-
-        guesses, z = scores.argmax(axis=1), known.z.copy()
-        wrong = guesses != sample.cells
-        z[wrong] = _through((gaussian, *local), sample.z[wrong], guesses[wrong])
-        guessed = sample.moved(z)
-        if_guessed = _flatten(linear, guessed)
-        if sample.shares @ wrong > WELL_APART:
-            if sample.can_be_halved and not sample.classes.any():
-                if_guessed += _even_out(_after(if_guessed, guessed), rng)
-            if_guessed += _if_any(_after(if_guessed, guessed).covariation().cheap())
-        if_guessed += _match_columns(sample, _after(if_guessed, guessed), guesses)
-        if_known = _flatten(linear, known)
-        if_known += _match_columns(sample, _after(if_known, known), sample.cells)
-        return cls(gaussian, local_scores, local, if_known, if_guessed)
 
     def __call__(self, x: Array, possible: Array | None = None) -> Array:
         """`possible` marks, for rows whose group is known, the cells of that group."""
@@ -88,76 +190,13 @@ class Chain:
         if possible is not None:
             scores = library(x).where(possible, scores, -np.inf)
         last = self.if_guessed if possible is None else self.if_known
-        return _through((self.gaussian, *self.local, *last), x, scores.argmax(-1))
+        return through((self.gaussian, *self.local, *last), x, scores.argmax(-1))
 
 
-def _through(steps: Steps, x: Array, cells: Array) -> Array:
+def through(steps: Steps, x: Array, cells: Array) -> Array:
     for step in steps:
         x = step(x, cells)
     return x
-
-
-def _after(steps: Steps, sample: CellSample) -> CellSample:
-    return sample.moved(_through(steps, sample.z, sample.cells))
-
-
-def _match_locally(
-    gaussian: GaussianTransport, sample: CellSample, rng: np.random.Generator
-) -> tuple[Steps, CellSample]:
-    """Return the steps that follow the Gaussian transport, and the rows after them all."""
-    moved = _after((gaussian,), sample)
-    aligned = sample.moved(sample.z + (gaussian.centres - gaussian.means)[sample.cells])
-    if not sample.can_be_halved or aligned.clumping(rng) < CLUMPED:
-        return (), moved
-    first, second = sample.halves()  # rows that a transport was fitted to look too well matched
-    if (clumping := _after((first.transport(rng),), second).clumping(rng)) < CLUMPED:
-        return (), moved
-    steps: Steps = ()
-    for kept in [1.0] * (LOCAL_ROUNDS - 1) + [max(1 - 3 * clumping, LEAST_KEPT)]:
-        steps += (LocalShift.fit(moved, kept, rng),)
-        moved = _after(steps[-1:], moved)
-    steps += (Rescaling.fit(moved, like=aligned.z),)
-    return steps, _after(steps[-1:], moved)
-
-
-def _flatten(linear: LinearErasure, sample: CellSample) -> Steps:
-    """Erase those linear directions along which the groups' means still differ."""
-    return _if_any(linear.only(sample.reveals(sample.z @ linear.readers)))
-
-
-def _if_any(erasure: LinearErasure) -> Steps:
-    return (erasure,) if len(erasure.writers) else ()
-
-
-def _match_columns(original: CellSample, moved: CellSample, cells: Array) -> Steps:
-    """Once a column tells the groups apart, those with ties are matched too: small signs add up."""
-    if not (telling := moved.telling_columns()).any():
-        return ()
-    columns = np.flatnonzero(telling | has_ties(original.z))
-    return (MarginalTransport.fit(original, moved.z, cells, columns),)
-
-
-def _even_out(sample: CellSample, rng: np.random.Generator) -> Steps:
-    """Return steps for groups that overlap and still differ in spread."""
-    steps: Steps = ()
-    sphere = Rescaling.fit(sample, like=sample.z)
-    if sphere.power and sample.reveals(np.linalg.norm(sample.z - sphere.centre, axis=1)[:, None]):
-        steps, sample = (sphere,), _after((sphere,), sample)
-    for turn in range(BLENDING_ROUNDS):
-        halves = sample.halves()
-        if (blend := BlendedTransport.fit(halves[turn % 2], halves[1 - turn % 2], rng)) is None:
-            break
-        steps, sample = (*steps, blend), _after((blend,), sample)
-    return steps
-
-
-# A fitted eraser.
-
-TILE_ROWS = 2048
-
-TO_THE_ENCODER = Message(
-    "or use ", Argument("InvariantEncoder"), ", which takes categories, dates and missing values."
-)
 
 
 @dataclass(frozen=True)

@@ -39,20 +39,22 @@ from invarep.models.base import Model
 from invarep.models.calibration import Calibration, CalibrationCurve, LogisticCalibration
 from invarep.models.classifier import BaseScore, BudgetedRule, ClassScores, Rule
 from invarep.models.encoders import ClosedForm, Refined
-from invarep.models.eraser import Chain, Erasure
-from invarep.models.leakage import Leakage, ProbeScore
-from invarep.models.matching import (
+from invarep.models.eraser import (
     Anchors,
     BlendedTransport,
+    Chain,
+    Erasure,
+    GaussianTransport,
+    LinearErasure,
     LocalScores,
     LocalShift,
     MarginalTransport,
     Rescaling,
 )
+from invarep.models.leakage import Leakage, ProbeScore
 from invarep.models.regressor import Lookup, Pooling, ProximalMap, Regression, RegressionRule
 from invarep.models.scorecard import Scorecard, Term
 from invarep.models.scorers import Forest, NoScorer, Scorers, TreeBlock, TreeScorer
-from invarep.models.transport import GaussianTransport, LinearErasure
 
 # The model format: every stored part, with its tag and its keys.
 

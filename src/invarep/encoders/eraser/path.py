@@ -9,8 +9,10 @@ import numpy as np
 
 from invarep._errors import (
     ERASED_COLUMNS,
+    FEATURES,
     FEWEST_ROWS,
     Argument,
+    InputError,
     Message,
     check_choice,
     check_share,
@@ -22,26 +24,24 @@ from invarep.data.groups import Grouping
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Schema
 from invarep.data.survey import Survey
+from invarep.encoders.eraser.matching import CellSample, fit_chain, independent_rows
+from invarep.encoders.eraser.transport import Covariation, gaussian_transport
 from invarep.encoders.held_out import (
     MOST_HELD_OUT,
-    ProbedPath,
     held_out_rows,
     leakage_caveats,
     measure_leakage,
 )
-from invarep.fit.path import Solution
-from invarep.fit.plan import Plan, Sums
-from invarep.fit.settings import KernelSettings
-from invarep.fit.statistics import Statistics
+from invarep.fit.labels import Contingency
+from invarep.fit.path import ModelPath, Solution
+from invarep.fit.plan import SamplingPlan, inclusion_chances, read_labels, surveyed
+from invarep.fit.sample import Sample
+from invarep.fit.settings import Settings
 from invarep.kernel.choice import LabelKernel
-from invarep.kernel.moments import Moments, measure
+from invarep.kernel.moments import Moments, contrast, measure
 from invarep.metrics.utility import variance_kept
-from invarep.models.eraser import Chain, Erasure, check_numeric, check_present
+from invarep.models.eraser import Chain, Erasure, LinearErasure, check_numeric, check_present
 from invarep.models.leakage import Leakage
-from invarep.models.matching import CellSample, independent_rows
-from invarep.models.transport import Covariation, GaussianTransport, LinearErasure
-
-# The second pass of an eraser: the usual moments, and those of each cell in two halves.
 
 ACROSS_CLASSES, WITHIN_CLASSES = "demographic_parity", "equalized_odds"
 
@@ -49,13 +49,12 @@ SAMPLE_CELLS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 8_000_000, 5_000, 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class ErasureSettings(KernelSettings):
+class ErasureSettings(Settings):
     dial = "tau"
 
     tau: float
     classes_optional: bool = False  # without class labels, compare over all rows
-    sample_rows: int = 0  # type: ignore[misc]
-    regularization: float | str = 0
+    kernel: str
     sensitive_kernel: LabelKernel = "linear"
     min_group_size: int = 0
 
@@ -71,34 +70,42 @@ class ErasureSettings(KernelSettings):
 
 
 @dataclass(frozen=True)
-class ErasureSums(Sums):
+class ErasureSums:
+    """What the second pass gathers."""
+
+    joint: Moments  # of [x, raw label columns]
     halves: tuple[Moments, ...]  # of x: each cell's first half, then its second
+    counts: Array  # (classes, groups): rows
+    sample: tuple[Rows, ...]
 
     def __add__(self, other: Self) -> "ErasureSums":
         halves = tuple(a + b for a, b in zip(self.halves, other.halves, strict=True))
-        return ErasureSums(**vars(super().__add__(other)), halves=halves)
+        counts, sample = self.counts + other.counts, self.sample + other.sample
+        return ErasureSums(self.joint + other.joint, halves, counts, sample)
 
     def without(self, part: Self, sample: Rows) -> "ErasureSums":
         """With the sums of some rows taken out, and what is left of the sample."""
-        folds, halves = (
-            tuple(map(_remainder, whole, taken))
-            for whole, taken in ((self.folds, part.folds), (self.halves, part.halves))
-        )
-        return ErasureSums(folds, self.counts - part.counts, (sample,), halves)
+        halves = tuple(map(_remainder, self.halves, part.halves))
+        return ErasureSums(self.joint - part.joint, halves, self.counts - part.counts, (sample,))
 
 
 @dataclass(frozen=True)
-class ErasurePlan(Plan):
+class ErasurePlan(SamplingPlan):
     groups: Grouping | None  # with a continuous attribute in quintiles; None if only linear
 
     @classmethod
-    def draw_up(cls, survey: Survey, settings: Any) -> Self:
+    def draw_up(cls, survey: Survey, settings: ErasureSettings) -> Self:
         rows = survey.sample.rows
         size = int(np.clip(SAMPLE_CELLS // rows.X.shape[1], FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS))
-        linear = replace(_with_criterion(settings, survey), kernel="linear", sample_rows=size)
-        plan = Plan.draw_up(survey, linear)
-        schema = _in_one_unit(plan.schema, rows)
-        plan = replace(plan, schema=schema)
+        labels = read_labels(survey, settings)
+        if labels.sensitive.is_constant:
+            raise InputError(
+                "The sensitive attribute has one group or value only, so there is nothing to "
+                "erase. Pass more than 1 sample, from two groups or more."
+            )
+        schema = _in_one_unit(Schema.infer(rows.X, rows.weight_array()), rows)
+        FEATURES.check(schema.width, "X")
+        plan = SamplingPlan(settings, schema, labels, inclusion_chances(survey, labels, size))
         if settings.kernel == "linear":
             return cls(**vars(plan), groups=None)
         sensitive = plan.labels.sensitive
@@ -129,17 +136,23 @@ class ErasurePlan(Plan):
         x = self.schema.encode_in_place(rows.X)
         check_present(x)
 
-        def write(index: Array, out: Array) -> None:
-            out[:] = x[index]
+        (y, s), d = self.labels.read(rows), self.schema.width
 
+        def write(index: Array, out: Array) -> None:
+            out[:, :d] = x[index]
+            if out.shape[1] > d:
+                self.labels.write(y, s, index, out[:, d:])
+
+        def moments(parts: list[Array], width: int) -> list[Moments]:
+            return measure(write, parts, rows.weights, width, np.float64, x.numbers.device)
+
+        (joint,) = moments([np.arange(len(rows))], d + self.labels.width)
         halves = []
         if self.groups:
             numbers = 2 * self.cells(rows) + ~self.in_first_half(rows)
             parts = [np.flatnonzero(numbers == half) for half in range(2 * len(self.classes))]
-            halves = measure(
-                write, parts, rows.weights, self.schema.width, np.float64, x.numbers.device
-            )
-        return ErasureSums(**vars(super().measure(rows)), halves=tuple(halves))
+            halves = moments(parts, d)
+        return ErasureSums(joint, tuple(halves), *self.tally(rows, y.codes, s.codes))
 
 
 def _remainder(whole: Moments, part: Moments) -> Moments:
@@ -176,16 +189,13 @@ def _with_criterion(settings: ErasureSettings, survey: Survey) -> ErasureSetting
     return replace(settings, criterion=ACROSS_CLASSES)
 
 
-# From the statistics of some rows to their erasure at any tau.
-
-
 class ErasureFit:
     """Each part is fitted when a setting first needs it."""
 
-    def __init__(self, statistics: Statistics) -> None:
-        assert isinstance(statistics.plan, ErasurePlan)
-        assert isinstance(statistics.sums, ErasureSums)
-        self.statistics, self.plan, self.sums = statistics, statistics.plan, statistics.sums
+    def __init__(self, plan: ErasurePlan, sums: ErasureSums) -> None:
+        self.plan, self.sums = plan, sums
+        self.table = Contingency(plan.labels, sums.counts, plan.settings)
+        self.sample = Sample.of(Rows.concatenate(sums.sample), plan)
 
     def at(self, tau: float) -> Erasure:
         """X itself at 0, the linear erasure at 0.5 and the chain at 1, with lines in between."""
@@ -198,9 +208,9 @@ class ErasureFit:
 
     def without(self, held_out: Array) -> "ErasureFit":
         """The fit to all rows but those marked in the sample."""
-        rows = self.statistics.sample.rows
+        rows = self.sample.rows
         sums = self.sums.without(self.plan.measure(rows[held_out]), rows[~held_out])
-        return ErasureFit(Statistics(self.plan, sums))
+        return ErasureFit(self.plan, sums)
 
     @cached_property
     def _linear(self) -> LinearErasure:
@@ -210,10 +220,10 @@ class ErasureFit:
 
     @cached_property
     def _chain(self) -> Chain:
-        plan, sample, halves = self.plan, self.statistics.sample, self.sums.halves
+        plan, sample, halves = self.plan, self.sample, self.sums.halves
         pairs = list(zip(halves[::2], halves[1::2], strict=True))
-        gaussian = GaussianTransport.of(pairs, plan.classes, self._covariation.n_rows)
-        centred = sample.raw_labels(plan.labels) - self.statistics.covariances.of_labels.mean
+        gaussian = gaussian_transport(pairs, plan.classes, self._covariation.n_rows)
+        centred = sample.raw_labels(plan.labels) - self.sums.joint.mean[plan.schema.width :]
         rows = CellSample(
             z=sample.x[:].astype(np.float32),
             weights=(sample.shares * len(sample.rows)).astype(np.float32),
@@ -224,36 +234,32 @@ class ErasureFit:
             classes=plan.classes,
         )
         rng = np.random.default_rng(plan.settings.seed)
-        return Chain.fit(gaussian, self._covariation.significant(), rows, rng)
+        return fit_chain(gaussian, self._covariation.significant(), rows, rng)
 
     @cached_property
     def _covariation(self) -> Covariation:
-        statistics, sample, d = self.statistics, self.statistics.sample, self.plan.schema.width
-        total = statistics.covariances.total
+        sample, total, d = self.sample, self.sums.joint, self.plan.schema.width
         x = Moments(total.weight, total.mean[:d], total.scatter[:d, :d])
         if np.any(sample.copies > 1):  # the weights are counts
             n_rows = total.weight
         else:
             worth = independent_rows(sample.weights, sample.subjects, sample.cells)
-            n_rows = statistics.table.n_labelled * worth / len(sample.rows)
-        return Covariation(x, statistics.covariances.cross_covariance @ self._whitening, n_rows)
+            n_rows = self.table.n_labelled * worth / len(sample.rows)
+        cross = total.covariance(slice(d), slice(d, None))
+        return Covariation(x, cross @ self._whitening, n_rows)
 
     @cached_property
     def _whitening(self) -> Array:
         """From the raw label columns to the attribute's, centred within classes and whitened."""
-        labels, contrast = (
-            slice(self.plan.schema.width, None),
-            self.statistics.covariances.sensitive_contrast,
-        )
-        covariance = (
-            contrast.T @ self.statistics.covariances.total.covariance(labels, labels) @ contrast
-        )
+        joint, d = self.sums.joint, self.plan.schema.width
+        labels = Moments(joint.weight, joint.mean[d:], joint.scatter[d:, d:])
+        strata = zip(self.plan.labels.sensitive_columns, self.table.constrained, strict=True)
+        centring = contrast(labels, [cells[kept] for cells, kept in strata if kept.any()])
+        covariance = centring.T @ labels.covariance() @ centring
         variances, axes = np.linalg.eigh(covariance)
         kept = variances > 1e-12 * variances.max(initial=0)
-        return contrast @ axes[:, kept] / np.sqrt(variances[kept])
+        return centring @ axes[:, kept] / np.sqrt(variances[kept])
 
-
-# X with the attribute erased: from not at all, through LEACE, to as far as the rows allow.
 
 STRICT_TAU = 0.9
 """From here up the caller is asking for independence, and is told if it does not hold."""
@@ -270,24 +276,30 @@ FAR = 10
 """A row is an outlier at this many times the median distance from the mean."""
 
 
-class ErasurePath(ProbedPath[Erasure]):
+class ErasurePath(ModelPath[Erasure]):
     task = "eraser"
+    needs_target = False
     settings_type = ErasureSettings
     settings: ErasureSettings
 
     @classmethod
     def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
-        return cls(Statistics.of(source, settings, survey, ErasurePlan), settings)
+        source, survey = surveyed(source.where(Rows.weighted), settings, survey)
+        settings = _with_criterion(settings, survey)
+        plan = ErasurePlan.draw_up(survey, settings)
+        return cls(ErasureFit(plan, source.reduce(plan.measure)), settings)
 
-    def __init__(self, statistics: Statistics, settings: ErasureSettings) -> None:
-        criterion = statistics.plan.settings.criterion
-        super().__init__(statistics, replace(settings, criterion=criterion))
-        self._held_out = held_out = held_out_rows(statistics)
-        whole = ErasureFit(statistics)
+    def __init__(self, whole: ErasureFit, settings: ErasureSettings) -> None:
+        self.settings, self.schema, self.table = settings, whole.plan.schema, whole.table
+        self.sample = whole.sample
+        self._held_out = held_out = held_out_rows(whole.sample, settings.seed)
         enough = min(held_out.sum(), (~held_out).sum()) >= FEWEST_ROWS
         self._trial = whole.without(held_out) if enough else None
-        negligible = held_out.sum() < NEGLIGIBLE_SHARE * statistics.table.n_labelled
+        negligible = held_out.sum() < NEGLIGIBLE_SHARE * self.table.n_labelled
         self._fit = self._trial if self._trial and negligible else whole
+
+    def solve(self, setting: float) -> Solution[Erasure]:
+        return self.with_leakage(self.unprobed(setting), setting, self._leakage(setting))
 
     def unprobed(self, setting: float) -> Solution[Erasure]:
         return Solution(self._fit.at(setting))
@@ -310,7 +322,7 @@ class ErasurePath(ProbedPath[Erasure]):
             )
         elif setting >= STRICT_TAU:
             yield from self._flattening(model)
-            X = self.statistics.sample.rows.X[:: len(self._held_out) // 500 + 1]
+            X = self.sample.rows.X[:: len(self._held_out) // 500 + 1]
             x = model.schema.encode(X, quiet=True)
             moved = variance_kept(x.numbers, model(x)).value < 1 - MOVED
             yield from leakage_caveats(leakage, *self._remedy, was_dependent=moved)
@@ -318,7 +330,7 @@ class ErasurePath(ProbedPath[Erasure]):
     def _leakage(self, setting: float) -> Leakage:
         if self._trial is None:
             return Leakage(0, self.settings.criterion)
-        sample, held_out = self.statistics.sample, self._held_out
+        sample, held_out = self.sample, self._held_out
         draws = sample.rows.row_draws(self.settings.seed, "probed")
         probed = held_out | (draws < MOST_HELD_OUT / np.sum(~held_out))
         rows = sample.rows[probed]
@@ -340,7 +352,7 @@ class ErasurePath(ProbedPath[Erasure]):
         return labels.by_class and not (mixed or labels.sensitive.smooth)
 
     def _outliers(self) -> Iterator[str]:
-        sample = self.statistics.sample
+        sample = self.sample
         squares = np.sum(sample.x[:] ** 2, axis=1)
         far, variances = squares > FAR**2 * np.median(squares), sample.shares * squares
         if variances[far].sum() > variances[~far].sum():

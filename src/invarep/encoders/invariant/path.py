@@ -183,7 +183,7 @@ FEWEST_SUBJECTS = 100
 class TrialFit:
     def __init__(self, refiner: Refiner, weights: Array, width: int) -> None:
         self._refiner, statistics = refiner, refiner.statistics
-        held = held_out_rows(statistics)
+        held = held_out_rows(statistics.sample, statistics.plan.settings.seed)
         self.held = held & (min(held.sum(), (~held).sum()) >= FEWEST_ROWS)
         self.refinement, self._unseen = refiner.refinement.without(
             self.held, hsic_of(statistics, ~self.held)

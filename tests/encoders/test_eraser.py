@@ -180,9 +180,11 @@ def test_no_single_column_keeps_a_mark_of_the_group(make, dtype, given):
     assert widest_gap(X.astype(dtype), s, given) < 0.12  # chance, on both sides, reaches 0.1
 
 
-def test_tied_columns_would_keep_one_if_they_were_not_matched(monkeypatch):
-    monkeypatch.setattr("invarep.models.eraser._match_columns", lambda *_: ())
-    assert widest_gap(*after_relu(5000)) > 0.12
+def test_a_transport_of_the_means_and_covariances_alone_would_leave_one():
+    X, s = after_relu(5000)
+    white = [scipy.linalg.sqrtm(np.linalg.pinv(np.cov(X[s == g].T))).real for g in (0, 1)]
+    Z = [(X[s == g] - X[s == g].mean(axis=0)) @ white[g] for g in (0, 1)]
+    assert scipy.stats.ks_2samp(*Z, method="asymp").statistic.max() > 0.12
 
 
 def test_with_classes_a_confounded_batch_goes_and_the_classes_stay():

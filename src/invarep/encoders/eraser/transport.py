@@ -7,7 +7,7 @@ Belrose et al. (2023), "LEACE: Perfect linear concept erasure in closed form".
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
 from typing import Self
@@ -16,10 +16,8 @@ import numpy as np
 import scipy
 
 from invarep._typing import Array
-from invarep.kernel.arrays import by_cell, library
 from invarep.kernel.moments import Moments, pooled
-
-# Covariances of cells that differ only as far as two halves of the rows confirm each other.
+from invarep.models.eraser import GaussianTransport, LinearErasure
 
 RIDGE = 0.5
 """Times columns over rows: the share of each column's variance that is added to it."""
@@ -33,83 +31,14 @@ THIN = 0.01
 CONVINCING = 0.08
 """The cosine between the halves' differences from which the whole difference is believed."""
 
-
-@dataclass(frozen=True)
-class Halves:
-    """The scatter of some rows about their own cells' means, in each of two halves of them."""
-
-    scatters: Array  # (2, d, d)
-    weights: Array  # (2,)
-
-    @classmethod
-    def of(cls, first: Moments, second: Moments) -> Self:
-        scatters = np.array([first.scatter, second.scatter])
-        return cls(scatters, np.array([first.weight, second.weight]))
-
-    def __add__(self, other: Self) -> "Halves":
-        return Halves(self.scatters + other.scatters, self.weights + other.weights)
-
-    @property
-    def covariance(self) -> Array:
-        return self.scatters.sum(axis=0) / self.weights.sum()
-
-    @property
-    def covariances(self) -> Array:
-        return self.scatters / self.weights[:, None, None]
-
-
-def ridge(within: Array, total: Moments, n_rows: float) -> Array:
-    """What to add to a covariance of so many rows. All but the floor vanishes as they grow."""
-    variances = np.diag(total.scatter) / total.weight
-    floor = FLOOR * np.where(variances > 0, variances, variances.max() or 1)
-    return np.diag(RIDGE * len(variances) / n_rows * np.diag(within) + floor)
-
-
-def onto_span(covariance: Array, added: Array) -> Array:
-    """Nearly the projection onto the directions in which rows of this covariance vary."""
-    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(covariance + THIN * added), covariance)
-
-
-def whitener(covariance: Array) -> Array:
-    """The triangular W with W' covariance W = I."""
-    return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0].T
-
-
-def credence(part: Halves, whole: Halves, whitener: Array) -> float:
-    """How much to believe of the difference between a part's covariance and the whole's, 0 to 1.
-
-    Chance makes the two halves' differences orthogonal. They are opposed where rows have relatives
-    in other groups, as translations do. Chance then cancels in the whole, so what is left is real.
-    """
-    if not part.weights.all() or np.array_equal(part.weights, whole.weights):
-        return 0
-    first, second = whitener.T @ (part.covariances - whole.covariances) @ whitener
-    cosine = np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1)
-    return min(float(cosine / CONVINCING) ** 2, 1)
-
-
-# LEACE: the least affine change after which no column is correlated with the attribute.
-
 UNCORRELATED = 1e-8
 """A canonical correlation below this is rounding."""
 
 CHEAP = 0.01
 """The share of the variance that may go to directions which chance could explain."""
 
-
-@dataclass(frozen=True)
-class LinearErasure:
-    """x -> x - (x - mean) readers writers, an oblique projection along the rows of `writers`."""
-
-    mean: Array  # (d,)
-    readers: Array  # (d, k): the attribute's canonical variates, strongest first
-    writers: Array  # (k, d)
-
-    def __call__(self, x: Array, cells: Array | None = None) -> Array:
-        return x - (x - self.mean) @ self.readers @ self.writers
-
-    def only(self, directions: Array) -> Self:
-        return replace(self, readers=self.readers[:, directions], writers=self.writers[directions])
+NEVER = -1e30
+"""The score of a cell without rows. It is finite, since a caller may still name that cell."""
 
 
 @dataclass(frozen=True)
@@ -177,65 +106,87 @@ class Covariation:
         return LinearErasure(self.x.mean.copy(), W @ left[:, kept], writers)
 
 
-# Each cell as a Gaussian: which cell a row is from, and the least move onto their barycentre.
+def gaussian_transport(
+    halves: Sequence[tuple[Moments, Moments]], classes: Array, n_rows: float
+) -> GaussianTransport:
+    """From each cell's moments in two halves of the rows, and each cell's class."""
+    cells = [first + second for first, second in halves]
+    means, weights = np.array([c.mean for c in cells]), np.array([c.weight for c in cells])
+    centres, log_peaks = np.zeros_like(means), np.full(len(cells), NEVER)
+    scatters = [Halves.of(*pair) for pair in halves]
+    within = reduce(add, scatters).covariance
+    added = ridge(within, pooled(cells), n_rows / len(cells))
 
-NEVER = -1e30
-"""The score of a cell without rows. It is finite, since a caller may still name that cell."""
+    # Rows often lie in a plane, as after a layer norm. The ridge would tilt it differently for
+    # each cell, and a row's plane would then give its cell away.
+    span, identity = onto_span(within, added), np.eye(len(within), dtype=np.float32)
+    maps = np.tile(identity, (len(cells), 1, 1))
+    whiteners = np.zeros_like(maps)
+    for members, covariances in _covariances(scatters, classes, added):
+        shares = weights[members] / weights[members].sum()
+        centres[members] = shares @ means[members]
+        for cell, C, image in zip(members, covariances, _images(covariances, shares), strict=True):
+            W = whitener(C)
+            whiteners[cell], maps[cell] = W, identity + (W @ image - identity) @ span
+            log_peaks[cell] = np.log(weights[cell]) + np.log(np.diag(W)).sum()
+    means, centres, log_peaks = (
+        array.astype(np.float32) for array in (means, centres, log_peaks - log_peaks.max())
+    )
+    return GaussianTransport(means, centres, maps, whiteners, log_peaks)
 
 
 @dataclass(frozen=True)
-class GaussianTransport:
-    """T_c(x) = (x - means[c]) maps[c] + centres[c], the optimal transport of cell c."""
+class Halves:
+    """The scatter of some rows about their own cells' means, in each of two halves of them."""
 
-    means: Array  # (cells, d)
-    centres: Array  # (cells, d): the mean of the cell's class
-    maps: Array  # (cells, d, d)
-    whiteners: Array  # (cells, d, d)
-    log_peaks: Array  # (cells,): of the cell's share times its density at its mean
+    scatters: Array  # (2, d, d)
+    weights: Array  # (2,)
 
     @classmethod
-    def of(cls, halves: Sequence[tuple[Moments, Moments]], classes: Array, n_rows: float) -> Self:
-        """From each cell's moments in two halves of the rows, and each cell's class."""
-        cells = [first + second for first, second in halves]
-        means, weights = np.array([c.mean for c in cells]), np.array([c.weight for c in cells])
-        centres, log_peaks = np.zeros_like(means), np.full(len(cells), NEVER)
-        scatters = [Halves.of(*pair) for pair in halves]
-        within = reduce(add, scatters).covariance
-        added = ridge(within, pooled(cells), n_rows / len(cells))
+    def of(cls, first: Moments, second: Moments) -> Self:
+        scatters = np.array([first.scatter, second.scatter])
+        return cls(scatters, np.array([first.weight, second.weight]))
 
-        # Rows often lie in a plane, as after a layer norm. The ridge would tilt it differently for
-        # each cell, and a row's plane would then give its cell away.
-        span, identity = onto_span(within, added), np.eye(len(within), dtype=np.float32)
-        maps = np.tile(identity, (len(cells), 1, 1))
-        whiteners = np.zeros_like(maps)
-        for members, covariances in _covariances(scatters, classes, added):
-            shares = weights[members] / weights[members].sum()
-            centres[members] = shares @ means[members]
-            for cell, C, image in zip(
-                members, covariances, _images(covariances, shares), strict=True
-            ):
-                W = whitener(C)
-                whiteners[cell], maps[cell] = W, identity + (W @ image - identity) @ span
-                log_peaks[cell] = np.log(weights[cell]) + np.log(np.diag(W)).sum()
-        means, centres, log_peaks = (
-            array.astype(np.float32) for array in (means, centres, log_peaks - log_peaks.max())
-        )
-        return cls(means, centres, maps, whiteners, log_peaks)
+    def __add__(self, other: Self) -> "Halves":
+        return Halves(self.scatters + other.scatters, self.weights + other.weights)
 
     @property
-    def n_cells(self) -> int:
-        return self.means.shape[0]
+    def covariance(self) -> Array:
+        return self.scatters.sum(axis=0) / self.weights.sum()
 
-    def scores(self, x: Array) -> Array:
-        """log P(x, cell), up to a constant: quadratic discriminant analysis."""
-        whitened = ((x - self.means[c]) @ self.whiteners[c] for c in range(self.n_cells))
-        return self.log_peaks - library(x).stack([(w**2).sum(-1) for w in whitened], -1) / 2
+    @property
+    def covariances(self) -> Array:
+        return self.scatters / self.weights[:, None, None]
 
-    def move(self, x: Array, cell: int) -> Array:
-        return (x - self.means[cell]) @ self.maps[cell] + self.centres[cell]
 
-    def __call__(self, x: Array, cells: Array) -> Array:
-        return by_cell(self.move, x, cells, self.n_cells)
+def ridge(within: Array, total: Moments, n_rows: float) -> Array:
+    """What to add to a covariance of so many rows. All but the floor vanishes as they grow."""
+    variances = np.diag(total.scatter) / total.weight
+    floor = FLOOR * np.where(variances > 0, variances, variances.max() or 1)
+    return np.diag(RIDGE * len(variances) / n_rows * np.diag(within) + floor)
+
+
+def onto_span(covariance: Array, added: Array) -> Array:
+    """Nearly the projection onto the directions in which rows of this covariance vary."""
+    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(covariance + THIN * added), covariance)
+
+
+def whitener(covariance: Array) -> Array:
+    """The triangular W with W' covariance W = I."""
+    return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0].T
+
+
+def credence(part: Halves, whole: Halves, whitener: Array) -> float:
+    """How much to believe of the difference between a part's covariance and the whole's, 0 to 1.
+
+    Chance makes the two halves' differences orthogonal. They are opposed where rows have relatives
+    in other groups, as translations do. Chance then cancels in the whole, so what is left is real.
+    """
+    if not part.weights.all() or np.array_equal(part.weights, whole.weights):
+        return 0
+    first, second = whitener.T @ (part.covariances - whole.covariances) @ whitener
+    cosine = np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1)
+    return min(float(cosine / CONVINCING) ** 2, 1)
 
 
 def _covariances(
