@@ -157,8 +157,8 @@ def first_pass(source: Source, settings: Settings) -> Survey:
 
 
 def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> FeatureMap:
-    if settings.estimator is not None:  # the second pass then only counts, and draws the sample
-        return Stacked(())
+    if settings.estimator is not None or not settings.has_features:
+        return Stacked(())  # the second pass then only counts, and draws the sample
     if settings.kernel == "linear":
         FEATURES.check(schema.width, "The linear kernel")
         return Linear.identity(schema.width)

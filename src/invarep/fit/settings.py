@@ -87,6 +87,7 @@ class Settings(ABC):
 class KernelSettings(Settings):
     """How X becomes features, and which rows are kept beside their moments."""
 
+    has_features: ClassVar[bool] = True  # whether the model is a function of the kernel
     sample_rows: ClassVar[int] = 0  # the size of the stratified sample
     spanned: ClassVar[bool] = False  # work in the span of the rows, if far fewer than the columns
 
