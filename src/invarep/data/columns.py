@@ -20,6 +20,10 @@ EMBEDDING_COLUMNS = 64
 FARTHEST = 1e12
 """Standard deviations at which a value is held, so that its square fits float32."""
 
+WILD_FACTOR, MOST_WILD, WILD_VALUES = 5, 0.1, 3
+"""Wild values are this many times as far from the median as any other. They are at most this
+share of the rows, and this many of the different values or 1% of them."""
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -83,6 +87,41 @@ class Scaling:
         xp, scaled = library(numbers), (numbers - self.centre) / self.scale
         flags = as_type(xp.isnan(scaled[:, self.flagged]), scaled.dtype)
         return xp.hstack([xp.nan_to_num(scaled).clip(-FARTHEST, FARTHEST), flags])
+
+
+def winsorized(numbers: Array) -> Array:
+    """With any wild values held just past the rest of their column, so that they set no scale."""
+    return np.clip(numbers, *fences(numbers))
+
+
+def fences(numbers: Array) -> tuple[Array, Array]:
+    """Return bounds for each column that has wild values, and infinite ones for the rest.
+
+    A fill value or a slip lies beyond a wide gap, with few others. A heavy tail has no such gap,
+    and a second mode has many different values.
+    """
+    low, high = np.full((2, numbers.shape[1]), np.inf) * [[-1], [1]]
+    some = _some(numbers).astype(np.float64)
+    (median,) = _quantiles(some, [0.5])
+    away = np.where(some == median, np.nan, np.abs(some - median))
+    (usual,) = _quantiles(away, [1 - 1.5 * MOST_WILD])  # which spares most columns a closer look
+    farthest = np.fmax(np.fmax.reduce(numbers) - median, median - np.fmin.reduce(numbers))
+    for column in np.flatnonzero(~(farthest / WILD_FACTOR <= usual)):
+        values = numbers[:, column].astype(np.float64)
+        if reach := _tame_reach(values := values[~np.isnan(values)]):
+            tame = values[np.abs(values - np.median(values)) <= reach]
+            low[column], high[column] = tame.min() - reach / 8, tame.max() + reach / 8
+    return low, high
+
+
+def _tame_reach(values: Array) -> float:
+    """How far from the median the values inside the gap lie, or 0 if there is no gap."""
+    away = np.abs(values - np.median(values)) if len(values) else values
+    distances, counts = np.unique(away[away > 0], return_counts=True)
+    beyond = counts.sum() - np.cumsum(counts)[:-1]
+    gaps = (distances[1:] / WILD_FACTOR > distances[:-1]) & (beyond <= 1 + MOST_WILD * counts.sum())
+    gaps[: -max(WILD_VALUES, len(distances) // 100)] = False
+    return float(distances[gaps.argmax()]) if gaps.any() else 0.0
 
 
 def _is_embedding(numbers: Array, spread: Array) -> bool:
