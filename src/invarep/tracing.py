@@ -1,24 +1,41 @@
-"""The public face of tracing: `trace_frontier`, and the `Frontier` that it returns."""
+"""Tracing a frontier: split the rows, fit one path, and run the loop for its kind of model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from invarep._errors import InputError, warn
+from invarep._errors import InputError, check_count, warn
 from invarep._typing import Array, Data
 from invarep.data.frames import as_column, as_frame, check_lengths, is_frame
-from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import Estimator, fitter_of
-from invarep.frontier.tracer import trace
+from invarep.data.rows import Batches, Rows, Source
+from invarep.data.survey import Survey
+from invarep.estimators.base import Estimator, fitted, fitter_of
+from invarep.fit.sample import with_outcome
+from invarep.fit.settings import Settings, draw_seed
+from invarep.frontier.comparison import Compare
+from invarep.frontier.encoders import trace_encoders
+from invarep.frontier.grids import Progress
+from invarep.frontier.holdout import Holdout, check_size, survey_of
+from invarep.frontier.predictors import trace_predictors
 from invarep.frontier.tradeoff import Curve, Point, Tradeoff, Verdict, choose
 from invarep.report.page import notebook_view
 from invarep.report.plots import SIZE, draw_frontier
 from invarep.report.tables import frontier_dict, frontier_frame, frontier_text
+
+LOOPS = {
+    "classifier": trace_predictors,
+    "regressor": trace_predictors,
+    "encoder": trace_encoders,
+    "eraser": trace_encoders,
+}
+
+SELECTIVE = "Outcomes seen only for the approved are selective, and say little of the rest."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -135,7 +152,8 @@ def trace_frontier(
         one side of the split, and intervals go by subject.
     compare : mapping from name to array-like of shape (n_rows,), optional
         Other models' predictions, which may be missing in some rows. With two classes, a bare
-        score is drawn across its cutoffs. A model that was trained on these rows is flattered.
+        score is drawn across its cutoffs. A model that was trained on these rows will look better
+        than it is.
     n_points : int, optional
         By default 25 for a predictor and 8 for an encoder, spread evenly in the gap. Budgets
         that give the same model count once, so there may be fewer.
@@ -183,7 +201,78 @@ def trace_frontier(
     )
 
 
-def _by_position(compare: Data, rows: Rows) -> Callable[[Array], pl.DataFrame] | None:
+def trace(
+    estimator: Estimator[Any],
+    source: Source,
+    *,
+    compare: Compare | None = None,
+    n_points: int | None = None,
+    validation_size: float = 0.2,
+    test_size: float = 0.2,
+    test_rows: Array | None = None,
+    random_state: Any = 0,
+    survey: Survey | None = None,
+    progress: Progress = lambda done, total: None,
+) -> tuple[Tradeoff, tuple[Estimator[Any], ...]]:
+    """Return what was measured, and the fitted estimator at each point of the main curve.
+
+    This makes one pass over `source`, unless `survey` is its `survey_of`, and more only if the rows
+    are too many to be kept. `test_rows` are positions in it.
+    """
+    fitter, seed = fitter_of(estimator), draw_seed(random_state)
+    settings, sizes = fitter.settings, (validation_size, test_size)
+    if n_points is not None:
+        check_count("n_points", n_points, least=2)
+    check_size("validation_size", validation_size)
+    check_size("test_size", test_size)
+
+    source = source.where(Rows.weighted)
+    survey = survey or source.reduce(partial(_survey, settings=settings, sizes=sizes, seed=seed))
+    uses_unlabelled = fitter.kind.task == "classifier"
+    notes = _check_labels(survey, settings.allow_missing_sensitive)
+    holdout = Holdout.of(source, survey, sizes, seed, test_rows)
+    training = holdout.training
+    if survey.missing[0] and uses_unlabelled:
+        estimator = copy(estimator).set_params(allow_missing_target=True)
+        fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
+    elif survey.missing[0]:
+        training = training.where(with_outcome)
+    for note in (notes := (*notes, *holdout.notes)):
+        warn(note)
+
+    loop, path = LOOPS[fitter.kind.task], fitter.path(training)
+    tradeoff, models = loop(fitter.name, path, holdout, compare, n_points, progress)
+    estimators = (
+        fitted(estimator, model, **{tradeoff.dial: point.setting})
+        for model, point in zip(models, tradeoff.points, strict=True)
+    )
+    return replace(tradeoff, notes=notes + tradeoff.notes), tuple(estimators)
+
+
+def _survey(rows: Rows, settings: Settings, sizes: tuple[float, float], seed: int) -> Survey:
+    return survey_of(
+        rows,
+        seed=seed,
+        target_type=settings.target_type,
+        sensitive_type=settings.sensitive_type,
+        sizes=sizes,
+    )
+
+
+def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> tuple[str, ...]:
+    """One target may be missing in some rows, which then count in the groups' rates alone."""
+    y, n_missing = survey.sample.rows.y, survey.missing[0]
+    if not (n_missing and y is not None and y.width == 1 and n_missing < survey.n_rows):
+        survey.check_complete(allow_missing_sensitive)
+        return ()
+    replace(survey, missing=survey.missing * [0, 1]).check_complete(allow_missing_sensitive)
+    return (
+        f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. Accuracy and errors are "
+        f"measured on the others, and the groups' rates on all test rows. {SELECTIVE}",
+    )
+
+
+def _by_position(compare: Data, rows: Rows) -> Compare | None:
     if compare is None or (isinstance(compare, Mapping) and not compare):
         return None
     if not (isinstance(compare, Mapping) or is_frame(compare)):

@@ -27,11 +27,11 @@ from invarep.cli.terminal import Terminal, as_options
 from invarep.datasets import make_lending
 from invarep.estimators.base import fit_source, fitter_of, model_of
 from invarep.estimators.storage import write_model
-from invarep.frontier.tracer import trace
 from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import check_table_path, check_writable, write_table
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, best_figures
+from invarep.tracing import trace
 
 RATE_ROWS = 10_000
 """Enough to give a share to the nearest per cent."""

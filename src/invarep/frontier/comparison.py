@@ -1,8 +1,8 @@
-"""Other people's models on the held-out rows, and whether a point of the frontier beats them."""
+"""What a frontier is compared with: other people's models, and the best that the labels allow."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,8 +14,8 @@ from invarep.auditing.result import Audit, Comparison
 from invarep.criteria import every_class
 from invarep.data.frames import as_frame, caller_name, check_complete
 from invarep.fit.sample import has_outcome
-from invarep.frontier.examiner import Examiner, HeldRows
-from invarep.frontier.grids import budget_grid
+from invarep.frontier.grids import budget_grid, solved_in_turn
+from invarep.frontier.holdout import HeldRows
 from invarep.frontier.tradeoff import (
     AS_ACCURATE,
     UNCONSTRAINED,
@@ -29,9 +29,10 @@ from invarep.frontier.tradeoff import (
 )
 from invarep.metrics.cells import critical_value
 from invarep.metrics.variables import as_numbers, kind_of, lean
-from invarep.predictors.decisions import ClassifierPath
 
-# Other people's models, read from their columns and placed on the held-out rows.
+Compare: TypeAlias = Callable[[Array], Data]
+"""From the ascending positions of the held-out rows to a frame or a dict, with one column for each
+compared model: labels, a bare score or booleans, any of which may be missing."""
 
 CUTOFF_SHARES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]
 """A score is cut so as to select these shares of the validation rows."""
@@ -40,6 +41,14 @@ OFF_SCALE = (
     "It errs more than a constant prediction does, so it may be a score on another scale than "
     "the target. Its gap holds all the same, but its R² means little."
 )
+
+N_BUDGETS = 8
+
+CONVINCING = critical_value() + 1.28
+"""Standard errors on the validation rows at which the test rows agree nine times in ten."""
+
+N_BOUND_GAPS, MOST_BOUND_CELLS = 25, 2_000
+"""The bound takes a linear program at each gap, with two unknowns for each class and group."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class HeldColumn:
     auditor: Auditor
 
     @classmethod
-    def of(cls, column: pl.Series, held: HeldRows, examiner: Examiner) -> Self:
+    def of(cls, column: pl.Series, held: HeldRows) -> Self:
         present, rows = column.is_not_null().to_numpy(), held.rows
         known = has_outcome(rows)
         if (n_scored := np.sum(present & known)) < FEWEST_ROWS:
@@ -61,7 +70,7 @@ class HeldColumn:
                 "outcome. Fill it in, or leave it out."
             )
         check_complete(column.drop_nulls().to_frame(), "it")
-        auditor = held.auditor if present.all() else examiner.auditor(rows[present])
+        auditor = held.auditor if present.all() else replace(held, rows=rows[present]).auditor
         return cls(present, column.drop_nulls(), rows.weight_array()[present], auditor)
 
     def cut(self, cutoff: float, sign: int) -> Self:
@@ -82,32 +91,36 @@ class ComparedModel:
     cutoff: float | None = None  # where a score was cut to make them
 
 
-def read_compared(columns: Callable[[Array], Data], examiner: Examiner) -> Iterator[ComparedModel]:
-    if not examiner.has_one_target:
+def read_compared(
+    compare: Compare | None, validation: HeldRows, test: HeldRows, rate: float | None = None
+) -> list[ComparedModel]:
+    """`rate` is the selection rate that the frontier holds, if any."""
+    if compare is None:
+        return []
+    if not test.has_one_target:
         raise InputError(
             Argument("compare"), " needs one target to score predictions against. Leave it out."
         )
-    parts = examiner.validation, examiner.test
+    parts, models = (validation, test), []
     positions = np.sort(np.concatenate([held.rows.position_array() for held in parts]))
-    for column in as_frame(columns(positions), "compare"):
+    for column in as_frame(compare(positions), "compare"):
         name = caller_name(column.name)
         try:
-            validation, test = (
-                HeldColumn.of(
-                    column[np.searchsorted(positions, held.rows.positions)], held, examiner
-                )
+            first, second = (
+                HeldColumn.of(column[np.searchsorted(positions, held.rows.positions)], held)
                 for held in parts
             )
-            values = pl.concat([validation.values, test.values]).unique()
-            kind = kind_of(values, examiner.classes)
+            values = pl.concat([first.values, second.values]).unique()
+            kind = kind_of(values, test.classes)
             if kind in ("decision", "score"):
-                yield _score(name, validation, test, values, examiner.asked("selection_rate"))
-            elif kind == "numbers" and validation.auditor.scores(validation.values)[0] < 0:
-                yield _model(name, validation, test, OFF_SCALE)
+                models.append(_score(name, first, second, values, rate))
+            elif kind == "numbers" and first.auditor.scores(first.values)[0] < 0:
+                models.append(_model(name, first, second, OFF_SCALE))
             else:
-                yield _model(name, validation, test)
+                models.append(_model(name, first, second))
         except InputError as error:
             raise InputError(f"Cannot compare {name!r}: ", *error.args) from None
+    return models
 
 
 def _score(
@@ -168,11 +181,8 @@ def _missing(test: HeldColumn) -> list[str]:
     ]
 
 
-# Who is selected by one model and not by another.
-
-
 def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:
-    """`predicted` holds a traced classifier's labels for all test rows."""
+    """Who is selected by one model alone. `predicted` is a traced one's, on all test rows."""
     test, auditor = compared.test, compared.test.auditor
     rows = auditor.rows
     favorable = rows.classes[rows.favorable]
@@ -203,41 +213,34 @@ def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:
     return SwapSet(compared.curve.name, overall, tuple(groups))
 
 
-# Is there a model as accurate as a compared one, with a smaller gap?
+def judge(compared: ComparedModel, validation: HeldRows, test: HeldRows) -> Verdict:
+    """Is there a model as accurate, with a smaller gap?
 
-N_BUDGETS = 8
-
-CONVINCING = critical_value() + 1.28
-"""Standard errors on the validation rows at which the test rows agree nine times in ten."""
-
-
-def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
-    """Choose one rival on the validation rows, and compare it just once on the test rows."""
-    validation, test, path = compared.validation, compared.test, examiner.path
-    audit, dial = validation.auditor.audit(validation.values), path.settings.dial
+    One rival is chosen on the validation rows, and compared just once on the test rows.
+    """
+    theirs, path, dial = compared.validation, test.path, test.path.settings.dial
+    audit = theirs.auditor.audit(theirs.values)
     rate = audit.selection_rate and round(audit.selection_rate, 3)
-    if rate is not None and isinstance(path, ClassifierPath):
+    if rate is not None:
         path = path.selecting(rate)
     if dial == "min_ratio":
         loosest = audit.lowest_ratio.value if audit.lowest_ratio else 0.0
     else:
-        loosest = validation.auditor.scores(validation.values)[1]
+        loosest = theirs.auditor.gap_value(theirs.values)
 
-    rivals = []
-    for budget in [*budget_grid(dial, loosest, N_BUDGETS), UNCONSTRAINED[dial]]:
-        solution = examiner.solve(budget, path)
-        model, notes = solution.model, solution.caveats
-        ours = examiner.validation.output(model)[validation.present]
-        evidence = _evidence(validation.auditor.compare(ours, validation.values))
-        rivals.append((evidence, budget, model, notes))
-        if evidence >= CONVINCING:  # the smallest such gap is the one to offer
-            break
-    _, budget, model, notes = max(rivals, key=lambda rival: rival[0])
+    def merit(budget: float) -> float:
+        """Of the rivals that convince, the one with the smallest gap is the one to offer."""
+        ours = validation.output(rivals[budget].model)[theirs.present]
+        return min(_evidence(theirs.auditor.compare(ours, theirs.values)), CONVINCING)
 
-    predicted, has_classes = examiner.test.output(model), bool(examiner.classes)
-    ours, score = predicted[test.present], examiner.test.score(model)[test.present]
-    rival = test.auditor.audit(ours, score if has_classes else None)
-    difference = test.auditor.compare(ours, test.values)
+    rivals = {UNCONSTRAINED[dial]: path.solve(None)}
+    rivals |= solved_in_turn(path.solve, dial, budget_grid(dial, loosest, N_BUDGETS))[0]
+    budget = max(reversed(rivals), key=merit)
+
+    model, present, auditor = rivals[budget].model, compared.test.present, compared.test.auditor
+    predicted = test.output(model)
+    rival = auditor.audit(predicted[present], test.score(model)[present] if test.classes else None)
+    difference = auditor.compare(predicted[present], compared.test.values)
     return Verdict(
         name=compared.curve.name,
         outcome="not_found" if None in (rival.gap, compared.audit.gap) else _outcome(difference),
@@ -248,8 +251,8 @@ def judge(compared: ComparedModel, examiner: Examiner) -> Verdict:
         compared=compared.audit,
         rival=rival,
         difference=difference,
-        swaps=swap_set(compared, predicted) if has_classes else None,
-        notes=tuple(notes),
+        swaps=swap_set(compared, predicted) if test.classes else None,
+        notes=rivals[budget].caveats,
     )
 
 
@@ -270,36 +273,19 @@ def _outcome(difference: Comparison) -> Outcome:
     return "possible" if highest >= 0 else "not_found"
 
 
-# What a frontier lies between: predictions that use no features, and the best possible ones.
-
-N_BOUND_GAPS, MOST_BOUND_CELLS = 25, 2_000
-"""The bound takes a linear program at each gap, with two unknowns for each class and group."""
-
-
-def constant_utility(examiner: Examiner, audit: Audit | None) -> float:
-    """Under a held rate, selection is random, and the rest get the likeliest other class."""
-    if examiner.recovers or audit is None:
-        return 0.0
-    rate, rows = examiner.asked("selection_rate"), examiner.test.auditor.rows
-    if rate is None:
-        return audit.constant_utility or 0.0
-    shares = np.bincount(rows.y[rows.known], rows.design.weights[rows.known], len(rows.classes))
-    shares = np.sign(shares) if examiner.balanced else shares
-    others = np.delete(shares, rows.favorable).max()
-    return float((rate * shares[rows.favorable] + (1 - rate) * others) / shares.sum())
-
-
-def bound(examiner: Examiner, curves: tuple[Curve, ...]) -> Bound | None:
-    """The label-space bound, which is known for the parity gap of classes."""
-    auditor, criterion = examiner.test.auditor, examiner.path.settings.fairness
-    n_cells = len(examiner.classes) * len(auditor.partitions[-1].groups.names)
+def label_bound(
+    curves: tuple[Curve, ...], test: HeldRows, rate: float | None = None
+) -> Bound | None:
+    """The best that any predictor could do, which is known for the parity gap of classes."""
+    auditor, criterion = test.auditor, test.path.settings.fairness
+    n_cells = len(test.classes) * len(auditor.partitions[-1].groups.names)
     is_parity = not criterion.by_class and criterion.compares is every_class
-    if examiner.recovers or not is_parity or not 0 < n_cells <= MOST_BOUND_CELLS:
+    if not is_parity or not 0 < n_cells <= MOST_BOUND_CELLS:
         return None
     audits = (point.audit for curve in curves for point in curve.points)
     widest = max(
         audit.compared_interval[1] for audit in audits if audit and audit.compared_interval
     )
     gaps = np.linspace(0, widest, N_BOUND_GAPS).tolist()
-    utilities = auditor.label_bound(gaps, examiner.asked("selection_rate"))
+    utilities = auditor.label_bound(gaps, rate)
     return None if utilities is None else Bound(tuple(gaps), tuple(utilities.tolist()))

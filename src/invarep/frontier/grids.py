@@ -1,54 +1,18 @@
-"""Settings of a dial whose models are evenly spread along the plot, and which a person can type."""
+"""Where a frontier sets the dial: evenly along the plot, at values that a person can type."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit
 
-from invarep._errors import InvarepWarning
+from invarep._errors import Argument, Message
 from invarep._typing import Array
-from invarep.frontier.tradeoff import UNCONSTRAINED, Point
-from invarep.metrics.cells import Estimate, Gap
+from invarep.fit.path import Solution
+from invarep.frontier.tradeoff import UNCONSTRAINED
 
-# One setting of an estimator's dial, tried on the validation rows.
-
-
-@dataclass(frozen=True)
-class Trial:
-    setting: float
-    model: Any
-    notes: tuple[str, ...]  # what its fit warned of
-    fingerprint: int  # equal for equal outputs
-    utility: float
-    gap: Gap
-    on_test: Callable[[Array], Point]  # from its output on the test rows; the setting is left at 0
-    leakage: Estimate | None  # where no target says what is worth keeping
-
-    @property
-    def exposure(self) -> float:
-        """How much of the attribute shows, by the best figure at hand."""
-        return (self.leakage or self.gap).value
-
-
-@contextmanager
-def noting() -> Iterator[list[str]]:
-    """Yield a list that, after the block, holds invarep's warnings. Others are passed on."""
-    notes: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InvarepWarning)
-        yield notes
-    for found in caught:
-        if not isinstance(found.message, InvarepWarning):
-            warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
-        elif found.message.args[0] not in notes:
-            notes.append(found.message.args[0])
-
-
-# Settings of a dial whose models are evenly spread along the plot, and which a person can type.
+Progress: TypeAlias = Callable[[int, int], None]
+"""Is told the steps done, and how many there are in all."""
 
 FAMILIAR_BUDGETS = {"max_gap": (0.1, 0.05, 0.02, 0.01), "min_ratio": (0.95, 0.9, 0.8)}
 
@@ -56,21 +20,8 @@ TAU_RANGE = (0.01, 0.999)
 """tau acts through its log odds, in which its ends stand in for 0 and 1."""
 
 
-def spread_budgets(
-    attempt: Callable[[float], Trial], dial: str, own: float, n_points: int
-) -> list[Trial]:
-    """A budget is the figure aimed at, so even budgets do. Of equal models the tightest stays."""
-    free = attempt(UNCONSTRAINED[dial])
-    loosest = free.model.ratio if dial == "min_ratio" else free.model.gap  # on the training rows
-    kept: list[Trial] = []
-    for trial in map(attempt, budget_grid(dial, loosest, n_points - 1, own)):
-        if trial.setting == own or all(trial.fingerprint != other.fingerprint for other in kept):
-            kept.append(trial)
-    return [free, *reversed(kept)]
-
-
 def budget_grid(dial: str, loosest: float, count: int, own: float | None = None) -> list[float]:
-    """Round budgets from the strictest to short of `loosest`, among them `own`."""
+    """Round budgets from short of `loosest` to the strictest, among them `own`."""
     strictest = 1 - UNCONSTRAINED[dial]
     step = np.copysign(max(abs(loosest - strictest), 1e-3) / count, 0.5 - strictest)
     decimals = int(np.ceil(-np.log10(abs(step) / 2)))
@@ -80,23 +31,46 @@ def budget_grid(dial: str, loosest: float, count: int, own: float | None = None)
             budgets[place] = budget
     if own is not None and own != UNCONSTRAINED[dial] and own not in budgets:
         budgets[int(np.clip(round((own - strictest) / step), min(1, count - 1), count - 1))] = own
-    return sorted(set(budgets.tolist()), key=lambda budget: abs(budget - strictest))
+    return sorted(set(budgets.tolist()), key=lambda budget: -abs(budget - strictest))
+
+
+def solved_in_turn(
+    solve: Callable[[float], Solution[Any]],
+    dial: str,
+    budgets: Sequence[float],
+    progress: Progress = lambda done, total: None,
+) -> tuple[dict[float, Solution[Any]], str | None]:
+    """Return the solutions up to the first refusal, and why they end there if there is one."""
+    solutions: dict[float, Solution[Any]] = {}
+    for budget in budgets:
+        if (solution := solve(budget)).refusal is not None:
+            ending = Message("The curve ends before ", Argument(dial, budget), ". ")
+            return solutions, Message(ending, solution.refusal)
+        solutions[budget] = solution
+        progress(len(solutions), len(budgets))
+    return solutions, None
+
+
+def distinct(outputs: Mapping[float, Array], own: float | None) -> list[float]:
+    """Of budgets from loose to strict, `own` and the strictest one for each output."""
+    strictest = {hash(output.tobytes()): budget for budget, output in outputs.items()}
+    return [budget for budget in outputs if budget == own or budget in strictest.values()]
 
 
 def spread_taus(
-    attempt: Callable[[float], Trial], wanted: list[float], n_points: int, n_rounds: int
-) -> list[Trial]:
+    exposure: Callable[[float], float], wanted: list[float], n_points: int, n_rounds: int
+) -> list[float]:
     """Aim at evenly spaced exposures by interpolating between the values of tau tried so far."""
-    trials = {tau: attempt(tau) for tau in dict.fromkeys([0.0, 1.0, *wanted])}
-    levels = np.linspace(trials[0].exposure, trials[1].exposure, n_points)
+    tried = {tau: exposure(tau) for tau in dict.fromkeys([0.0, 1.0, *map(float, wanted)])}
+    levels = np.linspace(tried[0], tried[1], n_points)
     for level in levels[list(_halving(0, n_points - 1)) * n_rounds]:
-        taus = sorted(trials)
+        taus = sorted(tried)
         if len(taus) >= n_points + (n_rounds - 1) * (n_points - 2):
             break
-        tau = _aim(taus, np.array([trials[tau].exposure for tau in taus]), level)
-        if tau not in trials:
-            trials[tau] = attempt(tau)
-    return _thinned([trials[tau] for tau in sorted(trials)], wanted, n_points)
+        tau = _aim(taus, np.array([tried[tau] for tau in taus]), level)
+        if tau not in tried:
+            tried[tau] = exposure(tau)
+    return _thinned(tried, wanted, n_points)
 
 
 def _halving(low: int, high: int) -> Iterator[int]:
@@ -127,13 +101,14 @@ def _tidy(odds: float) -> float:
     return round(tau, 1 - int(np.floor(np.log10(min(tau, 1 - tau)))))
 
 
-def _thinned(trials: list[Trial], wanted: list[float], n_points: int) -> list[Trial]:
-    """Drop the trials that leave the smallest holes, but never an end or a wanted one."""
-    while len(trials) > n_points:
-        steps = np.abs(np.diff([trial.exposure for trial in trials]))
-        inner = range(1, len(trials) - 1)
-        holes = {i: steps[i - 1] * steps[i] for i in inner if trials[i].setting not in wanted}
+def _thinned(exposures: dict[float, float], wanted: list[float], n_points: int) -> list[float]:
+    """Drop the values of tau that leave the smallest holes, but never an end or a wanted one."""
+    taus = sorted(exposures)
+    while len(taus) > n_points:
+        steps = np.abs(np.diff([exposures[tau] for tau in taus]))
+        inner = range(1, len(taus) - 1)
+        holes = {i: steps[i - 1] * steps[i] for i in inner if taus[i] not in wanted}
         if not holes:
             break
-        del trials[min(holes, key=holes.__getitem__)]
-    return trials
+        del taus[min(holes, key=holes.__getitem__)]
+    return taus

@@ -1,72 +1,111 @@
-"""Setting validation and test rows aside from a source of any size."""
+"""Validation and test rows, set aside from a source of any size to measure a path's models on."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Integral, Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
-from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, warn
-from invarep._typing import Array, ColumnTypes
+from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, Message
+from invarep._typing import Array, ColumnType, ColumnTypes, Label
+from invarep.auditing.audit import prepare_audit
+from invarep.auditing.auditor import Auditor
 from invarep.data.groups import Grouping
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.subjects import with_subjects
 from invarep.data.survey import Census, Reservoir, Survey
+from invarep.fit.path import ModelPath
 from invarep.fit.sample import has_outcome, with_outcome
+from invarep.metrics.rates import FOUR_FIFTHS
 
-# Dealing rows, or whole subjects, into a validation part and a test part.
+MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
+"""A share of the rows is cut down to this many, at which a rate is known to about 0.002."""
 
 GOLDEN = (5**0.5 - 1) / 2
 """Its multiples, modulo 1, cover the unit interval evenly over any run of them."""
 
 
-def deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows]:
-    """Return parts of about these sizes, in each of which classes and groups keep their shares.
+@dataclass(frozen=True)
+class HeldRows:
+    """The validation rows or the test rows, which are read as a path read its own."""
 
-    One subject of each class is never dealt, so that no held-out class is unknown to the models.
-    """
-    classes, groups = (
-        Grouping.of(seen, "categorical").codes(frame)
-        if frame is not None and seen.width
-        else np.zeros(len(rows), np.intp)
-        for frame, seen in ((rows.y, census.part("y")), (rows.s, census.part("s")))
-    )
-    subjects = rows.subject_codes()
-    by_cell = np.lexsort((rows.draws(seed, "split"), groups, classes))
-    listed = subjects[by_cell[np.sort(_firsts(subjects[by_cell]))]]
-    turns = (np.random.default_rng(seed).random() + GOLDEN * np.arange(len(listed))) % 1
-    order = listed[np.argsort(turns, kind="stable")]  # any stretch of it is a stratified sample
-    order = order[~np.isin(order, subjects[by_cell[_firsts(classes[by_cell])]])]
+    rows: Rows
+    path: ModelPath[Any]
+    training: Rows | None  # if kept, their counts decide which groups are large enough
+    seed: int
+    balanced: bool  # whether accuracy is
+    min_ratio: float
 
-    sizes = np.bincount(subjects)[order]
-    if rows.subjects is None and sizes.sum() < sum(counts) / 2:
-        raise InputError(
-            "Most classes have a single row, so none is left to test on. Merge rare classes, "
-            "or treat the target as continuous."
+    @cached_property
+    def output(self) -> Callable[[Any], Array]:
+        """From any of the path's models to its predictions, or its z."""
+        return self.path.outputs(self.rows.X)
+
+    @cached_property
+    def score(self) -> Callable[[Any], Array]:
+        return self.path.favorable_scores(self.rows.X)
+
+    @property
+    def has_one_target(self) -> bool:
+        return self.rows.y is not None and self.rows.y.width == 1
+
+    @property
+    def classes(self) -> list[Label]:
+        """Those that were learned. Empty unless there is one target, which holds classes."""
+        labels = self.path.table.labels
+        return labels.classes if self.has_one_target and not labels.target.smooth else []
+
+    @property
+    def sensitive_types(self) -> list[ColumnType]:
+        variable = self.path.table.labels.sensitive
+        continuous = {
+            *variable.grouping.edges,
+            *(variable.smooth.columns if variable.smooth else ()),
+        }
+        return ["continuous" if c in continuous else "categorical" for c in self.rows.s.columns]
+
+    @cached_property
+    def auditor(self) -> Auditor:
+        def target(rows: Rows) -> pl.DataFrame | None:
+            return rows.y if self.has_one_target else None
+
+        rows, settings, classes = self.rows, self.path.settings, self.classes
+        if classes and rows.y is not None:  # a test period may bring a class of its own
+            seen = rows.y.to_series().drop_nulls().unique().sort()
+            classes = list(dict.fromkeys([*classes, *seen]))
+        return prepare_audit(
+            target(rows),
+            sensitive_features=rows.s,
+            criterion=settings.criterion,
+            favorable_label=classes[self.path.table.favorable] if classes else None,
+            reference_group=settings.reference_group,
+            intersections=settings.intersections,
+            min_ratio=self.min_ratio,
+            min_group_size=settings.min_group_size,
+            target_type="categorical" if classes else "continuous",
+            sensitive_type=self.sensitive_types,
+            sample_weight=rows.weights,
+            subjects=rows.subjects,
+            balanced=self.balanced and bool(classes),
+            random_state=self.seed,
+            classes=classes,
+            training=None if self.training is None else (target(self.training), self.training.s),
         )
-    ends = np.cumsum(counts) * min(sizes.sum(), sum(counts)) // sum(counts)
-    parts = np.searchsorted(ends, np.cumsum(sizes) - sizes / 2)
-    return [rows[np.isin(subjects, order[parts == part])] for part in range(len(counts))]
-
-
-def _firsts(codes: Array) -> Array:
-    return np.unique(codes, return_index=True)[1]
-
-
-# Setting validation and test rows aside from a source of any size.
-
-MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
-"""A share of the rows is cut down to this many, at which a rate is known to about 0.002."""
 
 
 @dataclass(frozen=True)
 class Holdout:
+    """Three parts. Each subject is whole in one, unless the caller marked the test rows."""
+
     training: Source
     validation: Rows
     test: Rows
     all_training: Rows | None  # those with an outcome, where they are few enough to be kept
+    seed: int
+    notes: tuple[str, ...]  # what the split leaves in doubt
 
     @classmethod
     def of(
@@ -97,20 +136,27 @@ class Holdout:
             share = 1 if is_small else sum(counts) / n_rows
             pool = _gathered(source.where(partial(_drawn, share=share, seed=seed)), n_rows, seed)
         pool = pool[np.argsort(pool.position_array())]
-        dealt = deal(pool, survey.census, counts, seed)
+        dealt = _deal(pool, survey.census, counts, seed)
 
         keep = partial(_training, held=np.concatenate([_keys(part) for part in dealt]))
         parts = dealt if test is None else [*dealt, test]
         for name, part in zip(("validation", "test"), parts, strict=True):
             _check_part(name, part)
-        if test is not None and has_subjects:
-            _warn_of_shared_subjects(test, source)
+        notes = tuple(_shared_subjects(test, source)) if test is not None and has_subjects else ()
         if not is_small:
-            return cls(source.where(keep), parts[0], parts[1], None)
-        return cls(Batches((kept := keep(pool)).batches), parts[0], parts[1], with_outcome(kept))
+            return cls(source.where(keep), parts[0], parts[1], None, seed, notes)
+        kept = keep(pool)
+        return cls(Batches(kept.batches), parts[0], parts[1], with_outcome(kept), seed, notes)
 
-    def some_training(self, size: int, seed: int) -> Rows:
-        return _gathered(self.training.where(with_outcome), size, seed)
+    def measuring(
+        self, path: ModelPath[Any], balanced: bool, min_ratio: float = FOUR_FIFTHS
+    ) -> tuple[HeldRows, HeldRows]:
+        """The validation rows and the test rows, for a path that learned from the others."""
+        held = HeldRows(self.validation, path, self.all_training, self.seed, balanced, min_ratio)
+        return held, replace(held, rows=self.test)
+
+    def some_training(self, size: int) -> Rows:
+        return _gathered(self.training.where(with_outcome), size, self.seed)
 
 
 def survey_of(
@@ -139,6 +185,39 @@ def check_size(name: str, size: object) -> None:
         raise InputError(
             Argument(name), f" cannot be {size!r}. Give a share below 1, or a number of rows."
         )
+
+
+def _deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows]:
+    """Return parts of about these sizes, in each of which classes and groups keep their shares.
+
+    One subject of each class is never dealt, so that no held-out class is unknown to the models.
+    """
+    classes, groups = (
+        Grouping.of(seen, "categorical").codes(frame)
+        if frame is not None and seen.width
+        else np.zeros(len(rows), np.intp)
+        for frame, seen in ((rows.y, census.part("y")), (rows.s, census.part("s")))
+    )
+    subjects = rows.subject_codes()
+    by_cell = np.lexsort((rows.draws(seed, "split"), groups, classes))
+    listed = subjects[by_cell[np.sort(_firsts(subjects[by_cell]))]]
+    turns = (np.random.default_rng(seed).random() + GOLDEN * np.arange(len(listed))) % 1
+    order = listed[np.argsort(turns, kind="stable")]  # any stretch of it is a stratified sample
+    order = order[~np.isin(order, subjects[by_cell[_firsts(classes[by_cell])]])]
+
+    sizes = np.bincount(subjects)[order]
+    if rows.subjects is None and sizes.sum() < sum(counts) / 2:
+        raise InputError(
+            "Most classes have a single row, so none is left to test on. Merge rare classes, "
+            "or treat the target as continuous."
+        )
+    ends = np.cumsum(counts) * min(sizes.sum(), sum(counts)) // sum(counts)
+    parts = np.searchsorted(ends, np.cumsum(sizes) - sizes / 2)
+    return [rows[np.isin(subjects, order[parts == part])] for part in range(len(counts))]
+
+
+def _firsts(codes: Array) -> Array:
+    return np.unique(codes, return_index=True)[1]
 
 
 def _most_rows(size: float, width: int) -> int:
@@ -183,11 +262,11 @@ def _check_part(name: str, rows: Rows) -> None:
         )
 
 
-def _warn_of_shared_subjects(test: Rows, others: Source) -> None:
+def _shared_subjects(test: Rows, others: Source) -> Iterator[str]:
     tested = np.unique(_keys(test))
     n_shared = others.reduce(partial(_count_among, keys=tested))
     if n_shared:
-        warn(
+        yield Message(
             f"{n_shared:,} rows outside ",
             Argument("test_rows"),
             " belong to subjects who also have rows inside. The figures hold for returning "

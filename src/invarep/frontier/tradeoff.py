@@ -1,20 +1,21 @@
-"""What tracing a frontier finds, as plain data. Figures are of the test rows unless named so."""
+"""What tracing a frontier finds, as plain data, and which of its points is the best.
+
+Figures are of the test rows unless named otherwise. The choice of a point looks at none of those.
+"""
 
 import math
 from dataclasses import dataclass
 from math import nan
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from invarep._errors import Argument, InputError, check_share, warn
 from invarep._typing import Label
 from invarep.auditing.result import Audit, ClassGroup, Comparison
+from invarep.fit.path import Task
+from invarep.frontier.holdout import HeldRows
 from invarep.metrics.cells import Estimate, Gap, Interval
 from invarep.metrics.utility import UtilityName
 from invarep.models.leakage import Leakage
-
-# What tracing a frontier finds, as plain data. Figures are of the test rows unless named so.
-
-Task: TypeAlias = Literal["classifier", "regressor", "encoder", "eraser"]
 
 Outcome: TypeAlias = Literal["found", "possible", "not_found"]
 """Whether a model as accurate with a smaller gap exists. "possible": its gap is smaller, but the
@@ -163,16 +164,46 @@ class Tradeoff:
     utility_name: UtilityName | Literal["mean_r2", "variance_kept"]
     constant_utility: float  # under a held selection rate, of selecting at random
     favorable_label: Label | None
-    selection_rate: float | None  # held along the main curve, if the estimator asks for one
-    confidence: float | None  # with which each budget was fitted to hold
+    selection_rate: float | None = None  # held along the main curve, if the estimator asks for one
+    confidence: float | None = None  # with which each budget was fitted to hold
     n_train: int
     n_validation: int
     n_test: int
     chosen: int  # the main curve's point at the estimator's own setting
     curves: tuple[Curve, ...]  # the main one first, from its least constrained point on
     bound: Bound | None
-    verdicts: tuple[Verdict, ...]
+    verdicts: tuple[Verdict, ...] = ()
     notes: tuple[str, ...]  # caveats that hold at every point
+
+    @classmethod
+    def of(
+        cls,
+        curves: tuple[Curve, ...],
+        validation: HeldRows,
+        test: HeldRows,
+        ending: str | None,
+        utility_name: Literal["mean_r2", "variance_kept"] | None = None,
+        **particular: Any,
+    ) -> Self:
+        """`ending` says why the main curve stops short. The utility is by default the audits'."""
+        path, auditor, points = test.path, test.auditor, curves[0].points
+        own = points[0].setting if path.settings.setting is None else path.settings.setting
+        places = {point.setting: place for place, point in enumerate(points)}
+        return cls(
+            task=path.task,
+            dial=path.settings.dial,
+            criterion=path.settings.criterion,
+            gap_name=auditor.gap_name,
+            utility_name=utility_name or auditor.utility_name,
+            favorable_label=points[0].audit and points[0].audit.favorable_label,
+            n_train=path.table.n_rows,
+            n_validation=len(validation.rows),
+            n_test=len(test.rows),
+            chosen=places.get(own, len(points) - 1),
+            curves=curves,
+            notes=(*auditor.notes, *filter(None, [ending])),
+            **particular,
+        )
 
     @property
     def points(self) -> tuple[Point, ...]:
@@ -180,14 +211,11 @@ class Tradeoff:
 
     @property
     def encodes(self) -> bool:
-        return self.dial == "tau"
+        return self.task in ("encoder", "eraser")
 
     def setting_of(self, verdict: Verdict) -> float:
         """Where the dial stands for the verdict's rival."""
         return getattr(verdict, self.dial)
-
-
-# Picking a point of a frontier without a look at its test figures.
 
 
 def choose(tradeoff: Tradeoff, max_gap: float | None, min_ratio: float | None) -> int:

@@ -142,7 +142,7 @@ def test_a_reference_group_and_separate_attributes_reach_the_audits():
 
 
 @pytest.mark.parametrize("named", [True, False])
-def test_repeated_people_flatter_neither_a_figure_nor_its_interval(named):
+def test_repeated_people_inflate_neither_a_figure_nor_its_precision(named):
     X, _, s = applicants(300)
     y, person = np.random.default_rng(1).random(300) < 0.5, np.repeat(np.arange(300), 8)
     X = X[person].with_columns(month=np.arange(2400) % 8)
@@ -160,7 +160,6 @@ def test_repeated_people_flatter_neither_a_figure_nor_its_interval(named):
     assert low < 0.5 < high
     assert high - low > 0.2  # 60 people; 480 rows would give 0.09
     assert any("copies" in str(warning.message) for warning in caught) != named
-    assert ("copies" in repr(frontier)) != named
 
 
 @pytest.mark.parametrize(

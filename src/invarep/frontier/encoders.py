@@ -1,0 +1,310 @@
+"""The frontier of an encoder or an eraser: solve along the dial, and probe each output.
+
+An encoder makes no predictions, so a linear model, its head, is fitted on the validation rows' z.
+What a richer model could find of the sensitive attribute is for the probes to say.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from invarep._errors import Argument, InputError
+from invarep._typing import Array
+from invarep.data.frames import complete_rows
+from invarep.data.groups import Grouping
+from invarep.data.rows import Rows
+from invarep.encoders.held_out import measure_leakage
+from invarep.fit.path import ModelPath, Solution
+from invarep.frontier.comparison import Compare, label_bound, read_compared
+from invarep.frontier.grids import Progress, spread_taus
+from invarep.frontier.holdout import HeldRows, Holdout
+from invarep.frontier.tradeoff import Curve, Point, Tradeoff, audited_point, measured_point
+from invarep.kernel.arrays import in_parallel
+from invarep.metrics.cells import Estimate, Gap
+from invarep.metrics.dependence import dep
+from invarep.metrics.utility import explained, neighbors_kept
+from invarep.models.leakage import Leakage
+
+Map: TypeAlias = Callable[[Array], Array]
+
+N_POINTS = 8
+"""Fewer than a predictor's, since each is probed."""
+
+LEACE = 0.5
+"""The tau at which an eraser is the linear one, and its path has a corner."""
+
+LOPSIDED = 0.9
+"""Where one class has this share of the rows, a plain model on z would predict nothing else."""
+
+MOST_COLUMNS = 32
+"""Of a wider z, the gap is sought among this many leading columns."""
+
+PROBED_ROWS, SCREENED_ROWS = 3_000, 1_000
+"""Of the test rows, at which an AUC is known to about 0.02; and of the validation rows, whose
+figure only steers. The probes learn from as many of the fitted rows."""
+
+
+def trace_encoders(
+    name: str,
+    path: ModelPath[Any],
+    holdout: Holdout,
+    compare: Compare | None,
+    n_points: int | None,
+    progress: Progress,
+) -> tuple[Tradeoff, list[Any]]:
+    """Return what was measured, and the model at each point, from the least constrained on."""
+    sizes, n_points = path.table.counts.sum(axis=1), n_points or N_POINTS
+    validation, test = holdout.measuring(path, balanced=sizes.max() > LOPSIDED * sizes.sum())
+    scorer = Scorer(validation, test)
+    compared = read_compared(compare, validation, test)
+
+    # Solve, and score on the validation rows. Several settings may give one model.
+    screens = scorer.utility_name == "variance_kept"  # no target says what is worth keeping
+    screen = _prober(validation, holdout, SCREENED_ROWS, quickly=True)
+    solutions: dict[float, Solution[Any]] = {}
+    keys: dict[float, int] = {}
+    trials: dict[int, Trial] = {}
+
+    def exposure(setting: float) -> float:
+        """How much of the attribute shows, by the best figure at hand."""
+        solutions[setting] = path.unprobed(setting)
+        z = validation.output(model := solutions[setting].model)
+        keys[setting] = key = hash(z.tobytes())
+        if key not in trials:
+            head = scorer.head(z)
+            leakage = _strength(screen(model, z)) if screens else None
+            trials[key] = Trial(model, head, *scorer.on_validation(head, z), leakage)
+        progress(min(len(solutions), n_points), 2 * n_points)
+        return (trials[key].leakage or trials[key].gap).value
+
+    # A trial that needs no probes is so cheap that it can be aimed again, and the misses dropped.
+    wanted = [path.settings.setting or 0.0, *[LEACE] * (path.task == "eraser")]
+    settings = spread_taus(exposure, wanted, n_points, n_rounds=1 if screens else 3)
+
+    # Measure and probe each model once on the test rows.
+    probe = _prober(test, holdout, PROBED_ROWS, kernel_measures=True)
+
+    def measure(key: int) -> tuple[Point, Leakage]:
+        trial = trials[key]
+        z = test.output(trial.model)
+        found = probe(trial.model, z)
+        return replace(
+            scorer.on_test(trial.head, z),
+            validation_utility=trial.utility,
+            validation_gap=trial.gap,
+            validation_leakage=trial.leakage,
+            dependence=_dependence(test, z),
+            n_components=z.shape[1],
+            leakage=found if found.probes else None,
+        ), found
+
+    kept = list(dict.fromkeys(keys[setting] for setting in settings))
+    # The probes set this filter too, but threads would undo each other's.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        measured = dict(zip(kept, in_parallel(measure, kept), strict=True))
+    points, models = [], []
+    for setting in settings:
+        point, found = measured[keys[setting]]
+        solution = path.with_leakage(solutions[setting], setting, found)
+        points.append(replace(point, setting=setting, notes=solution.caveats))
+        models.append(solution.model)
+
+    curves = (
+        Curve(name, "frontier", len(test.rows), tuple(points)),
+        *(other.curve for other in compared),
+    )
+    constant = None if scorer.originals else points[0].audit and points[0].audit.constant_utility
+    return Tradeoff.of(
+        curves,
+        validation,
+        test,
+        None,
+        utility_name=scorer.utility_name,
+        constant_utility=constant or 0.0,
+        bound=None if scorer.originals else label_bound(curves, test),
+    ), models
+
+
+@dataclass(frozen=True)
+class Head:
+    """What is made of one model's z."""
+
+    predict: Map  # the one target; without exactly one, the column whose gap is widest
+    recover: Map = np.asarray  # the scorer's `originals`, if it has any
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model on the validation rows."""
+
+    model: Any
+    head: Head
+    utility: float
+    gap: Gap
+    leakage: Estimate | None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """From z to a utility and a gap.
+
+    With one target, an encoder's utility is that of its head's predictions. Otherwise it is the
+    share of the targets' variance, or of X's, that the head recovers. An eraser's output stands in
+    for X, so it is measured against X, and by a head that was trained on X.
+    """
+
+    validation: HeldRows
+    test: HeldRows
+
+    def __post_init__(self) -> None:
+        if self.test.path.settings.by_class and not self.test.has_one_target:
+            raise InputError(
+                "A frontier compares groups within the classes of one target only. Combine the "
+                "targets into one column, or use ",
+                Argument("criterion", "demographic_parity"),
+                ".",
+            )
+
+    @property
+    def erases(self) -> bool:
+        return self.test.path.task == "eraser"
+
+    @property
+    def utility_name(self) -> Literal["variance_kept", "mean_r2"] | None:
+        """None where it is the auditor's."""
+        if self.erases or self.test.rows.y is None:
+            return "variance_kept"
+        return None if self.test.has_one_target else "mean_r2"
+
+    @cached_property
+    def originals(self) -> list[Array]:
+        """What z should keep of the validation rows and of the test rows, unless it predicts."""
+        path, parts = self.test.path, (self.validation, self.test)
+        if self.erases:
+            return [held.output(path.unprobed(0).model) for held in parts]
+        if self.test.has_one_target:
+            return []
+        rows = Rows.concatenate([held.rows for held in parts])
+        if rows.y is None:
+            values = path.schema.encode(rows.X, quiet=True)[:]
+        else:
+            categorical = path.table.labels.target.grouping.columns
+            values = np.hstack([_unit_variance(c, c.name in categorical) for c in rows.y])
+        return np.split(values, [len(self.validation.rows)])
+
+    def head(self, z: Array) -> Head:
+        """Fit one to the validation rows' z."""
+        if self.test.has_one_target:
+            return Head(self._predictor_of_x if self.erases else self._predictor(z))
+        if self.erases:
+            return Head(self._widest(z))
+        recover = _fit(Ridge(), z, self.originals[0], self.validation.rows.weight_array())
+        if self.test.rows.y is None:
+            return Head(self._widest(z), recover)
+        column = self._widest(recover(z))
+        return Head(lambda z: column(recover(z)), recover)
+
+    def on_validation(self, head: Head, z: Array) -> tuple[float, Gap]:
+        auditor, weights = self.validation.auditor, self.validation.rows.weight_array()
+        if not self.originals:
+            return auditor.headline(head.predict(z))
+        utility = explained(self.originals[0], head.recover(z), weights).value
+        return utility, auditor.gap(head.predict(z))
+
+    def on_test(self, head: Head, z: Array) -> Point:
+        auditor, predicted = self.test.auditor, head.predict(z)
+        if not self.originals:
+            return audited_point(auditor.audit(predicted))
+        truth, weights = self.originals[1], self.test.rows.weight_array()
+        utility = explained(truth, head.recover(z), weights, auditor.design.subjects)
+        if self.test.has_one_target:
+            point = audited_point(auditor.audit(predicted))
+            point = replace(point, utility=utility.value, utility_interval=utility.interval)
+        else:
+            point = measured_point(utility, auditor.gap(predicted))
+        return replace(point, neighbors_kept=neighbors_kept(truth, z) if self.erases else None)
+
+    @cached_property
+    def _predictor_of_x(self) -> Map:
+        return self._predictor(self.originals[0])
+
+    def _predictor(self, z: Array) -> Map:
+        """A logistic or linear regression of the one target."""
+        rows = self.validation.auditor.rows
+        z, y, weights = z[rows.known], rows.y[rows.known], rows.design.weights[rows.known]
+        if not rows.classes:
+            return _fit(Ridge(), z, y, weights)
+        if self.validation.balanced:
+            weights = weights / np.bincount(y, weights)[y]
+        model = LogisticRegression(max_iter=500) if np.ptp(y) else DummyClassifier()
+        codes, classes = _fit(model, z, y, weights), np.array(rows.classes)
+        return lambda z: classes[codes(z)]
+
+    def _widest(self, values: Array) -> Map:
+        """What picks the column with the largest Kolmogorov-Smirnov gap."""
+        gaps = map(self.validation.auditor.gap_value, values.T[:MOST_COLUMNS])
+        widest = np.argmax(list(gaps))
+        return lambda values: values[:, widest]
+
+
+def _fit(model: Any, z: Array, y: Array, weights: Array) -> Map:
+    spread = np.where(np.ptp(z, axis=0) > 0, z.std(axis=0), 1)
+    model.fit(z / spread, y, sample_weight=weights / weights.mean())
+    return lambda z: model.predict(z / spread).reshape(len(z), *y.shape[1:])
+
+
+def _unit_variance(column: pl.Series, categorical: bool) -> Array:
+    if categorical:
+        codes = Grouping.of(column.to_frame(), "categorical").codes(column.to_frame())
+        values = (codes[:, None] == np.arange(codes.max() + 1)).astype(float)
+    else:
+        values = column.cast(pl.Float64).to_numpy()[:, None]
+    return values / (np.sqrt(values.var(axis=0).sum()) or 1)
+
+
+def _prober(
+    held: HeldRows, holdout: Holdout, most_rows: int, **options: Any
+) -> Callable[[Any, Array], Leakage]:
+    """Return what probes a model, given its output on the held rows.
+
+    Probes learn from some of the fitted rows too, as whoever is handed z usually can.
+    """
+    path, seen = held.path, holdout.some_training(most_rows)
+    rows, on_seen = Rows.concatenate([held.rows, seen]), path.outputs(seen.X)
+    is_fitted = np.arange(len(rows)) >= len(held.rows)
+
+    def probe(model: Any, z: Array) -> Leakage:
+        both = np.vstack([z, on_seen(model)])
+        return measure_leakage(path.table, rows, both, is_fitted, most_rows=most_rows, **options)
+
+    return probe
+
+
+def _strength(found: Leakage) -> Estimate | None:
+    """The best probe's figure on one scale for any attribute: 2 AUC - 1, or rho."""
+    if not found.probes:
+        return None
+    best = found.probes[0]
+    if best.auc is not None and found.auc_interval:
+        low, high = found.auc_interval
+        return Estimate(best.strength, (2 * low - 1, 2 * high - 1))
+    return Estimate(best.strength, found.rank_correlation_interval or (0, 1))
+
+
+def _dependence(test: HeldRows, z: Array) -> float:
+    known = complete_rows(test.rows.s)
+    return dep(
+        z[known],
+        sensitive_features=test.rows.s.drop_nulls(),
+        sensitive_type=test.sensitive_types,
+        sample_weight=test.rows.weight_array()[known],
+        random_state=test.seed,
+    )

@@ -1,0 +1,195 @@
+"""The frontier of a predictor: solve at each budget, and measure each model on the test rows."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from invarep._errors import InputError
+from invarep._typing import Array
+from invarep.data.frames import as_frame, caller_name
+from invarep.data.rows import Rows
+from invarep.fit.path import ModelPath, Solution
+from invarep.fit.settings import BudgetSettings
+from invarep.frontier.comparison import Compare, judge, label_bound, read_compared, swap_set
+from invarep.frontier.grids import Progress, budget_grid, distinct, solved_in_turn
+from invarep.frontier.holdout import HeldRows, Holdout
+from invarep.frontier.tradeoff import (
+    UNCONSTRAINED,
+    CardRow,
+    Curve,
+    Driver,
+    Point,
+    Tradeoff,
+    audited_point,
+)
+from invarep.metrics.cells import Estimate
+from invarep.metrics.rates import FOUR_FIFTHS
+from invarep.models.scorecard import Scorecard
+
+N_POINTS = 25
+
+MOST_ROWS, MOST_COLUMNS = 4_000, 300
+"""For the drivers. Wider inputs are embeddings, whose single columns mean nothing to a reader."""
+
+N_BINS, MOST_LEVELS = 10, 100
+N_DRIVERS, SMALLEST_SHARE = 5, 0.05
+
+NO_CORRECTION = 1e-3
+"""A score that differs by less than this share of its spread is the unconstrained one."""
+
+
+def trace_predictors(
+    name: str,
+    path: ModelPath[Any],
+    holdout: Holdout,
+    compare: Compare | None,
+    n_points: int | None,
+    progress: Progress,
+) -> tuple[Tradeoff, list[Any]]:
+    """Return what was measured, and the model at each point, from the unconstrained one on."""
+    settings = cast("BudgetSettings", path.settings)
+    dial, rate = settings.dial, settings.selection_rate
+    validation, test = holdout.measuring(
+        path, settings.class_weight == "balanced", settings.budget.min_ratio or FOUR_FIFTHS
+    )
+    compared = read_compared(compare, validation, test, rate)
+
+    # Solve, from loose to strict. A budget is the figure aimed at, so even budgets spread evenly.
+    if (free := path.solve(None)).refusal is not None:
+        raise InputError(free.refusal)
+    loosest = free.model.ratio if dial == "min_ratio" else free.model.gap  # on the training rows
+    budgets = budget_grid(dial, loosest, (n_points or N_POINTS) - 1, settings.setting)
+    solved, ending = solved_in_turn(path.solve, dial, budgets, progress)
+    outputs = {budget: validation.output(found.model) for budget, found in solved.items()}
+    solutions = {UNCONSTRAINED[dial]: free} | {
+        budget: solved[budget] for budget in distinct(outputs, settings.setting)
+    }
+
+    # Measure.
+    models = [solution.model for solution in solutions.values()]
+    scores = [test.score(model) for model in models]
+    points = []
+    for (setting, solution), score, leading in zip(
+        solutions.items(), scores, _drivers(test.rows, scores), strict=True
+    ):
+        predicted = test.output(solution.model)
+        point = replace(
+            audited_point(test.auditor.audit(predicted), setting),
+            auc=test.auditor.rows.auc(score) if test.classes else None,
+            dependence=test.auditor.dependence(predicted),
+            drivers=leading,
+            swaps=tuple(swap_set(other, predicted) for other in compared if test.classes),
+            card=_card_rows(solution.model, free.model),
+        )
+        points.append(_validated(point, solution, validation))
+
+    curves = (
+        Curve(name, "frontier", len(test.rows), tuple(points)),
+        *(other.curve for other in compared),
+    )
+    return Tradeoff.of(
+        curves,
+        validation,
+        test,
+        ending,
+        constant_utility=_constant_utility(points[0], test, rate),
+        selection_rate=rate,
+        confidence=settings.confidence,
+        bound=label_bound(curves, test, rate),
+        verdicts=tuple(judge(other, validation, test) for other in compared),
+    ), models
+
+
+def _validated(point: Point, solution: Solution[Any], validation: HeldRows) -> Point:
+    """With what `best` looks at."""
+    predicted, ratio = validation.output(solution.model), None
+    utility, gap = validation.auditor.headline(predicted)
+    if validation.path.settings.dial == "min_ratio":
+        lowest = validation.auditor.audit(predicted).lowest_ratio
+        ratio = lowest and Estimate(lowest.value, lowest.interval)
+    return replace(
+        point,
+        validation_utility=utility,
+        validation_gap=gap,
+        validation_ratio=ratio,
+        notes=solution.caveats,
+    )
+
+
+def _constant_utility(point: Point, test: HeldRows, rate: float | None) -> float:
+    """Under a held rate, selection is random, and the rest get the likeliest other class."""
+    assert point.audit
+    if rate is None:
+        return point.audit.constant_utility or 0.0
+    rows = test.auditor.rows
+    shares = np.bincount(rows.y[rows.known], rows.design.weights[rows.known], len(rows.classes))
+    shares = np.sign(shares) if test.balanced else shares
+    others = np.delete(shares, rows.favorable).max()
+    return float((rate * shares[rows.favorable] + (1 - rate) * others) / shares.sum())
+
+
+def _drivers(rows: Rows, scores: list[Array]) -> list[tuple[Driver, ...]]:
+    """The features that each model's correction works through. The first model has no budget.
+
+    The correction is the part of a model's score that the first one's does not explain. A feature's
+    share is the correlation ratio: how much of the correction's variance lies between the feature's
+    levels, or between its deciles, beyond what chance puts there.
+    """
+    if rows.X.shape[1] > MOST_COLUMNS:
+        return [()] * len(scores)
+    some = np.arange(0, len(rows), -(-len(rows) // MOST_ROWS))
+    frame, n_rows = as_frame(rows.X[some], "X"), len(some)
+    corrected = np.column_stack(scores)[some].astype(float)
+    line = np.column_stack([np.ones(n_rows), corrected[:, 0]])
+    corrections = corrected - line @ np.linalg.lstsq(line, corrected)[0]
+    totals = np.square(corrections).sum(axis=0)
+    totals[totals <= NO_CORRECTION**2 * n_rows * np.var(scores[0])] = np.inf
+
+    def shares(column: pl.Series) -> Array:
+        codes = _bins(column)
+        sizes = np.bincount(codes)
+        sums = sparse.csr_array((np.ones(n_rows), (codes, np.arange(n_rows)))) @ corrections
+        unexplained = 1 - (1 / sizes) @ sums**2 / totals
+        return 1 - unexplained * (n_rows - 1) / max(n_rows - len(sizes), 1)
+
+    names = list(map(caller_name, frame.columns))
+    return [
+        tuple(
+            Driver(names[i], float(found[i]))
+            for i in np.argsort(-found)[:N_DRIVERS]
+            if found[i] >= SMALLEST_SHARE
+        )
+        for found in np.transpose([shares(column) for column in frame])
+    ]
+
+
+def _bins(column: pl.Series) -> Array:
+    """Codes from 0. Missing values have a bin of their own, and the rarest levels share one."""
+    levels = column.rank("dense").fill_null(0).to_numpy()
+    if column.dtype == pl.String:
+        levels = np.minimum(np.argsort(np.argsort(-np.bincount(levels)))[levels], MOST_LEVELS)
+    elif levels.max() > 2 * N_BINS:
+        levels = np.ceil(column.rank().fill_null(0).to_numpy() * N_BINS / len(column))
+    return np.unique(levels, return_inverse=True)[1]
+
+
+def _card_rows(card: Any, free: Any) -> tuple[CardRow, ...]:
+    """A scorecard's points beside those that it has without a budget. The base is first.
+
+    Both come from one path, and so have the same bins. A card that scores each bin with the number
+    of its pair of points merges only the bins that both cards merge, so its table has the rows
+    that are needed.
+    """
+    if not isinstance(card, Scorecard):
+        return ()
+    pairs, terms = [[card.base, free.base]], []
+    for ours, theirs in zip(card.terms, free.terms, strict=True):
+        found, codes = np.unique(np.c_[ours.points, theirs.points], axis=0, return_inverse=True)
+        terms.append(replace(ours, points=len(pairs) + codes))
+        pairs += found.tolist()
+    table = replace(card, base=0, terms=tuple(terms)).table()
+    rows = table.select("column", "description", "points").iter_rows()
+    return tuple(CardRow(column, values, *pairs[code]) for column, values, code in rows)
