@@ -56,7 +56,7 @@ def test_names_stay_text(visit, folder):
 def test_it_reads_in_order_without_javascript(visit, folder):
     page = visit(folder / "report.html", java_script_enabled=False)
     text = page.locator("main").inner_text()
-    parts = ["Favourable outcome", "gives the target away", "With no constraint", "flatter"]
+    parts = ["Favourable outcome", "gives the target away", "With no constraint", "looks better"]
     parts += ["With a budget of 0.05", "other criteria", "proxies", "10 rows with no target"]
     assert sorted(parts, key=text.index) == parts
     assert not page.locator("#dial").is_visible()

@@ -7,7 +7,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from invarep.report import page as images
-from invarep.report.plots import LONGEST_NAME, draw_frontier, short_names
+from invarep.report.measures import LONGEST_NAME, short_names
+from invarep.report.plots import draw_frontier
 
 STEM = "probability of default from the bureau's scorecard, as recalibrated in "
 LONG = [f"{STEM}{year} for unsecured loans to existing customers" for year in (2023, 2024)]

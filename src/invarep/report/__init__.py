@@ -11,8 +11,9 @@ from invarep.auditing.result import Audit
 from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import csv_bytes
 from invarep.report.audit_findings import audit_findings, audit_summary
-from invarep.report.findings import frontier_findings
-from invarep.report.page import audit_page, frontier_page, frontier_png
+from invarep.report.findings import frontier_findings, frontier_summary
+from invarep.report.page import audit_page, frontier_page
+from invarep.report.plots import frontier_png
 from invarep.report.tables import (
     FORMAT,
     Context,
@@ -20,7 +21,6 @@ from invarep.report.tables import (
     fit_command,
     frontier_dict,
     frontier_frame,
-    frontier_summary,
 )
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")

@@ -1,8 +1,9 @@
 """A frontier's finding in plain words. It says what was measured, never that a model is fair."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from math import isnan
 
-from invarep._display import figure
+from invarep._display import figure, text_table
 from invarep.auditing.result import Audit, ClassGroup
 from invarep.auditing.tables import UTILITIES, ratio_text
 from invarep.criteria import criterion_named
@@ -17,17 +18,90 @@ from invarep.frontier.tradeoff import (
 )
 from invarep.models.leakage import RELATED_ROWS
 from invarep.report.audit_findings import gap_caveats, ratio_findings, who_differs
-from invarep.report.measures import Measure, capital, compared_tables, measures_of, with_interval
+from invarep.report.measures import (
+    Measure,
+    capital,
+    compared_tables,
+    measures_of,
+    setting_text,
+    short_names,
+    with_interval,
+)
 
-# One model beside another, in plain words.
-
-FLATTERED = (
-    "If a compared model was trained on these rows, its figures flatter it. The models traced "
-    "here never saw the test rows."
+SEEN_BEFORE = (
+    "If a compared model was trained on these rows, it looks better here than it is. The traced "
+    "models never saw the test rows."
 )
 
 NOTICEABLE_FALL, NEGLIGIBLE_RISE = 0.01, 0.1
 """A fall in a selection rate, and the share of it under which a rise counts as lifting nobody."""
+
+
+LARGE_GROUP = 150
+"""With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
+
+NEARLY_ALL = 0.98
+
+
+FEW_ROWS, WIDEST = 8, 79
+LEADING = ("utility", "gap", "floor", "dependence", "probe")
+
+
+def title(tradeoff: Tradeoff) -> str:
+    if tradeoff.encodes:
+        return "What hiding the sensitive attribute costs"
+    if tradeoff.dial == "min_ratio":
+        return "What a higher ratio between groups costs"
+    return "What a smaller gap between groups costs"
+
+
+def frontier_findings(tradeoff: Tradeoff) -> list[str]:
+    """Those of the chosen point, then of each compared model."""
+    verdicts = [" ".join(verdict_sentences(verdict)) for verdict in tradeoff.verdicts]
+    caveats = [SEEN_BEFORE] if len(tradeoff.curves) > 1 else []
+    return [*point_findings(tradeoff, tradeoff.points[tradeoff.chosen]), *verdicts, *caveats]
+
+
+def point_findings(tradeoff: Tradeoff, point: Point) -> list[str]:
+    """Paragraphs, of which the first says what the point costs."""
+    audit, free = point.audit, tradeoff.points[0].audit
+    if tradeoff.encodes:
+        paragraphs = [[*_cost(tradeoff, point), *_hiding(point)], _downstream(tradeoff, point)]
+    else:
+        assert audit
+        assert free
+        cost, doubts = _cost(tradeoff, point), [*_noise(point), *gap_caveats(audit)]
+        differences, measures = who_differs(audit), measures_of(tradeoff)
+        ratios = ratio_findings(audit)
+        if list(measures)[1] == "gap":
+            opening = [cost + doubts, differences + ratios]
+        else:
+            gap = f"The {measures['gap'].title} is {_with_ends(measures['gap'], point)}."
+            opening = [cost, ratios, [gap, *differences, *doubts]]
+        paragraphs = [
+            *opening,
+            [*_selection(tradeoff, point), *levelling_down(free, audit, "the unconstrained model")],
+            _drivers(point),
+        ]
+    return [" ".join(sentences) for sentences in paragraphs if sentences]
+
+
+def setting_name(dial: str, setting: float) -> str:
+    if dial == "tau":
+        return f"setting tau to {setting:g}"
+    if setting == UNCONSTRAINED[dial]:
+        return "no budget"
+    return f"a {'budget' if dial == 'max_gap' else 'minimum ratio'} of {setting:g}"
+
+
+def setting_title(dial: str, setting: float) -> str:
+    return f"At tau {setting:g}" if dial == "tau" else f"With {setting_name(dial, setting)}"
+
+
+def baseline_name(tradeoff: Tradeoff) -> str:
+    if tradeoff.selection_rate is None:
+        return "constant prediction"
+    return f"random selection of {tradeoff.selection_rate:.1%}"
 
 
 def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
@@ -115,71 +189,6 @@ def compared_models(tradeoff: Tradeoff) -> list[tuple[Curve, Verdict | None, Aud
         audit = verdict.compared if verdict else curve.points[0].audit if given else None
         models.append((curve, verdict, audit))
     return models
-
-
-# A frontier's finding in plain words. It says what was measured, never that a model is fair.
-
-LARGE_GROUP = 150
-"""With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
-
-NEARLY_ALL = 0.98
-
-
-def title(tradeoff: Tradeoff) -> str:
-    if tradeoff.encodes:
-        return "What hiding the sensitive attribute costs"
-    if tradeoff.dial == "min_ratio":
-        return "What a higher ratio between groups costs"
-    return "What a smaller gap between groups costs"
-
-
-def frontier_findings(tradeoff: Tradeoff) -> list[str]:
-    """Those of the chosen point, then of each compared model."""
-    verdicts = [" ".join(verdict_sentences(verdict)) for verdict in tradeoff.verdicts]
-    caveats = [FLATTERED] if len(tradeoff.curves) > 1 else []
-    return [*point_findings(tradeoff, tradeoff.points[tradeoff.chosen]), *verdicts, *caveats]
-
-
-def point_findings(tradeoff: Tradeoff, point: Point) -> list[str]:
-    """Paragraphs, of which the first says what the point costs."""
-    audit, free = point.audit, tradeoff.points[0].audit
-    if tradeoff.encodes:
-        paragraphs = [[*_cost(tradeoff, point), *_hiding(point)], _downstream(tradeoff, point)]
-    else:
-        assert audit
-        assert free
-        cost, doubts = _cost(tradeoff, point), [*_noise(point), *gap_caveats(audit)]
-        differences, measures = who_differs(audit), measures_of(tradeoff)
-        ratios = ratio_findings(audit)
-        if list(measures)[1] == "gap":
-            opening = [cost + doubts, differences + ratios]
-        else:
-            gap = f"The {measures['gap'].title} is {_with_ends(measures['gap'], point)}."
-            opening = [cost, ratios, [gap, *differences, *doubts]]
-        paragraphs = [
-            *opening,
-            [*_selection(tradeoff, point), *levelling_down(free, audit, "the unconstrained model")],
-            _drivers(point),
-        ]
-    return [" ".join(sentences) for sentences in paragraphs if sentences]
-
-
-def setting_name(dial: str, setting: float) -> str:
-    if dial == "tau":
-        return f"setting tau to {setting:g}"
-    if setting == UNCONSTRAINED[dial]:
-        return "no budget"
-    return f"a {'budget' if dial == 'max_gap' else 'minimum ratio'} of {setting:g}"
-
-
-def setting_title(dial: str, setting: float) -> str:
-    return f"At tau {setting:g}" if dial == "tau" else f"With {setting_name(dial, setting)}"
-
-
-def baseline_name(tradeoff: Tradeoff) -> str:
-    if tradeoff.selection_rate is None:
-        return "constant prediction"
-    return f"random selection of {tradeoff.selection_rate:.1%}"
 
 
 def _cost(tradeoff: Tradeoff, point: Point) -> list[str]:
@@ -306,3 +315,89 @@ def _with_ends(measure: Measure, point: Point) -> str:
         return "not measurable"
     ends = " to ".join(measure.ends(point))
     return measure.text(point) + (f" (95% interval {ends})" if ends else "")
+
+
+def frontier_summary(
+    tradeoff: Tradeoff, heading: str | None = None
+) -> Iterator[str | list[list[str]]]:
+    """Yield paragraphs, of which an empty one is a blank line, and tables with their headings."""
+    measures = measures_of(tradeoff)
+    opening = (
+        f"On {tradeoff.n_test:,} test rows, after training on {tradeoff.n_train:,}, with 95% "
+        "intervals."
+    )
+    if tradeoff.utility_name != "variance_kept":
+        baseline = f"{measures['utility'].title} {tradeoff.constant_utility:.3f}"
+        opening += f" A {baseline_name(tradeoff)} has {baseline}."
+    yield from ("", opening)
+    settings = [
+        " *"[place == tradeoff.chosen] + setting_text(tradeoff.dial, point.setting)
+        for place, point in enumerate(tradeoff.points)
+    ]
+    option = heading or " --" + tradeoff.dial.replace("_", "-")
+    for place, rows in enumerate(_tables([option, *settings], tradeoff.points, measures)):
+        kept = {*_some(len(settings)), tradeoff.chosen}
+        yield [rows[0], *(rows[1 + i] for i in sorted(kept))] if place else rows
+        yield " ".join(f"{m.short}: {m.meaning}." for m in measures.values() if m.short in rows[0])
+    yield from tradeoff.notes
+    for curve in tradeoff.curves[1:]:
+        points = [curve.points[i] for i in _some(len(curve.points))]
+        cutoffs = [f"at {point.setting:.4g}" * (curve.kind == "cutoffs") for point in points]
+        yield from _tables([*short_names([curve.name]), *cutoffs], points, measures)
+        yield from curve.notes
+    for finding in frontier_findings(tradeoff):
+        yield from ("", finding)
+    for verdict in tradeoff.verdicts:
+        if verdict.swaps:
+            yield from (
+                "",
+                f"Whom the rival of “{verdict.name}” swaps in and out, and the rates:",
+            )
+            yield _swaps(verdict.swaps)
+
+
+def frontier_text(tradeoff: Tradeoff) -> str:
+    """The summary for Python, where the dial is an argument."""
+    title = f"Frontier of {tradeoff.curves[0].name}"
+    if tradeoff.favorable_label is not None:
+        title += f"; the favourable label is {tradeoff.favorable_label!r}"
+    blocks = [title, *filter(None, frontier_summary(tradeoff, f" {tradeoff.dial}"))]
+    return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
+
+
+def _some(count: int) -> list[int]:
+    """A few evenly spread places, with both ends."""
+    return sorted({round(i * (count - 1) / (FEW_ROWS - 1)) for i in range(FEW_ROWS)})
+
+
+def _tables(
+    labels: Sequence[str], points: Sequence[Point], measures: Mapping[str, Measure]
+) -> list[list[list[str]]]:
+    """Those that the points have, the frontier's own two with their intervals."""
+    axes = list(measures)[:2]
+    leading = axes if "ratio" in axes else LEADING
+    tables = [[list(labels)]]
+    for name in dict.fromkeys([*leading, *measures]):
+        if name not in measures or all(measures[name].value(point) is None for point in points):
+            continue
+        measure, cells = measures[name], [measures[name].short]
+        for point in points:
+            ends = measure.ends(point) if name in axes else []
+            cells.append(measure.text(point) + f" [{', '.join(ends)}]" * bool(ends))
+        width = sum(max(map(len, column)) + 2 for column in (*tables[-1], cells))
+        if width > WIDEST + 2 and len(tables[-1]) > 1:
+            tables.append([list(labels)])
+        tables[-1].append(cells)
+    return [[list(row) for row in zip(*columns, strict=True)] for columns in tables]
+
+
+def _swaps(swaps: SwapSet) -> list[list[str]]:
+    rows = [
+        [
+            swap.group,
+            *map("{:,}".format, (swap.n_rows, swap.n_in, swap.n_out)),
+            f"{swap.change:+.1%}",
+        ]
+        for swap in (*swaps.groups, swaps.overall)
+    ]
+    return [["", "rows", "in", "out", "change"], *rows]

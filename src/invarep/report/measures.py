@@ -1,8 +1,9 @@
-"""The figures of a point, declared once for the plots, the tiles, the tables and their keys."""
+"""What a report calls things: a point's figures, declared once for plots, tiles and tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from math import isnan
 from operator import attrgetter
 
@@ -12,37 +13,6 @@ from invarep.criteria import CRITERIA, criterion_named
 from invarep.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
 from invarep.metrics.cells import Interval
 
-# What a report calls things, and how it writes a figure in a sentence.
-
-
-def gap_meaning(name: str) -> str:
-    """Completes "The groups differ ..."."""
-    if name in CRITERIA:
-        return CRITERIA[name].meaning
-    return "in the share of their rows that would pass a cutoff, at the worst one"
-
-
-def largest_difference(audit: Audit | None) -> str:
-    if audit and any(table.is_reference_named for table in audit.tables):
-        return "the most that a group falls short of the reference group"
-    return "the largest difference between two groups"
-
-
-def compared_tables(audit: Audit) -> tuple[GroupTable, ...]:
-    """Those whose groups make the gap: the intersection's, or each attribute's."""
-    return audit.tables[-1:] if audit.intersections else audit.tables
-
-
-def with_interval(value: float, interval: Interval, form: str = ".3f") -> str:
-    return f"{value:{form}} (95% interval {interval[0]:{form}} to {interval[1]:{form}})"
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-# The figures of a point, declared once for the plots, the tiles, the tables and their keys.
-
 UTILITY_MEANINGS = {
     "accuracy": "the share of rows that are predicted correctly",
     "balanced_accuracy": "the share of a class's rows that are predicted correctly, averaged over "
@@ -51,6 +21,8 @@ UTILITY_MEANINGS = {
     "mean_r2": "the share of each target's variance that a linear model on z explains, averaged",
     "variance_kept": "the share of the features' variance that is still in the output",
 }
+
+LONGEST_NAME = 60
 
 OMITTED = {"encoder": ("ratio", "bad"), "eraser": ("ratio", "selected", "bad", "components")}
 """An encoder decides nothing, so these are left to frontier.csv."""
@@ -99,6 +71,58 @@ def probes_by_auc(tradeoff: Tradeoff) -> bool:
     """Of a categorical and a continuous attribute, the one that leaks most at the start decides."""
     found = next((point.leakage for point in tradeoff.points if point.leakage), None)
     return found is None or found.probes[0].auc is not None
+
+
+def gap_meaning(name: str) -> str:
+    """Completes "The groups differ ..."."""
+    if name in CRITERIA:
+        return CRITERIA[name].meaning
+    return "in the share of their rows that would pass a cutoff, at the worst one"
+
+
+def largest_difference(audit: Audit | None) -> str:
+    if audit and any(table.is_reference_named for table in audit.tables):
+        return "the most that a group falls short of the reference group"
+    return "the largest difference between two groups"
+
+
+def compared_tables(audit: Audit) -> tuple[GroupTable, ...]:
+    """Those whose groups make the gap: the intersection's, or each attribute's."""
+    return audit.tables[-1:] if audit.intersections else audit.tables
+
+
+def with_interval(value: float, interval: Interval, form: str = ".3f") -> str:
+    return f"{value:{form}} (95% interval {interval[0]:{form}} to {interval[1]:{form}})"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Keep each long name's start, and the place where it parts from the name most like it."""
+    names = ["".join(c if c.isprintable() else " " for c in name) for name in names]
+    short: list[str] = []
+    for place, name in enumerate(names):
+        text = _around(name, max(_parting(name, other) for other in names))
+        short.append(f"{text} ({place + 1})" if text in short else text)
+    return short
+
+
+def _parting(name: str, other: str) -> int:
+    """The first place at which the two differ, or 0 if they never do."""
+    return next((i for i, (a, b) in enumerate(zip_longest(name, other)) if a != b), 0)
+
+
+def _around(name: str, place: int) -> str:
+    third = LONGEST_NAME // 3
+    if len(name) <= LONGEST_NAME:
+        return name
+    if place < 2 * third:
+        return f"{name[: 2 * third]}…{name[-third:]}"
+    start = min(place - third, len(name) - 2 * third)
+    end = start + 2 * third
+    return f"{name[:third]}…{name[start:end]}" + "…" * (end < len(name))
 
 
 def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:

@@ -1,14 +1,26 @@
-"""Drawing a frontier. Series differ in marker or line as well as in colour."""
+"""Drawing a frontier. Series differ in marker or line as well as in colour.
 
-from collections.abc import Mapping, Sequence
-from itertools import cycle, pairwise, zip_longest
+Neither pyplot nor `rcParams` is touched: both belong to the caller, who may be drawing in another
+thread. What matters is set on each figure.
+"""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import cycle, pairwise
 from textwrap import fill
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import PathPatch, Polygon
 from matplotlib.path import Path
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
@@ -16,12 +28,15 @@ from invarep._typing import Array
 from invarep.auditing.tables import UTILITIES, gap_title
 from invarep.frontier.tradeoff import Point, Tradeoff, audited_point
 from invarep.metrics.rates import FOUR_FIFTHS
-from invarep.report.findings import baseline_name, compared_models, setting_title
-from invarep.report.measures import Measure, capital, measures_of, probes_by_auc
+from invarep.report.findings import baseline_name, compared_models, setting_title, title
+from invarep.report.measures import Measure, capital, measures_of, probes_by_auc, short_names
+from invarep.report.tables import Context
 
-# What the plots share: colours, axes, a legend that fits, and short names that stay apart.
+SIZE, PNG_SIZE = (7.6, 4.5), (8.0, 4.7)
+CAPTION_WIDTH = 120  # characters
+FALLBACK_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
+"""Used, where installed, for the scripts that matplotlib's own font lacks."""
 
-SIZE = (7.6, 4.5)
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, INK, GREY, PALE = "#0072b2", "#1d2630", "#66707a", "#e6e9ec"
@@ -34,83 +49,50 @@ OTHERS = (
     ("#56b4e9", "X"),
 )
 
-LONGEST_NAME = 60
-
 LAYOUTS = ((4, 30), (3, 30), (2, 44), (2, 30), (1, 44), (1, 30), (1, 16))
 """Columns, and characters in a line: the first that fits is taken."""
-
-
-def finish(ax: Axes, x: str, y: str, series: Mapping[str, Any]) -> None:
-    """Name the axes and the series."""
-    ax.set_xlabel(capital(x), color=INK, fontsize=10)
-    ax.set_ylabel(capital(y), color=INK, fontsize=10)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.spines[["left", "bottom"]].set_color(GREY)
-    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
-    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
-    ax.grid(axis="y", color="#eef0f2")
-    ax.set_axisbelow(True)
-    _add_legend(ax, series)
-
-
-def _add_legend(ax: Axes, series: Mapping[str, Any]) -> None:
-    assert ax.figure is not None
-    room = min(1.1 * ax.bbox.width, 0.84 * ax.figure.bbox.width)
-    for n_columns, width in LAYOUTS:
-        legend = ax.legend(
-            series.values(),
-            ["name"] * len(series),
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            ncols=n_columns,
-            borderaxespad=0.3,
-            borderpad=0.3,
-            columnspacing=1.4,
-            handletextpad=0.6,
-            frameon=False,
-            fontsize=9,
-        )
-        # Set afterwards, or "$x$" would be read as mathematics and "_x" as a label to hide.
-        for text, label in zip(legend.get_texts(), series, strict=True):
-            text.set(text=fill(label, width), parse_math=False, usetex=False)
-        if legend.get_window_extent().width <= room:
-            return
-
-
-def short_names(names: Sequence[str]) -> list[str]:
-    """Keep each long name's start, and the place where it parts from the name most like it."""
-    names = ["".join(c if c.isprintable() else " " for c in name) for name in names]
-    short: list[str] = []
-    for place, name in enumerate(names):
-        text = _around(name, max(_parting(name, other) for other in names))
-        short.append(f"{text} ({place + 1})" if text in short else text)
-    return short
-
-
-def _parting(name: str, other: str) -> int:
-    """The first place at which the two differ, or 0 if they never do."""
-    return next((i for i, (a, b) in enumerate(zip_longest(name, other)) if a != b), 0)
-
-
-def _around(name: str, place: int) -> str:
-    third = LONGEST_NAME // 3
-    if len(name) <= LONGEST_NAME:
-        return name
-    if place < 2 * third:
-        return f"{name[: 2 * third]}…{name[-third:]}"
-    start = min(place - third, len(name) - 2 * third)
-    end = start + 2 * third
-    return f"{name[:third]}…{name[start:end]}" + "…" * (end < len(name))
-
-
-# Drawing a frontier. Series differ in marker or line as well as in colour.
 
 LABEL_HEIGHT = 0.17  # of the axes
 
 FARTHEST_GUIDE = 0.75
 """A baseline further from the models than this share of their own spread would flatten their
 curve. The legend gives its value instead."""
+
+
+def frontier_png(tradeoff: Tradeoff, context: Context) -> bytes:
+    """The plot with the words that let it stand alone."""
+
+    def draw(ax: Axes) -> None:
+        draw_frontier(ax, tradeoff)
+        _label_points(ax, tradeoff)
+        left: dict[str, Any] = {"x": 0.016, "ha": "left", "parse_math": False}
+        ax.figure.suptitle(title(tradeoff), color=INK, fontsize=14, fontweight="bold", **left)
+        ax.figure.supxlabel(_caption(tradeoff, context), color=GREY, fontsize=8.5, **left)
+
+    with drawn(draw, PNG_SIZE, dpi=180) as figure:
+        FigureCanvasAgg(figure).print_png(file := io.BytesIO())
+    return file.getvalue()
+
+
+@contextmanager
+def drawn(draw: Callable[[Axes], None], size: tuple[float, float], dpi: int) -> Iterator[Figure]:
+    """Yield a figure to be saved within the block. Its legend's height is added to `size`."""
+    layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
+    figure = Figure(size, dpi, facecolor="white", layout=layout)
+    FigureCanvasAgg(figure)
+    installed = {font.name for font in fontManager.ttflist}
+    fonts = ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)]
+    with warnings.catch_warnings():
+        # A page's text is drawn by the browser. In a PNG such a letter shows as a box.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        draw(ax := figure.add_subplot(facecolor="white"))
+        for text in figure.findobj(Text):
+            text.set(usetex=False, fontfamily=fonts)
+        if legend := ax.get_legend():
+            for text in legend.get_texts():
+                text.set_color(INK)
+            figure.set_figheight(size[1] + legend.get_window_extent().height / dpi)
+        yield figure
 
 
 def draw_frontier(
@@ -136,10 +118,10 @@ def draw_frontier(
     low, high = min([low, *levels]), max([high, *levels])
     margin = 0.06 * max(high - low, 0.01)
     ax.set_ylim(low - margin, high + margin)
-    finish(ax, x.title, y.title, series | guides)
+    _finish(ax, x.title, y.title, series | guides)
 
 
-def label_points(ax: Axes, tradeoff: Tradeoff) -> None:
+def _label_points(ax: Axes, tradeoff: Tradeoff) -> None:
     """Write out the figures of the free point above it, and of the chosen one below it."""
     y, x, *_ = measures_of(tradeoff).values()
     limits, middle = list(ax.get_ylim()), np.mean(ax.get_xlim())
@@ -252,9 +234,6 @@ def _mark_up(
     return guides, levels
 
 
-# The smaller plots of a frontier's page.
-
-
 def draw_bound(ax: Axes, tradeoff: Tradeoff) -> None:
     """The models between the baseline and the best that the labels allow."""
     assert tradeoff.bound
@@ -263,7 +242,7 @@ def draw_bound(ax: Axes, tradeoff: Tradeoff) -> None:
     (bound,) = ax.plot(tradeoff.bound.gaps, tradeoff.bound.utilities, "--", c=INK, lw=1.1)
     floor = ax.axhline(tradeoff.constant_utility, c=GREY, ls=":", lw=1.3)
     series = {"Label-space bound": bound, "Models": line, capital(baseline_name(tradeoff)): floor}
-    finish(ax, gap_title(tradeoff.gap_name), UTILITIES[tradeoff.utility_name], series)
+    _finish(ax, gap_title(tradeoff.gap_name), UTILITIES[tradeoff.utility_name], series)
 
 
 def draw_criteria(ax: Axes, tradeoff: Tradeoff) -> None:
@@ -275,7 +254,7 @@ def draw_criteria(ax: Axes, tradeoff: Tradeoff) -> None:
         line = ax.plot(*gaps, marker + "-", c=colour, ms=4.5, mfc="none", lw=1.2)[0]
         series[capital(gap_title(criterion))] = line
     ax.set_ylim(bottom=0)
-    finish(ax, gap_title(tradeoff.gap_name), "other gaps", series)
+    _finish(ax, gap_title(tradeoff.gap_name), "other gaps", series)
 
 
 def draw_probes(ax: Axes, tradeoff: Tradeoff) -> None:
@@ -292,7 +271,7 @@ def draw_probes(ax: Axes, tradeoff: Tradeoff) -> None:
         (series[capital(name)],) = ax.plot(best, marker + "-", c=colour, ms=4.5, lw=1.2)
     series["Chance"] = ax.axhline(0.5 * by_auc, c=GREY, ls=":", lw=1.3)
     ax.set_ylim(min(ax.get_ylim()[0], 0.45 if by_auc else -0.1), 1)  # noise should look small
-    finish(ax, "tau", "AUC" if by_auc else "rank correlation", series)
+    _finish(ax, "tau", "AUC" if by_auc else "rank correlation", series)
     places = range(0, len(scores), -(-len(scores) // 8))
     ax.set_xticks(places, [f"{tradeoff.points[place].setting:g}" for place in places])
 
@@ -302,3 +281,50 @@ def other_criteria(tradeoff: Tradeoff) -> list[str]:
     gaps = [point.audit.gaps if point.audit else {} for point in tradeoff.points]
     names = [name for name in gaps[0] if all(name in found for found in gaps)]
     return [name for name in names if name != tradeoff.criterion and tradeoff.criterion in names]
+
+
+def _finish(ax: Axes, x: str, y: str, series: Mapping[str, Any]) -> None:
+    """Name the axes and the series."""
+    ax.set_xlabel(capital(x), color=INK, fontsize=10)
+    ax.set_ylabel(capital(y), color=INK, fontsize=10)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.grid(axis="y", color="#eef0f2")
+    ax.set_axisbelow(True)
+    _add_legend(ax, series)
+
+
+def _add_legend(ax: Axes, series: Mapping[str, Any]) -> None:
+    assert ax.figure is not None
+    room = min(1.1 * ax.bbox.width, 0.84 * ax.figure.bbox.width)
+    for n_columns, width in LAYOUTS:
+        legend = ax.legend(
+            series.values(),
+            ["name"] * len(series),
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=n_columns,
+            borderaxespad=0.3,
+            borderpad=0.3,
+            columnspacing=1.4,
+            handletextpad=0.6,
+            frameon=False,
+            fontsize=9,
+        )
+        # Set afterwards, or "$x$" would be read as mathematics and "_x" as a label to hide.
+        for text, label in zip(legend.get_texts(), series, strict=True):
+            text.set(text=fill(label, width), parse_math=False, usetex=False)
+        if legend.get_window_extent().width <= room:
+            return
+
+
+def _caption(tradeoff: Tradeoff, context: Context) -> str:
+    names = (context.file_name, ", ".join(context.sensitive), repr(tradeoff.favorable_label))
+    file, groups, label = (short_names([name])[0] for name in names)
+    text = f"On {tradeoff.n_test:,} test rows of {file}, with groups by {groups}."
+    if tradeoff.favorable_label is not None:
+        text += f" The favourable outcome is {label}."
+    return fill(text, CAPTION_WIDTH)

@@ -1,4 +1,4 @@
-"""Results as plain data and as tables of text, with what a report says of their input."""
+"""A run as plain data: what was read and how to do it again, and its JSON and CSV."""
 
 import os
 import re
@@ -9,46 +9,17 @@ from typing import Any
 
 import polars as pl
 
-from invarep._display import text_table, to_plain
+from invarep._display import to_plain
 from invarep.auditing.figures import QUANTILES
 from invarep.auditing.result import Audit, Group, sections
 from invarep.auditing.tables import TableSection
 from invarep.criteria import CRITERIA
-from invarep.frontier.tradeoff import Point, SwapSet, Tradeoff
+from invarep.frontier.tradeoff import Point, Tradeoff
 from invarep.metrics.cells import Interval
 from invarep.probing.screening import Screening
-from invarep.report.findings import baseline_name, frontier_findings
-from invarep.report.measures import Measure, measures_of, setting_text
-from invarep.report.plots import short_names
+from invarep.report.findings import frontier_findings
 
-# Command lines that can be pasted into this system's shell.
-
-
-def fit_command(context: "Context", dial: str, setting: float, rate: float | None = None) -> str:
-    """The command that fits this setting, at another selection rate if one is given."""
-    words = list(context.fit_command)
-    if rate is not None:
-        if "--selection-rate" in words:
-            place = words.index("--selection-rate")
-            del words[place : place + 2]
-        words += ["--selection-rate", f"{rate:g}"]
-    return command_line([*words, "--" + dial.replace("_", "-"), f"{setting:.10g}"])
-
-
-def command_line(words: Iterable[str], *, windows: bool = os.name == "nt") -> str:
-    return " ".join(map(_for_windows, words)) if windows else shlex.join(words)
-
-
-def _for_windows(word: str) -> str:
-    """Double quotes serve both cmd and PowerShell. For what they would expand, PowerShell wins."""
-    if re.fullmatch(r"[\w./\\:-]+", word):
-        return word
-    if re.search(r'[$`"%\u201c-\u201e]|\\$', word):
-        return "'" + re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
-    return f'"{word}"'
-
-
-# What a report says of the input, which a result does not know.
+FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,9 +45,28 @@ class Context:
         return command_line(self.record["command"] if self.record else ())
 
 
-# A frontier as plain data, and as a table.
+def fit_command(context: Context, dial: str, setting: float, rate: float | None = None) -> str:
+    """The command that fits this setting, at another selection rate if one is given."""
+    words = list(context.fit_command)
+    if rate is not None:
+        if "--selection-rate" in words:
+            place = words.index("--selection-rate")
+            del words[place : place + 2]
+        words += ["--selection-rate", f"{rate:g}"]
+    return command_line([*words, "--" + dial.replace("_", "-"), f"{setting:.10g}"])
 
-FORMAT = 2
+
+def command_line(words: Iterable[str], *, windows: bool = os.name == "nt") -> str:
+    return " ".join(map(_for_windows, words)) if windows else shlex.join(words)
+
+
+def _for_windows(word: str) -> str:
+    """Double quotes serve both cmd and PowerShell. For what they would expand, PowerShell wins."""
+    if re.fullmatch(r"[\w./\\:-]+", word):
+        return word
+    if re.search(r'[$`"%\u201c-\u201e]|\\$', word):
+        return "'" + re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+    return f'"{word}"'
 
 
 def frontier_dict(tradeoff: Tradeoff, context: Context | None = None) -> dict[str, Any]:
@@ -146,8 +136,6 @@ def _group_cells(audit: Audit) -> dict[str, float | None]:
     }
 
 
-# An audit's groups as a frame for audit.csv, and the columns that a frontier's page shows.
-
 BRIEF = {"n_rows", "selection_rate", "impact_ratio", "base_rate", "error_rate"}
 BRIEF |= {"false_positive_rate", "false_negative_rate"}
 
@@ -190,95 +178,3 @@ def _audit_cells(group: Group, audit: Audit) -> Iterator[tuple[str, Any]]:
             yield key, "; ".join(map(str, value)) or None
         elif key != "name":
             yield key, value
-
-
-# A frontier as text: paragraphs, and tables within 80 columns.
-
-FEW_ROWS, WIDEST = 8, 79
-LEADING = ("utility", "gap", "floor", "dependence", "probe")
-
-
-def frontier_summary(
-    tradeoff: Tradeoff, heading: str | None = None
-) -> Iterator[str | list[list[str]]]:
-    """Yield paragraphs, of which an empty one is a blank line, and tables with their headings."""
-    measures = measures_of(tradeoff)
-    opening = (
-        f"On {tradeoff.n_test:,} test rows, after training on {tradeoff.n_train:,}, with 95% "
-        "intervals."
-    )
-    if tradeoff.utility_name != "variance_kept":
-        baseline = f"{measures['utility'].title} {tradeoff.constant_utility:.3f}"
-        opening += f" A {baseline_name(tradeoff)} has {baseline}."
-    yield from ("", opening)
-    settings = [
-        " *"[place == tradeoff.chosen] + setting_text(tradeoff.dial, point.setting)
-        for place, point in enumerate(tradeoff.points)
-    ]
-    option = heading or " --" + tradeoff.dial.replace("_", "-")
-    for place, rows in enumerate(_tables([option, *settings], tradeoff.points, measures)):
-        kept = {*_some(len(settings)), tradeoff.chosen}
-        yield [rows[0], *(rows[1 + i] for i in sorted(kept))] if place else rows
-        yield " ".join(f"{m.short}: {m.meaning}." for m in measures.values() if m.short in rows[0])
-    yield from tradeoff.notes
-    for curve in tradeoff.curves[1:]:
-        points = [curve.points[i] for i in _some(len(curve.points))]
-        cutoffs = [f"at {point.setting:.4g}" * (curve.kind == "cutoffs") for point in points]
-        yield from _tables([*short_names([curve.name]), *cutoffs], points, measures)
-        yield from curve.notes
-    for finding in frontier_findings(tradeoff):
-        yield from ("", finding)
-    for verdict in tradeoff.verdicts:
-        if verdict.swaps:
-            yield from (
-                "",
-                f"Whom the rival of “{verdict.name}” swaps in and out, and the rates:",
-            )
-            yield _swaps(verdict.swaps)
-
-
-def frontier_text(tradeoff: Tradeoff) -> str:
-    """The summary for Python, where the dial is an argument."""
-    title = f"Frontier of {tradeoff.curves[0].name}"
-    if tradeoff.favorable_label is not None:
-        title += f"; the favourable label is {tradeoff.favorable_label!r}"
-    blocks = [title, *filter(None, frontier_summary(tradeoff, f" {tradeoff.dial}"))]
-    return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
-
-
-def _some(count: int) -> list[int]:
-    """A few evenly spread places, with both ends."""
-    return sorted({round(i * (count - 1) / (FEW_ROWS - 1)) for i in range(FEW_ROWS)})
-
-
-def _tables(
-    labels: Sequence[str], points: Sequence[Point], measures: Mapping[str, Measure]
-) -> list[list[list[str]]]:
-    """Those that the points have, the frontier's own two with their intervals."""
-    axes = list(measures)[:2]
-    leading = axes if "ratio" in axes else LEADING
-    tables = [[list(labels)]]
-    for name in dict.fromkeys([*leading, *measures]):
-        if name not in measures or all(measures[name].value(point) is None for point in points):
-            continue
-        measure, cells = measures[name], [measures[name].short]
-        for point in points:
-            ends = measure.ends(point) if name in axes else []
-            cells.append(measure.text(point) + f" [{', '.join(ends)}]" * bool(ends))
-        width = sum(max(map(len, column)) + 2 for column in (*tables[-1], cells))
-        if width > WIDEST + 2 and len(tables[-1]) > 1:
-            tables.append([list(labels)])
-        tables[-1].append(cells)
-    return [[list(row) for row in zip(*columns, strict=True)] for columns in tables]
-
-
-def _swaps(swaps: SwapSet) -> list[list[str]]:
-    rows = [
-        [
-            swap.group,
-            *map("{:,}".format, (swap.n_rows, swap.n_in, swap.n_out)),
-            f"{swap.change:+.1%}",
-        ]
-        for swap in (*swaps.groups, swaps.overall)
-    ]
-    return [["", "rows", "in", "out", "change"], *rows]
