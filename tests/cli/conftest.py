@@ -1,6 +1,7 @@
 import shlex
 from typing import NamedTuple
 
+import polars as pl
 import pytest
 
 from invarep.cli.app import run
@@ -47,3 +48,20 @@ def model(loans, tmp_path_factory):
     words = ["fit", str(folder / "loans.csv"), "--out", str(folder / "model"), *options.split()]
     assert run(words) == 0
     return folder / "model"
+
+
+@pytest.fixture
+def audited(command):
+    """Audit copies of a few rows, each a group of its own, and give each row's selection rate."""
+
+    def call(columns, *words, copies=30, status=0):
+        frame = pl.DataFrame(columns).with_columns(row=pl.format("r{}", pl.int_range(pl.len())))
+        pl.concat([frame] * copies).write_parquet("rows.parquet")
+        line = "audit rows.parquet --sensitive row --min-group-size 1 --out out"
+        result = command(line, *words, status=status)
+        if status:
+            return result.err
+        rates = dict(pl.read_csv("out/audit.csv")["group", "selection_rate"].rows())
+        return [rates.get(row) for row in frame["row"]]
+
+    return call

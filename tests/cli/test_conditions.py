@@ -1,10 +1,8 @@
 from datetime import date
+from pathlib import Path
 
 import polars as pl
 import pytest
-
-from invarep._errors import InputError
-from invarep.cli.conditions import Condition, parse_condition
 
 FRAME = pl.DataFrame(
     {
@@ -23,12 +21,6 @@ FRAME = pl.DataFrame(
 )
 
 
-def run(text):
-    condition = parse_condition(text, FRAME.columns)
-    condition.check(FRAME[condition.column])
-    return condition.apply(FRAME)
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -37,25 +29,31 @@ def run(text):
         *("decile>5", "day>2024-01-15", "day=1 Feb 2024", "flag=true", "a>=b>=2", "=1+1=2"),
     ],
 )
-def test_a_condition_picks_its_rows_and_keeps_nulls(text):
-    assert run(text).to_list() == [False, True, None]
+def test_a_condition_picks_its_rows_and_keeps_nulls(audited, text):
+    assert audited(FRAME, "--prediction", text) == [0, 1, None]
 
 
-@pytest.mark.parametrize(
-    "text", ["band=Low, High", 'city=Rome,"Paris, TX"', "score=4,5", "score<6"]
-)
-def test_several_values(text):
-    assert run(text).to_list() == [True, True, None]
+@pytest.mark.parametrize("text", ["city=rome, Oslo", 'city=Rome,"Paris, TX",Oslo', "score=4,6"])
+def test_several_values(audited, text):
+    columns = {"city": ["Rome", "Paris, TX", "Oslo", "Bern"], "score": [4, 5, 6, 7]}
+    assert audited(columns, "--prediction", text) == [1, "Paris" in text, 1, 0]
 
 
 @pytest.mark.parametrize("name", ["score", "a>=b", "=1+1"])
-def test_an_exact_name_wins(name):
-    assert parse_condition(name, FRAME.columns) == Condition(name)
-    assert run(name).equals(FRAME[name])
+def test_an_exact_name_wins(audited, name):
+    assert audited(FRAME, "--prediction", name, "--favorable", FRAME[name][0]) == [1, 0, None]
 
 
-def test_a_batch_may_lack_a_value():
-    assert Condition("band", "=", "High").apply(FRAME.head(1)).to_list() == [False]
+def test_a_listed_value_is_found_among_many_in_any_batch(command, monkeypatch):
+    monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 1_000)
+    Path("parts").mkdir()
+    for start in (0, 3000):
+        part = pl.DataFrame({"n": range(start, start + 3000), "s": [0, 1] * 1500})
+        part.write_parquet(f"parts/{start}.parquet")
+    line = "audit parts --sensitive s --out out --prediction"
+    command(line, "n=5999")
+    assert pl.read_csv("out/audit.csv")["n_selected"].to_list() == [0, 1]
+    assert "no value '6000'" in command(line, "n=6000", status=2).err
 
 
 @pytest.mark.parametrize(
@@ -72,6 +70,5 @@ def test_a_batch_may_lack_a_value():
         ("day>01/02/2024", "2024-01-31"),
     ],
 )
-def test_a_mistake_is_named(text, message):
-    with pytest.raises(InputError, match=message):
-        run(text)
+def test_a_mistake_is_named(audited, text, message):
+    assert message in audited(FRAME, "--prediction", text, status=2)

@@ -59,9 +59,9 @@ def test_the_attribute_under_another_name_is_pointed_out(command, loans):
 
 
 def test_a_listed_identifier_stays_and_the_attribute_may_be_used(command, data):
-    command(FIT, "--features", "loan_id,age", "--use-sensitive", "--categorical", "age")
+    said = command(FIT, "--features", "loan_id,age", "--use-sensitive", "--categorical", "age").out
     assert features() == ["loan_id", "age", "community"]
-    assert set(load("model")._model.schema.kinds) == {"category"}
+    assert "3 categorical" in said
 
 
 def test_it_says_how_many_are_selected(command, data, loans):

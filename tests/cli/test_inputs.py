@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 
 from invarep import load
-from invarep.cli.application import Applier
 
 pa = pytest.importorskip("pyarrow")
 
@@ -62,13 +61,14 @@ def test_a_duration_has_no_order_in_a_condition(command):
 def test_predict_writes_nothing_if_its_input_changes(
     command, model, data, loans, monkeypatch, change
 ):
-    over = Applier.over
+    mkdir = Path.mkdir
 
-    def after_a_change(*arguments):
+    def after_a_change(*arguments, **options):
+        """The output's folder is made between the two passes."""
         change(loans).write_csv(data)
-        return over(*arguments)
+        return mkdir(*arguments, **options)
 
-    monkeypatch.setattr(Applier, "over", after_a_change)
+    monkeypatch.setattr(Path, "mkdir", after_a_change)
     error = command("predict", model, data, "--out", "out.csv", status=2).err
     assert "changed while it was being read" in " ".join(error.split())
     assert not Path("out.csv").exists()
@@ -88,9 +88,9 @@ def test_one_kind_of_report_never_replaces_the_other(command, data, line, other)
 
 @pytest.mark.parametrize("error", [pl.exceptions.ComputeError, pl.exceptions.PanicException])
 def test_an_error_of_polars_is_a_message(command, model, data, monkeypatch, error):
-    def failing(*_):
+    def failing(*_, **__):
         raise error("no such cast\nand a long plan")
 
-    monkeypatch.setattr(Applier, "over", failing)
+    monkeypatch.setattr(pl.DataFrame, "write_csv", failing)
     said = command("predict", model, data, "--out", "out.csv", status=2).err
     assert "cannot be processed (no such cast)" in said

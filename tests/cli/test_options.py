@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from invarep import audit
-from invarep.cli.options import DECLARED, Options, flag_of
+from invarep.cli.options import DECLARED, flag_of
 from invarep.cli.problem import RECIPES
 
 PASSED_ON = {name: declared for name, declared in DECLARED.items() if declared.argument}
@@ -26,11 +26,6 @@ def test_help_shows_the_options_that_were_declared_for_it(command, monkeypatch, 
     assert "<bool>" not in text
     for option, declared in DECLARED.items():
         assert (flag_of(option) in shown) == (name in declared.commands)
-
-
-def test_options_give_their_words_again():
-    options = Options(sensitive=["a", "-b"], balanced=True, max_gap=0.0, seed=0)
-    assert " ".join(options.words()) == "--sensitive a --sensitive=-b --balanced --max-gap 0.0"
 
 
 def test_the_manual_names_every_option():

@@ -5,31 +5,26 @@ from pathlib import Path
 import pytest
 
 import invarep
-from invarep._errors import Argument, Message
 from invarep.cli.options import DECLARED
-from invarep.cli.terminal import as_options, printable
 
 SOURCE = Path(invarep.__file__).parent
 NOT_THE_COMMANDS = {"paper", "datasets", "torch.py", "tracing.py", "tradeoff.py", "distributed.py"}
-NOT_THE_COMMANDS |= {"distributed.py"}
 NAMES = {declared.argument for declared in DECLARED.values() if declared.argument}
 NAMES |= {"target_type", "categorical_features", "sensitive_features", "y_true", "y_pred"}
 PYTHON_NAME = re.compile(rf"(?<![\w-])({'|'.join(n for n in NAMES if '_' in n)}|tau|criterion=)")
 
 
 @pytest.mark.parametrize(
-    ("parts", "expected"),
+    ("options", "expected"),
     [
-        ((Argument("max_gap", 0.02), " is small"), "--max-gap 0.02 is small"),
-        (("Use ", Argument("class_weight", "balanced")), "Use --balanced"),
-        (("Use ", Argument("criterion", "equalized_odds")), "Use --criterion equalized_odds"),
-        (("Lower ", Argument("n_components"), "."), "Lower --components."),
-        ((Argument("y_true"), " is constant"), "The target is constant"),
-        (("column 'max_gap' in tau.csv stays",), "column 'max_gap' in tau.csv stays"),
+        ("--max-gap 2", "Error: --max-gap cannot be 2.0"),
+        ("--criterion equalized_odds --eraser --seed -1", "Error: --seed cannot be"),
+        ("--target outcome --features max_gap", "no column 'max_gap'"),
     ],
 )
-def test_arguments_become_options(parts, expected):
-    assert as_options(Message(*parts)) == expected
+def test_arguments_become_options_and_the_users_words_stay(command, data, options, expected):
+    line = f"fit loans.csv --sensitive community --out model {options}"
+    assert expected in command(line, status=2).err
 
 
 def unspelled(code):
@@ -57,5 +52,6 @@ def test_no_message_names_a_python_argument_in_plain_text():
     assert not list(unspelled('warn("Raise ", Argument("max_gap"), f" from {max_gap}.")'))
 
 
-def test_only_what_a_terminal_would_act_on_is_spelled_out():
-    assert printable("é\x1b[0m\r\x9b\u202e[red]") == r"é\x1b[0m\r\x9b\u202e[red]"
+def test_only_what_a_terminal_would_act_on_is_spelled_out(command):
+    said = command("fit --sensitive s --out model", "é\x1b[0m\r\x9b\u202e[red]", status=2).err
+    assert r"é\x1b[0m\r\x9b\u202e[red]" in said

@@ -2,8 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from invarep import FairClassifier, load
-from invarep.estimators.storage import write_model
+from invarep import FairClassifier, load, save
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +55,7 @@ def test_unseen_categories_are_counted_over_the_whole_file(command, loans, model
 def test_blanks_that_training_never_had_are_counted(command, loans, model):
     age = pl.when(pl.int_range(pl.len()) >= 3).then("age")
     loans.head(10).with_columns(age=age, credit_score=None).write_csv("new.csv")
-    assert load(model)._model.schema.scaling.flagged.tolist() == [2]  # credit_score
+    assert loans["credit_score"].has_nulls()
     (warning,) = command("predict --out out.csv", model, "new.csv").err.splitlines()
     assert warning.endswith("are given its mean: 3 in 'age'.")
 
@@ -66,7 +65,7 @@ def test_a_model_saved_from_python(command, loans, named):
     frame = loans.select("age", "annual_income")
     X = frame if named else frame.to_numpy()
     fitted = FairClassifier(0.2).fit(X, loans["outcome"], sensitive_features=loans["community"])
-    write_model(fitted, "model", {})
+    save(fitted, "model")
     frame.with_columns(loans["loan_id"]).write_csv("new.csv")
     command("predict model new.csv --keep loan_id --out out.csv")
     np.testing.assert_array_equal(pl.read_csv("out.csv")["prediction"], fitted.predict(X))

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import pytest
+
+
+def written():
+    return json.loads(Path("out/audit.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("text", "classes", "label"),
+    [
+        ("0", [0, 1], 0),
+        ("2", [1.0, 2.0], 2.0),
+        ("false", [False, True], False),
+        ("BAD", ["Bad", "Good"], "Bad"),
+        ("01", ["01", "1"], "01"),
+        (">50k", ["<=50K", ">50K"], ">50K"),
+    ],
+)
+def test_a_label_is_found_however_it_is_typed(audited, text, classes, label):
+    rates = audited(
+        {"y": classes, "p": classes}, "--target=y", "--prediction=p", "--favorable", text
+    )
+    assert rates == [one == label for one in classes]
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "truth"),
+    [
+        ("p>=5", [9, 1], [1, 0]),
+        ("p>=5", [9, 1], ["bad", "good"]),
+        ("p=Medium,High", ["Medium", "Low", "High"], ["bad", "good", "bad"]),
+        ("p", [True, False], [0, 1]),
+        ("p", [True, False], ["repaid", "defaulted"]),
+        ("p", [1.0, 0.0], ["yes", "no"]),
+        ("p", ["A", "b ", "C"], ["a", "b", "c"]),
+    ],
+)
+def test_a_perfect_model_is_read_as_perfect(audited, text, values, truth):
+    audited({"y": truth, "p": values}, "--target=y", "--prediction", text, "--favorable", truth[0])
+    assert written()["utility"] == 1
+
+
+def test_a_column_spelled_like_the_targets_takes_its_condition(audited):
+    columns = {"y": ["a", "b", "c"], "p": ["b", "c", "a"]}
+    assert audited(columns, "--target=y=a,b", "--prediction=p") == [1, 0, 1]
+
+
+def test_a_predicted_class_may_be_absent_from_the_target(audited):
+    columns = {"y": ["a", "b", "c", "c"], "p": ["A", "b", "c", "d"]}
+    assert audited(columns, "--target=y", "--prediction=p", "--favorable=a") == [1, 0, 0, 0]
+    assert written()["utility"] == 0.75
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "truth", "options", "message"),
+    [
+        ("p", ["accept", "deny"], ["good", "bad"], [], "such as 'p=accept'"),
+        ("p", [0, 1], [1, 2], [], "holds scores"),
+        ("p>1", [1, 2, 3], ["a", "b", "c"], [], "3 classes"),
+        ("p>1", [1, 2], [1, 2], ["--target-type=continuous"], "target is continuous"),
+    ],
+)
+def test_what_cannot_line_up_is_refused(audited, text, values, truth, options, message):
+    words = "--target=y", "--prediction", text, *options
+    assert message in audited({"y": truth, "p": values}, *words, status=2)
