@@ -56,6 +56,7 @@ def trials(seed, kind=FairClassifier, rows=None, **options):
     world, rng = population(seed, **options), np.random.default_rng(seed)
     n = rows or int(np.clip(ROWS_OF_A_GROUP / world.smallest_group(), FEWEST_ROWS, MOST_ROWS))
     parameters = world.parameters | {world.dial: world.settings[0]}
+    parameters["favorable_label"] = world.joint.shape[1] - 1
     if "n_features" in kind().get_params():
         parameters["n_features"] = 64
     fitter = fitter_of(kind(**parameters, sensitive_type="categorical"))

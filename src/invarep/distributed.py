@@ -21,7 +21,7 @@ import numpy as np
 
 from invarep._errors import InputError
 from invarep._typing import Array, Data
-from invarep.data.frames import is_reordered
+from invarep.data.frames import check_aligned, is_reordered
 from invarep.data.rows import Batches, Rows, S, Source, no_rows_error
 from invarep.estimators.base import Encoder, Estimator, fit_source, fitter_of, model_of
 from invarep.fit.path import Fitter
@@ -237,6 +237,9 @@ def paired(arguments: Mapping[str, Data]) -> tuple[list[Delayed], list[int]]:
     arrays = {k: v for k, v in arguments.items() if isinstance(v, da.Array)}
     in_memory = {k: v for k, v in arguments.items() if not is_dask_collection(v)}
     together = _together(frames)
+    if any(hasattr(data, "iloc") for data in in_memory.values()):
+        first = {name: frames[name].index.compute().to_series() for name in list(frames)[:1]}
+        check_aligned(**first, **in_memory)
     if any(shuffles):  # each pass would see other rows at each position, or in a sample
         together, arrays = persist(together, arrays)
     arrays = {name: _sized(array) for name, array in arrays.items()}

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from invarep._errors import InputError, check_count, warn
 from invarep._typing import Array, Data
-from invarep.data.frames import as_column, as_frame, check_lengths, is_frame
+from invarep.data.frames import as_column, as_frame, check_aligned, check_lengths, is_frame
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator, fitted, fitter_of
@@ -186,6 +186,8 @@ def trace_frontier(
             f"estimator cannot be {estimator!r}. Pass an instance of one of invarep's estimators, "
             "such as FairClassifier(). Any other model's predictions go under compare."
         )
+    paired = {"sensitive_features": sensitive_features, "compare": compare, "test_rows": test_rows}
+    check_aligned(X=X, y=y, sample_weight=sample_weight, subjects=subjects, **paired)
     rows = fitter_of(estimator).rows(X, y, sensitive_features, sample_weight, subjects=subjects)
     rows = rows.on_cpu()
     return Frontier(

@@ -129,6 +129,7 @@ def test_partial_fit_equals_fit_when_classes_and_groups_arrive_late(criterion):
     X, _, s = biased(900)
     y, s = np.array(["c", "a", "b"])[np.digitize(X[:, 1], [-0.5, 0.5])], s - (X[:, 3] > 1)
     parameters = {"kernel": "linear", "regularization": 0, "criterion": criterion}
+    parameters["favorable_label"] = "c"
     whole = KernelEncoder(**parameters).fit(X, y, sensitive_features=s)
     streamed = KernelEncoder(**parameters)
     for rows in np.array_split(np.lexsort((s, y))[::-1], 9):

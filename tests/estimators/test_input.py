@@ -1,7 +1,6 @@
 """Every estimator on input as it comes: the right answer, or a clear error."""
 
 import datetime as dt
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -64,21 +63,21 @@ def test_columns_are_matched_by_name_and_a_row_does_not_depend_on_its_company(ki
         output(model, frame.assign(amount="many"))
 
 
-@pytest.mark.filterwarnings("error:.*pandas index")
 @pytest.mark.parametrize(
     "use",
     [
-        partial(small(KernelEncoder).fit, pd.DataFrame(X), y),
-        partial(audit, pd.Series(y), y),
-        partial(leakage, pd.Series(X[:, 0])),
+        lambda a: small(KernelEncoder).fit(pd.DataFrame(X), y, sensitive_features=a),
+        lambda a: small(KernelEncoder).fit(X, y, sensitive_features={"a": a, "b": pd.Series(y)}),
+        lambda a: small(FairClassifier).fit(X, y, sensitive_features=s).score(pd.DataFrame(X), a),
+        lambda a: audit(pd.Series(y), y, sensitive_features=a),
+        lambda a: leakage(pd.Series(X[:, 0]), sensitive_features=a),
     ],
-    ids=["fit", "audit", "leakage"],
+    ids=["fit", "dict", "score", "audit", "leakage"],
 )
-def test_an_attribute_in_another_order_than_the_rows_is_pointed_out(use):
-    with pytest.warns(InvarepWarning, match="sensitive_features have the same pandas index"):
-        use(sensitive_features=pd.Series(s).sort_values())
-    use(sensitive_features=pd.Series(s))
-    use(sensitive_features=pd.Series(s, index=np.arange(400) + 1))
+def test_a_series_in_another_order_than_the_rows_is_refused(use):
+    with pytest.raises(InputError, match="have the same pandas index in different orders"):
+        use(pd.Series(s).sort_values())
+    use(pd.Series(s, index=np.arange(400) + 1))
 
 
 def test_frames_may_have_indexes_of_different_kinds():

@@ -15,8 +15,8 @@ from invarep.auditing.auditor import Auditor, check_comparable
 from invarep.auditing.figures import above_median, read_scores
 from invarep.auditing.result import Audit
 from invarep.criteria import Criterion, criterion_named
-from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
-from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index
+from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
+from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_mask
 from invarep.data.rows import subject_keys
 from invarep.metrics.cells import Sampling, critical_value
 from invarep.metrics.rates import FOUR_FIFTHS
@@ -97,7 +97,7 @@ def prepare_audit(
     classes = classes or _classes_among([y for y in (truth, other_y) if y is not None], target_type)
     _check_options(asked, truth, classes, favorable_label, balanced)
     design = Sampling(weights[kept], None if keys is None else _subject_codes(keys[kept]))
-    favorable = favorable_index(classes, favorable_label)
+    favorable = int(favorable_mask(classes, favorable_label, "").argmax()) if classes else -1
     rows = AuditedRows(_outcomes(truth, classes, s.height), classes, favorable, design)
     if sensitive_type == "probabilities":
         attributes = Attributes.of_probabilities(s, rows, min_group_size, reference_group)
@@ -263,7 +263,7 @@ def audit(
     """
     columns = {"sensitive_features": sensitive_features, "control_features": control_features}
     columns |= {"sample_weight": sample_weight, "subjects": subjects}
-    warn_if_reordered(y_true=y_true, y_pred=y_pred, scores=scores, **columns)
+    check_aligned(y_true=y_true, y_pred=y_pred, scores=scores, **columns)
     truth = outcome_column(y_true)
     if y_pred is None and scores is not None:
         y_pred, columns["sample_weight"] = _cut_at_median(
@@ -340,7 +340,7 @@ def _cut_at_median(
         said = f" is not given, and a score's median cannot decide among {n_values:,} outcomes."
         raise InputError(Argument("y_pred"), said, " Pass the predictions, or no target.")
     classes = [False, True] if truth is None else distinct_labels(truth, "y_true")
-    good = favorable_index(classes, favorable)
+    good = int(favorable_mask(classes, favorable, "", "A score without decisions").argmax())
     if truth is not None:
         check_lengths(y_true=truth, scores=scores)
         y = class_codes(truth, classes)

@@ -11,17 +11,17 @@ import json
 import numbers
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, date, timedelta
 from decimal import Decimal
-from itertools import product
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, listing, warn
+from invarep._errors import InputError, listing
 from invarep._typing import Array, Data
 
 _BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
@@ -133,20 +133,26 @@ def check_lengths(**named: Any) -> None:
         raise InputError(f"The numbers of rows differ: {found}. Pass one value for each row.")
 
 
-def warn_if_reordered(**named: Data) -> None:
-    """Warn of pandas objects that hold the same rows in different orders.
+def check_aligned(**named: Data) -> None:
+    """Refuse pandas objects that hold the same rows in different orders.
 
     Rows are paired by position. An attribute paired with the wrong rows looks independent of
     everything, so nothing later would show the mistake.
     """
+    for name, data in list(named.items()):
+        if isinstance(data, Mapping):
+            named |= {f"{name}[{key!r}]": column for key, column in data.items()}
     indexes = [(name, data.index) for name, data in named.items() if _is_pandas(data)]
-    for (name, index), (other_name, other) in product(indexes[:1], indexes[1:]):
+    for (name, index), (other_name, other) in combinations(indexes, 2):
         if is_reordered(index, other):
-            warn(
-                f"{name} and {other_name} have the same pandas index in different orders, and "
-                f"rows are paired by position. Pass {other_name}.loc[{name}.index], or arrays "
-                "if the positions are right."
+            raise InputError(
+                f"{name} and {other_name} have the same pandas index in different orders. Pass "
+                f"{other_name}.loc[{name}.index] to pair the rows by index, or arrays to pair "
+                "them by position."
             )
+
+
+warn_if_reordered = check_aligned
 
 
 def is_reordered(index: Any, other: Any) -> bool:

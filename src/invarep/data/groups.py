@@ -24,6 +24,24 @@ MIN_GROUP_SIZE = 30
 AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
 CODE = re.compile(r"(code|zip|tract|district|county|fips|(?<![a-z])id)$", re.IGNORECASE)
 
+YES, NO = {"1", "true", "t", "yes", "y"}, {"0", "-1", "false", "f", "no", "n"}
+OPPOSITES = ({"bad", "good"}, {"fail", "pass"}, {"failed", "passed"})
+"""The second of each is plainly good only beside the first."""
+
+GOOD = re.compile(
+    r"((is|was|loan|application|fully) )?(accept(ed)?|admit(ted)?|approved?|eligible|favou?rable"
+    r"|funded|granted|hired?|promoted|qualified|repaid|success(ful)?|paid (off|in full)"
+    r"|(?<=fully )paid)"
+)
+HARM = re.compile(
+    r"default|fraud|churn|delinq|dlq|charged? ?off|written ?off|write ?off|bankrupt|foreclos|arrear"
+    r"|overdue|past ?due|reject|declin|refus|fail|recid|arrest|offend|offen[cs]e|convict|violen"
+    r"|attrit|drop(ped)? ?out|terminat|cancel|evict|readmi|mortal|death|disease|malign|toxic|spam"
+    r"|\b(den[iy]|risk|flagged|suspen|unsuccess|unqualif|ineligib|unpaid|(un|dis)approv|exited)"
+    r"|\b(bad|late|died|dead|fired|left|loss|no[nt]?|never)\b|^flag$|!="
+)
+"""A 1 in a column of such a name may be the bad outcome, so the caller is asked."""
+
 REFERENCE = Argument("reference_group")
 
 Key = tuple[Any, ...]
@@ -168,16 +186,62 @@ def quintile_edges(values: Array, weights: Array | None = None) -> tuple[float, 
     return tuple(np.unique(np.minimum(edges, below_top.max())).astype(float).tolist())
 
 
-def favorable_index(classes: Sequence[Label], favorable_label: Label | None) -> int:
-    """Find the good outcome among the sorted classes; by default it is the last."""
-    if favorable_label is None:
-        return len(classes) - 1
-    if favorable_label not in classes:
-        raise InputError(
-            f"The favourable label {favorable_label!r} is not a class of the target. "
-            + suggestion(favorable_label, classes)
-        )
-    return list(classes).index(favorable_label)
+def favorable_index(
+    classes: Sequence[Label], favorable_label: Label | None = None, name: str = ""
+) -> int | None:
+    """Find the good outcome among the classes of the column `name`, or None if nothing tells it.
+
+    Unless it is named, it is the one class that is a plainly good word. Or it is 1, true or yes,
+    where the column is not named as a harm or a negation.
+    """
+    if favorable_label is not None:
+        if favorable_label not in classes:
+            raise InputError(
+                f"The favourable label {favorable_label!r} is not a class of the target. "
+                + suggestion(favorable_label, classes)
+            )
+        return list(classes).index(favorable_label)
+    words = [str(label).strip().lower().removesuffix(".0") for label in classes]
+    good = [names_good(str(label)) for label in classes]
+    if not (any(good) or HARM.search(words_of(name))):
+        alone = set(words) <= YES | NO  # beside 2, or as a grade, "1" and "t" say nothing
+        good = [word in (YES if alone else ("yes", "true")) for word in words]
+    if set(words) in OPPOSITES:
+        good = [word == max(words) for word in words]
+    return good.index(True) if sum(good) == 1 else None
+
+
+def favorable_mask(
+    classes: Sequence[Label],
+    favorable_label: Label | None,
+    name: str,
+    needed_by: str | Argument | None = None,
+) -> Array:
+    """Mark the favourable class. With none, stop if it is needed, or let the last stand in."""
+    index = favorable_index(classes, favorable_label, name)
+    if index is None and needed_by:
+        raise no_favorable_error(classes, needed_by)
+    return np.arange(len(classes)) == (len(classes) - 1 if index is None else index)
+
+
+def names_good(text: str) -> bool:
+    """Whether a class, or the name of a column of yes and no, is a plainly good outcome."""
+    return bool(GOOD.fullmatch(words_of(text)))
+
+
+def no_favorable_error(classes: Sequence[Label], what: str | Argument) -> InputError:
+    return InputError(
+        what,
+        f" needs to know the good outcome, and nothing says which of {listing(classes)} that is. "
+        "Name it with ",
+        Argument("favorable_label"),
+        ".",
+    )
+
+
+def words_of(name: str) -> str:
+    """In lower case with spaces, whether it came as IsApproved or as is_approved."""
+    return re.sub(r"[\s_.-]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
 
 
 def _binned(frame: pl.DataFrame, edges: Mapping[str, tuple[float, ...]]) -> pl.DataFrame:

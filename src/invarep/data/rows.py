@@ -14,9 +14,9 @@ from invarep._typing import Array, Data
 from invarep.data.frames import (
     as_frame,
     as_weights,
+    check_aligned,
     check_complete,
     check_lengths,
-    warn_if_reordered,
 )
 from invarep.data.schema import Features, as_features, template_of
 from invarep.kernel.arrays import slices
@@ -51,7 +51,7 @@ class Rows:
         start: int = 0,
     ) -> Self:
         """Take rows as a caller holds them. `start` is the position of the first."""
-        warn_if_reordered(
+        check_aligned(
             X=X, y=y, sensitive_features=s, sample_weight=sample_weight, subjects=subjects
         )
         X, template = X if on_device(X) else as_features(X), template_of(X)

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from invarep._errors import InputError
 from invarep._typing import Array, Data
+from invarep.data.frames import check_aligned
 from invarep.data.rows import Batches, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Survey
@@ -85,6 +86,15 @@ class Estimator(BaseEstimator, Generic[M]):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.target_tags.required = self._path.needs_target
         return tags
+
+
+class AlignedScore:
+    """Goes before scikit-learn's mixin, whose `score` would pair any rows by position."""
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Return a classifier's accuracy on these rows, or a regressor's R²."""
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)  # type: ignore[misc]
 
 
 class Encoder(TransformerMixin, Estimator[Z]):

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.data.groups import MIN_GROUP_SIZE
-from invarep.estimators.base import Estimator
+from invarep.estimators.base import AlignedScore, Estimator
 from invarep.kernel.choice import Kernel
 from invarep.models.classifier import BudgetedRule
 from invarep.models.regressor import Regression
@@ -20,7 +20,7 @@ from invarep.predictors.regressor.path import RegressionPath
 from invarep.predictors.scorecard.path import ScorecardPath
 
 
-class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
+class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
     """The most accurate deterministic classifier found that keeps within `max_gap` or `min_ratio`.
 
     The budget is set on scores that were made without each row's own labels, so it carries over
@@ -46,7 +46,9 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         Compare the rates over all rows, within each true class, or the rate of the favourable
         prediction within the favourable class.
     favorable_label : label, optional
-        The good outcome. By default the last class in sorted order.
+        The good outcome. By default a plainly good word such as "approved", or else 1, true or yes
+        unless y is named as a harm such as "default". Where there is none, a ratio, a reference
+        group, a selection rate and equal opportunity ask for it.
     selection_rate : float, optional
         Hold the overall rate of the favourable prediction at this share.
     class_weight : "balanced" or mapping from class to weight, optional
@@ -71,13 +73,13 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
-    favorable_label_ : label
+    favorable_label_ : label or None
     gap_ : float
         The gap on the training rows, each scored as if it were new. It includes sampling noise,
         so with small groups it may exceed `max_gap`, and a warning names them.
     ratio_ : float
-        The smallest ratio of two groups' favourable rates on the same rows. NaN if nobody gets the
-        favourable class, or if the model comes from a file of format 1.
+        The smallest ratio of two groups' favourable rates on the same rows. NaN if there is no
+        favourable class or nobody gets it, or if the model comes from a file of format 1.
     regularization_, n_features_in_, feature_names_in_
 
     Examples
@@ -168,8 +170,9 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         return np.array(self._model.classes)
 
     @property
-    def favorable_label_(self) -> Label:
-        return self._model.classes[self._model.favorable]
+    def favorable_label_(self) -> Label | None:
+        favorable = self._model.favorable
+        return None if favorable is None else self._model.classes[favorable]
 
     @property
     def gap_(self) -> float:
@@ -180,7 +183,7 @@ class FairClassifier(ClassifierMixin, Estimator[BudgetedRule]):
         return np.nan if self._model.ratio is None else self._model.ratio
 
 
-class FairRegressor(RegressorMixin, Estimator[Regression]):
+class FairRegressor(AlignedScore, RegressorMixin, Estimator[Regression]):
     """The most accurate regressor found whose gap is at most `max_gap`.
 
     The gap is the largest Kolmogorov-Smirnov distance between two groups' predictions: the
@@ -263,7 +266,7 @@ class FairRegressor(RegressorMixin, Estimator[Regression]):
         return self._model.gap
 
 
-class FairScorecard(ClassifierMixin, Estimator[Scorecard]):
+class FairScorecard(AlignedScore, ClassifierMixin, Estimator[Scorecard]):
     """A classifier for two classes that adds up whole points, one number for each column.
 
     A row gets the favourable class if its total is above 0. The budget is met by the points
@@ -343,7 +346,7 @@ class FairScorecard(ClassifierMixin, Estimator[Scorecard]):
     def decision_function(self, X: Data) -> Array:
         """Return each row's total of points. It rises with the odds of the favourable class.
 
-        scikit-learn's scorers take it to rise with the last class, which is the default one.
+        scikit-learn's scorers take it to rise with the last class, which may be the other one.
         """
         x = self._read(X)
         return self._model.score(x)

@@ -23,6 +23,7 @@ from invarep.data.groups import (
     Groups,
     families,
     favorable_index,
+    favorable_mask,
     quintile_edges,
     reference_values,
 )
@@ -170,6 +171,11 @@ class Labels:
     def classes(self) -> list[Any]:
         return [key[0] if len(key) == 1 else key for key in self.target.grouping.keys]
 
+    @property
+    def name(self) -> str:
+        """The target's."""
+        return " ".join(self.target.grouping.columns)
+
     @cached_property
     def target_columns(self) -> Array:
         """(classes, depth)."""
@@ -294,15 +300,25 @@ class Contingency:
         return self.labels.classes
 
     @property
+    def favorable_label(self) -> Label | None:
+        """The good outcome, if it was named or is plain."""
+        index = favorable_index(self.classes, self.settings.favorable_label, self.labels.name)
+        return None if index is None else self.classes[index]
+
+    @property
     def favorable(self) -> int:
-        return favorable_index(self.classes, self.settings.favorable_label)
+        """Its index. Where there is none nothing depends on it, and the last class stands in."""
+        return int(self.is_favorable.argmax())
 
     @cached_property
     def is_favorable(self) -> Array:
         """(classes,). In the first batches of `partial_fit` that class may be still to come."""
-        label = self.settings.favorable_label
-        wanted = self.classes[-1] if label is None else label
-        return np.array([found == wanted for found in self.classes])
+        label, needed_by = self.settings.favorable_label, self.settings.needs_favorable
+        if label is not None:
+            return np.array([found == label for found in self.classes])
+        if len(self.classes) == 1 and needed_by:
+            return np.array([self.favorable_label is not None])
+        return favorable_mask(self.classes, None, self.labels.name, needed_by)
 
     @cached_property
     def compared(self) -> ComparedGroups:

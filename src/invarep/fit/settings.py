@@ -78,6 +78,12 @@ class Settings(ABC):
         return self.fairness.by_class
 
     @property
+    def needs_favorable(self) -> str | Argument | None:
+        """What was asked for that cannot be had without a favourable class."""
+        is_opportunity = self.criterion == "equal_opportunity"
+        return Argument("criterion", self.criterion) if is_opportunity else None
+
+    @property
     def is_exact(self) -> bool:
         """Whether every row is a landmark of each kernel, so that nothing is approximated."""
         return False

@@ -12,7 +12,7 @@ import numpy as np
 
 from invarep._errors import InputError
 from invarep._typing import Array
-from invarep.data.groups import favorable_index
+from invarep.data.groups import favorable_mask
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Survey
@@ -130,7 +130,10 @@ class Statistics:
         plan = Plan.draw_up(survey, settings)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:
-            favorable_index(plan.labels.classes, settings.favorable_label)  # refuse a typo early
+            labels = plan.labels  # to stop before the second pass, if at all
+            favorable_mask(
+                labels.classes, settings.favorable_label, labels.name, settings.needs_favorable
+            )
         return cls(plan, source.reduce(plan.measure), unlabelled=unlabelled)
 
     @classmethod

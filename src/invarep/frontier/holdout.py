@@ -80,7 +80,7 @@ class HeldRows:
             target(rows),
             sensitive_features=rows.s,
             criterion=settings.criterion,
-            favorable_label=classes[self.path.table.favorable] if classes else None,
+            favorable_label=self.path.table.favorable_label if classes else None,
             reference_group=settings.reference_group,
             intersections=settings.intersections,
             min_ratio=self.min_ratio,

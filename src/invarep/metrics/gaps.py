@@ -5,8 +5,8 @@ import numpy as np
 from invarep._errors import check_count, warn
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.criteria import CRITERIA
-from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
-from invarep.data.groups import Grouping, codes_note, favorable_index, possible_codes
+from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
+from invarep.data.groups import Grouping, codes_note, favorable_mask, possible_codes
 from invarep.metrics.cells import Cells, Sampling
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.rates import RateGap
@@ -89,8 +89,8 @@ def equal_opportunity_gap(
 ) -> float:
     """Return the largest difference between two groups in recall of the favourable class.
 
-    `favorable_label` is by default the last class in sorted order. The other parameters are those
-    of `demographic_parity_gap`; `min_group_size` counts rows of the favourable class.
+    `favorable_label` is as in `audit`, and needed unless it is plain. The other parameters are
+    those of `demographic_parity_gap`; `min_group_size` counts rows of the favourable class.
 
     Examples
     --------
@@ -121,7 +121,7 @@ def kolmogorov_smirnov_gap(
     0.5
     """
     s = sensitive_features
-    warn_if_reordered(y_pred=y_pred, sensitive_features=s, sample_weight=sample_weight)
+    check_aligned(y_pred=y_pred, sensitive_features=s, sample_weight=sample_weight)
     predicted = as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
     check_lengths(y_true=y_true, y_pred=predicted)
     everyone = np.zeros(len(predicted), dtype=np.intp)
@@ -133,12 +133,14 @@ def _rate_gap(
     name: str, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
 ) -> float:
     s, weights = groups[:2]
-    warn_if_reordered(y_true=y_true, y_pred=y_pred, sensitive_features=s, sample_weight=weights)
+    check_aligned(y_true=y_true, y_pred=y_pred, sensitive_features=s, sample_weight=weights)
     criterion, column = CRITERIA[name], complete_column(y_pred, "y_pred")
     truth = None if y_true is None and not criterion.by_class else complete_column(y_true, "y_true")
     check_lengths(y_true=truth, y_pred=column)
     classes = classes_of(truth, column)
-    is_favorable = np.arange(len(classes)) == favorable_index(classes, favorable_label)
+    needed_by = "Equal opportunity" if name == "equal_opportunity" else None
+    named = column if truth is None else truth
+    is_favorable = favorable_mask(classes, favorable_label, named.name, needed_by)
     predicted = class_codes(column, classes)
     y = predicted if truth is None else class_codes(truth, classes)
     strata = _strata(criterion.strata(y, is_favorable), *groups)

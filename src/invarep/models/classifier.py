@@ -126,7 +126,7 @@ class BudgetedRule(Model):
     scores: ClassScores
     rule: Rule
     classes: tuple[Label, ...]
-    favorable: int
+    favorable: int | None
     gap: float
     ratio: float | None = None  # which format 1 did not hold
 

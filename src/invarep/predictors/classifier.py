@@ -477,9 +477,8 @@ class RulePath(ClassifierPath[BudgetedRule]):
         )
         shared = self.schema, self._gamma, self._projection, self._scores
         classes = tuple(self.table.classes)
-        return Solution(
-            BudgetedRule(*shared, rule, classes, problem.favorable, gap, ratio), caveats
-        )
+        favorable = None if self.table.favorable_label is None else problem.favorable
+        return Solution(BudgetedRule(*shared, rule, classes, favorable, gap, ratio), caveats)
 
     def outputs(self, X: Features) -> Callable[[BudgetedRule], Array]:
         estimates = self._estimates(X)
@@ -489,7 +488,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
         estimates = self._estimates(X)
 
         def lead(model: BudgetedRule) -> Array:
-            scores, k = model.rule.scores(*estimates), model.favorable
+            scores, k = model.rule.scores(*estimates), self.table.favorable
             return scores[:, k] - np.delete(scores, k, axis=1).max(axis=1)
 
         return lead

@@ -342,6 +342,12 @@ class DecisionSettings(BudgetSettings):
     def budget(self) -> Budget:
         return Budget(self.max_gap, self.min_ratio, self.confidence)
 
+    @property
+    def needs_favorable(self) -> str | Argument | None:
+        names = "min_ratio", "selection_rate", "reference_group"
+        asked = (Argument(name) for name in names if getattr(self, name) is not None)
+        return next(asked, super().needs_favorable)
+
 
 class ClassifierPath(KernelPath[M]):
     task = "classifier"
@@ -417,7 +423,8 @@ class ClassifierPath(KernelPath[M]):
         )
         ratio = constraints.ratio(reached.rates[:, [statistics.table.favorable]])
         gap = constraints.gap(reached.rates[:, constraints.classes])
-        return gap, None if np.isnan(ratio) else ratio, tuple(shortfalls.caveats(reached))
+        has_ratio = self.table.favorable_label is not None and not np.isnan(ratio)
+        return gap, ratio if has_ratio else None, tuple(shortfalls.caveats(reached))
 
 
 def _gains(weight: str | Mapping[Any, float] | None, statistics: Statistics) -> Array:
