@@ -18,10 +18,7 @@ from invarep import (
     audit,
     trace_frontier,
 )
-from invarep.data.rows import Batches, Rows
 from invarep.datasets import make_lending
-from invarep.fit.settings import draw_seed
-from invarep.frontier.holdout import Holdout, survey_of
 from invarep.metrics import dep
 
 SMALL = make_lending(2000)
@@ -32,10 +29,8 @@ def traced(estimator, data=SMALL, **options):
     return trace_frontier(estimator, data.X, **options)
 
 
-def held_out(data):
-    source = Batches(Rows.of(data.X, data.y, data.sensitive_features).batches)
-    survey = source.reduce(lambda rows: survey_of(rows, seed=0, target_type="auto"))
-    return Holdout.of(source, survey, (0.2, 0.2), draw_seed(0))
+def latest(data):
+    return np.arange(len(data.y)) >= 0.8 * len(data.y)
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +50,14 @@ def frontier(loans):
         "patchy": [None if row % 2 else label for row, label in enumerate(labels)],
         "oracle": loans.y,
     }
-    return traced(FairClassifier(), loans, compare=compare)
+    return traced(FairClassifier(), loans, compare=compare, test_rows=latest(loans))
 
 
 def test_the_curve_is_within_a_point_of_the_best_possible(frontier):
     new = make_lending(20_000, random_state=1)
     p, q = new.p_repaid, new.p_minority
-    for estimator in frontier._estimators[::4]:
-        approved = estimator.predict(new.X) == "repaid"
+    for point in frontier.points[::4]:
+        approved = frontier.best(point.setting).predict(new.X) == "repaid"
         gap = abs(np.average(approved, weights=q) - np.average(approved, weights=1 - q))
         assert 0 <= new.best_accuracy(gap) - np.where(approved, p, 1 - p).mean() < 0.01
 
@@ -77,8 +72,9 @@ def test_points_are_spread_evenly_with_settings_to_type(frontier):
 
 
 def test_a_point_shows_its_estimator_on_the_test_rows(frontier, loans):
-    model, test = frontier.best(max_gap=0.05), held_out(loans).test
-    found = audit(test.y, model.predict(test.X), sensitive_features=test.s)
+    model = frontier.best(max_gap=0.05)
+    X, y, s = (part.filter(latest(loans)) for part in (loans.X, loans.y, loans.sensitive_features))
+    found = audit(y, model.predict(X), sensitive_features=s, favorable_label="repaid")
     (point,) = (point for point in frontier.points if point.setting == model.max_gap)
     assert 0.03 <= model.max_gap <= 0.05
     assert (point.utility, point.gap) == pytest.approx((found.utility, found.gap))
@@ -87,24 +83,44 @@ def test_a_point_shows_its_estimator_on_the_test_rows(frontier, loans):
 @pytest.mark.parametrize("kind", [FairClassifier, FairRegressor])
 def test_a_predictors_dependence_is_the_papers(kind):
     data = replace(SMALL, y=SMALL.y if kind is FairClassifier else pl.Series(SMALL.p_repaid))
-    frontier = traced(kind(kernel="linear"), data, n_points=2)
-    test = held_out(data).test
-    z, y = frontier._estimators[0].predict(test.X), test.y.to_series().to_numpy()
+    frontier = traced(kind(kernel="linear"), data, n_points=2, test_rows=latest(data))
+    X, y, s = (part.filter(latest(data)) for part in (data.X, data.y, data.sensitive_features))
+    model, y = frontier.best(0.1), y.to_numpy()
+    (point,) = (point for point in frontier.points if point.setting == model.max_gap)
+    z = model.predict(X)
     if kind is FairClassifier:
         z, y = z == "repaid", y == "repaid"
-    assert frontier.points[0].dependence == pytest.approx(dep(z / y.std(), test.s))
-    assert frontier.points[0].dependence > 0.01
+    assert point.dependence == pytest.approx(dep(z / y.std(), s))
+    assert frontier.points[0].dependence > 0.01 > point.dependence > 0
 
 
-def test_best_is_blind_to_the_test_figures(frontier):
-    def chosen(**fields):
-        points = (*frontier.points[:-1], replace(frontier.points[-1], **fields))
-        curves = (replace(frontier.curves[0], points=points),)
-        altered = replace(frontier, _tradeoff=replace(frontier._tradeoff, curves=curves))
-        return altered.best(0.1).max_gap
+def test_best_is_blind_to_the_test_rows():
+    """With their outcomes reversed, the figures favour the other end of the curve."""
+    y, test_rows = (SMALL.y == "repaid").to_numpy(), latest(SMALL)
+    true, reversed_ = (
+        traced(FairClassifier(kernel="linear"), y=y, test_rows=test_rows, n_points=5)
+        for y in (y, y ^ test_rows)
+    )
+    assert true.points[0].utility > true.points[-1].utility
+    assert reversed_.points[0].utility < reversed_.points[-1].utility
+    assert reversed_.best().max_gap == true.best().max_gap > 0
 
-    assert chosen(utility=1.0) == frontier.best(0.1).max_gap > 0
-    assert chosen(validation_utility=1.0) == 0
+
+@pytest.mark.parametrize("own", [0.0125, 0.9])
+@pytest.mark.parametrize(("dial", "strictest"), [("max_gap", 0), ("min_ratio", 1)])
+def test_budgets_run_to_the_strictest_and_hold_the_estimators_own(dial, strictest, own):
+    found = traced(FairClassifier(kernel="linear", **{dial: own}), n_points=6).to_dict()
+    settings = [point["setting"] for point in found["curves"][0]["points"]]
+    assert settings == sorted(settings, reverse=not strictest)
+    assert (settings[0], settings[found["chosen"]], settings[-1]) == (1 - strictest, own, strictest)
+
+
+def test_values_of_tau_are_spread_evenly_in_the_gap():
+    points = traced(KernelEncoder(0.4, kernel="linear"), y=SMALL.p_repaid).points
+    gaps = [point.validation_gap.value for point in points]
+    assert {0, 0.4, 1} <= {point.setting for point in points}
+    assert len(points) == 8
+    assert np.abs(np.diff(gaps)).max() < 2 / 7 * np.ptp(gaps)
 
 
 def test_the_bound_lies_above_every_point(frontier):
@@ -176,14 +192,12 @@ def test_a_regressor_trades_r2_for_a_smaller_gap():
 def test_an_encoder_shows_leakage_and_says_when_no_point_qualifies():
     rng = np.random.default_rng(0)
     s = rng.random(1500) < 0.2
-    x = rng.normal(size=(1500, 1)) * np.where(s, 6, 1)[:, None]  # tau cannot touch a spread
+    x = rng.normal(size=(1500, 2)) * np.where(s, 6, 1)[:, None]  # tau cannot touch a spread
     frontier = trace_frontier(
-        KernelEncoder(kernel="linear"), x, x[:, 0] > 2, sensitive_features=s, n_points=3
+        KernelEncoder(kernel="linear"), x, x.sum(axis=1), sensitive_features=s, n_points=3
     )
     assert frontier.points[0].leakage.auc > 0.75
     assert frontier.best().transform(x).shape == (1500, frontier.points[0].n_components)
-    curve = replace(frontier.curves[0], points=frontier.points[:1])
-    frontier = replace(frontier, _tradeoff=replace(frontier._tradeoff, curves=(curve,)))
     with pytest.raises(InputError, match=r"No point has a gap within 0\.01.*Raise max_gap"):
         frontier.best(0.01)
 

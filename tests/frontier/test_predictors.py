@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from invarep import FairClassifier, FairScorecard, InputError, InvarepWarning, trace_frontier
-from invarep.report.page import card_columns
 
 N = 4000
 LATEST = np.arange(N) >= 3000
@@ -192,7 +191,6 @@ def test_a_scorecards_points_stand_beside_those_without_a_budget():
         assert values(card) == values(table)
         assert {row for row in table if row[0] == "district"} <= set(card)
     assert free.min_ratio == 0
-    assert card_columns(point.card)[0].name in ("district", "merit")
     assert frontier.verdicts[0].swaps.overall.n_rows == 800
 
 

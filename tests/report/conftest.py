@@ -1,14 +1,16 @@
+import contextlib
+import json
 import shutil
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
-from invarep import FairClassifier, trace_frontier
+from invarep.cli.app import run
 from invarep.datasets import make_lending
-from invarep.probing.screening import screen
-from invarep.report import Context, write_frontier
-from tests.report.names import NAMES
+from tests.report.names import COMPARED, NAMES
 
 OFFLINE = [
     "--disable-gpu",
@@ -20,39 +22,51 @@ OFFLINE = [
 ]
 
 
+@dataclass(frozen=True)
+class Report:
+    folder: Path
+    data: dict  # frontier.json
+
+    @property
+    def page(self):
+        return self.folder / "report.html"
+
+    @property
+    def points(self):
+        return self.data["curves"][0]["points"]
+
+
 @pytest.fixture(scope="session")
-def awkward():
+def report(tmp_path_factory):
+    """Run `invarep frontier` on a frame, with these options and then these words."""
+
+    def write(frame, options, *words):
+        folder = tmp_path_factory.mktemp("report")
+        frame.write_parquet(folder / "rows.parquet")
+        with contextlib.chdir(folder):
+            assert run(["frontier", "rows.parquet", "--out", ".", *options.split(), *words]) == 0
+        text = (folder / "frontier.json").read_text()
+        return Report(folder, json.loads(text, parse_constant=pytest.fail))
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def awkward(report):
     """A frontier in which everything that a user can name has an awkward name."""
-    loans = make_lending(3000)
-    y = loans.y.replace({"repaid": NAMES[0], "defaulted": "$\\nope$"})
-    s = pl.Series(NAMES[4], np.resize(NAMES, 3000))
-    s = s.zip_with(loans.sensitive_features["community"] == "Majority", pl.Series([NAMES[1]]))
-    compare = dict.fromkeys(NAMES, loans.frame["current_score"] > 0.5)
-    estimator = FairClassifier(0.05, kernel="linear")
-    frontier = trace_frontier(
-        estimator, loans.X, y, sensitive_features=s, compare=compare, n_points=6
+    loans = make_lending(3000).frame
+    y = loans["outcome"].replace({"repaid": NAMES[0], "defaulted": "$\\nope$"})
+    s = pl.Series(np.resize(NAMES, 3000))
+    s = s.zip_with(loans["community"] == "Majority", pl.Series([NAMES[1]]))
+    decided = pl.Series(np.where(loans["current_score"] > 0.5, NAMES[0], "$\\nope$"))
+    frame = loans.select("credit_score", "district", "annual_income").with_columns(
+        y.alias("y"),
+        s.alias(NAMES[4]),
+        *(decided.alias(name) for name in COMPARED),
     )
-    context = Context(
-        file_name=NAMES[0],
-        target=NAMES[2],
-        sensitive=[s.name],
-        rows_read=3010,
-        rows_used=3000,
-        column_types=dict.fromkeys(NAMES, "number"),
-        columns_left_out={NAMES[0]: "it was dropped"},
-        rows_left_out={"with no target": 10},
-        notes=NAMES,
-        screening=screen(loans.X.with_columns(y.alias(NAMES[0])), y, sensitive_features=s),
-        fit_command=["invarep", "fit", *NAMES],
-    )
-    return frontier, context
-
-
-@pytest.fixture(scope="session")
-def folder(awkward, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    write_frontier(awkward[0]._tradeoff, folder, awkward[1])
-    return folder
+    words = ["--sensitive", NAMES[4], "--favorable", NAMES[0]]
+    words += [f"--compare={name}" for name in COMPARED]
+    return report(frame, "--target y --linear --max-gap 0.05", *words)
 
 
 @pytest.fixture(scope="module")

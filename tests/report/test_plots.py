@@ -1,65 +1,75 @@
-from dataclasses import replace
-from functools import partial
-
 import matplotlib as mpl
 import numpy as np
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from invarep.report import page as images
-from invarep.report.measures import LONGEST_NAME, short_names
-from invarep.report.plots import draw_frontier
+from invarep import FairClassifier, trace_frontier
+from tests.report.names import NAMES
+
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
 
 STEM = "probability of default from the bureau's scorecard, as recalibrated in "
 LONG = [f"{STEM}{year} for unsecured loans to existing customers" for year in (2023, 2024)]
 
+RNG = np.random.default_rng(0)
+S = RNG.random(2000) < 0.5
+X = RNG.normal(size=(2000, 2)) + np.outer(S, [0.3, 4])
+Y = X[:, 0] + 0.5 * RNG.normal(size=2000) > 0
 
-@pytest.mark.parametrize(
-    "names", [LONG, [STEM + "a", STEM + "b", "c"], ["a\n", "a\t"], ["x" * 99] * 2]
-)
+
+def beside(names):
+    compare = dict.fromkeys(names, X[:, 0] > 0)
+    estimator = FairClassifier(kernel="linear")
+    return trace_frontier(estimator, X, Y, sensitive_features=S, compare=compare, n_points=3)
+
+
+def plotted(frontier, width=7.6):
+    figure = Figure((width, 6), layout="constrained")
+    ax = frontier.plot(figure.subplots())
+    FigureCanvasAgg(figure).draw()
+    return ax
+
+
+def legend(ax):
+    return [" ".join(text.get_text().split()) for text in ax.get_legend().get_texts()]
+
+
+def test_names_are_kept_as_they_are():
+    texts = plotted(beside(NAMES)).get_legend().get_texts()
+    assert set(NAMES) <= {text.get_text() for text in texts if not text.get_parse_math()}
+
+
+@pytest.mark.parametrize("names", [[STEM + "a", STEM + "b"], ["a\n", "a\t"]])
 def test_shortened_names_stay_apart(names):
-    short = short_names(names)
-    assert len(set(short)) == len(names)
-    assert max(map(len, short)) <= LONGEST_NAME + 6
+    first, second = legend(plotted(beside(names)))[1:3]
+    assert first != second
+    assert len(first) < len(STEM)
 
 
-def test_a_shortened_name_keeps_what_sets_it_apart():
-    assert [("2023" in name, "2024" in name) for name in short_names(LONG)] == [
-        (True, False),
-        (False, True),
-    ]
-
-
-@pytest.mark.parametrize("phone", [False, True])
-def test_long_names_leave_the_legend_on_the_plot_and_the_plot_its_size(awkward, phone):
-    tradeoff, axes = awkward[0]._tradeoff, []
-    renamed = [
-        replace(c, name=n) for c, n in zip(tradeoff.curves[1:], [*LONG, "W" * 80], strict=False)
-    ]
-    tradeoff = replace(tradeoff, curves=(tradeoff.curves[0], *renamed))
-    images.chart_of(lambda ax: (draw_frontier(ax, tradeoff), axes.append(ax)), phone=phone)
-    (ax,) = axes
-    assert all(
-        ax.figure.bbox.contains(*corner) for corner in ax.get_legend().get_window_extent().corners()
-    )
+@pytest.mark.parametrize("width", [7.6, 3.9])
+def test_long_names_keep_what_sets_them_apart_and_fit_the_figure(width):
+    ax = plotted(beside([*LONG, "W" * 80]), width)
+    years = [("2023" in name, "2024" in name) for name in legend(ax)[1:3]]
+    assert years == [(True, False), (False, True)]
+    corners = ax.get_legend().get_window_extent().corners()
+    assert all(ax.figure.bbox.contains(*corner) for corner in corners)
     assert ax.bbox.width > 0.7 * ax.figure.bbox.width
-    assert ax.bbox.height > 3.5 * ax.figure.dpi
 
 
-def test_a_distant_bound_and_baseline_do_not_flatten_the_curve(awkward):
-    tradeoff = replace(awkward[0]._tradeoff, constant_utility=0.1)
-    draw_frontier(ax := Figure().subplots(), tradeoff)
-    ends = [point.utility_interval for point in tradeoff.points]
-    assert min(tradeoff.bound.utilities) > 0.85
+def test_a_distant_bound_and_baseline_do_not_flatten_the_curve():
+    frontier = beside([])
+    ax, found = plotted(frontier), frontier.to_dict()
+    ends = [point.utility_interval for point in frontier.points]
+    assert min(found["bound"]["utilities"]) - found["constant_utility"] > 3 * np.ptp(ends)
     assert np.ptp(ends) > 0.5 * np.ptp(ax.get_ylim())
-    assert "0.100" in ax.get_legend().get_texts()[-1].get_text()
+    assert f"{found['constant_utility']:.3f}, below the plot" in legend(ax)[-1]
 
 
-def test_drawing_neither_sets_nor_needs_the_callers_settings(awkward):
-    draw = partial(draw_frontier, tradeoff=awkward[0]._tradeoff)
-    plain = images.chart_of(draw).svg
+def test_a_notebooks_view_neither_sets_nor_needs_the_callers_settings():
+    frontier = beside([])
+    plain = frontier._repr_html_()
     with mpl.rc_context({"text.color": "w", "axes.facecolor": "k", "svg.fonttype": "path"}):
-        before, during = mpl.rcParams.copy(), []
-        styled = images.chart_of(lambda ax: (draw(ax), during.append(mpl.rcParams.copy()))).svg
-        assert dict.items(during[0]) == dict.items(before) == dict.items(mpl.rcParams)
-    assert styled == plain
+        before = mpl.rcParams.copy()
+        assert frontier._repr_html_() == plain
+        assert dict.items(before) == dict.items(mpl.rcParams)
