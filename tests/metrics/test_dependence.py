@@ -96,6 +96,13 @@ def test_offsets_units_and_codes_do_not_matter(measure):
     assert measure(np.full(N, 0.1), s) == measure(z, np.zeros(N)) == 0
 
 
+@pytest.mark.parametrize("wild", [-999, 19_850_412, 1e30])
+@pytest.mark.parametrize("measure", [dep, hsic, kcc])
+def test_one_wild_value_changes_little(measure, wild):
+    z, s, _ = draw("continuous")
+    assert measure(z, np.r_[wild, s[1:]]) == pytest.approx(measure(z, s), rel=0.1)
+
+
 @pytest.mark.parametrize("measure", [dep, hsic, kcc])
 def test_memory_stays_far_below_a_kernel_matrix(measure):
     z, s, _ = draw("continuous", 30_000)

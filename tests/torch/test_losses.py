@@ -25,10 +25,36 @@ def test_a_loss_is_its_metric(loss, metric, s, weights):
     assert found == pytest.approx(expected, rel=1e-3)  # the metric's landmarks leave 1e-4
 
 
+@pytest.mark.parametrize(("loss", "metric"), [(dep_loss, dep), (hsic_loss, hsic)])
+def test_a_loss_within_classes_is_the_mean_of_their_metrics(loss, metric):
+    y = np.where(AGE > 0.5, "old", "young")
+    classes = [y == "old", y == "young"]
+    own = [metric(Z[rows], GROUP[rows], sample_weight=WEIGHTS[rows]) for rows in classes]
+    expected = np.average(own, weights=[WEIGHTS[rows].sum() for rows in classes])
+    found = loss(torch.tensor(Z), GROUP, within=y, sample_weight=WEIGHTS).item()
+    assert found == pytest.approx(expected, rel=1e-3)
+
+
 @both
-def test_gradients_are_the_slopes(loss):
+def test_what_the_class_explains_costs_nothing_within_classes(loss):
+    z = torch.tensor(Z, requires_grad=True)
+    value = loss(z, GROUP, within=torch.tensor(GROUP))
+    value.backward()
+    assert value == 0 < loss(z, GROUP)
+    assert not z.grad.any()
+
+
+@both
+def test_one_wild_value_does_not_switch_a_loss_off(loss):
+    z = torch.tensor(Z[:64])
+    assert loss(z, np.r_[1e7, AGE[1:64]]) > 0.7 * loss(z, AGE[:64])
+
+
+@both
+@pytest.mark.parametrize("within", [None, [0, 1] * 5 + [1, 2]])
+def test_gradients_are_the_slopes(loss, within):
     z = torch.tensor(Z[:12], requires_grad=True)
-    assert torch.autograd.gradcheck(lambda z: loss(z, GROUP[:12]), z)
+    assert torch.autograd.gradcheck(lambda z: loss(z, GROUP[:12], within=within), z)
 
 
 @both
@@ -84,3 +110,10 @@ def test_bad_input_is_refused(loss):
     ]:
         with pytest.raises(InputError, match=message):
             loss(*arguments)
+    for within, message in [
+        ([0, 1], "rows differ"),
+        (AGE[:3], "fractions"),
+        ([0, 1, None], "missing"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            loss(z, [0, 1, 0], within=within)

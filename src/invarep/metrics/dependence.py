@@ -1,14 +1,16 @@
 """Kernel measures of the dependence between z and s: dep, HSIC and canonical correlation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.spatial.distance import pdist
 
 from invarep._errors import Argument, InputError, check_choice
 from invarep._typing import Array, ColumnTypes, Data
-from invarep.data.frames import check_lengths, warn_if_reordered
+from invarep.data.columns import winsorized
+from invarep.data.frames import check_aligned, check_lengths
 from invarep.kernel.arrays import slices
 from invarep.kernel.choice import (
     LABEL_CANDIDATES,
@@ -88,7 +90,7 @@ def dep(
     if s.is_constant():
         return 0.0
     rng = np.random.default_rng(random_state)
-    phi_s = kernel_features(s.standardised(weights), weights, rng, sensitive_kernel)
+    phi_s = attribute_features(s, weights, rng, sensitive_kernel)
     linear = LazyFeatures(z.centred(weights).values.__getitem__, z.values.shape[1])
     squared, _, s_variance = _covariance(linear, phi_s, weights)
     return squared / s_variance
@@ -146,7 +148,7 @@ def kcc(
     >>> kcc(s**2, s) > 0.9
     True
     """
-    warn_if_reordered(Z=Z, sensitive_features=sensitive_features)
+    check_aligned(Z=Z, sensitive_features=sensitive_features)
     z = MixedColumns.read(Z, "Z")
     s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
     check_lengths(Z=z, sensitive_features=s)
@@ -158,14 +160,38 @@ def measure_hsic(z: MixedColumns, s: MixedColumns, weights: Array, random_state:
     if z.is_constant() or s.is_constant():
         return Dependence(0.0, 0.0)
     rng = np.random.default_rng(random_state)
-    psi_z = kernel_features(z.centred(weights), weights, rng)
-    phi_s = kernel_features(s.standardised(weights), weights, rng)
+    psi_z = _kernel_features(_tamed(z).centred(weights), weights, rng)
+    phi_s = attribute_features(s, weights, rng)
     squared, z_variance, s_variance = _covariance(psi_z, phi_s, weights)
     n_effective = float(weights.sum() ** 2 / (weights @ weights))
     return Dependence(squared / z_variance / s_variance, 1 / max(n_effective - 1, 1))
 
 
-def kernel_features(
+def attribute_features(
+    s: MixedColumns, weights: Array, rng: np.random.Generator, kernel: LabelKernel = "gaussian"
+) -> LazyFeatures:
+    """phi(s), with every continuous column on one scale."""
+    values = standardised(s.values, weights=weights)
+    return _kernel_features(replace(s, values=values), weights, rng, kernel)
+
+
+def standardised(
+    values: Array, dtype: DTypeLike = np.float64, weights: Array | None = None
+) -> Array:
+    """Columns of mean 0 and variance 1, on a scale that no wild value decides."""
+    values = winsorized(values).astype(np.float64, copy=False)
+    values -= values[0]  # so that a constant column is exactly 0
+    shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
+    values -= shares @ values
+    spread = np.sqrt(shares @ values**2)
+    return (values / np.where(spread > 0, spread, 1)).astype(dtype, copy=False)
+
+
+def _tamed(variable: MixedColumns) -> MixedColumns:
+    return replace(variable, values=winsorized(variable.values))
+
+
+def _kernel_features(
     variable: MixedColumns,
     weights: Array,
     rng: np.random.Generator,
@@ -195,7 +221,7 @@ def kernel_features(
 def _read(
     Z: Data, sensitive_features: Data, sensitive_type: ColumnTypes, sample_weight: Data
 ) -> tuple[MixedColumns, MixedColumns, Array]:
-    warn_if_reordered(Z=Z, sensitive_features=sensitive_features, sample_weight=sample_weight)
+    check_aligned(Z=Z, sensitive_features=sensitive_features, sample_weight=sample_weight)
     z = MixedColumns.read(Z, "Z")
     s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
     check_lengths(Z=z, sensitive_features=s)
@@ -226,7 +252,9 @@ def measure_kcc(z: MixedColumns, s: MixedColumns, random_state: int, n_shuffles:
     rng = np.random.default_rng(random_state)
     order = rng.permutation(len(z))  # a shuffle within random chunks is then a shuffle of all
     chunks = [order[rows] for rows in slices(len(z), CHUNK_ROWS)]
-    white_z, white_s = (_whitened(_features(v.centred(), order, rng), chunks) for v in (z, s))
+    white_z, white_s = (
+        _whitened(_features(_tamed(v).centred(), order, rng), chunks) for v in (z, s)
+    )
     cross = np.zeros(())
     for rows in chunks:
         a, b = white_z(rows), white_s(rows)
