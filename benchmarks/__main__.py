@@ -22,6 +22,7 @@ GENERATED = (
     "growth",
     "audits",
     "invariance",
+    "probes",
     "transport",
     "eraser_speed",
 )

@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC
 
 from benchmarks import splits
+from benchmarks.probes import known_variation
 from invarep import InputError, InvarepWarning, leakage
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -36,7 +38,7 @@ def test_equal_means_with_different_spreads_fool_only_the_linear_probe():
     found = aucs(result)
     assert found["linear"] < 0.6
     assert min(found["boosted trees"], found["MLP"]) > 0.78
-    assert result.auc == max(found.values()) == result.probes[0].auc
+    assert 0.78 < result.auc <= max(found.values()) == result.probes[0].auc
     assert result.kcc.value > 10 * result.kcc.noise_floor
 
 
@@ -44,7 +46,7 @@ def test_a_continuous_attribute():
     result = leakage(NOISE, sensitive_features=1e6 * (NOISE**2 + AGE / 4))
     assert min(result.r2, result.rank_correlation) > 0.85
     assert result.probes[-1].probe == "linear"
-    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["auc"] is None
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["accuracy"] is None
     clean = leakage(NOISE, sensitive_features=AGE)
     assert clean.r2 < 0.01
     assert clean.rank_correlation < 0.08
@@ -98,7 +100,8 @@ def test_probes_learn_from_the_fitted_rows_and_are_scored_on_the_others():
 
 def test_a_subject_is_never_on_both_sides():
     subjects = np.arange(N) // 4
-    z, s = np.random.default_rng(0).normal(size=(N // 4, 8))[subjects], S[subjects]
+    rng, s = np.random.default_rng(0), S[subjects]
+    z = rng.normal(size=(N // 4, 8))[subjects] + rng.normal(size=(N, 8)) / 20
     assert leakage(z, sensitive_features=s).auc > 0.8
     found = leakage(z, sensitive_features=s, subjects=subjects, fitted_rows=np.arange(N) % 4 == 0)
     assert found.auc_interval[0] < 0.5 < found.auc_interval[1]
@@ -107,12 +110,73 @@ def test_a_subject_is_never_on_both_sides():
 
 def test_translations_on_both_sides_are_reported_and_not_taken_for_safety():
     sentences, s = np.arange(N) // 2, np.arange(N) % 2
-    z = np.random.default_rng(0).normal(size=(N // 2, 8))[sentences]
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(N // 2, 8))[sentences] + rng.normal(size=(N, 8)) / 20
     with pytest.warns(InvarepWarning, match="far below chance.*subjects"):
         found = leakage(z, sensitive_features=s)
     assert (found.related_rows, found.auc_interval[1]) == (True, 1)
     assert "do not show that the attribute is hidden" in repr(found)
     assert not leakage(z, sensitive_features=s, subjects=sentences).related_rows
+
+
+@pytest.mark.parametrize("copies", [2, 10, 1 + np.arange(400) % 3], ids=["2", "10", "1 to 3"])
+def test_repeated_rows_are_not_recognised(copies):
+    rows = np.arange(400).repeat(copies)
+    z = np.random.default_rng(0).normal(size=(400, 4))
+    assert leakage(z[rows], sensitive_features=S[rows]).auc < 0.56
+
+
+def test_values_that_recur_among_strangers_are_looked_up():
+    rng = np.random.default_rng(0)
+    district = rng.integers(300, size=3000)
+    assert leakage(rng.normal(size=300)[district], sensitive_features=district % 2).auc > 0.9
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        lambda noise, s: noise + 0.25 * s,
+        lambda noise, s: noise * (1 + 0.25 * s),
+        lambda noise, s: noise + 0.3 * s > 0,
+    ],
+    ids=["mean", "spread", "codes"],
+)
+def test_a_subjects_rows_together_give_what_no_row_does(tokens):
+    subjects = np.arange(200).repeat(40)
+    z = tokens(np.random.default_rng(0).normal(size=len(subjects)), S[subjects])
+    options = {"sensitive_features": S[subjects], "max_rows": 1500}
+    found = leakage(z, subjects=subjects, **options)
+    assert found.auc > 0.78 > 0.62 > leakage(z, **options).auc
+    assert found.probes[0].probe.startswith("subject-level")
+
+
+def test_rows_are_not_pooled_by_a_group_that_varies_within_subjects():
+    """The mean of a site's few members of a small group would stand out by its noise alone."""
+    s = np.arange(N) % 10 == 0
+    assert leakage(NOISE, sensitive_features=s, subjects=np.arange(N) // 20).auc < 0.56
+
+
+def test_small_cells_are_pooled_over_the_classes():
+    y, s = np.arange(N) % 20, np.arange(N) // 20 % 5
+    options = {"sensitive_features": s, "y": y, "criterion": "equalized_odds"}
+    assert leakage(y + (NOISE + s) / 10, **options).auc > 0.75
+    assert leakage(y + NOISE / 10, **options).auc < 0.53
+
+
+def test_a_leak_in_one_large_class_is_not_averaged_away():
+    y = np.arange(N) % 3
+    z = NOISE + 3 * S * (y == 1)
+    found = leakage(z, sensitive_features=S, y=y, criterion="equalized_odds")
+    assert (found.auc > 0.95, found.probes[0].within) == (True, 1)
+
+
+def test_one_wild_value_hides_nothing():
+    wild = np.where(np.arange(N) == 7, 1e9, 1)
+    clean = leakage(NOISE + AGE, sensitive_features=AGE)
+    found = leakage((NOISE + AGE) * wild[::-1], sensitive_features=AGE * wild)
+    assert min(aucs(found).values()) > min(aucs(clean).values()) - 0.01
+    assert found.r2 == pytest.approx(clean.r2, abs=0.03)
+    assert found.hsic.value == pytest.approx(clean.hsic.value, rel=0.1)
 
 
 def test_weights_say_which_population_is_probed():
@@ -132,6 +196,69 @@ def test_raw_adult_gives_sex_away(data_dir):
     assert min(found[name] for name in ("linear", "wide kernel", "boosted trees", "MLP")) > 0.9
 
 
+CODES = np.digitize(NOISE + S / 2, [-1, 0, 1])
+
+
+def by_the_formula(z, s, n_pairs=1):
+    a, b = (np.bincount(z[s == g], minlength=4) for g in (0, 1))
+    variation = np.abs(a / a.sum() - b / b.sum()).sum() / 2
+    return variation + np.sqrt((1 / a.sum() + 1 / b.sum()) / 2 * np.log(n_pairs / 0.05))
+
+
+def test_the_certificate_is_the_total_variation_plus_mcdiarmids_term():
+    found = leakage(CODES, sensitive_features=S)
+    assert (found.certified_gap, found.uncertified) == (
+        pytest.approx(by_the_formula(CODES, S)),
+        None,
+    )
+    assert "no model of z has a parity gap above 0.2" in repr(found)
+    within = leakage(CODES, sensitive_features=S, y=OTHER, criterion="equalized_odds")
+    worst = max(by_the_formula(CODES[k == OTHER], S[k == OTHER], n_pairs=2) for k in (0, 1))
+    assert within.certified_gap == pytest.approx(worst)
+
+
+def test_the_certificate_counts_subjects_that_the_encoder_never_saw():
+    rows = np.arange(N).repeat(3)
+    options = {"sensitive_features": S[rows], "subjects": rows}
+    assert leakage(CODES[rows], **options).certified_gap == pytest.approx(by_the_formula(CODES, S))
+    found = leakage(CODES[rows], fitted_rows=(rows < 500) & (np.arange(3 * N) % 3 == 0), **options)
+    assert found.certified_gap == pytest.approx(by_the_formula(CODES[500:], S[500:]))
+
+
+def test_the_certificate_holds_where_the_total_variation_is_known():
+    rng = np.random.default_rng(0)
+    for kind in ("rows", "subjects", "classes") * 4:
+        z, options, truth = known_variation(rng, kind)
+        gap = leakage(z, **options).certified_gap
+        assert truth <= gap < truth + 0.6
+
+
+def test_the_certificate_tells_apart_values_that_rounding_would_merge():
+    found = leakage(np.c_[1e12 * OTHER, 1e-12 * S], sensitive_features=S)
+    assert (found.auc, found.certified_gap) == (pytest.approx(1), None)
+
+
+def test_a_numeric_attribute_is_certified_between_its_fifths():
+    middle = np.abs(AGE) < 0.5  # which no ranking of the rows by age would show
+    assert leakage(middle & (NOISE > 0), sensitive_features=AGE).certified_gap > 0.5
+    assert leakage(NOISE > 0, sensitive_features=AGE).certified_gap < 0.3
+
+
+@pytest.mark.parametrize(
+    ("z", "options", "reason"),
+    [
+        (NOISE, {}, "too many values"),
+        (CODES, {"sample_weight": np.exp(AGE)}, "sampling weights"),
+        (CODES, {"sensitive_features": np.r_[2, S[1:]]}, "too few new subjects"),
+    ],
+)
+def test_an_absent_certificate_has_its_reason(z, options, reason):
+    with warnings.catch_warnings(action="ignore", category=InvarepWarning):
+        found = leakage(z, **{"sensitive_features": S, **options})
+    assert found.certified_gap is None
+    assert reason in found.uncertified in repr(found)
+
+
 @pytest.mark.parametrize(
     ("z", "options", "message"),
     [
@@ -141,6 +268,7 @@ def test_raw_adult_gives_sex_away(data_dir):
         (NOISE, {"criterion": "equalized_odds", "y": AGE}, "continuous"),
         (NOISE, {"sensitive_features": S * 0}, "nothing to probe"),
         (NOISE, {"subjects": OTHER}, "several subjects"),
+        (NOISE, {"subjects": S}, "one subject each.*more rows would not help.*subjects"),
         (NOISE, {"fitted_rows": OTHER}, "True or False"),
         (NOISE, {"fitted_rows": S >= 0}, "nothing to probe"),
         (NOISE, {"min_group_size": 2}, "min_group_size"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from invarep._errors import FEWEST_ROWS, Argument, Message, listing
+from invarep._errors import Argument, Message, listing
 from invarep._typing import Array
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, uniform_draws
@@ -13,16 +13,16 @@ from invarep.fit.labels import Contingency
 from invarep.fit.path import KernelPath, M, Solution
 from invarep.fit.sample import Sample
 from invarep.models.leakage import RELATED_ROWS, Leakage, ProbeScore, best_figures
-from invarep.probing.prober import Prober, Representation
-from invarep.probing.probes import PROBES, QUICK_PROBES
-
-# Rows kept out of a fit, what probes read from them, and the warning that follows.
+from invarep.probing.cross_validation import N_FOLDS, Representation
+from invarep.probing.leakage import SAMPLING_WEIGHTS, certified, check_subjects, run_probes
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.25, 3000
 """That many rows give an AUC to about 0.02."""
 
-MOST_SEARCHED_GROUPS = 16
-"""Boosting grows a tree for each group, and every class is probed apart."""
+LARGEST_ERROR = 0.05
+"""An AUC with a larger standard error, as from under 300 rows, is no estimate to steer by."""
+
+TRIAL_FIT = "the probes read a trial fit, and no row was kept out of the final one"
 
 NOTICEABLE, SERIOUS = 0.12, 0.2
 """Strengths, which are AUCs of 0.56 and 0.6. The first is warned of; the second is ruled out."""
@@ -34,6 +34,9 @@ def held_out_rows(sample: Sample, seed: int) -> Array:
     Equal rows therefore go together, as they would if one row with a weight stood for them. Where
     features recur among many subjects, new rows will repeat the fitted ones, and so may these.
     """
+    if sample.rows.subjects is not None:
+        smooth = sample.s.variable.smooth
+        check_subjects(sample.rows.s, smooth.columns if smooth else (), sample.subjects)
     keys = np.full(sample.subjects.max() + 1, np.iinfo(np.uint64).max, np.uint64)
     np.minimum.at(keys, sample.subjects, sample.x.fingerprints())
     recurs = np.bincount(sample.subjects, sample.left_out == 0) > 0
@@ -55,33 +58,64 @@ def measure_leakage(
     most_rows: int = MOST_HELD_OUT,
     kernel_measures: bool = False,
     quickly: bool = False,
+    stop_above: float = 1.0,
+    uncertified: str | None = TRIAL_FIT,
+    n_choices: int = 1,
 ) -> Leakage:
-    """Probe z on the rows that are not marked as `fitted`, as the fit's criterion compares them."""
-    settings, labels = table.settings, table.labels
-    if (known := complete_rows(rows.s)).sum() < FEWEST_ROWS:
-        return Leakage(0, settings.criterion)
-    strata = settings.fairness.strata(labels.read(rows)[0].codes, table.is_favorable)
-    searches = z.shape[1] > 2 and np.count_nonzero(table.constrained) <= MOST_SEARCHED_GROUPS
-    prober = Prober(
-        PROBES if searches and not quickly else QUICK_PROBES,
+    """Probe z on the rows that are not marked as `fitted`, as the fit's criterion compares them.
+
+    `uncertified` is why there can be no certificate. Pass None only if those rows played no part
+    in the model, but for choosing it among `n_choices`. The rest is as for `run_probes`.
+    """
+    settings, smooth = table.settings, table.labels.sensitive.smooth
+    y, s = table.labels.read(rows)
+    strata, copies = settings.fairness.strata(y.codes, table.is_favorable), rows.copies()
+
+    def representation(strata: Array) -> Representation:
+        return Representation.of(
+            z,
+            rows.s,
+            smooth.columns if smooth else (),
+            table.classes if settings.by_class else [None],
+            strata=strata,
+            subjects=rows.subject_codes(),
+            weights=rows.weight_array() if weights is None else weights,
+            copies=copies,
+            fitted=fitted,
+        )
+
+    # A group that the fit leaves out is not held against its budget. A certificate covers it.
+    is_hidden = np.append(table.constrained.any(axis=0), False)[s.codes] | ~table.constrained.any()
+    probed = representation(np.where(is_hidden, strata, -1))
+    found = run_probes(
+        probed,
         settings.criterion,
-        table.classes if settings.by_class else [None],
-        labels.sensitive.smooth.columns if labels.sensitive.smooth else (),
-        FEWEST_ROWS,
+        N_FOLDS,
+        most_rows,
         settings.seed,
+        kernel_measures=kernel_measures,
+        quickly=quickly,
+        stop_above=stop_above,
     )
-    weights = rows.weight_array() if weights is None else weights
-    probed = Representation(z, rows.s, strata, rows.subject_codes(), weights, fitted)
-    return prober.measure(probed[known], most_rows, kernel_measures=kernel_measures)
+    if uncertified is None and np.ptp(rows.weight_array() / copies):
+        uncertified = SAMPLING_WEIGHTS
+    everyone = probed if uncertified or is_hidden.all() else representation(strata)
+    return certified(found, everyone, uncertified, n_choices)
+
+
+def within_budget(found: Leakage, max_leakage: float) -> bool | None:
+    """Whether the estimate keeps the budget, or None if the rows are too few to tell."""
+    if found.auc is None or found.auc_interval is None:
+        return None
+    low, high = found.auc_interval
+    is_vague = found.related_rows or found.probes[0].standard_error > LARGEST_ERROR
+    return None if is_vague and low <= max_leakage < high else found.auc <= max_leakage
 
 
 def leakage_caveats(found: Leakage, *remedy: str | Argument, was_dependent: bool) -> Iterator[str]:
     """Say so if a probe read the attribute, or if there was one to hide and none could have."""
     best = f"{best_figures(found)} on {found.n_rows:,} held-out rows"
-    highs = (
-        (found.auc_interval or (0, 0))[1] * 2 - 1,
-        (found.rank_correlation_interval or (0, 0))[1],
-    )
+    high = (found.auc_interval or (0, 0))[1] * 2 - 1
     too_few = "The rows are too few to show that the sensitive attribute is hidden: "
     if read := next(filter(_reads_the_attribute, found.probes), None):
         within = "" if read.within is None else f" in class {read.within}"
@@ -94,7 +128,7 @@ def leakage_caveats(found: Leakage, *remedy: str | Argument, was_dependent: bool
         )
     elif not found.probes:
         yield Message(too_few, "no two groups have enough held-out rows for a probe. Add rows.")
-    elif was_dependent and max(highs) > SERIOUS:
+    elif was_dependent and high > SERIOUS:
         yield Message(
             too_few, f"the best probe has {best}. Add rows, or run `leakage` on new ones."
         )

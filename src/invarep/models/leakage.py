@@ -1,5 +1,6 @@
 """What probes found of the sensitive attribute in a representation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, final
@@ -32,13 +33,13 @@ class Dependence:
 class ProbeScore:
     """How well one probe reads one attribute.
 
-    A categorical attribute has `auc` (the mean over groups of one against the rest; chance is
-    0.5) and `accuracy`. A continuous one has `r2` and `rank_correlation` (chance is 0).
+    Every attribute has `auc`, where chance is 0.5. A categorical one also has `accuracy`, and a
+    continuous one `r2` and `rank_correlation`, which is all that release 1.1 stored of it.
     """
 
     probe: str
     attribute: str
-    within: Label | None  # the class whose rows were probed, under a conditional criterion
+    within: Label | None  # the class, if only one class's rows were scored
     chance_margin: float  # 1 time in 40, luck lifts one of a result's probes by its margin
     auc: float | None = None
     accuracy: float | None = None
@@ -46,7 +47,7 @@ class ProbeScore:
     r2: float | None = None
     rank_correlation: float | None = None
     learned_from: str = "new rows"  # or "fitted rows"; it is always scored on new ones
-    standard_error: float = 0.0  # of the AUC or the rank correlation
+    standard_error: float = 0.0  # of the AUC
 
     @property
     def strength(self) -> float:
@@ -69,9 +70,18 @@ class Leakage:
     n_rows : int
         The new rows looked at.
     criterion : str
-    auc, accuracy, chance_accuracy : float or None
-        The highest AUC (chance is 0.5), and the accuracy that is furthest above the largest
-        group's share, with that share. None if no categorical column was probed.
+    auc : float or None
+        The best probe's AUC, less what being the best of several owes to luck. Chance is 0.5.
+        For groups it is the mean of each against the rest. For a continuous attribute it is the
+        mean over its cuts, about (1 + rank correlation) / 2. `max_leakage` bounds this figure.
+    certified_gap : float or None
+        With probability 0.95 no model of z, however strong, has a larger gap between two groups
+        under the criterion. A continuous attribute is cut into fifths.
+    uncertified : str or None
+        Why there is no `certified_gap`.
+    accuracy, chance_accuracy : float or None
+        The accuracy that is furthest above the largest group's share, with that share. None if
+        no categorical column was probed.
     r2, rank_correlation : float or None
         The highest of each (chance is 0). None if no continuous column was probed.
     auc_interval, rank_correlation_interval : (float, float) or None
@@ -80,7 +90,8 @@ class Leakage:
         `value` and `noise_floor`; under a conditional criterion, their mean over the classes.
         None in a fitted estimator's `leakage_`.
     probes : tuple of ProbeScore
-        Every probe's scores on every attribute and class, strongest first. Empty if nothing was
+        Every probe's scores on every attribute, strongest first. Those on a single class, and on
+        each subject's rows together, are listed where they are beyond luck. Empty if nothing was
         measured: the rows were too few, or the model was stored by release 1.0.
     related_rows : bool
         Whether a probe scored far below chance. The intervals then reach up to 1.
@@ -102,38 +113,47 @@ class Leakage:
     rank_correlation_interval: tuple[float, float] | None = None
     related_rows: bool = False
     not_probed: tuple[str, ...] = ()
+    certified_gap: float | None = None
+    uncertified: str | None = "none was sought"
 
     @classmethod
     def of(
-        cls, n_rows: int, criterion: str, probes: Sequence[ProbeScore], not_probed: Sequence[str]
+        cls,
+        n_rows: int,
+        criterion: str,
+        probes: Sequence[ProbeScore],
+        auc: float,
+        not_probed: Sequence[str],
     ) -> Self:
+        """Sum up the scores. `auc` is the estimate of the best one's."""
         related = any(p.strength + p.luck < FAR_BELOW_CHANCE for p in probes)
 
         def highest(name: str) -> float | None:
             return max((v for p in probes if (v := getattr(p, name)) is not None), default=None)
 
-        def interval(name: str, least: float) -> tuple[float, float] | None:
+        def interval(name: str, least: float, unit: int) -> tuple[float, float] | None:
             # The best probe's true figure is at least every probe's, so the lower end must hold
             # for all at once. The upper end need only hold for the one that is truly best.
             if not (found := [(v, p) for p in probes if (v := getattr(p, name)) is not None]):
                 return None
-            low = max(value - p.chance_margin for value, p in found)
-            high = max(value + TWO_SIDED_95 * p.standard_error for value, p in found)
+            low = max(value - unit * p.chance_margin for value, p in found)
+            high = max(value + unit * TWO_SIDED_95 * p.standard_error for value, p in found)
             return max(low, least), 1.0 if related else min(high, 1.0)
 
         pairs = [(p.accuracy or 0.0, p.chance_accuracy) for p in probes if p.chance_accuracy]
         accuracy, chance = max(pairs, key=lambda pair: pair[0] - pair[1], default=(None, None))
+        low, high = interval("auc", 0.0, 1) or (0.0, 1.0)
         return cls(
             n_rows,
             criterion,
-            auc=highest("auc"),
+            auc=max(min(auc, highest("auc") or 0), low, 0.5),
             accuracy=accuracy,
             chance_accuracy=chance,
             r2=highest("r2"),
             rank_correlation=highest("rank_correlation"),
             probes=tuple(sorted(probes, key=lambda probe: -probe.strength)),
-            auc_interval=interval("auc", 0.0),
-            rank_correlation_interval=interval("rank_correlation", -1.0),
+            auc_interval=(low, max(high, 0.5)),
+            rank_correlation_interval=interval("rank_correlation", -1.0, 2),
             related_rows=related,
             not_probed=tuple(not_probed),
         )
@@ -152,7 +172,7 @@ class Leakage:
             if measure
         ]
         head = f"Leakage on {self.n_rows:,} new rows: the best probe has {best_figures(self)}."
-        notes = [head, *[RELATED_ROWS] * self.related_rows, *small]
+        notes = [head, certificate_sentence(self), *[RELATED_ROWS] * self.related_rows, *small]
         tables = [[_cells(score) for score in self.probes], kernels]
         return "\n\n".join(["\n".join(notes), *map(text_table, filter(None, tables))])
 
@@ -162,23 +182,26 @@ NOT_MEASURED = Leakage(0, "")
 
 def best_figures(found: Leakage) -> str:
     """Such as "AUC 0.531 [0.498, 0.553] (chance 0.5)"."""
-    kinds = [
-        ("AUC", found.auc, found.auc_interval, 0.5),
-        ("rank correlation", found.rank_correlation, found.rank_correlation_interval, 0),
-    ]
-    return " and ".join(
-        f"{name} {figure(value, interval)} (chance {chance})"
-        for name, value, interval, chance in kinds
-        if interval
-    )
+    if found.auc is None:
+        correlation = figure(found.rank_correlation, found.rank_correlation_interval or ())
+        return f"rank correlation {correlation} (chance 0)"
+    return f"AUC {figure(found.auc, found.auc_interval or ())} (chance 0.5)"
+
+
+def certificate_sentence(found: Leakage) -> str:
+    if found.certified_gap is None:
+        return f"There is no certified gap: {found.uncertified}."
+    gap = "a parity gap" if found.criterion == "demographic_parity" else "a gap within a class"
+    bound = math.ceil(found.certified_gap * 1000) / 1000
+    return f"Certified: no model of z has {gap} above {bound:.3f}, with probability 0.95."
 
 
 def _cells(score: ProbeScore) -> list[str]:
     subject = score.attribute + ("" if score.within is None else f" in class {score.within}")
     probe = score.probe + ("" if score.learned_from == "new rows" else ", from the fitted rows")
-    margin = figure(score.chance_margin)
-    if score.auc is None:
-        correlation = f"rank correlation {figure(score.rank_correlation)} (chance 0 +- {margin})"
-        return [subject, probe, correlation, f"R2 {figure(score.r2)}"]
-    accuracy = f"accuracy {figure(score.accuracy)} (chance {figure(score.chance_accuracy)})"
-    return [subject, probe, f"AUC {figure(score.auc)} (chance 0.5 +- {margin})", accuracy]
+    if score.accuracy is None:
+        other = f"rank correlation {figure(score.rank_correlation)}, R2 {figure(score.r2)}"
+    else:
+        other = f"accuracy {figure(score.accuracy)} (chance {figure(score.chance_accuracy)})"
+    auc = f"AUC {figure(score.auc)} (chance 0.5 +- {figure(score.chance_margin)})"
+    return [subject, probe, "" if score.auc is None else auc, other]

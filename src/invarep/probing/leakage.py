@@ -1,26 +1,38 @@
-"""How much of a sensitive attribute can be read from anyone's representation."""
+"""How much of a sensitive attribute a representation gives away: to probes, and to any model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from scipy import sparse
+from scipy.spatial.distance import pdist, squareform
 
 from invarep._errors import FEWEST_ROWS, Argument, InputError, check_count, listing, warn
 from invarep._typing import Array, ColumnTypes, Data, Label
 from invarep.criteria import Criterion, criterion_named
-from invarep.data.frames import as_frame, check_complete, check_lengths, warn_if_reordered
-from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index
+from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
+from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_mask, quintile_edges
 from invarep.data.rows import subject_keys
+from invarep.metrics.cells import ALPHA, critical_value
+from invarep.metrics.dependence import measure_hsic, measure_kcc
 from invarep.metrics.variables import (
+    MixedColumns,
     class_codes,
     complete_column,
     distinct_labels,
     relative_weights,
 )
-from invarep.models.leakage import RELATED_ROWS, Leakage
-from invarep.probing.prober import Prober, Representation
-from invarep.probing.probes import PROBES
+from invarep.models.leakage import RELATED_ROWS, Dependence, Leakage, ProbeScore
+from invarep.probing.cross_validation import CrossValidation, Reading, Representation
 from invarep.probing.screening import level_codes
+
+N_DRAWS = 1000
+"""Of the noise that takes the luck out of the best AUC, and as many of the opposite sign."""
+
+N_SHUFFLES = 10
+
+SAMPLING_WEIGHTS = "the rows have unequal sampling weights, and an unseen row could outweigh them"
 
 
 def leakage(
@@ -38,11 +50,12 @@ def leakage(
     max_rows: int = 20_000,
     random_state: int = 0,
 ) -> Leakage:
-    """Try to read the sensitive attribute from Z with six kinds of probe.
+    """Try to read the sensitive attribute from Z with probes, and bound what any model could.
 
-    They are linear, two Gaussian kernels, nearest neighbours, boosted trees and an MLP. Each is
-    scored on rows that it did not learn from, and the strongest counts. Scores at chance are
-    evidence, not a proof of privacy. Pass rows that the encoder has not seen, or mark the others.
+    The probes are linear, two Gaussian kernels, nearest neighbours, an MLP and boosted trees, or
+    for a Z with few values a table of counts. Each is scored on rows that it did not learn from,
+    and the strongest counts. Scores at chance are evidence. Only `certified_gap` is a proof, and
+    it takes a Z with few values. Pass rows that the encoder has not seen, or mark the others.
 
     Parameters
     ----------
@@ -53,15 +66,16 @@ def leakage(
     y : array-like of shape (n_rows,), optional
         Class labels, for the conditional criteria.
     subjects : array-like of shape (n_rows,), optional
-        Whose rows they are. A probe never learns from a subject that it is scored on.
+        Whose rows they are. A probe never learns from a subject that it is scored on, and also
+        sees each subject's rows together. Without them, the rows must be independent.
     sample_weight : array-like of shape (n_rows,), optional
     fitted_rows : array-like of bool of shape (n_rows,), optional
         Marks the rows that the encoder was fitted on. Whoever receives z often holds them, so the
         probes learn from them too, and are scored on the other rows alone.
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
-        Probe all rows together, each class apart, or the favourable class alone.
+        Compare all rows, rows of one class, or rows of the favourable class alone.
     favorable_label : label, optional
-        By default the last class in sorted order.
+        The good outcome, for equal opportunity. Needed unless it is plain, as 1 or "approved" is.
     sensitive_type : {"auto", "categorical", "continuous"} or a list of them, default="auto"
     min_group_size : int, default=30
         Smaller groups are not probed, with a warning. At least 10.
@@ -83,7 +97,7 @@ def leakage(
     """
     _check_sizes(min_group_size, max_rows)
     columns = {"y": y, "subjects": subjects, "fitted_rows": fitted_rows}
-    warn_if_reordered(
+    check_aligned(
         Z=Z, sensitive_features=sensitive_features, sample_weight=sample_weight, **columns
     )
     frame, s = as_frame(Z, "Z"), as_frame(sensitive_features, "sensitive_features")
@@ -92,17 +106,25 @@ def leakage(
     n_rows = frame.height
     classes, strata = _strata(y, n_rows, criterion_named(criterion), favorable_label)
     keys = np.arange(n_rows) if subjects is None else subject_keys(subjects)
-    rows = Representation(
-        z=_matrix(frame),
-        s=s,
+    continuous, weights = (
+        continuous_columns(s, sensitive_type),
+        relative_weights(sample_weight, n_rows),
+    )
+    check_subjects(s, continuous, keys)
+    rows = Representation.of(
+        _matrix(frame),
+        s,
+        continuous,
+        classes,
         strata=strata,
         subjects=np.unique(keys, return_inverse=True)[1],
-        weights=relative_weights(sample_weight, n_rows),
+        weights=weights,
+        copies=np.ones(n_rows),
         fitted=_mask(fitted_rows, n_rows),
     )
-    continuous = continuous_columns(s, sensitive_type)
-    prober = Prober(PROBES, criterion, classes, continuous, min_group_size, random_state)
-    found = prober.measure(rows, max_rows, kernel_measures=True)
+    found = run_probes(
+        rows, criterion, min_group_size, max_rows, random_state, kernel_measures=True
+    )
     enough = f"{min_group_size:,} new rows" + ("" if subjects is None else " from several subjects")
     if not found.probes:
         raise InputError(
@@ -115,7 +137,151 @@ def leakage(
         warn(f"Too few rows to probe (it takes {enough}): {listing(found.not_probed)}.")
     if found.related_rows:
         warn(RELATED_ROWS, " To say which rows belong together, pass ", Argument("subjects"), ".")
-    return found
+    return certified(found, rows, SAMPLING_WEIGHTS if np.ptp(rows.weights) else None)
+
+
+def run_probes(
+    rows: Representation,
+    criterion: str,
+    min_group_size: int,
+    most_rows: int,
+    seed: int,
+    *,
+    kernel_measures: bool = False,
+    quickly: bool = False,
+    stop_above: float = 1.0,
+) -> Leakage:
+    """Probe the rows, and each subject's together. Without two large groups there are no probes.
+
+    `quickly` leaves out the probes that iterate. None is tried after one that is clearly over
+    `stop_above`, so an AUC above that may be less than the best probe's.
+    """
+    if rows.copies[~rows.fitted].sum() < FEWEST_ROWS:
+        return Leakage(0, criterion)
+    rng = np.random.default_rng(seed)
+    if is_table := rows.has_few_values:
+        sample = rows.counted(rng).sample(np.inf, rng)
+    else:
+        sample = rows.with_copies_joined().sample(most_rows, rng)
+    by_row = CrossValidation(sample, min_group_size, is_table=is_table)
+    readings = by_row.readings(seed, quickly, stop_above)
+    if readings and (pooled := rows.by_subject()):
+        by_subject = CrossValidation(pooled.sample(most_rows, rng), FEWEST_ROWS, is_table=False)
+        for reading in by_subject.readings(seed, quickly, stop_above):
+            score = replace(reading.score, probe=f"subject-level {reading.score.probe}")
+            readings.append(Reading(score, reading.noise, is_extra=True))
+    n_rows = int(np.sum(~sample.fitted))
+    if not readings:
+        return Leakage(n_rows, criterion, not_probed=tuple(by_row.too_small))
+    found = Leakage.of(n_rows, criterion, *_best(readings, rng), by_row.too_small)
+    if not kernel_measures:
+        return found
+    hsic, kcc = _kernel_measures(sample[~sample.fitted].sample(most_rows, rng), seed)
+    return replace(found, hsic=hsic, kcc=kcc)
+
+
+def _best(readings: list[Reading], rng: np.random.Generator) -> tuple[list[ProbeScore], float]:
+    """Return the scores that count, and the best probe's AUC without the luck that made it best.
+
+    With noise e that is distributed as the AUCs' own, AUC + e / 2 and AUC - 2 e are independent.
+    So the first can choose the probe and the second measure it, which is data fission (Leiner et
+    al., 2023). An extra reading counts only if it is beyond luck.
+    """
+    luck, scores, noises = critical_value(len(readings)), [], []
+    for reading in readings:
+        score = replace(reading.score, chance_margin=luck * reading.score.standard_error)
+        if score.strength > score.luck or not reading.is_extra:
+            scores.append(score)
+            noises.append(reading.noise)
+    aucs, factor = np.array([score.auc for score in scores]), np.linalg.qr(np.array(noises).T, "r")
+    draws = rng.standard_normal((N_DRAWS, len(factor))) @ factor
+    draws = np.vstack([draws, -draws])
+    chosen = np.argmax(aucs + draws / 2, axis=1)
+    return scores, float(np.mean(aucs[chosen] - 2 * draws[np.arange(len(draws)), chosen]))
+
+
+def _kernel_measures(rows: Representation, seed: int) -> Iterator[Dependence]:
+    """HSIC and KCC, as means over the strata."""
+    found, sizes = [], []
+    for part in (rows[rows.strata == stratum] for stratum in np.unique(rows.strata)):
+        z = MixedColumns(np.zeros(len(part.z), np.intp), part.z.astype(np.float64))
+        s = MixedColumns(part.joint_groups, part.s[:, part.is_numeric])
+        measures = measure_hsic(z, s, part.weights, seed), measure_kcc(z, s, seed, N_SHUFFLES)
+        found.append([(each.value, each.noise_floor) for each in measures])
+        sizes.append(part.weights.sum())
+    return (Dependence(*pair) for pair in np.average(found, 0, sizes).tolist())
+
+
+def certified(
+    found: Leakage, rows: Representation, objection: str | None, n_choices: int = 1
+) -> Leakage:
+    """Add the certificate, or why there is none: the caller's objection, or one to z or the rows.
+
+    Only subjects that the encoder never saw count. If it was chosen on them, among `n_choices`,
+    the chance of a false certificate is shared among those.
+    """
+    is_new = ~np.isin(rows.subjects, rows.subjects[rows.fitted])
+    if objection or found.related_rows or not found.probes:
+        reason = "the rows are related" if found.related_rows else "the new rows are too few"
+        return replace(found, uncertified=objection or reason)
+    if not rows.has_few_values:
+        return replace(found, uncertified="z takes too many values for these rows")
+    numbers = rows.s[:, rows.is_numeric].T
+    fifths = [np.searchsorted(quintile_edges(column, rows.weights), column) for column in numbers]
+    groups = np.unique([rows.joint_groups, *fifths], axis=1, return_inverse=True)[1]
+    gap = _certified_gap(rows, groups, is_new, ALPHA / n_choices)
+    if gap >= 1:
+        reason = "z may give a group away: it does, or the group has too few new subjects to tell"
+        return replace(found, uncertified=reason)
+    return replace(found, certified_gap=gap, uncertified=None)
+
+
+def _certified_gap(rows: Representation, groups: Array, is_new: Array, delta: float) -> float:
+    """Bound the total variation between the distributions of z in any two groups of a stratum.
+
+    No function of z has a larger gap. On new rows the empirical total variation is too high on
+    average, and a subject moves it by at most c, its share of one group plus that of the other.
+    So by McDiarmid's inequality, with probability 1 - delta, every pair's true one is at most
+
+        empirical total variation + sqrt(sum of c^2 / 2 * ln(pairs / delta)).
+    """
+    count = groups.max() + 1
+    keys, cells = np.unique(rows.strata * count + groups, return_inverse=True)
+    strata, cells, new = keys // count, cells[is_new], rows[is_new]
+    n_groups = np.bincount(strata)
+    n_pairs = n_groups @ (n_groups - 1) / 2
+    totals = np.bincount(cells, new.weights, len(keys))
+    if not (n_pairs and totals[n_groups[strata] > 1].all()):
+        return 1.0
+    shares, worst = new.weights / totals[cells], 0.0
+    table = sparse.csr_array((shares, (cells, new.values)), (len(keys), rows.values.max() + 1))
+    moves = sparse.csr_array(
+        (shares / np.sqrt(new.copies), (cells, new.subjects)), (len(keys), rows.subjects.max() + 1)
+    )
+    for stratum in np.flatnonzero(n_groups > 1):
+        own = np.flatnonzero(strata == stratum)
+        variations = squareform(pdist(table[own].toarray(), "cityblock")) / 2
+        products = (moves[own] @ moves[own].T).toarray()
+        squares = products.diagonal()[:, None] + products.diagonal() + 2 * products
+        bounds = variations + np.sqrt(squares / 2 * np.log(n_pairs / delta))
+        worst = max(worst, bounds[np.triu_indices(len(own), 1)].max())
+    return float(worst)
+
+
+def check_subjects(s: pl.DataFrame, continuous: Sequence[str], subjects: Array) -> None:
+    """Refuse an attribute whose groups, large as they may be, are one subject each."""
+    for column in s.drop(continuous):
+        rows = pl.DataFrame({"group": column, "subject": subjects}).drop_nulls()
+        groups = rows.group_by("group").agg(pl.len(), pl.col("subject").n_unique())
+        sizes = groups.filter(pl.col("len") >= FEWEST_ROWS)["subject"]
+        if len(sizes) > 1 and (sizes > 1).sum() < len(sizes) / 2:
+            raise InputError(
+                f"The groups of {column.name!r} are one subject each. Probes are tested on new "
+                "subjects of a group, so that needs several subjects in each, and more rows would "
+                "not help. To learn whether a new row gives its subject away, leave out ",
+                Argument("subjects"),
+                ", or name smaller ones, such as sessions.",
+            )
 
 
 def _mask(fitted_rows: Data, n_rows: int) -> Array:
@@ -152,7 +318,8 @@ def _strata(
     if column.dtype.is_float() and continuous_columns(column.to_frame()):
         raise InputError(asked, " needs class labels, but y is continuous. Bin it.")
     classes = distinct_labels(column, "y")
-    is_favorable = np.arange(len(classes)) == favorable_index(classes, favorable_label)
+    needed_by = asked if criterion.name == "equal_opportunity" else None
+    is_favorable = favorable_mask(classes, favorable_label, column.name, needed_by)
     return classes, criterion.strata(class_codes(column, classes), is_favorable)
 
 

@@ -1,24 +1,278 @@
-"""The probes. Each learns from some rows, and returns what predicts the attribute of others.
+"""The probes: models that learn the attribute from some rows of z, and estimate it for others.
 
-They are drawn afresh at every step of a descent, which would learn to fool any fixed set.
-
-An AUC less one half, like a rank correlation, is a sum of one term for each row. Adding up the
-terms of each subject before squaring them gives a variance that allows for related rows.
+Each is a regression on all targets at once. What needs no target, such as a feature map or
+principal axes, is made once from all rows and serves every split of them.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self, TypeAlias
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import RidgeCV
+import scipy.linalg
+import sklearn
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPRegressor
 
 from invarep._typing import Array
+
+WIDE = 64
+"""Of a wider z, the trees get this many columns, and the neighbours and the MLP twice as many."""
+
+PRIOR_ROWS = 10
+"""Average rows that are added to each value's own, so that a rare value is not ranked first."""
+
+PENALTIES = np.logspace(-7, 2, 19)
+"""Of the linear probe, as shares of the largest variance in z."""
+
+LANDMARKS_A_COLUMN, MOST_LANDMARKS = 128, 1024
+RIDGE = 2
+"""Of the kernel probes. From 1 to 4 they match a support vector machine with C = 1."""
+
+N_NEIGHBOURS = 32
+
+VALIDATION_SHARE, MAX_ROUNDS = 0.2, 200
+PATIENCE = 8
+"""Rounds or epochs without a better validation loss before a probe stops."""
+
+FEWEST_TAUGHT = 10
+"""Fewer rows leave none to validate on, and teach nothing."""
+
+Reader: TypeAlias = Callable[[Array, Array], Array]
+"""From the indices of rows to learn from, and of rows to score, to estimates of the targets."""
+
+
+@dataclass(frozen=True)
+class ProbeData:
+    """Rows in random order. A row may stand for several that are equal, with their mean target."""
+
+    z: Array  # standardised, and centred within each stratum
+    values: Array  # a code for each different row of z
+    targets: Array  # (rows, targets), centred within each stratum
+    weights: Array  # in rows
+    strata: Array
+    seed: int
+
+    @cached_property
+    def by_stratum(self) -> list[tuple[Array, Self]]:
+        """Each stratum's rows: their indices, and themselves."""
+        parts = [np.flatnonzero(self.strata == stratum) for stratum in np.unique(self.strata)]
+        if len(parts) == 1:
+            return [(parts[0], self)]
+        names = "z", "values", "targets", "weights", "strata"
+        return [(i, replace(self, **{n: getattr(self, n)[i] for n in names})) for i in parts]
+
+    @cached_property
+    def components(self) -> Array:
+        """z along its principal axes, the longest first."""
+        z = self.z
+        if z.shape[1] > len(z):
+            z = scipy.linalg.qr(z.T, mode="economic")[1].T
+        return z @ scipy.linalg.eigh(z.T @ z, driver="evd")[1][:, ::-1].copy()
+
+    @cached_property
+    def leading(self) -> Array:
+        return self.z if self.z.shape[1] <= 2 * WIDE else self.components[:, : 2 * WIDE]
+
+    @cached_property
+    def distances(self) -> Array:
+        """Squared, from every row to the first ones, which are the landmarks."""
+        landmarks = self.z[: min(LANDMARKS_A_COLUMN * self.z.shape[1], MOST_LANDMARKS)]
+        squares = np.einsum("ij,ij->i", self.z, self.z)
+        distances = self.z @ (-2 * landmarks.T)
+        distances += squares[:, None]
+        distances += squares[: len(landmarks)]
+        return np.maximum(distances, 0, dtype=np.float32)
+
+    def weighted_targets(self, rows: Array) -> Array:
+        """Centred on these rows, so that no regression on them needs an intercept."""
+        targets, weights = self.targets[rows], self.weights[rows]
+        return (targets - weights @ targets / weights.sum()) * weights[:, None]
+
+    def with_strata(self, z: Array) -> Array:
+        """In single precision, with an indicator for each stratum but the first."""
+        return np.hstack([z, self.strata[:, None] == np.unique(self.strata)[1:]], dtype=np.float32)
+
+    def resampled(self, rows: Array) -> Array:
+        """Systematic resampling, which under equal weights takes every row once."""
+        marks = (np.arange(len(rows)) + 0.5) * self.weights[rows].mean()
+        return rows[np.searchsorted(np.cumsum(self.weights[rows])[:-1], marks)]
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    prepare: Callable[[ProbeData], Reader]
+    is_shared: bool = False  # one model for all strata, which finds what small ones have in common
+
+    def estimates(self, data: ProbeData, splits: Sequence[tuple[Array, Array]]) -> list[Array]:
+        """For each pair of masks, learn from the first and fill in the rows of the second."""
+        found = [np.zeros_like(data.targets) for _ in splits]
+        parts = [(np.arange(len(data.z)), data)] if self.is_shared else data.by_stratum
+        with (
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+            sklearn.config_context(
+                assume_finite=True, enable_metadata_routing=False, array_api_dispatch=False
+            ),
+        ):
+            for rows, part in parts:
+                read = self.prepare(part)
+                for estimates, masks in zip(found, splits, strict=True):
+                    taught, scored = (np.flatnonzero(mask[rows]) for mask in masks)
+                    if len(scored) and len(taught) >= (FEWEST_TAUGHT if self.is_shared else 2):
+                        estimates[rows[scored]] = read(taught, scored)
+        return found
+
+
+def table(data: ProbeData) -> Reader:
+    """The mean for each value of z. Given enough rows, no model does better."""
+
+    def read(taught: Array, scored: Array) -> Array:
+        sums = np.zeros((data.values.max() + 1, data.targets.shape[1]))
+        np.add.at(sums, data.values[taught], data.weighted_targets(taught))
+        counts = np.bincount(data.values[taught], data.weights[taught], len(sums))
+        return (sums / (counts[:, None] + PRIOR_ROWS))[data.values[scored]]
+
+    return read
+
+
+def linear(data: ProbeData) -> Reader:
+    """Ridge regression, with the penalty whose estimates should correlate best with new targets.
+
+    The least squared error would be no guide: it shrinks away a faint shift along a short axis.
+    """
+    z = data.components
+    variances = np.mean(z**2, axis=0)
+    penalties = PENALTIES[np.finfo(z.dtype).eps * 100 < PENALTIES] * (variances[0] or 1)
+    gains = 1 / (variances + penalties[:, None])  # (penalties, axes)
+
+    def read(taught: Array, scored: Array) -> Array:
+        targets = data.weighted_targets(taught)
+        squares = np.sum((z[taught].T @ targets.astype(z.dtype)) ** 2, axis=1)
+        covariances = gains @ (squares - np.sum(targets**2) * variances)  # less what luck gives
+        spreads = np.sqrt(gains**2 @ (squares * variances))
+        penalty = penalties[np.argmax(covariances / np.where(spreads > 0, spreads, 1))]
+        ridge = np.eye(z.shape[1]) * penalty * data.weights[taught].sum()
+        return _ridge(data, z, ridge, taught, scored)
+
+    return read
+
+
+def kernel(data: ProbeData, *, narrow: bool) -> Reader:
+    """Gaussian kernel ridge regression on Nystrom landmarks.
+
+    The wide kernel is that of a stock SVM. The narrow one fades within a row's nearest tenth.
+    """
+    some = data.distances[:128]
+    apart = some[some > 1e-6 * some.max()]
+    scale = 1 if not len(apart) else np.quantile(apart, 0.1) / 4 if narrow else apart.mean() / 2
+    features = np.exp(np.maximum(data.distances / np.float32(-scale), -30))  # no subnormal numbers
+    penalty = RIDGE * features[: features.shape[1]]
+    features -= np.average(features, axis=0, weights=data.weights.astype(np.float32))
+    return partial(_ridge, data, features, penalty)
+
+
+def _ridge(data: ProbeData, features: Array, penalty: Array, taught: Array, scored: Array) -> Array:
+    dtype, roots = features.dtype, np.sqrt(data.weights[taught])[:, None]
+    design = features[taught] * roots.astype(dtype)
+    normal = design.T @ design + penalty.astype(dtype)
+    normal[np.diag_indices_from(normal)] *= 1 + 1000 * np.finfo(dtype).eps  # landmarks may repeat
+    covariances = design.T @ (data.weighted_targets(taught) / roots).astype(dtype)
+    return features[scored] @ scipy.linalg.lu_solve(scipy.linalg.lu_factor(normal.T), covariances)
+
+
+def neighbours(data: ProbeData) -> Reader:
+    """The mean over the nearest rows, of which the k-th counts 1 / sqrt(k)."""
+
+    def read(taught: Array, scored: Array) -> Array:
+        index = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(taught) // 2))
+        found = index.fit(data.leading[taught]).kneighbors(data.leading[scored], None, False)
+        nearest = taught[found.T]
+        votes = data.weights[nearest] / np.sqrt(np.arange(1, len(nearest) + 1))[:, None]
+        shares = votes / votes.sum(axis=0)
+        return np.asarray(sum(shares[k, :, None] * data.targets[n] for k, n in enumerate(nearest)))
+
+    return read
+
+
+def boosted_trees(data: ProbeData) -> Reader:
+    """One model for each target. Of a wide z it gets the columns that are best split by deciles."""
+
+    def read(taught: Array, scored: Array) -> Array:
+        rows = data.resampled(taught)  # scikit-learn's binning by weight is slow
+        model = HistGradientBoostingRegressor(
+            learning_rate=0.15,
+            max_iter=MAX_ROUNDS,
+            max_leaf_nodes=int(np.clip(len(rows) // 200, 4, 15)),
+            max_bins=255 if data.z.shape[1] <= WIDE // 4 else 31,
+            l2_regularization=1.0,
+            early_stopping=True,
+            validation_fraction=VALIDATION_SHARE,
+            n_iter_no_change=PATIENCE,
+            tol=1e-5,
+            random_state=data.seed,
+        )
+        columns = _best_columns(data.z[rows], data.targets[rows])
+        estimates = []
+        for target, chosen in zip(data.targets.T, columns.T, strict=True):
+            z = data.with_strata(data.z[:, chosen])
+            estimates.append(model.fit(z[rows], target[rows]).predict(z[scored]))
+        return np.column_stack(estimates)
+
+    return read
+
+
+def _best_columns(z: Array, targets: Array) -> Array:
+    """(at most `WIDE`, targets): the columns in which one cut explains most of each target."""
+    targets, gains = (targets - targets.mean(axis=0)).astype(z.dtype), []
+    for cuts in np.quantile(z[:512], np.linspace(0.1, 0.9, 9), axis=0).astype(z.dtype):
+        above = (z > cuts).astype(z.dtype)
+        shares = above.mean(axis=0)[:, None]
+        gains.append((above.T @ targets) ** 2 / (shares * (1 - shares) + 1 / len(z)))
+    return np.argsort(-np.max(gains, axis=0), axis=0)[:WIDE]
+
+
+def mlp(data: ProbeData) -> Reader:
+    z, spread = data.with_strata(data.leading), data.targets.std() or 1
+    targets = (data.targets / spread).astype(np.float32)
+
+    def read(taught: Array, scored: Array) -> Array:
+        rows = data.resampled(taught)
+        model = MLPRegressor(
+            hidden_layer_sizes=(64, 32),
+            learning_rate_init=5e-3,
+            batch_size=int(np.clip(len(rows) // 10, 1, 256)),
+            max_iter=MAX_ROUNDS,
+            early_stopping=True,
+            validation_fraction=VALIDATION_SHARE,
+            n_iter_no_change=PATIENCE,
+            random_state=data.seed,
+        )
+        model.fit(z[rows], targets[rows].squeeze())
+        return model.predict(z[scored]).reshape(len(scored), -1) * spread
+
+    return read
+
+
+WIDE_KERNEL = Probe("wide kernel", partial(kernel, narrow=False))
+
+TABLE_PROBES = (Probe("table of counts", table), WIDE_KERNEL)
+"""For a z with few values. The kernel lets values that lie close share their rows."""
+
+QUICK_PROBES = (
+    WIDE_KERNEL,
+    Probe("linear", linear),
+    Probe("narrow kernel", partial(kernel, narrow=True)),
+    Probe("nearest neighbours", neighbours),
+)
+"""Those without iterations. In one or two dimensions the others find nothing more."""
+
+MLP = Probe("MLP", mlp, is_shared=True)
+TREES = Probe("boosted trees", boosted_trees, is_shared=True)
 
 N_WITNESSES = 64
 """Frequencies, and as many neighbourhoods."""
@@ -81,177 +335,3 @@ def squared_distances(a: Array, b: Array) -> Array:
     distances += np.einsum("ij,ij->i", a, a)[:, None]
     distances += np.einsum("ij,ij->i", b, b)
     return np.maximum(distances, 0, out=distances)
-
-
-LANDMARKS_A_COLUMN, MOST_LANDMARKS = 128, 1024
-RIDGE = 2
-"""Of the kernel probes. From 1 to 4 they match a support vector machine with C = 1."""
-
-N_NEIGHBOURS = 32
-
-VALIDATION_SHARE, MAX_ROUNDS = 0.2, 200
-PATIENCE = 8
-"""Rounds or epochs without a better validation loss before a probe stops."""
-
-WIDE = 64
-"""Past this many columns, the trees use coarser bins to stay quick."""
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    """The rows that a probe learns from, in random order."""
-
-    z: Array  # standardised
-    s: Array  # group codes from 0, or standardised floats
-    weights: Array  # with mean 1
-    seed: int
-
-    @property
-    def is_categorical(self) -> bool:
-        return self.s.dtype.kind == "i"
-
-    @cached_property
-    def targets(self) -> Array:
-        """s in columns: one for each group, or itself."""
-        return np.eye(self.s.max() + 1)[self.s] if self.is_categorical else self.s[:, None]
-
-
-Reader: TypeAlias = Callable[[Array], Array]
-"""From rows of z to estimates of `TrainingSet.targets`."""
-
-
-def linear(train: TrainingSet) -> Reader:
-    """Ridge regression, with the penalty of the least leave-one-out error."""
-    model = RidgeCV(np.logspace(-3, 5, 9)).fit(train.z, train.targets, train.weights)
-    return lambda z: model.predict(z).reshape(len(z), -1)
-
-
-def kernel(train: TrainingSet, *, narrow: bool) -> Reader:
-    """Gaussian kernel ridge regression on Nystrom landmarks.
-
-    The wide kernel is that of a stock SVM. The narrow one fades within a row's nearest tenth.
-    """
-    landmarks = train.z[: min(LANDMARKS_A_COLUMN * train.z.shape[1], MOST_LANDMARKS)]
-    distances = squared_distances(train.z, landmarks)
-    apart = distances[:128][distances[:128] > 1e-9]
-    scale = 1 if not len(apart) else np.quantile(apart, 0.1) / 4 if narrow else apart.mean() / 2
-    similarities = np.exp(distances / -scale)
-    shares = train.weights / len(train.z)
-    centre, mean = shares @ similarities, shares @ train.targets
-    roots = np.sqrt(train.weights)[:, None]
-    design = (similarities - centre) * roots
-    normal = design.T @ design + RIDGE * similarities[: len(landmarks)]
-    normal[np.diag_indices_from(normal)] *= 1 + 1e-6  # landmarks may repeat
-    dual = cho_solve(cho_factor(normal), design.T @ (train.targets * roots))
-    return lambda z: np.exp(squared_distances(z, landmarks) / -scale) @ dual + mean - centre @ dual
-
-
-def neighbours(train: TrainingSet) -> Reader:
-    """The mean over the nearest rows, of which the k-th counts 1 / sqrt(k)."""
-    index = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(train.z) // 2)).fit(train.z)
-
-    def read(z: Array) -> Array:
-        nearest = index.kneighbors(z, return_distance=False).T
-        votes = train.weights[nearest] / np.sqrt(np.arange(1, len(nearest) + 1))[:, None]
-        shares = votes / votes.sum(axis=0)
-        return np.asarray(sum(shares[k, :, None] * train.targets[n] for k, n in enumerate(nearest)))
-
-    return read
-
-
-def boosted_trees(train: TrainingSet) -> Reader:
-    kinds = HistGradientBoostingRegressor, HistGradientBoostingClassifier
-    model = kinds[train.is_categorical](
-        learning_rate=0.15,
-        max_iter=MAX_ROUNDS,
-        max_leaf_nodes=int(np.clip(len(train.z) // 200, 4, 15)),
-        max_bins=255 if train.z.shape[1] <= WIDE else 31,
-        l2_regularization=1.0,
-        early_stopping=True,
-        validation_fraction=VALIDATION_SHARE,
-        n_iter_no_change=PATIENCE,
-        tol=1e-4,
-        random_state=train.seed,
-    )
-    weights = train.weights if np.ptp(train.weights) else None  # binning by weight is slow
-    model.fit(train.z, train.s, weights)
-    return model.predict_proba if train.is_categorical else lambda z: model.predict(z)[:, None]
-
-
-def mlp(train: TrainingSet) -> Reader:
-    """A regression, since a classifier would stop on accuracy, which a small group barely moves."""
-    rows = _resampled(train.weights)
-    mean, spread = train.targets.mean(axis=0), train.targets.std() or 1
-    model = MLPRegressor(
-        hidden_layer_sizes=(64, 32),
-        learning_rate_init=5e-3,
-        batch_size=int(np.clip(len(rows) // 10, 1, 256)),
-        max_iter=MAX_ROUNDS,
-        early_stopping=True,
-        validation_fraction=VALIDATION_SHARE,
-        n_iter_no_change=PATIENCE,
-        random_state=train.seed,
-    )
-    targets = ((train.targets[rows] - mean) / spread).astype(np.float32)
-    model.fit(train.z[rows].astype(np.float32), targets.squeeze())
-    return lambda z: model.predict(z).reshape(len(z), -1) * spread + mean
-
-
-Probes: TypeAlias = dict[str, Callable[[TrainingSet], Reader]]
-
-QUICK_PROBES: Probes = {
-    "linear": linear,
-    "wide kernel": partial(kernel, narrow=False),
-    "narrow kernel": partial(kernel, narrow=True),
-    "nearest neighbours": neighbours,
-}
-"""Those without iterations. In one or two dimensions the others find nothing more."""
-
-PROBES: Probes = QUICK_PROBES | {"boosted trees": boosted_trees, "MLP": mlp}
-
-
-def _resampled(weights: Array) -> Array:
-    """Systematic resampling, which under equal weights takes every row once."""
-    marks = (np.arange(len(weights)) + 0.5) * weights.mean()
-    return np.searchsorted(np.cumsum(weights)[:-1], marks)
-
-
-def score(
-    estimates: Array, s: Array, weights: Array, subjects: Array
-) -> tuple[dict[str, float], float]:
-    """Return the fields of a `ProbeScore`, and the variance by luck of its AUC or correlation."""
-    shares = weights / weights.sum()
-    ranks = np.column_stack([_centred_ranks(column, shares) for column in estimates.T])
-    figures, terms = (_of_groups if s.dtype.kind == "i" else _of_numbers)(
-        estimates, ranks, s, shares
-    )
-    variance = np.sum(np.bincount(subjects, terms) ** 2)
-    return {name: float(value) for name, value in figures.items()}, float(variance)
-
-
-def _of_groups(
-    estimates: Array, ranks: Array, s: Array, shares: Array
-) -> tuple[dict[str, float], Array]:
-    members = s[:, None] == np.arange(estimates.shape[1])
-    sizes = shares @ members
-    terms = shares * np.mean(ranks * (members - sizes) / (sizes * (1 - sizes)), axis=1)
-    accuracy = np.average(estimates.argmax(axis=1) == s, weights=shares)
-    auc = np.clip(0.5 + terms.sum(), 0, 1)
-    return {"auc": auc, "accuracy": accuracy, "chance_accuracy": sizes.max()}, terms
-
-
-def _of_numbers(
-    estimates: Array, ranks: Array, s: Array, shares: Array
-) -> tuple[dict[str, float], Array]:
-    ours, theirs = ranks[:, 0], _centred_ranks(s, shares)
-    terms = shares * ours * theirs / (np.sqrt((shares @ ours**2) * (shares @ theirs**2)) or 1)
-    error, variance = shares @ (estimates[:, 0] - s) ** 2, shares @ (s - shares @ s) ** 2
-    r2 = 1 - error / variance if np.ptp(s) else 0.0
-    return {"r2": r2, "rank_correlation": terms.sum()}, terms
-
-
-def _centred_ranks(values: Array, shares: Array) -> Array:
-    """Half of the weight below each value less the weight above it: from -1/2 to 1/2."""
-    _, level = np.unique(values, return_inverse=True)
-    up_to = np.cumsum(mass := np.bincount(level, shares))
-    return (up_to - mass / 2 - up_to[-1] / 2)[level]

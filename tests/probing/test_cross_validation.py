@@ -1,0 +1,45 @@
+"""The AUCs, against scikit-learn's. A z of few values, each with many rows, is ranked as it is."""
+
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
+
+from invarep import leakage
+
+N = 20_000
+rng = np.random.default_rng(0)
+Z, NOISE, WEIGHTS = rng.integers(4, size=N), rng.normal(size=N), rng.exponential(size=N)
+
+
+def test_the_auc_is_the_mean_of_each_group_against_the_rest():
+    s = np.digitize(Z + 2 * NOISE, [0, 2])
+    members = np.eye(3)[s]
+    shares = np.array([np.average(members[code == Z], 0, WEIGHTS[code == Z]) for code in range(4)])
+    found = leakage(Z, sensitive_features=s, sample_weight=WEIGHTS)
+    expected = roc_auc_score(members, shares[Z], sample_weight=WEIGHTS)
+    assert found.auc == pytest.approx(expected, abs=0.005)
+    right = shares.argmax(axis=1)[Z] == s
+    assert found.accuracy == pytest.approx(np.average(right, weights=WEIGHTS), abs=0.005)
+
+
+def test_a_numeric_attributes_auc_is_the_mean_over_its_cuts():
+    s = np.exp(Z + 2 * NOISE)
+    below = np.linspace(0.02, 0.98, 25)
+    aucs = [roc_auc_score(s > cut, Z) for cut in np.quantile(s, below)]
+    found = leakage(Z, sensitive_features=s)
+    assert found.auc == pytest.approx(np.average(aucs, weights=below * (1 - below)), abs=0.002)
+    assert found.rank_correlation == pytest.approx(spearmanr(Z, s).statistic, abs=0.002)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_on_noise_the_best_probe_owes_nothing_to_luck(copies):
+    """At a rate of 5%, more than 5 intervals of 40 miss with a chance of 1 in 70."""
+    found, rows = [], np.arange(300).repeat(copies)
+    for rng in map(np.random.default_rng, range(40)):
+        z, s = rng.integers(6, size=300)[rows], rng.integers(2, size=(300, 2))[rows]
+        found.append(leakage(z, sensitive_features=s, subjects=rows, min_group_size=10))
+    assert sum(each.auc_interval[0] > 0.5 for each in found) <= 5
+    aucs = np.array([(each.auc, each.probes[0].auc) for each in found])
+    estimate, highest = np.median(aucs, axis=0)
+    assert estimate < 0.5 + 2 * 0.007 < highest  # the standard error of such a median
