@@ -23,6 +23,15 @@ def test_the_labels_score_perfectly_and_noise_scores_at_chance(classes):
     assert labels.mse is labels.dpv is None
 
 
+def test_the_units_of_a_column_do_not_change_kcc(classes):
+    rng = np.random.default_rng(0)
+    padded = [np.c_[rows.X, rng.normal(size=len(rows.y))] for rows in classes]
+    loud = [z * [1, 1, 1e-3, 1, 1e3] for z in padded]
+    plain, scaled = evaluate({0: padded, 1: loud}, classes, name="Mine", epochs=1)
+    assert scaled.kcc == pytest.approx(plain.kcc, abs=1e-3)
+    assert plain.kcc > 0.8
+
+
 def test_a_constant_predictor_has_an_mse_of_one(regression):
     (point,) = evaluate({0: [0 * r.X for r in regression]}, regression, name="None", epochs=20)
     assert point.mse == pytest.approx(1, abs=0.02)

@@ -27,7 +27,7 @@ from invarep.paper.protocol import (
     protocol_for,
     search,
 )
-from invarep.paper.splits import Rows, Splits, label_features
+from invarep.paper.splits import Rows, Splits, label_features, standardized
 
 Embedding: TypeAlias = Sequence[Array]
 """The training, validation and test rows of z, each of shape (n_rows, width)."""
@@ -129,7 +129,7 @@ def try_out(
 
     heads = fit_heads(embeddings, [each["learning_rate"] for each in settings], splits, protocol)
     distinct = {id(z): z for z in embeddings}  # a search over learning rates repeats one
-    leaks = {key: dependence(z[1], splits.validation) for key, z in distinct.items()}
+    leaks = {key: dependence(z[1], z[0], splits.validation) for key, z in distinct.items()}
     return [
         Candidate(each, head.loss, leaks[id(z)])
         for each, head, z in zip(settings, heads, embeddings, strict=True)
@@ -161,16 +161,15 @@ def score(
     heads = fit_heads(list(embeddings.values()), rates, splits, protocol)
     points = []
     for (setting, z), head in zip(embeddings.items(), heads, strict=True):
-        point = measure(method, setting, head.predictions, splits, z[2])
         dep_y, dep_s = place(in_plane[setting] if in_plane else z, splits, protocol.plane_width)
-        points.append(replace(point, dep_y=dep_y, dep_s=dep_s))
+        leak, width = dependence(z[2], z[0], splits.test), z[0].shape[1]
+        point = measure(method, setting, head.predictions, splits)
+        points.append(replace(point, kcc=leak, dimension=width, dep_y=dep_y, dep_s=dep_s))
     return points
 
 
-def measure(
-    method: str, setting: float, predicted: Array, splits: Splits, z: Array | None = None
-) -> Point:
-    """Measure predictions for the test rows, and the embedding that they came from, if any."""
+def measure(method: str, setting: float, predicted: Array, splits: Splits) -> Point:
+    """Measure predictions for the test rows."""
     test, regression = splits.test, splits.test.y.ndim > 1
     return Point(
         splits.task,
@@ -179,14 +178,13 @@ def measure(
         float(setting),
         accuracy=None if regression else float(np.mean(predicted == test.y)),
         mse=float(np.mean((predicted - test.y) ** 2 / test.y.var(axis=0))) if regression else None,
-        kcc=None if z is None else dependence(z, test),
         dpv=None if test.groups is None else violation(predicted, test.groups),
-        dimension=None if z is None else z.shape[1],
     )
 
 
-def dependence(z: Array, rows: Rows) -> float:
-    return kcc(z, rows.sensitive)
+def dependence(z: Array, train_z: Array, rows: Rows) -> float:
+    """KCC of z as the heads see it. Unscaled, a loud column of noise would drown the others."""
+    return kcc(standardized(z, train_z), rows.sensitive)
 
 
 def violation(predicted: Array, groups: Array) -> float:

@@ -275,7 +275,8 @@ def trace_bound(splits: Splits, protocol: Protocol, settings: Settings) -> list[
 def trace_floor(splits: Splits, protocol: Protocol, settings: Settings) -> list[Point]:
     """What the measures show once s is shuffled: KCC for an embedding, and DPV for a fair rule."""
     test, rng = splits.test, np.random.default_rng(splits.seed)
-    kcc, dpv = dependence(rng.permutation(_unconstrained(splits)[2]), test), None
+    train_z, _, z = _unconstrained(splits)
+    kcc, dpv = dependence(rng.permutation(z), train_z, test), None
     if test.groups is not None:
         predicted = _path(FairClassifier, splits).at(FLOOR_BUDGET).apply(test.table)
         shuffled = (rng.permutation(predicted) for _ in range(N_SHUFFLES))

@@ -52,7 +52,7 @@ class Point:
     mse : float or None
         The mean squared error as a share of the variance of y, so a constant predictor has 1.
     kcc : float or None
-        The kernel canonical correlation between the embedding and s.
+        The kernel canonical correlation between s and the embedding, standardised as for a head.
     dpv : float or None
         The largest difference in positive rate between two groups, however small they are.
     dimension : int or None
