@@ -124,6 +124,8 @@ def _erased(model: Erasure, X: Data, s: Data, meta: Any) -> Any:
         return pd.DataFrame(values, X.index, meta.columns) if hasattr(X, "index") else values
 
     parts, lengths = paired({"X": X, "sensitive_features": s})
+    if not parts:
+        return da.from_array(meta) if isinstance(X, da.Array) else dd.from_pandas(meta, 1)
     erased = list(map(delayed(erase), parts))
     if not isinstance(X, da.Array):
         return dd.from_delayed(erased, meta, verify_meta=False)

@@ -1,12 +1,17 @@
+import io
 from datetime import date, timedelta
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
-from invarep import InvarepWarning, KernelEncoder, load, save
+from invarep import FairClassifier, InputError, InvarepWarning, KernelEncoder, load, save
+from tests.samples import biased, small
 
-pytestmark = pytest.mark.filterwarnings("error::invarep.InvarepWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::invarep.InvarepWarning", "ignore:.*gives the target away"
+)
 
 
 def table(n, seed):
@@ -44,3 +49,84 @@ def test_a_change_of_unit_names_its_column_alone(encoder, column, factor):
 @pytest.mark.parametrize("n", [0, 1, 5, 20, 20_000])
 def test_later_rows_of_the_same_kind_pass_in_silence(encoder, n):
     assert len(encoder.transform(table(20_000, 2).head(n))) == n
+
+
+def test_a_blank_that_training_never_had_is_counted(encoder):
+    later = table(50, 2).with_columns(pl.when(pl.int_range(50) > 2).then(pl.col("age")))
+    with pytest.warns(InvarepWarning, match=r"lack a number.*: 3 in 'age'\."):
+        encoder.transform(later)
+
+
+@pytest.mark.parametrize("kernel", ["tabular", "gaussian", "linear", "exact"])
+@pytest.mark.parametrize(("fill", "count"), [(9.97e36, 1), (-9999, 1), (-999, 8)])
+def test_fill_values_do_not_erase_a_column(kernel, fill, count, tmp_path):
+    (X, y, s), (X_new, y_new, _) = biased(500), biased(3000, 1)
+
+    def accuracy():
+        model = FairClassifier(None, kernel=kernel, n_features=64)
+        save(model.fit(X, y, sensitive_features=s), tmp_path / "model")
+        return load(tmp_path / "model").score(X_new, y_new)
+
+    clean = accuracy()
+    X[:count, 1] = fill
+    assert accuracy() > clean - 0.02 > 0.74  # without the column it is 0.68
+
+
+def test_nor_does_one_that_the_sample_of_a_large_input_misses():
+    X, y, s = biased(150_000)
+    X[np.random.default_rng(0).integers(len(X), size=5), np.arange(5)] = 1e20
+    z = KernelEncoder(0, kernel="linear").fit(X, y, sensitive_features=s).transform(np.eye(5))
+    assert z[1] == pytest.approx(z[0], rel=0.1)
+    assert z[1] > 0.5
+
+
+def test_one_mistyped_attribute_leaves_the_others_hidden():
+    X, y, _ = biased(2000)
+    height = 170 + 8 * X[:, 0]
+    typed = np.append(17_000, height[1:])
+    z = small(KernelEncoder, tau=1).fit_transform(X, y, sensitive_features=typed)[:, 0]
+    assert abs(np.corrcoef(z, height)[0, 1]) < 0.05 < 0.6 < np.corrcoef(z, X[:, 1])[0, 1]
+
+
+@pytest.mark.parametrize(
+    "levels", [["TRUE", "FALSE"], ["True", "False"], ["007", "010"], ["1.50", "2.0"], ["1e3", "+5"]]
+)
+def test_a_row_that_is_read_alone_keeps_its_category(levels):
+    X, y, s = biased(600)
+    frame = pd.DataFrame({"kind": np.array([*levels, "other"])[np.digitize(X[:, 0], [-0.5, 0.5])]})
+    encoder = small(KernelEncoder).fit(frame, y, sensitive_features=s)
+    for level in levels:
+        alone = pd.read_csv(io.StringIO(f"kind\n{level}\n"))
+        assert encoder.transform(alone) == encoder.transform(pd.DataFrame({"kind": [level]}))
+
+
+def test_a_number_that_could_be_either_of_two_levels_is_refused():
+    X, y, s = biased(200)
+    frame = pd.DataFrame({"code": np.where(X[:, 1] > 0, "01", "001")})
+    with pytest.raises(InputError, match=r"'code'.*'001', '01' apart"):
+        small(KernelEncoder).fit(frame, y, sensitive_features=s).transform(
+            pd.DataFrame({"code": [1]})
+        )
+
+
+def test_a_model_file_holds_no_level_of_fewer_than_five_rows(tmp_path):
+    X, y, s = biased(300)
+    names = ["Ann Four"] * 4 + ["Bo Five"] * 5 + ["others"] * 291
+    frame = pl.DataFrame({"a": X[:, 0], "name": names})
+    encoder = small(KernelEncoder).fit(frame, y, sensitive_features=s)
+    save(encoder, tmp_path / "model")
+    stored = (tmp_path / "model").read_bytes()
+    assert (b"Ann Four" in stored, b"Bo Five" in stored) == (False, True)
+    encoder.transform(frame)
+    with pytest.warns(InvarepWarning, match=r"unseen in training.*300 in 'name'"):
+        encoder.transform(frame.with_columns(pl.col("name").str.to_uppercase()))
+
+
+def test_hundreds_of_levels_are_all_learned():
+    rng = np.random.default_rng(0)
+    shop, s = rng.integers(400, size=6000), rng.integers(2, size=6000)
+    y = (shop % 2 == 0) ^ (rng.random(6000) < 0.2)
+    frame = pl.DataFrame({"shop": shop.astype(str)})
+    model = small(FairClassifier, max_gap=None).fit(frame, y, sensitive_features=s)
+    every = pl.DataFrame({"shop": np.arange(400).astype(str)})
+    assert model.score(every, np.arange(400) % 2 == 0) > 0.95

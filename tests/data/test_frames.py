@@ -1,6 +1,9 @@
 """A column has the same values in pandas, in Arrow and in the Parquet file of either."""
 
 import json
+import os
+import subprocess
+import sys
 from datetime import date, datetime, time, timedelta
 
 import numpy as np
@@ -115,3 +118,31 @@ def test_signed_and_unsigned_files_of_one_folder(tmp_path):
     pl.DataFrame({"x": [-1]}).write_parquet(tmp_path / "a.parquet")
     pl.DataFrame({"x": pl.Series([HASH], dtype=pl.UInt64)}).write_parquet(tmp_path / "b.parquet")
     assert open_table(tmp_path).collect()["x"].to_list() == [-1, HASH]
+
+
+FORKING = """
+import os, signal, sys, numpy as np, pandas as pd, invarep
+from invarep import InputError, KernelEncoder
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)))
+def fit():
+    return KernelEncoder(kernel="linear").fit(X, X[0] > 0, sensitive_features=X[1] > 0)
+def in_child(work):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        try:
+            work()
+        except InputError as stop:
+            os._exit(2 if "spawn" in str(stop) else 1)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+in_child(fit)
+encoder = fit()
+in_child(lambda: encoder.transform(X.to_numpy()))
+in_child(lambda: encoder.transform(X))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_worker_works_where_it_can_and_else_names_spawn():
+    done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True)
+    assert done.stdout.split() == ["0", "0", "2"]

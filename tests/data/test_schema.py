@@ -23,7 +23,7 @@ def as_documented(row):
 
 def test_numbers_come_first_and_then_the_places_of_the_levels():
     frame = pl.DataFrame({"town": ["Ayr", "Bude"], "amount": [1.5, None], "flag": [True, False]})
-    schema = Schema.infer(frame, np.ones(2))
+    schema = Schema.infer(pl.concat([frame] * 5), np.ones(10))
     expected = [as_documented(row) for row in ([1.5, 1, 3], [None, 0, 4])]
     assert schema.encode(frame).fingerprints().tolist() == expected
 

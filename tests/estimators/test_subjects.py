@@ -6,7 +6,7 @@ import pytest
 import sklearn
 from sklearn.model_selection import cross_validate
 
-from invarep import FairClassifier, InputError, InvarepWarning, KernelEncoder
+from invarep import FairClassifier, InputError, KernelEncoder
 from tests.samples import biased, rate_gap, small
 
 
@@ -76,17 +76,6 @@ def test_subjects_are_routed():
     with sklearn.config_context(enable_metadata_routing=True):
         given = {"sensitive_features": s, "subjects": who}
         cross_validate(small(FairClassifier), X, y, params=given, cv=2, error_score="raise")
-
-
-@pytest.mark.parametrize(("count", "fate"), [(150, "ignored"), (25, "read as a category")])
-def test_a_repeating_identifier_is_not_a_number(count, fate):
-    X, y, s, who = panel()
-    frame = pl.DataFrame(X).with_columns(account_id=who % count)
-    with pytest.warns(InvarepWarning, match=f"'account_id' is an identifier.*{fate}"):
-        model = small(FairClassifier).fit(frame, y, sensitive_features=s, subjects=who)
-    low, high = (frame.with_columns(account_id=new) for new in (-1, 1000))
-    with warnings.catch_warnings(action="ignore"):
-        np.testing.assert_array_equal(model.predict_proba(low), model.predict_proba(high))
 
 
 @pytest.mark.parametrize(

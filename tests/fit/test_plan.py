@@ -1,47 +1,119 @@
-import warnings
-
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 
-from invarep import FairClassifier, FairRegressor, InvarepWarning, KernelEncoder
-from tests.samples import biased, small
+from invarep import FairClassifier, FairRegressor, InputError, InvarepWarning, KernelEncoder
+from tests.samples import biased, rate_gap, small
 
 pytestmark = pytest.mark.filterwarnings("error:The target")
 
-X, _, s = biased(3000)
-worth = X[:, 0] + X[:, 1] + np.random.default_rng(1).normal(size=len(X))
+X, y, s = biased(3000)
+rng = np.random.default_rng(1)
+worth = X[:, 0] + X[:, 1] + rng.normal(size=len(X))
 
 
-@pytest.mark.parametrize(("code", "count"), [(9999, 1), (-99, 1), (999, 200)])
-def test_a_code_among_amounts_is_named_even_if_the_survey_misses_it(code, count, monkeypatch):
-    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 200)
-    monkeypatch.setattr("invarep.data.rows.BATCH_ROWS", 1000)
-    y = np.append(worth[:-count], [code] * count)
-    with pytest.warns(InvarepWarning, match=f"values such as {code},"):
-        small(FairRegressor, max_gap=None).fit(X, y, sensitive_features=s)
+def explained(target):
+    model = small(FairRegressor, max_gap=None).fit(X, target, sensitive_features=s)
+    return r2_score(worth, model.predict(X))
 
 
-@pytest.mark.parametrize("y", [worth, np.exp(worth), np.exp(worth) * (worth > 2), worth > 3])
-def test_skewed_amounts_are_not_wild(y):
-    small(FairRegressor, max_gap=None).fit(X, y * 1.0, sensitive_features=s)
+@pytest.mark.parametrize("code", [9999, -99, 1e30])
+def test_one_wild_target_is_capped_and_named(code):
+    with pytest.warns(InvarepWarning, match=r"values such as.*few"):
+        assert explained(np.append(worth[:-1], code)) > explained(worth) - 0.01
+
+
+def test_a_code_in_many_targets_stops_the_fit():
+    with pytest.raises(InputError, match=r"values such as 999,.*remove those rows"):
+        explained(np.append(worth[:-200], [999] * 200))
+
+
+@pytest.mark.parametrize(
+    "amounts",
+    [np.exp(worth), np.exp(worth) * (worth > 2), worth > 3, worth + 1000 * (X[:, 0] > 1.6)],
+    ids=["skewed", "mostly zero", "rare", "second mode"],
+)
+def test_skewed_amounts_are_left_as_they_are(amounts):
+    model = small(FairRegressor, max_gap=None).fit(X, amounts * 1.0, sensitive_features=s)
+    assert model.predict(X).mean() == pytest.approx(amounts.mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("kind", [FairClassifier, FairRegressor, KernelEncoder])
+def test_numbers_that_act_as_codes_stop_the_fit_until_their_type_is_given(kind):
+    district = rng.permutation(40)[np.argsort(np.argsort(X[:, 0] + X[:, 2])) // 75]
+    with pytest.raises(InputError, match=r"may be codes.*sensitive_type='categorical'"):
+        small(kind).fit(X, y, sensitive_features=district)
+    small(kind, sensitive_type="continuous").fit(X, y, sensitive_features=district)
+
+
+@pytest.mark.parametrize("effect", [lambda v: 0 * v, lambda v: v / 15, lambda v: (v / 15 - 3) ** 2])
+def test_whole_numbers_that_act_as_a_quantity_need_no_name(effect):
+    years = rng.integers(18, 75, len(X))
+    shifted = X + effect(years)[:, None] * [1, 0, 0, 1, 0]
+    model = small(FairClassifier).fit(shifted, y, sensitive_features=years)
+    assert rate_gap(model.predict(shifted), years // 26) < 0.1
+
+
+def test_a_pandas_category_of_numbers_is_a_category_in_every_role():
+    codes = rng.integers(30, size=len(X))
+    category, text = pd.Series(codes, dtype="category"), pd.Series(codes).astype(str)
+    few = pd.Series(codes % 4, dtype="category")
+    z = [
+        small(KernelEncoder).fit_transform(
+            pd.DataFrame({"a": X[:, 0], "b": b, "c": c}), b, sensitive_features=s
+        )
+        for b, c in ((category, few), (text, few.astype(str)))
+    ]
+    np.testing.assert_allclose(*z, atol=1e-6)
+    shifted = X + 2 * (codes % 2)[:, None]
+    predicted = [
+        small(FairClassifier, reference_group=3)
+        .fit(shifted, y, sensitive_features=a)
+        .predict(shifted)
+        for a in (category, text)
+    ]
+    np.testing.assert_array_equal(*predicted)
+    assert small(FairClassifier).fit(X, category, sensitive_features=s).classes_.tolist() == [
+        *range(30)
+    ]
 
 
 @pytest.mark.parametrize("kind", [FairClassifier, KernelEncoder])
-def test_ordered_numbers_get_a_hint_and_codes_do_not(kind):
-    grades = np.clip(np.rint(worth), -4, 4).astype(int)
-    with pytest.warns(InvarepWarning, match="9 numbers.*target_type='continuous'"):
-        small(kind).fit(X, grades, sensitive_features=s)
-    small(kind).fit(X, np.array([3, 8, 0, 5, 2, 7, 1, 6, 4])[grades], sensitive_features=s)
-    small(kind).fit(X, grades.astype(str), sensitive_features=s)
+def test_a_fit_that_would_leave_most_rows_unconstrained_stops(kind):
+    site = np.where(np.arange(3000) < 600, s, 2 + np.arange(3000) // 20).astype(str)
+    with pytest.raises(InputError, match=r"most rows.*min_group_size"):
+        small(kind).fit(X, y, sensitive_features=site)
+    with pytest.warns(InvarepWarning, match="left out of the constraint"):
+        small(kind).fit(X[:700], y[:700], sensitive_features=site[:700])
 
 
-@pytest.mark.parametrize(("kind", "used"), [(FairRegressor, "fifths"), (KernelEncoder, "read")])
-def test_an_attribute_of_many_numeric_codes_is_pointed_out(kind, used):
-    X, y, _ = biased(1200)
-    districts = np.arange(len(y)) % 25
-    with pytest.warns(InvarepWarning, match=f"{used} as a quantity.*sensitive_type='categorical'"):
-        small(kind).fit(X, y, sensitive_features=districts)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for given in ("categorical", "continuous"):
-            small(kind, sensitive_type=given).fit(X, y, sensitive_features=districts)
-    assert not any("quantity" in str(warning.message) for warning in caught)
+@pytest.mark.parametrize(("noise", "is_exact"), [(0, True), (1, False)])
+def test_a_tuned_gamma_too_small_for_float32_gets_float64(noise, is_exact):
+    target = np.sin(X[:, 0]) + noise * rng.normal(size=len(X))
+    tuned, double = (
+        KernelEncoder(kernel="gaussian", n_features=128, dtype=dtype).fit(
+            X[:, :2], target, sensitive_features=s
+        )
+        for dtype in ("auto", "float64")
+    )
+    assert (tuned.regularization_ < 1e-6) == is_exact
+    assert np.array_equal(tuned.transform(X[:, :2]), double.transform(X[:, :2])) == is_exact
+
+
+def batches(job):
+    frame, encoder = pd.DataFrame({"a": X[:, 0], "job": job}), small(KernelEncoder)
+    for rows in np.split(np.arange(3000), 3):
+        encoder.partial_fit(frame.iloc[rows], y[rows], sensitive_features=s[rows])
+
+
+def test_partial_fit_stops_at_a_category_that_it_cannot_learn():
+    job = rng.choice(["nurse", "clerk"], 3000).astype(object)
+    job[-2:] = "spy"  # too rare for any fit
+    with pytest.warns(InvarepWarning, match="2 in 'job'"):
+        batches(job)
+    job[-40:] = "cook"
+    with pytest.raises(
+        InputError, match=r"'job' has categories that the first batch lacked.*'cook'"
+    ):
+        batches(job)

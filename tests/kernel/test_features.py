@@ -33,8 +33,8 @@ def test_steps_find_a_rare_spike_that_quantiles_of_the_rows_miss():
     [
         Linear.identity(3),
         Landmarks.pick(x, 1.0),
-        choice.tabular(x, np.ones(80), 3, Fourier.draw(3, 16, 1.0, rng), rng),
-        choice.tabular(np.exp(3 * x), np.ones(80), 3, Fourier.draw(3, 16, 1.0, rng), rng),
+        choice.tabular(x, np.ones(80), Fourier.draw(3, 16, 1.0, rng), rng),
+        choice.tabular(np.exp(3 * x), np.ones(80), Fourier.draw(3, 16, 1.0, rng), rng),
     ],
 )
 def test_projecting_equals_multiplying_the_features(features):
@@ -45,7 +45,7 @@ def test_projecting_equals_multiplying_the_features(features):
 
 def test_the_steps_of_many_columns_share_one_allowance():
     wide = np.random.default_rng(2).normal(size=(500, 60))
-    features = choice.tabular(wide, np.ones(500), 60, Fourier.draw(60, 16, 1.0, rng), rng)
+    features = choice.tabular(wide, np.ones(500), Fourier.draw(60, 16, 1.0, rng), rng)
     assert 60 * 4 < features.width - 16 - 60 <= choice.EDGES_IN_ALL
 
 

@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from invarep._errors import InputError, warn
+from invarep._errors import InputError, listing, warn
 from invarep._typing import Array
+from invarep.data.frames import level_text
 from invarep.kernel.arrays import as_type, beside, library
 
 EMBEDDING_COLUMNS = 64
@@ -33,13 +34,25 @@ class Scaling:
     scale: Array
     flagged: Array  # the columns that had missing values, each of which gets a 0/1 column more
     shared: bool  # whether the columns are one embedding, with one scale
+    low: Array | float = -FARTHEST  # standardised values are held between these
+    high: Array | float = FARTHEST
 
     @classmethod
     def of(
-        cls, numbers: Array, weights: Array, names: Sequence[str], *, may_share: bool = True
+        cls,
+        numbers: Array,
+        weights: Array,
+        names: Sequence[str],
+        *,
+        may_share: bool = True,
+        is_sample: bool = False,
     ) -> Self:
+        """If these rows are only a sample, the others may hold wild values that it does not."""
         numbers = np.array(numbers, dtype=np.float64)
         _refuse_infinity(numbers, names)
+        bounds = np.array(fences(numbers))
+        if np.isfinite(bounds).any():
+            numbers.clip(*bounds, out=numbers)
         missing = np.isnan(numbers)
         flagged = np.flatnonzero(missing.any(axis=0))
         low = np.nan_to_num(np.fmin.reduce(numbers, axis=0))
@@ -61,7 +74,11 @@ class Scaling:
             spread = np.full_like(spread, np.sqrt(np.mean(spread**2)))
         else:  # a two-valued column is 0 or 1 like a category, or a rare flag would be far out
             spread = np.where(np.isclose(square, mean, rtol=1e-12, atol=0), span, spread)
-        return cls(low + span * mean, np.where(spread > 0, spread, 1), flagged, shared)
+        centre, scale = low + span * mean, np.where(spread > 0, spread, 1)
+        farthest = WILD_FACTOR * np.maximum(span / scale, 1) if is_sample else FARTHEST
+        return cls(
+            centre, scale, flagged, shared, *np.clip((bounds - centre) / scale, -farthest, farthest)
+        )
 
     @property
     def width(self) -> int:
@@ -77,16 +94,22 @@ class Scaling:
             scaled = np.subtract(numbers, self.centre.astype(dtype), dtype=dtype)
             scaled /= self.scale.astype(dtype)
         flags = np.isnan(scaled[:, self.flagged])
-        if not (scaled.min(initial=0) > -FARTHEST and scaled.max(initial=0) < FARTHEST):
+        low, high = self._inner_bounds
+        if not (scaled.min(initial=0) >= low and scaled.max(initial=0) <= high):
             _refuse_infinity(numbers, names)
-            scaled = np.clip(np.nan_to_num(scaled, copy=False), -FARTHEST, FARTHEST)
+            scaled[np.isnan(scaled)] = 0
+            np.clip(scaled, self.low, self.high, out=scaled)
         return np.hstack([scaled, flags]) if len(self.flagged) else scaled
 
     def on_tensor(self, numbers: Array) -> Array:
         """`apply` without a branch on the values, so that it can be exported."""
         xp, scaled = library(numbers), (numbers - self.centre) / self.scale
         flags = as_type(xp.isnan(scaled[:, self.flagged]), scaled.dtype)
-        return xp.hstack([xp.nan_to_num(scaled).clip(-FARTHEST, FARTHEST), flags])
+        return xp.hstack([xp.nan_to_num(scaled).clip(self.low, self.high), flags])
+
+    @cached_property
+    def _inner_bounds(self) -> tuple[float, float]:
+        return np.max(self.low, initial=-FARTHEST), np.min(self.high, initial=FARTHEST)
 
 
 def winsorized(numbers: Array) -> Array:
@@ -140,10 +163,11 @@ def _refuse_infinity(numbers: Array, names: Sequence[str]) -> None:
         )
 
 
-LEVELS_PER_COLUMN = 256
-LEVELS_IN_ALL = 2048
+FEWEST_ROWS_A_LEVEL = 5
+"""A rarer level teaches next to nothing, and a stored one could be somebody's name."""
 
-Key = TypeVar("Key")
+NOTICEABLE = 0.05
+"""The share of the rows from which it is said that their levels found no room."""
 
 
 @dataclass(frozen=True)
@@ -151,11 +175,11 @@ class Levels:
     """Levels as text, so that 3, 3.0 and "3" agree. None, the missing value, comes last."""
 
     values: tuple[str | None, ...]
-    pooled: bool  # whether rarer levels were seen too; they share the row of zeros
+    pooled: float  # the share of the rows whose level is rarer. They get the row of zeros
 
     def codes(self, column: pl.Series) -> Array:
         """Return each row's index in `values`, or -1."""
-        text = as_text(column)
+        text = column if column.dtype == pl.String else self._as_written(column)
         codes = text.cast(self._enum, strict=False).to_physical().to_numpy()
         if codes.dtype.kind == "f":
             codes = np.nan_to_num(codes, nan=-1)
@@ -163,45 +187,66 @@ class Levels:
                 codes[text.is_null().to_numpy()] = len(self.values) - 1
         return codes.astype(np.int32)
 
+    def are_news(self, count: int, n_rows: int) -> bool:
+        """Whether so many rows without a known level are more than the rare ones explain."""
+        return count > (STRAY_VALUES + (self.pooled + BULK) * n_rows if self.pooled else 0)
+
+    def lacking(self, column: pl.Series) -> list[str | None]:
+        """The column's other levels, if they have enough of its rows that a fit would miss them."""
+        others = level_text(column.filter(self.codes(column) < 0)).alias("level")
+        tally = others.value_counts().sort("count", "level", descending=True)
+        common = tally.filter(pl.col("count") >= FEWEST_ROWS_A_LEVEL)["count"].sum()
+        is_bulk = len(others) > STRAY_VALUES + (self.pooled + BULK) * len(column)
+        return tally["level"].to_list() if is_bulk or common > TAIL * len(column) else []
+
+    def _as_written(self, column: pl.Series) -> pl.Series:
+        """In a few rows, a reader takes levels such as "007" or "TRUE" for numbers or booleans."""
+        text, levels = level_text(column), self._enum.categories
+        if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+            return text
+        plain = levels.str.strip_chars().str.to_lowercase()
+        if column.dtype.is_numeric():
+            plain = level_text(plain.cast(pl.Float64, strict=False))
+        respelled = plain.is_in(text.unique().implode()) & ~plain.is_in(levels.implode())
+        plain, levels = plain.filter(respelled), levels.filter(respelled)
+        if plain.is_duplicated().any():
+            raise InputError(
+                f"Column {column.name!r} now holds {column.dtype} values, which cannot tell its "
+                f"levels {listing(levels.filter(plain.is_duplicated()))} apart. Read it as text."
+            )
+        return text.replace(plain, levels) if len(plain) else text
+
     @cached_property
     def _enum(self) -> pl.Enum:
         return pl.Enum([value for value in self.values if value is not None])
 
 
-def choose_levels(columns: Sequence[pl.Series], weights: Array) -> tuple[Levels, ...]:
-    """Keep the most frequent levels, within an allowance for each column and one for all."""
-    tallies = [_tally(column, weights) for column in columns]
-    frequent = [_heaviest(tally, LEVELS_PER_COLUMN) for tally in tallies]
-    everywhere = {(i, level): w for i, tally in enumerate(frequent) for level, w in tally.items()}
-    # However many columns there are, each keeps its commonest level.
-    kept = _heaviest(everywhere, LEVELS_IN_ALL)
-    chosen = []
-    for i, (tally, own) in enumerate(zip(tallies, frequent, strict=True)):
-        values = [level for rank, level in enumerate(own) if rank == 0 or (i, level) in kept]
-        values.sort(key=lambda level: (level is None, level))
-        chosen.append(Levels(tuple(values), pooled=len(values) < len(tally)))
+def choose_levels(
+    columns: Sequence[pl.Series], copies: Array, room: int, *, is_sample: bool = False
+) -> tuple[Levels, ...]:
+    """Keep the levels that enough rows have, or the commonest if there is no `room` for all."""
+    tallies = [
+        pl.DataFrame({"level": level_text(column), "rows": copies}).group_by("level").sum()
+        for column in columns
+    ]
+    common = [tally.filter(pl.col("rows") >= FEWEST_ROWS_A_LEVEL) for tally in tallies]
+    sizes = np.sort(np.concatenate([[], *(tally["rows"] for tally in common)]))
+    cut = sizes[-room - 1] if len(sizes) > room else 0
+    chosen, crowded, total = [], [], copies.sum()
+    for column, tally in zip(columns, common, strict=True):
+        # However many columns there are, each keeps its commonest level.
+        kept = tally.filter(tally["rows"] > cut)
+        kept = kept if kept.height else tally.top_k(1, by=["rows", "level"])
+        if float(tally["rows"].sum()) - float(kept["rows"].sum()) > NOTICEABLE * total:
+            crowded.append(column.name)
+        pooled = max(total - kept["rows"].sum(), is_sample) / total
+        chosen.append(Levels(tuple(kept["level"].sort(nulls_last=True)), float(pooled)))
+    if crowded:
+        warn(
+            f"There are {len(sizes):,} categories in all, and room for {room:,}. The rarer ones of "
+            f"{listing(crowded)} are treated alike, which may cost accuracy. Merge them yourself."
+        )
     return tuple(chosen)
-
-
-def as_text(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.String:
-        return column
-    text = column.cast(pl.String)
-    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
-
-
-def _tally(column: pl.Series, weights: Array) -> dict[str | None, float]:
-    frame = pl.DataFrame({"level": as_text(column), "weight": weights})
-    totals = frame.group_by("level").sum().sort("weight", "level", descending=[True, False])
-    return dict(totals.iter_rows())
-
-
-def _heaviest(tally: dict[Key, float], most: int) -> dict[Key, float]:
-    """At most that many entries. Ties at the cut all go, which empties a column of identifiers."""
-    if len(tally) <= most:
-        return tally
-    cut = sorted(tally.values(), reverse=True)[most]
-    return {key: weight for key, weight in tally.items() if weight > cut}
 
 
 TAIL = 0.01
@@ -281,7 +326,7 @@ class Unseen:
 
     @classmethod
     def of_categories(cls, cells: pl.Series) -> "Unseen":
-        examples = as_text(cells).unique(maintain_order=True).head(EXAMPLES).to_list()
+        examples = level_text(cells).unique(maintain_order=True).head(EXAMPLES).to_list()
         return cls(Counter({cells.name: len(cells)}), {cells.name: examples})
 
     @classmethod
@@ -299,41 +344,36 @@ class Unseen:
         numbers = self.outside + other.outside, self.compared + other.compared
         return Unseen(categories, examples, self.blanks + other.blanks, *numbers)
 
-    def warn_of_categories(self) -> None:
-        found = [
+    def warn(self) -> None:
+        categories = [
             f"{count:,} in {name!r} (such as {', '.join(map(_quoted, self.examples[name]))})"
             for name, count in self.categories.items()
         ]
-        if found:
-            warn(
-                "Some rows have categories unseen in training, and are treated as having none of "
-                f"the known ones: {'; '.join(found)}."
-            )
-
-    def warn_of_blanks(self) -> None:
-        found = [f"{count:,} in {name!r}" for name, count in self.blanks.most_common(COLUMNS)]
-        if len(self.blanks) > COLUMNS:
-            found.append(f"and some in {len(self.blanks) - COLUMNS:,} more")
-        if found:
-            warn(
-                "Some rows lack a value that the training rows had, and are given its mean: "
-                f"{'; '.join(found)}."
-            )
-
-    def warn_of_ranges(self) -> None:
-        found = [
+        _warn_of("Some rows have categories unseen in training, which count as none", categories)
+        blanks = [f"{count:,} in {name!r}" for name, count in self.blanks.most_common()]
+        _warn_of("Some rows lack a number that every training row had", blanks)
+        outside = [
             f"{count / self.compared[name]:.0%} in {name!r}"
             for name, count in self.outside.most_common()
             if count > STRAY_VALUES + BULK * self.compared[name]
         ]
-        if len(found) > COLUMNS:
-            found[COLUMNS:] = [f"and many in {len(found) - COLUMNS:,} more"]
-        if found:
-            warn(
-                "Many values lie outside the range that held 98% of them in training: "
-                f"{'; '.join(found)}. Check for a change of unit or of coding. If the rows are "
-                "right, the model was not made for them, so fit it again."
-            )
+        _warn_of(
+            "Many values lie outside the range that held 98% of them in training",
+            outside,
+            " Check for a change of unit or of coding. If the rows are right, the model was not "
+            "made for them, so fit it again.",
+        )
+
+    warn_of_categories, warn_of_blanks, warn_of_ranges = warn, lambda _: None, lambda _: None
+
+
+def _warn_of(
+    finding: str, columns: list[str], remedy: str = " Their results are less sure."
+) -> None:
+    if len(columns) > COLUMNS:
+        columns[COLUMNS:] = [f"and some in {len(columns) - COLUMNS:,} more"]
+    if columns:
+        warn(f"{finding}: {'; '.join(columns)}.{remedy}")
 
 
 def _quoted(value: str | None) -> str:

@@ -9,13 +9,16 @@ way to be missing.
 
 import json
 import numbers
+import os
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, timedelta
 from decimal import Decimal
+from functools import cache
 from itertools import combinations
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,13 @@ import polars as pl
 from invarep._errors import InputError, listing
 from invarep._typing import Array, Data
 
+MAX_NUMERIC_LEVELS = 20
+"""A target or attribute with more different numbers than this is continuous."""
+
+POLARS_PATIENCE = 3
+"""Seconds for polars to sort two numbers in a forked process, before its threads count as lost."""
+
+_IMPORTED_IN = os.getpid()
 _BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
 _UNNAMED_ZONE = re.compile("^[-+]|^UTC.|^dateutil")  # such as +05:30, which polars cannot print
 
@@ -33,6 +43,7 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
 
     A frame that has all the columns named in `only` is cut down to them first.
     """
+    _check_polars_runs(os.getpid())
     if data is None:
         raise InputError(f"{name} is None. Pass one value for each row.")
     if isinstance(data, str):
@@ -75,10 +86,18 @@ def caller_name(name: str) -> str:
 
 
 def as_column(data: Data, name: str) -> pl.Series:
-    frame = as_frame(data, name)
+    frame = as_frame(as_labels(data), name)
     if frame.width != 1:
         raise InputError(f"{name} has {frame.width} columns. Pass a single column.")
     return frame.to_series()
+
+
+def as_labels(data: Data) -> Data:
+    """With the values of a pandas category as they are, which is how classes are told and given."""
+    if not _is_pandas(data):
+        return data
+    types = [data.dtype] if data.ndim == 1 else data.dtypes
+    return data.astype(object) if any(dtype.name == "category" for dtype in types) else data
 
 
 def as_array(data: Data, name: str) -> Array:
@@ -185,6 +204,31 @@ def missing_rows_error(name: str, count: int) -> InputError:
     )
 
 
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One below another. Where a column is all blank, its type is a guess and does not count."""
+    untyped = (
+        frame.cast({c.name: pl.Null for c in frame if c.null_count() == len(c)}) for frame in frames
+    )
+    whole = pl.concat(untyped, how="vertical_relaxed")
+    return whole.cast({c.name: frames[0].schema[c.name] for c in whole if c.dtype == pl.Null})
+
+
+@cache
+def _check_polars_runs(process: int) -> None:
+    """A fork copies none of the threads that polars has started, and it would wait for ever."""
+    if process == _IMPORTED_IN:
+        return
+    trial = Thread(target=pl.Series([1, 0]).sort, daemon=True)
+    trial.start()
+    trial.join(POLARS_PATIENCE)
+    if trial.is_alive():
+        raise InputError(
+            "This process was forked from one that had used polars, which cannot run after a "
+            'fork. Start workers with "spawn", as in multiprocessing.get_context("spawn"), or '
+            "load and fit only after the fork."
+        )
+
+
 def _from_tensor(tensor: Data, name: str) -> Array:
     """Floats that NumPy lacks, such as bfloat16, become float32."""
     if tensor.is_meta or "strided" not in str(tensor.layout):
@@ -239,6 +283,8 @@ def from_pandas(column: Any) -> pl.Series:
         return from_numpy(column.to_numpy(dtype="datetime64[us]"), name)
     if column.dtype.name == "category":
         levels = from_pandas(column.cat.categories.to_series())
+        if levels.dtype.is_numeric() and len(levels) > MAX_NUMERIC_LEVELS:
+            levels = level_text(levels)  # or they would pass for a quantity
         codes = pl.Series(column.cat.codes.to_numpy())
         return levels.gather(codes.set(codes < 0, None))
     return _from_objects(column.to_numpy(dtype=object, na_value=None).tolist(), name)
@@ -316,6 +362,14 @@ def as_text(column: pl.Series) -> pl.Series:
             f"Column {column.name!r} holds {column.dtype} values that are not UTF-8 text. "
             "Convert it to text or numbers, or leave it out."
         ) from error
+
+
+def level_text(column: pl.Series) -> pl.Series:
+    """A category's values as text, so that 3, 3.0 and "3" agree."""
+    if column.dtype == pl.String:
+        return column
+    text = column.cast(pl.String)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
 def not_plain_error(name: str, dtype: object) -> InputError:

@@ -1,7 +1,7 @@
 """How rows fall into groups, and which groups are compared with which."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -14,15 +14,14 @@ import polars as pl
 from invarep._errors import GROUPS, Argument, InputError, Message, check_choice, listing, suggestion
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
 from invarep.criteria import Criterion
-
-MAX_NUMERIC_LEVELS = 20
-"""A numeric column with more distinct values than this is continuous."""
+from invarep.data.frames import MAX_NUMERIC_LEVELS as MAX_NUMERIC_LEVELS
+from invarep.data.frames import level_text
 
 MIN_GROUP_SIZE = 30
 """Below this many rows a rate is uncertain by up to 0.18 either way."""
 
-AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
-CODE = re.compile(r"(code|zip|tract|district|county|fips|(?<![a-z])id)$", re.IGNORECASE)
+AGE = re.compile(r"\bage\b")
+CODE = re.compile(r"(code|zip|tract|district|county|fips|\bid)$")
 
 YES, NO = {"1", "true", "t", "yes", "y"}, {"0", "-1", "false", "f", "no", "n"}
 OPPOSITES = ({"bad", "good"}, {"fail", "pass"}, {"failed", "passed"})
@@ -78,7 +77,12 @@ class Grouping:
         if not self.columns:
             return np.zeros(frame.height, dtype=np.intp)
         binned = _binned(frame.select(frame[name] for name in self.columns), self.edges)
-        binned.columns = [str(i) for i in range(binned.width)]
+        # Keys that came as a category's text are found by their numbers too.
+        is_text = [
+            any(isinstance(level, str) for level in own) for own in zip(*self.keys, strict=True)
+        ]
+        columns = (level_text(c) if text else c for c, text in zip(binned, is_text, strict=False))
+        binned = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
         distinct = binned.unique()
         index = {key: code for code, key in enumerate(self.keys)}
         codes = pl.Series([index.get(key, -1) for key in distinct.rows()], dtype=pl.Int64)
@@ -130,12 +134,13 @@ def column_types(frame: pl.DataFrame, types: ColumnTypes) -> dict[str, ColumnTyp
     spelled: dict[str, ColumnType] = {}
     for column, choice in zip(frame, chosen, strict=True):
         check_choice(f"The type of {column.name!r}", choice, get_args(ColumnType))
-        if choice == "continuous" and not column.dtype.is_numeric():
+        is_numeric = column.dtype.is_numeric() or not column.count()  # a blank batch has no type
+        if choice == "continuous" and not is_numeric:
             raise InputError(
                 f"Column {column.name!r} holds {column.dtype} values, so it cannot be continuous. "
                 "Convert it to numbers, or treat it as categorical."
             )
-        spelled[column.name] = choice if column.dtype.is_numeric() else "categorical"
+        spelled[column.name] = choice if is_numeric else "categorical"
     return spelled
 
 
@@ -148,19 +153,29 @@ def continuous_columns(frame: pl.DataFrame, types: ColumnTypes = "auto") -> list
     ]
 
 
-def possible_codes(frame: pl.DataFrame, types: ColumnTypes) -> list[str]:
+def possible_codes(
+    frame: pl.DataFrame, types: ColumnTypes, responses: Callable[[], Iterable[Array]] | None = None
+) -> list[str]:
     """The columns taken for continuous only by their many values, though those may be codes.
 
-    Districts and job codes are named so, or are whole numbers that recur. Ages are known not to be.
+    Those are whole numbers named as codes, or ones that recur and are no ages. Given `responses`,
+    such as the rows' features or predictions, the latter count only where that would matter.
     """
 
     def may_be_codes(column: pl.Series) -> bool:
-        recur = column.n_unique() <= len(column) / 2 and (column % 1 == 0).all()
-        return bool(CODE.search(column.name) or (recur and not AGE.search(column.name)))
+        known = column.drop_nulls()
+        if not (known % 1 == 0).all():
+            return False
+        if CODE.search(words_of(column.name)):
+            return True
+        if known.n_unique() > len(known) / 2 or AGE.search(words_of(column.name)):
+            return False
+        rows = column.is_not_null().to_numpy()
+        return not responses or any(_fifths_hide(known.to_numpy(), r[rows]) for r in responses())
 
     choices = column_types(frame, types)
     guessed = (name for name in continuous_columns(frame, types) if choices[name] == "auto")
-    return [name for name in guessed if may_be_codes(frame[name].drop_nulls())]
+    return [name for name in guessed if may_be_codes(frame[name])]
 
 
 def codes_note(column: str, *, is_cut: bool = True) -> Message:
@@ -173,6 +188,39 @@ def codes_note(column: str, *, is_cut: bool = True) -> Message:
         Argument("sensitive_type", "continuous"),
         ".",
     )
+
+
+def codes_error(column: str) -> InputError:
+    return InputError(
+        f"{column!r} holds more than {MAX_NUMERIC_LEVELS} different whole numbers, which may be "
+        "codes. Read as a quantity, codes would hide how their groups differ. If they are codes, "
+        "pass ",
+        Argument("sensitive_type", "categorical"),
+        ". If not, pass ",
+        Argument("sensitive_type", "continuous"),
+        ".",
+    )
+
+
+def _fifths_hide(values: Array, responses: Array) -> bool:
+    """Whether most of what the values say of the responses is lost when they are cut into fifths.
+
+    This is an analysis of variance. The columns are pooled, and tested as if they were one.
+    """
+    z = responses.reshape(len(values), -1).astype(np.float32)
+    z = ((z - z.mean(axis=0)) / z.std(axis=0).clip(min=1e-30)).clip(-3, 3)  # no tail decides
+    z -= z.mean(axis=0)
+
+    def explained(labels: Array) -> tuple[float, int]:
+        order = np.argsort(labels)
+        _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
+        return float(np.sum(np.add.reduceat(z[order], starts) ** 2 / sizes[:, None])), len(sizes)
+
+    by_value, n_values = explained(values)
+    by_fifth, n_fifths = explained(np.searchsorted(quintile_edges(values), values))
+    noise, freedom = (np.sum(z**2) - by_value) / (len(z) - n_values), n_values - n_fifths
+    lost, kept = by_value - by_fifth - freedom * noise, by_fifth - (n_fifths - 1) * noise
+    return bool(lost > max(kept / 2, 5 * noise * np.sqrt(2 * freedom), 1e-4 * np.sum(z**2)))
 
 
 def quintile_edges(values: Array, weights: Array | None = None) -> tuple[float, ...]:
@@ -360,13 +408,13 @@ def _level(grouping: Grouping, column: str, value: Any) -> Any:
             ) from None
     levels = list(dict.fromkeys(key[grouping.columns.index(column)] for key in grouping.keys))
     for level in levels:
-        if level == value or (isinstance(value, str) and value in _spellings(level)):
+        if level == value or value in _spellings(level) or level in _spellings(value):
             return level
     raise InputError(
         REFERENCE, f" is {value!r}, which is not a value of {column!r}. {suggestion(value, levels)}"
     )
 
 
-def _spellings(level: Any) -> set[str]:
+def _spellings(level: Any) -> list[str]:
     text = str(level)
-    return {text, text.lower(), text.removesuffix(".0")} if isinstance(level, Real) else {text}
+    return [text, text.lower(), text.removesuffix(".0")] if isinstance(level, Real) else [text]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from hashlib import blake2b
 from typing import Any, Protocol, Self, TypeVar
 
@@ -17,6 +18,7 @@ from invarep.data.frames import (
     check_aligned,
     check_complete,
     check_lengths,
+    stacked,
 )
 from invarep.data.schema import Features, as_features, template_of
 from invarep.kernel.arrays import slices
@@ -71,7 +73,7 @@ class Rows:
         def join(name: str) -> Any:
             pieces = [getattr(part, name) for part in parts]
             if isinstance(pieces[0], pl.DataFrame):
-                return pl.concat(pieces, how="vertical_relaxed")
+                return stacked(pieces)
             return None if pieces[0] is None else np.concatenate(pieces)
 
         names = "X", "y", "s", "weights", "positions", "subjects"
@@ -194,10 +196,12 @@ def subject_keys(subjects: Data) -> Array:
     """Turn ids, in one column or several, into integers that depend on the id alone."""
     frame = as_frame(subjects, "subjects")
     check_complete(frame, "subjects")
-    keys, *others = map(_keys, frame)
-    for other in others:
-        keys = scrambled(keys + GOLDEN_RATIO) + other
-    return keys
+    return row_keys(frame)
+
+
+def row_keys(frame: pl.DataFrame) -> Array:
+    """One integer a row, which depends on its values alone, in any batch and on any machine."""
+    return reduce(lambda keys, more: scrambled(keys + GOLDEN_RATIO) + more, map(_keys, frame))
 
 
 def uniform_draws(keys: Array, seed: int, purpose: str) -> Array:
@@ -217,6 +221,11 @@ def scrambled(z: Array) -> Array:
 
 def _keys(column: pl.Series) -> Array:
     """A whole number is its own key, whatever its type. polars' hashes change between releases."""
+    if column.has_nulls():
+        keys = np.full(len(column), GOLDEN_RATIO)
+        if column.count():
+            keys[column.is_not_null().to_numpy()] = _keys(column.drop_nulls())
+        return keys
     if column.dtype == pl.String or column.dtype == pl.Int128:
         text = column.cast(pl.String)
         names = text.unique()

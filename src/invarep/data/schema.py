@@ -1,7 +1,7 @@
 """Feature columns, as they come, to a standardised numeric matrix."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
@@ -12,14 +12,25 @@ from numpy.typing import DTypeLike
 
 from invarep._errors import COLUMNS, Argument, InputError, listing, suggestion
 from invarep._typing import Array, Data
-from invarep.data.columns import Levels, Ranges, Scaling, Unseen, as_text, choose_levels
-from invarep.data.frames import as_array, as_column, as_frame, caller_name, frame_name, is_frame
+from invarep.data.columns import FEWEST_ROWS_A_LEVEL, Levels, Ranges, Scaling, Unseen, choose_levels
+from invarep.data.frames import (
+    as_array,
+    as_column,
+    as_frame,
+    caller_name,
+    frame_name,
+    is_frame,
+    level_text,
+)
 from invarep.kernel.moments import on_device
 
 Features: TypeAlias = pl.DataFrame | Array
 """A frame, whose columns are known by name, or a 2-D array, whose columns are known by place."""
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "category"]
+
+MOST_COLUMNS, FEWEST_LEVELS = 4096, 256
+"""Levels fill the matrix up to this width, or get this many. A fit costs the width squared."""
 
 
 def as_features(X: Data, only: Sequence[str] | None = None) -> Features:
@@ -58,25 +69,43 @@ class Schema:
     ranges: Ranges | None = None  # as `scaling`. A model of format 1 has none
 
     @classmethod
-    def infer(cls, X: Features, weights: Array, categorical: Data = None) -> Self:
-        """Learn from a sample. `categorical` marks columns by name, by place or with a mask."""
-        named = isinstance(X, pl.DataFrame)
-        names = column_names(X)
-        marked = set(named_columns(categorical, names, "categorical_features"))
-        kinds: tuple[Kind, ...]
+    def infer(
+        cls,
+        X: Features,
+        weights: Array,
+        categorical: Collection[str] = (),
+        ignored: Collection[str] = (),
+        copies: Array | None = None,
+        *,
+        is_sample: bool = False,
+    ) -> Self:
+        """Learn from some rows, each of which is so many `copies`. Ignored columns get no level."""
+        names, marked = column_names(X), {*categorical, *ignored}
+        kinds: tuple[Kind, ...] = tuple("number" for _ in names)
+        categories: list[pl.Series] = []
         if _is_matrix(X) and not marked:
-            kinds = tuple("number" for _ in names)
             numbers = np.asarray(X)
-            scaling = Scaling.of(numbers, weights, names)
-            return cls(names, named, kinds, scaling, (), Ranges.of(numbers))
-        frame = _framed(X, names)
-        kinds = tuple("category" if c.name in marked else _kind(c.dtype) for c in frame)
-        numbers, categories = _split(frame, kinds)
+        else:
+            frame = _framed(X, names)
+            kinds = tuple("category" if c.name in marked else _kind(c.dtype) for c in frame)
+            numbers, categories = _split(frame, kinds)
         numeric = [name for name, kind in zip(names, kinds, strict=True) if kind != "category"]
-        scaling = Scaling.of(numbers, weights, numeric, may_share=not categories)
+        scaling = Scaling.of(
+            numbers, weights, numeric, may_share=not categories, is_sample=is_sample
+        )
         # Later rows have later dates, which is no news.
         ranges = Ranges.of(numbers, np.array([k != "date" for k in kinds if k != "category"], bool))
-        return cls(names, named, kinds, scaling, choose_levels(categories, weights), ranges)
+        used = [column for column in categories if column.name not in ignored]
+        room = max(MOST_COLUMNS - scaling.width, FEWEST_LEVELS)
+        copies = np.ones(len(X)) if copies is None else copies
+        chosen = iter(choose_levels(used, copies, room, is_sample=is_sample))
+        levels = tuple(Levels((), 1) if c.name in ignored else next(chosen) for c in categories)
+        return cls(names, isinstance(X, pl.DataFrame), kinds, scaling, levels, ranges)
+
+    @cached_property
+    def levels_by_name(self) -> dict[str, Levels]:
+        names = (n for n, kind in zip(self.names, self.kinds, strict=True) if kind == "category")
+        return dict(zip(names, self.levels, strict=True))
 
     @cached_property
     def numeric_names(self) -> list[str]:
@@ -96,23 +125,24 @@ class Schema:
     def encode(
         self, X: Features, dtype: DTypeLike = np.float64, *, quiet: bool = False
     ) -> "Encoded":
-        """Prepare rows to be read as a matrix, warning of unseen categories unless `quiet`."""
-        if self.named and isinstance(X, pl.DataFrame) and tuple(X.columns) != self.names:
-            X = X[list(self.names)]
+        """Prepare rows to be read as a matrix, and unless `quiet` warn of any surprises."""
+        categories: list[pl.Series] = []
         if _is_matrix(X) and not self.levels:
-            return Encoded(self, np.asarray(X), np.empty((len(X), 0), np.int32), dtype)
-        numbers, categories = _split(_framed(X, self.names), self.kinds)
+            numbers = np.asarray(X)
+        else:
+            numbers, categories = _split(self._own_columns(X), self.kinds)
         codes = np.empty((len(X), len(categories)), np.int32)
         start, unseen = self.scaling.width, Unseen()
         for place, (levels, column) in enumerate(zip(self.levels, categories, strict=True)):
             own = levels.codes(column)
             codes[:, place] = np.where(own < 0, self.width, own + start)
             start += len(levels.values)
-            if not levels.pooled and (own < 0).any():
+            if levels.are_news(int(np.count_nonzero(own < 0)), len(X)):
                 unseen += Unseen.of_categories(column.filter(own < 0))
+        x = Encoded(self, numbers, codes, dtype, unseen)
         if not quiet:
-            unseen.warn_of_categories()
-        return Encoded(self, numbers, codes, dtype, unseen)
+            x.unseen().warn()
+        return x
 
     def encode_in_place(self, X: Data, dtype: DTypeLike = np.float64) -> "Encoded":
         """As a quiet `encode`, but numbers that are on a GPU stay there."""
@@ -120,10 +150,29 @@ class Schema:
             return Encoded(self, X, np.empty((len(X), 0), np.int32), dtype)
         return self.encode(X, dtype, quiet=True)
 
+    def check_batch(self, X: Features) -> None:
+        """Before more rows are learned from: stop at categories that there is no column for."""
+        frame = self._own_columns(X) if self.levels else pl.DataFrame()
+        for name, levels in self.levels_by_name.items():
+            if lacking := levels.lacking(frame[name]):
+                raise InputError(
+                    f"Column {name!r} has categories that the first batch lacked, such as "
+                    f"{listing(lacking, most=3)}, so they cannot be learned. Start again with a "
+                    f"batch that has {FEWEST_ROWS_A_LEVEL} rows of each, or fit all rows at once."
+                )
+        self.encode(X)
+
+    def _own_columns(self, X: Features) -> pl.DataFrame:
+        """In their order. One that is not `wanted` may be absent."""
+        if not (self.named and isinstance(X, pl.DataFrame)) or tuple(X.columns) == self.names:
+            return _framed(X, self.names)
+        columns, blank = X.to_dict(), pl.repeat(None, len(X), dtype=pl.String, eager=True)
+        return pl.DataFrame([columns.get(name, blank).alias(name) for name in self.names])
+
     def check_columns(self, X: Features, owner: str) -> None:
         if self.named and isinstance(X, pl.DataFrame):
             present = set(X.columns)
-            if missing := [name for name in self.names if name not in present]:
+            if missing := [name for name in self.wanted or () if name not in present]:
                 raise InputError(
                     f"The table lacks the feature columns {listing(missing)}. Add or rename them."
                 )
@@ -133,10 +182,11 @@ class Schema:
                 "as input. Pass the columns that were used in fit, in the same order."
             )
 
-    @property
+    @cached_property
     def wanted(self) -> tuple[str, ...] | None:
-        """The columns to pick from a later frame, or None to take them all in order."""
-        return self.names if self.named else None
+        """The columns that a later frame must have, or None to take all of an array's in order."""
+        unused = {name for name, levels in self.levels_by_name.items() if not levels.values}
+        return tuple(name for name in self.names if name not in unused) if self.named else None
 
     @property
     def caller_names(self) -> list[str]:
@@ -171,15 +221,17 @@ class Encoded:
 
     def unseen(self) -> Unseen:
         """The new categories, the values out of range, and the blanks where there were none."""
-        counts = np.isnan(self.numbers).sum(axis=0)
-        counts[self.schema.scaling.flagged] = 0
-        blanks = Counter(dict(zip(self.schema.numeric_names, counts.tolist(), strict=True)))
-        return self.new_categories + Unseen(blanks=blanks) + self.out_of_range()
-
-    def out_of_range(self) -> Unseen:
-        if self.schema.ranges is None:
-            return Unseen()
-        return Unseen.of_numbers(self.numbers, self.schema.ranges, self.schema.numeric_names)
+        schema, numbers = self.schema, self.numbers
+        unforeseen = np.isnan(numbers.min(axis=0, initial=0))
+        unforeseen[schema.scaling.flagged] = False
+        blanks = {
+            schema.numeric_names[place]: int(np.isnan(numbers[:, place]).sum())
+            for place in np.flatnonzero(unforeseen)
+        }
+        found = self.new_categories + Unseen(blanks=Counter(blanks))
+        if schema.ranges is None:
+            return found
+        return found + Unseen.of_numbers(numbers, schema.ranges, schema.numeric_names)
 
     def fingerprints(self) -> Array:
         """One integer a row, equal for rows with equal features.
@@ -227,6 +279,10 @@ def _split(frame: pl.DataFrame, kinds: Sequence[Kind]) -> tuple[Array, list[pl.S
 
 
 def _numbers(column: pl.Series, kind: Kind) -> pl.Series:
+    if column.dtype == pl.String and kind != "date":  # as one stray word makes a file's column
+        words = column.str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
+        read = words.cast(pl.Float64, strict=False)
+        column = read if read.count() == column.count() else column.filter(read.is_null())
     found = _kind(column.dtype)
     if found == "category" or (found == "date") != (kind == "date"):
         if column.null_count() == len(column):
@@ -290,11 +346,17 @@ class NativeSchema(Schema):
     def of(cls, schema: Schema, template: Data) -> Self:
         return cls(**{f.name: getattr(schema, f.name) for f in fields(schema)}, template=template)
 
+    @cached_property
+    def wanted(self) -> tuple[str, ...] | None:
+        return self.names if self.named else None
+
     def encode(
         self, X: Features, dtype: DTypeLike = np.float64, *, quiet: bool = False
     ) -> "NativeRows":
         """New categories are the estimator's business, and are not warned of."""
         x = super().encode(X, dtype, quiet=True)
+        if not quiet:
+            replace(x, new_categories=Unseen()).unseen().warn()
         frame = X if isinstance(X, pl.DataFrame) else None
         if not self.named:
             X = X if frame is None else frame.to_numpy()
@@ -326,7 +388,7 @@ class NativeRows(Encoded):
 
 def _as_polars(column: pl.Series, model: pl.Series) -> pl.Series:
     if model.dtype in (pl.Categorical, pl.Enum):
-        column = as_text(column).cast(model.dtype, strict=False)
+        column = level_text(column).cast(model.dtype, strict=False)
     return column.alias(model.name)
 
 
@@ -335,8 +397,8 @@ def _as_pandas(X: pl.DataFrame, template: Data) -> Data:
     columns, types = {}, {}
     for column, (label, model) in zip(X, template.items(), strict=True):
         if model.dtype.name == "category":
-            levels = as_text(as_column(model.cat.categories.to_series(), "X"))
-            codes = as_text(column).replace_strict(levels, range(len(levels)), default=-1)
+            levels = level_text(as_column(model.cat.categories.to_series(), "X"))
+            codes = level_text(column).replace_strict(levels, range(len(levels)), default=-1)
             columns[label] = model.array.from_codes(codes.to_numpy(), dtype=model.dtype)
         elif column.dtype == pl.String:
             columns[label] = np.where(column.is_null(), np.nan, column.to_numpy())

@@ -9,23 +9,34 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import Argument, warn
+from invarep._errors import Argument, InputError, warn
 from invarep._typing import Array
+from invarep.data.columns import winsorized
 from invarep.data.frames import as_column, as_frame
-from invarep.data.groups import quintile_edges
-from invarep.data.rows import Rows, Source, subject_keys
+from invarep.data.groups import quintile_edges, words_of
+from invarep.data.rows import Rows, Source, row_keys
 from invarep.data.schema import Features
 from invarep.data.survey import Reservoir, Survey
 from invarep.kernel.arrays import slices
 
+KEY_NAME = re.compile(r"\b(id|ssn|uu?id|guid|key|no|nr|num|number)$|^id\b")
+PERSON_NAME = re.compile(
+    r"\b(person|subject|patient|customer|client|user|member|employee|applicant|borrower|student"
+    r"|account|household|e ?mail|phone)(id|name)?$"
+)
+FEWEST_KEYS, FEWEST_UNNAMED_KEYS = 20, 100
+MOST_ROWS_A_SUBJECT = 30
+"""A key with more rows to a value, such as a branch, is a category that new rows will share."""
+
 MOST_ROWS, MOST_CELLS = 50_000, 20_000_000
-"""Linking copies compares rows in pairs. Past these sizes they are only warned of."""
+"""Linking near-copies compares rows in pairs, which is done up to these sizes."""
 
 SCREENED_ROWS, SCREENING_PROBES, LINKING_PROBES = 5_000, 128, 512
 """Every fit looks for copies, so the first look is a short one."""
@@ -36,6 +47,20 @@ MOST_LABELS, MOST_CLASSES = 8, 50
 FEWEST_COPIES = 0.02
 """A smaller share of the rows moves no figure."""
 
+WIDEST_TABLE = 32
+"""With more columns than this, a few that change hardly move the Euclidean distance."""
+
+MOST_COPIES, FEWEST_SETS, FEWEST_SUBJECTS = 200, 100, 5
+"""Larger sets of near rows, or fewer in all or to a label, are clusters that new rows will join."""
+
+SIGMAS, CLEARLY = 3.5, 4
+"""Strangers must differ in their label this surely, and this many times as often as copies do."""
+
+LEAST_SURPRISE = 0.2
+"""And this share of what any two rows do. Otherwise the features simply decide the label."""
+
+REMEDY = " To say which rows belong together, pass ", Argument("subjects"), "."
+
 Linker = Callable[[Rows], Rows]
 
 
@@ -45,142 +70,46 @@ def with_subjects(source: Source, survey: Survey) -> Source:
     return source if link is None else source.where(link)
 
 
-def linked(rows: Rows) -> Rows:
-    """`with_subjects`, for rows in memory."""
-    sample = Reservoir.of(rows, rows.row_draws(0, "copies"), MOST_ROWS).rows
-    link = _linker(sample, len(rows), lambda: rows)
-    return rows if link is None else link(rows)
-
-
 def find_linker(source: Source, survey: Survey) -> Linker | None:
     """Return what gives any batch of this source its subjects, or None if there is no need."""
-
-    def gather() -> Rows:
-        return source.reduce(partial(_reservoir, size=survey.n_rows)).rows
-
-    return _linker(survey.sample.rows, survey.n_rows, gather)
-
-
-def _linker(sample: Rows, n_rows: int, gather: Callable[[], Rows]) -> Linker | None:
+    sample, n_rows = survey.sample.rows, survey.n_rows
     if sample.subjects is not None:
         return None
-    remedy = " To say which rows belong together, pass ", Argument("subjects"), "."
-    if keys := [key for key in find_repeating_keys(sample.X, sample.s) if key.names_subjects]:
-        warn(
-            f"Rows with the same {keys[0].column!r} are taken to be one subject's, and are kept "
-            "together so that they flatter no figure.",
-            *remedy,
+    for place, name in find_keys(sample).items():
+        warn(f"Rows with the same {name!r} are kept together, as one subject's.", *REMEDY)
+        return partial(_by_key, place=place)
+
+    prints = _prints(sample.X)
+    screened = _slab(_at_most_twice(sample, prints))
+    if not (copies := Copies.find(screened, SCREENING_PROBES)):
+        return _by_position if _weights_are_copies(screened) else None
+    if copies.are_exact:
+        # A sample holds a row's copy with the chance that it holds any row.
+        if (len(sample) - len(np.unique(prints))) * n_rows < FEWEST_COPIES * len(sample) ** 2:
+            return None
+        warn("Many rows are copies of others, and are kept together as one subject's.", *REMEDY)
+        return _by_features
+    if n_rows <= min(MOST_ROWS, MOST_CELLS // sample.X.shape[1]):
+        whole = partial(_reservoir, size=n_rows)
+        return _near_copy_linker(sample if len(sample) == n_rows else source.reduce(whole).rows)
+    if copies.share > 1 / 2:
+        raise InputError(
+            "Most rows are near-copies of others, and they are too many to match up, so figures "
+            "would look better and surer than they are.",
+            *REMEDY,
+            " If all are independent, number them.",
         )
-        return partial(_by_column, place=keys[0].place)
-
-    screened = _slab(sample)
-    if not _copies(screened, SCREENING_PROBES):
-        return _by_row if _weights_are_copies(screened) else None
-    if n_rows > min(MOST_ROWS, MOST_CELLS // sample.X.shape[1]):
-        warn(
-            "Many rows are copies or near-copies of others, and they are too many to match up. "
-            "Figures from these rows will look better and surer than they are.",
-            *remedy,
-        )
-        return None
-    rows = sample if len(sample) == n_rows else gather()
-    rows = rows[np.argsort(rows.position_array())]
-    copies = _copies(rows, LINKING_PROBES)
-    leaders = copies.leaders() if copies else np.arange(n_rows)
-    n_subjects = len(np.unique(leaders))
-    if n_subjects > (1 - FEWEST_COPIES) * n_rows:
-        return None
-    warn(
-        f"Many rows are copies or near-copies of others. The {n_rows:,} rows are taken to be "
-        f"those of {n_subjects:,} subjects, and are kept together so that they flatter no figure.",
-        *remedy,
-    )
-    positions = rows.position_array()
-    return partial(_by_position, positions=positions, keys=positions[leaders].astype(np.uint64))
+    warn("Some rows are near-copies of others, so intervals may be a little narrow.", *REMEDY)
+    return _by_features
 
 
-def _weights_are_copies(rows: Rows) -> bool:
-    """Whether a row of weight 3 is one subject that counts thrice, and not three who are alike."""
-    counts = np.minimum(rows.copies(), 2).astype(int)
-    repeated = np.repeat(np.arange(len(rows)), counts)
-    return counts.max() > 1 and bool(_copies(rows[repeated], SCREENING_PROBES))
+def find_keys(rows: Rows) -> dict[int, str]:
+    """The places and names of the columns that say whose row each is.
 
-
-def _by_row(rows: Rows) -> Rows:
-    return replace(rows, subjects=rows.position_array().astype(np.uint64))
-
-
-def _reservoir(rows: Rows, size: int) -> Reservoir:
-    return Reservoir.of(rows, np.zeros(len(rows)), size)
-
-
-def _by_column(rows: Rows, place: int) -> Rows:
-    """A row without an id is a subject of its own."""
-    column = as_frame(rows.X[:, place], "X").to_series()
-    keys, known = ~rows.position_array().astype(np.uint64), column.is_not_null().to_numpy()
-    keys[known] = subject_keys(column.drop_nulls())
-    return replace(rows, subjects=keys)
-
-
-def _by_position(rows: Rows, positions: Array, keys: Array) -> Rows:
-    """Rows that were not there, such as those of weight zero, are subjects of their own."""
-    own = rows.position_array()
-    places = np.searchsorted(positions, own) % len(positions)
-    subjects = np.where(positions[places] == own, keys[places], own.astype(np.uint64))
-    return replace(rows, subjects=subjects)
-
-
-def _slab(rows: Rows) -> Rows:
-    """Rows that are neighbours in the finest column. Unlike a random few, they keep copies."""
-    if len(rows) <= SCREENED_ROWS:
-        return rows
-    some = np.sort(_numbers(rows.X[:: len(rows) // 200]), axis=0)
-    finest = int(np.count_nonzero(np.diff(some, axis=0), axis=0).argmax())
-    order = np.argsort(_numbers(rows.X[:, finest : finest + 1])[:, 0])
-    return rows[np.sort(order[(len(rows) - SCREENED_ROWS) // 2 :][:SCREENED_ROWS])]
-
-
-def _copies(rows: Rows, n_probes: int) -> "Copies | None":
-    labels = [*rows.s[:, :MOST_LABELS], *([] if rows.y is None else rows.y[:, :MOST_LABELS])]
-    return Copies.find(_numbers(rows.X), [_codes(column) for column in labels], n_probes)
-
-
-def _numbers(X: Features) -> Array:
-    """With text as its place in sorted order, and a missing value as less than any other."""
-    if isinstance(X, pl.DataFrame) or X.dtype.kind not in "biuf":
-        columns = (c.rank("dense") if c.dtype == pl.String else c for c in as_frame(X, "X"))
-        X = np.column_stack([c.to_physical().cast(pl.Float64).to_numpy() for c in columns])
-    x = X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
-    if (known := np.isfinite(x)).all():
-        return x
-    return np.where(known, x, np.min(x, axis=0, where=known, initial=0) - 1)
-
-
-def _codes(label: pl.Series) -> Array:
-    if label.dtype.is_numeric() and label.n_unique() > MOST_CLASSES:
-        return np.searchsorted(quintile_edges(label.drop_nulls().to_numpy()), label.to_numpy())
-    return label.rank("dense").fill_null(0).to_numpy().astype(np.intp)
-
-
-SUBJECT_NAME = re.compile(
-    r"(^|[\W_])(id|ssn|uid|uuid|guid)$|^id[\W_]|^(person|subject|patient|customer|client|user|member"
-    r"|employee|applicant|borrower|student|account|household)[\W_]?(id|key|no|nr|num|number)?$",
-    re.IGNORECASE,
-)
-FEWEST_KEYS, FEWEST_UNNAMED_KEYS = 20, 100
-MOST_ROWS_A_SUBJECT = 30
-"""A key with more rows to a value, such as a branch, is a category that new rows will share."""
-
-
-@dataclass(frozen=True)
-class RepeatingKey:
-    column: str
-    place: int
-    names_subjects: bool  # or else it is a code for a category
-
-
-def find_repeating_keys(X: Features, s: pl.DataFrame) -> list[RepeatingKey]:
-    """Return the identifiers that several rows share, known by their name or by their values."""
+    A name or serial numbers only raise the question. It is settled by the values: each belongs to
+    one subject or, where those are not known, to one group and not to that of its neighbour.
+    """
+    X = rows.X
     if isinstance(X, pl.DataFrame):
         columns = dict(enumerate(X))
     elif X.dtype.kind in "iuf":
@@ -190,26 +119,12 @@ def find_repeating_keys(X: Features, s: pl.DataFrame) -> list[RepeatingKey]:
         columns = {int(place): as_column(X[:, place], f"x{place}") for place in whole}
     else:
         columns = {i: column.alias(f"x{i}") for i, column in enumerate(as_frame(X, "X"))}
-    keys = []
-    for place, column in columns.items():
-        is_text, is_named = column.dtype == pl.String, SUBJECT_NAME.search(words_of(column.name))
-        if (is_named and (is_text or is_whole(column))) or _numbers_subjects(column, s):
-            count, n_rows = column.drop_nulls().n_unique(), column.count()
-            names_subjects = n_rows <= MOST_ROWS_A_SUBJECT * count
-            if FEWEST_KEYS <= count < 0.99 * n_rows and (names_subjects or not is_text):
-                keys.append(RepeatingKey(column.name, place, names_subjects))
-    return keys
+    return {i: c.name for i, c in columns.items() if _may_be_key(c) and _is_key(c, rows)}
 
 
-def _numbers_subjects(column: pl.Series, s: pl.DataFrame) -> bool:
-    """Whether these are serial numbers, each of one group, and neighbours of different ones."""
-    if not is_whole(column.head(FEWEST_KEYS)):
-        return False
-    span = np.ptp(column.drop_nulls().to_numpy().astype(np.float64)) + 1
-    if not FEWEST_UNNAMED_KEYS <= span <= len(column) or (count := column.n_unique()) < 0.9 * span:
-        return False
-    groups = pl.DataFrame({"key": column, "group": s.hash_rows()}).unique().sort("key")["group"]
-    return len(groups) == count and is_whole(column) and len(groups.rle()) > count / 10
+def find_repeating_keys(X: Features, s: pl.DataFrame) -> list[SimpleNamespace]:
+    names = find_keys(Rows(X, None, s, None, range(len(X)))).values()
+    return [SimpleNamespace(column=name, names_subjects=True) for name in names]
 
 
 def is_whole(column: pl.Series) -> bool:
@@ -219,8 +134,118 @@ def is_whole(column: pl.Series) -> bool:
     return bool((np.isfinite(values) & (values == np.rint(values))).all())
 
 
-def words_of(name: str) -> str:
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+def _may_be_key(column: pl.Series) -> bool:
+    words = words_of(column.name)
+    if column.dtype == pl.String:
+        return bool(KEY_NAME.search(words) or PERSON_NAME.search(words))
+    if not (is_whole(column.drop_nulls().head(FEWEST_KEYS)) and is_whole(column)):
+        return False
+    span = np.ptp(column.drop_nulls().to_numpy().astype(np.float64)) + 1
+    is_serial = FEWEST_UNNAMED_KEYS <= span <= len(column) and column.n_unique() >= 0.9 * span
+    return bool(is_serial or KEY_NAME.search(words))
+
+
+def _is_key(column: pl.Series, rows: Rows) -> bool:
+    count, n_rows = column.drop_nulls().n_unique(), column.count()
+    if not FEWEST_KEYS <= count < 0.99 * n_rows:
+        return False
+    known = rows.subjects
+    for owners in [known] if known is not None else map(_codes, rows.s[:, :MOST_LABELS]):
+        pairs = pl.DataFrame({"key": column, "owner": owners}).drop_nulls().unique().sort("key")
+        if pairs.height <= 1.01 * count and len(pairs["owner"].rle()) > count / 10:
+            return known is not None or n_rows <= MOST_ROWS_A_SUBJECT * count
+    return False
+
+
+def _by_key(rows: Rows, place: int) -> Rows:
+    """A row without an id is a subject of its own."""
+    ids = as_frame(rows.X[:, place], "X")
+    own = ~rows.position_array().astype(np.uint64)
+    return replace(rows, subjects=np.where(ids.to_series().is_null(), own, row_keys(ids)))
+
+
+def _by_features(rows: Rows) -> Rows:
+    return replace(rows, subjects=row_keys(as_frame(rows.X, "X")))
+
+
+def _by_position(rows: Rows, positions: Array | None = None, leaders: Array | None = None) -> Rows:
+    """Rows at these `positions` follow their `leaders`. Any others are subjects of their own."""
+    own = rows.position_array()
+    if positions is not None and leaders is not None:
+        places = np.searchsorted(positions, own) % len(positions)
+        own = np.where(positions[places] == own, leaders[places], own)
+    return replace(rows, subjects=own.astype(np.uint64))
+
+
+def _near_copy_linker(rows: Rows) -> Linker | None:
+    rows = rows[np.argsort(rows.position_array())]
+    copies = Copies.find(rows, LINKING_PROBES)
+    leaders = copies.leaders() if copies else np.arange(len(rows))
+    n_subjects, positions = len(np.unique(leaders)), rows.position_array()
+    if n_subjects > (1 - FEWEST_COPIES) * len(rows):
+        return None
+    warn(
+        f"Many rows are near-copies of others. The {len(rows):,} rows are kept together as those "
+        f"of {n_subjects:,} subjects.",
+        *REMEDY,
+    )
+    return partial(_by_position, positions=positions, leaders=positions[leaders])
+
+
+def _reservoir(rows: Rows, size: int) -> Reservoir:
+    return Reservoir.of(rows, np.zeros(len(rows)), size)
+
+
+def _weights_are_copies(rows: Rows) -> bool:
+    """Whether a row of weight 3 is one subject that counts thrice, and not three who are alike."""
+    counts = np.minimum(rows.copies(), 2).astype(int)
+    repeated = np.repeat(np.arange(len(rows)), counts)
+    return counts.max() > 1 and bool(Copies.find(rows[repeated], SCREENING_PROBES))
+
+
+def _at_most_twice(rows: Rows, prints: Array) -> Rows:
+    """If equal features come with equal labels, two of a row show as much as any number."""
+    kinds = pl.Series(prints)
+    n_repeats = len(rows) - kinds.n_unique()
+    if not n_repeats:
+        return rows
+    labels = rows.s.hash_rows() ^ (0 if rows.y is None else rows.y.hash_rows(1))
+    if len(rows) - pl.DataFrame({"x": kinds, "labels": labels}).n_unique() < 0.95 * n_repeats:
+        return rows
+    return rows[(kinds.is_first_distinct() | kinds.is_last_distinct()).to_numpy()]
+
+
+def _slab(rows: Rows) -> Rows:
+    """Rows that are neighbours in the finest column. Unlike a random few, they keep copies."""
+    if len(rows) <= SCREENED_ROWS:
+        return rows
+    some = np.sort(as_numbers(rows.X[:: len(rows) // 200]), axis=0)
+    finest = int(np.count_nonzero(np.diff(some, axis=0), axis=0).argmax())
+    order = np.argsort(as_numbers(rows.X[:, finest : finest + 1])[:, 0])
+    return rows[np.sort(order[(len(rows) - SCREENED_ROWS) // 2 :][:SCREENED_ROWS])]
+
+
+def _prints(X: Features) -> Array:
+    """Equal for equal rows. Quicker than `row_keys`, but only within one batch."""
+    if isinstance(X, pl.DataFrame) or X.dtype.kind not in "biuf":
+        return as_frame(X, "X").hash_rows().to_numpy()
+    bits = np.ascontiguousarray(X).view(f"u{min(X.itemsize, 4)}")
+    return np.einsum("ij,j->i", bits, np.random.default_rng(0).integers(2**63, size=bits.shape[1]))
+
+
+def as_numbers(X: Features) -> Array:
+    """With text as its place in sorted order, and a missing value as less than any other."""
+    if isinstance(X, pl.DataFrame) or X.dtype.kind not in "biuf":
+        columns = (c.rank("dense") if c.dtype == pl.String else c for c in as_frame(X, "X"))
+        X = np.column_stack([c.to_physical().cast(pl.Float64).to_numpy() for c in columns])
+    x = winsorized(np.where(np.isfinite(X), X, np.nan))
+    return np.where(np.isnan(x), np.fmin.reduce(x, initial=0) - 1, x)
+
+
+def _codes(label: pl.Series) -> Array:
+    if label.dtype.is_numeric() and label.n_unique() > MOST_CLASSES:
+        return np.searchsorted(quintile_edges(label.drop_nulls().to_numpy()), label.to_numpy())
+    return label.rank("dense").fill_null(0).to_numpy().astype(np.intp)
 
 
 class Distances(ABC):
@@ -282,20 +307,6 @@ class Coincidence(Distances):
         return chances
 
 
-WIDEST_TABLE = 32
-"""With more columns than this, a few that change hardly move the Euclidean distance."""
-
-MOST_COPIES, FEWEST_SUBJECTS = 200, 5
-"""Larger sets of rows, or fewer of them to a label, are clusters that new rows will join too."""
-
-SIGMAS = 3.5
-CLEARLY = 4
-"""Strangers must differ in their label this many times as often as copies do."""
-
-LEAST_SURPRISE = 0.2
-"""And this share of what any two rows do. Otherwise the features simply decide the label."""
-
-
 @dataclass(frozen=True)
 class Neighbours:
     """The rows nearest to each of some probes, in order."""
@@ -347,10 +358,15 @@ class Copies:
     distances: Distances
     radius: float
     evidence: float
+    share: float  # of the probed rows that have a copy
+    are_exact: bool
 
     @classmethod
-    def find(cls, x: Array, labels: Sequence[Array], n_probes: int) -> "Copies | None":
-        """Look around some rows of `x`, which is finite. Each of `labels` has a code a row."""
+    def find(cls, rows: Rows, n_probes: int) -> "Copies | None":
+        """Look around some of the rows."""
+        frames = [rows.s] if rows.y is None else [rows.s, rows.y]
+        labels = [_codes(column) for frame in frames for column in frame[:, :MOST_LABELS]]
+        x = as_numbers(rows.X)
         metrics: list[type[Distances]] = [Euclidean]
         if x.shape[1] <= WIDEST_TABLE:
             metrics.append(Coincidence)
@@ -378,8 +394,7 @@ class Copies:
 def _probes(x: Array, count: int) -> Array:
     """Random rows, and a third with an exact copy if some have one, so that a few are noticed."""
     rng = np.random.default_rng(0)
-    prints = np.einsum("ij,j->i", x, rng.random(x.shape[1], x.dtype))
-    _, first, sizes = np.unique(prints, return_index=True, return_counts=True)
+    _, first, sizes = np.unique(_prints(x), return_index=True, return_counts=True)
     repeated = rng.permutation(first[sizes > 1])[: count // 3]
     return np.union1d(repeated, rng.permutation(len(x))[: count - len(repeated)])
 
@@ -395,7 +410,11 @@ def _search(
     radii = near.radii()
     inside = np.array([near.within(radius) for radius in radii])
     fellows = np.min([np.bincount(codes)[codes[probes]] for codes in labels], axis=0)
-    inside[inside * FEWEST_SUBJECTS >= fellows] = 0
+    cells = reduce(lambda a, b: np.unique(a * len(x) + b, return_inverse=True)[1], labels)
+    largest = np.minimum(np.bincount(cells)[cells[probes]] // 2, len(x) // FEWEST_SETS)
+    inside[
+        (inside * FEWEST_SUBJECTS >= fellows) | (inside > np.maximum(near.within(0), largest))
+    ] = 0
 
     evidence = np.zeros(len(radii))
     for codes in labels:
@@ -407,7 +426,11 @@ def _search(
     evidence *= [near.within(r).sum() > 2 * shuffled.within(r).sum() for r in radii]
     # A wider radius that gains little has only taken in some strangers.
     best = np.argmax(evidence >= 0.95 * evidence.max())
-    return Copies(distances, float(radii[best]), evidence[best]) if evidence.any() else None
+    found, exact = near.within(radii[best]), near.within(0)
+    shares = float(np.mean(found > 0)), bool(exact.sum() > 0.8 * found.sum())
+    return (
+        Copies(distances, float(radii[best]), evidence[best], *shares) if evidence.any() else None
+    )
 
 
 def _is_plain_to_see(codes: Array, x: Array) -> bool:

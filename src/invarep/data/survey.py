@@ -8,8 +8,8 @@ import polars as pl
 
 from invarep._errors import CLASSES, GROUPS, Argument, InputError
 from invarep._typing import Array, ColumnTypes
-from invarep.data.frames import missing_rows_error
-from invarep.data.groups import MAX_NUMERIC_LEVELS, column_types
+from invarep.data.frames import MAX_NUMERIC_LEVELS, missing_rows_error, stacked
+from invarep.data.groups import column_types
 from invarep.data.rows import Rows
 
 
@@ -62,8 +62,8 @@ class Census:
 
     def __add__(self, other: Self) -> Self:
         common = [name for name in self.counts.columns if name in other.counts.columns]
-        both = pl.concat([self.counts[common], other.counts[common]], how="vertical_relaxed")
-        return self._counted(both, self.undecided)
+        both = stacked([self.counts[common], other.counts[common]])
+        return self._counted(both, self.undecided | other.undecided)
 
     def part(self, role: str) -> pl.DataFrame:
         """The columns of "y" or of "s", under their own names."""
@@ -90,7 +90,6 @@ class Survey:
     sample: Reservoir
     census: Census
     missing: Array  # rows without a value: (of y, of s)
-    extremes: pl.DataFrame | None  # the least and the greatest value in each column of y
 
     @classmethod
     def of(
@@ -107,15 +106,11 @@ class Survey:
             Reservoir.of(rows, rows.row_draws(seed, "survey"), size),
             Census.of(rows, target_type, sensitive_type),
             np.array(missing),
-            None if rows.y is None else _extremes(rows.y),
         )
 
     def __add__(self, other: Self) -> "Survey":
-        extremes = None
-        if self.extremes is not None and other.extremes is not None:
-            extremes = _extremes(pl.concat([self.extremes, other.extremes], how="vertical_relaxed"))
         sums = self.sample + other.sample, self.census + other.census, self.missing + other.missing
-        return Survey(*sums, extremes)
+        return Survey(*sums)
 
     @property
     def n_rows(self) -> int:
@@ -132,10 +127,6 @@ class Survey:
         is_ever_known = self.sample.rows.s.drop_nulls().height > 0
         if self.n_unknown and not (allow_missing_sensitive and is_ever_known):
             raise missing_rows_error("sensitive_features", self.n_unknown)
-
-
-def _extremes(frame: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([frame.min(), frame.max()])
 
 
 def _has_many_values(column: pl.Series) -> bool:

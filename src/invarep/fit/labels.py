@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from invarep._errors import GROUPS, Argument, InputError, listing, warn
+from invarep._errors import GROUPS, Argument, InputError, Message, listing, warn
 from invarep._typing import Array, Label
 from invarep.data.columns import Scaling
 from invarep.data.frames import check_complete, complete_rows
@@ -53,7 +53,7 @@ class Smooth:
         most: int | None,
     ) -> Self:
         values = frame.to_numpy()
-        scaling = Scaling.of(values, weights, frame.columns)
+        scaling = Scaling.of(values, weights, frame.columns, is_sample=True)
         values = scaling.apply(values, np.float64, frame.columns)
         if isinstance(bandwidth, str):
             bandwidth = typical_bandwidth(values, weights)
@@ -149,6 +149,12 @@ class Values:
     variable: Variable
     codes: Array  # (rows,)
     continuous: Array  # (rows, continuous columns), standardised
+
+    def amounts(self) -> Array:
+        """The continuous columns in their own units, with any wild value capped."""
+        assert self.variable.smooth
+        scaling = self.variable.smooth.scaling
+        return scaling.centre + scaling.scale * self.continuous
 
     def basis(self, rows: slice | Array = slice(None)) -> Array:
         """(1, psi) for these rows."""
@@ -335,15 +341,24 @@ class Contingency:
         return self.compared.cells
 
     def warn_of_small_groups(self) -> None:
-        if small := self.compared.too_small:
-            outcome = "" if self.constrained.any() else " That leaves nothing constrained."
-            warn(
-                f"These groups have fewer than {self.settings.min_group_size} training rows and "
-                f"are left out of the constraint: {listing(small, most=20)}.{outcome} Merge them "
-                "with others, or lower ",
-                Argument("min_group_size"),
-                ".",
-            )
+        if self.compared.too_small:
+            warn(self._of_small_groups("are left out of the constraint"))
+
+    def check_constrained(self) -> None:
+        """Stop if the groups that are too small to compare are all of the rows, or most."""
+        sizes = self.settings.fairness.cell_sizes(self.counts, self.is_favorable)
+        known = sizes[:, : len(self.labels.sensitive.grouping.keys)]
+        if self.compared.too_small and 2 * sizes[self.constrained].sum() < known.sum():
+            raise InputError(self._of_small_groups("so most rows could not be constrained"))
+
+    def _of_small_groups(self, outcome: str) -> Message:
+        return Message(
+            f"These groups have fewer than {self.settings.min_group_size} training rows and "
+            f"{outcome}: {listing(self.compared.too_small, most=20)}. Merge them with others, or "
+            "lower ",
+            Argument("min_group_size"),
+            ".",
+        )
 
 
 def _names(groups: Groups, labels: Labels, chosen: Array) -> list[str]:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import column_or_1d
 
 from invarep._errors import InputError, warn
 from invarep._typing import Array, Data
+from invarep.data.frames import as_labels
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Features, Schema
 from invarep.data.survey import Survey
@@ -102,6 +103,7 @@ class KernelPath(ModelPath[M]):
     @classmethod
     def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
         statistics = Statistics.of(source, settings, survey)
+        statistics.table.check_constrained()
         statistics.table.warn_of_small_groups()
         return cls(statistics, settings)
 
@@ -130,6 +132,7 @@ class Fitter(Generic[M]):
         predicts = self.kind.task in ("classifier", "regressor")
         if predicts and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
+        y = as_labels(y) if predicts else y
         rows = Rows.of(X, y, s, sample_weight, subjects, start=start)
         if predicts and rows.y is not None and rows.y.width > 1:
             raise InputError(f"y has {rows.y.width} columns. Pass one, or use an encoder.")

@@ -1,5 +1,6 @@
 """What the first pass fixes, so that the second can measure any batch on its own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -8,14 +9,22 @@ import numpy as np
 import polars as pl
 from scipy.optimize import brentq
 
-from invarep._errors import EXACT_ROWS, FEATURES, LABEL_FEATURES, Argument, InputError, warn
+from invarep._errors import (
+    EXACT_ROWS,
+    FEATURES,
+    LABEL_FEATURES,
+    Argument,
+    InputError,
+    listing,
+    warn,
+)
 from invarep._typing import Array, ColumnTypes
-from invarep.data.columns import Levels
+from invarep.data.columns import WILD_VALUES, fences
 from invarep.data.frames import complete_rows
-from invarep.data.groups import codes_note, possible_codes
+from invarep.data.groups import codes_error, possible_codes
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
-from invarep.data.subjects import RepeatingKey, find_linker, find_repeating_keys
+from invarep.data.subjects import as_numbers, find_keys, find_linker
 from invarep.data.survey import Survey
 from invarep.fit.labels import Labels, Smooth, Variable
 from invarep.fit.settings import KernelSettings, Settings
@@ -35,6 +44,9 @@ from invarep.kernel.ridge import fold_numbers, folds_needed
 # Samples shrink as the table widens, down to a floor.
 SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
 SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000_000, 5_000
+
+MOST_CAPPED = 0.002
+"""So few wild targets are capped. With more, that would move the predictions for other rows."""
 
 SMOOTH_COLUMNS = 1024
 """The allowance for a continuous label's features, over all the cells that repeat them."""
@@ -86,8 +98,7 @@ class Plan(SamplingPlan):
             EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
         sample = survey.sample.rows
         labels = read_labels(survey, settings)
-        schema = infer_schema(sample, settings)
-        check_target(survey, labels.target, schema)
+        schema = infer_schema(survey, settings)
         features = _feature_map(schema, sample, settings)
         if settings.spanned and len(sample) == survey.n_rows < schema.width:
             features = narrowed(features, schema.encode(sample.X, quiet=True)[:])
@@ -162,18 +173,20 @@ def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> Feat
     if settings.kernel == "linear":
         FEATURES.check(schema.width, "The linear kernel")
         return Linear.identity(schema.width)
-    x, weights = schema.encode(sample.X, quiet=True)[:], sample.weight_array()
+    x, weights = schema.encode(sample.X, quiet=True), sample.weight_array()
+    numbers = schema.scaling.apply(x.numbers, np.float64, schema.numeric_names)
     bandwidth = settings.bandwidth
     if isinstance(bandwidth, str):
-        bandwidth = typical_bandwidth(x, weights)
+        shares = np.bincount(x.codes.ravel(), weights.repeat(x.codes.shape[1]))[: schema.width]
+        bandwidth = typical_bandwidth(numbers, weights, shares / weights.sum())
         bandwidth *= EMBEDDING_BANDWIDTH if schema.scaling.shared else 1
     if settings.is_exact:
-        return Landmarks.pick(x, bandwidth)
+        return Landmarks.pick(x[:], bandwidth)
     rng = np.random.default_rng(settings.seed)
     if settings.kernel == "gaussian" or (settings.kernel == "auto" and schema.scaling.shared):
         return Fourier.draw(schema.width, settings.n_features or 1024, bandwidth, rng)
     gaussian = Fourier.draw(schema.width, settings.n_features or 512, bandwidth, rng)
-    features = tabular(x, weights, len(schema.numeric_names), gaussian, rng)
+    features = tabular(numbers[:, : len(schema.numeric_names)], weights, gaussian, rng)
     FEATURES.check(features.width, "The tabular kernel")
     return features
 
@@ -196,12 +209,14 @@ def read_labels(survey: Survey, settings: Settings) -> Labels:
         allowed = int(np.clip(SMOOTH_COLUMNS // cells, 3, LABEL_LANDMARKS))
         return None if settings.is_exact else allowed
 
+    if y.width and settings.target_kernel == "linear":
+        _check_amounts(y)
     if y.width:
         most = landmarks(target.n_groups)
         smooth = Smooth.fit(y, weights, settings.target_kernel, settings.target_bandwidth, most)
         target = replace(target, smooth=smooth)
-    for column in possible_codes(rows.s, settings.sensitive_type):
-        warn(codes_note(column, is_cut=settings.quintiles))
+    if s.width:
+        _check_codes(rows, settings.sensitive_type)
     if s.width and settings.quintiles:
         sensitive = sensitive.with_quintiles(s, weights)
     elif s.width:
@@ -263,111 +278,57 @@ def _tabulate(labels: Labels, classes: Array, groups: Array, rows: Array | None 
     return np.bincount(classes * shape[1] + groups, rows, shape[0] * shape[1]).reshape(shape)
 
 
-IGNORED = Levels((), pooled=True)
-
-
-def infer_schema(sample: Rows, settings: KernelSettings) -> Schema:
-    """A repeating identifier becomes a category, which has no levels if it names subjects."""
+def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:
+    """Types are believed, and a column that says whose row each is says nothing else."""
+    sample, option = survey.sample.rows, Argument("categorical_features")
     names = column_names(sample.X)
-    marked = named_columns(settings.categorical_features, names, "categorical_features")
-    keys = [key for key in find_repeating_keys(sample.X, sample.s) if key.column not in marked]
-    if settings.estimator is not None and not makes_forests(settings.estimator):
-        for key in keys:
-            warn(
-                f"Column {key.column!r} is an identifier that several rows share, and your "
-                "estimator gets it as it is. Leave it out of X, or name it in ",
-                Argument("categorical_features"),
-                " if that is meant.",
-            )
-        schema = Schema.infer(sample.X, sample.weight_array(), marked)
-        return NativeSchema.of(schema, sample.template)
-    for key in keys:
-        _point_out(key)
-    marked += [key.column for key in keys]
-    if settings.estimator is not None:  # LightGBM would take pandas' word for it
-        types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
-        marked += [name for name, dtype in types if str(dtype) == "category"]
-    schema = Schema.infer(sample.X, sample.weight_array(), marked)
-    ignored = {key.column for key in keys if key.names_subjects}
-    categories = (
-        n for n, kind in zip(schema.names, schema.kinds, strict=True) if kind == "category"
-    )
-    levels = zip(categories, schema.levels, strict=True)
-    return replace(schema, levels=tuple(IGNORED if n in ignored else own for n, own in levels))
-
-
-def _point_out(key: RepeatingKey) -> None:
-    opening = f"Column {key.column!r} is an identifier that several rows share, so it is "
-    categorical = Argument("categorical_features")
-    if key.names_subjects:
-        warn(opening, "ignored as a feature. To use it as one, name it in ", categorical, ".")
-    else:
+    marked = named_columns(settings.categorical_features, names, option.name)
+    keys = [name for name in find_keys(sample).values() if name not in marked]
+    is_native = settings.estimator is not None and not makes_forests(settings.estimator)
+    if keys:
+        fate = "Your estimator gets it as it is" if is_native else "It is no feature"
         warn(
-            opening,
-            "read as a category and not as a number. If new rows will have other values in it, "
-            "pass it as ",
-            Argument("subjects"),
-            " and not as a feature. If they will not, name it in ",
-            categorical,
+            f"{listing(keys)} says whose row each is. {fate}. To use it, name it in ",
+            option,
             ".",
         )
+    types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
+    marked += [name for name, dtype in types if str(dtype) == "category"]
+    is_sample = len(sample) < survey.n_rows
+    schema = Schema.infer(
+        sample.X, sample.weight_array(), marked, keys, sample.copies(), is_sample=is_sample
+    )
+    return NativeSchema.of(schema, sample.template) if is_native else schema
 
 
-WILD_FACTOR, MOST_WILD = 5, 0.1
-"""Wild values are this many times as far from the median as any other, and at most this share."""
+def _check_codes(rows: Rows, types: ColumnTypes) -> None:
+    """Stop at an attribute of numbers that the features or the target treat as codes."""
 
-MANY_CLASSES = 7
-"""Fewer numbers are as likely to be codes, or to be wanted as they are."""
+    def responses() -> Iterator[Array]:
+        yield as_numbers(rows.X)
+        if rows.y is not None:
+            yield as_numbers(rows.y)
 
-ORDER_ROWS = 2_000
+    for column in possible_codes(rows.s, types, responses):
+        raise codes_error(column)
 
 
-def check_target(survey: Survey, target: Variable, schema: Schema) -> None:
-    rows = survey.sample.rows
-    if rows.y is None or survey.extremes is None:
-        return
-    for name in target.smooth.columns if target.smooth else ():
-        _warn_of_wild_values(
-            pl.concat([part[name].cast(float) for part in (rows.y, survey.extremes)])
+def _check_amounts(y: pl.DataFrame) -> None:
+    """Under squared errors, a code for "unknown" such as 9999 would outweigh all other rows."""
+    values = y.cast(pl.Float64).to_numpy()
+    low, high = fences(values)
+    for name, column, wild in zip(
+        y.columns, values.T, ((values < low) | (values > high)).T, strict=True
+    ):
+        if not wild.any():
+            continue
+        found = (
+            f"The target {name!r} has values such as {column[wild][0]:g}, far from the rest, which "
+            f"lie between {np.nanmin(column[~wild]):.3g} and {np.nanmax(column[~wild]):.3g}. "
         )
-    is_numeric = rows.y.width == 1 and rows.y.dtypes[0].is_numeric()
-    if is_numeric and target.n_groups >= MANY_CLASSES and _is_ordered(rows, schema):
-        warn(
-            f"The target's {target.n_groups} numbers are taken as classes, so a near miss counts "
-            "as much as any other, but the features rise and fall with them. If they are amounts, "
-            "use ",
-            Argument("target_type", "continuous"),
-            ", or for predictions in Python a FairRegressor. If they are names, make them text.",
-        )
-
-
-def _warn_of_wild_values(column: pl.Series) -> None:
-    """Squared errors let one code for "unknown", such as 9999, outweigh all the other rows."""
-    values = column.to_numpy().astype(np.float64)
-    away = np.abs(values - np.median(values))
-    ordered = np.sort(away[away > 0])
-    farthest = ordered[int((1 - MOST_WILD) * len(ordered)) - 1 :]
-    jumps = np.flatnonzero(farthest[1:] > WILD_FACTOR * farthest[:-1])
-    if len(jumps):
-        others = values[away <= farthest[jumps[0]]]
-        warn(
-            f"The target {column.name!r} has values such as {values[away.argmax()]:g}, far from "
-            f"the rest, which lie between about {others.min():.3g} and {others.max():.3g}. They "
-            "will rule the fit. If they are codes or slips, remove those rows. If they are real, "
-            "cap them or take logarithms."
-        )
-
-
-def _is_ordered(rows: Rows, schema: Schema) -> bool:
-    """Whether a straight line in y gives most of the differences between the classes' features."""
-    rows = rows[np.argsort(rows.row_draws(0, "order"))[:ORDER_ROWS]]
-    assert rows.y is not None
-    y, x = rows.y.to_series().to_numpy().astype(np.float64), schema.encode(rows.X, quiet=True)[:]
-    values, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    if not MANY_CLASSES <= len(values) <= len(y) / 2:
-        return False
-    x, y = x - x.mean(axis=0), y - y.mean()
-    means = (codes == np.arange(len(values))[:, None]) @ x / counts[:, None]
-    noise = np.sum((x - means[codes]) ** 2) / (len(y) - len(values))  # for each degree of freedom
-    along, between = np.sum((y @ x) ** 2) / (y @ y), counts @ np.sum(means**2, axis=1)
-    return bool(along > 5 * noise and along - noise > 0.7 * (between - (len(values) - 1) * noise))
+        if wild.sum() > max(WILD_VALUES, MOST_CAPPED * len(wild)):
+            raise InputError(
+                found,
+                "If they are codes, remove those rows. If not, cap them or take logarithms.",
+            )
+        warn(found, "They are few, and count as just beyond that range.")

@@ -122,6 +122,13 @@ class KernelSettings(Settings):
         return self.kernel == "exact"
 
     @property
+    def least_gamma(self) -> float:
+        """The smallest that may be tuned, where both it and the precision are left to the fit."""
+        is_left = all(isinstance(v, str) and v == "auto" for v in (self.regularization, self.dtype))
+        has_moments = self.has_features and self.estimator is None
+        return SMALL_GAMMA if is_left and has_moments and self.precision == "float32" else 0
+
+    @property
     def precision(self) -> str:
         """The dtype of the features and their products."""
         if not (isinstance(self.dtype, str) and self.dtype == "auto"):

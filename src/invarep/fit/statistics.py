@@ -4,8 +4,10 @@ Each is worked out when it is first asked for, and then serves every setting of 
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import is_
 from typing import Self
 
 import numpy as np
@@ -61,15 +63,33 @@ class Covariances:
     def whiteners(self, *targets: Array) -> list[Whitener]:
         """Factorise at the caller's gamma, or at the best for each `raw labels @ targets`."""
         given, x = self.plan.settings.regularization, slice(self.plan.features.width)
-        if isinstance(given, str):
-            held_out = self.folds[: self.plan.n_held_out]
-            gammas = choose_gammas(
-                held_out, self.total, targets, self.table.n_labelled, self.precision, self.penalties
-            )
-        else:
-            gammas = [given] * len(targets)
-        covariance = self.total.covariance(x, x)
-        return [Whitener.of(covariance, gamma, self.precision, self.penalties) for gamma in gammas]
+        gammas = [given] * len(targets) if not isinstance(given, str) else self._tuned(targets)
+        covariance, least = self.total.covariance(x, x), self.plan.settings.least_gamma
+        return [
+            Whitener.of(covariance, max(gamma, least), self.precision, self.penalties)
+            for gamma in gammas
+        ]
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether the target is best learned at a gamma that these moments are too rough for."""
+        least = self.plan.settings.least_gamma
+        return bool(least and self.plan.labels.target.rank and self._usual_gammas[0] < least)
+
+    @cached_property
+    def _usual_gammas(self) -> list[float]:
+        return self._search([self.target_contrast, self.sensitive_contrast])
+
+    def _tuned(self, targets: Sequence[Array]) -> list[float]:
+        usual = self.target_contrast, self.sensitive_contrast
+        if all(map(is_, targets, usual)):
+            return self._usual_gammas[: len(targets)]
+        return self._search(targets)
+
+    def _search(self, targets: Sequence[Array]) -> list[float]:
+        held_out, n_rows = self.folds[: self.plan.n_held_out], self.table.n_labelled
+        options = self.precision, self.penalties, self.plan.settings.least_gamma
+        return choose_gammas(held_out, self.total, targets, n_rows, *options)
 
     def whitener(self, targets: Array) -> Whitener:
         return self.whiteners(targets)[0]
@@ -134,11 +154,17 @@ class Statistics:
             favorable_mask(
                 labels.classes, settings.favorable_label, labels.name, settings.needs_favorable
             )
-        return cls(plan, source.reduce(plan.measure), unlabelled=unlabelled)
+        statistics = cls(plan, source.reduce(plan.measure), unlabelled=unlabelled)
+        if not statistics.covariances.needs_float64:
+            return statistics
+        plan = replace(plan, settings=replace(settings, dtype="float64"))
+        return replace(statistics, plan=plan, sums=source.reduce(plan.measure))
 
     @classmethod
     def begin(cls, source: Source, settings: KernelSettings) -> Self:
         """Measure a first batch, which need not yet show two classes or two groups."""
+        if settings.least_gamma:  # no row can be read again, should gamma come out smaller
+            settings = replace(settings, dtype="float64")
         source, survey = surveyed(source, settings)
         plan = Plan.draw_up(survey, settings)
         return cls(plan, source.reduce(plan.measure))
@@ -149,6 +175,7 @@ class Statistics:
             return self
         labels, width = self.plan.labels, self.plan.features.width
         rows = labels.named_as_before(rows)
+        self.plan.schema.check_batch(rows.on_cpu().X)
         plan = replace(self.plan, labels=labels.including(rows))
         classes, groups, columns = labels.places_in(plan.labels)
         positions = np.append(np.arange(width), width + columns)

@@ -45,34 +45,39 @@ LABEL_TOLERANCE = 1e-4
 LABEL_CANDIDATES = 512
 
 
-def typical_bandwidth(x: Array, weights: Array) -> float:
-    """sqrt(mean squared distance between two rows / 2), which is sqrt(total variance)."""
+def typical_bandwidth(x: Array, weights: Array, indicators: Array | float = 0) -> float:
+    """sqrt(mean squared distance between two rows / 2), which is sqrt(total variance).
+
+    `indicators` are the means of any further columns of 0 and 1.
+    """
     shares = weights / weights.sum()
     variance = shares @ np.einsum("ij,ij->i", x, x) - np.sum((shares.astype(x.dtype) @ x) ** 2)
+    variance += np.sum(indicators * (1 - indicators))
     return float(np.sqrt(variance)) if variance > 0 else 1.0
 
 
-def tabular(
-    x: Array, weights: Array, n_numeric: int, gaussian: Fourier, rng: np.random.Generator
-) -> FeatureMap:
-    """Add to a Gaussian kernel a line for every column and steps for the first `n_numeric`.
+def tabular(x: Array, weights: Array, gaussian: Fourier, rng: np.random.Generator) -> FeatureMap:
+    """Add to a Gaussian kernel a line for every column, and steps for the numbers.
 
     The Gaussian part finds interactions; the steps give each column the sharp, uneven response
-    that makes boosted trees hard to beat on tables.
+    that makes boosted trees hard to beat on tables. `x` holds the numbers, which come first. The
+    kernel's other columns are 0 or 1.
     """
     parts: list[FeatureMap] = [gaussian]
-    if x.shape[1] <= LINEAR_IN_ALL:
-        gains = np.full(x.shape[1], LINEAR_GAIN)
-        parts.append(Linear(gains, x.min(axis=0).astype(float), x.max(axis=0).astype(float)))
+    n_numeric, width = x.shape[1], len(gaussian.frequencies)
+    if width <= LINEAR_IN_ALL:
+        low, high = np.zeros(width), np.ones(width)
+        low[:n_numeric], high[:n_numeric] = x.min(axis=0), x.max(axis=0)
+        parts.append(Linear(np.full(width, LINEAR_GAIN), low, high))
     if (most := min(EDGES_PER_COLUMN, EDGES_IN_ALL // max(n_numeric, 1))) >= 2:
         steps = (Steps.place(x, column, weights, most) for column in range(n_numeric))
         parts.extend(step for step in steps if step.width > 1)  # one step repeats the line
-        parts[0] = _for_heavy_tails(x, weights, n_numeric, gaussian, rng)
+        parts[0] = _for_heavy_tails(x, weights, gaussian, rng)
     return Stacked(tuple(parts))
 
 
 def _for_heavy_tails(
-    x: Array, weights: Array, n_numeric: int, gaussian: Fourier, rng: np.random.Generator
+    x: Array, weights: Array, gaussian: Fourier, rng: np.random.Generator
 ) -> FeatureMap:
     """Along columns with heavy tails, make the kernel a Laplacian one of their normal scores.
 
@@ -80,7 +85,7 @@ def _for_heavy_tails(
     those, and its frequencies are Cauchy: one normal number divided by another.
     """
     heavy = tuple(
-        filter(None, (NormalScores.of(x, column, weights) for column in range(n_numeric)))
+        filter(None, (NormalScores.of(x, column, weights) for column in range(x.shape[1])))
     )
     if not heavy:
         return gaussian

@@ -76,6 +76,9 @@ ENOUGH_HELD_OUT = 10_000
 MOST_TARGETS = 64
 """Columns whose errors are added up to judge a gamma. With more, solving outweighs factorising."""
 
+WORTHWHILE = 0.01
+"""The share of the squared error for which a fit is made again at a higher precision."""
+
 BALANCING_ROUNDS = 2
 PRIOR_FEATURES = 3
 """A part's weight is drawn to the common one as if by this many average features."""
@@ -128,11 +131,13 @@ def choose_gammas(
     n_rows: int,
     precision: float,
     penalties: Array | float = 1,
+    least: float = 0,
 ) -> list[float]:
     """For each set of targets, the gamma whose ridge regression best predicts held-out folds.
 
     Both the regression and its error are functions of moments, so no row is read again. The
-    searches walk on one grid, and share its factorisations.
+    searches walk on one grid, and share its factorisations. They end at `least`, unless going
+    further lowers the error by a share that matters.
     """
     targets = [_sketched(columns) for columns in targets]
     owners = np.repeat(np.arange(len(targets)), [columns.shape[1] for columns in targets])
@@ -153,7 +158,21 @@ def choose_gammas(
 
     lowest = int(2 * np.log10(precision)) - 2
     start = max(-round(2 * np.log10(n_rows)), lowest + 1)
-    return [gamma_at(_descend(errors, which, start, lowest, 2)) for which in range(len(targets))]
+    labels = slice(-len(targets[0]), None)
+    held_share = sum(split.held_share for split in splits)
+
+    def choose(which: int) -> float:
+        step = _descend(errors, which, start, lowest, 2)
+        if gamma_at(step) >= least:
+            return gamma_at(step)
+        variance = np.sum(targets[which] * (total.covariance(labels, labels) @ targets[which]))
+        best, plain = (
+            held_share * variance + errors(round(at))[which]
+            for at in (step, 2 * np.log10(least / scale))
+        )
+        return gamma_at(step) if best < (1 - WORTHWHILE) * plain else least
+
+    return list(map(choose, range(len(targets))))
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,7 @@ class Model(ABC):
         """Check rows as a caller holds them, and prepare them. A frame is matched by name."""
         features = as_features(X, self.schema.wanted)
         self.schema.check_columns(features, owner)
-        x = self.schema.encode(features)
-        x.out_of_range().warn_of_ranges()
-        return x
+        return self.schema.encode(features)
 
     def apply(self, X: Data) -> Array:
         return self(self.read(X))

@@ -4,7 +4,6 @@ The column is cut into bins. Each half of the rows is then predicted by the bins
 other half, so a column of many rare values earns nothing by memorising.
 """
 
-import re
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
@@ -17,7 +16,7 @@ from invarep._errors import FEWEST_ROWS
 from invarep._typing import Array, ColumnType, ColumnTypes, Data
 from invarep.data.frames import as_column, as_frame, check_lengths
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns
-from invarep.data.subjects import is_whole, words_of
+from invarep.data.subjects import is_whole
 from invarep.io.cells import split_dates
 
 N_BINS = 64
@@ -236,9 +235,6 @@ DISTINCT_SHARE = 0.95
 KEY_DIGITS = 7
 """Amounts this long are skewed and vary in length. Random keys are even and do not."""
 
-KEY_NAME = re.compile(
-    r"(^|[\W_])(id|key|index|ssn|uid|ref)([\W_]|$)|[\W_](no|nr|num|number|#)\.?$", re.IGNORECASE
-)
 # 1990 to 2060 as YYYYMMDD, and as seconds and milliseconds since 1970.
 DATE_NUMBERS = ((19900101, 20601231), (6.3e8, 2.9e9), (6.3e11, 2.9e12))
 
@@ -265,8 +261,6 @@ def _reason(column: pl.Series) -> str | None:
     if not is_whole(column) or _repeats(column):
         return None
     values = column.cast(pl.Float64).to_numpy()
-    if KEY_NAME.search(words_of(column.name)):
-        return "it is named as a key, and nearly every row has its own number"
     if (np.abs(np.diff(values)) == 1).all():
         return "it numbers the rows"
     if any(low <= values.min() and values.max() <= high for low, high in DATE_NUMBERS):

@@ -157,10 +157,9 @@ class RegressionPath(KernelPath[Regression]):
     def __init__(self, statistics: Statistics, settings: RegressionSettings) -> None:
         super().__init__(statistics, settings)
         sample, (projection, gamma, raw) = statistics.sample, ridge_scores(statistics)
-        assert sample.rows.y is not None
         # The first raw label column is the indicator of a numeric target's only class.
         projection = replace(projection, coefficients=projection.coefficients[:, 1:])
-        z, y = raw[:, 1].astype(np.float64), sample.rows.y.to_series().cast(float).to_numpy()
+        z, y = raw[:, 1].astype(np.float64), sample.y.amounts()[:, 0]
         n_rows = sample.effective_sizes().item()
         head = CalibrationCurve.fit(z, y, sample.shares, n_rows)
         cells = Calibration.fit(raw[:, 2:], sample.cells, sample.shares, n_rows)
