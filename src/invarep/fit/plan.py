@@ -51,6 +51,9 @@ MOST_CAPPED = 0.002
 SMOOTH_COLUMNS = 1024
 """The allowance for a continuous label's features, over all the cells that repeat them."""
 
+RESERVED_SHARE = 0.2
+"""Of the subjects, where some are kept out of the moments so that they can judge the model."""
+
 
 @dataclass(frozen=True)
 class Sums:
@@ -91,6 +94,7 @@ class Plan(SamplingPlan):
     features: FeatureMap
     n_held_out: int  # folds kept apart for choosing gamma
     rows_a_subject: float
+    reserved_share: float
 
     @classmethod
     def draw_up(cls, survey: Survey, settings: KernelSettings) -> Self:
@@ -106,7 +110,13 @@ class Plan(SamplingPlan):
         rows_a_subject = _rows_a_subject(survey)
         n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned
         inclusion = inclusion_chances(survey, labels, settings.sample_rows)
-        return cls(settings, schema, labels, inclusion, features, n_held_out, rows_a_subject)
+        reserves = (survey.n_rows - survey.n_unknown) / rows_a_subject >= settings.reserves_from
+        splits = n_held_out, rows_a_subject, RESERVED_SHARE * reserves
+        return cls(settings, schema, labels, inclusion, features, *splits)
+
+    def reserved(self, rows: Rows) -> Array:
+        """Mark the rows that are counted and sampled, but left out of the moments."""
+        return rows.draws(self.settings.seed, "reserved") < self.reserved_share
 
     def measure(self, rows: Rows) -> Sums:
         settings, labels, width = self.settings, self.labels, self.features.width
@@ -119,6 +129,8 @@ class Plan(SamplingPlan):
             labels.write(y, s, index, out[:, width:])
 
         numbers = fold_numbers(rows.draws(settings.seed, "folds"), self.n_held_out)
+        if self.reserved_share:
+            numbers[self.reserved(rows)] = -1
         folds = [np.flatnonzero(numbers == fold) for fold in range(self.n_held_out + 1)]
         moments = measure(
             write, folds, rows.weights, width + labels.width, settings.precision, device

@@ -106,7 +106,7 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
             whitened, sample.omission(statistics.covariances.total.weight), sketched
         )
         for some in slices(len(means), COLUMNS_AT_ONCE):
-            owners = np.arange(some.start, some.stop) // basis.shape[1]
-            centred = (codes[:, None] == owners) * basis - means[some]
+            owners, parts = np.divmod(np.arange(some.start, some.stop), basis.shape[1])
+            centred = (codes[:, None] == owners) * basis[:, parts] - means[some]
             scores[:, some] = leverage.left_out(scores[:, some], centred)
     return widened(projection), whiteners[0].gamma, raw

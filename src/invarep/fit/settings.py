@@ -95,6 +95,7 @@ class KernelSettings(Settings):
 
     has_features: ClassVar[bool] = True  # whether the model is a function of the kernel
     sample_rows: ClassVar[int] = 0  # the size of the stratified sample
+    reserves_from: ClassVar[float] = np.inf  # subjects, from which some are kept out of the fit
     spanned: ClassVar[bool] = False  # work in the span of the rows, if far fewer than the columns
 
     categorical_features: Data = None

@@ -10,6 +10,7 @@ import numpy as np
 import scipy  # loads scipy.optimize when it is first used, which a prediction never does
 
 from invarep._typing import Array
+from invarep.kernel.arrays import interp, library
 
 MAX_BINS = 32
 
@@ -61,13 +62,14 @@ class CalibrationCurve:
         return cls(knots, 0.95 * rising + 0.05 * line, float(slope))
 
     def __call__(self, scores: Array) -> Array:
-        inside = np.clip(scores, self.knots[0], self.knots[-1])
-        return np.interp(inside, self.knots, self.heights) + self.slope * (scores - inside)
+        inside = scores.clip(self.knots[0], self.knots[-1])
+        curved = interp(inside, self.knots, self.heights) if len(self.knots) > 1 else self.heights
+        return curved + self.slope * (scores - inside)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """From ridge estimates of class indicators to probabilities."""
+    """From ridge estimates of class indicators to probabilities, of arrays or tensors."""
 
     curves: tuple[CalibrationCurve, ...]
     shares: Array
@@ -81,12 +83,14 @@ class Calibration:
 
     def __call__(self, scores: Array) -> Array:
         p = self._curved(scores)
-        p += np.hypot(p, 0.02 * self.shares + 1e-6)  # 2 max(p, 0), but keeping the rows' order
-        return np.divide(p, p.sum(axis=1, keepdims=True), out=p)
+        p += library(p).hypot(p, 0.02 * self.shares + 1e-6)  # 2 max(p, 0), but keeping the order
+        p /= p.sum(axis=1, keepdims=True)
+        return p
 
     def _curved(self, scores: Array) -> Array:
-        columns = np.asfortranarray(scores).T
-        return np.array([curve(u) for curve, u in zip(self.curves, columns, strict=True)]).T
+        xp = library(scores)
+        columns = np.asfortranarray(scores).T if xp is np else scores.T
+        return xp.stack([curve(u) for curve, u in zip(self.curves, columns, strict=True)]).T
 
 
 def _smoothed(deviations: Array, sizes: Array) -> Array:
