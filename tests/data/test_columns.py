@@ -130,3 +130,18 @@ def test_hundreds_of_levels_are_all_learned():
     model = small(FairClassifier, max_gap=None).fit(frame, y, sensitive_features=s)
     every = pl.DataFrame({"shop": np.arange(400).astype(str)})
     assert model.score(every, np.arange(400) % 2 == 0) > 0.95
+
+
+def test_amounts_that_came_as_text_are_not_lost_in_silence():
+    X, y, s = biased(300)
+    days = (np.datetime64("2020-01-01") + (300 * X[:, 0]).astype(int)).astype(str)
+
+    def fit(text):
+        frame = pl.DataFrame({"a": X[:, 1], "odd": text})
+        return small(KernelEncoder).fit(frame, y, sensitive_features=s)
+
+    with pytest.raises(InputError, match=r"'odd' holds mostly numbers.*'Exempt'"):
+        fit(np.where(X[:, 0] > 1, "Exempt", X[:, 0].round(3).astype(str)))
+    with pytest.warns(InvarepWarning, match=r"'odd' is text.*dates"):
+        fit(days)
+    fit([f"L{row}" for row in range(300)])

@@ -64,6 +64,13 @@ def test_exact_copies_with_text_and_blanks_do_not_flatter_gamma():
     assert linked.regularization_ > 100 * apart.regularization_
 
 
+@pytest.mark.filterwarnings("error:.*gives the target away")
+def test_nor_do_they_make_a_column_seem_to_give_the_target_away():
+    X, y, s, _ = repeated(100, 20)
+    with pytest.warns(InvarepWarning, match="copies"):
+        small(KernelEncoder).fit(X, y, sensitive_features=s)
+
+
 def clusters(n_words, n_speakers):
     rng = np.random.default_rng(0)
     word, speaker = rng.integers(n_words, size=2400), rng.integers(n_speakers, size=2400)

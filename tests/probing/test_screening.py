@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from invarep import FairClassifier, FairRegressor, InvarepWarning, KernelEncoder
 from invarep.datasets import fetch_adult, make_lending
 from invarep.probing.screening import Screening, find_identifiers, screen
 
@@ -28,13 +29,13 @@ def test_keys_are_identifiers_but_amounts_and_dates_are_not(n):
         "with gaps": rng.choice(3 * n, n, replace=False),
         "repeated rows": np.r_[np.arange(n - 3), 0, 1, 2],
         "random": rng.integers(10**7, 10**8, n),
-        "customerId": rng.integers(1, 10**6, n),
         "email": [f"{i}@example.org" for i in range(n)],
     }
     others = {
         "income": rng.lognormal(11, 1, n).astype(int),
         "sorted price": np.sort(rng.lognormal(15, 0.5, n).astype(int)),
         "even amount": rng.integers(20_000, 200_000, n),
+        "price_index": rng.integers(1, 10**6, n),
         "float": rng.random(n),
         "date": DAYS[:n],
         "date as text": DAYS[:n].astype(str),
@@ -60,6 +61,33 @@ def test_columns_that_give_a_class_away():
     }
     expected = dict.fromkeys(["status", "score", "recovered"], "values")
     assert giveaways(columns, Y) == expected | {"collected on": "missingness"}
+
+
+def test_a_rank_that_tells_of_the_target_is_no_key():
+    columns = {"rank": np.argsort(np.argsort(Y + NOISE)), "key": np.argsort(LUCK)}
+    assert [found.column for found in screen(columns, Y, sensitive_features=S).identifiers] == [
+        "key"
+    ]
+
+
+def test_a_column_that_the_decision_fills_in_gives_even_a_common_class_away():
+    is_closed = NOISE > -0.4
+    columns = {
+        "fee": np.where(is_closed & (LUCK < 0.8), AMOUNT.round(1) + 1, 0),
+        "honest": NOISE + 0.5 * np.random.default_rng(1).normal(size=N),
+    }
+    assert giveaways(columns, is_closed) == {"fee": "values"}
+
+
+@pytest.mark.parametrize("width", [3, 200])
+@pytest.mark.parametrize(
+    ("kind", "y"), [(FairClassifier, Y), (FairRegressor, NOISE), (KernelEncoder, Y)]
+)
+def test_a_fit_names_a_column_that_gives_the_target_away(kind, y, width):
+    X = np.random.default_rng(1).normal(size=(N, width))
+    X[:, -1] += 100 * y
+    with pytest.warns(InvarepWarning, match=f"'x{width - 1}' gives the target away"):
+        kind(kernel="linear").fit(X, y, sensitive_features=S)
 
 
 def test_columns_that_give_an_amount_away():

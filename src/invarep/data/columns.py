@@ -166,6 +166,8 @@ def _refuse_infinity(numbers: Array, names: Sequence[str]) -> None:
 FEWEST_ROWS_A_LEVEL = 5
 """A rarer level teaches next to nothing, and a stored one could be somebody's name."""
 
+NUMBER_OR_DATE = r"^[-+$€£]?[\d.,]+%?$|^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}"
+
 NOTICEABLE = 0.05
 """The share of the rows from which it is said that their levels found no room."""
 
@@ -240,6 +242,8 @@ def choose_levels(
         if float(tally["rows"].sum()) - float(kept["rows"].sum()) > NOTICEABLE * total:
             crowded.append(column.name)
         pooled = max(total - kept["rows"].sum(), is_sample) / total
+        if pooled > 1 / 2:
+            _check_not_amounts(column)
         chosen.append(Levels(tuple(kept["level"].sort(nulls_last=True)), float(pooled)))
     if crowded:
         warn(
@@ -247,6 +251,25 @@ def choose_levels(
             f"{listing(crowded)} are treated alike, which may cost accuracy. Merge them yourself."
         )
     return tuple(chosen)
+
+
+def _check_not_amounts(column: pl.Series) -> None:
+    """Of a column whose levels are mostly rare, as they are if it holds numbers or dates."""
+    if column.dtype != pl.String:
+        return
+    text = column.drop_nulls().str.strip_chars()
+    words = text.filter(text.cast(pl.Float64, strict=False).is_null())
+    if 0 < 2 * len(words) < len(text) and words.n_unique() <= 2 * WILD_VALUES:
+        raise InputError(
+            f"Column {column.name!r} holds mostly numbers, but as text, since it also has "
+            f"{listing(words.unique(maintain_order=True), most=3)}. As categories they would teach "
+            "nothing. Make those cells numbers or missing, or leave the column out."
+        )
+    if 2 * text.str.contains(NUMBER_OR_DATE).sum() > len(text):
+        warn(
+            f"Column {column.name!r} is text with hardly a repeated value, so it teaches next to "
+            "nothing. If it holds numbers or dates, convert it."
+        )
 
 
 TAIL = 0.01

@@ -1,6 +1,7 @@
 """The scikit-learn shell around a `Fitter` and its model, and the way to get at both."""
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -11,11 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from invarep._errors import InputError
 from invarep._typing import Array, Data
 from invarep.data.frames import check_aligned
-from invarep.data.rows import Batches, Source
+from invarep.data.rows import Batches, Rows, Source
 from invarep.data.schema import Encoded
+from invarep.data.subjects import linked
 from invarep.data.survey import Survey
 from invarep.fit.path import Fitter, M, ModelPath
+from invarep.fit.plan import first_pass
 from invarep.models.encoders import Encoding
+from invarep.probing.screening import warn_of_giveaways
 
 E = TypeVar("E", bound="Estimator[Any]")
 Z = TypeVar("Z", bound=Encoding)
@@ -53,10 +57,8 @@ class Estimator(BaseEstimator, Generic[M]):
             left out together, so the fit is judged as it will be on new subjects. Without it,
             copies and near-copies among the rows are looked for, and warned of if found.
         """
-        fitter = fitter_of(self)
-        rows = fitter.rows(X, y, sensitive_features, sample_weight, subjects=subjects)
-        self._keep(fitter.path(Batches(rows.batches)))
-        return self
+        rows = fitter_of(self).rows(X, y, sensitive_features, sample_weight, subjects=subjects)
+        return fit_source(self, Batches(rows.batches))
 
     def _keep(self, path: ModelPath[M]) -> None:
         self._model = path.at(path.settings.setting)
@@ -130,8 +132,21 @@ def fitter_of(estimator: Estimator[M]) -> Fitter[M]:
 
 def fit_source(estimator: E, source: Source, survey: Survey | None = None) -> E:
     """Fit to rows that need not be in memory, and return the estimator."""
-    estimator._keep(fitter_of(estimator).path(source, survey))
+    estimator._keep(screened_path(fitter_of(estimator), source, survey))
     return estimator
+
+
+def screened_path(
+    fitter: Fitter[M], source: Source, survey: Survey | None = None, *, is_linked: bool = False
+) -> ModelPath[M]:
+    """Fit the path, and name any feature that gives its target away."""
+    source = source.where(Rows.weighted)
+    survey = survey or replace(first_pass(source, fitter.settings), is_linked=is_linked)
+    source, survey = linked(source, survey)
+    path = fitter.path(source, survey)
+    if path.task != "eraser":
+        warn_of_giveaways(survey.sample.rows, fitter.settings.target_type)
+    return path
 
 
 def model_of(estimator: Estimator[M]) -> M:

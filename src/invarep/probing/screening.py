@@ -10,13 +10,14 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import polars as pl
 from scipy.stats import rankdata
-from sklearn.metrics import roc_auc_score
 
-from invarep._errors import FEWEST_ROWS
+from invarep._errors import FEWEST_ROWS, warn
 from invarep._typing import Array, ColumnType, ColumnTypes, Data
 from invarep.data.frames import as_column, as_frame, check_lengths
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns
-from invarep.data.subjects import is_whole
+from invarep.data.rows import Rows
+from invarep.data.schema import Features, column_names
+from invarep.data.subjects import as_numbers, is_whole
 from invarep.io.cells import split_dates
 
 N_BINS = 64
@@ -32,6 +33,29 @@ GIVES_AWAY = 0.98
 
 PURE = 0.99
 """Values that mean one class this surely, for half of that class's rows, give it away too."""
+
+CHECKED_ROWS, CHECKED_COLUMNS, RAREST_ROWS = 4_000, 64, 300
+"""Every fit looks for giveaways, in no more rows than give a rare class so many."""
+
+OWN_NUMBER = "nearly every row has its own number, as keys do and amounts do not"
+
+FEWEST_KEYS = 20
+"""Among fewer, values that all differ are no surprise."""
+
+DISTINCT_SHARE = 0.95
+"""Exports repeat a few rows, so a key need not be quite unique."""
+
+KEY_DIGITS = 7
+"""Amounts this long are skewed and vary in length. Random keys are even and do not."""
+
+# 1990 to 2060 as YYYYMMDD, and as seconds and milliseconds since 1970.
+DATE_NUMBERS = ((19900101, 20601231), (6.3e8, 2.9e9), (6.3e11, 2.9e12))
+
+
+@dataclass(frozen=True)
+class Identifier:
+    column: str
+    reason: str  # completes "Column 'x' is left out, since ..."
 
 
 @dataclass(frozen=True)
@@ -69,9 +93,40 @@ class Proxy:
 
 @dataclass(frozen=True)
 class Screening:
-    identifiers: tuple["Identifier", ...]
+    identifiers: tuple[Identifier, ...]
     giveaways: tuple[Giveaway, ...]
     proxies: tuple[Proxy, ...]  # every column that is no identifier, strongest first
+
+
+def warn_of_giveaways(rows: Rows, target_type: ColumnTypes) -> None:
+    """Name the features that are the target in disguise. Of many, only the likeliest are tried."""
+    if rows.y is None or rows.y.width > 1:
+        return
+    is_continuous = bool(continuous_columns(rows.y, target_type))
+    if rows.subjects is not None:  # or a subject's rows in one half would tell those in the other
+        firsts = np.unique(rows.subjects, return_index=True)[1]
+        rows = rows[firsts] if len(firsts) >= MIN_GROUP_SIZE else rows
+    assert rows.y is not None
+    sizes = [len(rows)] if is_continuous else rows.y.to_series().unique_counts()
+    wanted = np.clip(RAREST_ROWS * len(rows) // min(sizes), CHECKED_ROWS, MAX_ROWS)
+    rng = np.random.default_rng(0)
+    rows = rows[np.sort(rng.permutation(len(rows))[:wanted])]
+    assert rows.y is not None
+    if target := Response.of(rows.y.to_series(), is_continuous, rng):
+        for name, column in _likeliest(rows.X, target).items():
+            if found := _giveaway(name, _bin_codes(column), target):
+                warn(str(found))
+
+
+def _likeliest(X: Features, target: "Response") -> dict[str, pl.Series]:
+    names, places = column_names(X), np.arange(X.shape[1])
+    if len(names) > CHECKED_COLUMNS:
+        some = slice(None, None, 1 + 4 * len(target.rows) // MIN_ROWS)
+        x = as_numbers(X[target.rows[some]])
+        x -= x.mean(axis=0)
+        likeness = np.abs(target.values[some] @ x) / np.linalg.norm(x, axis=0).clip(min=1e-30)
+        places = np.sort(np.argsort(-likeness)[:CHECKED_COLUMNS])
+    return {names[place]: as_column(X[:, place], "X") for place in places.tolist()}
 
 
 def screen(
@@ -98,6 +153,12 @@ def screen(
 
     targets = {} if target is None else outcomes(target.to_frame(), target_type)
     attributes, giveaways, proxies = outcomes(s, sensitive_type), [], []
+    identifiers = tuple(  # a rank or a large amount may look like a key, but tells of the target
+        found
+        for found in identifiers
+        if found.reason != OWN_NUMBER
+        or not any(t.is_told_by(_bin_codes(frame[found.column][rows])) for t in targets.values())
+    )
     for column in frame.drop(identifier.column for identifier in identifiers)[rows]:
         bins, name = _bin_codes(column), column.name
         giveaways += [found for o in targets.values() if (found := _giveaway(name, bins, o))]
@@ -166,6 +227,12 @@ class Response:
         predicted = means[(1 - self.half) * width + bins]
         return float(np.corrcoef(predicted, self.values)[0, 1]) if np.ptp(predicted) else 0.0
 
+    def is_told_by(self, bins: Array) -> bool:
+        """Whether the score is some three standard errors above chance."""
+        if self.measure == "auc":
+            return bool(self.score(bins) > 0.5 + 1.5 / np.sqrt(np.bincount(self.values).min()))
+        return bool(self.score(bins) > 4 / np.sqrt(len(self.rows)))
+
     def counts(self, bins: Array) -> Array:
         """Return the rows of each half, bin and class, (2, n_bins, n_classes)."""
         shape = (2, bins.max() + 1, self.values.max() + 1)
@@ -189,60 +256,41 @@ def _auc(fitted: Array, held_out: Array) -> float:
     return float(np.trapezoid(true_rates, false_rates, axis=0).mean())
 
 
-# A quick look at each feature alone: is it a key, the target in disguise, or a proxy?
-
-
 def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
     present = np.minimum(bins, 1)
     if np.bincount(present[target.rows], minlength=2).min() >= MIN_GROUP_SIZE:
         if target.measure == "auc":
             score = target.score(present)
-            marked = _marks_a_class(target.counts(present), largest_share=0.9)
+            marked = _marks_a_class(target.counts(present))
         else:
             score, marked = _separation(target.values, present[target.rows] == 1), False
         if score >= GIVES_AWAY or marked:
             return Giveaway(name, "missingness", "auc", score)
     score = target.score(bins)
-    # An honest strong column has a tail that is all of the common class, so that does not count.
-    if score >= GIVES_AWAY or (
-        target.measure == "auc" and _marks_a_class(target.counts(bins), largest_share=0.4)
-    ):
+    if score >= GIVES_AWAY or (target.measure == "auc" and _marks_a_class(target.counts(bins))):
         return Giveaway(name, "values", target.measure, score)
     return None
 
 
-def _marks_a_class(counts: Array, largest_share: float) -> bool:
-    """Whether the bins that hold one class alone in one half of the rows do so in the other."""
+def _marks_a_class(counts: Array) -> bool:
+    """Whether the bins that hold one class alone in one half of the rows do so in the other.
+
+    An honest strong column has a tail that is all of a common class. So for such a class the other
+    rows must share one value, as they do in a column that is filled in by the decision.
+    """
     pure = (counts >= PURE * counts.sum(axis=2, keepdims=True)) & (counts > 0)
     held_out, totals = counts[::-1], counts.sum(axis=(0, 1))
     right = (pure * held_out).sum(axis=(0, 1))
     marked = (pure * held_out.sum(axis=2, keepdims=True)).sum(axis=(0, 1))
     sure = (right >= PURE * marked) & (right >= np.maximum(totals / 2, MIN_GROUP_SIZE))
+    rest = (~pure * held_out.sum(axis=2, keepdims=True)).sum(axis=0)  # (bins, classes)
+    largest_share = np.where(rest.max(axis=0) >= 0.9 * rest.sum(axis=0), 0.9, 0.4)
     return bool((sure & (totals <= largest_share * totals.sum())).any())
 
 
 def _separation(ranks: Array, marked: Array) -> float:
     """The AUC with which the target's ranks tell marked rows from the others, either way round."""
-    return 0.5 + abs(float(roc_auc_score(marked, ranks)) - 0.5)
-
-
-FEWEST_KEYS = 20
-"""Among fewer, values that all differ are no surprise."""
-
-DISTINCT_SHARE = 0.95
-"""Exports repeat a few rows, so a key need not be quite unique."""
-
-KEY_DIGITS = 7
-"""Amounts this long are skewed and vary in length. Random keys are even and do not."""
-
-# 1990 to 2060 as YYYYMMDD, and as seconds and milliseconds since 1970.
-DATE_NUMBERS = ((19900101, 20601231), (6.3e8, 2.9e9), (6.3e11, 2.9e12))
-
-
-@dataclass(frozen=True)
-class Identifier:
-    column: str
-    reason: str  # completes "Column 'x' is left out, since ..."
+    return 0.5 + abs(float(ranks[marked].mean() - ranks[~marked].mean())) / len(ranks)
 
 
 def find_identifiers(frame: pl.DataFrame) -> tuple[Identifier, ...]:
@@ -266,7 +314,7 @@ def _reason(column: pl.Series) -> str | None:
     if any(low <= values.min() and values.max() <= high for low, high in DATE_NUMBERS):
         return None
     if _too_few_repeats(values) or _long_and_even(values):
-        return "nearly every row has its own number, as keys do and amounts do not"
+        return "it numbers the rows" if (np.diff(values) >= 0).all() else OWN_NUMBER
     return None
 
 
