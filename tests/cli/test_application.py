@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from invarep import FairClassifier, load, save
 
@@ -90,3 +93,39 @@ def test_mistaken_paths(command, data, model, tmp_path):
     ]:
         assert message in command("predict", *words, status=2).err
     assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "npz"])
+def test_a_row_that_is_no_data_keeps_its_place(command, loans, model, expected, suffix):
+    header, *rows = loans.head(4).write_csv().splitlines()
+    blank = "," * (loans.width - 1)
+    lines = [header, blank, rows[0], "", rows[1], header, rows[2], blank, rows[3], blank, ""]
+    Path("new.csv").write_text("\n".join(lines))
+    said = command("predict --keep loan_id --out", f"out.{suffix}", model, "new.csv").out
+    read = {"csv": pl.read_csv, "parquet": pl.read_parquet, "npz": np.load}[suffix]
+    out = read(f"out.{suffix}")
+    for name, (a, b, c, d) in {"prediction": expected[:4], "loan_id": loans["loan_id"][:4]}.items():
+        assert [cell or None for cell in out[name]] == [None, a, b, None, c, None, d]
+    assert "3 of them with no result" in said
+
+
+def test_a_vector_has_no_result_in_a_row_of_empty_cells(command, data, loans, monkeypatch):
+    command("fit loans.csv --target outcome --sensitive community --closed-form --out model")
+    header, *rows = loans.head(2).write_csv().splitlines()
+    Path("new.csv").write_text("\n".join([header, rows[0], *["," * 7] * 30, rows[1]]))
+    monkeypatch.setattr("invarep.io.delimited.CHUNK_CHARS", 64)  # so that a batch has no data
+    monkeypatch.setattr("invarep.io.delimited.COLUMN_CHARS", 1)
+    monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 1)
+    command("transform model new.csv --out out.npz")
+    z = np.load("out.npz")["z"]
+    np.testing.assert_allclose(z[[0, -1]], load("model").transform(loans.head(2)), atol=1e-6)
+    assert np.isnan(z[1:-1]).all()
+    assert len(z) == 32
+
+
+def test_kept_columns_of_a_typed_file_are_copied_exactly(command, loans, model):
+    kept = {"x": [float("nan"), None], "big": [2**63 - 1, 7], "text": [" a ", "NA"]}
+    frame = pl.DataFrame(kept).with_columns(kind=pl.col("text").cast(pl.Categorical))
+    loans.head(2).hstack(frame).write_parquet("new.parquet")
+    command("predict --keep x,big,text,kind --missing 7 --out out.parquet", model, "new.parquet")
+    assert_frame_equal(pl.read_parquet("out.parquet").drop("prediction"), frame, check_exact=True)

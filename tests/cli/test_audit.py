@@ -101,41 +101,22 @@ def test_whole_numbers_are_codes_or_a_quantity_as_the_user_says(command, loans):
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("options", "favourable"),
     [
-        f"{AUDIT} --prediction approved",
-        "fit loans.csv --sensitive community --target approved --out model",
+        ("--prediction stage", None),
+        ("--prediction stage --favorable advanced", "'Advanced'"),
+        ("--prediction is_default --target is_default", None),
+        ("--prediction stage=Rejected", None),
+        ("--prediction stage=Advanced", "True"),
+        ("--prediction outcome --target outcome", "'repaid'"),
     ],
 )
-def test_the_hint_for_a_group_without_an_answer_works(command, applicants, line):
-    group = (
-        pl.when(pl.int_range(pl.len()) >= 50).then("community").otherwise(pl.lit("Not available"))
-    )
-    applicants.with_columns(community=group).write_csv("loans.csv")
-    (hint,) = re.findall("--missing '.*?'", command(line).err)
-    result = command(f"{line} {hint}")
-    assert re.search("unknown in 50 rows|50 with no 'community'", result.out)
-    assert "--missing" not in result.err
-
-
-@pytest.mark.parametrize(
-    ("options", "doubts"),
-    [
-        ("--prediction stage", True),
-        ("--prediction stage --target stage", True),
-        ("--prediction stage --favorable advanced", False),
-        ("--prediction is_default", True),
-        ("--prediction stage=Rejected", True),
-        ("--prediction stage!=Rejected", False),
-        ("--prediction is_default --target is_default", True),
-        ("--prediction outcome --target outcome", False),
-    ],
-)
-def test_a_doubtful_guess_at_the_good_outcome_is_a_warning(command, loans, options, doubts):
+def test_the_good_outcome_is_shown_only_where_it_is_plain(command, loans, options, favourable):
     bad = pl.col("outcome") == "defaulted"
     stage = pl.when(bad).then(pl.lit("Rejected")).otherwise(pl.lit("Advanced"))
     loans.with_columns(stage=stage, is_default=bad.cast(int)).write_csv("loans.csv")
-    assert command(f"{AUDIT} {options}").err.count("--favorable") == doubts
+    said = command(f"{AUDIT} {options}").out
+    assert re.findall(r"^Favourable +(\S+)", said, re.MULTILINE) == [favourable] * bool(favourable)
 
 
 def test_the_record_redoes_the_run(command, applicants):
@@ -207,3 +188,12 @@ def test_an_audit_shows_unknown_groups_and_asks_for_a_cutoff(command, loans):
     assert re.search(r"unknown.* 40 ", result.out)
     assert "predicting 'defaulted' where true" in result.out
     assert "--prediction 'current_score>=" in command(line, "current_score", status=2).err
+
+
+def test_nothing_that_is_written_quotes_a_skipped_line(command, loans):
+    header, body = loans.write_csv().split("\n", 1)
+    units = ",".join(["(secret)"] * loans.width)
+    Path("loans.csv").write_text(f"A secret title\n\n{header}\n{units}\n{body}\nA secret note\n")
+    assert command(f"{AUDIT} --score current_score").err.count("Skipped") == 3
+    command("fit loans.csv --target outcome --sensitive community --out out/model")
+    assert not any(b"secret" in file.read_bytes() for file in Path("out").iterdir())

@@ -67,8 +67,15 @@ def test_a_listed_value_is_found_among_many_in_any_batch(command, monkeypatch):
         ("score>=2+3", "Give a number"),
         ("score=>5", "Give a number"),
         ("band>Low", "List the values"),
+        ("day>1 Jan 55", "2024-01-31"),
         ("day>01/02/2024", "2024-01-31"),
     ],
 )
 def test_a_mistake_is_named(audited, text, message):
     assert message in audited(FRAME, "--prediction", text, status=2)
+
+
+def test_a_declared_category_is_matched_as_written(audited):
+    columns = {"g": ["BB", "Bb", "bb", "Rh"]}
+    assert audited(columns, "--prediction", "g=bb") == [1, 1, 1, 0]
+    assert audited(columns, "--prediction", "g=bb", "--categorical", "g") == [0, 0, 1, 0]

@@ -103,7 +103,6 @@ def test_a_budget_in_the_reviewers_units_with_weights_and_subjects(command, loan
         confidence=0.8,
         intersections=False,
         reference_group={"community": "Majority", "sex": 1},
-        favorable_label="repaid",
     ).fit(
         X,
         frame["outcome"],
@@ -204,11 +203,8 @@ def test_an_array_stands_for_its_columns(command):
     result = command("fit e.npz --target y --sensitive site --drop other --out model")
     assert "3 numeric: e (3 columns)" in result.out
     assert features() == ["e_0", "e_1", "e_2"]
-    assert "Beside" not in result.err
     np.savez("wider.npz", e=np.hstack([e, e]))
     assert "but had 3 in the fit" in command("predict model wider.npz --out o.csv", status=2).err
-    warning = command("fit e.npz --target e_0>0 --sensitive site --drop other --out model").err
-    assert "Beside 'e', the features include 'y'" in warning
 
 
 def test_library_messages_name_options(command, data):

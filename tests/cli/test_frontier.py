@@ -26,14 +26,15 @@ def suggested_command(result, place=0):
 def test_hostile_names_stay_text_and_the_suggested_command_runs(command, loans):
     names = {
         "outcome": "[red]it's",
-        "community": "-<script>",
+        "community": "-<script>\u202e\t!",
         "current_score": "=1+1,\n$x$",
         "age": "\x1b[2Jage",
     }
     groups = pl.col("community").replace({"Minority": "\x1b]0;[/b]\x07"})
     loans.with_columns(groups).rename(names).write_parquet("my loans.parquet")
     result = command(
-        "frontier 'my loans.parquet' --sensitive=-<script> --max-gap 0.1 --out out",
+        "frontier 'my loans.parquet' --max-gap 0.1 --out out",
+        f"--sensitive={names['community']}",
         *("--target", names["outcome"], "--compare", names["current_score"]),
     )
     assert "\x1b" not in result.out + result.err
@@ -58,7 +59,6 @@ def test_what_could_mislead_is_said_in_the_words_of_the_command(command, loans):
     result = command("frontier loans.csv --target outcome --sensitive community --out out")
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "too good to be true: see the warning on 'leak'" in result.out
-    assert "No favourable outcome was named" in page
     assert "lower --min-group-size" in page
     assert "min_group_size" not in page
 
@@ -147,7 +147,8 @@ def test_a_review_with_declined_applicants_weights_and_a_test_period(command, lo
     frame.write_csv("loans.csv")
     result = command(
         "frontier loans.csv --target outcome --sensitive community --min-ratio 0.8 --weight count "
-        "--subject household --test year>=2024 --compare current_score>=0.4 --out out"
+        "--subject household --test year>=2024 --compare current_score>=0.4 --out out "
+        "--true-means repaid"
     )
     found = written("frontier.json")
     assert (found["dial"], found["n_test"], found["data"]["rows_used"]) == ("min_ratio", 120, 600)

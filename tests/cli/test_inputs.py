@@ -1,6 +1,9 @@
 """Stored types, inputs that change and folders that are taken, as the command meets them."""
 
+import errno
+import os
 from datetime import date, time, timedelta
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -61,14 +64,14 @@ def test_a_duration_has_no_order_in_a_condition(command):
 def test_predict_writes_nothing_if_its_input_changes(
     command, model, data, loans, monkeypatch, change
 ):
-    mkdir = Path.mkdir
+    read_csv, calls = pl.read_csv, count()
 
-    def after_a_change(*arguments, **options):
-        """The output's folder is made between the two passes."""
-        change(loans).write_csv(data)
-        return mkdir(*arguments, **options)
+    def changing_in_the_second_pass(*arguments, **options):
+        if next(calls):
+            change(loans).write_csv(data)
+        return read_csv(*arguments, **options)
 
-    monkeypatch.setattr(Path, "mkdir", after_a_change)
+    monkeypatch.setattr(pl, "read_csv", changing_in_the_second_pass)
     error = command("predict", model, data, "--out", "out.csv", status=2).err
     assert "changed while it was being read" in " ".join(error.split())
     assert not Path("out.csv").exists()
@@ -94,3 +97,20 @@ def test_an_error_of_polars_is_a_message(command, model, data, monkeypatch, erro
     monkeypatch.setattr(pl.DataFrame, "write_csv", failing)
     said = command("predict", model, data, "--out", "out.csv", status=2).err
     assert "cannot be processed (no such cast)" in said
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        OSError(errno.ENOMEM, os.strerror(errno.ENOMEM)),
+        OSError(f"{os.strerror(errno.ENOMEM)} (os error 12)"),
+        pl.exceptions.ComputeError(f"{os.strerror(errno.ENOMEM)} (os error 12)"),
+    ],
+)
+def test_running_out_of_memory_is_blamed_on_nothing_else(command, model, data, monkeypatch, error):
+    def failing(*_, **__):
+        raise error
+
+    monkeypatch.setattr(pl, "read_csv", failing)
+    assert "Memory ran out" in command("predict", model, data, "--out", "out.csv", status=2).err

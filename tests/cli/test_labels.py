@@ -66,3 +66,34 @@ def test_a_predicted_class_may_be_absent_from_the_target(audited):
 def test_what_cannot_line_up_is_refused(audited, text, values, truth, options, message):
     words = "--target=y", "--prediction", text, *options
     assert message in audited({"y": truth, "p": values}, *words, status=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "truth"),
+    [
+        ("p>1", [1, 2, 1, 2], [0, 0, 1, 1]),
+        ("p>1", [1, 2, 1, 2, 1, 2, 2], [0, 0, 1, 1, 0, 1, 1]),
+        ("p>1", [1, 2, 1, 2], [None, 0, None, 1]),
+        ("p", [0, 1, 0, 1], [1, 0, 1, 0]),
+        ("p", ["no", "yes", "no", "yes"], [1, 0, 1, 0]),
+    ],
+    ids=["unrelated", "weak", "outcomes on one side", "reversed labels", "reversed words"],
+)
+def test_a_meaning_that_the_outcomes_leave_open_is_asked_for(audited, text, values, truth):
+    arguments = {"y": truth, "p": values}, "--target=y", "--prediction", text
+    assert "--true-means" in audited(*arguments, copies=5, status=2)
+    assert audited(*arguments, "--true-means=1")[:2] == [0, 1]
+    assert audited(*arguments, "--true-means=0")[:2] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("approved", [0, 1, 1]),
+        ("approved", [False, True, True]),
+        ("stage=hired", ["no", "hired", "hired"]),
+    ],
+)
+def test_a_plainly_good_name_says_what_true_means(audited, text, values):
+    columns = {"default": [None, 0, 1], text.split("=")[0]: values}
+    assert audited(columns, "--target=default", "--favorable=0", "--prediction", text) == [0, 1, 1]

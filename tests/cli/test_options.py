@@ -2,6 +2,7 @@ import re
 from inspect import signature
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from invarep import audit
@@ -28,7 +29,26 @@ def test_help_shows_the_options_that_were_declared_for_it(command, monkeypatch, 
         assert (flag_of(option) in shown) == (name in declared.commands)
 
 
-def test_the_manual_names_every_option():
+def test_the_manual_names_no_option_that_does_not_exist():
     docs = Path(__file__).parents[2] / "docs"
     text = "".join((docs / name).read_text("utf-8") for name in ("command.md", "input-files.md"))
-    assert set(map(flag_of, DECLARED)) <= set(re.findall(r"--[\w-]+", text))
+    assert set(re.findall(r"--\w[\w-]*", text)) <= {*map(flag_of, DECLARED), "--out", "--help"}
+
+
+def test_the_examples_that_help_begins_with_run(command, loans, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert "Start with 'invarep demo'" in command("--help").out
+    repaid = pl.col("outcome") == "repaid"
+    table = loans.select("age", "annual_income", id="loan_id", sex="community", repaid=repaid)
+    for name in ("loans", "new"):
+        table.write_csv(f"{name}.csv")
+    table.rename({"repaid": "hired"}).write_csv("jobs.csv")
+    for name, more in [
+        ("fit", ""),
+        ("predict", ""),
+        ("audit", ""),
+        ("fit", "--closed-form"),
+        ("transform", ""),
+    ]:
+        first_words = command(name, "--help").out.split("Example: invarep ")[1]
+        command(f"{first_words.splitlines()[0]} {more}")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -42,3 +44,9 @@ def test_each_row_left_out_is_counted_once(command):
     said = command(f"{line} --weight w --out out").out
     assert "60 used. Left out: 60 outside race=a,b, 30 with no 'p', 30 with a weight of 0" in said
     assert "'Age<62' (30), 'Age>=62' (30)" in said
+
+
+def test_a_name_that_two_columns_share_is_given_no_role(command):
+    Path("t.csv").write_text("s,hired,hired\n" + "a,1,0\nb,0,1\n" * 30)
+    line = "audit t.csv --sensitive s --prediction hired --out out"
+    assert "Two columns are named 'hired'" in command(line, status=2).err

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from invarep._errors import InputError
-from invarep.io import ReadOptions
+from invarep.io import KEPT, ReadOptions
 from tests.io.tables import open_table, read_header
 
 CLEAN = "name,age,score\nJosé,31,0.5\nAnn,45,1.25\nBo,27,-2.5\nAnn,52,0.75\n"
@@ -47,10 +47,15 @@ SAVED = {
     "group names": ("Person,Person,Result\n" + CLEAN, "above the table"),
     "units": ("name,age,score\n,years,points\n" + BODY, "units in line 2"),
     "dashes for units": ("name,age,score\n,-,-\n" + BODY, "units in line 2"),
-    "blank row": (CLEAN.replace("Bo", "\nBo"), "1 blank line, from line 4"),
-    "repeated header": (CLEAN.replace("Bo", "name,age,score\nBo"), "1 repeat"),
-    "total": (CLEAN + "Total,155,0\n", "line 6 below the table"),
-    "footnote": (CLEAN + "\nMade by the loans office\nin March\n", "line 8 below the table"),
+    "blank row": (CLEAN.replace("Bo", "\nBo"), "1 line left blank, from line 4"),
+    "repeated header": (CLEAN.replace("Bo", "name,age,score\nBo"), "1 line with the header again"),
+    "total": (CLEAN + "Total,155,0\n", "1 line below the table, from line 6"),
+    "footnote": (CLEAN + "\nMade by the loans office\nin March\n", "2 lines below the table"),
+    "subtotal": (CLEAN.replace("Bo", "Subtotal,76,1.75\nBo"), "1 line with a total, from line 4"),
+    "joined with marks": (
+        ("\ufeff" + CLEAN.replace("Bo", '\ufeff"name","age","score"\nBo')).encode(),
+        "the header again",
+    ),
     "code fence": ("```csv\n" + CLEAN + "```\n", "below the table"),
 }
 
@@ -61,7 +66,9 @@ def test_a_file_as_people_save_it_equals_the_clean_one(read, way):
     table = read(content, "data.txt")
     assert tuple(table.schema) == NAMES
     assert table.collect().rows() == ROWS
-    assert notice in " ".join(table.notices) if notice else not table.notices
+    said = " ".join(table.notices)
+    assert notice in said if notice else not said
+    assert not any(word in said for word in ("Loans", "Person", "years", "Total", "office"))
 
 
 @pytest.mark.parametrize(
@@ -245,15 +252,52 @@ def test_batches_and_parts_agree_and_types_come_from_the_whole_file(read, small_
         assert table.collect()["x"].to_list() == [*range(60), 0.5]
         parts = [pickle.loads(pickle.dumps(part)).load() for part in reversed(table.parts())]
         assert pl.concat(parts[::-1]).equals(table.collect())
-        kept = table.verbatim(["code"]).batches()
-        assert [batch.height for batch in kept] == [batch.height for batch in batches]
     with pytest.raises(InputError, match=r"'oops' \(line 122\)"):
         read(text.replace("0.5", "oops"))
 
 
-def test_verbatim_columns_need_not_be_in_use(read):
-    table = read("id,x\n007,1\nNA,2\nab,3\nAB,4\n,5\n", only=["x"])
-    assert table.verbatim(["id"]).collect()["id"].to_list() == ["007", "NA", "ab", "AB", None]
+def test_kept_columns_need_not_be_in_use(read):
+    frame = read("id,x\n007,1\nNA,2\nab,3\nAB,4\n,5\n", only=["x"]).aligned(["id"]).collect()
+    assert frame[KEPT + "id"].to_list() == ["007", "NA", "ab", "AB", None]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_is_no_text_in_a_named_encoding(read, encoding):
+    quoted = CLEAN.replace("name", '"name"').replace("José", '"José"')
+    for text, names in ((quoted, None), (quoted.split("\n", 1)[1], NAMES)):
+        frame = read(("\ufeff" + text).encode(encoding), encoding=encoding, names=names).collect()
+        assert (tuple(frame.columns), frame.rows()) == (NAMES, ROWS)
+
+
+def with_totals(total, above=False):
+    """Three teams of twelve, each with a row that `total` makes of its name and its pay."""
+    lines = ["team;who;pay"]
+    for team in "abc":
+        pay = [1000.5 + 7 * i + ord(team) for i in range(12)]
+        rows = [f"{team};p{i};{amount}" for i, amount in enumerate(pay)]
+        summed = total.format(team=team, pay=sum(pay))
+        lines += [summed, *rows] if above else [*rows, summed]
+    return "\n".join(lines).replace(".", ",") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("total", "above"),
+    [
+        ("{team} Total;;{pay}", False),
+        ("{team};SUB-TOTAL;{pay}", False),
+        ("{team};Summe {team};{pay:.0f}", False),
+        ("{team};Total;{pay}", True),
+    ],
+)
+def test_subtotals_are_no_rows(read, small_batches, total, above):
+    table = read(with_totals(total, above))
+    assert table.n_rows == 36
+    assert table.collect()["pay"].max() < 2000
+    assert pl.concat(part.load() for part in table.parts()).equals(table.collect())
+
+
+def test_a_total_that_adds_nothing_up_is_a_row(read):
+    assert read(with_totals("{team};Total loss;90000")).n_rows == 39
 
 
 ROW = st.tuples(

@@ -55,7 +55,12 @@ def values(table):
         (["US", "DE", "NA"], None),
         (["01234", "98765"], None),
         (["12345678901234567890", "12345678901234567891"], None),
-        (["1 year", "2 years"], None),
+        (["1 year", "2 years"], [1, 2]),
+        (["1 month", "2 years"], None),
+        (["< 1 year", "1 year", "10+ years"], None),
+        (["<=50", ">50"], None),
+        (["AA", "Aa", "aa"], None),
+        (["x", "X", "x", ""], ["x", "x", "x", None]),
         (["3G", "4G", "11th"], None),
         (["18-25", "26-35", "1.2.10"], None),
         (["0", "1", "2", "3+"] * 4, None),
@@ -69,11 +74,12 @@ def test_cells_are_read_as_meant(read, cells, expected):
 @pytest.mark.parametrize(
     ("cells", "notice"),
     [
-        (["Male", "Male", "MALE"], "'MALE' as 'Male'"),
+        (["Male"] * 4 + ["MALE", "Female"], "'MALE' as 'Male'"),
         (["a", "?", "?"], "'?' as missing (2 cells)"),
-        (["US", "NA"], "--missing NA"),
-        (["1", "007"], "'007' (line 3) is a code"),
-        (["0", "1", "2", "3+"] * 4, "such as '3+' (line 5)"),
+        (["US", "NA"], "'NA' is one"),
+        (["1", "007"], "leading zeros"),
+        ([*range(30), "30+"], "as its number (1 cell)"),
+        ([*range(30), *(f"A/{i}" for i in range(30))], "many words beside numbers"),
         (["5%"], "as fractions"),
         (["$5"], "unit '$'"),
     ],
@@ -87,6 +93,11 @@ def test_every_change_is_said(read, cells, notice):
     [
         (["1", "2", "three", "4"], r"'three' \(line 4\) is not a number.*--categorical"),
         ([*range(30), *["refused"] * 9], "'refused'"),
+        ([*range(30), *["refused"] * 60], "'refused'"),
+        ([*range(30), *["30 or more", "under 5"] * 9], "'30 or more'"),
+        ([*range(200), *(f"{i}k" for i in range(30))], "'0k'"),
+        ([*(f"2024-01-{day:02}" for day in range(1, 31)), *["ongoing"] * 20], "'ongoing'"),
+        ([f"{i} {'kg' if i % 3 else 'lb'}" for i in range(30)], "unit 'lb'"),
         (["1.5", "2,5", "3.5"], r"'2,5' \(line 3\)"),
         (["1.234", "2"], "--decimal"),
         (["1,234", "2"], "--decimal"),
@@ -169,12 +180,63 @@ def test_infinity_is_named_with_its_line(read):
     assert values(read(column("1.5", "-inf"), missing=("-inf",))) == [1.5, None]
 
 
-def test_dates_that_lost_their_format_get_a_notice(read):
-    (notice,) = read("Start Date,income\n45322,45322\n45400,45400\n").notices
-    assert "'Start Date' was read as numbers, such as 45322" in notice
+def test_points_are_decimals_only_if_every_number_has_one(read):
+    assert values(read(column("1.234", "2.500", separator="\t"))) == [1.234, 2.5]
+    with pytest.raises(InputError, match="--decimal"):
+        read(column("950", "1.200", separator="\t"))
 
 
-@pytest.mark.parametrize(("last", "is_noted"), [(45_900, True), (145_900, False)])
-def test_day_numbers_are_pointed_out_whatever_their_name(read, last, is_noted):
-    table = read("\n".join(map(str, ["applied", *range(45_000, 45_030), last])))
-    assert any("spreadsheet's dates" in notice for notice in table.notices) == is_noted
+def test_top_coded_numbers_keep_their_order_and_their_side_of_a_cutoff(read):
+    x = read(column("<18", *range(18, 90), ">89", "95+", "≥99")).collect()["x"]
+    assert x.round(6).to_list() == [18, *range(18, 90), 89, 95, 99]
+    assert x.is_sorted()
+    assert ((x < 18).sum(), (x > 89).sum(), (x >= 99).sum()) == (1, 3, 1)
+    assert values(read(column(">89"), kinds={"x": "number"})) == [x[-3]]
+
+
+def with_short_years(ages):
+    years = [date.today().year - age for age in ages]
+    return years, column(*(f"6/30/{year % 100:02}" for year in years))
+
+
+@pytest.mark.parametrize(
+    "ages",
+    [range(18, 85), range(97), range(20, 105), range(4), range(-6, 3), [25, 45, 80]],
+    ids=["adults", "patients", "with centenarians", "recent", "due soon", "few"],
+)
+def test_two_digit_years_get_their_century_from_the_whole_column(read, ages):
+    years, text = with_short_years(ages)
+    table = read(text)
+    assert [day.year for day in values(table)] == years
+    for age, year in ((ages[0], years[0]), (ages[-1], years[-1])):
+        (alone,) = values(read(with_short_years([age])[1], hints=table.hints))
+        assert alone.year == year
+
+
+@pytest.mark.parametrize(
+    "ages",
+    [range(65, 90), range(-30, 1), range(104), [*range(20, 70), 98]],
+    ids=["retired", "mortgages", "over a century", "one far out"],
+)
+def test_a_century_in_doubt_is_refused(read, ages):
+    with pytest.raises(InputError, match="either century"):
+        read(with_short_years(ages)[1])
+
+
+def test_a_models_years_settle_the_century_and_an_older_model_reads_as_it_did(read):
+    hints = read(column("1931-05-01", "1950-01-01")).hints
+    assert values(read(column("1/20/40"), hints=hints)) == [date(1940, 1, 20)]
+    assert values(read(column("1/20/40"), hints={"separator": ";"})) == [date(2040, 1, 20)]
+
+
+def test_declared_categories_stay_as_written(read):
+    cells = ["Bb", "BB", "bb", "Rh+", "1.0", "1"]
+    assert values(read(column(*cells), categorical=("x",))) == cells
+    assert len(set(values(read(column(*cells))))) < len(cells)
+
+
+def test_no_notice_quotes_what_one_person_has(read):
+    rows = ["Ann Lee;00417;13/02/71", "ANN LEE;00981;01/02/85", "Bo;00555;03/04/99"]
+    notices = " ".join(read("\n".join(["name;id;born", *rows])).notices)
+    assert all(repr(name) in notices for name in ("name", "id", "born"))
+    assert not any(cell in notices for row in rows for cell in row.split(";"))

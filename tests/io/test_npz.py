@@ -8,9 +8,11 @@ from invarep._errors import InputError
 from tests.io.tables import open_table
 
 
-def test_arrays_become_columns(tmp_path, small_batches):
-    embedding = np.arange(60, dtype=np.float16).reshape(30, 2)
-    np.savez(tmp_path / "a.npz", embedding=embedding, site=np.array(["a", "b"] * 15), version=1)
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", "CF")
+def test_arrays_become_columns(tmp_path, small_batches, save, order):
+    embedding = np.arange(60, dtype=np.float16).reshape(30, 2).copy(order)
+    save(tmp_path / "a.npz", embedding=embedding, site=np.array(["a", "b"] * 15), version=1)
     table = open_table(tmp_path / "a.npz")
     assert table.schema == {"embedding_0": pl.Float32, "embedding_1": pl.Float32, "site": pl.String}
     assert table.header.arrays == {"embedding": ("embedding_0", "embedding_1")}
@@ -20,6 +22,7 @@ def test_arrays_become_columns(tmp_path, small_batches):
     ]
     assert len(parts) == 3
     np.testing.assert_array_equal(pl.concat(parts).to_numpy(), embedding)
+    np.testing.assert_array_equal(table.collect().drop("site"), embedding)
 
 
 def test_an_array_of_objects_is_never_loaded(tmp_path):
@@ -27,7 +30,7 @@ def test_an_array_of_objects_is_never_loaded(tmp_path):
     with pytest.raises(InputError, match="Python objects"):
         open_table(tmp_path / "a.npz")
     table = open_table(tmp_path / "a.npz", only=["x"])
-    assert table.verbatim(["id"]).collect().rows() == [(7,), (8,)]
+    assert table.aligned(["id"]).collect().rows() == [(0, 7), (1, 8)]
     assert table.collect().rows() == [(0,), (1,)]
 
 

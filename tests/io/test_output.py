@@ -2,6 +2,7 @@ import csv
 import os
 import signal
 import sys
+import tracemalloc
 
 import numpy as np
 import polars as pl
@@ -110,3 +111,26 @@ def test_vectors_round_trip(tmp_path, name):
     table = open_table(tmp_path / name)
     assert table.header.arrays == {"e": ("e_0", "e_1")}
     assert table.collect().rows() == [(0, 1, "a"), (2, 3, "b"), (4, 5, "é")]
+
+
+def test_an_npz_takes_the_type_that_holds_every_batch(tmp_path):
+    frame = pl.DataFrame({"n": [1, None], "flag": [True, None], "text": ["a", "longer"]})
+    write_table(frame.iter_slices(1), tmp_path / "a.npz")
+    with np.load(tmp_path / "a.npz") as arrays:
+        np.testing.assert_array_equal([arrays["n"], arrays["flag"]], [[1, np.nan]] * 2)
+        assert arrays["text"].tolist() == ["a", "longer"]
+
+
+def test_an_npz_is_written_and_read_a_batch_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("invarep.io.raw.BATCH_CELLS", 20_000)
+    shape, copies = (2_000, 10), 100
+    batches = (pl.DataFrame({"z": np.ones(shape)}) for _ in range(copies))
+    tracemalloc.start()
+    try:
+        write_table(batches, tmp_path / "a.npz")
+        total = sum(frame.to_numpy().sum() for frame in open_table(tmp_path / "a.npz").batches())
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert total == copies * np.prod(shape)
+    assert peak < 0.2 * (tmp_path / "a.npz").stat().st_size

@@ -40,7 +40,7 @@ def test_cells_keep_their_exact_values(read):
     content = workbook((2, 1), Data=[["Title"], [], list("abcde"), *rows])
     table = read(content, "data.xlsx", categorical=("e",), decimal=",")
     assert table.collect().rows() == rows
-    assert table.verbatim(["a", "c"]).collect().row(0) == ("1.234", "2024-02-01")
+    assert table.aligned(["a", "c"]).collect().row(0)[5:7] == ("1.234", "2024-02-01")
 
 
 def test_numbers_as_text_mix_with_real_ones(read):
@@ -72,15 +72,28 @@ def test_parts_hold_the_rows(read, small_batches):
     assert pl.concat(parts).equals(table.collect())
 
 
+@pytest.mark.parametrize(
+    "other", [[["See Data"]], [["column", "meaning"], ["x", "a number"], ["y", "a letter"]] * 50]
+)
+def test_the_only_sheet_with_the_columns_is_read_whatever_its_size(read, other):
+    assert read(workbook(Notes=other, Data=TABLE), "a.xlsx", needed=("X>=5", "y")).n_rows == 10
+
+
+@pytest.mark.parametrize("other", [[["y", "x"], ["b", 1]], [[11, "a", 2]]])
+def test_a_second_table_is_never_passed_over(read, other):
+    wide = [["x", "y", "z"], *([i, "a", i] for i in range(100))]
+    with pytest.raises(InputError, match=r"'May', 'June'. Choose one with --sheet"):
+        read(workbook(May=wide, June=other, Notes=[["-"]]), "a.xlsx", needed=("x", "y"))
+
+
 def test_choosing_a_sheet(read):
-    assert "sheet 'Data'" in read(workbook(Notes=[["See Data"]], Data=TABLE), "a.xlsx").notices[0]
     two = workbook(May=TABLE, June=TABLE[:-1])
-    with pytest.raises(InputError, match="--sheet"):
-        read(two, "a.xlsx")
     with pytest.raises(InputError, match="Did you mean 'June'"):
         read(two, "a.xlsx", sheet="Jun")
     june = read(two, "a.xlsx", sheet="June")
-    assert june.n_rows == read(two, sheet="2").n_rows == read(two, hints=june.hints).n_rows == 9
+    assert june.n_rows == read(two, sheet="2").n_rows == 9
+    with pytest.raises(InputError, match="--sheet"):
+        read(two, hints={"sheet": "June"})
 
 
 def test_an_empty_sheet_is_refused(read):

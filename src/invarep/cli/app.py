@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from enum import StrEnum
 from importlib import import_module
@@ -53,8 +53,9 @@ def _path(name: str, metavar: str, help: str) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[Path, info])
 
 
-def _add(name: str, summary: str, *paths: Parameter) -> None:
-    """Add the subcommand `run_NAME`. Its module is imported on use, so that --help is quick."""
+def _add(example: str, summary: str, *paths: Parameter) -> None:
+    """Add a subcommand, `run_NAME`. Its module is imported on use, so that --help is quick."""
+    name = example.split()[0]
 
     def call(context: typer.Context, **given: Any) -> None:
         places = [given.pop(path.name) for path in paths]
@@ -71,7 +72,12 @@ def _add(name: str, summary: str, *paths: Parameter) -> None:
     ]
     context = Signature.from_callable(call).parameters["context"]
     call.__signature__ = Signature([context, *paths, *own])  # type: ignore[attr-defined]
-    app.command(name, cls=_Subcommand, help=summary)(call)
+    _command(example, summary)(call)
+
+
+def _command(example: str, summary: str) -> Callable[[Callable[..., None]], object]:
+    text = f"Example: invarep {example}\n\n{summary}"
+    return app.command(example.split()[0], cls=_Subcommand, help=text, short_help=summary)
 
 
 DATA = _path("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a folder of Parquet files.")
@@ -82,11 +88,38 @@ TO_MODEL = _path("out", "MODEL", "The model file to write.")
 TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
 
 _add("demo", "Trace the frontier of a generated table of loans, beside a scorecard.", TO_DEMO)
-_add("frontier", "Show what each gap between groups costs, and write a report.", DATA, TO_FOLDER)
-_add("fit", "Fit a predictor, an encoder or an eraser on all rows, and save it.", DATA, TO_MODEL)
-_add("predict", "Write a saved predictor's prediction for each row.", MODEL, DATA, TO_TABLE)
-_add("transform", "Write each row as a saved encoder or eraser makes it.", MODEL, DATA, TO_TABLE)
-_add("audit", "Measure anyone's predictions by group, and write a report.", DATA, TO_FOLDER)
+_add(
+    "frontier loans.csv --target repaid --sensitive sex --out dir",
+    "Show what each gap between groups costs, and write a report.",
+    DATA,
+    TO_FOLDER,
+)
+_add(
+    "fit loans.csv --target repaid --sensitive sex --out model",
+    "Fit a predictor, an encoder or an eraser on all rows, and save it.",
+    DATA,
+    TO_MODEL,
+)
+_add(
+    "predict model new.csv --keep id --out decisions.csv",
+    "Write a saved predictor's prediction for each row.",
+    MODEL,
+    DATA,
+    TO_TABLE,
+)
+_add(
+    "transform model new.csv --keep id --out z.parquet",
+    "Write each row as a saved encoder or eraser makes it.",
+    MODEL,
+    DATA,
+    TO_TABLE,
+)
+_add(
+    "audit jobs.csv --prediction hired --sensitive sex --out dir",
+    "Measure anyone's predictions by group, and write a report.",
+    DATA,
+    TO_FOLDER,
+)
 
 
 class Experiment(StrEnum):
@@ -94,7 +127,10 @@ class Experiment(StrEnum):
     adult = "adult"
 
 
-@app.command(cls=_Subcommand)
+@_command(
+    "reproduce synthetic --quick --out dir",
+    "Run one of the paper's experiments, and write its tables and figures.",
+)
 def reproduce(
     experiment: Annotated[Experiment, typer.Argument(help="Which experiment to run.")],
     out: Annotated[
@@ -145,7 +181,6 @@ def reproduce(
         ),
     ] = None,
 ) -> None:
-    """Run one of the paper's experiments, and write its tables and figures."""
     from invarep.paper.experiment import run_experiment
 
     results = run_experiment(
@@ -182,7 +217,12 @@ def _root(
         typer.Option("--version", callback=_show_version, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    """What invariance to a sensitive attribute costs, and the model at the point you pick."""
+    """What invariance to a sensitive attribute costs, and the model at the point you pick.
+
+    Start with 'invarep demo', and then run frontier on a table of your own.
+
+    To measure decisions that have been made already, use audit.
+    """
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -201,16 +241,12 @@ def run(arguments: Sequence[str]) -> int:
         terminal.tell("Error", f"{message} See '{path} --help'.")
     except BrokenPipeError:
         return 1
-    except OSError as error:
+    except (OSError, MemoryError) as error:
         terminal.tell("Error", _explain(error))
-    except MemoryError:
-        terminal.tell("Error", "Memory ran out. Use fewer columns, or a larger machine.")
     except BaseException as error:  # a panic in polars is no Exception
         if not type(error).__module__.startswith(_TABLE_LIBRARIES):
             raise
-        cause = str(error).partition("\n")[0]
-        remedy = "Leave out columns of rare types, or save the table as CSV."
-        terminal.tell("Error", f"The table cannot be processed ({cause}). {remedy}")
+        terminal.tell("Error", _explain(error))
     else:
         return status or 0
     finally:
@@ -233,13 +269,20 @@ def main() -> None:
     sys.exit(status)
 
 
-def _explain(error: OSError) -> str:
+def _explain(error: BaseException) -> str:
+    """Give the cause and the remedy of a failure outside invarep."""
+    cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+    if isinstance(error, MemoryError) or os.strerror(errno.ENOMEM) in cause:  # as polars says it
+        return "Memory ran out. Use fewer columns, or a larger machine."
+    if not isinstance(error, OSError):
+        remedy = "Leave out columns of rare types, or save the table as CSV."
+        return f"The table cannot be processed ({cause}). {remedy}"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return (
-            f"There is no room for the output ({error.strerror}), so the file was not written. "
+            f"There is no room for the output ({cause}), so nothing was written. "
             "Free some space, or choose another --out."
         )
     if not error.strerror and isinstance(error, FileNotFoundError | IsADirectoryError):
         return str(error)  # one of ours, which is a sentence already
-    subject = error.filename or "A file"
-    return f"{subject} cannot be used ({error.strerror or error}). Check the path and permissions."
+    remedy = " Check its permissions, and close it elsewhere." * isinstance(error, PermissionError)
+    return f"{error.filename or 'A file'} cannot be used ({cause}).{remedy}"

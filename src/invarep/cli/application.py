@@ -4,9 +4,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import polars as pl
 
@@ -19,7 +18,16 @@ from invarep.cli.terminal import Terminal
 from invarep.data.columns import Unseen
 from invarep.data.rows import Rows
 from invarep.data.schema import Encoded, Schema
-from invarep.io import Header, Part, Table, TableFile, check_table_path, check_writable, write_table
+from invarep.io import (
+    GAP,
+    KEPT,
+    Header,
+    Table,
+    TableFile,
+    check_table_path,
+    check_writable,
+    write_table,
+)
 from invarep.io.cells import counted, fold_name
 from invarep.io.columnar import PARQUET_SUFFIXES
 from invarep.models.base import Model
@@ -28,6 +36,9 @@ from invarep.models.encoders import Encoding
 from invarep.models.eraser import Erasure
 from invarep.models.file import ModelFile
 from invarep.models.scorecard import Scorecard
+
+Outputs: TypeAlias = Callable[[Any, Encoded, pl.DataFrame | None], pl.DataFrame]
+"""From a model, a batch and its attribute if that was given, to the columns to write."""
 
 
 def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
@@ -42,7 +53,7 @@ def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: 
             f"{holds}, whose decisions are not sums of points. Leave out --reasons, or fit with "
             "--scorecard."
         )
-    write_outputs(file, partial(_outputs, options), (model, data, out), options, terminal)
+    _write_outputs(file, partial(_outputs, options), (model, data, out), options, terminal)
 
 
 def _outputs(options: Options, model: Any, x: Encoded, _: object) -> pl.DataFrame:
@@ -73,7 +84,7 @@ def run_transform(model: Path, data: Path, out: Path, options: Options, terminal
             f"{model.name} holds {file.estimator}, which never looks at the attribute. Leave out "
             "--sensitive, which is for an eraser."
         )
-    write_outputs(file, _encoded, (model, data, out), options, terminal)
+    _write_outputs(file, _encoded, (model, data, out), options, terminal)
 
 
 def _encoded(model: Encoding, x: Encoded, s: pl.DataFrame | None) -> pl.DataFrame:
@@ -81,36 +92,101 @@ def _encoded(model: Encoding, x: Encoded, s: pl.DataFrame | None) -> pl.DataFram
     return pl.from_numpy(values, model.output_names, orient="row")
 
 
+def _write_outputs(
+    file: ModelFile,
+    outputs: Outputs,
+    paths: tuple[Path, Path, Path],
+    options: Options,
+    terminal: Terminal,
+) -> None:
+    """The paths are those of the model, the data and the output."""
+    model, data, out = paths
+    check_writable(out, model, data)
+    check_table_path(out)
+    opened = open_file(data, options, terminal, file.extras.get("reader"), file.model.schema.names)
+    header = opened.header
+    _check_widths(file, header)
+    kept = header.expand(options.keep)
+    attributes = tuple(parse_condition(text, header.names) for text in options.sensitive)
+    told = [attribute.column for attribute in attributes]
+    features = _feature_columns(file.model.schema, header, [*kept, *told])
+    table = _as_in_the_fit(opened, file.model, features, told).aligned(kept)
+    terminal.note(table.notices)
+
+    vectors = _vectors(file.model, features, header, out)
+    applier = Applier(file.model, outputs, features, attributes, kept, vectors)
+    unseen = Unseen()
+
+    def frames() -> Iterator[pl.DataFrame]:
+        nonlocal unseen
+        for frame, found in Passes(table, terminal, bool(options.scheduler)).map(
+            "Applying", applier
+        ):
+            unseen += found
+            yield frame
+
+    with cluster(options.scheduler, terminal):
+        n_rows = write_table(frames(), out)
+    unseen.warn_of_categories()
+    unseen.warn_of_blanks()
+    unseen.warn_of_ranges()
+    empty = f", {n_rows - table.n_rows:,} of them with no result" * (n_rows > table.n_rows)
+    stream = sys.stdout if out.is_file() else sys.stderr  # the rows may be on standard output
+    terminal.say(f"Wrote {counted(n_rows, 'row')} to {out}{empty}", stream=stream)
+
+
 @dataclass(frozen=True)
-class ModelInput:
-    """A new file, read as a saved model read its training rows."""
+class Applier:
+    """The work on one batch, which can be sent to another process."""
 
-    table: Table
-    features: tuple[str, ...]  # under the file's names, in the order of the schema
-    attributes: tuple[Condition, ...]  # which an eraser may be told
-    kept: Table | None  # the columns to copy, in the same batches
+    model: Model
+    outputs: Outputs
+    features: Sequence[str]  # under the file's names, in the order of the schema
+    attributes: Sequence[Condition]  # which an eraser may be told
+    kept: Sequence[str]
+    vectors: Mapping[str, Sequence[str]]  # the outputs to write as one column
 
-    @classmethod
-    def open(cls, data: TableFile, file: ModelFile, options: Options) -> Self:
-        schema, header = file.model.schema, data.header
-        _check_widths(file, header)
-        carried = header.expand(options.keep)
-        attributes = tuple(parse_condition(text, header.names) for text in options.sensitive)
-        told = [attribute.column for attribute in attributes]
-        features = _feature_columns(schema, header, [*carried, *told])
-        kinds = dict(zip(features, schema.kinds, strict=True))
-        categories = [name for name, kind in kinds.items() if kind == "category"]
-        levels = {
-            name: [value for value in known.values if value is not None]
-            for name, known in zip(categories, schema.levels, strict=True)
-        }
-        if groups := getattr(file.model, "groups", None):  # codes that the fit read as text
-            for name, *values in zip(groups.columns, *groups.keys, strict=True):
-                if name in told and isinstance(values[0], str):
-                    kinds[name], levels[name] = "category", sorted(set(values))
-        only = list(dict.fromkeys([*features, *told]))
-        table = data.table(only, kinds, levels)
-        return cls(table, features, attributes, table.verbatim(carried) if carried else None)
+    def __call__(self, batch: pl.DataFrame) -> tuple[pl.DataFrame, Unseen]:
+        if GAP not in batch.columns or not batch[GAP].any():
+            return self._on_data(batch)
+        is_gap = batch[GAP]
+        frame, unseen = self._on_data(batch.filter(~is_gap))
+        places = ((~is_gap).cum_sum().cast(int) - 1).set(is_gap, None)
+        return pl.DataFrame([column.gather(places) for column in frame]), unseen
+
+    def _on_data(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Unseen]:
+        X = pl.DataFrame([frame[name] for name in self.features])
+        x = self.model.schema.encode(X, quiet=True)
+        groups = [sides(attribute, frame) for attribute in self.attributes]
+        s = Rows.of(X, None, pl.DataFrame(groups)).s if groups else None
+        in_file = dict(zip(self.model.schema.names, self.features, strict=True))
+        outputs = {in_file.get(c.name, c.name): c for c in self.outputs(self.model, x, s)}
+        for name, columns in self.vectors.items():
+            outputs[name] = pl.Series(pl.DataFrame([outputs.pop(c) for c in columns]).to_numpy())
+        kept = {}
+        for name in self.kept:  # one named like an output, such as last month's "prediction"
+            apart = name
+            while apart in outputs or (apart != name and apart in self.kept):
+                apart += "_input"
+            kept[apart] = frame[KEPT + name]
+        return pl.DataFrame(kept | outputs), x.unseen()
+
+
+def _as_in_the_fit(
+    file: TableFile, model: Model, features: Sequence[str], attributes: Sequence[str]
+) -> Table:
+    """Give the columns the types and the levels that they had in training."""
+    kinds = dict(zip(features, model.schema.kinds, strict=True))
+    categories = [name for name, kind in kinds.items() if kind == "category"]
+    levels = {
+        name: [value for value in known.values if value is not None]
+        for name, known in zip(categories, model.schema.levels, strict=True)
+    }
+    if groups := getattr(model, "groups", None):  # codes that the fit read as text
+        for name, *values in zip(groups.columns, *groups.keys, strict=True):
+            if name in attributes and isinstance(values[0], str):
+                kinds[name], levels[name] = "category", sorted(set(values))
+    return file.table(dict.fromkeys([*features, *attributes]), kinds, levels)
 
 
 def _check_widths(file: ModelFile, header: Header) -> None:
@@ -149,111 +225,13 @@ def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tup
     )
 
 
-Outputs: TypeAlias = Callable[[Any, Encoded, pl.DataFrame | None], pl.DataFrame]
-"""From a model, a batch and its attribute if that was given, to the columns to write."""
-
-
-def write_outputs(
-    file: ModelFile,
-    outputs: Outputs,
-    paths: tuple[Path, Path, Path],
-    options: Options,
-    terminal: Terminal,
-) -> None:
-    """The paths are those of the model, the data and the output."""
-    model, data, out = paths
-    check_writable(out, model, data)
-    check_table_path(out)
-    source = ModelInput.open(
-        open_file(data, options, terminal, file.extras.get("reader")), file, options
-    )
-    terminal.note(source.table.notices)
-    passes, unseen = Passes(source.table, terminal, bool(options.scheduler)), Unseen()
-    applier = Applier(file.model, outputs, source.features, source.attributes)
-    vectors = _vectors(source, file.model, out)
-
-    def frames() -> Iterator[pl.DataFrame]:
-        nonlocal unseen
-        for frame, found in applier.over(passes, source.kept):
-            unseen += found
-            yield _packed(frame, vectors)
-
-    with cluster(options.scheduler, terminal):
-        n_rows = write_table(frames(), out)
-    unseen.warn_of_categories()
-    unseen.warn_of_blanks()
-    unseen.warn_of_ranges()
-    stream = sys.stdout if out.is_file() else sys.stderr  # the rows may be on standard output
-    terminal.say(f"Wrote {counted(n_rows, 'row')} to {out}", stream=stream)
-
-
-@dataclass(frozen=True)
-class Applier:
-    """The work on one batch, which can be sent to another process."""
-
-    model: Model
-    outputs: Outputs
-    columns: tuple[str, ...]  # the file's, in the order of the schema
-    attributes: tuple[Condition, ...]
-
-    def over(self, passes: Passes, kept: Table | None) -> Iterator[tuple[pl.DataFrame, Unseen]]:
-        table, done = passes.table, 0
-        if passes.on_cluster:
-            parts = list(zip(table.parts(), kept.parts() if kept else repeat(None), strict=False))
-            yield from filter(None, passes.on_workers("Applying", self._on_parts, parts))
-            return
-        for batch in zip(table.batches(), kept.batches() if kept else repeat(None), strict=False):
-            passes.terminal.progress("Applying", done, table.n_rows)
-            yield self._on_batch(*batch)
-            done += batch[0].height
-
-    def _on_batch(
-        self, frame: pl.DataFrame, kept: pl.DataFrame | None
-    ) -> tuple[pl.DataFrame, Unseen]:
-        X = pl.DataFrame([frame[name] for name in self.columns])
-        x = self.model.schema.encode(X, quiet=True)
-        groups = [sides(attribute, frame) for attribute in self.attributes]
-        s = Rows.of(X, None, pl.DataFrame(groups)).s if groups else None
-        in_file = dict(zip(self.model.schema.names, self.columns, strict=True))
-        outputs = pl.DataFrame(
-            [c.alias(in_file.get(c.name, c.name)) for c in self.outputs(self.model, x, s)]
-        )
-        carried = [] if kept is None else _named_apart(kept, outputs.columns)
-        return pl.DataFrame([*carried, *outputs]), x.unseen()
-
-    def _on_parts(self, parts: tuple[Part, Part | None]) -> tuple[pl.DataFrame, Unseen] | None:
-        frame, kept = parts[0].load(), parts[1].load() if parts[1] else None
-        return self._on_batch(frame, kept) if frame.height else None
-
-
-def _vectors(source: ModelInput, model: Model, out: Path) -> dict[str, Sequence[str]]:
+def _vectors(
+    model: Model, features: Sequence[str], header: Header, out: Path
+) -> dict[str, Sequence[str]]:
     """The columns to write as one: an embedding that came as one, and in an npz file z too."""
     suffix = out.suffix.lower()
     if not isinstance(model, Encoding) or suffix not in (*PARQUET_SUFFIXES, ".npz"):
         return {}
     if tuple(model.output_names) != model.schema.names:
         return {"z": model.output_names} if suffix == ".npz" else {}
-    features = set(source.features)
-    return {
-        name: own for name, own in source.table.header.arrays.items() if features.issuperset(own)
-    }
-
-
-def _packed(frame: pl.DataFrame, vectors: Mapping[str, Sequence[str]]) -> pl.DataFrame:
-    for name, columns in vectors.items():
-        vector = pl.Series(name, frame[list(columns)].to_numpy())
-        gone = set(columns)
-        others = pl.DataFrame([column for column in frame if column.name not in gone])
-        frame = pl.DataFrame([*_named_apart(others, [name]), vector])
-    return frame
-
-
-def _named_apart(kept: pl.DataFrame, outputs: Sequence[str]) -> list[pl.Series]:
-    """A kept column named like an output, such as last month's "prediction", gets a suffix."""
-    taken, columns = {*kept.columns, *outputs}, []
-    for column in kept:
-        name = column.name
-        while column.name in outputs and name in taken:
-            name += "_input"
-        columns.append(column.alias(name))
-    return columns
+    return {name: own for name, own in header.arrays.items() if set(features).issuperset(own)}

@@ -1,7 +1,6 @@
 """The subcommands that learn from a file or audit it: `fit`, `frontier`, `audit` and `demo`."""
 
 import os
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -66,17 +65,15 @@ def run_fit(data: Path, out: Path, options: Options, terminal: Terminal) -> None
     fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting:g}: {outcome}"
     terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
     if points:
-        terminal.say(f"Wrote its {write_table(model.table(), points):,} rows of points to {points}")
+        write_table(estimator.points_, points)
+        terminal.say(f"Wrote its points to {points}")
 
 
 def _decisions(model: Any, problem: Problem, dial: str, setting: Any) -> str:
     gap = f"its gap on these rows, each scored as if new, is {model.gap:.3f}"
     if dial == "max_gap" and round(model.gap, 3) > setting:
         gap += ", sampling noise included"
-    is_two_sided = (
-        len(problem.classes) == 2 or problem.options.favorable or problem.options.min_ratio
-    )
-    if not is_two_sided:
+    if problem.favorable is None:
         return f"{gap}."
     rows = problem.survey().sample.rows
     rows = rows[np.argsort(rows.row_draws(0, "selected"))[:RATE_ROWS]]
@@ -177,8 +174,6 @@ def _fit_command(problem: Problem, data: str) -> list[str]:
     if "features" not in kept:
         only_here = (*roles.predictions, *filter(None, [roles.test]))
         others = [c.column for c in only_here if c.column not in roles.features]
-        # A line break in a header could not be pasted, and a space finds the same column.
-        others = [re.sub(r"[\t\r\n]+", " ", name) for name in others]
         kept["drop"] = tuple(dict.fromkeys([*problem.options.drop, *others]))
     return ["invarep", "fit", as_word(data), *Options(**kept).words(), "--out", SUGGESTED_MODEL]
 

@@ -3,14 +3,22 @@
 import operator
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from invarep._errors import InputError, suggestion
 from invarep.data.frames import as_text
-from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers, split_dates, split_list
+from invarep.io.cells import (
+    LOOSE_TRUTH,
+    fold,
+    fold_name,
+    parse_numbers,
+    split_dates,
+    split_list,
+    tidy,
+)
 
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _OPPOSITES = {">=": "<", "<": ">=", "<=": ">", ">": "<=", "=": "!=", "!=": "="}
@@ -24,13 +32,14 @@ class Condition:
     column: str
     operator: str | None = None
     value: str = ""
+    as_written: bool = False  # whether the value's case and spacing count
 
     def __str__(self) -> str:
         return f"{self.column}{self.operator or ''}{self.value}"
 
     @property
     def opposite(self) -> "Condition":
-        return Condition(self.column, self.operator and _OPPOSITES[self.operator], self.value)
+        return replace(self, operator=self.operator and _OPPOSITES[self.operator])
 
     @property
     def lists_values(self) -> bool:
@@ -82,11 +91,12 @@ class Condition:
         if column.dtype != pl.String:
             return {x: present.filter(present == self._typed(x, column)).to_list() for x in listed}
         spellings: dict[str, list[str]] = {}
+        key = tidy if self.as_written else fold
         for cell in present:
-            spellings.setdefault(fold(cell), []).append(cell)
-        if fold(self.value) in spellings:  # one value with a comma in it
+            spellings.setdefault(key(cell), []).append(cell)
+        if key(self.value) in spellings:  # one value with a comma in it
             listed = [self.value]
-        return {value: spellings.get(fold(value), []) for value in listed}
+        return {value: spellings.get(key(value), []) for value in listed}
 
     def _typed(self, value: str, column: pl.Series) -> Any:
         text = pl.Series([value])
@@ -94,11 +104,9 @@ class Condition:
         if column.dtype == pl.Boolean:
             typed, expected = LOOSE_TRUTH.get(value.lower()), "true or false"
         elif column.dtype.is_temporal():
-            day_first, month_first, _ = split_dates(text).row(0)
-            typed, expected = (
-                day_first if day_first == month_first else None,
-                "a date as 2024-01-31",
-            )
+            day_first, month_first, short_year = split_dates(text).row(0)
+            typed = day_first if day_first == month_first and not short_year else None
+            expected = "a date as 2024-01-31"
         else:
             whole = text.cast(pl.Int64, strict=False).item()
             typed = parse_numbers(text, ".").fill_nan(None).item() if whole is None else whole
@@ -118,8 +126,8 @@ def parse_condition(text: str, columns: Collection[str]) -> Condition:
 
     Examples
     --------
-    >>> parse_condition("income=>50K", ["age", "income"])
-    Condition(column='income', operator='=', value='>50K')
+    >>> parse_condition("income=>50K", ["age", "income"]).value
+    '>50K'
     """
     if (name := _find(text, columns)) is not None:
         return Condition(name)

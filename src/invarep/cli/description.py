@@ -11,8 +11,6 @@ from typing import Any
 import polars as pl
 
 from invarep._errors import listing
-from invarep.auditing.audit import sounds_bad
-from invarep.auditing.auditor import of_non_answers
 from invarep.cli.conditions import Condition
 from invarep.cli.labels import PredictionColumn, matching
 from invarep.cli.problem import ENCODER, ERASER, REGRESSOR, Problem
@@ -43,11 +41,6 @@ def context_of(
 ) -> Context:
     roles, overview = problem.roles, problem.overview
     meanings = [_meaning(r) for r in problem.readings if r.kind == "decision"]
-    if problem.favorable is not None and problem.options.favorable is None:
-        meanings.append(
-            f"No favourable outcome was named, so {problem.favorable!r} is taken for it. "
-            "If that is the bad outcome, pass --favorable."
-        )
     return Context(
         file_name=problem.table.path.name,
         target=", ".join(map(str, roles.targets)) or None,
@@ -108,6 +101,8 @@ def _variable(problem: Problem, role: str, name: str) -> str:
         name += ", a date read as a year with decimals"
     if counts is None:
         gaps = "; gaps are taken across its quintiles" if noun == "groups" else ""
+        if role == "y" and not problem.roles.targets:
+            gaps = ", so it has no impact ratio. For a score, use --score or give its cutoff"
         return f"{name}, continuous{gaps}"
     known = counts.drop_nulls()
     sizes = _some([f"{value!r} ({n:,})" for value, n in known.iter_rows()])
@@ -118,7 +113,8 @@ def _variable(problem: Problem, role: str, name: str) -> str:
 
 def _meaning(reading: PredictionColumn) -> str:
     if reading.kind == "decision" and reading.labels:
-        meant, other = reading.labels[True], reading.labels[False]
+        by_truth = {matching(value, [False, True]): c for value, c in reading.labels.items()}
+        meant, other = by_truth[True], by_truth[False]
         return f"{reading.name} is read as predicting {meant!r} where true, and else {other!r}."
     text = f"{reading.name}, " + {
         "numbers": "predicted values",
@@ -226,22 +222,8 @@ is a mean over the groups, so a column that names most of them outright may scor
 
 
 def caveats(problem: Problem) -> Iterator[str]:
-    yield from _doubtful_favourable(problem)
-    if problem.task == "numbers" and not problem.roles.targets:
-        yield (
-            f"{problem.readings[0].name!r} is read as predicted values, which have no impact "
-            "ratio. For a score, use --score, or give --prediction its cutoff."
-        )
-    for reading in problem.readings:
-        if reading.doubt:
-            yield (
-                f"The meaning of {reading.name!r} is a guess: {reading.doubt}. "
-                "Name the class that it predicts with --true-means."
-            )
     if problem.subcommand == "fit":  # an audit and a frontier say these themselves
-        yield from _groups_without_an_answer(problem)
         yield from _missing_outcomes(problem)
-    yield from _columns_beside_an_array(problem)
     yield from _attributes_under_other_names(problem)
     unknown = _lacking(problem, problem.roles.attributes)
     if unknown and problem.recipe == ENCODER:
@@ -257,31 +239,6 @@ def caveats(problem: Problem) -> Iterator[str]:
         )
 
 
-def _doubtful_favourable(problem: Problem) -> Iterator[str]:
-    """With no target, the audit itself warns of any guess among words."""
-    label = problem.favorable
-    if label is None or problem.options.favorable or not problem.uses_the_favourable:
-        return
-    is_yes = matching(label, [True]) is not None
-    name = str(problem.roles.outcomes[0] if is_yes else label)
-    if sounds_bad(name) and (is_yes or problem.roles.targets):
-        yield (
-            f"{label!r} is taken for the good outcome, as the last class, but {name!r} sounds like "
-            "the bad one. If so, every rate and ratio is the wrong way round: pass --favorable."
-        )
-
-
-def _columns_beside_an_array(problem: Problem) -> Iterator[str]:
-    features = set(problem.roles.features)
-    arrays = {name: own for name, own in problem.table.header.arrays.items() if features & {*own}}
-    others = sorted(features.difference(*arrays.values(), problem.roles.requested))
-    if arrays and others:
-        yield (
-            f"Beside {listing(arrays)}, the features include {listing(others)}. If that is a label "
-            f"or an id, pass it to --drop, or use --features {next(iter(arrays))!r}."
-        )
-
-
 def _attributes_under_other_names(problem: Problem) -> Iterator[str]:
     """An encoder is there to hide such columns, but a predictor would treat groups apart."""
     near = [proxy for proxy in problem.screening.proxies if proxy.strength >= STAND_IN]
@@ -291,11 +248,6 @@ def _attributes_under_other_names(problem: Problem) -> Iterator[str]:
             f"{near[0].attribute!r}, so the model can in effect use the attribute. If it may not, "
             "pass such columns to --drop."
         )
-
-
-def _groups_without_an_answer(problem: Problem) -> Iterator[str]:
-    tallies = (problem.overview.counts("s", name) for name in problem.overview.sample.s.columns)
-    return of_non_answers(g for counts in tallies if counts is not None for g in counts["value"])
 
 
 def _missing_outcomes(problem: Problem) -> Iterator[str]:

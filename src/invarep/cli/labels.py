@@ -10,9 +10,12 @@ from invarep._typing import Label
 from invarep.cli.conditions import Condition
 from invarep.cli.passes import Overview
 from invarep.cli.roles import Roles
-from invarep.data.groups import MAX_NUMERIC_LEVELS
+from invarep.data.groups import MAX_NUMERIC_LEVELS, names_good
 from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers
 from invarep.metrics.variables import Kind, kind_of, lean
+
+BEYOND_DOUBT = 3.3
+"""Standard errors by which a column must go with one class. Chance does that once in 1,000."""
 
 
 def classes_of(overview: Overview, roles: Roles) -> list[Label]:
@@ -109,10 +112,6 @@ def _meaning(value: Label) -> Label:
     return word if number is None else number
 
 
-CLEAR_LEAN = 2.0
-"""Standard errors by which a condition must lean to one class for its meaning to be plain."""
-
-
 @dataclass(frozen=True)
 class PredictionColumn:
     """What turns another model's column into predictions."""
@@ -121,7 +120,6 @@ class PredictionColumn:
     condition: Condition
     kind: Kind
     labels: Mapping[Label, Label] | None = None  # each value's class
-    doubt: str | None = None  # why it is a guess which class a decision stands for
 
     def apply(self, frame: pl.DataFrame) -> pl.Series:
         values = self.condition.apply(frame)
@@ -156,30 +154,46 @@ def read_classes(
     `values` are the column's different values, and `sample` is some rows with their classes.
     """
     name, (frame, truth) = str(condition), sample
+    flags: dict[Label, Label] = {True: True, False: False}  # each value, as yes or no
+    labels = None
     if condition.operator is None and not (values.dtype == pl.Boolean and true_means is not None):
         if values.is_empty():
             raise InputError(f"Column {name!r} is empty. Name a column of predictions.")
-        if reading := _respelled(condition, values, target, classes, truth.dtype):
-            return reading
-        if (kind := _kind(name, values, classes)) != "decision":
+        if labels := _respelled(condition, values, target, classes, truth.dtype):
+            flags = {value: _meaning(value) for value in values}
+            if len(classes) != 2 or set(flags.values()) != {True, False}:
+                return labels
+        elif (kind := _kind(name, values, classes)) != "decision":
             return PredictionColumn(name, condition, kind)
     if len(classes) != 2:
         raise InputError(
             f"{name!r} is true or false, but the target has {len(classes)} classes. Name a column "
             "of predicted classes, or make the target a condition too."
         )
-    both = pl.DataFrame({"met": condition.apply(frame), "truth": truth}).drop_nulls("met")
-    known = both.drop_nulls()
-    leaning = lean(known["met"], (known["truth"] == classes[1]).to_numpy())
-    selection, doubt = lean(both["met"], both["truth"].is_not_null().to_numpy()), None
-    if true_means is None and abs(leaning) < CLEAR_LEAN:
-        doubt = "it hardly goes with either class"
-        if abs(selection) >= CLEAR_LEAN:
-            doubt = "the side of it that has the outcomes is taken to be the favourable one"
-            leaning = selection if favorable == classes[1] else -selection
-    meant = classes[leaning >= 0] if true_means is None else true_means
+    met = PredictionColumn(name, condition, "decision", flags).apply(frame)
+    said = condition.value if condition.operator == "=" else name
+    by_name = {favorable} if names_good(said) and favorable is not None else set()
+    found = by_name | _goes_with(met, truth, classes)
+    if labels and found <= {matching(True, classes)}:
+        return labels
+    # A column spelled like the classes that goes against them is a poor model, or means the other.
+    if true_means is None and (len(found) != 1 or (labels and not by_name)):
+        raise InputError(
+            f"The outcomes leave in doubt which class {name!r} predicts where it is true. Name it "
+            f"with --true-means: {classes[0]!r} or {classes[1]!r}."
+        )
+    meant = found.pop() if true_means is None else true_means
     other = classes[meant == classes[0]]
-    return PredictionColumn(name, condition, "decision", {True: meant, False: other}, doubt)
+    return PredictionColumn(
+        name, condition, "decision", {v: meant if yes else other for v, yes in flags.items()}
+    )
+
+
+def _goes_with(met: pl.Series, truth: pl.Series, classes: Sequence[Label]) -> set[Label]:
+    """The class that is beyond doubt the commoner for a decision being true, if there is one."""
+    known = pl.DataFrame({"met": met, "truth": truth}).drop_nulls()
+    leaning = lean(known["met"], (known["truth"] == classes[1]).to_numpy())
+    return {classes[leaning > 0]} if abs(leaning) >= BEYOND_DOUBT else set()
 
 
 def _respelled(

@@ -107,7 +107,8 @@ def _check_type(name: str, given: str | Sequence[str]) -> None:
 class Options:
     """One command line. What was not given, or is not the subcommand's, has its default."""
 
-    keep: Sequence[str] = option(GENERAL, "COLS", "Columns to copy to the output.", ())
+    keep: Sequence[str] = option(
+        GENERAL, "COLS", "Columns to copy to the output, as they are written.", ())
     scores: bool = flag(
         GENERAL, "Add each class's probability, with and without the correction.", only=PREDICT)
     reasons: int | None = option(
@@ -120,9 +121,12 @@ class Options:
         GENERAL, "ADDRESS", "Work on this Dask cluster.", only=(*FITS, *APPLIES))
 
     target: Sequence[str] = option(
-        COLUMNS, "COL", "The outcome: a column, or a condition such as 'grade>=10'.", ())
+        COLUMNS, "COL",
+        "The outcome: a column, or a condition such as 'grade>=10'. An encoder takes several.", ())
     sensitive: Sequence[str] = option(
-        COLUMNS, "COL", "The attribute, or a condition such as 'age>=62'. Repeatable.", (),
+        COLUMNS, "COL",
+        "The attribute, or a condition such as 'age>=62'. Repeat it for intersections. In "
+        "transform, it tells an eraser each row's group.", (),
         required_by=FITS, only=(*COLUMNS.commands, "transform"))
     sensitive_probabilities: Sequence[str] = option(
         COLUMNS, "COLS", "In place of --sensitive: for each group, the probability of being in it.",
@@ -130,7 +134,9 @@ class Options:
     groups: Sequence[str] = option(
         COLUMNS, "COL=A,B", "Use only the rows of these groups. Repeatable.", ())
     favorable: str | None = option(
-        COLUMNS, "CLASS", "The good outcome. By default, the last class in sorted order.",
+        COLUMNS, "CLASS",
+        "The good outcome, such as 0 where 1 is a default. Without it: 1, true, yes, or a plainly "
+        "good word such as approved.",
         argument="favorable_label", needs_classes=True)
     target_type: str = option(
         COLUMNS, "TYPE",
@@ -139,7 +145,8 @@ class Options:
     sensitive_type: Sequence[str] = option(
         COLUMNS, "TYPE", "The same for the attribute. Give it once, or once for each.", (),
         argument="sensitive_type", check=_check_type)
-    categorical: Sequence[str] = option(COLUMNS, "COLS", "Columns whose numbers are codes.", ())
+    categorical: Sequence[str] = option(
+        COLUMNS, "COLS", "Columns of categories, which are kept as written, numbers too.", ())
     compare: Sequence[str] = option(
         COLUMNS, "COL",
         "Another model's predictions or scores, or a condition such as 'score>=5'. Repeatable.", (),
@@ -148,26 +155,33 @@ class Options:
         COLUMNS, "COL", "The predictions to audit, or a condition such as 'score>=5'.",
         only=AUDIT)
     score: str | None = option(
-        COLUMNS, "COL", "The model's score, to compare by group.", only=AUDIT)
+        COLUMNS, "COL",
+        "The model's score, to compare by group. Without --prediction, the rows above its median "
+        "count as selected.", only=AUDIT)
     within: Sequence[str] = option(
         COLUMNS, "COL", "Compare groups within each value, such as a job. Repeatable.", (),
         only=AUDIT)
     weight: str | None = option(COLUMNS, "COL", "How much each row counts.")
     subject: Sequence[str] = option(
-        COLUMNS, "COL", "Whose row it is. The rows of one person stay together.", ())
+        COLUMNS, "COL", "Whose row it is. One person's rows stay together. Repeatable.", ())
     test: str | None = option(
         COLUMNS, "CONDITION", "The test rows, such as 'year>=2024'. By default a random fifth.",
         only=("frontier",))
     true_means: str | None = option(
         COLUMNS, "CLASS",
-        "The class that a model's condition predicts when true. By default, the one it goes with.",
+        "The class that a model's condition predicts where it is true, if the outcomes leave that "
+        "in doubt.",
         only=("frontier", "audit"), needs_classes=True)
 
-    features: Sequence[str] = option(FEATURES, "COLS", "Use only these columns: a,b,c.", ())
+    features: Sequence[str] = option(
+        FEATURES, "COLS", "Use only these columns, identifiers too: a,b,c.", ())
     drop: Sequence[str] = option(FEATURES, "COLS", "Leave these columns out.", ())
-    use_sensitive: bool = flag(FEATURES, "Make the sensitive columns features too.")
+    use_sensitive: bool = flag(
+        FEATURES, "Make the sensitive columns features too. predict then needs them.")
     base_score: Sequence[str] = option(
-        FEATURES, "COL", "Your own model's probability or score. Only a correction is learned.", (),
+        FEATURES, "COL",
+        "Your own model's probability or score, out of fold. Only a correction is learned. With "
+        "over two classes, give one for each, in sorted order.", (),
         argument="base_score", needs_classes=True)
 
     criterion: str | None = option(
@@ -181,7 +195,7 @@ class Options:
     reference: Sequence[str] = option(
         MEASURES, "GROUP",
         "Compare each group with this one, not with the highest. With several attributes, "
-        "repeat it.", (), argument="reference_group")
+        "repeat it, as in race=White.", (), argument="reference_group")
     each_attribute: bool = flag(
         MEASURES, "Compare within each attribute by itself, not their combinations.",
         argument="intersections", means=False)
@@ -235,16 +249,17 @@ class Options:
         MODEL, "Let an encoder learn the target from rows without the attribute too.",
         argument="allow_missing_sensitive", means=True)
 
-    names: str | None = option(READING, "A,B,C", "Column names for a file without a header.")
-    header_row: int | None = option(READING, "N", "The row of names, from 1.")
+    names: str | None = option(
+        READING, "A,B,C", "Column names, if there is no header or to replace --header-row.")
+    header_row: int | None = option(READING, "N", "The row of names, counted from 1.")
     separator: str | None = option(
         READING, "CHAR", "A character, or comma, semicolon, tab or space.")
-    encoding: str | None = option(READING, "NAME", "Such as cp1251 or shift_jis.")
-    decimal: str | None = option(READING, "MARK", "The decimal mark: . or ,")
-    date_order: str | None = option(READING, "ORDER", "dmy or mdy.")
+    encoding: str | None = option(READING, "NAME", "A code page: cp1251, shift_jis and so on.")
+    decimal: str | None = option(READING, "MARK", "The decimal mark in 1.234 or 1,234: . or ,")
+    date_order: str | None = option(READING, "ORDER", "dmy or mdy, for dates like 01/02/2024.")
     sheet: str | None = option(READING, "NAME", "A sheet's name, or number from 1.")
     missing: Sequence[str] = option(
-        READING, "VALUES", "More cells that mean missing: -999,refused.", ())
+        READING, "VALUES", "More cells that mean missing, as in --missing=-999,refused.", ())
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -267,15 +282,18 @@ class Options:
         return {field.name: value for field, value in pairs if value != field.default}
 
     def words(self) -> list[str]:
-        """The words that would give these options again."""
+        """The words that would give these options again, in a form that can be pasted."""
+        from invarep.io.cells import visible  # a space in a name finds the same column
+
         words = []
         for name, given in self.given().items():
             word = flag_of(name)
             for value in given if isinstance(given, list | tuple) else [given]:
                 if value is True:
                     words.append(word)
-                else:
-                    words += [f"{word}={value}"] if str(value)[:1] == "-" else [word, str(value)]
+                    continue
+                text = str(value) if DECLARED[name].section == READING else visible(str(value))
+                words += [f"{word}={text}"] if text[:1] == "-" else [word, text]
         return words
 
 

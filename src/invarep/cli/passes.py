@@ -28,15 +28,23 @@ T = TypeVar("T")
 
 
 def open_file(
-    path: Path, options: Options, terminal: Terminal, hints: Hints | None = None
+    path: Path,
+    options: Options,
+    terminal: Terminal,
+    hints: Hints | None = None,
+    features: Sequence[str] = (),
 ) -> TableFile:
-    """Read the header, under the options for reading."""
+    """Read the header. A saved model brings `hints`, and the `features` that it needs."""
     terminal.progress(f"Reading {path.name}")
     given = {k: v for k, v in options.given().items() if DECLARED[k].section == READING}
     if options.names is not None:
         given["names"] = tuple(split_list(options.names))
     given["missing"] = tuple(value for text in options.missing for value in split_list(text))
-    return TableFile(path, ReadOptions(**given, categorical=tuple(options.categorical)), hints)
+    named = (*features, *options.target, *options.sensitive, options.prediction, options.score)
+    needed = tuple(dict.fromkeys(filter(None, named)))
+    return TableFile(
+        path, ReadOptions(**given, categorical=options.categorical, needed=needed), hints
+    )
 
 
 def cluster(scheduler: str | None, terminal: Terminal) -> AbstractContextManager[None]:
@@ -61,7 +69,7 @@ class Passes:
         """Make one pass on this machine."""
         if self.table.n_rows * len(self.table.schema) <= BATCH_CELLS:
             self.terminal.progress(stage)
-            yield pl.DataFrame([self._whole[name] for name in columns or self.table.schema])
+            yield pl.DataFrame([self._whole[name] for name in columns or self._whole.columns])
             return
         done = 0
         self.terminal.progress(stage, done, self.table.n_rows)
@@ -69,6 +77,12 @@ class Passes:
             yield frame
             done += frame.height
             self.terminal.progress(stage, done, self.table.n_rows)
+
+    def map(self, stage: str, work: Callable[[pl.DataFrame], T]) -> Iterator[T]:
+        """Make one pass, on the cluster if there is one, and yield what each batch gives."""
+        if self.on_cluster:
+            return self.on_workers(stage, partial(_on_part, work), self.table.parts())
+        return map(work, self.frames(stage))
 
     def on_workers(self, stage: str, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Make one pass on the cluster, with an item for each part of the table."""
@@ -227,6 +241,10 @@ def source_of(passes: Passes, roles: Roles) -> Source:
         passes.terminal.progress("Solving")
 
     return Batches(read)
+
+
+def _on_part(work: Callable[[pl.DataFrame], T], part: Part) -> T:
+    return work(part.load())
 
 
 def _count(roles: Roles, part: Part) -> int:

@@ -11,7 +11,6 @@ import polars as pl
 import invarep
 from invarep._errors import Argument, InputError
 from invarep._typing import Label
-from invarep.auditing.audit import presumed_favorable
 from invarep.cli.conditions import Condition
 from invarep.cli.labels import (
     PredictionColumn,
@@ -26,6 +25,7 @@ from invarep.cli.passes import Overview, Passes, overview_of, source_of
 from invarep.cli.roles import Roles, subjects_of
 from invarep.cli.terminal import Terminal
 from invarep.criteria import Criterion, criterion_named
+from invarep.data.groups import favorable_index
 from invarep.data.rows import Rows, Source
 from invarep.data.subjects import find_repeating_keys
 from invarep.data.survey import Survey
@@ -159,7 +159,12 @@ class Problem:
 
     @cached_property
     def favorable(self) -> Label | None:
-        return self._label("favorable", self._presumed_favorable())
+        """The good outcome, as the library will find it."""
+        if not self.classes:
+            return None
+        name = str(self.roles.outcomes[0])
+        index = favorable_index(self.classes, self._label("favorable"), name)
+        return None if index is None else self.classes[index]
 
     @cached_property
     def readings(self) -> tuple[PredictionColumn, ...]:
@@ -185,7 +190,7 @@ class Problem:
         options = self.options
         given = options.given() | {
             "seed": options.seed,
-            "favorable": self.favorable if self.roles.targets or options.favorable else None,
+            "favorable": self._label("favorable"),
             "reference": find_reference(
                 options.reference,
                 self.overview,
@@ -224,14 +229,9 @@ class Problem:
     def lacks_outcomes(self) -> bool:
         return bool(self.overview.survey.missing[0])
 
-    def _presumed_favorable(self) -> Label | None:
-        if not self.classes:
-            return None
-        return self.classes[-1] if self.roles.targets else presumed_favorable(self.classes)
-
-    def _label(self, option: str, default: Label | None = None) -> Label | None:
+    def _label(self, option: str) -> Label | None:
         text = getattr(self.options, option)
-        return default if text is None else find_label(text, self.classes, Argument(option))
+        return None if text is None else find_label(text, self.classes, Argument(option))
 
     def _reading(self, condition: Condition) -> PredictionColumn:
         values, y = self.overview.values[condition], self.overview.sample.y

@@ -1,7 +1,7 @@
 """Which column of a file plays which part, and which rows take part."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -38,9 +38,9 @@ class Roles:
 
     @classmethod
     def of(cls, subcommand: str, options: Options, header: Header) -> Self:
-        is_audit = subcommand == "audit"
+        is_audit, declared = subcommand == "audit", header.expand(options.categorical)
         targets, attributes, groups, predictions, strata, test = (
-            _conditions(texts, header)
+            _conditions(texts, header, declared)
             for texts in (
                 options.target,
                 options.sensitive,
@@ -79,7 +79,7 @@ class Roles:
         learned += () if options.allow_missing_sensitive else attributes
         needed = [c.column for c in (predictions if is_audit else learned)]
         needed += [name for name in (None if predictions else score, weight) if name]
-        return cls(
+        roles = cls(
             targets=targets,
             attributes=attributes,
             groups=groups,
@@ -95,7 +95,12 @@ class Roles:
             requested=frozenset({*requested, *directions}),
             needed=tuple(needed),
             is_audit=is_audit,
-        ).without(())
+        )
+        if repeated := [name for name in roles.others if name in header.repeated]:
+            raise InputError(
+                f"Two columns are named {repeated[0]!r}, and their values differ. Rename one."
+            )
+        return roles.without(())
 
     def without(self, columns: Iterable[str]) -> Self:
         gone = set(columns)
@@ -160,12 +165,12 @@ def _directions(options: Options, header: Header) -> dict[str, int]:
     return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
 
 
-def _conditions(texts: Iterable[str], header: Header) -> Conditions:
+def _conditions(texts: Iterable[str], header: Header, categorical: Collection[str]) -> Conditions:
     found: list[Condition] = []
     for text in texts:
         columns = header.arrays.get(text)
         found += map(Condition, columns) if columns else [parse_condition(text, header.names)]
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(replace(c, as_written=c.column in categorical) for c in found))
 
 
 def _columns(conditions: Iterable[Condition]) -> set[str]:

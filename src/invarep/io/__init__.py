@@ -1,13 +1,14 @@
 """Files as people save them, to typed columns in batches, and back."""
 
-from invarep.io.output import check_table_path, check_writable, csv_bytes, write_table
-from invarep.io.raw import Hints, Kind, ReadOptions
-from invarep.io.table import Header, Part, Table, TableFile
+from invarep.io.output import check_table_path, check_writable, csv_bytes, table_bytes, write_table
+from invarep.io.raw import GAP, Hints, ReadOptions
+from invarep.io.table import KEPT, Header, Part, Table, TableFile
 
 __all__ = [
+    "GAP",
+    "KEPT",
     "Header",
     "Hints",
-    "Kind",
     "Part",
     "ReadOptions",
     "Table",
@@ -15,5 +16,6 @@ __all__ = [
     "check_table_path",
     "check_writable",
     "csv_bytes",
+    "table_bytes",
     "write_table",
 ]

@@ -41,9 +41,14 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
+def visible(text: str) -> str:
+    """Put a space for each character that cannot be shown, and so not pasted either."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 def fold(text: str) -> str:
     """Return what spellings of one word share, whatever their case, spacing or final stop."""
-    plain = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).casefold()
+    plain = unicodedata.normalize("NFKC", visible(text)).translate(_TYPOGRAPHY).casefold()
     return " ".join(plain.split()).removesuffix(".")
 
 
@@ -88,6 +93,7 @@ _NUMBER = (
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]+)?)"
     rf"(?<close>[-)]?) ?(?<unit>{_UNIT})?(?<after>[-)]?)$"
 )
+BOUND = r"^(?:[<>]=?|[≤≥]) ?|\+$"  # as in <15000 and 90+, which stand for the ends of a scale
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from 30 December 1899
 _SERIALS = (3_000, 100_000)  # 1908 to 2173; a smaller number is more likely a year
 _DAY = 86_400_000_000  # microseconds
@@ -116,6 +122,7 @@ def split_numbers(text: pl.Series) -> pl.DataFrame:
         _SIGNS, default=None, return_dtype=pl.Float64
     )
     unit = pl.concat_str("currency", "unit", ignore_nulls=True).str.strip_chars()
+    unit = unit.str.replace("^([a-z]{3,})s$", "$1")  # 1 year, 2 years
     digits = pl.col("digits")
     # Shifting the exponent rounds once, so 7.3% is the very float that 0.073 is.
     shift = pl.when(unit == "%").then(pl.lit("e-2")).otherwise(pl.lit(""))
@@ -154,6 +161,13 @@ def parse_integers(text: pl.Series, mark: str) -> pl.Series:
     return whole.fill_null(parse_numbers(text, mark).cast(pl.Int64, strict=False))
 
 
+def parse_bounds(text: pl.Series, mark: str) -> pl.Series:
+    """As `parse_numbers`, with >100 as a hair over 100, so that it passes a cutoff there."""
+    values = parse_numbers(text.str.replace(BOUND, ""), mark)
+    over, under = (text.str.contains(f"^{sign}[^=]").cast(pl.Int8) for sign in "><")
+    return values + (over - under) * 1e-12 * (1 + values.abs())
+
+
 def is_currency(unit: str) -> bool:
     return pl.Series([unit]).str.contains(f"^{CURRENCY}$").item()
 
@@ -183,13 +197,14 @@ _DATE = (
 _RUN_TOGETHER = "^([0-9]{1,2})([a-z]{3})([0-9]{2})"  # 04feb2022, as SAS and Stata write it
 _MONTHS = {False: "%m", True: "%B"}  # by whether it is named
 _TIMES = {False: "%H:%M:%S%.f", True: "%I:%M:%S%.f%p"}  # by whether it has am or pm
-_CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068 and 69 is 1969
+POSIX_LAST_YEAR = 2068
 
 
-def split_dates(text: pl.Series) -> pl.DataFrame:
+def split_dates(text: pl.Series, last_year: int = POSIX_LAST_YEAR) -> pl.DataFrame:
     """Return each cell's moment under either order (columns "dmy" and "mdy"), and `short_year`.
 
-    The parts are put in one order, and polars reads that. Times with a zone become UTC.
+    The parts are put in one order, and polars reads that. Times with a zone become UTC. A year of
+    two digits is one of the hundred that end with `last_year`.
     """
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace(r"sept\b", "sep")
     plain = plain.str.replace(_RUN_TOGETHER, "$1 $2 $3")
@@ -199,8 +214,8 @@ def split_dates(text: pl.Series) -> pl.DataFrame:
     year_first = ~named_a & (a.str.len_bytes() == 4)
     year = pl.when(year_first).then(a).otherwise(c)
     short_year = year.str.len_bytes() == 2
-    century = pl.when(year < str(_CENTURY_PIVOT)).then(pl.lit("20")).otherwise(pl.lit("19"))
-    full_year = pl.when(short_year).then(century + year).when(year.str.len_bytes() == 4).then(year)
+    completed = (last_year - (last_year - year.cast(int, strict=False)) % 100).cast(pl.String)
+    full_year = pl.when(short_year).then(completed).when(year.str.len_bytes() == 4).then(year)
     # 1 2 2024 and the version number 1.2.10 are no dates.
     in_full = ~short_year | (a.str.len_bytes() + b.str.len_bytes() == 4)
     plausible = named_a | named_b | mark.is_in(["-", "/"]) | ((mark == ".") & in_full)
@@ -233,9 +248,9 @@ def split_dates(text: pl.Series) -> pl.DataFrame:
     return parts.select(moment("dmy"), moment("mdy"), short_year=short_year)
 
 
-def parse_dates(text: pl.Series, order: str) -> pl.Series:
+def parse_dates(text: pl.Series, order: str, last_year: int) -> pl.Series:
     distinct = text.drop_nulls().unique()
-    moments = split_dates(distinct)[order].fill_null(from_day_numbers(distinct))
+    moments = split_dates(distinct, last_year)[order].fill_null(from_day_numbers(distinct))
     return text.replace_strict(distinct, moments, default=None, return_dtype=moments.dtype)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from invarep.io.cells import (
+    BOUND,
     EXACT,
     LOOSE_TRUTH,
     MISSING,
@@ -24,7 +25,7 @@ from invarep.io.cells import (
 from invarep.io.raw import DATE_ORDERS, DECIMAL_MARKS, Kind
 
 MOST_SPELLINGS = 10_000  # past this a column is free text or identifiers, and is not merged
-MANY_NUMBERS = 20  # with more distinct numbers than this, a column measures something
+MANY_VALUES = 20  # with more different numbers or dates than this, a column measures something
 MOST_UNITS = 8  # enough to show that they differ
 _WHOLE_FLOATS = 2.0**53  # every float from here on is whole, so being whole says nothing
 _CODE = "^(?:0[0-9]+|[-+]?[0-9]{19,})$"  # a leading zero, or more digits than an integer holds
@@ -49,15 +50,22 @@ class ColumnCensus:
 
     kind: Kind | None
     extra_missing: frozenset[str]
+    as_written: bool  # whether the user has declared it categorical
     markers: Counter[str] = field(default_factory=Counter)
     spellings: Counter[str] = field(default_factory=Counter)  # of all but plain numbers
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     units: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    some_numbers: set[float] = field(default_factory=set)  # with the lowest and the highest
+    values: set[float] = field(default_factory=set)  # enough numbers or dates to show many
+    words: set[str] = field(default_factory=set)  # as many of the other cells
+    years: set[int] = field(default_factory=set)
 
     @property
     def filled(self) -> int:
         return self.tallies["filled"].cells
+
+    @property
+    def is_varied(self) -> bool:
+        return len(self.values) > MANY_VALUES
 
     def misfits(self, reading: str) -> Tally:
         """A reading is a decimal mark, a date order, "numbers", "dates" or "boolean"."""
@@ -97,12 +105,16 @@ def count_batch(
     for name, trait in _traits().items():
         for (column,), found in _tallies(read, trait, "column"):
             censuses[column].tallies[name] = censuses[column].tallies[name].plus(found)
-    numbers = read.with_columns(value=pl.coalesce(DECIMAL_MARKS)).drop_nulls("value")
+    numbers = read.filter(pl.coalesce(DECIMAL_MARKS).is_not_null())
     for (column, unit), found in _tallies(numbers, pl.col("unit") != "", "column", "unit"):
         units = censuses[column].units
         if unit in units or len(units) < MOST_UNITS:
             units[unit] = units[unit].plus(found)
-    _note_numbers(censuses, pl.concat([plain["column", "value"], numbers["column", "value"]]))
+    moment = pl.coalesce(DATE_ORDERS)
+    read = read.with_columns(value=pl.coalesce(*DECIMAL_MARKS, moment.dt.epoch("s")))
+    _collect(censuses, "values", pl.concat([plain["column", "value"], read["column", "value"]]))
+    _collect(censuses, "words", read.filter(pl.col("value").is_null())["column", "cell"])
+    _collect(censuses, "years", read.select("column", moment.dt.year()), most=1_000)
 
 
 def _shape() -> pl.Expr:
@@ -141,21 +153,23 @@ def _count_spellings(censuses: Sequence[ColumnCensus], written: pl.DataFrame) ->
         (census.markers if marker else census.spellings)[cell.removesuffix(EXACT)] += count
 
 
-def _note_numbers(censuses: Sequence[ColumnCensus], numbers: pl.DataFrame) -> None:
-    value = pl.col("value")
-    found = numbers.group_by("column").agg(
-        value.unique().head(MANY_NUMBERS + 1), lowest=value.min(), highest=value.max()
+def _collect(
+    censuses: Sequence[ColumnCensus], name: str, found: pl.DataFrame, most: int = MANY_VALUES
+) -> None:
+    """Add to one of each census's sets, until it has more than `most` members."""
+    some = (
+        found.drop_nulls().group_by("column").agg(pl.col(found.columns[1]).unique().head(most + 1))
     )
-    for column, some, *ends in found.rows():
-        known = sorted({*censuses[column].some_numbers, *some, *ends})
-        censuses[column].some_numbers = {*known[:MANY_NUMBERS], known[-1]}
+    for column, members in some.rows():
+        if len(known := getattr(censuses[column], name)) <= most:
+            known.update(members)
 
 
 def _read(cells: pl.DataFrame) -> pl.DataFrame:
     """Add each cell's value under every reading."""
     may_be_value = _CELL.str.contains(r"\d") & ~pl.col("kind").is_in(["category", "boolean"])
     text = cells.select(
-        number=pl.when(may_be_value).then(_CELL),
+        number=pl.when(may_be_value).then(_CELL.str.replace(BOUND, "")),
         date=pl.when(may_be_value & ~pl.col("plain")).then(_CELL),
         day=pl.when(pl.col("kind") == "date").then(_CELL),
     )
@@ -180,8 +194,8 @@ def _traits() -> dict[str, pl.Expr]:
         "either mark": pl.col(".") != pl.col(","),
         "either order": pl.col("dmy") != pl.col("mdy"),
         "code": pl.col("plain") & _CELL.str.contains(_CODE),
+        "bound": _CELL.str.contains(BOUND) & pl.coalesce(DECIMAL_MARKS).is_not_null(),
         "short year": pl.col("short_year"),
-        "day number": pl.col("day").is_not_null(),
         "time": moment != moment.dt.truncate("1d"),
     }
 

@@ -7,10 +7,12 @@ stops at a column that has a blank or a fraction in only one file.
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import IO, TypeAlias
 from urllib.parse import unquote
 
 import numpy as np
@@ -29,9 +31,35 @@ _LOGS = {"a Delta": "_delta_log", "an Iceberg": "metadata/*.metadata.json*", "a 
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 _NAIVE_NANOSECONDS = pl.Datetime("ns", None)
+_BATCHES_A_READ = 8
+"""Each read within a row group unpacks a page and a dictionary of every column. Reading this many
+batches at once shares that cost, and bounds the memory that a very large row group takes."""
 
 
-class Parquet(RawTable):
+Read: TypeAlias = Callable[[Sequence[slice], Sequence[str]], Iterator[pl.DataFrame]]
+"""Yields the named columns of some adjoining ranges of a file's rows."""
+
+
+class Columnar(RawTable):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._files: list[tuple[Read, list[slice]]] = []
+
+    def add_file(self, file: Path, height: int, read: Read) -> None:
+        ranges = row_ranges(height, len(self.dtypes))
+        self.n_rows += height
+        self.runs += [(file, partial(_load, read, rows)) for rows in ranges]
+        self._files.append((read, ranges))
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return chain.from_iterable(read(ranges, columns) for read, ranges in self._files)
+
+
+def _load(read: Read, rows: slice, columns: Sequence[str]) -> pl.DataFrame:
+    return pl.concat(read([rows], columns))
+
+
+class Parquet(Columnar):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         if path.is_dir():
@@ -44,17 +72,9 @@ class Parquet(RawTable):
         partitions = partition_columns(files, path).drop(self.dtypes, strict=False)
         self.dtypes |= partitions.schema
         COLUMNS.check(len(self.dtypes), path.name)
-        self.n_rows = sum(heights.values())
-        self.runs = [
-            (
-                file,
-                partial(
-                    _load_rows, file, rows, [key[i : i + 1] for key in partitions], self.arrays
-                ),
-            )
-            for i, file in enumerate(files)
-            for rows in row_ranges(heights[file], len(self.dtypes))
-        ]
+        for i, file in enumerate(files):
+            constants = [key[i : i + 1] for key in partitions]
+            self.add_file(file, heights[file], partial(_read_parquet, file, constants, self.arrays))
 
     def _add_columns(self, schema: Mapping[str, pl.DataType], first: pl.LazyFrame) -> None:
         for stored, declared in schema.items():
@@ -71,18 +91,25 @@ class Parquet(RawTable):
             self.dtypes[stored] = dtype
 
 
-def _load_rows(
+def _read_parquet(
     file: Path,
-    rows: slice,
     constants: Sequence[pl.Series],
     arrays: Mapping[str, Sequence[str]],
+    ranges: Sequence[slice],
     columns: Sequence[str],
-) -> pl.DataFrame:
+) -> Iterator[pl.DataFrame]:
     vectors = {name: stored for stored, names in arrays.items() for name in names}
-    scan = _scan(file)[rows].with_columns(
-        pl.lit(c.item(), c.dtype).alias(c.name) for c in constants
-    )
-    frame = scan.select(list(dict.fromkeys(vectors.get(name, name) for name in columns))).collect()
+    scan = _scan(file).with_columns(pl.lit(c.item(), c.dtype).alias(c.name) for c in constants)
+    scan = scan.select(list(dict.fromkeys(vectors.get(name, name) for name in columns)))
+    for first in range(0, len(ranges), _BATCHES_A_READ):
+        some = ranges[first : first + _BATCHES_A_READ]
+        size = max(rows.stop - rows.start for rows in some)
+        for frame in scan[some[0].start : some[-1].stop].collect_batches(chunk_size=size):
+            frame = _expanded(frame, arrays, file)
+            yield pl.DataFrame([unwrapped(frame[name]) for name in columns])
+
+
+def _expanded(frame: pl.DataFrame, arrays: Mapping[str, Sequence[str]], file: Path) -> pl.DataFrame:
     for stored in arrays.keys() & frame.columns:
         vector, length = unwrapped(frame.drop_in_place(stored)), len(arrays[stored])
         if vector.dtype == pl.List:
@@ -93,7 +120,7 @@ def _load_rows(
                 )
             vector = vector.list.to_array(length)
         frame = frame.hstack(vector.arr.to_struct(arrays[stored]).struct.unnest())
-    return pl.DataFrame([unwrapped(frame[name]) for name in columns])
+    return frame
 
 
 def _scan(file: Path) -> pl.LazyFrame:
@@ -138,31 +165,29 @@ def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
     return a if a.base_type() == b.base_type() or (a in _TEXT and b in _TEXT) else None
 
 
-class Npz(RawTable):
-    """An array of shape (rows,) is a column, and one of (rows, k) is k columns.
-
-    Names and types come from the arrays' headers. Only arrays in use are loaded.
-    """
+class Npz(Columnar):
+    """An array of shape (rows,) is a column, and one of (rows, k) is k columns."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.names: dict[str, list[str]] = {}  # of each array's columns
-        self.loaded: dict[str, Array] = {}
-        headers = _headers(path)
-        tabular = {key: shape for key, (shape, _) in headers.items() if len(shape) in (1, 2)}
-        COLUMNS.check(sum((*shape, 1)[1] for shape in tabular.values()), path.name)
-        self.n_rows = max((shape[0] for shape in tabular.values()), default=0)
-        for key, (shape, dtype) in headers.items():
-            if key in tabular and shape[0] == self.n_rows:
-                self._add_array(key, shape, dtype)
+        self._places: dict[str, tuple[str, int]] = {}  # each column's entry, and its place there
+        with zipfile.ZipFile(path) as archive:
+            headers = {entry: _header(archive.open(entry)) for entry in archive.namelist()}
+        shapes = [shape for shape, _, _ in headers.values() if len(shape) in (1, 2)]
+        COLUMNS.check(sum((*shape, 1)[1] for shape in shapes), path.name)
+        height = max((shape[0] for shape in shapes), default=0)
+        for entry, (shape, _, dtype) in headers.items():
+            if shape in shapes and shape[0] == height:
+                self._add_array(entry, shape, dtype)
             else:
                 self.notices.append(
-                    f"Skipped the array {key!r}: its shape is {shape}, "
-                    f"not ({self.n_rows},) or ({self.n_rows}, columns)."
+                    f"Skipped the array {entry.removesuffix('.npy')!r}: its shape is {shape}, "
+                    f"not ({height},) or ({height}, columns)."
                 )
+        self.add_file(path, height, partial(_read_arrays, path, self._places))
 
-    def _add_array(self, key: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        names = [frame_name(key)]
+    def _add_array(self, entry: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        names = [frame_name(key := entry.removesuffix(".npy"))]
         if shape[1:] not in ((), (1,)):
             names = [f"{key}_{i}" for i in range(shape[1])]
             self.arrays[key] = tuple(names)
@@ -171,34 +196,44 @@ class Npz(RawTable):
         is_plain = dtype.kind in "biufMmSU"
         read = plain(from_numpy(np.zeros(1, dtype), key)).dtype if is_plain else pl.Object()
         self.dtypes |= dict.fromkeys(names, read)
-        self.names[key] = names
-
-    def prepare(self, columns: Sequence[str]) -> None:
-        wanted = set(columns) - self.loaded.keys()
-        with _intact(), np.load(self.path, allow_pickle=False) as archive:
-            for key, names in self.names.items():
-                if wanted.intersection(names):
-                    self.loaded |= zip(names, archive[key].reshape(self.n_rows, -1).T, strict=True)
-        self.runs = [
-            (self.path, partial(_load_arrays, {name: x[rows] for name, x in self.loaded.items()}))
-            for rows in row_ranges(self.n_rows, len(self.dtypes))
-        ]
+        self._places |= {name: (entry, place) for place, name in enumerate(names)}
 
 
-def _load_arrays(arrays: Mapping[str, Array], columns: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame([plain(from_numpy(arrays[name], name)).alias(name) for name in columns])
-
-
-def _headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-    headers = {}
+def _read_arrays(
+    path: Path,
+    places: Mapping[str, tuple[str, int]],
+    ranges: Sequence[slice],
+    columns: Sequence[str],
+) -> Iterator[pl.DataFrame]:
+    entries = list({places[name][0] for name in columns})
     with zipfile.ZipFile(path) as archive:
-        for entry in archive.namelist():
-            with _intact(), archive.open(entry) as file:
-                is_first_version = npy.read_magic(file) == (1, 0)
-                read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                shape, _, dtype = read(file)
-            headers[entry.removesuffix(".npy")] = shape, dtype
-    return headers
+        for blocks in zip(*(_blocks(archive.open(e), ranges) for e in entries), strict=True):
+            by_entry = dict(zip(entries, blocks, strict=True))
+            values = (by_entry[entry][place] for entry, place in map(places.__getitem__, columns))
+            yield pl.DataFrame(
+                [plain(from_numpy(v, n)).alias(n) for v, n in zip(values, columns, strict=True)]
+            )
+
+
+def _blocks(file: IO[bytes], ranges: Sequence[slice]) -> Iterator[Array]:
+    """Yield an array's rows as (columns, rows). One that is stored by column is loaded whole."""
+    shape, by_column, dtype = _header(file)
+    start, width = file.tell(), (*shape, 1)[1]
+    with file, _intact():
+        whole = np.frombuffer(file.read(), dtype).reshape(width, shape[0]) if by_column else None
+        for rows in ranges:
+            if whole is None:
+                file.seek(start + rows.start * width * dtype.itemsize)
+                content = file.read((rows.stop - rows.start) * width * dtype.itemsize)
+                yield np.frombuffer(content, dtype).reshape(rows.stop - rows.start, width).T.copy()
+            else:
+                yield whole[:, rows]
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    with _intact():
+        is_first_version = npy.read_magic(file) == (1, 0)
+        return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
 
 
 @contextmanager

@@ -39,6 +39,7 @@ COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fi
 HEAD_CHARS = 2_000_000
 LONGEST_LINE = 16_000_000  # 800 characters for each of the most columns allowed
 _ASCII_PADS = b' \t\0"'  # a quoted cell may end in a line break
+_MARK = "\N{BYTE ORDER MARK}"  # files that were joined have one before each header
 _QUOTE, _NEWLINE = ord('"'), ord("\n")
 
 
@@ -54,8 +55,7 @@ class Delimited(Grid):
             self.learned["encoding"] = options.encoding
         elif encoding.endswith("1252") and "encoding" not in hints:
             self.notices.append(
-                "The file is not UTF-8, and was read as Windows-1252. "
-                "If letters look wrong, pass --encoding."
+                "The file is not UTF-8, and was read as Windows-1252 (see --encoding)."
             )
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # it has no local setting
         with open_unzipped(path, encoding) as stream:
@@ -101,6 +101,7 @@ class _Parser:
     def read(self, stream: IO[str], line: int) -> tuple[pl.DataFrame, int]:
         """Return the chunk that begins at `line`, and the number of the line after it."""
         body = stream.read(max(CHUNK_CHARS, COLUMN_CHARS * self.width)) + stream.readline()
+        body = body.replace(_MARK, "")
         frame = self._regular((body.rstrip("\n") + "\n").encode(), line)
         if frame is not None:
             return frame, line + body.count("\n")
@@ -205,28 +206,28 @@ def _first_lines(stream: IO[str], path: Path, most: int) -> list[str]:
                 f"Line {len(lines) + 1} of {path.name} is longer than {LONGEST_LINE:,} "
                 "characters. Check that the file is a table with one row a line."
             )
-        lines.append(line)
+        lines.append(line.replace(_MARK, ""))
         size += len(line)
     return lines
 
 
 def open_unzipped(path: Path, encoding: str | None = None) -> IO[Any]:
-    """Open as text or, without an encoding, as bytes. Text that begins as ASCII is UTF-8."""
+    """Open as text or, without an encoding, as bytes."""
     with path.open("rb") as file:
         opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    codec = "utf-8-sig" if encoding == "ascii" else encoding
-    return opener(path, "rt" if codec else "rb", encoding=codec)
+    return opener(path, "rt" if encoding else "rb", encoding=encoding)
 
 
 def find_encoding(path: Path, code_page: str) -> str | None:
     """Return one of Unicode's encodings or the code page, and None for what is not text."""
     with open_unzipped(path) as file:
-        return chardet.detect(
+        found = chardet.detect(
             file.read(_ENCODING_BYTES),
             max_bytes=_ENCODING_BYTES,
             include_encodings=[*_UNICODE, code_page],
             no_match_encoding=code_page,
         )["encoding"]
+    return "utf-8" if found == "ascii" else found  # which it may be further on
 
 
 def split_lines(lines: Iterable[str], separator: str, strict: bool = False) -> Any:

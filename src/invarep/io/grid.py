@@ -1,22 +1,33 @@
 """Cells of text, as delimited files and sheets both hold them, and the rows that are data."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import count
+from functools import partial, reduce
+from itertools import count, product
+from operator import or_
 from typing import TypeAlias
 
 import polars as pl
 
 from invarep._errors import COLUMNS, InputError
 from invarep.data.frames import frame_name
-from invarep.io.cells import counted
-from invarep.io.headers import FOOTER_ROWS, Layout, Record, describe, find_layout, footer_length
-from invarep.io.raw import DECIMAL_MARKS, Hints, RawTable, ReadOptions
+from invarep.io.cells import counted, looks_like_value
+from invarep.io.headers import (
+    FOOTER_ROWS,
+    TOTAL_LABEL,
+    Layout,
+    Record,
+    are_totals,
+    describe,
+    find_layout,
+    footer_length,
+)
+from invarep.io.raw import DECIMAL_MARKS, GAP, Hints, RawTable, ReadOptions
 
 LINE, FIELDS = "line", "fields"
+_BLANK = "left blank"
 
 Chunk: TypeAlias = Callable[[], pl.DataFrame]
 """Loads some rows as unpadded text columns "0", "1", ..., with "" for an empty cell.
@@ -25,7 +36,7 @@ Chunk: TypeAlias = Callable[[], pl.DataFrame]
 """
 
 
-class Grid(RawTable, ABC):
+class Grid(RawTable):
     is_text = True
 
     @abstractmethod
@@ -39,6 +50,9 @@ class Grid(RawTable, ABC):
         if layout.headerless:
             self.learned["names"] = [name or "" for name in layout.names]
         self.selection = _Selection(layout, self._name_fields())
+        self._chunks: list[Chunk] = []
+        self._skipped: dict[str, pl.Series] = {}  # the numbers of the rows, by the reason
+        self._judged: set[str] = set()  # the fields that have a label like a total's
         self.dtypes = dict.fromkeys(self.selection.fields, pl.String())
         if "separator" in self.learned:
             cells = {cell for row in head[-20:] for cell in row.cells}
@@ -48,57 +62,60 @@ class Grid(RawTable, ABC):
                     self.marks_in_head.add(mark)
 
     def survey(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
-        for frame in self._data_rows():
+        for frame in self._above_the_footer():
+            self._refuse_ragged(frame)
+            self._find_totals(frame)
+            frame = self._counting(frame, self.selection.totals_in(frame), "with a total")
             if frame.height:
-                self._refuse_ragged(frame)
                 self.n_rows += frame.height
                 self.selection = replace(self.selection, last_line=frame[LINE][-1])
                 yield self.selection.named(frame, columns), frame[LINE]
-        self.runs = [
-            (self.path, partial(self.selection.load, chunk)) for chunk in self._chunks_seen
-        ]
+        for why, lines in self._skipped.items():
+            if (within := lines.filter(lines < self.selection.last_line)).len() or why != _BLANK:
+                skipped = counted(len(within if why == _BLANK else lines), self.row_word)
+                self.notices.append(f"Skipped {skipped} {why}, from {self.row_word} {lines[0]:,}.")
+        self.runs = [(self.path, partial(self.selection.load, chunk)) for chunk in self._chunks]
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        # One pass, since a gzipped file cannot jump to a run.
         return (self.selection.rows(frame, columns) for _, frame in self.chunks())
 
-    def _data_rows(self) -> Iterator[pl.DataFrame]:
-        self._chunks_seen: list[Chunk] = []
+    def _above_the_footer(self) -> Iterator[pl.DataFrame]:
         held = None  # the last rows so far, which may turn out to be a footer
-        blanks, repeats = pl.Series(dtype=pl.Int64), 0
         for chunk, frame in self.chunks():
-            self._chunks_seen.append(chunk)
+            self._chunks.append(chunk)
             self._note_unnamed(frame)
-            is_blank, is_header = self.selection.filler(frame)
-            blanks.append(frame[LINE].filter(is_blank))
-            repeats += int(is_header.sum())
-            frame = frame.filter(~(is_blank | is_header))
+            frame = self._counting(frame, self.selection.blanks_in(frame), _BLANK)
+            frame = self._counting(frame, self.selection.headers_in(frame), "with the header again")
             if held is not None:
                 yield held.head(-FOOTER_ROWS)
                 frame = pl.concat([held.tail(FOOTER_ROWS), frame])
             held = frame
-        if held is None:
-            return
-        held = self._without_footer(held)
-        yield held
-        if repeats:
-            self.notices.append(f"Skipped {counted(repeats, 'repeat')} of the header.")
-        if held.height and len(blanks) and blanks[0] < held[LINE][-1]:
-            self.notices.append(
-                f"Skipped {counted(len(blanks), 'blank ' + self.row_word)}, "
-                f"from {self.row_word} {blanks[0]:,}."
-            )
+        if held is not None and self.layout.width == 1:
+            filled = (held["0"] != "").arg_true()
+            yield held.head(filled[-1] + 1 if len(filled) else 0)
+        elif held is not None:
+            is_footer = pl.int_range(held.height, 0, -1, eager=True) <= footer_length(held)
+            yield self._counting(held, is_footer, "below the table")
 
-    def _without_footer(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if self.layout.width == 1:
-            filled = (frame["0"] != "").arg_true()
-            return frame.head(filled[-1] + 1 if len(filled) else 0)
-        length = footer_length(frame)
-        for *cells, line, _ in frame.tail(length).rows():
-            self.notices.append(
-                f"Skipped {self.row_word} {line:,} below the table: {describe(cells)}."
-            )
-        return frame.head(frame.height - length)
+    def _counting(self, frame: pl.DataFrame, skipped: pl.Series, why: str) -> pl.DataFrame:
+        """Leave out these rows, and keep their numbers for a notice."""
+        if not skipped.any():
+            return frame
+        self._skipped.setdefault(why, frame[LINE].clear()).append(frame[LINE].filter(skipped))
+        return frame.filter(~skipped)
+
+    def _find_totals(self, frame: pl.DataFrame) -> None:
+        """Judge each field in which a row is first labelled as a total."""
+        keys = [key for key in self.selection.fields.values() if key not in self._judged]
+        cells = pl.concat([frame[LINE].clear().cast(str), *(frame[key] for key in keys)])
+        for place in cells.str.contains(TOTAL_LABEL).arg_true():
+            if (key := keys[place // frame.height]) not in self._judged:
+                self._judged.add(key)
+                row = frame.drop(LINE, FIELDS).row(place % frame.height, named=True)
+                columns = [other for other, cell in row.items() if looks_like_value(cell)]
+                numbers = list(product(columns, self.marks_in_head or DECIMAL_MARKS))
+                if are_totals((chunk for _, chunk in self.chunks()), key, numbers):
+                    self.selection = replace(self.selection, labels=(*self.selection.labels, key))
 
     def _refuse_ragged(self, frame: pl.DataFrame) -> None:
         width = self.layout.width
@@ -134,6 +151,7 @@ class Grid(RawTable, ABC):
                 options = (f"{stem}_{n}" if n > 1 else stem for n in count(1))
                 final = next(option for option in options if option not in taken)
                 taken.add(final)
+                self.repeated.add(frame_name(name))
                 cause = f"repeats the name {name!r} with other values" if name else "has no name"
                 self.notices.append(f"Column {position} {cause}: called it {final!r}.")
             fields[frame_name(final)] = key
@@ -157,26 +175,34 @@ class _Selection:
 
     layout: Layout
     fields: Mapping[str, str]
+    labels: tuple[str, ...] = ()  # the fields in which totals are labelled
     last_line: int = 0
 
-    def filler(self, frame: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
-        """Mark the rows that are blank in every column, and the repeats of the header."""
-        width, header = self.layout.width, self.layout.header
-        none = pl.repeat(False, frame.height, eager=True)
-        if width == 1:  # there a blank line is a missing value
-            return none, none
+    def blanks_in(self, frame: pl.DataFrame) -> pl.Series:
+        """In a file of one column, a blank line is a missing value."""
+        width = self.layout.width
         is_blank = _rows_equal(frame, dict.fromkeys(self.fields.values(), ""))
-        repeat = {str(i): cell for i, cell in enumerate(header[:width])}
-        is_header = _rows_equal(frame, repeat) if len(repeat) == width else none
-        return is_blank & (frame[FIELDS] <= width), is_header
+        return is_blank & (frame[FIELDS] <= width) & (width > 1)
+
+    def headers_in(self, frame: pl.DataFrame) -> pl.Series:
+        header = {str(i): cell for i, cell in enumerate(self.layout.header[: self.layout.width])}
+        return _rows_equal(frame, header) & (len(header) == self.layout.width > 1)
+
+    def totals_in(self, frame: pl.DataFrame) -> pl.Series:
+        labelled = (frame[key].str.contains(TOTAL_LABEL) for key in self.labels)
+        return reduce(or_, labelled, pl.repeat(False, frame.height, eager=True))
 
     def load(self, chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:
         return self.rows(chunk(), columns)
 
     def rows(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-        is_blank, is_header = self.filler(frame)
-        keep = (frame[LINE] <= self.last_line) & ~(is_blank | is_header)
-        return self.named(frame, columns).filter(keep)
+        is_gap = self.blanks_in(frame) | self.headers_in(frame) | self.totals_in(frame)
+        named = self.named(frame, [name for name in columns if name != GAP])
+        is_within = frame[LINE] <= self.last_line
+        if GAP not in columns:
+            return named.filter(is_within & ~is_gap)
+        is_empty_line = is_gap & (frame[FIELDS] <= 1)
+        return named.hstack([is_gap.alias(GAP)]).filter(is_within & ~is_empty_line)
 
     def named(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         return pl.DataFrame([frame[self.fields[name]].alias(name) for name in columns])

@@ -1,15 +1,21 @@
-"""Finding where a grid's table begins and ends: its header, and the totals and notes below it."""
+"""Finding where a grid's table begins and ends: its header, and its totals and notes.
+
+A notice gives the number of a skipped line and never its words, since it goes into reports.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
-from invarep.io.cells import MISSING, counted, fold, looks_like_value, shorten, tidy
+from invarep._typing import Array
+from invarep.io.cells import MISSING, counted, fold, looks_like_value, parse_numbers, shorten, tidy
 from invarep.io.raw import Hints, ReadOptions
 
 HEAD_ROWS = 200  # the header is sought among this many rows
@@ -17,6 +23,9 @@ FOOTER_ROWS = 20  # totals and notes are sought among this many last rows
 _TOTAL = re.compile(
     r"(grand |sub)?totals?( \w+)?:?|(sum|summe|gesamt|gesamtergebnis|totale|totaal|average):?", re.I
 )
+_ENOUGH_TOTALS = 10
+_TOTAL_WORDS = "(sub)?total[es]?|totaal|sum|(zwischen)?summe|(gesamt)?ergebnis|gesamt"
+TOTAL_LABEL = rf"(?i)^.{{0,40}}\b({_TOTAL_WORDS})\b.{{0,40}}$"
 _REMARK = re.compile(r"#|```|\x1a|\(?\d+ (rows?|records?)\b|(source|notes?)\b.*:", re.I)
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
@@ -55,17 +64,14 @@ def find_layout(
 
     notices = []
     if above := [row for row in rows if row.line < top.line]:
-        notices.append(
-            f"Skipped {counted(len(above), word)} above the table, from "
-            f"{describe(above[0].cells)}. If the column names are elsewhere, pass --header-row."
-        )
+        notices.append(f"Skipped {counted(len(above), word)} above the table.")
     start = top
     if has_header:
         if given:
             notices.append(f"Skipped the header in {word} {top.line}, since --names is given.")
         if len(below) > 2 and head.is_units(below[0], below[1:]):
             start = below.pop(0)
-            notices.append(f"Skipped units in {word} {start.line}: {describe(start.cells)}.")
+            notices.append(f"Skipped units in {word} {start.line}.")
     lines_spanned = 1 + sum(cell.count("\n") for cell in start.cells)
     following = (row.line for row in records if row.line > start.line)
     first_line = next(following, start.line + lines_spanned) if has_header else top.line
@@ -240,3 +246,30 @@ def footer_length(frame: pl.DataFrame) -> int:
         elif not is_lone:
             break
     return length
+
+
+def are_totals(
+    frames: Iterable[pl.DataFrame], key: str, numbers: Sequence[tuple[str, str]]
+) -> bool:
+    """Tell whether the rows with a `TOTAL_LABEL` in `key` add up their neighbours in some column.
+
+    The word alone settles nothing, since a loss or an operation can be total too. `numbers` are
+    the columns to try, each with a decimal mark.
+    """
+    totals: list[Array] = []
+    runs = [np.zeros(1 + len(numbers))]  # the rows between totals: their count, and their sums
+    for frame in frames:
+        parsed = (parse_numbers(frame[column], mark) for column, mark in numbers)
+        table = np.nan_to_num(np.column_stack([np.ones(frame.height), *parsed]))
+        places = np.flatnonzero(frame[key].str.contains(TOTAL_LABEL))
+        totals += list(table[places])
+        table[places] = 0
+        first, *others = np.add.reduceat(table, np.r_[0, places])
+        runs += [runs.pop() + first, *others]
+        if len(totals) >= _ENOUGH_TOTALS:
+            break
+    for run in map(np.array, (runs[:-1], runs[1:])):  # a total stands below its rows, or above
+        adds_up = np.isclose(totals, run, rtol=1e-3) & (np.abs(totals) > 1)
+        if (long := run[:, 0] > 1).any() and adds_up[long].mean(axis=0).max() > 0.5:
+            return True
+    return False

@@ -1,11 +1,17 @@
-"""From the census of each column to its reader, or to a message that says what is unclear."""
+"""From the census of each column to its reader, or to a message that says what is unclear.
+
+The notices go into reports, so they quote no cell that could be one person's.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from functools import partial
+from itertools import islice, pairwise
+from statistics import median_low
 
 import polars as pl
 
@@ -14,10 +20,12 @@ from invarep.data.frames import as_text
 from invarep.io.cells import (
     EXACT,
     MISSING_ANYWHERE,
+    POSIX_LAST_YEAR,
     counted,
     fold,
     is_currency,
     parse_booleans,
+    parse_bounds,
     parse_dates,
     parse_integers,
     parse_numbers,
@@ -25,18 +33,16 @@ from invarep.io.cells import (
     tidy,
     without,
 )
-from invarep.io.census import MANY_NUMBERS, MOST_SPELLINGS, ColumnCensus, Tally
+from invarep.io.census import MANY_VALUES, MOST_SPELLINGS, MOST_UNITS, ColumnCensus, Tally
 from invarep.io.raw import DATE_ORDERS, DECIMAL_MARKS, Hints, RawTable, ReadOptions
 
 # Up to this many cells, or this share of them, that do not fit are slips and not categories.
 STRAY_CELLS = 2
 STRAY_SHARE = 0.05
-STRAY_WORDS = 3  # so are a few words among measurements, however often they occur
-NOTABLE_SHARE = 0.2  # a text column with this share of numbers or dates gets a notice
+MINORITY = 0.2  # among measurements, that share is larger
 ORDER_WORDS = {"dmy": "day first", "mdy": "month first"}
-_DATE_NAME = re.compile(r"date(?![a-z])|datum|fecha|dob\b|[ _](on|at)$", re.IGNORECASE)
-_LIKELY_DAYS = (10_000, 60_000)  # as a spreadsheet counts them: 1927 to 2064
-_RECENT_DAYS = (36_526, 51_136)  # 2000 to 2039; amounts seldom keep within so narrow a range
+NEAR_YEARS, FAR_YEARS = 10, 40  # how far ahead dates commonly lie, and a mortgage's last payment
+_FEWEST_QUOTED = 5  # rows of a level that a notice names
 _NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+|,0{1,2})?")
 _CODE = re.compile("[A-Z]{2}|APAC|EMEA|LATAM")  # countries and regions, among which NA is one
 _FEW_LEVELS = 100
@@ -92,6 +98,7 @@ class Inference:
         self.separator = raw.learned.get("separator")
         self._marks = self._proven(DECIMAL_MARKS) or raw.marks_in_head
         self._orders = self._proven(DATE_ORDERS)
+        self.learned["last_years"] = {}
         if mark := options.decimal or _only(self._marks):
             self.learned["decimal"] = mark
 
@@ -99,18 +106,18 @@ class Inference:
         census = self.censuses[name]
         mark = self.options.decimal or max(DECIMAL_MARKS, key=census.fits)
         order = self.options.date_order or max(DATE_ORDERS, key=census.fits)
+        likelier = max(mark, order, key=census.fits)
         if census.kind == "boolean" or (
             not census.kind and 0 < census.filled == census.fits("boolean")
         ):
             self._refuse_strays(name, census.misfits("boolean"), "true or false")
             reader = Reader(pl.Boolean(), census.markers, parse_booleans)
-        elif census.kind == "number" or self._holds_numbers(name, mark):
+        elif census.kind == "number" or (likelier == mark and self._holds_numbers(name, mark)):
             reader = self._numbers(name, mark)
-        elif census.kind == "date" or self._holds(name, order, "dates"):
+        elif census.kind == "date" or (likelier == order and self._holds(name, order, "dates")):
             reader = self._dates(name, order)
         else:
-            reader, notices = decide_text(name, census, levels)
-            self.notices += notices
+            reader = self._text(name, levels)
         if markers := sorted(set(reader.missing) - {""}):
             cells = counted(sum(census.markers[marker] for marker in markers), "cell")
             self.notices.append(
@@ -128,85 +135,67 @@ class Inference:
         }
 
     def _holds(self, name: str, reading: str, what: str) -> bool:
-        """Tell whether the column is meant to hold `what`, perhaps with slips."""
+        """Tell whether the column is meant to hold `what`, even if some cells do not."""
         census = self.censuses[name]
-        fits, misfits = census.fits(reading), census.misfits(reading)
-        if census.kind or not fits:
+        if census.kind or not (fits := census.fits(reading)):
             return False
-        words = sum(not any(map(str.isdigit, cell)) for cell in census.spellings)
-        few_words = len(census.some_numbers) > MANY_NUMBERS and 0 < words <= STRAY_WORDS
-        rare = census.misfits(what).cells <= max(STRAY_CELLS, STRAY_SHARE * census.filled)
-        if fits >= misfits.cells and (rare or few_words):
+        strays = census.misfits(what).cells
+        if not census.is_varied:  # as categories, so few values lose nothing
+            return strays <= min(fits, max(STRAY_CELLS, STRAY_SHARE * census.filled))
+        if census.fits(what) < MINORITY * census.filled:
+            return False
+        if strays <= MINORITY * census.filled or len(census.words) <= MANY_VALUES:
             return True
-        if fits >= NOTABLE_SHARE * census.filled:
-            self.notices.append(
-                f"Column {name!r} was read as text: beside {what} it has "
-                f"{counted(misfits.cells, 'cell')} such as {self._at(misfits)}."
-            )
+        self.notices.append(f"Column {name!r} has many words beside {what}, so it is text.")
         return False
 
     def _holds_numbers(self, name: str, mark: str) -> bool:
         census = self.censuses[name]
-        if census.kind:
-            return False
         is_whole = not any(census.tallies[f"fraction {m}"].cells for m in DECIMAL_MARKS)
-        if (codes := census.tallies["code"]).cells and is_whole and not census.units:
-            self.notices.append(
-                f"Column {name!r} was read as text, since {self._at(codes)} is a code."
-            )
+        if census.tallies["code"].cells and is_whole and not (census.units or census.kind):
+            self.notices.append(f"Column {name!r} has leading zeros or many digits, so it is text.")
             return False
-        with_unit = sum(tally.cells for tally in census.units.values())
         words = [unit for unit in census.units if unit != "%" and not is_currency(unit)]
-        is_phrase = len(words) > 1 or len(census.some_numbers) == 1 or census.misfits(mark).cells
-        if words and is_phrase and 2 * with_unit > census.fits(mark):  # 1 year, 2 years, never
-            if len(census.some_numbers) > MANY_NUMBERS:
-                self.notices.append(
-                    f"Column {name!r} was read as text: its numbers do not all have one unit "
-                    f"(found {listing(words)})."
-                )
-            return False
-        return self._holds(name, mark, "numbers")
+        if not census.is_varied:  # 1, 2, 3+ and 1 month, 2 years, never are the names of classes
+            is_phrase = len(words) > 1 or len(census.values) == 1 or census.misfits(mark).cells
+            is_worded = 2 * sum(census.units[unit].cells for unit in words) > census.fits(mark)
+            if census.tallies["bound"].cells or (is_phrase and is_worded):
+                return False
+        return len(words) < MOST_UNITS and self._holds(name, mark, "numbers")  # 12 Elm, 7 Oak
 
     def _numbers(self, name: str, mark: str) -> Reader:
         census = self.censuses[name]
         self._refuse_strays(name, census.misfits("numbers"), "a number")
         self._refuse_strays(name, census.misfits(mark), f"written with the decimal mark {mark!r}")
         self._check_units(name)
-        open_question = census.tallies["either mark"].cells and all(
-            not census.misfits(other).cells for other in DECIMAL_MARKS
-        )
-        if open_question and not self.options.decimal:
-            mark = self._settle_mark(name, census.tallies["either mark"])
-        if not census.kind and _may_be_days(name, census):
+        both_fit = not any(census.misfits(other).cells for other in DECIMAL_MARKS)
+        if both_fit and census.tallies["either mark"].cells and not self.options.decimal:
+            mark = _only(self._marks) or self._customary_mark(name)
+            self.learned.setdefault("decimal", mark)
+        if bounds := census.tallies["bound"].cells:
             self.notices.append(
-                f"Column {name!r} was read as numbers, such as {min(census.some_numbers):.0f}. If "
-                "they are a spreadsheet's dates, format them as dates and save the file again."
+                f"In column {name!r}, read a bound, as in '<5' or '90+', as its number "
+                f"({counted(bounds, 'cell')})."
             )
+            return Reader(pl.Float64(), census.markers, partial(parse_bounds, mark=mark))
         if census.kind or census.tallies[f"fraction {mark}"].cells:
             return Reader(pl.Float64(), census.markers, partial(parse_numbers, mark=mark))
         return Reader(pl.Int64(), census.markers, partial(parse_integers, mark=mark))
 
-    def _settle_mark(self, name: str, doubt: Tally) -> str:
-        if mark := _only(self._marks):
-            return mark
-        mark = self.hints.get("decimal")
-        has_point = "." in doubt.first
-        if self.separator == "," and self.hints.get("separator") != ",":
-            mark = "."  # where commas separate fields, they seldom mark decimals
-        elif mark is None and (self.separator == "," or (has_point and self.separator != ";")):
-            mark = "."
-        if mark is None:
-            raise InputError(
-                f"In column {name!r}, {self._at(doubt)} could have decimals or thousands. "
-                "Name the decimal mark with --decimal . or --decimal ,"
-            )
-        self.learned.setdefault("decimal", mark)
-        if not (self.separator == "," and has_point and mark == "."):
-            self.notices.append(
-                f"In column {name!r}, {self._at(doubt)} was read with {mark!r} as the decimal "
-                "mark. If that is wrong, pass --decimal."
-            )
-        return mark
+    def _customary_mark(self, name: str) -> str:
+        """For a file whose every number, such as 1.234, can be read with either mark."""
+        census = self.censuses[name]
+        doubt, has_commas = census.tallies["either mark"], self.separator == ","
+        if "decimal" in self.hints and (not has_commas or self.hints.get("separator") == ","):
+            return self.hints["decimal"]
+        # Three decimals are written in every row. Points for thousands are not, as in 950, 1.200.
+        has_decimals = "." in doubt.first and doubt.cells == census.filled
+        if has_commas or (has_decimals and self.separator != ";"):
+            return "."
+        raise InputError(
+            f"In column {name!r}, {self._at(doubt)} could have decimals or thousands. "
+            "Name the decimal mark with --decimal . or --decimal ,"
+        )
 
     def _check_units(self, name: str) -> None:
         census = self.censuses[name]
@@ -230,14 +219,9 @@ class Inference:
             order = self._settle_order(name, census.tallies["either order"])
         if census.tallies["either order"].cells or not both_fit:
             self.learned.setdefault("date_orders", {})[name] = order
-        if census.tallies["short year"].cells:
-            self.notices.append(f"In column {name!r}, read two-digit years as 1969 to 2068.")
-        if (days := census.tallies["day number"]).cells:
-            self.notices.append(
-                f"In column {name!r}, read numbers such as {self._at(days)} as dates."
-            )
         dtype = pl.Datetime("us") if census.tallies["time"].cells else pl.Date()
-        return Reader(dtype, census.markers, partial(parse_dates, order=order))
+        parse = partial(parse_dates, order=order, last_year=self._last_year(name))
+        return Reader(dtype, census.markers, parse)
 
     def _settle_order(self, name: str, doubt: Tally) -> str:
         dotted = "dmy" if "." in doubt.first[:3] else None  # the custom wherever dots are used
@@ -247,11 +231,63 @@ class Inference:
                 f"In column {name!r}, {self._at(doubt)} could have the day or the month first. "
                 "Pass --date-order dmy or --date-order mdy."
             )
-        self.notices.append(
-            f"In column {name!r}, read dates such as {shorten(doubt.first)} {ORDER_WORDS[order]}. "
-            "If that is wrong, pass --date-order."
-        )
+        self.notices.append(f"In column {name!r}, read dates {ORDER_WORDS[order]}.")
         return order
+
+    def _last_year(self, name: str) -> int:
+        """The last of the hundred years that two digits stand for, here and in later files."""
+        census, short = self.censuses[name], self.censuses[name].tallies["short year"]
+        if self.hints and "last_years" not in self.hints:  # a model of format 1 or 2
+            last: int | None = POSIX_LAST_YEAR
+        else:
+            last = self.hints.get("last_years", {}).get(name)
+        last = last or _century_around(census.years or {POSIX_LAST_YEAR}, bool(short.cells))
+        if last is None:
+            raise InputError(
+                f"In column {name!r}, a year of two digits such as that of {self._at(short)} could "
+                "be in either century. Write the years in full."
+            )
+        if short.cells:
+            self.notices.append(
+                f"In column {name!r}, read two-digit years as {last - 99} to {last}."
+            )
+        self.learned["last_years"][name] = last
+        return last
+
+    def _text(self, name: str, levels: Collection[str] | None) -> Reader:
+        """`levels` are a model's own."""
+        census = self.censuses[name]
+        missing = {cell for cell in census.markers if cell in MISSING_ANYWHERE} - set(levels or ())
+        if (
+            "NA" in missing - census.extra_missing
+            and levels is None
+            and _are_codes(census.spellings)
+        ):
+            missing.remove("NA")
+            self.notices.append(f"Column {name!r} holds codes, of which 'NA' is one.")
+        missing |= census.extra_missing & census.markers.keys()
+
+        counts = census.spellings + census.markers
+        cells = sorted(counts.keys() - missing, key=lambda cell: (-counts[cell], cell))
+        # Among names that are nearly all different, LaMesa and Lamesa are two places.
+        are_names = len(cells) > min(MOST_SPELLINGS, max(_FEW_LEVELS, census.filled / 2))
+        # Where case is all that tells values apart, as in AA, Aa and aa, it has a meaning.
+        is_cased = not missing and len({cell.lower() for cell in cells}) == 1
+        if census.as_written or (not levels and (are_names or is_cased)):
+            return text_reader(missing, {cell: tidy(cell) for cell in cells if tidy(cell) != cell})
+        respelled = _respell(cells, levels or ())
+        if merged := {old: new for old, new in respelled.items() if tidy(old) != new}:
+            common = (
+                f"{a!r} as {b!r}"
+                for a, b in merged.items()
+                if counts[a] + counts[b] >= _FEWEST_QUOTED
+            )
+            examples = ", ".join(islice(common, _MERGES_SHOWN))
+            self.notices.append(
+                f"In column {name!r}, merged {counted(len(merged), 'spelling')} with a like one"
+                f"{': ' * bool(examples)}{examples}. To keep them apart, pass it to --categorical."
+            )
+        return text_reader(missing, respelled)
 
     def _refuse_strays(self, name: str, strays: Tally, expected: str) -> None:
         if strays.cells:
@@ -268,47 +304,27 @@ class Inference:
         return f"{shorten(tally.first)} ({self.row_word} {tally.line:,})"
 
 
-def _may_be_days(name: str, census: ColumnCensus) -> bool:
-    is_named = bool(_DATE_NAME.search(name))
-    first, last = _LIKELY_DAYS if is_named else _RECENT_DAYS
-    is_varied = len(census.some_numbers) > MANY_NUMBERS
-    return (is_named or is_varied) and all(first <= x <= last for x in census.some_numbers)
+def _century_around(years: Collection[int], are_short: bool) -> int | None:
+    """The last of a hundred years that have these in their middle, or None if that is in doubt.
+
+    Two digits lie on a circle, and a column's years leave a gap in it, where its century turns.
+    """
+    digits = sorted({year % 100 for year in years})
+    gaps = sorted((b - a, a) for a, b in pairwise([*digits, digits[0] + 100]))
+    (widest, end), now = gaps.pop(), date.today().year
+    if not are_short:
+        middle = median_low(years)
+        return middle + (end - middle) % 100 + widest // 2
+    latest = now + FAR_YEARS - (now + FAR_YEARS - end) % 100
+    is_past = now - widest < latest <= now
+    has_one_gap = widest > NEAR_YEARS / 2 and all(gap <= NEAR_YEARS for gap, _ in gaps)
+    if latest > now + NEAR_YEARS or not (is_past or has_one_gap):
+        return None
+    return latest + widest // 2
 
 
 def _only(choices: Collection[str]) -> str | None:
     return next(iter(choices)) if len(choices) == 1 else None
-
-
-def decide_text(
-    name: str, census: ColumnCensus, levels: Collection[str] | None
-) -> tuple[Reader, list[str]]:
-    """Return the column's reader and the notices about it. `levels` are a model's own."""
-    notices = []
-    missing = {cell for cell in census.markers if cell in MISSING_ANYWHERE} - set(levels or ())
-    if "NA" in missing - census.extra_missing and levels is None and _are_codes(census.spellings):
-        missing.remove("NA")
-        notices.append(
-            f"Column {name!r} holds codes, so 'NA' was kept as one. "
-            "If it means missing, pass --missing NA."
-        )
-    missing |= census.extra_missing & census.markers.keys()
-
-    counts = {
-        cell: n for cell, n in (census.spellings + census.markers).items() if cell not in missing
-    }
-    respelled = {}
-    # Among names that are nearly all different, LaMesa and Lamesa are two places.
-    are_names = len(counts) > min(MOST_SPELLINGS, max(_FEW_LEVELS, census.filled / 2))
-    if levels or not are_names:
-        respelled = _respell(sorted(counts, key=lambda cell: (-counts[cell], cell)), levels or ())
-    if visible := [(old, new) for old, new in respelled.items() if tidy(old) != new]:
-        merges = ", ".join(f"{old!r} as {new!r}" for old, new in visible[:_MERGES_SHOWN])
-        rest = len(visible) - _MERGES_SHOWN
-        more = f" and {rest:,} more spellings likewise" if rest > 0 else ""
-        notices.append(f"In column {name!r}, read {merges}{more}.")
-    elif merged := [new for new in respelled.values() if new in counts]:
-        notices.append(f"In column {name!r}, merged look-alike spellings of {listing(merged)}.")
-    return text_reader(missing, respelled), notices
 
 
 def _respell(commonest_first: list[str], levels: Collection[str]) -> dict[str, str]:

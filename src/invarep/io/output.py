@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
@@ -16,10 +17,12 @@ from typing import IO
 
 import numpy as np
 import polars as pl
+from numpy.lib import format as npy
 from polars.io.plugins import register_io_source
 
 from invarep._errors import InputError
 from invarep._files import is_stream, replacing
+from invarep._typing import Array
 from invarep.data.frames import as_text, caller_name
 from invarep.io.columnar import PARQUET_SUFFIXES, walk
 
@@ -52,19 +55,17 @@ def write_table(
             yield frame
 
     with replacing(path) as file:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            _write_parquet(frames(), first.schema, file)
-        elif path.suffix.lower() == ".npz":
-            _write_npz(pl.concat(frames()), file)
-        else:
-            _write_text(frames(), path, file)
+        _write(frames(), first.schema, path, file)
     return sum(heights)
 
 
-def csv_bytes(frame: pl.DataFrame) -> bytes:
-    """Return what `write_table` would put in a CSV file."""
-    _write_text([frame], Path("table.csv"), file := io.BytesIO())
+def table_bytes(frame: pl.DataFrame, path: Path = Path("table.csv")) -> bytes:
+    """Return what `write_table` would put in a file of that name."""
+    _write(iter([frame]), frame.schema, path, file := io.BytesIO())
     return file.getvalue()
+
+
+csv_bytes = table_bytes
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
@@ -87,8 +88,7 @@ def check_writable(path: Path, *inputs: Path) -> None:
         raise InputError(f"{path} is a folder. Give --out the name of a file.")
     if is_stream(path):
         return
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if not folder.is_dir():
+    if not (folder := _nearest_folder(path)).is_dir():
         raise InputError(f"{folder} is a file, so nothing can be put in it. Choose another --out.")
     try:
         tempfile.TemporaryFile(dir=folder).close()
@@ -112,6 +112,20 @@ def _check_not_input(output: str | os.PathLike[str], *inputs: str | os.PathLike[
 def escape_formulas(text: pl.Series) -> pl.Series:
     runs = text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)
     return ("'" + text).zip_with(runs.fill_null(False), text) if runs.any() else text
+
+
+def _write(frames: Iterator[pl.DataFrame], schema: pl.Schema, path: Path, file: IO[bytes]) -> None:
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        _write_parquet(frames, schema, file)
+    elif path.suffix.lower() == ".npz":
+        with tempfile.TemporaryFile(dir=_nearest_folder(path)) as spool:
+            _write_npz(frames, spool, file)
+    else:
+        _write_text(frames, path, file)
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(parent for parent in path.resolve().parents if parent.exists())
 
 
 def _text_suffix(path: Path) -> str:
@@ -145,16 +159,34 @@ def _csv(frame: pl.DataFrame, separator: str) -> bytes:
     return frame.write_csv(include_header=False, separator=separator, null_value=null).encode()
 
 
-def _write_npz(frame: pl.DataFrame, file: IO[bytes]) -> None:
-    """An archive has no nulls: a missing number is NaN, and missing text is empty."""
+def _write_npz(frames: Iterable[pl.DataFrame], spool: IO[bytes], file: IO[bytes]) -> None:
+    """An array begins with its length and type, so the batches wait in `spool` for the last."""
+    pieces: defaultdict[str, list[tuple[int, tuple[int, ...], np.dtype]]] = defaultdict(list)
+    for column in chain.from_iterable(frames):
+        values = _as_array(column)
+        pieces[column.name].append((spool.tell(), values.shape, values.dtype))
+        npy.write_array(spool, values)
     with zipfile.ZipFile(file, "w") as archive:
-        for column in frame:
-            is_text = column.dtype in _TEXT
-            values = (as_text(column).fill_null("") if is_text else column).to_numpy()
-            if values.dtype == object and not is_text:
-                raise InputError(f"An npz cannot hold column {column.name!r}. Write it to Parquet.")
-            with archive.open(f"{caller_name(column.name)}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, values.astype(str) if is_text else values)
+        for name, own in pieces.items():
+            starts, shapes, dtypes = zip(*own, strict=True)
+            dtype, shape = np.result_type(*set(dtypes)), (sum(s[0] for s in shapes), *shapes[0][1:])
+            header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+            with archive.open(f"{caller_name(name)}.npy", "w", force_zip64=True) as entry:
+                npy.write_array_header_1_0(entry, header)
+                for start in starts:
+                    spool.seek(start)
+                    entry.write(npy.read_array(spool).astype(dtype, copy=False).tobytes())
+
+
+def _as_array(column: pl.Series) -> Array:
+    """An archive has no nulls: a missing number or truth is NaN, and missing text is empty."""
+    if column.dtype in _TEXT:
+        return as_text(column).fill_null("").to_numpy().astype(str)
+    has_holes = column.dtype == pl.Boolean and column.has_nulls()
+    values = (column.cast(pl.Float32) if has_holes else column).to_numpy()
+    if values.dtype == object:
+        raise InputError(f"An npz cannot hold column {column.name!r}. Write it to Parquet.")
+    return values
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[bytes]) -> None:

@@ -4,6 +4,8 @@ A file is read several times, so each pass checks by its stamp that it has not c
 """
 
 import platform
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,12 +21,12 @@ Kind = Literal["number", "category", "date", "boolean"]
 
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy")
-SEPARATOR_WORDS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
+SEPARATOR_WORDS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Choices that override detection: the command's options, as in docs/input-files.md."""
+    """Choices that override detection. All but the last are the command's options."""
 
     names: tuple[str, ...] | None = None
     separator: str | None = None
@@ -34,7 +36,8 @@ class ReadOptions:
     header_row: int | None = None
     sheet: str | None = None
     missing: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
+    categorical: Sequence[str] = ()
+    needed: tuple[str, ...] = ()  # columns, or conditions on them, by which a sheet is known
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
@@ -45,6 +48,8 @@ class ReadOptions:
             raise InputError(f"--header-row cannot be {self.header_row}. Count rows from 1.")
         if self.separator is not None:
             separator = SEPARATOR_WORDS.get(self.separator.lower(), self.separator)
+            if re.fullmatch(r"\\(t|x[0-9a-f]{2})", separator):  # as a printed command spells it
+                separator = separator.encode().decode("unicode_escape")
             if len(separator) != 1 or separator in '"\r\n':
                 raise InputError(
                     f"--separator cannot be {self.separator!r}. "
@@ -67,8 +72,8 @@ class Hints(TypedDict, total=False):
     names: list[str]
     separator: str
     encoding: str
-    sheet: str
     decimal: str
+    last_years: dict[str, int]  # that two digits can stand for, in each column of dates
     date_orders: dict[str, str]
     missing: list[str]
 
@@ -117,11 +122,15 @@ def unchanging(stamps: Mapping[Path, Stamp]) -> Iterator[None]:
 
 BATCH_CELLS = 4_000_000  # 32 MB of numbers
 
+GAP = "\ngap"
+"""Asking a text file for this column keeps the rows within its table that are no data, and marks
+them. No header gives such a name."""
+
 Run: TypeAlias = Callable[[Sequence[str]], pl.DataFrame]
 """Loads the named columns of some rows. It can be pickled, and so called in another process."""
 
 
-class RawTable:
+class RawTable(ABC):
     is_text = False
     row_word = "row"
 
@@ -132,12 +141,10 @@ class RawTable:
         self.runs: list[tuple[Path, Run]] = []  # each with its file
         self.n_rows = 0
         self.arrays: dict[str, tuple[str, ...]] = {}  # the columns that each vector became
+        self.repeated: set[str] = set()  # names that columns with different values share
         self.notices: list[str] = []
         self.learned = Hints()
         self.marks_in_head: set[str] = set()  # decimal marks, of unused columns too
-
-    def prepare(self, columns: Sequence[str]) -> None:
-        """Get ready to load `columns`."""
 
     def survey(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
         """Make the first pass, yielding `columns` as text with the number of each row.
@@ -150,8 +157,9 @@ class RawTable:
             yield pl.DataFrame(list(map(as_text, frame))), lines
             first += frame.height
 
+    @abstractmethod
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (run(columns) for _, run in self.runs)
+        """Make one pass, which is faster than loading each of the runs."""
 
 
 def row_ranges(height: int, width: int) -> list[slice]:

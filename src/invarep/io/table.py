@@ -1,6 +1,7 @@
 """From a path to a table: its format, its schema, and its rows in typed batches."""
 
 import codecs
+import errno
 import hashlib
 import os
 import re
@@ -26,6 +27,7 @@ from invarep.io.columnar import PARQUET_SUFFIXES, Npz, Parquet, is_parquet
 from invarep.io.delimited import Delimited, open_unzipped
 from invarep.io.inference import Inference, Reader, text_reader
 from invarep.io.raw import (
+    GAP,
     Hints,
     Kind,
     RawTable,
@@ -47,8 +49,10 @@ _DAMAGE = (
 )
 
 
-Columns: TypeAlias = Mapping[str, tuple[str, Reader]]
-"""Each column's name in the file and its reader, by the name that it is given."""
+KEPT = "\nkept "
+
+Columns: TypeAlias = Mapping[str, tuple[str, Reader | None]]
+"""Each column's name in the file and its reader, if it needs one, by the name that it is given."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,8 @@ class Header:
     """A file's column names, and the columns that each of its arrays or vectors became."""
 
     names: tuple[str, ...]
-    arrays: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    arrays: Mapping[str, tuple[str, ...]]
+    repeated: Collection[str]  # the names of the first of several columns that differ
 
     def expand(self, entries: Iterable[str]) -> list[str]:
         """Return the columns meant by names, lists of names with commas, and names of arrays."""
@@ -100,12 +105,13 @@ class Table:
 
     _raw: RawTable = field(repr=False)
     _columns: Columns = field(repr=False)
+    header: Header
     notices: tuple[str, ...]
     hints: Hints
 
     @cached_property
     def schema(self) -> dict[str, pl.DataType]:
-        return {name: reader.dtype for name, (_, reader) in self._columns.items()}
+        return {name: reader.dtype for name, (_, reader) in self._columns.items() if reader}
 
     @property
     def n_rows(self) -> int:
@@ -115,12 +121,8 @@ class Table:
     def path(self) -> Path:
         return self._raw.path
 
-    @cached_property
-    def header(self) -> Header:
-        return Header(tuple(self._raw.dtypes), self._raw.arrays)
-
     def batches(self, columns: Iterable[str] | None = None) -> Iterator[pl.DataFrame]:
-        """Yield the rows in order. Where a batch ends does not depend on `columns`."""
+        """Yield the rows in order."""
         chosen = _choose(self._columns, columns)
         with unchanging(self._raw.stamps), reading(self._raw.path):
             for frame in self._raw.frames(_in_file(chosen)):
@@ -152,19 +154,18 @@ class Table:
         lines = sorted(f"{sums[file]}  {file.relative_to(path).as_posix()}\n" for file in sums)
         return sums.get(path) or hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 
-    def verbatim(self, columns: Iterable[str]) -> "Table":
-        """Return any of the file's columns as they are written, in the same batches.
+    def aligned(self, kept: Iterable[str]) -> "Table":
+        """Return the table with all that an output needs to stand beside the file, row by row.
 
-        Text loses only its padding, and an empty cell is null. Typed files keep their types.
+        A text file's rows that are no data, such as one of empty cells, stay, marked by `GAP`.
+        Each `kept` column comes as it is written, under `KEPT` and its name.
         """
-        raw, kept = self._raw, {}
-        for name, key in find_columns(columns, raw.dtypes).items():
+        raw, columns = self._raw, dict(self._columns)
+        for name, key in find_columns(kept, raw.dtypes).items():
             if raw.dtypes[key] == pl.Object:
                 raise unreadable(name, raw.dtypes[key])
-            kept[name] = key, text_reader([""], {}) if raw.is_text else Reader(raw.dtypes[key])
-        with reading(raw.path):
-            raw.prepare(_in_file(kept))
-        return replace(self, _columns=kept)
+            columns[KEPT + name] = key, text_reader([""], {}) if raw.is_text else None
+        return replace(self, _columns=columns | ({GAP: (GAP, None)} if raw.is_text else {}))
 
 
 def find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str]:
@@ -189,12 +190,15 @@ def _choose(columns: Columns, names: Iterable[str] | None) -> Columns:
 
 
 def _in_file(columns: Columns) -> Sequence[str]:
-    return [key for key, _ in columns.values()]
+    return list(dict.fromkeys(key for key, _ in columns.values()))
 
 
 def _typed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     return pl.DataFrame(
-        [reader.read(frame[in_file]).alias(name) for name, (in_file, reader) in columns.items()]
+        [
+            (reader.read(frame[key]) if reader else frame[key]).alias(name)
+            for name, (key, reader) in columns.items()
+        ]
     )
 
 
@@ -218,7 +222,7 @@ class TableFile:
         self._options, self._hints = options, hints or {}
         with reading(Path(path)):
             self._raw = open_raw(Path(path), options, self._hints)
-        self.header = Header(tuple(self._raw.dtypes), self._raw.arrays)
+        self.header = Header(tuple(self._raw.dtypes), self._raw.arrays, self._raw.repeated)
 
     def table(
         self,
@@ -242,7 +246,8 @@ class TableFile:
         found = find_columns(kinds if only is None else only, raw.dtypes)
         names = {key: name for name, key in found.items()}
         names = {key: names.get(key, key) for key in raw.dtypes if only is None or key in names}
-        for key in self.header.expand(self._options.categorical):
+        declared = self.header.expand(self._options.categorical)
+        for key in declared:
             kinds.setdefault(names.get(key, key), "category")
         plain = {key: plain_dtype(key, raw.dtypes[key]) for key in names}
         untyped = [
@@ -256,10 +261,11 @@ class TableFile:
             raw.learned["missing"] = missing
         endings = ("", ".0", ".00", ",0", ",00", EXACT)  # -999 is also written -999.0
         markers = frozenset(marker.strip() + ending for marker in missing for ending in endings)
-        censuses = {names[key]: ColumnCensus(kinds.get(names[key]), markers) for key in untyped}
+        censuses = {
+            names[key]: ColumnCensus(kinds.get(names[key]), markers, key in declared)
+            for key in untyped
+        }
         with unchanging(raw.stamps), reading(raw.path):
-            if raw.n_rows:
-                raw.prepare(list(names))
             for frame, lines in raw.survey(untyped):
                 if censuses:
                     count_batch(list(censuses.values()), frame, lines, markers)
@@ -275,7 +281,7 @@ class TableFile:
             name: (key, readers.get(name) or Reader(plain[key], missing))
             for key, name in names.items()
         }
-        return Table(raw, columns, tuple(raw.notices), raw.learned)
+        return Table(raw, columns, self.header, tuple(raw.notices), raw.learned)
 
 
 def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
@@ -314,15 +320,11 @@ def reading(path: Path) -> Iterator[None]:
             "Name its encoding with --encoding, or save it again as UTF-8."
         ) from error
     except _DAMAGE as error:
-        cause = str(error).partition("\n")[0]
+        if os.strerror(errno.ENOMEM) in (cause := str(error).partition("\n")[0]):
+            raise MemoryError from error
         raise InputError(
             f"{path.name} cannot be read ({cause}). It may be cut short or damaged, or hold a "
             "rare type of column. Copy it again, or export it as CSV."
-        ) from error
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be read ({error.strerror or error}). Check its permissions, "
-            "and close it in other programs."
         ) from error
 
 

@@ -7,7 +7,7 @@ all but the first of some merged cells empty. So the sheet's XML is looked at fi
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import WORKBOOK_BYTES, InputError, listing, suggestion
-from invarep.io.cells import EXACT, PADDING, counted
+from invarep.io.cells import EXACT, PADDING, counted, fold_name
 from invarep.io.grid import FIELDS, LINE, Chunk, Grid
 from invarep.io.headers import HEAD_ROWS, Record
 from invarep.io.raw import Hints, ReadOptions, row_ranges
@@ -43,9 +43,7 @@ class Workbook(Grid):
         super().__init__(path)
         self.outlines, content = read_outlines(path)
         book = fastexcel.read_excel(content)
-        name = self._choose_sheet(book, options.sheet, hints.get("sheet"))
-        self.cells = self._load_cells(book, name)
-        self.learned["sheet"] = name
+        self.cells = self._load_cells(book, self._choose_sheet(book, options))
         rows = min(HEAD_ROWS, _HEAD_CELLS // max(1, self.cells.width)) + (options.header_row or 0)
         head = [
             Record(line, [cell.removesuffix(EXACT) for cell in cells])
@@ -62,37 +60,33 @@ class Workbook(Grid):
         for batch in row_ranges(rows.height, width):
             yield partial(pl.DataFrame, rows[batch]), rows[batch]
 
-    def _choose_sheet(
-        self, book: fastexcel.ExcelReader, asked: str | None, hint: str | None
-    ) -> str:
-        names = book.sheet_names
+    def _choose_sheet(self, book: fastexcel.ExcelReader, options: ReadOptions) -> str:
+        """The one that was asked for, or else the only one that can hold the columns needed."""
+        names, asked = book.sheet_names, options.sheet
         if asked in names:
             return asked
         if asked is not None:
             if asked.isdecimal() and 1 <= int(asked) <= len(names):
                 return names[int(asked) - 1]
             raise InputError(f"The workbook has no sheet {asked!r}. {suggestion(asked, names)}")
-        shapes = {}
+        heads = {}
         for name in names if len(names) > 1 else ():
-            sheet = self._load(book, name, dtypes="string")
+            sheet = self._load(book, name, dtypes="string", n_rows=HEAD_ROWS)
             if sheet.visible == "visible" and sheet.width:
-                shapes[name] = sheet.height, sheet.width
-        if len(shapes) < 2:
-            return next(iter(shapes), names[0])
-        # Notes, keys and summaries are far smaller or narrower than the table they go with.
-        most_cells = max(height * width for height, width in shapes.values())
-        tables = [name for name, (h, w) in shapes.items() if 4 * h * w > most_cells and w > 1]
-        if len(tables) != 1 and hint not in shapes:
+                heads[name] = sheet.to_polars()
+        if len(heads) < 2:
+            return next(iter(heads), names[0])
+        named = [name for name, head in heads.items() if _has_names(head, options.needed)]
+        # A table that runs on in a second sheet may not repeat its header there.
+        widths = {heads[name].width for name in named if heads[name].width > 2}
+        tables = [name for name in heads if name in named or heads[name].width in widths]
+        if len(tables) != 1:
             raise InputError(
-                f"The workbook has several sheets with data: {listing(shapes)}. "
-                "Choose one with --sheet."
+                f"The workbook has several sheets with data: {listing(tables or heads)}. "
+                "Choose one with --sheet, or put their rows in one."
             )
-        chosen = tables[0] if len(tables) == 1 else str(hint)
-        self.notices.append(
-            f"Read sheet {chosen!r} and not {listing(name for name in shapes if name != chosen)}. "
-            "To read another, pass --sheet."
-        )
-        return chosen
+        self.notices.append(f"Read sheet {tables[0]!r}, which alone has the columns in use.")
+        return tables[0]
 
     def _load(self, book: fastexcel.ExcelReader, name: str, **how: Any) -> fastexcel.ExcelSheet:
         if name in self.outlines:
@@ -131,6 +125,13 @@ class Workbook(Grid):
         if outline.merged:
             merged = counted(len(outline.merged), "merged cell")
             self.notices.append(f"Repeated the value of {merged} in every row that it spans.")
+
+
+def _has_names(head: pl.DataFrame, needed: Collection[str]) -> bool:
+    """Tell whether a row names two of these columns. A list of their meanings names one a row."""
+    ways = [{fold_name(text), fold_name(re.split("[<>=!]", text)[0])} for text in needed]
+    rows = ({fold_name(cell) for cell in row if cell} for row in head.iter_rows())
+    return any(sum(bool(way & row) for way in ways) >= min(2, len(ways)) for row in rows)
 
 
 def _exact_text(text: pl.Series, number: pl.Series, truth: pl.Series) -> pl.Series:
