@@ -4,12 +4,14 @@ Applicants are drawn from a model whose figures are known in closed form. Six in
 score is the group's shift, plus 1 if good, plus normal noise, and passes above a cutoff.
 """
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
+from scipy.stats import beta
 
 from benchmarks.measuring import header, row, verdict
 from invarep import audit
@@ -38,6 +40,7 @@ class World:
         """The arguments of an audit."""
         s = attribute = np.repeat(np.arange(len(self.sizes)), self.sizes)
         options = {"criterion": self.criterion, "reference_group": 0 if self.named else None}
+        options["sensitive_type"] = "categorical"
         if self.soft:
             attribute = rng.dirichlet(np.divide(self.sizes, len(s)), len(s))
             s = (rng.random((len(s), 1)) > attribute.cumsum(axis=1)).sum(axis=1)
@@ -55,6 +58,7 @@ class World:
         known = rng.random(n) < np.take(self.seen, np.where(selected, 2, y))
         columns |= {"y_true": np.where(known, y, np.nan), "y_pred": selected, "scores": scores}
         columns |= {"sensitive_features": attribute[subjects], "subjects": subjects}
+        options["weight_type"] = "sampling"
         columns["sample_weight"], sampled = 1 / chance, rng.random(n) < chance
         return {name: column[sampled] for name, column in columns.items()} | options
 
@@ -85,8 +89,52 @@ class World:
             "above_median": above[-1],
             "above_median_ratio": above[-1] / above[0],
             "standardised_mean_difference": self.shifts[-1] / (1 + self.good - self.good**2) ** 0.5,
-            "auc": ndtr(0.5**0.5),
-        }
+        } | ({"auc": ndtr(0.5**0.5)} if min(self.seen) == 1 else {})  # of the rows with an outcome
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """The reference hardly applies for the second of two jobs. Rates are by job and group."""
+
+    rates: tuple = ((0.6, 0.6, 0.6), (0.6, 0.6, 0.3))
+    applying: float = 0  # the reference's share of the second job's applicants
+
+    def draw(self, rng):
+        job, rest = np.arange(1200) % 2, (1 - self.applying) / 2
+        s = np.where(job, rng.choice(3, 1200, p=[self.applying, rest, rest]), rng.choice(3, 1200))
+        selected = rng.random(1200) < np.array(self.rates)[job, s]
+        columns = {"y_true": None, "y_pred": selected, "sensitive_features": s}
+        return columns | {"control_features": job, "reference_group": 0}
+
+    def gap(self):
+        return max(rates[0] - min(rates) for rates in self.rates)
+
+    def truths(self):
+        return {"gap": self.gap(), "lowest_ratio": min(min(r) / r[0] for r in self.rates)}
+
+
+@dataclass(frozen=True)
+class Tracts:
+    """Groups known by surname and tract. Credit is weaker in minority tracts for both groups."""
+
+    direct: float = 0.25
+    neighbourhood: float = 1
+    surname: float = 1.5  # how well it tells the groups apart, in standard deviations
+
+    def draw(self, rng, n=4000):
+        tract = rng.beta(0.4, 2.2, n)
+        minority, d = rng.random(n) < tract, self.surname
+        odds = np.exp(d * rng.normal(d * minority) - d**2 / 2)
+        p = tract * odds / (tract * odds + 1 - tract)
+        selected = rng.normal(size=n) - self.direct * minority - self.neighbourhood * tract > -0.5
+        columns = {"y_true": None, "y_pred": selected, "sensitive_features": {"a": 1 - p, "b": p}}
+        return columns | {"sensitive_type": "probabilities", "reference_group": "a"}
+
+    def truths(self):
+        """A group's tracts have a beta distribution too."""
+        tracts = beta([0.4, 1.4], [3.2, 2.2]).ppf(np.linspace(0, 1, 4001)[1::2, None])
+        a, b = ndtr(np.array([0.5, 0.5 - self.direct]) - self.neighbourhood * tracts).mean(axis=0)
+        return {"gap": a - b, "lowest_ratio": b / a, "selection_rate": b, "impact_ratio": b / a}
 
 
 TEN = (900, 400, 200, 120, 80, 60, 45, 35, 30, 30)
@@ -100,6 +148,12 @@ COVERED = {
     "20 rows a subject, 12 subjects": World((40, 12), rows_each=20, named=True),
     "probabilities": World((1000, 600, 400), (0, -0.2, -0.5), soft=True),
     "4 strata": World(strata=4, named=True),
+    "a stratum without the reference": Jobs(),
+    "the reference is rare in a stratum": Jobs(((0.6, 0.6, 0.6), (0.8, 0.4, 0.4)), 0.003),
+    "a neighbourhood effect": Tracts(),
+    "a neighbourhood effect alone": Tracts(direct=0),
+    "a strong one, and a weak surname": Tracts(0.1, 2, 0.5),
+    "no outcome for the rejected": World(seen=(0, 0, 1)),
 }
 DISPARITIES = {
     "no outcome for the rejected": World(seen=(0, 0, 1)),
@@ -110,6 +164,7 @@ DISPARITIES = {
     "one in ten of the selected sampled": World(shifts=(0, -0.2), cutoff=1.5, kept=0.1),
     "20 rows a subject": World((40, 20), (0, -0.2), rows_each=20),
     "30 coded districts": World((60,) * 30, (0, -0.6) * 15),
+    "a stratum without the reference": Jobs(),
 }
 
 
@@ -137,7 +192,20 @@ def errors(world, n_runs, **overrides):
     return np.mean(found, axis=0)
 
 
+def seconds(n_strata, n=50_000):
+    """An audit of five groups with outcomes, within so many strata."""
+    rng = np.random.default_rng(0)
+    (y, predicted), s = rng.integers(2, size=(2, n)), rng.integers(5, size=n)
+    start = time.perf_counter()
+    audit(y, predicted, sensitive_features=s, control_features=rng.integers(n_strata, size=n))
+    return time.perf_counter() - start
+
+
 def run():
+    header("strata", "seconds")
+    for n_strata in (2, 1000):
+        row(f"{n_strata:,}", f"{seconds(n_strata):.2f}")
+    print()
     names = [*World().truths(), "adjusted_ratio"]
     header("coverage", *names, "")
     for title, world in COVERED.items():

@@ -14,3 +14,6 @@ Label: TypeAlias = str | int | float | bool
 ColumnType: TypeAlias = Literal["auto", "categorical", "continuous"]
 ColumnTypes: TypeAlias = ColumnType | list[ColumnType] | tuple[ColumnType, ...]
 """One type for all columns of a variable, or one for each."""
+
+WeightType: TypeAlias = Literal["auto", "counts", "sampling"]
+"""Whether a row of weight 3 is three people, or one who was a third as likely to be sampled."""

@@ -1,4 +1,5 @@
 import json
+import warnings
 from datetime import date
 
 import numpy as np
@@ -6,11 +7,9 @@ import polars as pl
 import pytest
 from sklearn import metrics as sklearn
 
-from invarep import InputError, InvarepWarning, metrics
-from invarep.auditing.audit import audit, prepare_audit
+from invarep import InputError, InvarepWarning, audit, metrics
 from invarep.criteria import CRITERIA, Criterion, favorable_class
-from invarep.report import Context
-from invarep.report.page import audit_page
+from invarep.report import Context, write_audit
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -97,33 +96,6 @@ def test_conditional_floors_shuffle_within_classes():
     assert gaps["equalized_odds"].noise_floor == 0 < gaps["demographic_parity"].noise_floor
 
 
-def test_training_rows_can_decide_which_groups_count():
-    y, predicted, s = Y[:60], PREDICTED[:60], S[:60]
-    auditor = prepare_audit(y, sensitive_features=s, training=(Y[60:], S[60:]))
-    gap = metrics.demographic_parity_gap(y, predicted, sensitive_features=s)
-    assert auditor.scores(predicted) == pytest.approx((np.mean(y == predicted), gap))
-    with pytest.raises(InputError, match="No two groups"):
-        prepare_audit(y, sensitive_features=s)
-
-
-def test_pairing_resolves_what_separate_intervals_cannot():
-    auditor = prepare_audit(Y, sensitive_features=MALE)
-    fairer = (SCORE - 0.1 * MALE > 0.7).astype(int)
-    assert auditor.audit(fairer).gap_interval[1] > auditor.audit(PREDICTED).gap_interval[0]
-    assert auditor.compare(fairer, PREDICTED).gap.interval[1] < 0
-    same = auditor.compare(PREDICTED, PREDICTED)
-    assert same.gap.interval[0] < 0 < same.gap.interval[1]
-    assert same.utility.interval[0] < 0 < same.utility.interval[1]
-
-
-def test_relabelling_the_smaller_group_reaches_the_label_bound():
-    smaller = MALE & (WEIGHTS < 0.5)
-    auditor = prepare_audit(PREDICTED, sensitive_features=smaller)
-    for shift in (0, 0.1, 0.2):
-        utility, gap = auditor.scores(SCORE - shift * smaller > 0.7)
-        assert auditor.label_bound([gap])[0] == pytest.approx(utility)
-
-
 def test_continuous_predictions():
     result = audit(AMOUNT, SCORE, sensitive_features=MALE)
     assert result.utility == pytest.approx(sklearn.r2_score(AMOUNT, SCORE))
@@ -156,8 +128,6 @@ def test_degenerate_predictions_give_finite_figures(y, predicted):
     result = audit(y, predicted, sensitive_features=s)
     assert np.isfinite([*result.utility_interval, *result.gap_interval, result.hsic.value]).all()
     assert "nan" not in repr(result)
-    compared = prepare_audit(y, sensitive_features=s).compare(predicted, y)
-    assert np.isfinite([*compared.gap.interval, *compared.utility.interval]).all()
 
 
 def test_rows_without_weight_are_as_if_absent():
@@ -169,6 +139,96 @@ def test_rows_without_weight_are_as_if_absent():
 def test_a_label_that_the_target_lacks_is_named():
     with pytest.warns(InvarepWarning, match="y_pred holds 2"):
         assert audit(Y, PREDICTED + 1, sensitive_features=S).favorable_label == 1
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "name"), [("approved", "denied", "y"), ("Hired", "Not hired", "y"), (1, 0, "y")]
+)
+def test_a_plainly_good_class_is_the_favourable_one(good, bad, name):
+    result = audit(None, pl.Series(name, np.where(PREDICTED, good, bad)), sensitive_features=MALE)
+    assert (result.favorable_label, result.selection_rate) == (good, PREDICTED.mean())
+
+
+@pytest.mark.parametrize(
+    ("labels", "name"), [(["Advance", "Screened out"], "y"), ([0, 1], "fraud")]
+)
+@pytest.mark.parametrize("has_target", [False, True])
+def test_with_no_favourable_class_there_are_gaps_and_no_ratios(labels, name, has_target):
+    y, predicted = (pl.Series(name, np.take(labels, codes)) for codes in (Y, PREDICTED))
+    columns = {"y_true": y if has_target else None, "y_pred": predicted, "scores": SCORE}
+    result = audit(**columns, sensitive_features=MALE)
+    women = result.tables[0].groups[0]
+    assert result.gap == pytest.approx(PREDICTED[MALE].mean() - PREDICTED[~MALE].mean())
+    assert women.class_rates[1] == pytest.approx(PREDICTED[~MALE].mean())
+    assert result.favorable_label is result.lowest_ratio is result.selection_rate is None
+    assert women.impact_ratio is women.above_median_ratio is women.precision is None
+    assert "favorable_label" in repr(result)
+    assert "selected" not in repr(result)
+    for option in [{"reference_group": True}, {"criterion": "equal_opportunity"}][: 1 + has_target]:
+        with pytest.raises(InputError, match="favorable_label"):
+            audit(**columns, sensitive_features=MALE, **option)
+
+
+def test_a_median_that_is_the_top_value_still_sets_rows_apart():
+    rating = np.where(np.where(MALE, 0.75, 0.45) > WEIGHTS, 3, Y)
+    result = audit(None, None, sensitive_features=MALE, scores=rating)
+    assert result.gap == pytest.approx(np.mean(rating[MALE] == 3) - np.mean(rating[~MALE] == 3))
+    assert "those at the median" in repr(result)
+
+
+def test_ties_at_the_median_cannot_hide_a_gap():
+    rating = np.where(np.where(MALE, 0.75, 0.45) > WEIGHTS, 3, 1) + 5 * (np.arange(N) < 100)
+    with pytest.warns(InvarepWarning, match="Many rows have the median score, 3"):
+        result = audit(None, None, sensitive_features=MALE, scores=rating)
+    assert result.gap < 0.03
+    assert result.gap_interval[1] > np.mean(rating[MALE] >= 3) - np.mean(rating[~MALE] >= 3)
+    assert result.uncounted
+
+
+def numbers(node):
+    """The leaves of plain data. Any but a float stands as its hash."""
+    if isinstance(node, dict | list):
+        return [x for k in (node.values() if isinstance(node, dict) else node) for x in numbers(k)]
+    return [node if isinstance(node, float) else hash(node) % 1009]
+
+
+@pytest.mark.parametrize(
+    ("y", "predicted", "columns"),
+    [
+        (np.where(WEIGHTS < 0.2, np.nan, Y), PREDICTED, {"scores": SCORE, "control_features": Y}),
+        (Y, PREDICTED, {"subjects": np.arange(N) // 3}),
+        (Y, PREDICTED, {"sensitive_features": WEIGHTS}),
+        (AMOUNT, SCORE, {}),
+        (None, None, {"scores": SCORE}),
+    ],
+)
+def test_counts_equal_repeated_rows(y, predicted, columns):
+    columns = {"y_true": y, "y_pred": predicted, "sensitive_features": S.to_numpy()} | columns
+    counts, every = np.random.default_rng(1).integers(4, size=N), np.arange(N)
+    repeated = {k: v if v is None else v[np.repeat(every, counts)] for k, v in columns.items()}
+    with warnings.catch_warnings(action="ignore", category=InvarepWarning):
+        counted = audit(**columns, sample_weight=counts, weight_type="counts")
+        found, expected = counted.to_dict(), audit(**repeated).to_dict()
+    assert (counted.is_weighted, counted.weight_type) == (True, "counts")
+    for plain in (found, expected):
+        del plain["is_weighted"], plain["weight_type"]
+    assert numbers(found) == pytest.approx(numbers(expected), rel=1e-6, abs=1e-9)
+
+
+def test_whole_weights_are_sampling_weights_and_the_result_says_so():
+    counts = np.ceil(9 * WEIGHTS)
+    with pytest.warns(InvarepWarning, match="weight_type='counts'"):
+        result = audit(Y, PREDICTED, sensitive_features=S, sample_weight=counts)
+    told = audit(Y, PREDICTED, sensitive_features=S, sample_weight=counts, weight_type="sampling")
+    assert (result.weight_type, result.tables) == ("sampling", told.tables)
+
+
+def test_a_table_of_a_billion_people():
+    table = {"sensitive_features": list("aabb"), "sample_weight": np.array([5, 5, 3, 7]) * 10**8}
+    result = audit(None, [1, 0, 1, 0], weight_type="counts", **table)
+    assert (result.n_rows, result.gap_interval) == (2 * 10**9, pytest.approx((0.2, 0.2), abs=1e-4))
+    with pytest.raises(InputError, match=r"No two groups.*weight_type='counts'"):
+        audit(None, [1, 0, 1, 0], **table)
 
 
 def test_control_characters_do_not_reach_the_terminal():
@@ -189,6 +249,9 @@ def test_control_characters_do_not_reach_the_terminal():
         (Y, PREDICTED, {"sensitive_features": [None] * N}, "No two groups"),
         (AMOUNT, SCORE, {"criterion": "equalized_odds"}, "needs class labels"),
         (AMOUNT, S["sex"], {}, "Pass numbers"),
+        (Y, PREDICTED, {"sample_weight": WEIGHTS, "weight_type": "counts"}, "not whole numbers"),
+        (Y, PREDICTED, {"weight_type": "count"}, "Did you mean"),
+        (["yes", "no"] * 1000, ["Yes", "no"] * 1000, {}, "Spell the predictions"),
         (Y * 0, SCORE, {"target_type": "continuous"}, "constant"),
     ],
 )
@@ -197,7 +260,7 @@ def test_bad_input_is_refused(y, predicted, options, message):
         audit(y, predicted, **{"sensitive_features": S, **options})
 
 
-def test_a_new_criterion_is_audited_and_reported_with_no_other_edit(monkeypatch):
+def test_a_new_criterion_is_audited_and_reported_with_no_other_edit(monkeypatch, tmp_path):
     new = Criterion("predictive_equality", "in false positives", np.logical_not, favorable_class)
     monkeypatch.setitem(CRITERIA, new.name, new)
     result = audit(Y, PREDICTED, sensitive_features=MALE, criterion=new.name)
@@ -206,10 +269,4 @@ def test_a_new_criterion_is_audited_and_reported_with_no_other_edit(monkeypatch)
     )
     context = Context(file_name="t.csv", target="y", sensitive=["s"], rows_read=N, rows_used=N)
     assert "predictive equality gap" in repr(result)
-    assert "in false positives" in audit_page(result, context)
-
-
-def test_an_auditor_needs_no_target():
-    auditor = prepare_audit(None, sensitive_features=S[:99], training=(None, S[99:]))
-    expected = metrics.kolmogorov_smirnov_gap(None, SCORE[:99], sensitive_features=S[:99])
-    assert auditor.gap(SCORE[:99]).value == auditor.gap_value(SCORE[:99]) == expected
+    assert "in false positives" in write_audit(result, tmp_path, context)[-1].read_text()

@@ -203,14 +203,18 @@ def test_certain_probabilities_give_the_groups_own_figures():
     assert figures(soft.tables, fields) == pytest.approx(figures(known.tables, fields))
 
 
-def test_weighting_by_probability_understates_what_the_regression_finds():
+def test_an_interval_spans_the_regression_and_the_weighting():
     rng = np.random.default_rng(0)
     p = rng.beta(0.6, 1.2, 50_000)
     selected = rng.random(len(p)) < np.where(rng.random(len(p)) < p, 0.42, 0.6)
     result = audit(None, selected, sensitive_features={"b": p}, sensitive_type="probabilities")
     group, others = result.tables[0].groups
     low, high = group.impact_ratio_interval
-    assert low < 0.42 / 0.6 < high < 0.8 < group.weighted_impact_ratio
+    assert group.impact_ratio == pytest.approx(0.42 / 0.6, abs=0.02)
+    assert 0.66 < low < group.impact_ratio < 0.8 < group.weighted_impact_ratio < high < 0.92
+    weighted_gap = others.weighted_selection_rate - group.weighted_selection_rate
+    assert 0 < result.gap_interval[0] < weighted_gap < result.gap < result.gap_interval[1]
+    assert result.lowest_ratio.interval == pytest.approx((low, high))
     assert others.name == "not b"
 
 

@@ -1,14 +1,14 @@
-"""The 95% intervals against known truths. Run with -s to see each coverage."""
+"""The 95% intervals against known truths. Run with -s to see each coverage.
+
+An `Auditor` is what `audit` and a frontier measure with. Prepared once, it makes runs quick.
+"""
 
 import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 
-from invarep.metrics.cells import Cells, Sampling, wilson
-from invarep.metrics.distributions import DistributionGap
-from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Stratum
-from invarep.metrics.utility import Accuracy, RSquared
+from invarep import audit
+from invarep.auditing.audit import prepare_audit
 
 N_RUNS = 400
 TWO, TEN = [700, 300], [900, 400, 200, 120, 80, 60, 45, 35, 30, 30]
@@ -22,16 +22,11 @@ def coverage(estimate, truth):
     return covered
 
 
-def arrange(sizes, y=None, weights=None):
+def arrange(sizes, classes=(False, True), y=None, **options):
+    """Each row's place from the first group, at 0, to the last, at 1; and an auditor."""
     s = np.repeat(np.arange(len(sizes)), sizes)
-    y = np.zeros_like(s) if y is None else y
-    weights = np.ones(len(s)) if weights is None else weights
-    cells, names = Cells.of(s, Sampling(weights)), list(map(str, range(len(sizes))))
-    return s, [Stratum(cells.among(y == k), names) for k in np.unique(y)]
-
-
-def rate_gap(strata, n_classes=2):
-    return RateGap(strata, range(n_classes), np.arange(n_classes == 2, n_classes))
+    y = np.resize(classes or [0.0, 1.0], len(s)) if y is None else y
+    return s / s.max(), prepare_audit(y, sensitive_features=s, classes=classes, **options)
 
 
 @pytest.mark.parametrize(
@@ -47,79 +42,71 @@ def rate_gap(strata, n_classes=2):
     ],
 )
 def test_parity_gap(sizes, rate, gap):
-    s, strata = arrange(sizes)
-    p = rate + gap * s / s.max()
-    assert coverage(lambda rng: rate_gap(strata).measure(rng.random(len(s)) < p), gap) >= 0.9
+    s, auditor = arrange(sizes)
+    assert coverage(lambda rng: auditor.gap(rng.random(len(s)) < rate + gap * s), gap) >= 0.93
 
 
-def test_the_check_fails_for_an_interval_that_ignores_the_weights(monkeypatch):
-    weights = np.random.default_rng(1).lognormal(size=sum(TWO))
-    _, strata = arrange(TWO, weights=weights)
-    gap = rate_gap(strata)
-    assert coverage(lambda rng: gap.measure(rng.random(len(weights)) < 0.3), 0) >= 0.9
-    monkeypatch.setattr(Cells, "sizes_for", lambda cells, values: cells.counts)
-    assert coverage(lambda rng: gap.measure(rng.random(len(weights)) < 0.3), 0) < 0.9
+@pytest.mark.parametrize(("weight_type", "holds"), [("sampling", True), ("counts", False)])
+def test_sampling_weights_widen_the_interval(weight_type, holds):
+    weights = np.ceil(np.random.default_rng(1).lognormal(size=sum(TWO)))
+    s, auditor = arrange(TWO, sample_weight=weights, weight_type=weight_type)
+    assert (coverage(lambda rng: auditor.gap(rng.random(len(s)) < 0.3), 0) >= 0.93) == holds
 
 
 def test_equalized_odds_gap_of_three_classes():
     y = np.arange(sum(TEN[:4])) % 3
-    _, strata = arrange(TEN[:4], y)
+    _, auditor = arrange(TEN[:4], (0, 1, 2), y, criterion="equalized_odds")
 
     def estimate(rng):
-        guesses = rng.integers(3, size=len(y))
-        return rate_gap(strata, 3).measure(np.where(rng.random(len(y)) < 0.6, y, guesses))
+        return auditor.gap(np.where(rng.random(len(y)) < 0.6, y, rng.integers(3, size=len(y))))
 
-    assert coverage(estimate, 0) >= 0.9
-
-
-@pytest.mark.parametrize(
-    ("sizes", "first", "second"),
-    [
-        (TWO, 0.2, 0.15),
-        (TWO, 0.2, 0),
-        (TWO, 0.03, 0),
-        (TWO, 0.1, -0.1),
-        (TWO, 0, 0),
-        (TEN, 0.2, 0),
-        (TEN, 0.3, 0.3),
-    ],
-)
-def test_difference_of_gaps(sizes, first, second):
-    s, strata = arrange(sizes)
-
-    def estimate(rng):
-        shared = rng.normal(size=len(s))
-        a, b = (norm.cdf(0.96 * shared + 0.28 * rng.normal(size=len(s))) for _ in range(2))
-        return rate_gap(strata).difference(
-            a < 0.3 + first * s / s.max(), b < 0.3 + second * s / s.max()
-        )
-
-    assert coverage(estimate, first - abs(second)) >= 0.9
-
-
-@pytest.mark.parametrize(("sizes", "shift"), [(TWO, 0), (TWO, 0.5), (TEN, 0), (TEN, 1)])
-def test_kolmogorov_smirnov_gap(sizes, shift):
-    s, strata = arrange(sizes)
-    gap, truth = DistributionGap(strata), 2 * norm.cdf(shift / 2) - 1
-    assert coverage(lambda rng: gap.measure(rng.normal(shift * s / s.max())), truth) >= 0.9
-
-
-@pytest.mark.parametrize("shift", [0, 0.5])
-def test_kolmogorov_smirnov_gap_with_ten_rows_a_subject(shift):
-    subjects, truth = np.arange(1000) // 10, 2 * norm.cdf(shift / 2) - 1
-    s = (subjects >= 70).astype(int)
-    gap = DistributionGap([Stratum(Cells.of(s, Sampling(np.ones(1000), subjects)), ["a", "b"])])
-
-    def estimate(rng):
-        return gap.measure(0.8 * rng.normal(size=100)[subjects] + rng.normal(shift * s, 0.6))
-
-    assert coverage(estimate, truth) >= 0.93
+    assert coverage(estimate, 0) >= 0.93
 
 
 def alike(rng, s, *shifts):
     """Predictions of variance 1 that correlate at 0.92, each shifted across the groups."""
     shared = rng.normal(size=len(s))
-    return [0.96 * shared + rng.normal(shift * s / s.max(), 0.28) for shift in shifts]
+    return [0.96 * shared + rng.normal(shift * s, 0.28) for shift in shifts]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "gaps"),
+    [
+        (TWO, (0.2, 0.15)),
+        (TWO, (0.2, 0)),
+        (TWO, (0.03, 0)),
+        (TWO, (0.1, -0.1)),
+        (TWO, (0, 0)),
+        (TEN, (0.2, 0)),
+        (TEN, (0.3, 0.3)),
+    ],
+)
+def test_difference_of_gaps(sizes, gaps):
+    s, auditor = arrange(sizes)
+    cutoffs = [norm.ppf(0.3 + gap * s) for gap in gaps]
+
+    def estimate(rng):
+        return auditor.compare(*np.less(alike(rng, s, 0, 0), cutoffs)).gap
+
+    assert coverage(estimate, gaps[0] - abs(gaps[1])) >= 0.93
+
+
+@pytest.mark.parametrize(("sizes", "shift"), [(TWO, 0), (TWO, 0.5), (TEN, 0), (TEN, 1)])
+def test_kolmogorov_smirnov_gap(sizes, shift):
+    s, auditor = arrange(sizes, ())
+    truth = 2 * norm.cdf(shift / 2) - 1
+    assert coverage(lambda rng: auditor.gap(rng.normal(shift * s)), truth) >= 0.93
+
+
+@pytest.mark.parametrize(("shift", "is_told"), [(0, True), (0.5, True), (0, False)])
+def test_kolmogorov_smirnov_gap_with_ten_rows_a_subject(shift, is_told):
+    subjects, truth = np.arange(1000) // 10, 2 * norm.cdf(shift / 2) - 1
+    s, auditor = arrange(TWO, (), subjects=subjects if is_told else None)
+
+    def estimate(rng):
+        return auditor.gap(0.8 * rng.normal(size=100)[subjects] + rng.normal(shift * s, 0.6))
+
+    assert (coverage(estimate, truth) >= 0.93) == is_told
 
 
 @pytest.mark.parametrize(
@@ -127,70 +114,39 @@ def alike(rng, s, *shifts):
     [(TWO, (1, 0)), (TWO, (1, 0.8)), (TWO, (0.3, -0.3)), (TWO, (0, 0)), (TEN, (1, 0.5))],
 )
 def test_difference_of_kolmogorov_smirnov_gaps(sizes, shifts):
-    s, strata = arrange(sizes)
-    gap, (first, second) = DistributionGap(strata), 2 * norm.cdf(np.abs(shifts) / 2) - 1
-    assert coverage(lambda rng: gap.difference(*alike(rng, s, *shifts)), first - second) >= 0.9
+    (s, auditor), (first, second) = arrange(sizes, ()), 2 * norm.cdf(np.abs(shifts) / 2) - 1
+    assert (
+        coverage(lambda rng: auditor.compare(*alike(rng, s, *shifts)).gap, first - second) >= 0.93
+    )
 
 
 def test_pairing_separates_models_whose_own_intervals_overlap():
-    s, strata = arrange([3000, 2000])
-    gap, (a, b) = DistributionGap(strata), alike(np.random.default_rng(0), s, 1, 0.85)
-    assert gap.measure(a).interval[0] < gap.measure(b).interval[1]
-    assert gap.difference(a, b).interval[0] > 0
-
-
-@pytest.mark.parametrize(
-    ("balanced", "paired"), [(False, False), (False, True), (True, False), (True, True)]
-)
-def test_accuracy(balanced, paired):
-    shares, recalls = np.array([0.9, 0.1]), np.array([0.95, 0.6])
-
-    def estimate(rng):
-        y, luck = rng.choice(2, 300, p=shares), rng.random(300)
-        a, b = (
-            np.where((luck + shift) % 1 < recalls[y] - loss, y, 1 - y)
-            for shift, loss in ((0, 0), (0.02, 0.05))
-        )
-        utility = Accuracy(y, Sampling(np.ones(300)), balanced)
-        return utility.difference(a, b) if paired else utility.measure(a)
-
-    truth = 0.05 if paired else recalls.mean() if balanced else shares @ recalls
-    assert coverage(estimate, truth) >= 0.9
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_r2(paired):
-    def estimate(rng):
-        signal, noise = rng.normal(size=300), rng.laplace(size=300)  # variances 1 and 2
-        utility = RSquared(signal + noise, Sampling(np.ones(300)))
-        return utility.difference(signal, signal / 2) if paired else utility.measure(signal)
-
-    assert coverage(estimate, 0.25 / 3 if paired else 1 / 3) >= 0.9
-
-
-def test_wilson_equals_scipy():
-    for hits in (0, 7, 30):
-        expected = binomtest(hits, 30).proportion_ci(method="wilson")
-        assert wilson(np.array(hits / 30), np.array(30)) == pytest.approx(tuple(expected))
+    s, auditor = arrange([3000, 2000], ())
+    a, b = alike(np.random.default_rng(0), s, 1, 0.85)
+    assert auditor.gap(a).interval[0] < auditor.gap(b).interval[1]
+    assert auditor.compare(a, b).gap.interval[0] > 0
 
 
 def test_newcombe_gives_the_published_example():
-    _, strata = arrange([70, 80])
     predicted = np.r_[np.arange(70) < 56, np.arange(80) < 48]
-    assert rate_gap(strata).measure(predicted).interval == pytest.approx((0.0524, 0.3339), abs=1e-4)
+    result = audit(None, predicted, sensitive_features=np.arange(150) < 70)
+    assert result.gap_interval == pytest.approx((0.0524, 0.3339), abs=1e-4)
 
 
-@pytest.mark.parametrize(("n_classes", "decimals"), [(2, None), (4, None), (None, 0), (None, 9)])
+@pytest.mark.parametrize("hits", [0, 7, 30])
+def test_wilson_equals_scipy(hits):
+    result = audit(None, np.arange(60) < hits, sensitive_features=np.arange(60) >= 30)
+    expected = binomtest(hits, 30).proportion_ci(method="wilson")
+    assert result.tables[0].groups[0].selection_rate_interval == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize(("n_classes", "decimals"), [(2, None), (4, None), (0, 0), (0, 9)])
 def test_noise_floors_equal_those_of_shuffled_rows(n_classes, decimals):
-    rng = np.random.default_rng(0)
-    s, strata = arrange(TEN[:5])
+    rng, (s, auditor) = np.random.default_rng(0), arrange(TEN[:5], range(n_classes))
     if n_classes:
-        gap, predicted = (
-            rate_gap(strata, n_classes),
-            rng.binomial(n_classes - 1, 0.2 + s / 10),
-        )
+        predicted = rng.binomial(n_classes - 1, 0.2 + 0.4 * s)
     else:
-        gap, predicted = DistributionGap(strata), rng.normal(s / 4).round(decimals)
-    shuffled = np.mean([gap.value(rng.permutation(predicted)) for _ in range(400)])
-    assert gap.measure(predicted).noise_floor == pytest.approx(shuffled, rel=0.1)
-    assert gap.measure(np.zeros_like(predicted)).noise_floor == 0
+        predicted = rng.normal(s).round(decimals)
+    shuffled = np.mean([auditor.gap_value(rng.permutation(predicted)) for _ in range(400)])
+    assert auditor.gap(predicted).noise_floor == pytest.approx(shuffled, rel=0.1)
+    assert auditor.gap(np.zeros_like(predicted)).noise_floor == 0

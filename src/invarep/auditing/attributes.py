@@ -1,6 +1,7 @@
 """The rows of an audit, and the partitions of them that it shows and compares."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -8,35 +9,49 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
-from sklearn.metrics import roc_auc_score
 
-from invarep._errors import FEWEST_ROWS, GROUPS, Argument, InputError, check_choice, listing
-from invarep._typing import Array, ColumnType, ColumnTypes, Label
+from invarep._errors import FEWEST_ROWS, Argument, InputError, check_choice, listing
+from invarep._typing import Array, ColumnType, Label
 from invarep.criteria import Criterion
-from invarep.data.groups import (
-    REFERENCE,
-    Grouping,
-    Groups,
-    continuous_columns,
-    families,
-    possible_codes,
-    reference_values,
-)
-from invarep.metrics.cells import Cells, Sampling
-from invarep.metrics.strata import Mixture, Stratum
+from invarep.data.groups import REFERENCE, Grouping, Groups, families, reference_values
+from invarep.metrics.cells import Cells, Mixture, Sampling, shares_of
+from invarep.metrics.strata import CellName, Strata
+from invarep.metrics.utility import separation
 from invarep.metrics.variables import MixedColumns
 
-# The rows of an audit: their outcomes, where known, and how they were sampled.
+Status: TypeAlias = Literal["compared", "small", "unknown"]
+
+FEWEST_SHOWN = 5
+"""The figures of fewer rows are nearly those of single people, and are not sent on."""
+
+RARE = 0.02
+"""New York City's Local Law 144 lets an auditor leave a smaller category out of the ratios."""
 
 SELECTIVE = 0.1
 """A decision whose outcomes are seen less than this share as often as another's is unobserved."""
 
+PROBABILITIES = Argument("sensitive_type", "probabilities")
+
+ROUNDING = 0.03
+"""Probabilities written with two decimals add up to within this of 1."""
+
+NO_ANSWER = re.compile(
+    r"\b(unknown|undisclosed|unspecified|unstated|unanswered|undeclared|withheld|n/a"
+    r"|no (answer|response)|(prefer|choose|chose|rather)s? not|declines?d? to"
+    r"|(do|does|did) ?n.t (wish|want|know|answer|say|disclose|self)"
+    r"|not (available|provided|applicable|reported|specified|stated|disclosed|declared|known"
+    r"|answered|identified|given|recorded))\b|^(\?|null|unk|missing|refused|declined)$",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True, eq=False)
 class AuditedRows:
+    """The rows' outcomes, where those are known, and how the rows were sampled."""
+
     y: Array  # class codes, with -1 for no outcome; or numbers, with NaN
     classes: Sequence[Label]  # none for numbers
-    favorable: int
+    favorable: int | None
     design: Sampling
 
     @cached_property
@@ -44,108 +59,41 @@ class AuditedRows:
         """Marks the rows that have an outcome."""
         return self.y >= 0 if self.classes else ~np.isnan(self.y)
 
-    @property
-    def codes(self) -> Array:
-        return self.y if self.classes else np.full(len(self.y), -1)
+    @cached_property
+    def good(self) -> Array:
+        """Marks those whose outcome is the favourable one."""
+        return self.y == self.favorable
 
     @property
     def is_favorable(self) -> Array:
-        return np.arange(len(self.classes)) == self.favorable
+        """(classes,). With no favourable class the last stands in, where either of two would do."""
+        favorable = len(self.classes) - 1 if self.favorable is None else self.favorable
+        return np.arange(len(self.classes)) == favorable
+
+    def class_sizes(self, cells: Cells | Mixture) -> Array:
+        """As `Groups.sizes`."""
+        codes = self.y if self.classes else np.full(len(self.y), -1)
+        return np.array([cells.among(codes == k).support for k in [*range(len(self.classes)), -1]])
 
     def auc(self, scores: Array) -> float | None:
         """For the favourable outcome, on the rows that have an outcome; None if all are alike."""
-        good, weights = self.y[self.known] == self.favorable, self.design.weights[self.known]
-        if not 0 < good.sum() < len(good):
-            return None
-        return float(roc_auc_score(good, scores[self.known], sample_weight=weights))
+        known = Cells.everyone(self.design).among(self.known)
+        area = separation(known, scores, self.good)[0].item()
+        return None if np.isnan(area) else area
+
+    def bad_rates(self, cells: Cells | Mixture) -> Array:
+        """(n_groups, 2): the least and the most that each share of unfavourable outcomes can be."""
+        bad, missing, _ = shares_of(cells.tally(2 * self.good + ~self.known, 3)).T
+        return np.column_stack([bad, bad + missing])
 
     def unobserved(self, predicted: Array) -> list[Label]:
         """The decisions that have next to no outcomes, as a declined loan has none."""
         if self.known.all() or not self.classes:
             return []
-        decisions = Cells.of(predicted, self.design)
+        decisions = Cells.of(predicted, self.design, len(self.classes))
         seen = decisions.means(self.known)
         unseen = (seen < SELECTIVE * np.nanmax(seen)) & (decisions.counts >= FEWEST_ROWS)
-        return [self.classes[code] for code in np.flatnonzero(unseen).tolist()]
-
-
-# The groups of one attribute, or of an intersection, and which of them are large enough.
-
-Status: TypeAlias = Literal["compared", "small", "unknown"]
-
-
-@dataclass(frozen=True, eq=False)
-class Partition:
-    rows: AuditedRows
-    cells: Cells | Mixture  # no group is empty
-    groups: Groups
-    within: str | None = None  # the value of the control features that all its rows have
-    counted_rows: str = "rows"  # or "training rows", where those decide the groups' sizes
-
-    @property
-    def codes(self) -> Array:
-        """Each row's group."""
-        assert isinstance(self.cells, Cells)
-        return self.cells.groups
-
-    @cached_property
-    def statuses(self) -> list[Status]:
-        return [
-            "unknown" if unknown else "compared" if compared else "small"
-            for unknown, compared in zip(self.groups.unknown, self.groups.compared, strict=True)
-        ]
-
-    @cached_property
-    def small_classes(self) -> list[tuple[Label, ...]]:
-        """For each group, the true classes of which it has too few rows to compare."""
-        sizes = self.groups.sizes[:-1]
-        small = (sizes < self.groups.min_size) & sizes.any(axis=1, keepdims=True)
-        return [tuple(compress(self.rows.classes, column)) for column in small.T]
-
-    def inside(self, rows: Array, name: str) -> Self:
-        """The same groups among the marked rows."""
-        cells = self.cells.among(rows)
-        present = cells.counts > 0
-        groups = replace(self.groups, sizes=class_sizes(cells, self.rows)).only(present)
-        return type(self)(self.rows, cells.only(present), groups, within=name)
-
-    def strata(self, criterion: Criterion) -> Iterator[tuple[Stratum, Array]]:
-        """The criterion's strata of the known groups, each with a mask of the cells that count."""
-        rows, groups, known = self.rows, self.groups, ~self.groups.unknown
-        is_favorable = np.append(rows.is_favorable, False)
-        large = groups.large_cells(criterion, rows.is_favorable)
-        codes = criterion.strata(rows.codes, is_favorable)
-        unlabelled = self.cells.among(~rows.known & criterion.by_class)
-        undecided = unlabelled if unlabelled.counts.any() else None
-        wanted = criterion.strata(np.arange(len(rows.classes) or 1), is_favorable)
-        for code in np.unique(wanted[wanted >= 0]):
-            cells = self.cells.among(codes == code)
-            if undecided or cells.counts.any():
-                label = rows.classes[code] if criterion.by_class else None
-                stratum = Stratum(
-                    cells,
-                    groups.names,
-                    groups.reference,
-                    undecided,
-                    label,
-                    self.within,
-                    groups.columns,
-                )
-                yield stratum.only(known), (large[code] & (cells.totals > 0))[known]
-
-
-def class_sizes(cells: Cells | Mixture, rows: AuditedRows, y: Array | None = None) -> Array:
-    """As `Groups.sizes`, of these rows or of others whose class codes are `y`."""
-    y = rows.codes if y is None else y
-    return np.array([cells.among(y == code).support for code in [*range(len(rows.classes)), -1]])
-
-
-# From the caller's sensitive features to the partitions that an audit shows and compares.
-
-PROBABILITIES = Argument("sensitive_type", "probabilities")
-
-ROUNDING = 0.03
-"""Probabilities written with two decimals add up to within this of 1."""
+        return list(compress(self.classes, unseen))
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,94 +104,199 @@ class Controls:
     codes: Array
     names: Sequence[str]
 
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The groups of one attribute or of an intersection: over all rows, or within each stratum.
+
+    The arrays have one entry for each cell, as `cells` and `groups` do.
+    """
+
+    rows: AuditedRows
+    cells: Cells | Mixture
+    groups: Groups
+    no_answer: Array  # marks those of people who did not give the attribute
+    strata: Array  # ascending
+    within: Sequence[str | None] = (None,)  # the strata's names
+
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> Self:
-        """Whole numbers are taken for codes. Other numbers with many values are cut into fifths."""
-        coded = possible_codes(frame, "auto")
-        grouping = Grouping.of(
-            frame,
-            ["categorical" if c in coded else "auto" for c in frame.columns],
-            "The control feature",
-        )
-        return cls(grouping.columns, grouping.codes(frame), grouping.names)
+    def of(
+        cls, rows: AuditedRows, cells: Cells | Mixture, groups: Groups, no_answer: Array
+    ) -> Self:
+        """Of the groups that have rows."""
+        kept = cells.counts > 0
+        return cls(rows, cells.only(kept), groups.only(kept), no_answer[kept], 0 * kept[kept])
+
+    def split(self, controls: Controls) -> Self:
+        """Where rows have nobody to be compared with, the cell that they lack is kept, empty."""
+        groups, shape = self.groups, (len(controls.names), self.cells.n_groups)
+        cells = self.cells.split(controls.codes, shape[0])
+        kept = cells.counts.reshape(shape) > 0
+        n_known = (kept & ~groups.unknown).sum(axis=1)
+        if groups.reference is not None:
+            kept[n_known > 0] |= self.is_reference
+        else:
+            kept[n_known == 1, (~kept & ~groups.unknown).argmax(axis=1)[n_known == 1]] = True
+        (strata, own), cells = np.nonzero(kept), cells.only(kept.ravel())
+        names, sizes = [groups.names[group] for group in own], self.rows.class_sizes(cells)
+        groups = replace(groups, names=names, unknown=groups.unknown[own], sizes=sizes)
+        return type(self)(self.rows, cells, groups, self.no_answer[own], strata, controls.names)
+
+    @property
+    def codes(self) -> Array:
+        """Each row's cell."""
+        assert isinstance(self.cells, Cells)
+        return self.cells.groups
+
+    @cached_property
+    def known(self) -> Cells | Mixture:
+        """The rows that have an outcome."""
+        return self.cells.among(self.rows.known)
+
+    @cached_property
+    def is_reference(self) -> Array:
+        return np.array([name == self.groups.reference for name in self.groups.names], bool)
+
+    @cached_property
+    def shares(self) -> Array:
+        """Of their stratum's rows."""
+        return self.cells.counts / np.bincount(self.strata, self.cells.counts).clip(1)[self.strata]
+
+    @cached_property
+    def may_be_highest(self) -> Array:
+        """The compared groups, and the small ones that Local Law 144 counts."""
+        counts, groups = self.cells.counts, self.groups
+        large = groups.compared & (counts >= min(groups.min_size, FEWEST_SHOWN))
+        counted = (self.shares >= RARE) & (self.cells.support >= FEWEST_SHOWN) & ~groups.unknown
+        return (large | counted) & ~self.no_answer
+
+    @cached_property
+    def statuses(self) -> list[Status]:
+        return [
+            "unknown" if unknown else "compared" if compared else "small"
+            for unknown, compared in zip(self.groups.unknown, self.groups.compared, strict=True)
+        ]
+
+    @cached_property
+    def small_classes(self) -> list[tuple[Label, ...]]:
+        """For each cell, the true classes of which it has too few rows to compare."""
+        sizes = self.groups.sizes[:-1]
+        small = (sizes < self.groups.min_size) & self._occurs(sizes)
+        return [tuple(compress(self.rows.classes, column)) for column in small.T]
+
+    def _occurs(self, sizes: Array) -> Array:
+        """For each row of sizes by cell, whether the cell's stratum has any."""
+        starts = np.searchsorted(self.strata, np.arange(self.strata[-1] + 1))
+        return np.add.reduceat(sizes, starts, axis=1)[:, self.strata] > 0
+
+
+def compared_cells(
+    partitions: Sequence[Partition], criterion: Criterion
+) -> tuple[Strata, Array, Array]:
+    """All cells of known groups that the criterion looks at, with two masks.
+
+    One marks the large cells, and the other those whose named reference is not large. These are
+    paired with each other too, so that what they do show is not lost.
+    """
+    rows = partitions[0].rows
+    is_favorable, stack = np.append(rows.is_favorable, False), type(partitions[0].cells).stack
+    by_row = criterion.strata(rows.y, is_favorable)
+    wanted = np.unique(criterion.strata(np.arange(len(rows.classes) or 1), is_favorable))
+    parts = [(partition, code) for partition in partitions for code in wanted[wanted >= 0]]
+    cells: Any = stack([p.cells.among(by_row == code) for p, code in parts])
+    undecided: Any = None
+    if criterion.by_class and not rows.known.all():
+        undecided = stack([p.cells.among(~rows.known) for p, _ in parts])
+    names = [
+        CellName(name, p.groups.columns, rows.classes[code] if criterion.by_class else None, within)
+        for p, code in parts
+        for name, within in zip(p.groups.names, np.array(p.within, object)[p.strata], strict=True)
+    ]
+    sizes = {p: p.groups.large_cells(criterion, rows.is_favorable) for p in partitions}
+    large = np.concatenate([sizes[p][code] for p, code in parts]) & (cells.totals > 0)
+    codes = np.concatenate([p.strata + i * len(p.within) for i, (p, _) in enumerate(parts)])
+    is_reference = np.concatenate([p.is_reference for p, _ in parts])
+    lacks_reference = np.bincount(codes, is_reference & ~large)[codes] > 0
+    leaders = is_reference | (np.bincount(codes, is_reference & large)[codes] == 0)
+    blank = ~large & (cells.counts < FEWEST_SHOWN)
+    known = np.concatenate([~p.groups.unknown for p, _ in parts])
+    n_rows = known * (cells.counts + (undecided.counts if undecided else 0))
+    kept = known & (np.bincount(codes, n_rows)[codes] > 0)
+    strata = Strata(cells, names, codes, leaders, blank, undecided)
+    return strata.only(kept), large[kept], lacks_reference[kept]
 
 
 @dataclass(frozen=True, eq=False)
 class Attributes:
     shown: Sequence[Partition]  # one for each column, and last their intersection if it is wanted
     judged: Sequence[Partition]  # those that the gaps are taken over
-    coded: Sequence[str] = ()  # columns cut at their quintiles, though they may hold codes
-    by_value: Sequence[Partition] = ()  # of each of those, uncut
+    intersections: bool = True
     continuous: tuple[Array, MixedColumns] | None = None  # where all are known, and their values
     controls: Controls | None = None
+    deciding: str = "rows"  # or "training rows", where those decide which groups are large enough
 
     @cached_property
     def everyone(self) -> Partition:
         """All rows as one group."""
         rows = self.shown[0].rows
-        cells = Cells.of(np.zeros(len(rows.y), np.intp), rows.design)
-        groups = Groups.of(Grouping((), {}, ((),)), class_sizes(cells, rows), 0, {})
-        return Partition(rows, cells, groups)
+        cells = Cells.everyone(rows.design)
+        groups = Groups.of(Grouping((), {}, ((),)), rows.class_sizes(cells), 0, {})
+        return Partition.of(rows, cells, groups, groups.unknown)
 
     @cached_property
-    def compared(self) -> Sequence[Partition]:
-        """The judged partitions, split by the control features if there are any."""
-        return self.within(self.judged) or self.judged
+    def within(self) -> dict[Partition, Partition]:
+        """Each of those shown, split by the control features if there are any."""
+        return {p: p.split(self.controls) for p in self.shown} if self.controls else {}
 
-    def within(self, partitions: Sequence[Partition]) -> list[Partition]:
-        if self.controls is None:
-            return []
-        codes, names = self.controls.codes, self.controls.names
-        return [
-            p.inside(codes == code, name) for p in partitions for code, name in enumerate(names)
-        ]
+    @property
+    def compared(self) -> list[Partition]:
+        return [self.within.get(partition, partition) for partition in self.judged]
 
     @classmethod
     def of(
         cls,
         s: pl.DataFrame,
         rows: AuditedRows,
-        types: ColumnTypes,
+        edges: Mapping[str, tuple[float, ...]],
         min_size: int,
         reference_group: Any,
         intersections: bool,
-        training: tuple[Array, pl.DataFrame] | None,
+        training: tuple[AuditedRows, pl.DataFrame] | None,
     ) -> Self:
-        """`training` holds the class codes and the attributes of the rows that decide sizes."""
+        """`edges` cut the continuous columns. Any `training` rows decide the groups' sizes.
+
+        Those who gave no answer are an unknown group, unless a fit has taken them for a group.
+        """
         both = s if training is None else pl.concat([s, training[1]], how="vertical_relaxed")
-        continuous, coded = continuous_columns(both, types), possible_codes(both, types)
         references = reference_values(tuple(s.columns), reference_group)
+        silent = {c.name: _non_answers(c, references.get(c.name)) for c in both}
 
-        def spelled(columns: Sequence[str]) -> list[ColumnType]:
-            return ["continuous" if name in continuous else "categorical" for name in columns]
-
-        def partition(
-            columns: Sequence[str], types: ColumnTypes, wanted: dict[str, Any]
-        ) -> Partition:
-            grouping = Grouping.of(pl.DataFrame([both[name] for name in columns]), types)
+        def partition(columns: tuple[str, ...]) -> Partition:
+            grouping = Grouping.cut(pl.DataFrame([both[name] for name in columns]), edges)
             codes, others = np.split(grouping.codes(both), [s.height])
-            count = len(grouping.keys)
-            cells = Cells(rows.design, np.arange(s.height), codes, count)
+            levels = (zip(columns, key, strict=True) for key in grouping.keys)
+            no_answer = np.array([any(v in silent[name] for name, v in key) for key in levels])
+            cells = Cells.of(codes, rows.design, len(no_answer))
             if training is None:
-                sizes, counted = class_sizes(cells, rows), "rows"
+                groups = Groups.of(grouping, rows.class_sizes(cells), min_size, references)
+                groups = replace(groups, unknown=groups.unknown | no_answer)
             else:
-                seen = Cells(Sampling(np.ones(len(others))), np.arange(len(others)), others, count)
-                sizes, counted = class_sizes(seen, rows, training[0]), "training rows"
-            groups, present = Groups.of(grouping, sizes, min_size, wanted), cells.counts > 0
-            return Partition(rows, cells.only(present), groups.only(present), counted_rows=counted)
+                seen = Cells.of(others, training[0].design, len(no_answer))
+                groups = Groups.of(grouping, training[0].class_sizes(seen), min_size, references)
+            return Partition.of(rows, cells, groups, no_answer)
 
         judged = families(s.columns, intersections)
-        splits = dict.fromkeys([*families(s.columns, intersections=False), *judged])
-        shown = {split: partition(split, spelled(split), references) for split in splits}
-        countable = [name for name in coded if both[name].n_unique() <= GROUPS.most]
-        by_value = [partition([name], "categorical", {}) for name in countable]
-        known, mixed = ~np.any([column.is_null().to_numpy() for column in s], axis=0), None
-        if continuous and known.sum() > 1:
-            mixed = (
-                known,
-                MixedColumns.read(s.filter(known), "sensitive_features", spelled(s.columns)),
-            )
-        return cls(list(shown.values()), [shown[split] for split in judged], coded, by_value, mixed)
+        splits = dict.fromkeys([*((name,) for name in s.columns), *judged])
+        shown = {split: partition(split) for split in splits}
+        known, continuous = ~np.any([c.is_null().to_numpy() for c in s], axis=0), None
+        if edges and known.sum() > 1:
+            types: list[ColumnType] = [
+                "continuous" if c in edges else "categorical" for c in silent
+            ]
+            continuous = known, MixedColumns.read(s.filter(known), "sensitive_features", types)
+        deciding = "rows" if training is None else "training rows"
+        partitions = [*shown.values()], [shown[columns] for columns in judged]
+        return cls(*partitions, intersections or s.width == 1, continuous, deciding=deciding)
 
     @classmethod
     def of_probabilities(
@@ -260,7 +313,8 @@ class Attributes:
         names, probabilities = _probabilities(s)
         if reference_group is not None:
             check_choice(REFERENCE, reference_group, names)
-        unknown = np.zeros(len(names), bool)
+        silent = _non_answers(pl.Series(names), reference_group)
+        unknown = np.array([name in silent for name in names])
         if (missing := np.isnan(probabilities.sum(axis=1))).any():
             probabilities = np.column_stack([np.where(missing[:, None], 0, probabilities), missing])
             names, unknown = [*names, "group unknown"], np.append(unknown, True)
@@ -270,10 +324,17 @@ class Attributes:
                 "column is all 0, constant, or a multiple of another. Merge or drop it."
             )
         cells = Mixture.of(probabilities, rows.design)
-        sizes = class_sizes(cells, rows)
+        sizes = rows.class_sizes(cells)
         groups = Groups(("group",), names, unknown, sizes, min_size, reference_group)
-        partition = Partition(rows, cells, groups)
+        partition = Partition(rows, cells, groups, unknown, np.zeros(len(names), np.intp))
         return cls([partition], [partition])
+
+
+def _non_answers(column: pl.Series, reference: Any) -> set[str]:
+    """The levels that say that no answer was given, unless they are what is being compared."""
+    levels = set(column.drop_nulls().unique() if column.dtype == pl.String else ())
+    found = {level for level in levels - {reference} if NO_ANSWER.search(level.replace("_", " "))}
+    return found if len(levels - found) > 1 else set()
 
 
 def _probabilities(s: pl.DataFrame) -> tuple[list[str], Array]:

@@ -1,126 +1,180 @@
-"""The figures of a group table, each computed for all groups at once."""
+"""From one set of predictions to group tables. Each figure is computed for all cells at once."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from invarep._errors import Argument, InputError
-from invarep._typing import Array, Data
-from invarep.auditing.attributes import Attributes, Partition
-from invarep.auditing.result import ClassGroup, GroupTable, NumericGroup
-from invarep.data.frames import check_lengths
-from invarep.metrics.cells import Cells, Sampling, quotient, rate_limits, shares_of, student
-from invarep.metrics.distributions import RankedStratum
+from invarep._typing import Array
+from invarep.auditing.attributes import RARE, Partition
+from invarep.auditing.result import QUANTILES, ClassGroup, GroupTable, NumericGroup
+from invarep.metrics.cells import Cells, Mixture, Sampling, quotient, shares_of, student
+from invarep.metrics.distributions import Distributions
 from invarep.metrics.rates import Rates, Reference
-from invarep.metrics.strata import Mixture, Stratum
 from invarep.metrics.utility import separation
-from invarep.metrics.variables import as_numbers, partial_column
-
-# The figures of a group table, each computed for all groups at once.
-
-QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 Figures: TypeAlias = dict[str, Any]
-"""From a field of a group to its value in every group. NaN stands for None."""
+"""From a field of a group to its value in every cell. NaN stands for None."""
 
 
-def reference_of(partition: Partition, values: Array) -> Reference | None:
-    """The named group if it has rows here, or else the compared one with the highest value."""
-    if partition.groups.reference is None:
-        return _highest(partition, values)
-    if partition.groups.reference not in partition.groups.names:
-        return None
-    return Reference.named(
-        partition.groups.names.index(partition.groups.reference), len(partition.groups.names)
-    )
+@dataclass(frozen=True, eq=False)
+class AuditedScores:
+    values: Array  # NaN where missing; the high end is the favourable one
+    sign: int  # -1 if that took reversing them
+    design: Sampling
+
+    @cached_property
+    def present(self) -> Array:
+        return ~np.isnan(self.values)
+
+    @cached_property
+    def median(self) -> float:
+        values, weights = self.values[self.present], self.design.weights[self.present]
+        return float(np.quantile(values, 0.5, method="inverted_cdf", weights=weights))
+
+    @cached_property
+    def median_passes(self) -> bool:
+        """Where it is the top value, nobody is above it, and so those at it are set apart."""
+        return self.median == np.nanmax(self.values)
+
+    @cached_property
+    def above_median(self) -> Array:
+        return self.values >= self.median if self.median_passes else self.values > self.median
 
 
-def rates_of(cells: Cells | Mixture, hits: Array) -> tuple[Rates, Array]:
-    """Each group's rate, and its interval."""
-    rates = Rates(cells.means(hits), cells.sizes_for(hits))
-    sizes = np.where(rates.sizes > 0, rates.sizes, np.nan)
-    return rates, np.column_stack(rate_limits(rates.values, sizes))
+@dataclass(frozen=True, eq=False)
+class Tabulator:
+    predicted: Array
+    scores: AuditedScores | None
+    min_ratio: float
+    selective: bool  # some decision has next to no outcomes
 
+    def tables(
+        self, partition: Partition, in_gap: Array, controls: Array | None = None
+    ) -> list[GroupTable]:
+        """One for each stratum. `controls` holds each row's stratum for the adjusted ratios."""
+        cells, groups, rows = partition.cells, partition.groups, partition.rows
+        figures, reference = self._figures(partition, controls)
+        if isinstance(cells, Mixture):
+            other, _ = self._figures(replace(partition, cells=cells.weighted), controls, reference)
+            figures |= _spanning(figures, other)
+        figures |= {
+            "name": groups.names,
+            "n_rows": cells.counts,
+            "status": partition.statuses,
+            "in_gap": in_gap,
+            "n_outcomes": partition.known.counts,
+            "share": partition.shares,
+            "under_two_percent": (partition.shares < RARE) & ~groups.unknown,
+        }
+        kind, members = ClassGroup if rows.classes else NumericGroup, defaultdict(list)
+        for stratum, *values in zip(partition.strata, *map(_plain, figures.values()), strict=True):
+            members[stratum].append(kind(**dict(zip(figures, values, strict=True))))
+        own = np.flatnonzero(reference.is_own)
+        highest = {partition.strata[cell]: groups.names[cell] for cell in own}
+        return [
+            GroupTable(
+                groups.columns,
+                tuple(group for group in found if group.n_rows),
+                groups.reference or highest.get(stratum),
+                groups.reference is not None,
+                sum(group.n_rows for group in found if group.status == "unknown"),
+                partition.within[stratum],
+            )
+            for stratum, found in members.items()
+        ]
 
-def hits_of(cells: Cells | Mixture, hits: Array) -> Array:
-    """The number of marked rows in each group; an estimate where groups are probabilities."""
-    if isinstance(cells, Cells):
-        return cells.among(hits).counts
-    return np.rint(np.nan_to_num(cells.means(hits)) * cells.counts).astype(int)
+    def _figures(
+        self, partition: Partition, controls: Array | None, reference: Reference | None = None
+    ) -> tuple[Figures, Reference]:
+        rows = partition.rows
+        if rows.classes:
+            figures = self._classes(partition)
+            favoured = np.full(partition.cells.n_groups, np.nan)
+            if rows.favorable is not None:
+                favoured = figures["class_rates"][:, rows.favorable]
+        else:
+            figures = self._amounts(partition)
+            favoured = figures["mean_prediction"]
+        reference = reference or _reference(partition, favoured)
+        if rows.favorable is not None:
+            figures |= self._selection(partition, favoured, reference, controls)
+            figures |= self._errors(partition) if rows.known.any() else {}
+        if self.scores:
+            figures |= _of_scores(self.scores, partition, reference)
+        return figures, reference
 
+    def _classes(self, partition: Partition) -> Figures:
+        rows = partition.rows
+        return {
+            "class_rates": shares_of(partition.cells.tally(self.predicted, len(rows.classes))),
+            "small_classes": partition.small_classes,
+            "error_rate": partition.known.means(self.predicted != rows.y),
+        }
 
-def selection_figures(
-    partition: Partition, predicted: Array, min_ratio: float, controls: Array | None
-) -> tuple[Reference | None, Figures]:
-    """`controls` holds each row's stratum."""
-    cells, selected = partition.cells, predicted == partition.rows.favorable
-    rates, intervals = rates_of(cells, selected)
-    reference = reference_of(partition, rates.values)
-    if reference and not rates.values[reference.group] > 0:
-        reference = None
-    ratios = reference.ratios(rates) if reference else [np.full(cells.n_groups, np.nan)] * 3
-    figures: Figures = {
-        "n_selected": hits_of(cells, selected),
-        "selection_rate": rates.values,
-        "selection_rate_interval": intervals,
-        **dict(zip(("impact_ratio", "impact_ratio_interval", "p_value"), ratios, strict=True)),
-        "under_ratio": (ratios[0] < min_ratio) & ~partition.groups.unknown,
-        "class_rates": shares_of(cells.tally(predicted, len(partition.rows.classes))),
-    }
-    if partition.groups.reference is not None and (highest := _highest(partition, rates.values)):
-        figures["ratio_to_highest"] = rates.over(rates[[highest.group]])
-    if reference and controls is not None:
-        totals, passed = (
-            c.tally(controls, controls.max() + 1) for c in (cells, cells.among(selected))
-        )
-        fields = ("adjusted_ratio", "adjusted_ratio_interval", "adjusted_p_value")
-        figures |= zip(fields, reference.adjusted_ratios(totals, passed, rates.sizes), strict=True)
-    if reference and isinstance(cells, Mixture):
-        weighted = figures["weighted_selection_rate"] = cells.weighted_means(selected)
-        figures["weighted_impact_ratio"] = quotient(weighted, weighted[reference.group])
-    return reference, figures
+    def _selection(
+        self, partition: Partition, values: Array, reference: Reference, controls: Array | None
+    ) -> Figures:
+        cells, selected = partition.cells, self.predicted == partition.rows.favorable
+        rates = Rates(values, cells.sizes_for(selected))
+        ratios = reference.ratios(rates)
+        figures: Figures = {
+            "n_selected": _hits(cells, selected),
+            "selection_rate": values,
+            "selection_rate_interval": rates.intervals,
+            **dict(zip(("impact_ratio", "impact_ratio_interval", "p_value"), ratios, strict=True)),
+            "under_ratio": (ratios[0] < self.min_ratio) & ~partition.groups.unknown,
+        }
+        if partition.groups.reference is not None:
+            highest = Reference.highest(values, partition.strata, partition.may_be_highest)
+            figures["ratio_to_highest"] = rates.over(replace(rates, values=highest.of(values)))
+        if controls is not None:
+            n_strata = controls.max() + 1
+            totals, passed = (c.tally(controls, n_strata) for c in (cells, cells.among(selected)))
+            adjusted = reference.adjusted_ratios(totals, passed, rates.sizes)
+            fields = "adjusted_ratio", "adjusted_ratio_interval", "adjusted_p_value"
+            figures |= zip(fields, adjusted, strict=True)
+        return figures
 
+    def _errors(self, partition: Partition) -> Figures:
+        """Where one decision has no outcomes, rates in a true class would be 0 or 1 for anyone."""
+        rows, selected = partition.rows, self.predicted == partition.rows.favorable
+        table = partition.known.tally(2 * rows.good + selected, 4).reshape(-1, 2, 2)
+        given_outcome = shares_of(table) * (np.nan if self.selective else 1)
+        given_decision = shares_of(table.swapaxes(1, 2))
+        figures = {
+            "base_rate": shares_of(table.sum(axis=2))[:, 1],
+            "false_positive_rate": given_outcome[:, 0, 1],
+            "false_negative_rate": given_outcome[:, 1, 0],
+            "precision": given_decision[:, 1, 1],
+            "false_discovery_rate": given_decision[:, 1, 0],
+            "false_omission_rate": given_decision[:, 0, 1],
+        }
+        if (selected & ~rows.known).any():
+            ends = rows.bad_rates(partition.cells.among(selected))
+            figures["false_discovery_range"] = np.where(ends[:, :1] < ends[:, 1:], ends, np.nan)
+        return figures
 
-def error_figures(partition: Partition, predicted: Array, *, selective: bool) -> Figures:
-    """Where one decision has no outcomes, rates among a true class would be 0 or 1 for anyone."""
-    rows = partition.rows
-    cells = partition.cells.among(rows.known)
-    selected, good = predicted == rows.favorable, rows.y == rows.favorable
-    table = cells.tally(2 * good + selected, 4).reshape(-1, 2, 2)  # by outcome, then by decision
-    given_outcome = shares_of(table) * (np.nan if selective else 1)
-    given_decision = shares_of(table.swapaxes(1, 2))
-    return {
-        "small_classes": partition.small_classes,
-        "base_rate": cells.means(good),
-        "error_rate": cells.means(predicted != rows.y),
-        "false_positive_rate": given_outcome[:, 0, 1],
-        "false_negative_rate": given_outcome[:, 1, 0],
-        "precision": given_decision[:, 1, 1],
-        "false_discovery_rate": given_decision[:, 1, 0],
-        "false_omission_rate": given_decision[:, 0, 1],
-    }
-
-
-def numeric_figures(partition: Partition, predicted: Array) -> Figures:
-    cells, y, weights = partition.cells, partition.rows.y, partition.rows.design.weights
-    assert isinstance(cells, Cells)
-    known, moments = cells.among(partition.rows.known), GroupMoments.of(cells, predicted)
-    radii = student(moments.sizes) * np.sqrt(quotient(moments.variances, moments.sizes - 1))
-    quantiles = [
-        np.quantile(predicted[rows], QUANTILES, method="inverted_cdf", weights=weights[rows])
-        for rows in cells.members
-    ]
-    return {
-        "mean_prediction": moments.means,
-        "mean_prediction_interval": np.column_stack([moments.means - radii, moments.means + radii]),
-        "quantiles": np.array(quantiles),
-        "mean_target": known.means(y),
-        "mean_error": known.means(predicted - y),
-        "mean_absolute_error": known.means(np.abs(predicted - y)),
-        "root_mean_squared_error": np.sqrt(known.means((predicted - y) ** 2)),
-    }
+    def _amounts(self, partition: Partition) -> Figures:
+        cells, known, predicted = partition.cells, partition.known, self.predicted
+        assert isinstance(cells, Cells)
+        moments, errors = GroupMoments.of(cells, predicted), predicted - partition.rows.y
+        radii = student(moments.sizes) * np.sqrt(quotient(moments.variances, moments.sizes - 1))
+        quantiles = np.full((cells.n_groups, len(QUANTILES)), np.nan)
+        for cell in np.flatnonzero(cells.counts):
+            values, weights = (of[cells.members[cell]] for of in (predicted, cells.design.weights))
+            quantiles[cell] = np.quantile(values, QUANTILES, method="inverted_cdf", weights=weights)
+        return {
+            "mean_prediction": moments.means,
+            "mean_prediction_interval": moments.means[:, None] + np.outer(radii, [-1, 1]),
+            "quantiles": quantiles,
+            "mean_target": known.means(partition.rows.y),
+            "mean_error": known.means(errors),
+            "mean_absolute_error": known.means(np.abs(errors)),
+            "root_mean_squared_error": np.sqrt(known.means(errors**2)),
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,162 +191,82 @@ class GroupMoments:
         return cls(means + centre, variances, cells.sizes_for(values - centre))
 
 
-def _highest(partition: Partition, values: Array) -> Reference | None:
-    """Within a stratum every group may be small, and the highest of those then serves."""
-    eligible = (
-        partition.groups.compared if partition.groups.compared.any() else ~partition.groups.unknown
-    )
-    eligible = eligible & ~np.isnan(values)
-    return Reference.highest(values, eligible) if eligible.any() else None
+def _of_scores(scores: AuditedScores, partition: Partition, reference: Reference) -> Figures:
+    """Who is above the median, how far each cell lies from its reference, how well it is ranked."""
+    cells, rows, above = partition.cells.among(scores.present), partition.rows, scores.above_median
+    moments = GroupMoments.of(cells, scores.values)
+    rates = Rates(cells.means(above), cells.sizes_for(above))
+    figures = {
+        "n_scores": cells.counts,
+        "n_above_median": _hits(cells, above),
+        "mean_score": scores.sign * moments.means,
+        "above_median": rates.values,
+        "above_median_interval": rates.intervals,
+        **_mean_differences(cells.counts, moments, reference),
+    }
+    if rows.favorable is not None or not rows.classes:
+        ratios, ends, _ = _reference(partition, rates.values).ratios(rates)
+        figures |= {"above_median_ratio": ratios, "above_median_ratio_interval": ends}
+    if isinstance(cells, Cells) and cells.n_groups > 1:
+        distances = Distributions.of(cells, scores.values).distances(reference.cells.clip(0))
+        figures["ks_distance"] = np.where(reference.cells < 0, np.nan, distances)
+    if isinstance(cells, Cells) and rows.favorable is not None:
+        found = separation(cells.among(rows.known), scores.values, rows.good)
+        figures |= zip(("auc", "auc_interval", "ks"), found, strict=True)
+    return figures
 
 
-# A score by group: who is above its median, how far the groups lie apart, how well it ranks.
-
-
-@dataclass(frozen=True, eq=False)
-class AuditedScores:
-    values: Array  # NaN where missing; the high end is the favourable one
-    sign: int  # -1 if that took reversing them
-    design: Sampling
-
-    @classmethod
-    def of(cls, scores: Data, kept: Array, design: Sampling, low_is_favorable: bool) -> Self:
-        values, sign = read_scores(scores), -1 if low_is_favorable else 1
-        check_lengths(sensitive_features=kept, scores=values)
-        return cls(sign * values[kept], sign, design)
-
-    @cached_property
-    def present(self) -> Array:
-        return ~np.isnan(self.values)
-
-    @cached_property
-    def above_median(self) -> Array:
-        return above_median(self.values, self.design.weights)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        missing = np.count_nonzero(~self.present)
-        note = f"The score is missing in {missing:,} of {len(self.values):,} rows."
-        return (f"{note} Its figures rest on the others.",) if missing else ()
-
-    def figures(self, partition: Partition, reference: Reference | None) -> Figures:
-        """Distances are from the table's `reference`."""
-        cells, rows = partition.cells.among(self.present), partition.rows
-        moments = GroupMoments.of(cells, self.values)
-        rates, intervals = rates_of(cells, self.above_median)
-        figures = {
-            "n_scores": cells.counts,
-            "n_above_median": hits_of(cells, self.above_median),
-            "mean_score": self.sign * moments.means,
-            "above_median": rates.values,
-            "above_median_interval": intervals,
-        }
-        if best := reference_of(partition, rates.values):
-            ratios, ends, _ = best.ratios(rates)
-            figures |= {"above_median_ratio": ratios, "above_median_ratio_interval": ends}
-        if reference:
-            figures |= _mean_differences(cells, moments, reference)
-        if reference and isinstance(cells, Cells):
-            figures["ks_distance"] = self._distances(cells, partition.groups.names, reference.group)
-        if isinstance(cells, Cells) and rows.classes:
-            found = separation(cells.among(rows.known), self.values, rows.y == rows.favorable)
-            figures |= zip(("auc", "auc_interval", "ks"), found, strict=True)
-        return figures
-
-    def _distances(self, cells: Cells, names: list[str], reference: int) -> Array:
-        distances, scored = np.full(cells.n_groups, np.nan), cells.counts > 0
-        if scored[reference] and scored.sum() > 1:
-            leads = RankedStratum.of(Stratum(cells, names).only(scored), self.values).distances
-            distances[scored] = np.maximum(leads, leads.T)[scored[:reference].sum()]
-        return distances
-
-
-def read_scores(scores: Data) -> Array:
-    column = partial_column(scores, "scores")
-    if column.is_null().all():
-        raise InputError(Argument("scores"), " has no values. Fill it in, or leave it out.")
-    return as_numbers(column, "scores")
-
-
-def above_median(scores: Array, weights: Array) -> Array:
-    present = ~np.isnan(scores)
-    median = np.quantile(scores[present], 0.5, method="inverted_cdf", weights=weights[present])
-    return scores > median
-
-
-def _mean_differences(
-    cells: Cells | Mixture, moments: GroupMoments, reference: Reference
-) -> Figures:
+def _mean_differences(counts: Array, moments: GroupMoments, reference: Reference) -> Figures:
     """Cohen's d, with Welch's error for the difference and Hedges' for the deviation."""
-    at, counts, sizes = reference.group, cells.counts, moments.sizes
-    squares = counts * moments.variances
-    deviations = np.sqrt(quotient(squares + squares[at], counts + counts[at] - 2))
-    differences = quotient(moments.means - moments.means[at], deviations)
+    of, sizes, squares = reference.of, moments.sizes, counts * moments.variances
+    deviations = np.sqrt(quotient(squares + of(squares), counts + of(counts) - 2))
+    differences = quotient(moments.means - of(moments.means), deviations)
     errors = quotient(moments.variances, sizes - 1)
-    variances = quotient(errors + errors[at], deviations**2)
-    variances += quotient(differences**2, 2 * (sizes + sizes[at]))
-    radii = student(np.minimum(sizes, sizes[at]), reference.n_tests) * np.sqrt(variances)
-    radii[at] = np.nan
+    variances = quotient(errors + of(errors), deviations**2)
+    variances += quotient(differences**2, 2 * (sizes + of(sizes)))
+    radii = student(np.minimum(sizes, of(sizes)), reference.n_tests) * np.sqrt(variances)
+    radii[reference.is_own] = np.nan
     return {
         "standardised_mean_difference": differences,
         "standardised_mean_difference_interval": differences[:, None] + np.outer(radii, [-1, 1]),
     }
 
 
-# From one set of predictions to the table of any partition's groups.
+def _reference(partition: Partition, values: Array) -> Reference:
+    """The named group, or else the one with the highest value."""
+    is_named = partition.groups.reference is not None
+    rivals = partition.is_reference if is_named else partition.may_be_highest
+    return Reference.highest(values, partition.strata, rivals)
 
-RARE = 0.02
-"""New York City's Local Law 144 lets an auditor leave a smaller category out of the ratios."""
+
+def _hits(cells: Cells | Mixture, hits: Array) -> Array:
+    """The number of marked rows in each cell; an estimate where groups are probabilities."""
+    if isinstance(cells, Cells):
+        return cells.among(hits).counts
+    return np.rint(np.nan_to_num(cells.means(hits)) * cells.counts).astype(int)
 
 
-@dataclass(frozen=True, eq=False)
-class Tabulator:
-    attributes: Attributes
-    predicted: Array
-    scores: AuditedScores | None
-    min_ratio: float
-    selective: bool  # some decision has next to no outcomes
-
-    def table(self, partition: Partition) -> GroupTable:
-        cells, controls = partition.cells, self.attributes.controls
-        kind: type[ClassGroup | NumericGroup]
-        if partition.rows.classes:
-            strata = controls.codes if controls and partition in self.attributes.shown else None
-            reference, figures = selection_figures(
-                partition, self.predicted, self.min_ratio, strata
-            )
-            figures |= error_figures(partition, self.predicted, selective=self.selective)
-            kind = ClassGroup
-        else:
-            kind, figures = NumericGroup, numeric_figures(partition, self.predicted)
-            reference = reference_of(partition, figures["mean_prediction"])
-        if self.scores:
-            figures |= self.scores.figures(partition, reference)
-        shares = cells.counts / max(cells.counts.sum(), 1)
-        figures |= {
-            "name": partition.groups.names,
-            "n_rows": cells.counts,
-            "status": partition.statuses,
-            "n_outcomes": cells.among(partition.rows.known).counts,
-            "share": shares,
-            "under_two_percent": (shares < RARE) & ~partition.groups.unknown,
-        }
-        rows = zip(*map(_plain, figures.values()), strict=True)
-        groups: Any = tuple(kind(**dict(zip(figures, row, strict=True))) for row in rows)
-        return GroupTable(
-            partition.groups.columns,
-            groups,
-            partition.groups.names[reference.group] if reference else partition.groups.reference,
-            partition.groups.reference is not None,
-            int(cells.counts[partition.groups.unknown].sum()),
-            partition.within,
-        )
+def _spanning(regressed: Figures, weighted: Figures) -> Figures:
+    """What the second estimate from probabilities adds. Intervals and tests allow for either."""
+    figures = {}
+    for field, other in weighted.items():
+        if field in ("selection_rate", "impact_ratio"):
+            figures[f"weighted_{field}"] = other
+        elif field.endswith("p_value"):
+            figures[field] = np.maximum(regressed[field], other)
+        elif field.endswith(("_interval", "_range")):
+            own, both = regressed[field], np.hstack([regressed[field], other])
+            ends = np.column_stack([np.fmin.reduce(both, axis=1), np.fmax.reduce(both, axis=1)])
+            figures[field] = np.where(np.isnan(own), np.nan, ends)
+    return figures
 
 
 def _plain(column: Any) -> list[Any]:
     """Python's own numbers, a tuple for each row of a matrix, and None for NaN."""
     if not isinstance(column, np.ndarray):
         return list(column)
-    missing = np.isnan(column.sum(axis=1) if column.ndim > 1 else column)
-    values = map(tuple, column.tolist()) if column.ndim > 1 else column.tolist()
-    return [None if absent else value for value, absent in zip(values, missing, strict=True)]
+    if column.ndim == 1:
+        return [value if value == value else None for value in column.tolist()]
+    return [
+        tuple(row) if row[0] == row[0] and row[-1] == row[-1] else None for row in column.tolist()
+    ]

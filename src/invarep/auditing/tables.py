@@ -8,10 +8,9 @@ from typing import Any, Protocol
 
 from invarep._errors import listing
 from invarep._typing import Label
+from invarep.auditing.attributes import FEWEST_SHOWN
 from invarep.criteria import CRITERIA
 from invarep.metrics.rates import FOUR_FIFTHS
-
-# The names under which utilities and gaps are shown.
 
 UTILITIES = {
     "accuracy": "accuracy",
@@ -42,8 +41,6 @@ def line_title(line: float) -> str:
 def p_text(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
-
-# The columns of a group table and their meanings, for the page, the terminal and `print` alike.
 
 COUNT, RATE, PLAIN = "{:,}".format, "{:.1%}".format, "{:.3f}".format
 
@@ -76,8 +73,9 @@ def selection_columns(line: float) -> Iterator[TableColumn]:
     meaning = "The selection rate is the share given the favourable outcome."
     yield TableColumn("selection_rate", "Selection rate", "selected", RATE, meaning)
     meaning = (
-        "The impact ratio divides it by the reference group's, or else by the highest of the "
-        f"groups that are not small, and is marked under {line_title(line)}."
+        "The impact ratio divides it by the reference group's, or else by the highest among the "
+        "groups that are not small or have 2% of the rows, and is marked under "
+        f"{line_title(line)}."
     )
     yield TableColumn("impact_ratio", "Impact ratio", "ratio", ratio, meaning)
     meaning = (
@@ -135,6 +133,16 @@ def error_columns() -> Iterator[TableColumn]:
         yield TableColumn(field, title, short, RATE, f"{title}: {meaning}.")
 
 
+def range_columns() -> Iterator[TableColumn]:
+    meaning = (
+        "Some of the selected have no outcome, so the bad rate, which is the share of all the "
+        "selected whose outcome is unfavourable, is a range: from none of those being so, to all."
+    )
+    yield TableColumn(
+        "false_discovery_range", "Bad rate", "bad rate", "{0[0]:.1%} to {0[1]:.1%}".format, meaning
+    )
+
+
 def scoring_columns(line: float) -> Iterator[TableColumn]:
     yield TableColumn("n_scores", "Rows with a score", "rows", COUNT)
     yield TableColumn("n_above_median", "Past the median", None, COUNT)
@@ -179,9 +187,6 @@ def _amount_form(amounts: Sequence[float]) -> Callable[[float], str]:
     largest = max(map(abs, amounts), default=0) or 1
     form = f",.{max(3 - math.floor(math.log10(largest)), 0)}f" if largest > 1e-4 else ".2e"
     return lambda amount: format(amount, form)
-
-
-# Which columns stand together in a table, and what marks its rows.
 
 
 class Tabulated(Protocol):
@@ -240,11 +245,13 @@ class TableSection:
 
     def marks(self, group: Any) -> list[str]:
         """What a reader must know of a row before reading its figures."""
-        fields = {column.field for column in self.columns}
-        marks = [] if group.status == "compared" else [f"{group.status}, not in the gap"]
+        status = "" if group.status == "compared" else f"{group.status}, "
+        marks = [] if group.in_gap else [f"{status}not in the gap"]
         if self._is_short(group):
             marks.append(f"too few with outcome {listing(group.small_classes, most=3)}")
-        if fields & {"n_selected", "above_median"} and group.under_two_percent:
+        if group.n_rows < FEWEST_SHOWN:
+            marks.append("too few rows to show")
+        elif group.under_two_percent and any(column.field in RATIOS for column in self.columns):
             marks.append("under 2% of the rows")
         return marks
 
@@ -254,7 +261,9 @@ class TableSection:
         title = ", ".join(table.columns) + (f" within {table.within}" if table.within else "")
         rows = [[title, *(str(column.short_title) for column in shown)]]
         for group in self.groups(table):
-            mark = " (small)" * (group.status == "small") + " (small cell)" * self._is_short(group)
+            mark = " (small cell)" * self._is_short(group)
+            if not group.in_gap:
+                mark = " (small)" if group.status == "small" else " (not in gap)"
             rows.append([group.name + mark, *(self._text(column, group) for column in shown)])
         return rows
 
@@ -271,9 +280,16 @@ class TableSection:
 
 
 def sections_of(
-    tables: Sequence[Tabulated], classes: Sequence[Label] = (), line: float = FOUR_FIFTHS
+    tables: Sequence[Tabulated],
+    classes: Sequence[Label] = (),
+    line: float = FOUR_FIFTHS,
+    *,
+    by_class: bool = False,
 ) -> dict[str, TableSection]:
-    """The sections that have figures, with the columns that have. The first is the main one."""
+    """The sections that have figures, with the columns that have. The first is the main one.
+
+    `by_class` says that the gap is taken within the true classes.
+    """
     groups: list[Any] = [group for table in tables for group in table.groups]
 
     def amounts(*fields: str) -> list[float]:
@@ -281,23 +297,31 @@ def sections_of(
 
     def section(title: str, wanted: Iterable[TableColumn], *first: TableColumn) -> TableSection:
         filled = [c for c in wanted if any(c.value(group) is not None for group in groups)]
-        return TableSection(title, [*first, *filled] if filled else [], line, OUTCOMES in first)
+        columns = [*first, *filled] if filled else []
+        return TableSection(title, columns, line, by_class or OUTCOMES in first)
 
-    if hasattr(groups[0], "selection_rate"):
-        found = {
-            "main": section("Selection rates and impact ratios", selection_columns(line)),
-            "adjusted": section("Within strata", adjusted_columns(line), ROWS),
-        }
-        for first in range(0, len(classes), MOST_CLASSES) if len(classes) > 2 else ():
+    found = {}
+    if hasattr(groups[0], "class_rates"):
+        is_selecting = any(group.selection_rate is not None for group in groups)
+        if is_selecting:
+            found["main"] = section("Selection rates and impact ratios", selection_columns(line))
+            found["adjusted"] = section("Within strata", adjusted_columns(line), ROWS)
+        elif not classes:  # a table by itself does not know their names
+            count = max(len(group.class_rates or ()) for group in groups)
+            classes = [f"class {place + 1}" for place in range(count)]
+        for first in range(0, len(classes), MOST_CLASSES):
             wanted = class_columns(classes, first, MOST_CLASSES)
-            name, title = (
-                (f"classes-{first}", "More classes") if first else ("classes", "Each class")
-            )
-            found[name] = section(title, wanted)
+            if first:
+                found[f"classes-{first}"] = section("More classes", wanted)
+            elif not is_selecting:
+                found["main"] = section("Each class", wanted, ROWS)
+            elif len(classes) > 2:
+                found["classes"] = section("Each class", wanted)
         found["errors"] = section("Errors", error_columns(), OUTCOMES)
+        found["bad"] = section("Bad rates", range_columns())
     else:
         wanted = numeric_columns(amounts("mean_prediction", "mean_absolute_error"))
-        found = {"main": section("Predictions and errors", wanted)}
+        found["main"] = section("Predictions and errors", wanted)
     found["scoring"] = section("Scoring rates and impact ratios", scoring_columns(line))
     found["scores"] = section("The score", score_columns(amounts("mean_score")))
     return {name: section for name, section in found.items() if section.columns}

@@ -19,13 +19,13 @@ from decimal import Decimal
 from functools import cache
 from itertools import combinations
 from threading import Thread
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError, listing
-from invarep._typing import Array, Data
+from invarep._errors import Argument, InputError, check_choice, listing
+from invarep._typing import Array, Data, WeightType
 
 MAX_NUMERIC_LEVELS = 20
 """A target or attribute with more different numbers than this is continuous."""
@@ -122,8 +122,9 @@ def as_array(data: Data, name: str) -> Array:
     return array
 
 
-def as_weights(sample_weight: Data, n_rows: int) -> Array:
+def as_weights(sample_weight: Data, n_rows: int, weight_type: WeightType = "auto") -> Array:
     """Return one finite, non-negative weight a row; ones for None."""
+    check_choice(Argument("weight_type"), weight_type, get_args(WeightType))
     if sample_weight is None:
         return np.ones(n_rows)
     weights = np.asarray(as_array(sample_weight, "sample_weight"), dtype=np.float64)
@@ -135,6 +136,12 @@ def as_weights(sample_weight: Data, n_rows: int) -> Array:
         )
     if bad := np.count_nonzero(~np.isfinite(weights) | (weights < 0)):
         raise InputError(f"{bad:,} sample weights are negative or not finite. Correct them.")
+    if weight_type == "counts" and (bad := np.count_nonzero(weights % 1)):
+        raise InputError(
+            f"{bad:,} weights are not whole numbers, so they cannot be counts. Pass ",
+            Argument("weight_type", "sampling"),
+            ".",
+        )
     return weights
 
 

@@ -55,17 +55,18 @@ class Grouping:
     keys: tuple[Key, ...]  # one a group: its value, or the number of its bin, in each column
 
     @classmethod
-    def of(
+    def of(cls, frame: pl.DataFrame, types: ColumnTypes = "auto") -> Self:
+        return cls.cut(frame, quintiles(frame, types))
+
+    @classmethod
+    def cut(
         cls,
         frame: pl.DataFrame,
-        types: ColumnTypes = "auto",
+        edges: Mapping[str, tuple[float, ...]],
         subject: str = "The sensitive attribute",
     ) -> Self:
         """Find the groups that occur in `frame`, in sorted order. Null is a value, sorted last."""
-        edges = {
-            name: quintile_edges(frame[name].drop_nulls().to_numpy())
-            for name in continuous_columns(frame, types)
-        }
+        edges = {name: edges[name] for name in frame.columns if name in edges}
         distinct = _binned(frame, edges).unique()
         GROUPS.check(distinct.height, subject)
         return cls(
@@ -221,6 +222,18 @@ def _fifths_hide(values: Array, responses: Array) -> bool:
     noise, freedom = (np.sum(z**2) - by_value) / (len(z) - n_values), n_values - n_fifths
     lost, kept = by_value - by_fifth - freedom * noise, by_fifth - (n_fifths - 1) * noise
     return bool(lost > max(kept / 2, 5 * noise * np.sqrt(2 * freedom), 1e-4 * np.sum(z**2)))
+
+
+def quintiles(
+    frame: pl.DataFrame, types: ColumnTypes, weights: Array | None = None
+) -> dict[str, tuple[float, ...]]:
+    """The `quintile_edges` of each continuous column."""
+
+    def edges(column: pl.Series) -> tuple[float, ...]:
+        known = None if weights is None else weights[column.is_not_null().to_numpy()]
+        return quintile_edges(column.drop_nulls().to_numpy(), known)
+
+    return {name: edges(frame[name]) for name in continuous_columns(frame, types)}
 
 
 def quintile_edges(values: Array, weights: Array | None = None) -> tuple[float, ...]:

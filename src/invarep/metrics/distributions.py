@@ -1,206 +1,201 @@
-"""The Kolmogorov-Smirnov gap between groups' predictions, its interval and its noise floor."""
+"""The Kolmogorov-Smirnov gap between groups' numbers, its interval and its noise floor."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from invarep._typing import Array
-from invarep.metrics.cells import (
-    ALPHA,
-    Cells,
-    Estimate,
-    Gap,
-    Interval,
-    critical_value,
-    paired_variance,
-    shares_of,
-)
-from invarep.metrics.strata import Contrast, Stratum, shuffled_counts, whole_sizes
+from invarep.kernel.arrays import slices
+from invarep.metrics.cells import ALPHA, Cells, critical_value, quotient, shares_of
+from invarep.metrics.rates import paired_variance
+from invarep.metrics.strata import BLOCK, Contrast, PairedGap, chance_rates, largest_leads
 
-# The distribution of some numbers in each group of a stratum, and the distances between them.
-
-
-@dataclass(frozen=True, eq=False)
-class RankedStratum:
-    stratum: Stratum  # no group is empty
-    cells: Cells
-    levels: Array  # the distinct numbers, ascending
-    ranks: Array  # each row's place among them, for the whole table
-
-    @classmethod
-    def of(cls, stratum: Stratum, values: Array) -> Self:
-        cells, ranks = stratum.cells, np.zeros(len(values), np.intp)
-        assert isinstance(cells, Cells)
-        levels, ranks[cells.rows] = np.unique(values[cells.rows], return_inverse=True)
-        return cls(stratum, cells, levels, ranks)
-
-    @property
-    def pairs(self) -> Array:
-        return self.stratum.pairs | self.stratum.pairs.T
-
-    def cdf(self, group: int) -> Array:
-        """The share of the group at or below each level."""
-        rows, weights = self.cells.members[group], self.cells.design.weights
-        cumulative = np.bincount(self.ranks[rows], weights[rows], len(self.levels)).cumsum()
-        return cumulative / cumulative[-1]
-
-    @cached_property
-    def steps(self) -> Array:
-        """The share of all rows at or below each level."""
-        rows, weights = self.cells.rows, self.cells.design.weights
-        cumulative = np.bincount(self.ranks[rows], weights[rows]).cumsum()
-        return cumulative / cumulative[-1]
-
-    @cached_property
-    def distances(self) -> Array:
-        """sup (F_i - F_j), (n_groups, n_groups). It is reached at one of i's own values."""
-        ranks = [self.ranks[rows] for rows in self.cells.members]
-        own = np.concatenate([self.cdf(i)[at] for i, at in enumerate(ranks)])
-        at, starts = np.concatenate(ranks), np.r_[0, self.cells.counts.cumsum()[:-1]]
-        excesses = (own - self.cdf(j)[at] for j in range(len(ranks)))
-        return np.column_stack([np.maximum.reduceat(excess, starts) for excess in excesses])
-
-    @cached_property
-    def errors(self) -> Array:
-        """The largest standard error of a difference between two groups' shares."""
-        quartiles = np.searchsorted(self.steps, [0.25, 0.5, 0.75])
-        sizes = np.min([self.cells.sizes_for(self.ranks <= rank) for rank in quartiles], axis=0)
-        return np.sqrt(1 / (4 * sizes[:, None]) + 1 / (4 * sizes))
-
-
-# The Kolmogorov-Smirnov gap between groups' predictions, its interval and its noise floor.
-
-N_SHUFFLES = 100
+N_DRAWS = 100
 """Distances vary less than rates do: the noise floor is then known to about 3% of itself."""
 
-N_RANKS = 1000
-"""Shuffled distributions are compared at this many ranks, which loses up to 2% of the floor."""
+RANKS_A_ROW, MOST_RANKS = 4, 1000
+"""Drawn distributions are compared at so many ranks, which loses up to 4% of the floor."""
 
 N_CUTOFFS = 200
 """Two models are compared at this many cutoffs, between which lie 0.5% of the rows."""
 
 
 @dataclass(frozen=True, eq=False)
-class DistributionGap:
-    """The largest Kolmogorov-Smirnov distance between two groups' predictions in a stratum.
+class Distributions:
+    """The distribution of some numbers in each cell, as one sorted list of steps."""
 
-    Numbers have no favourable end, so against a reference both directions count. The methods
-    take one number for each row of the whole table.
+    levels: Array  # the distinct numbers, ascending
+    ranks: Array  # each row's place among them, for the whole table
+    keys: Array  # of the steps, ascending: the cell times the number of levels, plus the rank
+    heights: Array  # the weight of all steps before each, and last that of all
+    totals: Array  # of the cells
+
+    @classmethod
+    def of(cls, cells: Cells, values: Array) -> Self:
+        levels, ranks = np.unique(values, return_inverse=True)
+        keys = cells.groups * len(levels) + ranks[cells.rows]
+        keys, steps = np.unique(keys, return_inverse=True)
+        heights = np.r_[0, np.bincount(steps, cells.weights).cumsum()]
+        return cls(levels, ranks, keys, heights, cells.totals)
+
+    def cdf(self, cells: Array | int, ranks: Array) -> Array:
+        """The share of each cell that is at or below a rank."""
+        steps = np.searchsorted(self.keys, cells * len(self.levels) + ranks, "right")
+        return self._shares(cells, steps)
+
+    def distances(self, partners: Array) -> Array:
+        """sup |F - G| between each cell and its partner; NaN if either has no rows.
+
+        It is reached at one of the cell's own steps, or just before it.
+        """
+        cells, ranks, before, after = self._steps
+        ahead = after - self.cdf(partners[cells], ranks)
+        behind = self.cdf(partners[cells], ranks - 1) - before
+        distances, filled = np.full(len(partners), np.nan), self.totals > 0
+        distances[filled] = np.maximum.reduceat(np.maximum(ahead, behind), self._starts[filled])
+        return distances.clip(0, 1).round(12)
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.searchsorted(self.keys, np.arange(len(self.totals)) * len(self.levels))
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array, Array, Array]:
+        """Each step's cell and rank, and its cell's share before and after it."""
+        (cells, ranks), steps = np.divmod(self.keys, len(self.levels)), np.arange(len(self.keys))
+        return cells, ranks, self._shares(cells, steps), self._shares(cells, steps + 1)
+
+    def _shares(self, cells: Array | int, steps: Array) -> Array:
+        below = self.heights[steps] - self.heights[self._starts[cells]]
+        return quotient(below, self.totals[cells])
+
+
+@dataclass(frozen=True, eq=False)
+class DistributionGap(PairedGap):
+    """The largest gap in rates that any cutoff on the predicted numbers has.
+
+    Numbers have no favourable end, so against a reference both directions count.
     """
 
-    strata: Sequence[Stratum]
-    random_state: int = 0
+    @cached_property
+    def leads(self) -> Array:
+        (high, low), codes = self.strata.pairs, self.strata.codes
+        firsts, lasts = np.searchsorted(codes, codes), np.searchsorted(codes, codes, "right") - 1
+        # A distance is the same either way, so each is taken once. A round takes one from the
+        # cell at some place of its stratum to all the others.
+        turned = self.strata.leaders[low] & (low < high)
+        high, low = np.where(turned, low, high), np.where(turned, high, low)
+        places, rounds = np.unique(high - firsts[high], return_inverse=True)
+        found = [self._distributions.distances(np.minimum(firsts + p, lasts)) for p in places]
+        return np.nan_to_num(np.array(found)[rounds, low])
 
-    def value(self, predicted: Array) -> float:
-        return max(float(s.distances[s.pairs].max()) for s in self._samples(predicted))
-
-    def measure(self, predicted: Array) -> Gap:
-        samples = self._samples(predicted)
-        value = max(float(sample.distances[sample.pairs].max()) for sample in samples)
-        shuffled = []
-        for sample, gaps in zip(samples, self._shuffled, strict=True):
-            seen = np.unique(np.rint(sample.steps * gaps.shape[1]).astype(np.intp)).clip(1) - 1
-            shuffled.append(gaps[:, seen].max(axis=1))
-        return Gap(value, self._interval(samples), float(np.max(shuffled, axis=0).mean()))
-
-    def interval(self, predicted: Array) -> Interval:
-        return self._interval(self._samples(predicted))
-
-    def contrast(self, predicted: Array, *, surest: bool = False) -> Contrast:
-        """The pair with the largest distance or, if `surest`, with the largest lower end."""
-
-        def merit(sample: RankedStratum) -> Array:
-            return np.where(sample.pairs, self._ends(sample)[0] if surest else sample.distances, -9)
-
-        sample = max(self._samples(predicted), key=lambda sample: merit(sample).max())
-        at = i, j = divmod(int(merit(sample).argmax()), sample.cells.n_groups)
-        (low, high), stratum = self._ends(sample), sample.stratum
-        below, reference_below = sample.cdf(i), sample.cdf(j)
-        cut = (below - reference_below).argmax()
-        return Contrast(
-            float(sample.distances[at]),
-            (max(float(low[at]), 0.0), min(float(high[at]), 1.0)),
-            columns=stratum.columns,
-            group=stratum.names[i],
-            reference=stratum.names[j],
-            rate=1 - float(below[cut]),
-            reference_rate=1 - float(reference_below[cut]),
-            cutoff=float(sample.levels[cut]),
-            within=stratum.within,
-        )
-
-    def difference(self, first: Array, second: Array) -> Estimate:
-        """Return the gap of `first` minus that of `second`, with a paired interval."""
-        a, b = self._samples(first), self._samples(second)
-        value = self.value(first) - self.value(second)
-        upper, lower = (
-            max(_excess(*pair, self._interval(other)[0]) for pair in zip(one, other, strict=True))
-            for one, other in ((a, b), (b, a))
-        )
-        return Estimate(value, (min(-lower, value), max(upper, value)))
-
-    def _samples(self, predicted: Array) -> list[RankedStratum]:
-        return [RankedStratum.of(stratum, predicted) for stratum in self.strata]
-
-    def _ends(self, sample: RankedStratum) -> tuple[Array, Array]:
+    @cached_property
+    def ends(self) -> tuple[Array, Array]:
         """The lower end needs a bound over all values and pairs: Smirnov's, with Bonferroni's
         correction. The upper end needs one only where the true gap lies.
         """
-        everywhere = np.sqrt(2 * np.log(self._n_ordered_pairs / ALPHA))
-        distances, errors = sample.distances, sample.errors
-        return distances - everywhere * errors, distances + critical_value() * errors
+        everywhere = np.sqrt(2 * np.log(2 * self.strata.n_pairs / ALPHA))
+        lower = (self.leads - everywhere * self._errors).clip(0)
+        return lower, self.leads + critical_value() * self._errors
 
-    def _interval(self, samples: Sequence[RankedStratum]) -> Interval:
-        ends = [[end[sample.pairs].max() for end in self._ends(sample)] for sample in samples]
-        lowest, highest = np.max(ends, axis=0).clip(0, 1).tolist()
-        return lowest, highest
+    def noise_floor(self, seed: int) -> float:
+        """A drawn gap is looked at only where its stratum's predictions have a step."""
+        cells, gaps = self._cells, np.zeros(N_DRAWS)
+        strata = np.unique(self.strata.codes, return_inverse=True)[1]
+        pooled = Cells(cells.design, cells.rows, strata[cells.groups], len(self.strata.starts))
+        ranks = self._distributions.ranks
+        for rows, drawn in zip(pooled.members, self._drawn(seed), strict=True):
+            weights = np.bincount(ranks[rows] - ranks[rows].min(), cells.design.weights[rows])
+            steps = np.rint(weights.cumsum() / weights.sum() * drawn.shape[1]).astype(np.intp)
+            seen = np.bincount(steps, minlength=drawn.shape[1] + 1)[1:] > 0
+            gaps = np.maximum(gaps, drawn[:, seen].max(axis=1))
+        return float(gaps.mean().round(12))
+
+    @property
+    def _cells(self) -> Cells:
+        assert isinstance(self.strata.cells, Cells)
+        return self.strata.cells
 
     @cached_property
-    def _n_ordered_pairs(self) -> int:
-        return 2 * sum(stratum.n_pairs for stratum in self.strata)
+    def _distributions(self) -> Distributions:
+        return Distributions.of(self._cells, self.predicted)
 
     @cached_property
-    def _shuffled(self) -> list[Array]:
-        """For each stratum, the gap of each shuffle at evenly spaced ranks.
+    def _errors(self) -> Array:
+        """For each pair, the largest standard error of a difference between its two shares."""
+        cells, (high, low) = self._cells, self.strata.pairs
+        sizes = cells.sizes
+        if not cells.design.is_simple:
+            quartiles = self._cutoffs(np.array([0.25, 0.5, 0.75]))
+            sizes = np.min([cells.sizes_for(self.predicted <= cut) for cut in quartiles], axis=0)
+        with np.errstate(divide="ignore"):
+            variances = 1 / (4.0 * sizes * ~self.strata.blank)
+        return np.sqrt(variances[high] + variances[low])
 
-        Shuffled gaps depend on the predictions through their ties alone, so these serve for all.
+    def _cutoffs(self, shares: Array) -> Array:
+        values, weights = self.predicted[self._cells.rows], self._cells.weights
+        return np.quantile(values, shares, method="inverted_cdf", weights=weights)
+
+    def _drawn(self, seed: int) -> list[Array]:
+        """For each stratum, the gap of each draw at evenly spaced ranks."""
+        strata, rng = self.strata, np.random.default_rng(seed)
+
+        def gaps(sizes: Array, leaders: Array) -> Array:
+            n_ranks, first = int(min(RANKS_A_ROW * sizes.sum(), MOST_RANKS)), np.zeros(1, int)
+            draws = chance_rates(sizes, np.full(n_ranks, 1 / n_ranks), N_DRAWS, rng)
+            below = (rates.cumsum(axis=2) for rates in draws)
+            leads = ([largest_leads(side, leaders, first) for side in (b, -b)] for b in below)
+            return np.concatenate([np.maximum(*sides)[:, 0] for sides in leads])
+
+        if seed not in strata.draws:
+            parts = (np.split(of, strata.starts[1:]) for of in (self._cells.sizes, strata.leaders))
+            strata.draws[seed] = list(map(gaps, *parts))
+        return strata.draws[seed]
+
+    def _contrast(self, pair: int) -> Contrast:
+        """With the cell that lies lower as the group, whichever is the reference."""
+        found = super()._contrast(pair)
+        if found.rate <= found.reference_rate:
+            return found
+        names = {"group": found.reference, "reference": found.group}
+        rates = {"rate": found.reference_rate, "reference_rate": found.rate}
+        return Contrast(**vars(found) | names | rates)
+
+    def _rates(self, high: int, low: int) -> dict[str, Any]:
+        found = self._distributions
+        theirs, ours = (1 - found.cdf(cell, np.arange(len(found.levels))) for cell in (high, low))
+        cut = np.abs(theirs - ours).round(12).argmax()
+        rates = {"rate": ours[cut], "reference_rate": theirs[cut], "cutoff": found.levels[cut]}
+        return {name: float(value) for name, value in rates.items()}
+
+    def _excess(self, other: Self) -> float:
+        """Some pair and some cutoff hold this gap. Which they are stays unknown: the worst counts.
+
+        Cut there, and the other model at the same share of all rows, both are classifiers, and
+        `RateGap`'s two bounds apply.
         """
-        rng, found = np.random.default_rng(self.random_state), []
-        for stratum in self.strata:
-            sizes = whole_sizes(stratum.cells.sizes)
-            edges = np.linspace(0, 1, min(sizes.sum(), N_RANKS) + 1)[1:]
-            gaps = np.zeros((N_SHUFFLES, len(edges)))
-            for row in gaps:
-                below = shuffled_counts(sizes, edges, 1, rng)[0].cumsum(axis=1) / sizes[:, None]
-                row[:] = np.maximum(stratum.largest_lead(below), stratum.largest_lead(-below))
-            found.append(gaps)
-        return found
+        cells, at_least = self._cells, other.interval[0]
+        own, others = (gap._distributions.ranks for gap in (self, other))
+        places = [np.bincount(ranks).cumsum()[ranks] for ranks in (own, others)]
+        shares = np.linspace(0, 1, N_CUTOFFS)
+        cutoffs = np.unique(np.quantile(places[0], shares, method="inverted_cdf"))
+        a, b = (np.searchsorted(cutoffs, place) for place in places)
+        below_a, below_b, below_both = (  # (n_cells, n_cutoffs)
+            shares_of(cells.tally(bins, len(cutoffs))).cumsum(axis=1)
+            for bins in (a, b, np.maximum(a, b))
+        )
+        shifts, sizes = below_a - below_b, cells.sizes[:, None]
+        variances = paired_variance(below_a - below_both, below_b - below_both, sizes)
 
+        def bound(high: Array, low: Array, errors: Array) -> float:
+            radii = critical_value() * np.sqrt(variances[high] + variances[low])
+            alone = np.minimum(
+                below_a[high] - below_a[low] + critical_value(2) * errors[:, None], 1
+            )
+            return float(np.minimum(shifts[high] - shifts[low] + radii, alone - at_least).max())
 
-def _excess(first: RankedStratum, second: RankedStratum, second_at_least: float) -> float:
-    """Bound from above how far a distance of `first` exceeds the gap of `second`.
-
-    Some pair of groups and some cutoff hold the first gap. Cut there, and the second model at
-    the same share of all rows, both are classifiers, and `RateGap`'s two bounds apply. Which
-    pair and cutoff it is stays unknown, so the worst counts.
-    """
-    cells, excess = first.cells, -1.0
-    places = [np.bincount(s.ranks[cells.rows]).cumsum()[s.ranks] for s in (first, second)]
-    shares = np.linspace(0, 1, N_CUTOFFS)
-    cutoffs = np.unique(np.quantile(places[0][cells.rows], shares, method="inverted_cdf"))
-    a, b = (np.searchsorted(cutoffs, place) for place in places)
-    below_a, below_b, below_both = (  # (n_groups, n_cutoffs)
-        shares_of(cells.tally(bins, len(cutoffs))).cumsum(axis=1)
-        for bins in (a, b, np.maximum(a, b))
-    )
-    shifts, sizes = below_a - below_b, cells.sizes[:, None]
-    variances = paired_variance(below_a - below_both, below_b - below_both, sizes)
-    for i, errors in enumerate(first.errors):
-        paired = shifts[i] - shifts + critical_value() * np.sqrt(variances[i] + variances)
-        alone = below_a[i] - below_a + critical_value(2) * errors[:, None]
-        bounds = np.minimum(paired, np.minimum(alone, 1) - second_at_least)
-        excess = max(excess, float(bounds[first.pairs[i]].max()))
-    return excess
+        pairs, blocks = self.strata.pairs, list(slices(len(self._errors), BLOCK // N_CUTOFFS))
+        ways = pairs, pairs[::-1]
+        return max(bound(i[some], j[some], self._errors[some]) for i, j in ways for some in blocks)

@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from invarep._errors import check_count, warn
-from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep._errors import check_count
+from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.criteria import CRITERIA
 from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
-from invarep.data.groups import Grouping, codes_note, favorable_mask, possible_codes
-from invarep.metrics.cells import Cells, Sampling
+from invarep.data.groups import Grouping, favorable_mask, quintiles
+from invarep.metrics.cells import Cells
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Stratum, too_few_rows
+from invarep.metrics.strata import CellName, Strata, too_few_rows
 from invarep.metrics.variables import (
     as_numbers,
+    check_not_codes,
     class_codes,
     classes_of,
     complete_column,
-    relative_weights,
+    read_sampling,
 )
 
 
@@ -26,6 +27,7 @@ def demographic_parity_gap(
     *,
     sensitive_features: Data,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     sensitive_type: ColumnTypes = "auto",
     min_group_size: int = 1,
 ) -> float:
@@ -40,6 +42,8 @@ def demographic_parity_gap(
     sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
         Several columns form their intersection. A continuous one is cut at its quintiles.
     sample_weight : array-like of shape (n_rows,), optional
+    weight_type : {"auto", "sampling", "counts"}, default="auto"
+        With "counts" a row stands for so many people, who all count towards `min_group_size`.
     sensitive_type : {"auto", "categorical", "continuous"} or a list of them, default="auto"
         "auto" takes a numeric column with more than 20 distinct values as continuous.
     min_group_size : int, default=1
@@ -50,7 +54,7 @@ def demographic_parity_gap(
     >>> demographic_parity_gap(None, [1, 1, 1, 0], sensitive_features=["a", "a", "b", "b"])
     0.5
     """
-    groups = (sensitive_features, sample_weight, sensitive_type, min_group_size)
+    groups = (sensitive_features, sample_weight, weight_type, sensitive_type, min_group_size)
     return _rate_gap("demographic_parity", y_true, y_pred, None, *groups)
 
 
@@ -60,6 +64,7 @@ def equalized_odds_gap(
     *,
     sensitive_features: Data,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     sensitive_type: ColumnTypes = "auto",
     min_group_size: int = 1,
 ) -> float:
@@ -73,7 +78,7 @@ def equalized_odds_gap(
     >>> equalized_odds_gap([0, 1, 0, 1], [0, 1, 1, 1], sensitive_features=["a", "a", "b", "b"])
     1.0
     """
-    groups = (sensitive_features, sample_weight, sensitive_type, min_group_size)
+    groups = (sensitive_features, sample_weight, weight_type, sensitive_type, min_group_size)
     return _rate_gap("equalized_odds", y_true, y_pred, None, *groups)
 
 
@@ -83,6 +88,7 @@ def equal_opportunity_gap(
     *,
     sensitive_features: Data,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     favorable_label: Label | None = None,
     sensitive_type: ColumnTypes = "auto",
     min_group_size: int = 1,
@@ -97,7 +103,7 @@ def equal_opportunity_gap(
     >>> equal_opportunity_gap([0, 1, 0, 1], [0, 1, 1, 1], sensitive_features=["a", "a", "b", "b"])
     0.0
     """
-    groups = (sensitive_features, sample_weight, sensitive_type, min_group_size)
+    groups = (sensitive_features, sample_weight, weight_type, sensitive_type, min_group_size)
     return _rate_gap("equal_opportunity", y_true, y_pred, favorable_label, *groups)
 
 
@@ -107,6 +113,7 @@ def kolmogorov_smirnov_gap(
     *,
     sensitive_features: Data,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     sensitive_type: ColumnTypes = "auto",
     min_group_size: int = 1,
 ) -> float:
@@ -124,9 +131,9 @@ def kolmogorov_smirnov_gap(
     check_aligned(y_pred=y_pred, sensitive_features=s, sample_weight=sample_weight)
     predicted = as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
     check_lengths(y_true=y_true, y_pred=predicted)
-    everyone = np.zeros(len(predicted), dtype=np.intp)
-    strata = _strata(everyone, s, sample_weight, sensitive_type, min_group_size)
-    return DistributionGap(strata).value(predicted)
+    groups = (s, sample_weight, weight_type, sensitive_type, min_group_size)
+    kept, strata = _strata(predicted, 0, np.zeros(len(predicted), np.intp), *groups)
+    return DistributionGap(strata, predicted[kept]).value
 
 
 def _rate_gap(
@@ -137,32 +144,40 @@ def _rate_gap(
     criterion, column = CRITERIA[name], complete_column(y_pred, "y_pred")
     truth = None if y_true is None and not criterion.by_class else complete_column(y_true, "y_true")
     check_lengths(y_true=truth, y_pred=column)
-    classes = classes_of(truth, column)
+    classes, named = classes_of(truth, column), column if truth is None else truth
     needed_by = "Equal opportunity" if name == "equal_opportunity" else None
-    named = column if truth is None else truth
     is_favorable = favorable_mask(classes, favorable_label, named.name, needed_by)
-    predicted = class_codes(column, classes)
-    y = predicted if truth is None else class_codes(truth, classes)
-    strata = _strata(criterion.strata(y, is_favorable), *groups)
-    return RateGap(strata, classes, criterion.predicted_classes(is_favorable)).value(predicted)
+    predicted, y = class_codes(column, classes), class_codes(named, classes)
+    kept, strata = _strata(predicted, len(classes), criterion.strata(y, is_favorable), *groups)
+    compared = criterion.predicted_classes(is_favorable)
+    return RateGap(strata, predicted[kept], classes, compared).value
 
 
 def _strata(
-    codes: Array, s: Data, sample_weight: Data, sensitive_type: ColumnTypes, min_group_size: int
-) -> list[Stratum]:
+    predicted: Array,
+    n_classes: int,
+    codes: Array,
+    s: Data,
+    sample_weight: Data,
+    weight_type: WeightType,
+    sensitive_type: ColumnTypes,
+    min_group_size: int,
+) -> tuple[Array, Strata]:
+    """Mark the rows that have weight, and put them in cells. `codes` are their strata, or -1."""
     frame = as_frame(s, "sensitive_features")
     check_lengths(y_pred=codes, sensitive_features=frame)
     check_complete(frame, "sensitive_features")
     check_count("min_group_size", min_group_size, least=0)
-    for column in possible_codes(frame, sensitive_type):
-        warn(codes_note(column))
-    grouping = Grouping.of(frame, sensitive_type)
-    weights = relative_weights(sample_weight, len(codes))
-    cells = Cells.of(grouping.codes(frame), Sampling(weights)).among(weights > 0)
-    strata = [
-        Stratum(cells.among(codes == k), grouping.names) for k in np.unique(codes[codes >= 0])
-    ]
-    strata = [stratum.only(stratum.cells.counts >= max(min_group_size, 1)) for stratum in strata]
-    if strata := [stratum for stratum in strata if stratum.n_pairs]:
-        return strata
-    raise too_few_rows(min_group_size, "rows to compare")
+    kept, design = read_sampling(len(codes), sample_weight, weight_type)
+    frame, codes = frame.filter(kept), codes[kept]
+    check_not_codes(frame, sensitive_type, design, predicted[kept], n_classes)
+    grouping = Grouping.cut(frame, quintiles(frame, sensitive_type, design.weights))
+    shape = codes.max() + 1, len(grouping.keys)
+    cells = Cells.of(grouping.codes(frame), design, shape[1]).among(codes >= 0)
+    cells = cells.split(codes, shape[0])
+    large = cells.counts >= max(min_group_size, 1)
+    names = [CellName(name) for name in grouping.names] * shape[0]
+    strata = Strata(cells, names, np.arange(len(large)) // shape[1], large, ~large).only(large)
+    if not strata.n_pairs:
+        raise too_few_rows(min_group_size, "rows to compare")
+    return kept, strata

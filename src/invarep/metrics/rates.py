@@ -1,297 +1,316 @@
-"""Gaps and ratios between groups' rates of predicted classes, with intervals and noise floors."""
+"""Rates of predicted classes: their intervals, and the gaps and ratios between groups' rates."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import betaincinv, ndtr, ndtri
 from scipy.stats import fisher_exact
 
 from invarep._typing import Array, Label
-from invarep.metrics.cells import (
-    Cells,
-    Estimate,
-    Gap,
-    Interval,
-    critical_value,
-    newcombe,
-    paired_variance,
-    quotient,
-    rate_limits,
-    shares_of,
+from invarep.metrics.cells import ALPHA, Estimate, Interval, critical_value, quotient, shares_of
+from invarep.metrics.strata import (
+    Contrast,
+    PairedGap,
+    chance_rates,
+    largest_leads,
+    pairs_within,
 )
-from invarep.metrics.strata import Contrast, Stratum, shuffled_counts, whole_sizes
-
-# Impact ratios: one group's rate over another's, with an interval and a test.
 
 FOUR_FIFTHS = 0.8
 """The ratio under which the US Uniform Guidelines on selection see evidence of adverse impact."""
 
+EXACT_BELOW = 30
+"""With fewer rows, Wilson's interval for a rate near 0 or 1 can miss one time in six."""
+
 FEWEST_EXPECTED = 5
 """Cochran's rule: with a smaller expected count in a 2 x 2 table, the normal test is too rough."""
+
+N_DRAWS = 200
+"""The noise floor is then known to about 5% of itself."""
+
+ALIGNED = slice(None), slice(None)
 
 
 @dataclass(frozen=True, eq=False)
 class Rates:
-    """Rates with their effective sizes. Two of these broadcast as arrays do."""
+    """Rates with their effective sizes, and the number of intervals that must hold at once.
+
+    Two of these are compared place by place, or `at` the given places in each.
+    """
 
     values: Array
     sizes: Array
+    n_intervals: Array | int = 1
 
-    def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.values[index], self.sizes[index])
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        """Wilson's ends or, for few rows, Clopper and Pearson's. With no rows they are 0 and 1."""
+        rates, sizes, tail = self.values.clip(0, 1), self.sizes, ALPHA / (2 * self.n_intervals)
+        pull = ndtri(tail) ** 2 / np.maximum(sizes, EXACT_BELOW)
+        centre, radius = rates + pull / 2, np.sqrt(pull * rates * (1 - rates) + pull**2 / 4)
+        lower = np.minimum((centre - radius) / (1 + pull), rates).clip(0)
+        upper = np.maximum((centre + radius) / (1 + pull), rates).clip(max=1)
+        if (few := sizes < EXACT_BELOW).any():
+            hits, misses = (rates * sizes)[few], ((1 - rates) * sizes)[few]
+            tails = np.broadcast_to(tail, few.shape)[few]
+            lower[few] = np.where(hits > 0, betaincinv(hits, misses + 1, tails), 0)
+            upper[few] = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tails), 1)
+        return lower, upper
 
-    def over(self, other: Self) -> Array:
+    @property
+    def intervals(self) -> Array:
+        """(n, 2), with NaN for no rows."""
+        return np.where(self.sizes[:, None] > 0, np.column_stack(self.limits), np.nan)
+
+    def among(self, n_intervals: Array | int) -> Self:
+        """The same, with limits that hold for this many at once (Bonferroni)."""
+        if np.all(n_intervals == self.n_intervals):
+            return self
+        return type(self)(self.values, self.sizes, n_intervals)
+
+    def most_above(self, other: Self, at: tuple[Any, Any]) -> Array:
+        """The upper end of the difference, from the rates' own limits (Newcombe)."""
+        up, down = self.limits[1] - self.values, other.values - other.limits[0]
+        return self.values[at[0]] - other.values[at[1]] + np.hypot(up[at[0]], down[at[1]])
+
+    def over(self, other: Self, at: tuple[Any, Any] = ALIGNED) -> Array:
         """Rounded, so that 0.24 over 0.3 is not under four fifths by the last binary digit."""
-        return quotient(self.values, other.values).round(12)
+        return quotient(self.values[at[0]], other.values[at[1]]).round(12)
 
-    def lowest_over(self, other: Self, n_intervals: int = 1) -> Array:
+    def least_over(self, other: Self, at: tuple[Any, Any] = ALIGNED) -> Array:
         """The lower end of the ratio, from the rates' own limits (Donner and Zou's MOVER)."""
-        low = rate_limits(self.values, self.sizes, n_intervals)[0]
-        high = rate_limits(other.values, other.sizes, n_intervals)[1]
-        product, floor = self.values * other.values, low * (2 * self.values - low)
-        root = np.sqrt((product**2 - floor * high * (2 * other.values - high)).clip(0))
-        return np.nan_to_num(quotient(floor, product + root))
+        a, low = self.values[at[0]], self.limits[0][at[0]]
+        b, high = other.values[at[1]], other.limits[1][at[1]]
+        floor = low * (2 * a - low)
+        root = np.sqrt(((a * b) ** 2 - floor * high * (2 * b - high)).clip(0))
+        return np.fmax(quotient(floor, a * b + root), 0)
 
-    def highest_over(self, other: Self, n_intervals: int = 1) -> Array:
+    def most_over(self, other: Self, at: tuple[Any, Any] = ALIGNED) -> Array:
         with np.errstate(divide="ignore"):
-            return 1 / other.lowest_over(self, n_intervals)
+            return 1 / other.least_over(self, at[::-1])
 
     def p_values(self, other: Self) -> Array:
         """Two-sided, of equal rates: the pooled normal test, or for few rows Fisher's exact one."""
-        a, m, b, n = np.broadcast_arrays(self.values, self.sizes, other.values, other.sizes)
+        a, m, b, n = self.values, self.sizes, other.values, other.sizes
         pooled = quotient(a * m + b * n, m + n)
-        errors = np.sqrt(pooled * (1 - pooled) * quotient(m + n, m * n))
+        errors = np.sqrt(pooled * (1 - pooled) * quotient(m + n, 1.0 * m * n))
         p_values = np.where(a == b, 1, 2 * ndtr(-quotient(np.abs(a - b), errors)))
-        expected = np.minimum(m, n) * np.minimum(pooled, 1 - pooled)
-        for g in np.flatnonzero((expected < FEWEST_EXPECTED) & (a != b)):
-            table = [[a[g] * m[g], (1 - a[g]) * m[g]], [b[g] * n[g], (1 - b[g]) * n[g]]]
-            p_values[g] = fisher_exact(np.rint(table)).pvalue
+        few = (np.minimum(m, n) * np.minimum(pooled, 1 - pooled) < FEWEST_EXPECTED) & (a != b)
+        tables = np.rint([a * m, (1 - a) * m, b * n, (1 - b) * n]).T[few].astype(int)
+        p_values[few] = [_fisher(*table) for table in tables.tolist()]
         return p_values
+
+
+@lru_cache(2**16)
+def _fisher(*counts: int) -> float:
+    """Small strata bring the same few tables again and again."""
+    return float(fisher_exact([counts[:2], counts[2:]]).pvalue)
+
+
+def paired_variance(wins: Array, losses: Array, sizes: Array) -> Array:
+    """The variance of wins - losses, the shares of rows on which two models differ either way.
+
+    Agresti and Min's half a row in each cell keeps full agreement from looking certain.
+    """
+    wins, losses = ((share * sizes + 0.5) / (sizes + 2) for share in (wins, losses))
+    return (wins + losses - (wins - losses) ** 2) / (sizes + 2)
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The group that the others are divided by, and those that might have been chosen instead.
+    """In each stratum, the cell that the others are divided by: the highest of some rivals.
 
     The highest of several rates is high partly by luck. So upper ends and tests get Bonferroni's
     correction for its rivals, and lower ends allow for one of them being truly the highest.
     """
 
-    group: int
-    rivals: Array  # marks the group too
+    strata: Array  # each cell's, ascending from 0
+    rivals: Array  # marks the references too; a named one has no other rival
+    cells: Array  # each cell's reference, or -1 where its stratum has none
 
     @classmethod
-    def named(cls, group: int, n_groups: int) -> Self:
-        return cls(group, np.arange(n_groups) == group)
+    def highest(cls, values: Array, strata: Array, rivals: Array) -> Self:
+        rivals = rivals & ~np.isnan(values)
+        order = np.lexsort((np.where(rivals, -values, np.inf), strata))
+        best = order[np.searchsorted(strata, strata)]
+        return cls(strata, rivals, np.where(rivals[best], best, -1))
 
-    @classmethod
-    def highest(cls, rates: Array, eligible: Array) -> Self:
-        return cls(int(np.where(eligible, rates, -np.inf).argmax()), eligible)
+    @cached_property
+    def n_tests(self) -> Array:
+        return (np.bincount(self.strata, self.rivals) - 1).clip(1)[self.strata]
 
-    @property
-    def n_tests(self) -> int:
-        return max(int(self.rivals.sum()) - 1, 1)
+    @cached_property
+    def is_own(self) -> Array:
+        return self.cells == np.arange(len(self.cells))
+
+    def of(self, values: Array) -> Array:
+        """For each cell, the value of its reference."""
+        return np.where(self.cells < 0, np.nan, values[self.cells])
 
     def ratios(self, rates: Rates) -> tuple[Array, Array, Array]:
-        """Return each group's ratio, its interval (n_groups, 2) and its p-value."""
-        values, intervals, p_values = self._compare(rates, rates[[self.group]])
-        others = self.rivals & ~np.eye(len(values), dtype=bool)
-        lowest = rates[:, None].lowest_over(rates).min(axis=1, where=others, initial=np.inf)
-        intervals[:, 0] = np.minimum(intervals[:, 0], lowest)
+        """Return each cell's ratio, its interval (n_cells, 2) and its p-value."""
+        theirs = Rates(self.of(rates.values), rates.sizes[self.cells])
+        values, intervals, p_values = self._compare(rates, theirs)
+        rival, cell = pairs_within(self.strata, self.rivals)
+        with np.errstate(invalid="ignore"):  # an end that is NaN stays so
+            np.minimum.at(intervals[:, 0], cell, rates.least_over(rates, (cell, rival)))
         intervals[self.rivals, 1] = np.minimum(intervals[self.rivals, 1], 1)
         return values, intervals, p_values
 
     def adjusted_ratios(
         self, totals: Array, selected: Array, sizes: Array
     ) -> tuple[Array, Array, Array]:
-        """The same within strata, pooled as Mantel and Haenszel do.
+        """The same within the control features' strata, pooled as Mantel and Haenszel do.
 
-        `totals` and `selected` are weights by (group, stratum). A group and the reference are both
+        `totals` and `selected` are weights by (cell, stratum). A cell and its reference are both
         brought to one mix of strata, and each is then worth as many rows as that mix allows.
         """
-        theirs = totals[self.group]
+        theirs = totals[self.cells] * (self.cells >= 0)[:, None]
         mix = shares_of(np.nan_to_num(quotient(totals * theirs, totals + theirs)))
 
-        def standardised(groups: Any) -> Rates:
-            rates = np.nan_to_num(quotient(selected[groups], totals[groups])).clip(0, 1)
-            stretch = np.nansum(quotient(mix**2, shares_of(totals[groups])), axis=1)
+        def standardised(cells: Any) -> Rates:
+            rates = np.nan_to_num(quotient(selected[cells], totals[cells])).clip(0, 1)
+            stretch = np.nansum(quotient(mix**2, shares_of(totals[cells])), axis=1)
             values = (mix * rates).sum(axis=1).clip(0, 1)
-            return Rates(values, np.nan_to_num(quotient(sizes[groups], stretch)))
+            return Rates(values, np.nan_to_num(quotient(sizes[cells], stretch)))
 
-        return self._compare(standardised(slice(None)), standardised([self.group]))
+        return self._compare(standardised(slice(None)), standardised(self.cells))
 
-    def _compare(self, rates: Rates, reference: Rates) -> tuple[Array, Array, Array]:
-        values, p_values = rates.over(reference), self.n_tests * rates.p_values(reference)
-        ends = rates.lowest_over(reference), rates.highest_over(reference, self.n_tests)
-        untested = np.isnan(values) | (np.arange(len(values)) == self.group)
-        intervals = np.where(untested[:, None], np.nan, np.column_stack(ends))
+    def _compare(self, ours: Rates, theirs: Rates) -> tuple[Array, Array, Array]:
+        values, p_values = ours.over(theirs), self.n_tests * ours.p_values(theirs)
+        upper = ours.among(self.n_tests).most_over(theirs.among(self.n_tests))
+        ends, untested = [ours.least_over(theirs), upper], np.isnan(values) | self.is_own
+        intervals = np.where(untested, np.nan, ends).T
         return values, intervals, np.where(untested, np.nan, np.minimum(p_values, 1))
 
 
-# The gap between groups' rates of predicted classes, its interval and its noise floor.
-
-N_SHUFFLES = 200
-"""The noise floor is then known to about 5% of itself."""
-
-BLOCK = 2**20
-"""The most numbers in one temporary array, which matters with hundreds of groups and classes."""
-
-
 @dataclass(frozen=True, eq=False)
-class RateGap:
-    """The largest lead of one group of a stratum over another in how often a class is predicted.
+class RateGap(PairedGap):
+    """The gap in how often a class is predicted. Predictions are class codes."""
 
-    The methods take predictions as class codes, one for each row of the whole table.
-    """
-
-    strata: Sequence[Stratum]
     classes: Sequence[Label]
     compared: Array  # the codes of the classes whose rates are compared
-    random_state: int = 0
-
-    def value(self, predicted: Array) -> float:
-        tables = ((s, self._rates(s, predicted)[:, self.compared]) for s in self.strata)
-        return max(float(stratum.largest_lead(rates).max()) for stratum, rates in tables)
-
-    def measure(self, predicted: Array) -> Gap:
-        rng = np.random.default_rng(self.random_state)
-        shuffled = [self._shuffled_gaps(stratum, predicted, rng) for stratum in self.strata]
-        floor = float(np.max(shuffled, axis=0).mean())
-        return Gap(self.value(predicted), self.interval(predicted), floor)
-
-    def interval(self, predicted: Array) -> Interval:
-        """From the largest lower end of any pair's lead to the largest upper end."""
-        ends = [(low.max(), high.max()) for _, _, low, high in self._leads(predicted)]
-        lowest, highest = np.max(ends, axis=0).clip(0, 1).tolist()
-        return lowest, highest
-
-    def contrast(self, predicted: Array, *, surest: bool = False) -> Contrast:
-        """The pair with the largest lead or, if `surest`, with the largest lower end."""
-        found = []
-        for stratum, codes, low, high in self._leads(predicted):
-            rates = self._rates(stratum, predicted)[:, codes]
-            leads = rates[:, None] - rates
-            merit = low if surest else np.where(stratum.pairs[..., None], leads, -np.inf)
-            at = i, j, k = tuple(map(int, np.unravel_index(merit.argmax(), merit.shape)))
-            lead = Estimate(float(leads[at]), (float(low[at]), float(high[at])))
-            found.append((merit[at], self._named(lead, stratum, rates[:, k], codes[k], i, j)))
-        return max(found, key=lambda pair: pair[0])[1]
-
-    def lowest_ratio(self, predicted: Array, favorable: int) -> Contrast | None:
-        """The lowest ratio of two groups' favourable rates; None if no reference has any.
-
-        Its interval runs from the least lower end of any pair to the least upper end.
-        """
-        found, selected = [], predicted == favorable
-        n_pairs = sum(stratum.n_pairs for stratum in self.strata)
-        for stratum in self.strata:
-            sizes = stratum.cells.sizes_for(selected)
-            rates = Rates(stratum.cells.means(selected), sizes)
-            least, most = (
-                Rates(r[:, favorable], sizes) for r in self._extremes(stratum, predicted)
-            )
-            ratios = np.where(stratum.pairs, rates.over(rates[:, None]), np.nan)
-            if not np.isnan(ratios).all():
-                i, j = divmod(int(np.nanargmin(ratios)), len(ratios))
-                low = least.lowest_over(most[:, None])[stratum.pairs].min()
-                high = most.highest_over(least[:, None], n_pairs)[stratum.pairs].min()
-                interval = float(low), float(high if stratum.reference else min(high, 1))
-                ratio = Estimate(float(ratios[i, j]), interval)
-                found.append(self._named(ratio, stratum, rates.values, favorable, i, j))
-        if not found:
-            return None
-        low, high = np.min([ratio.interval for ratio in found], axis=0).tolist()
-        return replace(min(found, key=lambda ratio: ratio.value), interval=(low, high))
-
-    def difference(self, first: Array, second: Array) -> Estimate:
-        """Return the gap of `first` minus that of `second`, with a paired interval."""
-        interval = (-self._largest_excess(second, first), self._largest_excess(first, second))
-        return Estimate(self.value(first) - self.value(second), interval)
 
     @cached_property
-    def _n_intervals(self) -> int:
-        return sum(stratum.n_pairs for stratum in self.strata) * len(self.compared)
+    def leads(self) -> Array:
+        high, low = self.strata.pairs
+        leads = np.full(len(high), -1.0)
+        for rates in self._shares.T[self.compared]:
+            leads = np.fmax(leads, rates[high] - rates[low])
+        return leads
 
-    def _rates(self, stratum: Stratum, predicted: Array) -> Array:
-        return shares_of(stratum.cells.tally(predicted, len(self.classes)))
-
-    def _sizes(self, stratum: Stratum, predicted: Array, codes: Array) -> Array:
-        cells = stratum.cells
-        if isinstance(cells, Cells) and cells.design.is_simple:
-            return cells.counts[:, None]
-        return np.column_stack([cells.sizes_for(predicted == code) for code in codes])
-
-    def _extremes(self, stratum: Stratum, predicted: Array) -> tuple[Array, Array]:
-        """The least and the most that each rate would be, whatever the missing outcomes are."""
-        known = stratum.cells.tally(predicted, len(self.classes))
-        if stratum.undecided is None:
-            least = most = shares_of(known)
-        else:
-            total = known.sum(axis=1)[:, None]
-            extra = stratum.undecided.tally(predicted, len(self.classes))
-            least = quotient(known, total + extra.sum(axis=1)[:, None] - extra)
-            most = quotient(known + extra, total + extra)
-        return np.nan_to_num(least, nan=0), np.nan_to_num(most, nan=1)
-
-    def _leads(self, predicted: Array) -> Iterator[tuple[Stratum, Array, Array, Array]]:
-        """For some classes at a time, both ends of every lead, (n_groups, n_groups, n_classes)."""
-        for stratum in self.strata:
-            least, most = self._extremes(stratum, predicted)
-            width = max(1, BLOCK // len(least) ** 2)
-            for codes in np.split(self.compared, range(width, len(self.compared), width)):
-                sizes = self._sizes(stratum, predicted, codes)
-                high = newcombe(least[:, codes], most[:, codes], sizes, self._n_intervals)
-                ends = np.where(stratum.pairs[..., None], [-high.swapaxes(0, 1), high], -np.inf)
-                yield stratum, codes, ends[0], ends[1]
-
-    def _named(
-        self, figure: Estimate, stratum: Stratum, rates: Array, code: int, i: int, j: int
-    ) -> Contrast:
-        return Contrast(
-            figure.value,
-            figure.interval,
-            columns=stratum.columns,
-            group=stratum.names[j],
-            reference=stratum.names[i],
-            rate=float(rates[j]),
-            reference_rate=float(rates[i]),
-            predicted_class=self.classes[code],
-            true_class=stratum.true_class,
-            within=stratum.within,
-        )
-
-    def _largest_excess(self, first: Array, second: Array) -> float:
-        """Bound from above how far the gap of `first` exceeds that of `second`.
-
-        Some pair of groups holds the first gap. The second gap is at least the second model's
-        lead on that same pair, which gives a paired bound, and at least the lower end of its
-        own interval. The smaller of the two bounds counts, so the second is taken at half the
-        level. Which pair it is stays unknown, so the worst one counts.
-        """
-        second_at_least = self.interval(second)[0]
-        excess = -second_at_least  # where no group falls short of a reference, no pair holds it
+    @cached_property
+    def ends(self) -> tuple[Array, Array]:
+        (high, low), n_intervals = self.strata.pairs, self.strata.n_pairs * len(self.compared)
+        lower = upper = np.full(len(high), -1.0)
         for code in self.compared:
-            a, b = first == code, second == code
-            for stratum in self.strata:
-                cells = stratum.cells
-                _, only_b, only_a, agreed = shares_of(cells.tally(2 * a + b, 4)).T
-                variances = paired_variance(only_a, only_b, cells.sizes_for(1.0 * a - b))
-                shifts, radii = only_a - only_b, np.sqrt(variances[:, None] + variances)
-                paired = shifts[:, None] - shifts + critical_value() * radii
-                alone = newcombe(only_a + agreed, only_a + agreed, cells.sizes_for(a), 2)
-                bounds = np.minimum(paired, alone - second_at_least)
-                excess = max(excess, float(bounds[stratum.pairs].max()))
-        return excess
+            ends = [
+                (-most.most_above(least, (low, high)), most.most_above(least, (high, low)))
+                for least, most in self._bounds(code, n_intervals)
+            ]
+            lower = np.maximum(lower, np.min([end for end, _ in ends], axis=0))
+            upper = np.maximum(upper, np.max([end for _, end in ends], axis=0))
+        return lower, upper
 
-    def _shuffled_gaps(self, stratum: Stratum, predicted: Array, rng: np.random.Generator) -> Array:
-        sizes = whole_sizes(self._sizes(stratum, predicted, self.compared).mean(axis=1))
-        edges = shares_of(sizes @ self._rates(stratum, predicted)).cumsum()
-        n_blocks = min(1 + N_SHUFFLES * len(sizes) * len(edges) // BLOCK, N_SHUFFLES)
-        gaps = []
-        for block in np.array_split(np.arange(N_SHUFFLES), n_blocks):
-            counts = shuffled_counts(sizes, edges, len(block), rng)[..., self.compared]
-            gaps.append(stratum.largest_lead(counts / sizes[:, None]).max(axis=1))
-        return np.concatenate(gaps)
+    def lowest_ratio(self, favorable: int) -> Contrast | None:
+        """The lowest ratio of two cells' favourable rates; None if no leader has any."""
+        (high, low), values = self.strata.pairs, self._shares[:, favorable]
+        rates = Rates(values, self.strata.cells.counts)
+        ratios = rates.over(rates, (low, high))
+        if np.isnan(ratios).all():
+            return None
+        pair = np.nanargmin(ratios)
+        figure = Estimate(float(ratios[pair]), self.ratio_interval(favorable))
+        cells = int(high[pair]), int(low[pair])
+        return self._named(figure, *cells, **self._rates(*cells, favorable))
+
+    def ratio_interval(self, favorable: int) -> Interval:
+        """From the least lower end of any pair's ratio to the least upper end."""
+        (high, low), n_pairs, lowest, highest = self.strata.pairs, self.strata.n_pairs, np.inf, 0
+        for least, most in self._bounds(favorable, 1):
+            lowest = min(lowest, least.least_over(most, (low, high)).min())
+            upper = most.among(n_pairs).most_over(least.among(n_pairs), (low, high))
+            highest = max(highest, upper.min())
+        is_mutual = self.strata.leaders[low].any()  # so that one way round, a ratio is at most 1
+        return float(lowest), float(min(highest, 1) if is_mutual else highest)
+
+    def noise_floor(self, seed: int) -> float:
+        strata, rng = self.strata, np.random.default_rng(seed)
+        sizes = np.mean([self._sizes(code)[0] for code in self.compared], axis=0)
+        pooled = shares_of(np.add.reduceat(sizes[:, None] * self._shares, strata.starts))
+        shares = np.repeat(pooled, np.diff(strata.starts, append=len(sizes)), axis=0)
+        gaps = [
+            largest_leads(rates[..., self.compared], strata.leaders, strata.starts).max(axis=(1, 2))
+            for rates in chance_rates(sizes, shares, N_DRAWS, rng)
+        ]
+        return float(np.concatenate(gaps).mean())
+
+    @cached_property
+    def _tallies(self) -> list[Array]:
+        """For each estimate, (cells, classes). Every figure comes from this one count."""
+        return [s.cells.tally(self.predicted, len(self.classes)) for s in self.strata.estimates]
+
+    @cached_property
+    def _shares(self) -> Array:
+        return shares_of(self._tallies[0])
+
+    @cached_property
+    def _extremes(self) -> list[tuple[Array, Array]]:
+        """The least and the most that each rate would be, whatever the missing outcomes are."""
+        found, blank = [], self.strata.blank[:, None]
+        for strata, known in zip(self.strata.estimates, self._tallies, strict=True):
+            extra = np.zeros_like(known)
+            if strata.undecided:
+                extra = strata.undecided.tally(self.predicted, len(self.classes))
+            total = np.where(blank, 0, known.sum(axis=1, keepdims=True))
+            least = quotient(known * ~blank, total + (extra.sum(axis=1, keepdims=True) - extra))
+            most = quotient(known + extra, (total + extra) * ~blank)
+            found.append((np.fmax(least, 0), np.fmin(most, 1)))
+        return found
+
+    @cached_property
+    def _known_sizes(self) -> dict[int, list[Array]]:
+        return {}
+
+    def _sizes(self, code: int) -> list[Array]:
+        if code not in self._known_sizes:
+            hits, estimates = self.predicted == code, self.strata.estimates
+            self._known_sizes[code] = [s.cells.sizes_for(hits) * ~s.blank for s in estimates]
+        return self._known_sizes[code]
+
+    def _bounds(self, code: int, n_intervals: int) -> Iterator[tuple[Rates, Rates]]:
+        for (least, most), sizes in zip(self._extremes, self._sizes(code), strict=True):
+            yield (
+                Rates(least[:, code], sizes, n_intervals),
+                Rates(most[:, code], sizes, n_intervals),
+            )
+
+    def _rates(self, high: int, low: int, code: int | None = None) -> dict[str, Any]:
+        theirs, ours = self._shares[[high, low]]
+        if code is None:
+            code = self.compared[(theirs - ours)[self.compared].argmax()]
+        rates = {"rate": float(ours[code]), "reference_rate": float(theirs[code])}
+        return rates | {"predicted_class": self.classes[code]}
+
+    def _excess(self, other: Self) -> float:
+        """Some pair of cells holds this gap. Which it is stays unknown, so the worst one counts.
+
+        The other gap is at least the other model's lead in that same pair, which gives a paired
+        bound, and at least the lower end of its own interval. The smaller of the two bounds
+        counts, so the second is taken at half the level.
+        """
+        cells, (high, low), at_least = self.strata.cells, self.strata.pairs, other.interval[0]
+        excess = -at_least  # where no group falls short of a reference, no pair holds it
+        for code in self.compared:
+            a, b = self.predicted == code, other.predicted == code
+            _, only_b, only_a, _ = shares_of(cells.tally(2 * a + b, 4)).T
+            variances = paired_variance(only_a, only_b, cells.sizes_for(1.0 * a - b))
+            shifts, radii = only_a - only_b, np.sqrt(variances[high] + variances[low])
+            paired = shifts[high] - shifts[low] + critical_value() * radii
+            rates = Rates(self._shares[:, code], self._sizes(code)[0], 2)
+            alone = rates.most_above(rates, (high, low))
+            excess = max(excess, float(np.minimum(paired, alone - at_least).max()))
+        return excess

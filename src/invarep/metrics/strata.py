@@ -1,122 +1,25 @@
-"""Which rows are compared with which, and the pair of groups that a comparison singles out.
+"""Which cells are compared with which, and the largest gap between two of them.
 
-A group's mean is its coefficient in a regression on the probabilities, the linear estimator. It is
-unbiased if they are calibrated, and say nothing more of the values within a true group.
+A stratum is a set of rows within which groups are compared: all rows, or those of one true class or
+one job. A cell is one group within one stratum. The cells of all strata are numbered in one
+sequence, so that a thousand strata take as few steps as one does.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.stats import random_table
 
 from invarep._errors import Argument, InputError
 from invarep._typing import Array, Label
-from invarep.metrics.cells import Cells, Estimate, Sampling, quotient
+from invarep.metrics.cells import Cells, Estimate, Gap, Interval, Mixture
 
-# Groups known only as each row's probabilities of belonging to them.
-
-
-@dataclass(frozen=True, eq=False)
-class Mixture:
-    """Has the methods of `Cells` that need no row's true group."""
-
-    design: Sampling
-    probabilities: Array  # P, (n_rows, n_all_groups), of full rank
-    coefficients: Array  # W P (P' W P)^-1: the regression of v is coefficients.T @ v
-    inside: Array  # marks the rows in use
-    groups: Array  # the columns in use
-
-    @classmethod
-    def of(cls, probabilities: Array, design: Sampling) -> Self:
-        weighted = probabilities * design.weights[:, None]
-        coefficients = np.linalg.solve(probabilities.T @ weighted, weighted.T).T
-        n_rows, n_groups = probabilities.shape
-        return cls(design, probabilities, coefficients, np.ones(n_rows, bool), np.arange(n_groups))
-
-    def among(self, mask: Array) -> Self:
-        return replace(self, inside=self.inside & mask)
-
-    def only(self, mask: Array) -> Self:
-        return replace(self, groups=self.groups[mask])
-
-    @property
-    def n_groups(self) -> int:
-        return len(self.groups)
-
-    @cached_property
-    def counts(self) -> Array:
-        """The expected number of rows."""
-        return np.rint(self.inside @ self.probabilities)[self.groups].astype(np.int64)
-
-    @cached_property
-    def support(self) -> Array:
-        """A group spread thinly over many rows is worth fewer than it is expected to have."""
-        return np.minimum(self.counts, np.rint(self.sizes))
-
-    @cached_property
-    def totals(self) -> Array:
-        return self._sums(self.inside).clip(0)
-
-    @cached_property
-    def sizes(self) -> Array:
-        squares = self._by_subject(self.coefficients[:, self.groups] * self.inside[:, None]) ** 2
-        return np.nan_to_num(quotient(self._regress(self.inside).clip(0) ** 2, squares.sum(axis=0)))
-
-    def means(self, values: Array) -> Array:
-        means = quotient(self._sums(np.where(self.inside, values, 0)), self.totals)
-        return means.clip(0, 1) if values.dtype == bool else means
-
-    def weighted_means(self, values: Array) -> Array:
-        """Weight each row by its probability. This usually understates the groups' differences."""
-        weights, probabilities = self.design.weights * self.inside, self.probabilities
-        return quotient((weights * values) @ probabilities, weights @ probabilities)[self.groups]
-
-    def tally(self, outcomes: Array, n_outcomes: int) -> Array:
-        sums = [self._sums(self.inside & (outcomes == k)) for k in range(n_outcomes)]
-        return np.column_stack(sums).clip(0)
-
-    def sizes_for(self, values: Array) -> Array:
-        """The number of rows of known group that would know each mean as precisely."""
-        errors = self._errors(values)
-        if values.dtype == bool:
-            # Near 0 or 1 the noise is that of other groups' rows, and does not shrink.
-            margin = np.minimum(2 * errors, 0.5)
-            rates = self.means(values).clip(margin, 1 - margin)
-            variances = rates * (1 - rates)
-        else:
-            variances = (self.means(values**2) - self.means(values) ** 2).clip(0)
-        return np.fmin(quotient(variances, errors**2), self.sizes)
-
-    def _errors(self, values: Array) -> Array:
-        """Robust standard errors, raised so that two groups can be compared as if independent.
-
-        The estimates are not: what one group gains, another loses. With a correlation of -r,
-        a difference has at most 1 + r times the variance that independence would give it.
-        """
-        means = np.nan_to_num(self.means(values))
-        deviations = np.where(self.inside[:, None], values[:, None] - means, 0)
-        residuals = deviations - self.probabilities @ (self.coefficients.T @ deviations)
-        influence = self._by_subject(self.coefficients[:, self.groups] * residuals)
-        covariance = influence.T @ influence
-        errors = np.sqrt(covariance.diagonal())
-        opposed = np.nan_to_num(quotient(-covariance, np.outer(errors, errors))).max(axis=1).clip(0)
-        return quotient(errors * np.sqrt(1 + opposed), self._regress(self.inside))
-
-    def _regress(self, values: Array) -> Array:
-        return (values @ self.coefficients)[self.groups]
-
-    def _sums(self, values: Array) -> Array:
-        return self._regress(values) * (self.design.weights @ self.probabilities)[self.groups]
-
-    def _by_subject(self, columns: Array) -> Array:
-        return np.column_stack([self.design.by_subject(column) for column in columns.T])
-
-
-# Which rows are compared with which, and the pair of groups that a comparison singles out.
+BLOCK = 2**20
+"""The most numbers drawn at once, which matters with hundreds of groups and classes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,62 +37,158 @@ class Contrast(Estimate):
     within: str | None = None  # and of this value of the control features
 
 
-@dataclass(frozen=True, eq=False)
-class Stratum:
-    """Rows among which groups are compared: all, or those of a true class or a control's value."""
-
-    cells: Cells | Mixture
-    names: Sequence[str]
-    reference: str | None = None  # if set, each group is compared with this one alone
-    undecided: Cells | Mixture | None = None  # rows that may belong here, but have no outcome
+@dataclass(frozen=True)
+class CellName:
+    group: str
+    columns: tuple[str, ...] = ()
     true_class: Label | None = None
     within: str | None = None
-    columns: tuple[str, ...] = ()
 
-    def only(self, groups: Array) -> Self:
-        return replace(
-            self,
-            cells=self.cells.only(groups),
-            names=list(compress(self.names, groups)),
-            undecided=self.undecided and self.undecided.only(groups),
-        )
+    def __str__(self) -> str:
+        name = self.group if self.true_class is None else f"{self.group} in class {self.true_class}"
+        return name if self.within is None else f"{name} within {self.within}"
+
+
+@dataclass(frozen=True, eq=False)
+class Strata:
+    """The arrays have one entry for each cell."""
+
+    cells: Cells | Mixture
+    names: Sequence[CellName]
+    codes: Array  # of the strata, ascending
+    leaders: Array  # marks the cells that others can fall short of: all, or a named reference
+    blank: Array  # marks those whose predictions are taken to be unknown
+    undecided: Cells | Mixture | None = None  # rows that may belong to a cell, but have no outcome
+    draws: dict[Any, Any] = field(default_factory=dict, init=False)  # that serve any predictions
+
+    def only(self, kept: Array) -> Self:
+        names, undecided = list(compress(self.names, kept)), self.undecided
+        marks = self.codes[kept], self.leaders[kept], self.blank[kept]
+        return type(self)(self.cells.only(kept), names, *marks, undecided and undecided.only(kept))
 
     @cached_property
-    def pairs(self) -> Array:
-        """(n_groups, n_groups): whether the lead of the row's group over the column's counts."""
-        leaders = [self.reference in (None, name) for name in self.names]
-        return np.array(leaders, bool)[:, None] & ~np.eye(len(self.names), dtype=bool)
+    def pairs(self) -> tuple[Array, Array]:
+        """The cells whose lead counts, and those that they lead."""
+        return pairs_within(self.codes, self.leaders)
+
+    @cached_property
+    def paired(self) -> Array:
+        """Marks the cells that have another to be compared with."""
+        return np.bincount(np.concatenate(self.pairs), minlength=len(self.codes)) > 0
+
+    @cached_property
+    def n_pairs(self) -> int:
+        """Each counted once, whichever of the two leads."""
+        high, low = self.pairs
+        return int(np.count_nonzero((high < low) | ~self.leaders[low]))
+
+    @cached_property
+    def starts(self) -> Array:
+        """Each stratum's first cell."""
+        return np.flatnonzero(np.diff(self.codes, prepend=-1))
+
+    @cached_property
+    def estimates(self) -> list[Self]:
+        """Where the groups are probabilities, an interval must span two."""
+        if not isinstance(self.cells, Mixture):
+            return [self]
+        undecided = self.undecided.weighted if isinstance(self.undecided, Mixture) else None
+        return [self, replace(self, cells=self.cells.weighted, undecided=undecided)]
+
+
+@dataclass(frozen=True, eq=False)
+class PairedGap(ABC):
+    """The largest lead in any of the strata's pairs, for one prediction of each row."""
+
+    strata: Strata
+    predicted: Array
 
     @property
-    def n_pairs(self) -> int:
-        return int((self.pairs | self.pairs.T).sum()) // 2
+    @abstractmethod
+    def leads(self) -> Array:
+        """One for each pair."""
 
-    def largest_lead(self, rates: Array) -> Array:
-        """From (..., n_groups, n_outcomes) to (..., n_outcomes)."""
-        return rates[..., self.pairs.any(axis=1), :].max(axis=-2) - rates.min(axis=-2)
+    @property
+    @abstractmethod
+    def ends(self) -> tuple[Array, Array]:
+        """The lower and the upper end of each lead. They hold for all pairs at once."""
+
+    @abstractmethod
+    def noise_floor(self, seed: int) -> float:
+        """The mean gap if every cell's predictions were drawn from those of its whole stratum."""
+
+    @abstractmethod
+    def _rates(self, high: int, low: int) -> dict[str, Any]:
+        """The fields of a `Contrast` that say in what these two cells differ."""
+
+    @abstractmethod
+    def _excess(self, other: Self) -> float:
+        """Bound from above how far this gap exceeds that of other predictions."""
+
+    @property
+    def value(self) -> float:
+        return max(float(self.leads.max()), 0.0)
+
+    @property
+    def interval(self) -> Interval:
+        lower, upper = (float(end.max().clip(0, 1)) for end in self.ends)
+        return lower, upper
+
+    def measure(self, seed: int) -> Gap:
+        return Gap(self.value, self.interval, self.noise_floor(seed))
+
+    def widest(self) -> Contrast:
+        """The pair that makes the gap."""
+        return self._contrast(int(self.leads.argmax()))
+
+    def surest(self, above: float = 0) -> Contrast | None:
+        """The pair whose lead has the largest lower end, if that is above the given one."""
+        pair = int(self.ends[0].argmax())
+        return self._contrast(pair) if self.ends[0][pair] > above else None
+
+    def minus(self, other: Self) -> Estimate:
+        """This gap less that of other predictions, with a paired interval."""
+        value = self.value - other.value
+        return Estimate(value, (min(-other._excess(self), value), max(self._excess(other), value)))
+
+    def _contrast(self, pair: int) -> Contrast:
+        high, low = (int(cells[pair]) for cells in self.strata.pairs)
+        lower, upper = (float(end[pair].clip(-1, 1)) for end in self.ends)
+        figure = Estimate(float(self.leads[pair]), (lower, upper))
+        return self._named(figure, high, low, **self._rates(high, low))
+
+    def _named(self, figure: Estimate, high: int, low: int, **rates: Any) -> Contrast:
+        name, reference = self.strata.names[low], self.strata.names[high].group
+        return Contrast(**vars(figure), **vars(name), reference=reference, **rates)
 
 
-def too_few_rows(min_group_size: int, rows: str) -> InputError:
+def pairs_within(codes: Array, leaders: Array) -> tuple[Array, Array]:
+    """Pair each of the marked cells with every other that has its code. Codes are ascending."""
+    starts, stops = (np.searchsorted(codes, codes[leaders], side) for side in ("left", "right"))
+    sizes = stops - starts
+    first = np.repeat(np.flatnonzero(leaders), sizes)
+    second = np.arange(len(first)) + np.repeat(stops - sizes.cumsum(), sizes)
+    return first[first != second], second[first != second]
+
+
+def chance_rates(
+    sizes: Array, shares: Array, n_draws: int, rng: np.random.Generator
+) -> Iterator[Array]:
+    """Draw each cell's rates from its `shares`, in blocks of (draws, cells, outcomes)."""
+    sizes = np.rint(sizes).clip(1).astype(np.int64)
+    step = max(BLOCK // (len(sizes) * shares.shape[-1]), 1)
+    for start in range(0, n_draws, step):
+        shape = min(step, n_draws - start), len(sizes)
+        yield rng.multinomial(sizes, shares, shape) / sizes[:, None]
+
+
+def largest_leads(rates: Array, leaders: Array, starts: Array) -> Array:
+    """From (draws, cells, outcomes) to (draws, strata, outcomes)."""
+    highest = np.maximum.reduceat(np.where(leaders[:, None], rates, -np.inf), starts, axis=1)
+    return highest - np.minimum.reduceat(rates, starts, axis=1)
+
+
+def too_few_rows(min_group_size: int, rows: str, *advice: str) -> InputError:
     remedy = "Pass more rows, merge groups, or lower ", Argument("min_group_size"), "."
-    return InputError(f"No two groups have {max(min_group_size, 1):,} or more {rows}. ", *remedy)
-
-
-# Shuffling the groups draws a table of counts with the same margins, so draw that directly.
-
-
-def whole_sizes(sizes: Array) -> Array:
-    return np.rint(sizes).clip(1).astype(np.int64)
-
-
-def shuffled_counts(sizes: Array, edges: Array, n_tables: int, rng: np.random.Generator) -> Array:
-    """Draw (n_tables, n_groups, n_outcomes) counts. `edges` are the outcomes' cumulative shares."""
-    totals = np.diff(np.rint(edges * sizes.sum()), prepend=0).astype(np.int64)
-    counts = np.zeros((n_tables, len(sizes), len(totals)))
-    counts[..., totals > 0] = (
-        random_table.rvs(
-            sizes, totals[totals > 0], size=n_tables, method="patefield", random_state=rng
-        )
-        if np.count_nonzero(totals) > 1
-        else sizes[:, None]
-    )
-    return counts
+    cause = f"No two groups have {max(min_group_size, 1):,} or more {rows}. "
+    return InputError(cause, *remedy, *advice)

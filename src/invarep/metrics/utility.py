@@ -1,16 +1,6 @@
-"""What a model or a representation is worth, and the most that it could be at a parity gap.
+"""What a model or a representation is worth, and the most that it could be at a parity gap."""
 
-A predictor enters accuracy and gap only through P(prediction | y, s), so the bound is a linear
-program. It needs less than that whole table: if a group's rate of predicting class k is r, then
-at most min(r, P(y = k | group)) of the group are right about k, and that can be reached for all
-classes at once. With r and that share, c, as unknowns:
-
-    maximise    sum over groups g and classes k of  value[g, k] c[g, k]
-    subject to  c <= r,  c <= P(y = k | g),  sum over k of r[g, k] = 1,
-                low[k] <= r[g, k] <= low[k] + gap  for the constrained groups
-"""
-
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
@@ -23,26 +13,22 @@ from sklearn.metrics import roc_curve
 from invarep._errors import InputError, check_share
 from invarep._typing import Array
 from invarep.kernel.arrays import slices
-from invarep.metrics.cells import (
-    Cells,
-    Estimate,
-    Sampling,
-    critical_value,
-    paired_variance,
-    rate_limits,
-    wilson,
-)
-
-# Accuracy, balanced accuracy and R2, with intervals for one model and for a difference of two.
+from invarep.metrics.cells import Cells, Estimate, Interval, Sampling, critical_value
+from invarep.metrics.rates import Rates, paired_variance
 
 UtilityName: TypeAlias = Literal["accuracy", "balanced_accuracy", "r2"]
+
+NEIGHBORS = 10
+MOST_ROWS = 5000
+"""Neighbours are sought among this many rows, evenly spaced, since the work is quadratic."""
 
 
 @dataclass(frozen=True, eq=False)
 class Accuracy:
     """The share of rows predicted correctly or, if `balanced`, its mean over the classes.
 
-    Targets and predictions are class codes. A row whose target is -1 has none, and is left out.
+    Targets and predictions are class codes. A row whose target is -1 has none, and it could be any:
+    each figure comes with the range that this leaves it, and its interval spans that range.
     """
 
     y: Array
@@ -59,58 +45,107 @@ class Accuracy:
         totals = np.bincount(self.y + 1, self.design.weights)[1:]
         return 1 / self._parts.n_groups if self.balanced else float(totals.max() / totals.sum())
 
-    def measure(self, predicted: Array) -> Estimate:
-        """Wilson's interval; over classes, their distances to the ends add in quadrature."""
-        hits = predicted == self.y
-        rates = self._parts.means(hits)
-        lower, upper = wilson(rates, self._parts.sizes_for(hits))
-        value = float(rates.mean())
-        below, above = (float(np.linalg.norm(end - rates)) / len(rates) for end in (lower, upper))
-        return Estimate(value, (value - below, value + above))
+    def value(self, predicted: Array) -> float:
+        """On the rows that have a target."""
+        return float(self._parts.means(predicted == self.y).mean())
 
-    def difference(self, first: Array, second: Array) -> Estimate:
-        """A normal interval, from the rows that just one of the models gets right."""
-        a, b = first == self.y, second == self.y
-        wins, losses = self._parts.means(a & ~b), self._parts.means(b & ~a)
-        n = self._parts.sizes_for(1.0 * a - b)
-        value = float((wins - losses).mean())
-        radius = critical_value() * float(np.sqrt(paired_variance(wins, losses, n).sum())) / len(n)
-        return Estimate(value, (max(value - radius, -1.0), min(value + radius, 1.0)))
+    def measure(self, predicted: Array) -> tuple[Estimate, Interval | None]:
+        """Wilson's interval; over classes, their distances to the ends add in quadrature."""
+
+        def lowest(marks: Callable[[Array], Array]) -> tuple[float, float]:
+            parts = [(c.means(v), c.sizes_for(v)) for c, v in self._at_worst(marks, least=0)]
+            rates = Rates(*np.hstack(parts))
+            radius = np.linalg.norm(rates.values - rates.limits[0]) / len(parts)
+            return float(rates.values.mean()), float(rates.values.mean() - radius)
+
+        (least, low), (fewest, few) = map(lowest, (predicted.__eq__, predicted.__ne__))
+        ends = (least, 1 - fewest) if self._missing.any() else None
+        return Estimate(self.value(predicted), (low, 1 - few)), ends
+
+    def difference(self, first: Array, second: Array) -> tuple[Estimate, Interval | None]:
+        """A normal interval, from the rows that just one of the models gets right.
+
+        Its value is the middle of its range, which is what the rows with a target contribute.
+        """
+
+        def lowest(ours: Array, theirs: Array) -> tuple[float, float]:
+            parts = self._at_worst(lambda y: 1.0 * (ours == y) - (theirs == y), -1.0 * is_open)
+            shares = [(c.means(v > 0), c.means(v < 0), c.sizes_for(v)) for c, v in parts]
+            wins, losses, sizes = np.hstack(shares)
+            radius = critical_value() * np.sqrt(paired_variance(wins, losses, sizes).sum())
+            lead = float((wins - losses).mean())
+            return lead, max(lead - float(radius) / len(sizes), -1.0)
+
+        is_open = first != second
+        (least, low), (fewest, few) = lowest(first, second), lowest(second, first)
+        ends = (least, 0 - fewest) if self._missing.any() else None
+        return Estimate((least - fewest) / 2, (low, -few)), ends
+
+    def _at_worst(
+        self, gains: Callable[[Array], Array], least: Array | float
+    ) -> Iterator[tuple[Cells, Array]]:
+        """Each part's rows and their gains, with the missing targets where they lower it most.
+
+        `gains` gives each row's for some targets, and `least` is the lowest for any.
+        """
+        everyone, missing = Cells.everyone(self.design), self._missing
+        if not self.balanced:
+            yield everyone, np.where(missing, least, gains(self.y))
+            return
+        for code in np.unique(self.y[~missing]):
+            values = gains(code)
+            taken = (self.y == code) | missing & (values < 0)
+            if (taken * values) @ self.design.weights > 0:
+                taken |= missing & (values == 0)
+            yield everyone.among(taken), values
+
+    @cached_property
+    def _missing(self) -> Array:
+        return self.y < 0
 
     @cached_property
     def _parts(self) -> Cells:
-        parts = Cells.of(self.y * self.balanced, self.design).among(self.y >= 0)
+        parts = Cells.of(self.y * self.balanced, self.design, self.y.max() + 1)
+        parts = parts.among(~self._missing)
         return parts.only(parts.counts > 0)
 
 
 @dataclass(frozen=True, eq=False)
 class RSquared:
-    """One minus the mean squared error over the variance of y, on the rows where it is not NaN."""
+    """One minus the mean squared error over the variance of y, on the rows where it is not NaN.
+
+    A missing number could be anything, so there is no range to give.
+    """
 
     y: Array
     design: Sampling
     name: ClassVar[UtilityName] = "r2"
     constant: ClassVar[float] = 0.0
 
-    def measure(self, predicted: Array) -> Estimate:
-        known = ~np.isnan(self.y)
-        design = self.design[known]
-        return explained(self.y[known], predicted[known], design.weights, design.subjects)
+    def value(self, predicted: Array) -> float:
+        return self.measure(predicted)[0].value
 
-    def difference(self, first: Array, second: Array) -> Estimate:
+    def measure(self, predicted: Array) -> tuple[Estimate, None]:
+        known = ~np.isnan(self.y)
+        return _explained(self.y[known], predicted[known], self.design[known]), None
+
+    def difference(self, first: Array, second: Array) -> tuple[Estimate, None]:
         known, gains = ~np.isnan(self.y), (second - self.y) ** 2 - (first - self.y) ** 2
         value, error = _over_variance(gains[known], self.y[known], self.design[known])
-        return Estimate(value, (value - critical_value() * error, value + critical_value() * error))
+        radius = critical_value() * error
+        return Estimate(value, (value - radius, value + radius)), None
 
 
 def explained(
     y: Array, predicted: Array, weights: Array, subjects: Array | None = None
 ) -> Estimate:
-    """R2 of one column, or of several together. `subjects` are codes from 0.
+    """R2 of one column, or of several together. `subjects` are codes from 0."""
+    return _explained(y, predicted, Sampling(weights, subjects))
 
-    The interval is by the delta method on log(1 - R2), which is nearer to normal and stays below 1.
-    """
-    ratio, error = _over_variance(_squared_lengths(predicted - y), y, Sampling(weights, subjects))
+
+def _explained(y: Array, predicted: Array, design: Sampling) -> Estimate:
+    """By the delta method on log(1 - R2), which is nearer to normal and stays below 1."""
+    ratio, error = _over_variance(_squared_lengths(predicted - y), y, design)
     if ratio == 0:
         return Estimate(1.0, (1.0, 1.0))
     factor = float(np.exp(critical_value() * error / ratio))
@@ -131,37 +166,23 @@ def _squared_lengths(rows: Array) -> Array:
     return np.square(rows).reshape(len(rows), -1).sum(axis=1)
 
 
-# How well a score separates the rows that have the favourable outcome from those that do not.
-
-
-def roc(scores: Array, good: Array, weights: Array) -> tuple[float, float]:
-    """Return the AUC and KS; NaN unless there are both good rows and bad ones.
+def separation(cells: Cells, scores: Array, good: Array) -> tuple[Array, Array, Array]:
+    """Return each group's AUC, its interval, and KS; NaN for a group with one outcome only.
 
     KS is the largest difference, at any cutoff, between the shares of good and bad rows that pass.
     """
-    if not 0 < good.sum() < len(good):
-        return np.nan, np.nan
-    bads, goods, _ = roc_curve(good, scores, sample_weight=weights)
-    return min(float(np.trapezoid(goods, bads)), 1), float(np.abs(goods - bads).max())
-
-
-def separation(cells: Cells, scores: Array, good: Array) -> tuple[Array, Array, Array]:
-    """Return each group's AUC, its interval, and KS; NaN for a group with one outcome only."""
-    weights = cells.design.weights
-    areas, distances = np.transpose([roc(scores[r], good[r], weights[r]) for r in cells.members])
     high = scores > np.median(scores[cells.rows]) if len(cells.rows) else good
     m, n = (np.minimum(c.sizes, c.sizes_for(high)) for c in (cells.among(good), cells.among(~good)))
+    areas, distances = np.full((2, cells.n_groups), np.nan)
+    for group in np.flatnonzero((m > 0) & (n > 0)):
+        rows, design = cells.members[group], cells.design
+        weights = None if design.is_even else design.weights[rows]
+        bads, goods, _ = roc_curve(good[rows], scores[rows], pos_label=True, sample_weight=weights)
+        areas[group], distances[group] = np.trapezoid(goods, bads), np.abs(goods - bads).max()
     # Newcombe's form of Hanley and McNeil's variance, as the size of a binomial sample with it.
     spread = (1 - areas) / (2 - areas) + areas / (1 + areas)
-    sizes = m * n / (1 + ((m + n) / 2 - 1) * spread)
-    return areas, np.column_stack(rate_limits(areas, sizes)), distances
-
-
-# How much of X is still there in Z, which has the same rows, columns and units.
-
-NEIGHBORS = 10
-MOST_ROWS = 5000
-"""Neighbours are sought among this many rows, evenly spaced, since the work is quadratic."""
+    sizes = 1.0 * m * n / (1 + ((m + n) / 2 - 1) * spread)
+    return areas.clip(0, 1), Rates(areas, sizes).intervals, distances
 
 
 def variance_kept(X: Array, Z: Array, weights: Array | None = None) -> Estimate:
@@ -188,9 +209,6 @@ def _nearest(rows: Array) -> Array:
     return np.concatenate([nearest(some) for some in slices(len(rows), 1000)])
 
 
-# The best accuracy that any predictor, from any features, can have at a parity gap.
-
-
 def label_bound(
     counts: Array,
     gaps: Iterable[float],
@@ -200,7 +218,16 @@ def label_bound(
     selection_rate: float | None = None,
     favorable: int = -1,
 ) -> Array:
-    """Return the bound at each of `gaps`.
+    """Return the best accuracy that any predictor can have at each of the parity `gaps`.
+
+    A predictor enters accuracy and gap only through P(prediction | y, s), so the bound is a linear
+    program. It needs less than that whole table: if a group's rate of predicting class k is r, then
+    at most min(r, P(y = k | group)) of the group are right about k, and that can be reached for all
+    classes at once. With r and that share, c, as unknowns:
+
+        maximise    sum over groups g and classes k of  value[g, k] c[g, k]
+        subject to  c <= r,  c <= P(y = k | g),  sum over k of r[g, k] = 1,
+                    low[k] <= r[g, k] <= low[k] + gap  for the constrained groups
 
     Parameters
     ----------

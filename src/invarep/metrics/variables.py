@@ -8,11 +8,14 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import CLASSES, Argument, InputError, listing
-from invarep._typing import Array, ColumnTypes, Data, Label
-from invarep.data.frames import as_column, as_frame, as_weights, check_complete
-from invarep.data.groups import Grouping, continuous_columns
+from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
+from invarep.data.frames import as_column, as_frame, as_weights, check_complete, check_lengths
+from invarep.data.groups import Grouping, codes_error, continuous_columns, possible_codes
+from invarep.data.rows import subject_keys
+from invarep.metrics.cells import Sampling
 
-# From a caller's targets and predictions to integer codes or plain numbers.
+MOST_PEOPLE = 100_000
+"""A table of counts is spelled out to this many rows, where a check needs rows."""
 
 
 def complete_column(data: Data, name: str) -> pl.Series:
@@ -36,12 +39,56 @@ def as_numbers(column: pl.Series, name: str) -> Array:
     return column.cast(pl.Float64).to_numpy()
 
 
+def read_scores(scores: Data) -> Array:
+    """Numbers, with NaN for a missing one."""
+    column = partial_column(scores, "scores")
+    if column.is_null().all():
+        raise InputError(Argument("scores"), " has no values. Fill it in, or leave it out.")
+    return as_numbers(column, "scores")
+
+
 def relative_weights(sample_weight: Data, n_rows: int) -> Array:
     """Return weights of which the largest is 1, so that their squares cannot overflow."""
     weights = as_weights(sample_weight, n_rows)
     if not weights.any():
         raise InputError("All sample weights are zero. Give some rows a positive weight.")
     return weights / weights.max()
+
+
+def read_sampling(
+    n_rows: int, sample_weight: Data, weight_type: WeightType = "auto", subjects: Data = None
+) -> tuple[Array, Sampling]:
+    """Mark the rows of positive weight, and say how those were sampled."""
+    given = as_weights(sample_weight, n_rows, weight_type)
+    weights = relative_weights(given, n_rows)
+    kept = weights > 0
+    design = Sampling(weights[kept])
+    if weight_type == "counts" and given.max() > 1:
+        design = Sampling(given[kept], copies=given[kept])
+    if subjects is None:
+        return kept, design
+    keys = subject_keys(subjects)
+    check_lengths(sensitive_features=kept, subjects=keys)
+    distinct, codes = np.unique(keys[kept], return_inverse=True)
+    return kept, replace(design, subjects=codes) if len(distinct) < design.count(
+        kept[kept]
+    ) else design
+
+
+def check_not_codes(
+    s: pl.DataFrame, types: ColumnTypes, design: Sampling, predicted: Array, n_classes: int
+) -> None:
+    """Stop at numbers that may be codes, where cutting them into fifths would hide a gap."""
+    if (copies := design.copies) is not None:
+        copies = np.ceil(copies * min(MOST_PEOPLE / copies.sum(), 1)).astype(np.intp)
+        rows = np.repeat(np.arange(len(copies)), copies)
+        s, predicted = s[rows], predicted[rows]
+
+    def responses() -> list[Array]:
+        return [predicted[:, None] == np.arange(n_classes) if n_classes else predicted]
+
+    for column in possible_codes(s, types, responses):
+        raise codes_error(column)
 
 
 def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
@@ -60,7 +107,8 @@ def classes_of(y_true: pl.Series | None, y_pred: pl.Series) -> list[Label]:
             )
     others = [label for label in distinct_labels(predicted, "y_pred") if label not in known]
     disjoint = len(others) == len(predicted) and len(known) > 1
-    if y_true is not None and others and (disjoint or not _same_kind(y_true, y_pred)):
+    respelled = {str(o).strip().casefold() for o in others} & {str(k).casefold() for k in known}
+    if y_true is not None and others and (disjoint or respelled or not _same_kind(y_true, y_pred)):
         raise unknown_labels_error(others, known)
     return sorted(known + others)
 
@@ -108,11 +156,10 @@ def _same_kind(*columns: pl.Series) -> bool:
     return len(dtypes) == 1 or all(d.is_numeric() or d == pl.Boolean for d in dtypes)
 
 
-# A representation or an attribute, split into its categorical and its continuous part.
-
-
 @dataclass(frozen=True, eq=False)
 class MixedColumns:
+    """A representation or an attribute, split into its categorical and its continuous part."""
+
     codes: Array  # (n,): the intersection of the categorical columns, all 0 if there are none
     values: Array  # (n, d): the continuous columns
 
@@ -162,8 +209,6 @@ class MixedColumns:
     def is_constant(self) -> bool:
         return bool((self.codes == self.codes[0]).all() and (self.values == self.values[0]).all())
 
-
-# What another model's column holds, and which way it points.
 
 Kind: TypeAlias = Literal["numbers", "labels", "decision", "score"]
 """Numbers predict a continuous target, labels are classes, a decision is true or false, and a score

@@ -7,7 +7,7 @@ from typing import Any
 
 from invarep._display import to_plain
 from invarep._files import write_together
-from invarep.auditing.result import Audit
+from invarep.auditing.result import Audit, published
 from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import csv_bytes
 from invarep.report.audit_findings import audit_findings, audit_summary
@@ -58,7 +58,7 @@ def write_audit(audit: Audit, folder: str | os.PathLike[str], context: Context) 
     data = {"format": FORMAT, "data": to_plain(context), "findings": audit_findings(audit)}
     contents = (
         _json(data | audit.to_dict()),
-        csv_bytes(audit_frame(audit)),
+        csv_bytes(audit_frame(published(audit))),
         _encoded(audit_page(audit, context)),
     )
     return write_together(folder, dict(zip(AUDIT_FILES, contents, strict=True)))

@@ -1,4 +1,8 @@
-"""An audit's finding in plain words. It claims no more than was compared."""
+"""An audit's finding in plain words. It claims no more than was compared, and what is sure first.
+
+A frontier's finding borrows `who_differs`, `gap_caveats` and `ratio_findings`. The rest is for the
+command alone, and so names its options.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,40 +13,74 @@ from invarep.auditing.result import (
     ClassGroup,
     GroupTable,
     NumericGroup,
-    is_cut_at_median,
+    median_side,
+    published,
     summary_rows,
     text_tables,
 )
 from invarep.auditing.tables import UTILITIES, gap_title, line_title, ratio_text
 from invarep.metrics.cells import ALPHA, Interval
+from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.metrics.strata import Contrast
 from invarep.report.measures import capital, with_interval
-
-# An audit's impact ratios in plain words: every group under the line, or else the lowest.
 
 MOST_IN_FULL = 3
 """A longer list of groups leaves their intervals to the table."""
 
 TOO_FEW = ", though the rows are too few to rule that out"
 
+GUIDELINES = (
+    "The US Uniform Guidelines on employee selection generally regard a ratio under four fifths as "
+    "evidence of adverse impact. They allow that one from few rows may not be, and that a higher "
+    "one may."
+)
 
-@dataclass(frozen=True)
-class _Ratio:
-    group: str
-    is_small: bool
-    value: float
-    interval: Interval
-    against: str
-    line: float
 
-    def qualified(self, *, briefly: bool = False) -> str:
-        value, low, high = (ratio_text(x, self.line) for x in (self.value, *self.interval))
-        remarks = [] if briefly else [f"95% interval {low} to {high}"]
-        if self.is_small:
-            remarks.append("few rows")
-        elif self.value < self.line and self.interval[1] >= 1:
-            remarks.append("may be chance")
-        return f"{quoted(self.group)} at {value}" + f" ({'; '.join(remarks)})" * bool(remarks)
+def audit_findings(audit: Audit) -> list[str]:
+    """The finding in plain words, a paragraph each. The first is about the gap."""
+    audit = published(audit)
+    lead, overlooked = [*_gap(audit), *who_differs(audit), *_evidence(audit)], _overlooked(audit)
+    paragraphs = [
+        " ".join([*lead, *overlooked] if audit.surest else [*overlooked, *lead]),
+        " ".join([*_allowance(audit), *_unknown(audit)]),
+        *ratio_findings(audit),
+        " ".join([*_scores(audit), *_areas(audit)]),
+        " ".join(_reading_ratios(audit)),
+        *_utility(audit),
+    ]
+    return list(filter(None, paragraphs))
+
+
+def audit_summary(audit: Audit) -> Iterator[str | list[list[str]]]:
+    """For a terminal: paragraphs, of which an empty one is a blank line, and tables."""
+    yield [["", "with 95% interval", "by chance"], *summary_rows(audit)]
+    for section, tables in text_tables(published(audit)):
+        yield from tables
+        if key := section.key(brief=True):
+            yield key
+    if len(audit.tables_within) > MOST_PRINTED:
+        yield "Each stratum's own rates are on the page and in audit.csv."
+    for finding in audit_findings(audit):
+        yield from ("", finding)
+
+
+def who_differs(audit: Audit) -> list[str]:
+    """The two groups, and the class, that make the gap; before them any that are surer."""
+    widest, surest = audit.contrast, audit.surest
+    if surest and not (widest and widest.interval[0] > 0):
+        sentences = [f"{_contrast(audit, surest)}, which is more than chance explains."]
+        if widest:
+            sentences.append(f"The gap itself may be chance: {_contrast(audit, widest)}.")
+        return [*map(capital, sentences), *_amounts(audit, surest, ())]
+    if not widest or widest.value <= 0:
+        return []
+    pair = widest.group, widest.reference
+    return [capital(f"{_contrast(audit, widest)}."), *_amounts(audit, widest, pair)]
+
+
+def gap_caveats(audit: Audit) -> list[str]:
+    """What its interval allows for, and what the gap itself leaves out."""
+    return [*_allowance(audit), *_overlooked(audit)]
 
 
 def ratio_findings(audit: Audit) -> list[str]:
@@ -55,6 +93,8 @@ def ratio_findings(audit: Audit) -> list[str]:
     )
     if audit.favorable_label is True and not audit.n_outcomes:  # a condition, which names nothing
         overall = f"Of all rows, {audit.selection_rate:.1%} are selected."
+    if audit.is_cut_at_median:
+        overall = f"{_direction(audit)} {overall}"
     ratios = [*_sentences(audit, "impact_ratio", "impact ratio"), *_undefined(audit)]
     findings = [" ".join([overall, *ratios[:1]]), *ratios[1:]]
     if adjusted := " ".join(_sentences(audit, "adjusted_ratio", "adjusted ratio", briefly=True)):
@@ -63,170 +103,8 @@ def ratio_findings(audit: Audit) -> list[str]:
     return [*findings, *_single_strata(audit)]
 
 
-def score_findings(audit: Audit) -> list[str]:
-    if audit.overall.above_median is None:
-        return []
-    side = "below" if audit.low_score_is_favorable else "above"
-    sentences = ["Low scores go with the favourable outcome."] * audit.low_score_is_favorable
-    if is_cut_at_median(audit):
-        sentences.append(f"Those rates are the shares {side} the median score, or scoring rates.")
-    else:
-        sentences.append(f"A group's scoring rate is its share {side} the median score.")
-        sentences += _sentences(audit, "above_median_ratio", "ratio of scoring rates", briefly=True)
-    return [" ".join([*sentences, *_areas(audit)])]
-
-
 def quoted(name: object) -> str:
     return f"“{name}”"
-
-
-def _areas(audit: Audit) -> Iterator[str]:
-    groups = (g for table in audit.tables for g in table.groups if g.status == "compared")
-    areas = [
-        (g.auc, g.auc_interval, g.name) for g in groups if g.auc is not None and g.auc_interval
-    ]
-    if areas:
-        area, interval, name = min(areas)
-        rows = " on the rows with an outcome" * (audit.n_outcomes < audit.n_rows)
-        yield (
-            f"The score's AUC{rows} is {audit.overall.auc:.3f}, and lowest in {quoted(name)}, at "
-            f"{with_interval(area, interval)}."
-        )
-
-
-def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) -> Iterator[str]:
-    line, title, counted, clear = audit.min_ratio, line_title(audit.min_ratio), [], []
-    for table in audit.tables:
-        ratios = sorted(_ratios(table, field, line), key=lambda ratio: ratio.value)
-        counted += [ratio for ratio in ratios if not ratio.is_small]
-        if low := [ratio for ratio in ratios if ratio.value < line]:
-            under = [r.qualified(briefly=briefly or len(low) > MOST_IN_FULL) for r in low]
-            by = f"by {' and '.join(table.columns)}, " * (len(audit.tables) > 1)
-            yield capital(
-                f"{by}against {quoted(ratios[0].against)}, the {name} is under {title} for "
-                f"{_joined(under)}."
-            ) + "".join(_rare_reference(table, ratios[0].against))
-        elif ratios:
-            is_open = any(ratio.interval[0] < line for ratio in ratios)
-            clear.append(" and ".join(table.columns) + TOO_FEW * is_open)
-    if counted and (lowest := min(counted, key=lambda ratio: ratio.value)).value >= line:
-        is_open = any(ratio.interval[0] < line for ratio in counted)
-        has_small = any(g.status == "small" for table in audit.tables for g in table.groups)
-        yield (
-            f"No group{' that is large enough to compare' * has_small} has its {name} under {title}"
-            f"{TOO_FEW * is_open}. The lowest is that of "
-            f"{lowest.qualified()}, against {quoted(lowest.against)}."
-        )
-    elif clear:
-        yield f"No group's {name} is under {title} by {', or by '.join(clear)}."
-    if counted and (highest := max(counted, key=lambda ratio: ratio.value)).value * line > 1:
-        yield (
-            f"The reference, {quoted(highest.against)}, is itself under {title} of "
-            f"{quoted(highest.group)}, at {ratio_text(1 / highest.value, line)}."
-        )
-
-
-def _single_strata(audit: Audit) -> Iterator[str]:
-    """A pooled ratio can clear the line while one job's does not. The surest come first."""
-    line, under = audit.min_ratio, []
-    for table in audit.tables_within:
-        for ratio in _ratios(table, "impact_ratio", line):
-            if ratio.value < line and not ratio.is_small:
-                text = f"{ratio.qualified(briefly=True)} within {quoted(table.within)}"
-                under.append((ratio.interval[1], ratio.value, text))
-    if named := [text for *_, text in sorted(under)[:MOST_IN_FULL]]:
-        named += [f"{rest:,} more"] if (rest := len(under) - len(named)) else []
-        title = line_title(line)
-        yield f"In single strata, the impact ratio is under {title} for {_joined(named)}."
-
-
-def _rare_reference(table: GroupTable, name: str) -> Iterator[str]:
-    """The highest rate is often that of a rare group, whose noise then drowns every other."""
-    for group in table.groups:
-        if group.name == name and group.under_two_percent and not table.is_reference_named:
-            yield (
-                f" {quoted(name)} has only {group.n_rows:,} rows, so its lead may be luck: naming "
-                "a larger reference gives steadier ratios."
-            )
-
-
-def _undefined(audit: Audit) -> Iterator[str]:
-    for table in audit.tables:
-        if all(getattr(group, "impact_ratio", None) is None for group in table.groups):
-            where = quoted(table.reference) if table.reference else "a compared group"
-            by = " and ".join(table.columns)
-            yield f"Nobody in {where} is selected, so there is no impact ratio by {by}."
-
-
-def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:
-    groups = [group for group in table.groups if group.status != "unknown"]
-    intervals = {group.name: getattr(group, f"{field}_interval", None) for group in groups}
-    references = (g.name for g in groups if not intervals[g.name] and getattr(g, field, 0) == 1)
-    against = next(references, str(table.reference))
-    for group in groups:
-        if interval := intervals[group.name]:
-            value = getattr(group, field)
-            yield _Ratio(group.name, group.status == "small", value, interval, against, line)
-
-
-def _joined(items: Sequence[str]) -> str:
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
-
-
-# An audit's finding in plain words. It claims no more than was compared.
-
-__all__ = ["audit_findings", "gap_caveats", "ratio_findings", "who_differs"]
-
-
-def audit_findings(audit: Audit) -> list[str]:
-    """The finding in plain words, a paragraph each. The first is about the gap."""
-    paragraphs = [
-        " ".join([*_overlooked(audit), *_gap(audit), *who_differs(audit), *_evidence(audit)]),
-        " ".join([*_allowance(audit), *_unknown(audit)]),
-        *ratio_findings(audit),
-        *score_findings(audit),
-        *_estimated(audit),
-        *_utility(audit),
-    ]
-    return list(filter(None, paragraphs))
-
-
-def who_differs(audit: Audit) -> list[str]:
-    """The two groups, and the class, that make the gap."""
-    if not (contrast := audit.contrast) or contrast.value <= 0:
-        return []
-    sentences, at = [_contrast(audit, contrast)], (contrast.columns, contrast.within)
-    table = next(t for t in audit.tables + audit.tables_within if (t.columns, t.within) == at)
-    if means := {g.name: g.mean_prediction for g in table.groups if isinstance(g, NumericGroup)}:
-        low, high = (_amount(means[name]) for name in (contrast.group, contrast.reference))
-        sentences.append(f"Their mean predictions are {low} and {high}.")
-    return sentences
-
-
-def gap_caveats(audit: Audit) -> list[str]:
-    """What its interval allows for, and what the gap itself leaves out."""
-    return [*_allowance(audit), *_overlooked(audit)]
-
-
-def _overlooked(audit: Audit) -> Iterator[str]:
-    if found := audit.overlooked:
-        difference = with_interval(found.value, found.interval)
-        yield (
-            f"Rows that the gap does not count differ by {difference}, which is more than chance "
-            f"explains. {_contrast(audit, found)}"
-        )
-
-
-def _allowance(audit: Audit) -> Iterator[str]:
-    if audit.compared_interval and audit.compared_interval != audit.gap_interval:
-        text = f"The interval allows for {' and '.join(audit.uncounted)}"
-        is_telling = audit.compared_interval[0] > 0  # or else it would read as an all-clear
-        yield text + f"; without them it is {_span(audit.compared_interval)}" * is_telling + "."
-
-
-def _unknown(audit: Audit) -> Iterator[str]:
-    if n_unknown := max(table.n_unknown for table in audit.tables):
-        yield f"The group is unknown in {n_unknown:,} of the rows, which the gap leaves out."
 
 
 def _gap(audit: Audit) -> Iterator[str]:
@@ -257,10 +135,12 @@ def _evidence(audit: Audit) -> Iterator[str]:
     groups = (group for table in audit.tables for group in table.groups)
     tests = ((g.p_value, g.adjusted_p_value) for g in groups if isinstance(g, ClassGroup))
     p_values = [p for pair in tests for p in pair if p is not None]
-    if audit.gap is None or audit.overlooked:
+    if audit.surest:
+        if audit.contrast and audit.contrast.interval[0] > 0:
+            among = " Among the rows with an outcome, the" if low == 0 else "The"
+            yield f"{among.strip()} groups differ by more than chance explains."
+    elif audit.gap is None or audit.overlooked:
         return
-    if low > 0:
-        yield "The groups differ by more than chance explains."
     elif audit.uncounted:
         yield "These rows do not settle whether the groups differ."
     elif high == 0:
@@ -282,47 +162,228 @@ def _contrast(audit: Audit, contrast: Contrast) -> str:
         what = "selected"
     elif contrast.cutoff is not None:
         what = f"predicted above {_amount(contrast.cutoff)}"
-    return capital(
+    return (
         f"{''.join(part + ', ' for part in where)}the share {what} is {contrast.rate:.1%} for "
         f"{quoted(contrast.group)} and {contrast.reference_rate:.1%} for "
-        f"{quoted(contrast.reference)}."
+        f"{quoted(contrast.reference)}"
     )
 
 
-def _estimated(audit: Audit) -> Iterator[str]:
-    groups = (
-        g for g in audit.tables[0].groups if isinstance(g, ClassGroup) and g.status == "compared"
-    )
-    ratios = {
-        g.name: g.weighted_impact_ratio for g in groups if g.weighted_impact_ratio is not None
-    }
-    if ratios:
-        lowest = min(ratios, key=ratios.__getitem__)
+def _amounts(audit: Audit, contrast: Contrast, pair: Sequence[str]) -> Iterator[str]:
+    """Either end of an amount may be the bad one, so both are named, unless the `pair` is them."""
+    at = contrast.columns, contrast.within
+    table = next(t for t in audit.tables + audit.tables_within if (t.columns, t.within) == at)
+    groups = (g for g in table.groups if isinstance(g, NumericGroup) and g.in_gap)
+    means = {g.name: g.mean_prediction for g in groups if g.mean_prediction is not None}
+    if not means:
+        return
+    lowest, highest = (end(means, key=means.__getitem__) for end in (min, max))
+    if pair:
+        yield "Their mean predictions are {} and {}.".format(*(_amount(means[g]) for g in pair))
+    if {lowest, highest} != {*pair} and lowest != highest:
         yield (
-            "The groups are known only as probabilities, so their figures come from a regression "
-            "on those. That is right if the probabilities are calibrated, and say nothing more of "
-            "the decision within a true group; the intervals assume so. Weighting each row by its "
-            "probability instead, which usually understates a disparity, gives "
-            f"{quoted(lowest)} a ratio of {ratio_text(ratios[lowest], audit.min_ratio)}."
+            f"The mean prediction is highest for {quoted(highest)}, at {_amount(means[highest])}, "
+            f"and lowest for {quoted(lowest)}, at {_amount(means[lowest])}."
+        )
+
+
+def _overlooked(audit: Audit) -> Iterator[str]:
+    if found := audit.overlooked:
+        difference = with_interval(found.value, found.interval)
+        yield (
+            f"Rows that the gap does not count differ by {difference}, which is more than chance "
+            f"explains. {capital(_contrast(audit, found))}."
+        )
+
+
+def _allowance(audit: Audit) -> Iterator[str]:
+    if audit.compared_interval and audit.compared_interval != audit.gap_interval:
+        text = f"The interval allows for {_joined(audit.uncounted)}"
+        is_telling = audit.compared_interval[0] > 0  # or else it would read as an all-clear
+        yield text + f"; without them it is {_span(audit.compared_interval)}" * is_telling + "."
+
+
+def _unknown(audit: Audit) -> Iterator[str]:
+    if n_unknown := max(table.n_unknown for table in audit.tables):
+        yield f"The group is unknown in {n_unknown:,} of the rows, which the gap leaves out."
+
+
+@dataclass(frozen=True)
+class _Ratio:
+    group: str
+    is_small: bool
+    value: float
+    interval: Interval
+    against: str
+    line: float
+
+    @property
+    def doubt(self) -> tuple[bool, bool, float]:
+        """Sorts the sure ones first, and those of few rows last."""
+        return self.is_small, self.interval[1] >= 1, self.value
+
+    def qualified(self, *, briefly: bool = False) -> str:
+        value, low, high = (ratio_text(x, self.line) for x in (self.value, *self.interval))
+        remarks = [] if briefly else [f"95% interval {low} to {high}"]
+        remarks += ["few rows"] * self.is_small
+        remarks += ["may be chance"] * (self.value < self.line and self.interval[1] >= 1)
+        return f"{quoted(self.group)} at {value}" + f" ({'; '.join(remarks)})" * bool(remarks)
+
+
+def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:
+    groups = [group for group in table.groups if group.status != "unknown"]
+    intervals = {group.name: getattr(group, f"{field}_interval", None) for group in groups}
+    references = (g.name for g in groups if not intervals[g.name] and getattr(g, field, 0) == 1)
+    against = next(references, str(table.reference))
+    for group in groups:
+        if interval := intervals[group.name]:
+            value = getattr(group, field)
+            yield _Ratio(group.name, group.status == "small", value, interval, against, line)
+
+
+def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) -> Iterator[str]:
+    """For each table the groups under the line, or else the lowest. Those of few rows come last."""
+    line, title = audit.min_ratio, line_title(audit.min_ratio)
+    counted, clear, under = list[_Ratio](), list[str](), []
+    for table in audit.tables:
+        ratios = sorted(_ratios(table, field, line), key=lambda ratio: ratio.doubt)
+        counted += [ratio for ratio in ratios if not ratio.is_small]
+        if low := [ratio for ratio in ratios if ratio.value < line]:
+            named = [r.qualified(briefly=briefly or len(low) > MOST_IN_FULL) for r in low]
+            by = f"by {' and '.join(table.columns)}, " * (len(audit.tables) > 1)
+            text = f"{by}against {quoted(low[0].against)}, the {name} is under {title} for "
+            text += f"{_joined(named)}.{_rare_reference(table, low[0].against)}"
+            under.append((low[0].doubt[:2], capital(text)))
+        elif ratios:
+            is_open = any(ratio.interval[0] < line for ratio in ratios)
+            clear.append(" and ".join(table.columns) + TOO_FEW * is_open)
+    lowest = min(counted, key=lambda ratio: ratio.value, default=None)
+    if is_clear := lowest and lowest.value >= line:
+        is_open = any(ratio.interval[0] < line for ratio in counted)
+        has_small = any(g.status == "small" for table in audit.tables for g in table.groups)
+        yield (
+            f"No group{' that is large enough to compare' * has_small} has its {name} under {title}"
+            f"{TOO_FEW * is_open}. The lowest is that of "
+            f"{lowest.qualified()}, against {quoted(lowest.against)}."
+        )
+    yield from (text for _, text in sorted(under, key=lambda found: found[0]))
+    if clear and not is_clear:
+        yield f"No group's {name} is under {title} by {', or by '.join(clear)}."
+    if counted and (highest := max(counted, key=lambda ratio: ratio.value)).value * line > 1:
+        yield (
+            f"The reference, {quoted(highest.against)}, is itself under {title} of "
+            f"{quoted(highest.group)}, at {ratio_text(1 / highest.value, line)}."
+        )
+
+
+def _single_strata(audit: Audit) -> Iterator[str]:
+    """A pooled ratio can clear the line while one job's does not. The surest come first."""
+    line, under = audit.min_ratio, []
+    for table in audit.tables_within:
+        for ratio in _ratios(table, "impact_ratio", line):
+            if ratio.value < line and not ratio.is_small:
+                text = f"{ratio.qualified(briefly=True)} within {quoted(table.within)}"
+                under.append((ratio.interval[1], ratio.value, text))
+    if named := [text for *_, text in sorted(under)[:MOST_IN_FULL]]:
+        named += [f"{rest:,} more"] if (rest := len(under) - len(named)) else []
+        title = line_title(line)
+        yield f"In single strata, the impact ratio is under {title} for {_joined(named)}."
+
+
+def _rare_reference(table: GroupTable, name: str) -> str:
+    """The highest rate is often that of a rare group, whose noise then drowns every other."""
+    for group in () if table.is_reference_named else table.groups:
+        if group.name == name and (group.under_two_percent or group.status == "small"):
+            return f" {quoted(name)} has only {group.n_rows:,} rows, so its lead may be luck."
+    return ""
+
+
+def _undefined(audit: Audit) -> Iterator[str]:
+    for table in audit.tables:
+        if table.reference and all(getattr(g, "impact_ratio", None) is None for g in table.groups):
+            where = quoted(table.reference) if table.is_reference_named else "a compared group"
+            by = " and ".join(table.columns)
+            yield f"Nobody in {where} is selected, so there is no impact ratio by {by}."
+
+
+def _reading_ratios(audit: Audit) -> Iterator[str]:
+    """What the ratios rest on, what they are held against, and how to get better ones."""
+    groups = [g for t in audit.tables for g in t.groups if isinstance(g, ClassGroup)]
+    if audit.classes and audit.favorable_label is None:
+        yield "No class is known to be the good one. For impact ratios, name it with --favorable."
+    ratios = (ratio for t in audit.tables for ratio in _ratios(t, "impact_ratio", audit.min_ratio))
+    if any(ratio.value < FOUR_FIFTHS == audit.min_ratio for ratio in ratios):
+        yield GUIDELINES
+        if any(_rare_reference(table, str(table.reference)) for table in audit.tables):
+            yield "For steadier ratios, name a larger group with --reference."
+    weighted = {g.name: g.weighted_impact_ratio for g in groups if g.status == "compared"}
+    if found := [(ratio, name) for name, ratio in weighted.items() if ratio is not None]:
+        ratio, name = min(found)
+        yield (
+            "The groups are known only as probabilities. Their figures come from a regression on "
+            "those, which overstates a disparity if decisions also depend on the neighbourhood. "
+            "Weighting each row by its probability usually understates it, and gives "
+            f"{quoted(name)} a ratio of {ratio_text(ratio, audit.min_ratio)}. The intervals span "
+            "both, and assume that the probabilities are calibrated."
+        )
+
+
+def _direction(audit: Audit) -> str:
+    if audit.low_score_is_favorable:
+        return "Low scores go with the favourable outcome."
+    return "High scores are taken to be favourable."
+
+
+def _scores(audit: Audit) -> Iterator[str]:
+    if audit.median_score is None:
+        return
+    past = f"{median_side(audit)} the median score, {_amount(audit.median_score)}"
+    past += ", which is also the best one" * audit.median_passes
+    if audit.is_cut_at_median:
+        yield f"Those rates are the shares {past}."
+        if not audit.n_outcomes:
+            example = f"'risk<{audit.median_score:g}'"
+            yield f"For another cutoff, or if low is good, give one as in --prediction {example}."
+    elif audit.favorable_label is not None or not audit.classes:
+        yield f"{_direction(audit)} A group's scoring rate is its share {past}."
+        yield from _sentences(audit, "above_median_ratio", "ratio of scoring rates", briefly=True)
+
+
+def _areas(audit: Audit) -> Iterator[str]:
+    groups = (g for table in audit.tables for g in table.groups if g.status == "compared")
+    areas = [
+        (g.auc, g.auc_interval, g.name) for g in groups if g.auc is not None and g.auc_interval
+    ]
+    if areas:
+        area, interval, name = min(areas)
+        rows = " on the rows with an outcome" * (audit.n_outcomes < audit.n_rows)
+        yield (
+            f"The score's AUC{rows} is {audit.overall.auc:.3f}, and lowest in {quoted(name)}, at "
+            f"{with_interval(area, interval)}."
         )
 
 
 def _utility(audit: Audit) -> Iterator[str]:
-    name = UTILITIES[audit.utility_name]
+    name, known = UTILITIES[audit.utility_name], f"{audit.n_outcomes:,} of {audit.n_rows:,} rows"
     if audit.utility is None or audit.utility_interval is None:
         yield f"No outcome is known, so {name} and errors are not measured."
-        return
-    text = (
-        f"{capital(name)} is {with_interval(audit.utility, audit.utility_interval)}, against "
-        f"{audit.constant_utility:.3f} for giving every row the same prediction."
-    )
-    if audit.n_outcomes < audit.n_rows:
-        text += (
-            f" That and the errors rest on the {audit.n_outcomes:,} of {audit.n_rows:,} rows that "
-            "have an outcome, which may not be like the others."
+    elif audit.utility_range:
+        yield (
+            f"Only {known} have an outcome, so {name} is anywhere from "
+            f"{_span(audit.utility_range)} (95% interval {_span(audit.utility_interval)}). On "
+            f"those rows alone it is {audit.utility:.3f}. The errors rest on them too, and "
+            "outcomes seen only for the approved are selective."
         )
-        text += " Outcomes seen only for the approved are selective." * bool(audit.classes)
-    yield text
+    else:
+        rows = f" That and the errors rest on the {known} that have an outcome."
+        yield (
+            f"{capital(name)} is {with_interval(audit.utility, audit.utility_interval)}, against "
+            f"{audit.constant_utility:.3f} for giving every row the same prediction."
+        ) + rows * (audit.n_outcomes < audit.n_rows)
+
+
+def _joined(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def _span(interval: Interval) -> str:
@@ -331,19 +392,3 @@ def _span(interval: Interval) -> str:
 
 def _amount(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-# An audit for a terminal: paragraphs, and tables within 80 columns.
-
-
-def audit_summary(audit: Audit) -> Iterator[str | list[list[str]]]:
-    """Yield paragraphs, of which an empty one is a blank line, and tables with their headings."""
-    yield [["", "with 95% interval", "by chance"], *summary_rows(audit)]
-    for section, tables in text_tables(audit):
-        yield from tables
-        if key := section.key(brief=True):
-            yield key
-    if len(audit.tables_within) > MOST_PRINTED:
-        yield "Each stratum's own rates are on the page and in audit.csv."
-    for finding in audit_findings(audit):
-        yield from ("", finding)

@@ -20,7 +20,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.colors import to_hex
 
-from invarep.auditing.result import Audit, sections
+from invarep.auditing.result import Audit, published, sections
 from invarep.auditing.tables import UTILITIES, gap_title
 from invarep.frontier.tradeoff import CardRow, Tradeoff, audited_point
 from invarep.report import findings
@@ -69,10 +69,12 @@ def frontier_page(tradeoff: Tradeoff, context: Context) -> str:
 
 
 def audit_page(audit: Audit, context: Context) -> str:
+    shown = published(audit)
     return _render(
         "audit.html",
-        audit=audit,
-        sections=sections(audit),
+        audit=shown,
+        paragraphs=audit_findings(audit),
+        sections=sections(shown),
         utility_meaning=UTILITY_MEANINGS[audit.utility_name],
         context=context,
         favorable_label=audit.favorable_label,
@@ -192,7 +194,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        audit_findings=audit_findings,
         audited_point=audited_point,
         brief_sections=brief_sections,
         card_columns=card_columns,

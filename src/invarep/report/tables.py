@@ -10,16 +10,14 @@ from typing import Any
 import polars as pl
 
 from invarep._display import to_plain
-from invarep.auditing.figures import QUANTILES
-from invarep.auditing.result import Audit, Group, sections
+from invarep.auditing.result import QUANTILES, Audit, Group, sections
 from invarep.auditing.tables import TableSection
-from invarep.criteria import CRITERIA
 from invarep.frontier.tradeoff import Point, Tradeoff
 from invarep.metrics.cells import Interval
 from invarep.probing.screening import Screening
 from invarep.report.findings import frontier_findings
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,22 +156,23 @@ def brief_sections(audit: Audit) -> list[TableSection]:
     found = sections(audit)
     if not audit.classes:
         return [found["main"]]
-    columns = [c for section in found.values() for c in section.columns if c.field in BRIEF]
-    marked = CRITERIA[audit.criterion].by_class
-    brief = replace(found["main"], columns=list(dict.fromkeys(columns)), marks_cells=marked)
+    columns = [c for c in found["main"].columns if c.field in BRIEF or c.field == "class_rates"]
+    columns += [c for section in found.values() for c in section.columns if c.field in BRIEF]
+    brief = replace(found["main"], columns=list(dict.fromkeys(columns)))
     return [brief, *(section for name, section in found.items() if name.startswith("classes"))]
 
 
 def _audit_cells(group: Group, audit: Audit) -> Iterator[tuple[str, Any]]:
     for key, value in vars(group).items():
-        if key.endswith("_interval"):
+        if key.endswith(("_interval", "_range")):
             name = key.removesuffix("_interval")
             yield from zip((f"{name}_low", f"{name}_high"), value or (None, None), strict=True)
         elif key == "class_rates":
             names = [f"rate_of_{label}" for label in audit.classes]
             yield from zip(names, value or [None] * len(names), strict=True)
         elif key == "quantiles":
-            yield from zip((f"quantile_{100 * q:.0f}" for q in QUANTILES), value, strict=True)
+            names = [f"quantile_{100 * q:.0f}" for q in QUANTILES]
+            yield from zip(names, value or [None] * len(names), strict=True)
         elif key == "small_classes":
             yield key, "; ".join(map(str, value)) or None
         elif key != "name":

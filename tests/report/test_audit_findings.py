@@ -8,18 +8,13 @@ from benchmarks.audits import ALL_CLEAR
 from invarep import audit
 from invarep.auditing.tables import ratio_text
 from invarep.report import audit_findings
-from tests.auditing.tables import repeated
+from tests.auditing.tables import repeated, selecting
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
 
 
 def finding(*cells, **options):
     return "\n".join(audit_findings(audit(**repeated(*cells) | options)))
-
-
-def selecting(**rates):
-    """Groups of 1,000 rows with no outcome, of which so many are selected."""
-    return [(s, None, k, n if k else 1000 - n) for s, n in rates.items() for k in (0, 1)]
 
 
 @given(line=st.sampled_from([0.8, 0.9, 0.8505]), offset=st.floats(-0.002, 0.002))
@@ -129,3 +124,51 @@ def test_an_attribute_that_clears_the_line_says_if_its_interval_does_not(n, is_o
     text = " ".join(audit_findings(audit(None, selected, sensitive_features=pl.DataFrame(s))))
     assert ("under four fifths by sex, though the rows are too few" in text) == is_open
     assert ("under four fifths by sex." in text) != is_open
+
+
+def test_with_no_favourable_class_the_finding_speaks_of_classes():
+    text = finding(*[(s, None, "up" if k else "down", n) for s, _, k, n in selecting(A=300, B=500)])
+    assert "The share given “up” is 30.0% for “A” and 50.0% for “B”" in text
+    assert "--favorable" in text
+    assert "selected" not in text
+
+
+def test_with_amounts_both_ends_are_named():
+    rng, s = np.random.default_rng(0), np.repeat(["base", "dear", "cheap"], 2000)
+    rate = rng.normal(np.repeat([5, 5.2, 4.5], 2000), 0.1)
+    text = audit_findings(audit(None, rate, sensitive_features=s, reference_group="base"))[0]
+    assert "highest for “dear”, at 5.2" in text
+    assert "lowest for “cheap”, at 4.5" in text
+
+
+@pytest.mark.parametrize(("y", "words"), [(None, "High scores are taken"), (True, "Low scores go")])
+def test_a_score_alone_says_which_end_is_favourable(y, words):
+    score = np.arange(400)
+    result = audit(y and score < 150, None, sensitive_features=score % 2, scores=score)
+    assert audit_findings(result)[1].startswith(words)
+
+
+def test_the_lead_calls_no_pair_different_that_may_not_be():
+    """The largest difference is that of C's 30 rows. Only B's is sure."""
+    cells = [(s, k, y, 20 * n) for s, k, y, n in selecting(A=500, B=470)]
+    lead = finding(*cells, ("C", None, 1, 13), ("C", None, 0, 17)).splitlines()[0]
+    sure, unsure = lead.split("The gap itself may be chance")
+    assert "47.0% for “B” and 50.0% for “A”, which is more than chance explains" in sure
+    assert "“C”" not in sure
+    assert "more than chance" not in unsure
+
+
+def test_the_sure_result_comes_before_the_groups_of_few_rows():
+    text = finding(*selecting(A=800, B=600), ("C", None, 0, 12))
+    for paragraph in text.splitlines()[0], text.splitlines()[2]:
+        assert paragraph.index("“B”") < paragraph.index("“C”")
+
+
+def test_four_fifths_is_evidence_and_no_presumption():
+    assert "regard a ratio under four fifths as evidence" in finding(*selecting(A=500, B=300))
+    assert "Guidelines" not in finding(*selecting(A=500, B=450))
+
+
+def test_with_missing_outcomes_accuracy_is_a_range():
+    cells = [(s, y, p, n) for s in "AB" for y, p, n in [(1, 1, 50), (0, 1, 10), (None, 0, 40)]]
+    assert "accuracy is anywhere from 0.500 to 0.900" in finding(*cells)

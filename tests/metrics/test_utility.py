@@ -1,11 +1,14 @@
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.optimize import linprog
 
 from invarep import InputError
-from invarep.metrics.utility import label_bound
+from invarep.auditing.audit import prepare_audit
+from invarep.metrics.utility import explained, label_bound
+from tests.metrics.test_coverage import coverage
 
 COUNTS = np.array([[60, 20], [40, 80]])
 
@@ -71,3 +74,39 @@ def test_impossible_requests_are_refused():
         label_bound(COUNTS, [-0.1])
     with pytest.raises(InputError, match="selection_rate"):
         label_bound(COUNTS, [0.1], selection_rate=1.2)
+
+
+@pytest.mark.parametrize(("balanced", "paired"), list(product([False, True], repeat=2)))
+def test_accuracys_interval_holds_the_truth(balanced, paired):
+    y, recalls = np.arange(300) < 30, np.array([0.95, 0.6])
+    auditor = prepare_audit(y, sensitive_features=np.arange(300) % 2, balanced=balanced)
+
+    def estimate(rng):
+        luck = rng.random(300)
+        a, b = (
+            ((luck + shift) % 1 < recalls[1 * y] - loss) == y
+            for shift, loss in ((0, 0), (0.02, 0.05))
+        )
+        if paired:
+            return auditor.compare(a, b).utility
+        return SimpleNamespace(interval=auditor.audit(a).utility_interval)
+
+    truth = 0.05 if paired else recalls.mean() if balanced else recalls @ [0.9, 0.1]
+    assert coverage(estimate, truth) >= 0.92
+
+
+def test_the_interval_of_r2_holds_the_truth():
+    def estimate(rng):
+        signal, noise = rng.normal(size=300), rng.laplace(size=300)  # variances 1 and 2
+        return explained(signal + noise, signal, np.ones(300))
+
+    assert coverage(estimate, 1 / 3) >= 0.92
+
+
+def test_the_interval_of_a_difference_in_r2_holds_the_truth():
+    def estimate(rng):
+        signal, noise = rng.normal(size=300), rng.laplace(size=300)
+        auditor = prepare_audit(signal + noise, sensitive_features=np.arange(300) < 150)
+        return auditor.compare(signal, signal / 2).utility
+
+    assert coverage(estimate, 0.25 / 3) >= 0.92

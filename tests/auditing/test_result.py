@@ -1,0 +1,76 @@
+"""What is sent on gives no figure of fewer than five rows."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from invarep import audit
+from invarep.report import Context, audit_summary, write_audit
+
+pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+
+N = 900
+RACE, SEX, JOB = np.r_[["z"], np.resize([*"ab"], N - 1)], np.arange(N) // 2 % 2, np.arange(N) // 450
+PAY, OFFER = np.random.default_rng(0).normal(5e4, 8e3, (2, N)).round()
+CONTEXT = Context(file_name="t.csv", target="y", sensitive=["s"], rows_read=N, rows_used=N)
+
+
+def sent_on(result, folder):
+    files = [path.read_text() for path in write_audit(result, folder, CONTEXT)]
+    texts = [repr(result), str(result.tables[0]), str(list(audit_summary(result))), *files]
+    return " ".join(texts).replace(",", "")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"min_group_size": 1},
+        {"control_features": JOB},
+        {"sensitive_features": {"race": RACE, "sex": SEX}},
+    ],
+)
+def test_one_persons_amounts_are_in_no_file(options, tmp_path):
+    pay, offer = np.r_[91234, PAY[1:]], np.r_[17777, OFFER[1:]]
+    result = audit(pay, offer, scores=pay + 1, **{"sensitive_features": RACE} | options)
+    assert result.tables[0].groups[-1].mean_target == 91234
+    text = sent_on(result, tmp_path)
+    assert not re.findall(r"(?<![\d.])(?:9123[45]|17777|73457)(?!\d)", text)
+
+
+@pytest.mark.parametrize("columns", [{"race": RACE}, {"race": RACE, "sex": SEX}])
+def test_totals_less_the_other_groups_do_not_give_them_back(columns):
+    def remainder(pay):
+        plain = audit(np.r_[pay, PAY[1:]], OFFER, sensitive_features=columns).to_dict()
+        totals = plain["tables"][1]["groups"] if len(columns) > 1 else [plain["overall"]]
+        shown = [group for group in plain["tables"][-1]["groups"] if group["n_rows"] > 1]
+        sums = (sum(g["n_rows"] * g["mean_target"] for g in of) for of in (totals, shown))
+        return next(sums) - next(sums)
+
+    assert len({round(remainder(pay)) for pay in range(40_000, 60_000, 2_000)}) <= 2
+
+
+@pytest.mark.parametrize(("size", "is_shown"), [(4, False), (5, True)])
+def test_a_group_of_under_five_has_its_count_alone(size, is_shown):
+    s, selected = np.where(np.arange(N) < size, "z", RACE[::-1][:N]), PAY > 5e4
+    s[-1] = "a"
+    result = audit(OFFER > 5e4, selected, scores=PAY, sensitive_features=s)
+    group = result.to_dict()["tables"][0]["groups"][-1]
+    filled = {field for field, value in group.items() if value not in (None, [])}
+    counts = {"name", "n_rows", "status", "in_gap", "share", "under_two_percent"}
+    assert (filled > counts) if is_shown else (filled == counts)
+
+
+def test_no_interval_depends_on_the_decisions_of_so_few():
+    results = [audit(None, np.r_[own, PAY[1:] > 4e4], sensitive_features=RACE) for own in (0, 1)]
+    first, second = (json.dumps([r.gap_interval, r.lowest_ratio.interval]) for r in results)
+    assert first == second
+
+
+def test_a_large_group_with_few_outcomes_does_not_show_them():
+    pay = np.where((SEX == 0) & (np.arange(N) > 0), np.nan, PAY)
+    group = audit(pay, OFFER, sensitive_features=SEX).to_dict()["tables"][0]["groups"][0]
+    assert (group["n_outcomes"], group["mean_target"], group["mean_error"]) == (1, None, None)
+    assert group["mean_prediction"] == pytest.approx(OFFER[SEX == 0].mean())
