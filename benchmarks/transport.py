@@ -22,7 +22,7 @@ def run():
 
 def unprobed(X, s, y=None, *, sample_weight=None, subjects=None, **parameters):
     """A fitted eraser, without the time that its probes take."""
-    eraser = ConceptEraser(**parameters)
+    eraser = ConceptEraser(1, **parameters)
     rows = Rows.of(X, y, s, sample_weight, subjects)
     return fitted(eraser, fitter_of(eraser).path(Batches(rows.batches)).unprobed(eraser.tau).model)
 

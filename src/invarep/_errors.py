@@ -132,7 +132,7 @@ GROUPS = Limit(1_000, "groups", "Merge rare values, or use fewer sensitive colum
 CLASSES = Limit(1_000, "classes", "Merge rare classes, or treat the target as continuous.")
 COLUMNS = Limit(20_000, "columns", "Select or compress the columns first.")
 ERASED_COLUMNS = Limit(
-    32_768,
+    65_536,
     "columns times groups",
     Message("Merge groups, compress the columns, or use ", Argument("kernel", "linear"), "."),
 )

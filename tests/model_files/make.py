@@ -54,7 +54,7 @@ def models(X, worth, s, rng):
         return estimator.fit(X, y, sensitive_features=s)
 
     def erase(X, s):
-        return invarep.ConceptEraser().fit(X, sensitive_features=s)
+        return invarep.ConceptEraser(1).fit(X, sensitive_features=s)
 
     return {
         "kernel-encoder": fit(invarep.KernelEncoder(**small)),
@@ -73,7 +73,12 @@ def models(X, worth, s, rng):
         "fair-scorecard": fit(invarep.FairScorecard(0.1, monotonic_cst={"a": 1})),
         "concept-eraser-clumps": erase(*clumps(1_500, rng)),
         "concept-eraser-overlapping": erase(*overlapping(3_000, rng)),
-        "concept-eraser-within-classes": fit(invarep.ConceptEraser(), numbers),
+        "concept-eraser-within-classes": fit(
+            invarep.ConceptEraser(1, criterion="equalized_odds"), numbers
+        ),
+        "concept-eraser-narrowed-and-adapted": invarep.ConceptEraser()
+        .fit(numbers[:100], sensitive_features=s[:100])
+        .adapt(numbers[100:300] * 2, sensitive_features=[2] * 200),
     }
 
 

@@ -107,7 +107,7 @@ def rewrite(path, change):
         (lambda p: save_file({"weight": np.ones(3)}, p), "not an invarep model"),
         (lambda p: p.write_bytes(p.read_bytes()[:-1] + b"\x55"), "altered"),
         (lambda p: rewrite(p, {"class": "FairRegressor"}), "altered"),
-        (lambda p: rewrite(p, {"format": 3}), "format 3.*Upgrade"),
+        (lambda p: rewrite(p, {"format": 99}), "format 99.*Upgrade"),
     ],
 )
 def test_a_bad_file_is_refused(path, damage, message):

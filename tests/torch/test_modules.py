@@ -1,4 +1,3 @@
-import copy
 import io
 from functools import cache
 
@@ -7,11 +6,12 @@ import polars as pl
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from benchmarks.transport import unprobed
 from invarep import ConceptEraser, FairClassifier, InputError, InvariantEncoder, KernelEncoder
 from tests.samples import biased, checkerboard, small
 
 torch = pytest.importorskip("torch")
+from safetensors import torch as safetensors  # noqa: E402
+
 from invarep.torch import as_module  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
@@ -40,8 +40,8 @@ def spreads():
     return np.random.default_rng(0).normal(size=(3000, 4)) * (1 + s[:, None]), s
 
 
-def eraser(X, s, y=None, **parameters):
-    return unprobed(X, s, y, **parameters), X
+def eraser(X, s, tau=1, **parameters):
+    return ConceptEraser(tau, **parameters).fit(X, sensitive_features=s), X
 
 
 CASES = {
@@ -54,6 +54,7 @@ CASES = {
     "local": lambda: eraser(*checkerboard(1500)),
     "sparse": lambda: eraser(np.maximum(spreads()[0] + 4 * spreads()[1][:, None], 0), spreads()[1]),
     "overlapping": lambda: eraser(*spreads(), tau=0.8),
+    "narrowed": lambda: eraser(*(part[:100] for part in spreads()), tau=None),
 }
 
 
@@ -92,7 +93,6 @@ def test_gradients_are_the_slopes(name):
 
 
 def test_gradients_pass_through_the_rounding_and_around_missing_values():
-    assert as_module(case("rounded")[0]).spacing > 0
     for name in ("rounded", "tabular"):
         fitted, x, _ = case(name)
         x = x.clone().requires_grad_()
@@ -126,31 +126,49 @@ def test_no_array_stays_behind_on_another_device(name):
     assert (found.is_meta, found.shape) == (True, expected.shape)
 
 
-def test_the_state_is_the_whole_fit():
-    fitted, x, _ = case("local")
-    module, file = as_module(fitted), io.BytesIO()
-    emptied = copy.deepcopy(module)
-    for buffer in emptied.buffers():
-        buffer.zero_()
-    assert not torch.allclose(emptied(x), module(x))
-    torch.save(module.state_dict(), file)
-    emptied.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
-    assert torch.equal(emptied(x), module(x))
-    assert not list(module.parameters())
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [("overlapping", "LEACE"), ("LEACE", "sparse"), ("narrowed", "sparse"), ("linear", "exact")],
+)
+def test_the_state_is_the_whole_fit_even_in_the_module_of_another(name, other):
+    fitted, x, _ = case(name)
+    saved, loaded = (torch.nn.Sequential(as_module(f)) for f in (fitted, case(other)[0]))
+    assert not torch.allclose(loaded(x), saved(x))
+    loaded.load_state_dict(safetensors.load(safetensors.save(saved.state_dict())))
+    assert torch.equal(loaded(x), saved(x))
+    assert not list(saved.parameters())
+
+
+def test_the_state_of_another_kind_of_module_is_refused():
+    with pytest.raises(InputError, match="that of EncoderModule"):
+        as_module(case("LEACE")[0]).load_state_dict(as_module(case("linear")[0]).state_dict())
+
+
+@pytest.mark.parametrize("name", ["gaussian", "sparse"])
+def test_the_buffers_follow_a_float_type_and_are_shared(name):
+    module = as_module(case(name)[0])
+    for asked, kept in [(torch.float64,) * 2, (torch.float32,) * 2, (torch.half, torch.float32)]:
+        assert {b.dtype for b in module.to(asked).buffers() if b.is_floating_point()} == {kept}
+    assert not any(buffer.is_shared() for buffer in module.buffers())
+    assert all(buffer.is_shared() for buffer in module.share_memory().buffers())
 
 
 def test_an_erasers_module_takes_the_groups_where_they_are_known():
     X, y, s = biased(600)
-    names = np.array(["east", "west"])[s]
-    fitted = unprobed(X, names, y)
+    s[:100] = 2
+    names = np.array(["east", "west", "later"])[s]
+    fitted = ConceptEraser(1, criterion="equalized_odds").fit(
+        X[100:], y[100:], sensitive_features=names[100:]
+    )
+    fitted = fitted.adapt(X, sensitive_features=names)
     module, x, groups = as_module(fitted), torch.tensor(X), torch.tensor(s)
-    assert module.groups == ["east", "west"]
+    assert module.groups == ["east", "west", "later"]
     expected = fitted.transform(X, sensitive_features=names)
     np.testing.assert_allclose(module(x, groups), expected, atol=1e-5)
     assert not np.allclose(module(x), expected, atol=0.1)
     with pytest.raises(InputError, match=r"Pass integers of shape \(600,\)"):
         module(x, groups[1:])
-    with pytest.raises(RuntimeError, match="num_classes"):
+    with pytest.raises(IndexError, match="out of range"):
         module(x, groups + 1)
 
 

@@ -21,7 +21,7 @@ from invarep.data.frames import (
     stacked,
 )
 from invarep.data.schema import Features, as_features, template_of
-from invarep.kernel.arrays import slices
+from invarep.kernel.arrays import library, slices
 from invarep.kernel.moments import on_device
 
 BATCH_ROWS = 2**18
@@ -74,7 +74,8 @@ class Rows:
             pieces = [getattr(part, name) for part in parts]
             if isinstance(pieces[0], pl.DataFrame):
                 return stacked(pieces)
-            return None if pieces[0] is None else np.concatenate(pieces)
+            xp = library(pieces[0]) if on_device(pieces[0]) else np
+            return None if pieces[0] is None else xp.concatenate(pieces)
 
         names = "X", "y", "s", "weights", "positions", "subjects"
         return replace(parts[0], **{name: join(name) for name in names})

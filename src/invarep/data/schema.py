@@ -44,6 +44,14 @@ def as_features(X: Data, only: Sequence[str] | None = None) -> Features:
         raise InputError(
             "X is a dict or a list of dicts. Make a frame of it, as in pandas.DataFrame([row])."
         )
+    if array.ndim > 2:
+        raise InputError(
+            f"X has shape {array.shape}, expected (rows, columns). If it is a batch of sequences, "
+            f"make each step a row with X.reshape(-1, {array.shape[-1]}), leave out any padding, "
+            "repeat the labels for each step, and pass each row's sequence as ",
+            Argument("subjects"),
+            ". If each is one image, use X.reshape(len(X), -1).",
+        )
     if array.ndim != 2:
         raise InputError(
             f"X has shape {array.shape}, expected (rows, columns). Reshape your data with "

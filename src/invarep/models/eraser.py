@@ -12,9 +12,9 @@ from typing import Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from invarep._errors import Argument, InputError, Message, listing
+from invarep._errors import Argument, InputError, Message, listing, warn
 from invarep._typing import Array
-from invarep.data.frames import check_complete
+from invarep.data.frames import complete_rows
 from invarep.data.groups import Grouping
 from invarep.data.schema import Encoded, Schema
 from invarep.kernel.arrays import as_type, by_cell, in_parallel, library, slices, softmax
@@ -54,6 +54,7 @@ class GaussianTransport:
     maps: Array  # (cells, d, d)
     whiteners: Array  # (cells, d, d)
     log_peaks: Array  # (cells,): of the cell's share times its density at its mean
+    ridge: Array | None = None  # (d,): what was added to each covariance's diagonal
 
     @property
     def n_cells(self) -> int:
@@ -173,13 +174,37 @@ class BlendedTransport:
 
 
 @dataclass(frozen=True)
+class Narrowing:
+    """The orthogonal projection onto some axes through the mean."""
+
+    mean: Array  # (d,)
+    axes: Array  # (d, k)
+
+    def __call__(self, z: Array, cells: Array | None = None) -> Array:
+        return self.mean + (z - self.mean) @ self.axes @ self.axes.T
+
+
+@dataclass(frozen=True)
+class Newcomer:
+    """A group that came after the fit. Its rows are moved onto a fitted group's, its host's."""
+
+    host: int
+    mean: Array  # (d,)
+    centre: Array  # (d,): where that mean goes
+    map: Array | None = None  # (d, d), or None for a shift alone
+
+    def __call__(self, x: Array) -> Array:
+        return (x - self.mean if self.map is None else (x - self.mean) @ self.map) + self.centre
+
+
+@dataclass(frozen=True)
 class Chain:
     """The full transport: guess each row's cell, and move it as that cell's rows move."""
 
     gaussian: GaussianTransport
     local_scores: LocalScores | None
     local: Steps
-    if_known: Steps  # the last steps for rows whose group is given
+    if_known: Steps | None  # the last steps for rows whose group is given; None to guess it anyway
     if_guessed: Steps  # and for the others
 
     def __call__(self, x: Array, possible: Array | None = None) -> Array:
@@ -187,9 +212,9 @@ class Chain:
         scores = self.gaussian.scores(x)
         if self.local_scores:
             scores = scores + self.local_scores(x)
-        if possible is not None:
-            scores = library(x).where(possible, scores, -np.inf)
-        last = self.if_guessed if possible is None else self.if_known
+        last = self.if_guessed
+        if possible is not None and self.if_known is not None:
+            scores, last = library(x).where(possible, scores, -np.inf), self.if_known
         return through((self.gaussian, *self.local, *last), x, scores.argmax(-1))
 
 
@@ -206,48 +231,62 @@ class Erasure(Encoding):
     linear: LinearErasure
     linear_share: float
     chain: Chain | None = None
-    groups: Grouping | None = None  # the chain's cells are these, once for each class
+    groups: Grouping | None = None  # the fitted ones, which are each class's cells; then newcomers
     leakage: Leakage = NOT_MEASURED
+    newcomers: tuple[Newcomer, ...] = ()
 
     def __call__(self, x: Encoded, s: pl.DataFrame | None = None) -> Array:
         """Return the rows in their own units, in float32 if they came in that or less."""
         check_present(x)
-        possible = None if s is None else self._possible_cells(s)
+        groups = self._known_groups(s, len(x))
         narrow = x.numbers.dtype in (np.float16, np.float32)
         erased = np.empty(x.numbers.shape, np.float32 if narrow else np.float64)
 
-        def erase(rows: slice) -> Array:
-            return self.erase(
-                x.numbers[rows], x[rows], None if possible is None else possible[rows]
-            )
+        def erase(rows: Array) -> Array:
+            given = groups[rows] if groups[rows[0]] >= 0 else None
+            return self.erase(x.numbers[rows], x[rows], given)
 
-        tiles = slices(len(x), TILE_ROWS)
+        kinds = np.flatnonzero(groups >= 0), np.flatnonzero(groups < 0)
+        tiles = [rows[tile] for rows in kinds for tile in slices(len(rows), TILE_ROWS)]
         for values, rows in zip(in_parallel(erase, tiles), tiles, strict=True):
             erased[rows] = values
         return erased
 
-    def erase(self, numbers: Array, x: Array, possible: Array | None = None) -> Array:
-        """From rows in their own units and standardised, which may be tensors."""
-        scaling, share = self.schema.scaling, self.linear_share
+    def erase(self, numbers: Array, x: Array, groups: Array | None = None) -> Array:
+        """From rows in their own units and standardised, and their groups' codes if known."""
+        scaling, share, hosted, possible = self.schema.scaling, self.linear_share, x, None
+        if groups is not None and self.newcomers:
+            hosted, groups = self._hosted(x, groups)
         if self.chain is None:
-            return numbers + share * (self.linear(x) - x) * scaling.scale
+            return numbers + (hosted - x + share * (self.linear(hosted) - hosted)) * scaling.scale
+        if groups is not None:
+            cells = library(x).arange(self.chain.gaussian.n_cells, device=x.device)
+            possible = groups[:, None] == cells % self.n_fitted_groups
         # Adding a move to `numbers` would leave a trace of them in the last digits.
-        z = share * self.linear(x) + (1 - share) * self.chain(x, possible)
+        z = share * self.linear(hosted) + (1 - share) * self.chain(hosted, possible)
         return scaling.centre + z * scaling.scale
 
     @property
     def output_names(self) -> list[str]:
         return self.schema.caller_names
 
-    def _possible_cells(self, s: pl.DataFrame) -> Array | None:
-        """(rows, cells): the cells of each row's group."""
-        if not (self.chain and self.groups):
-            return None
+    @property
+    def n_fitted_groups(self) -> int:
+        return len(self.groups.keys) - len(self.newcomers) if self.groups else 0
+
+    @property
+    def rank(self) -> int:
+        """The directions that it keeps."""
+        last = self.chain.if_guessed[-1] if self.chain and self.chain.if_guessed else None
+        return last.axes.shape[1] if isinstance(last, Narrowing) else self.schema.width
+
+    def attribute(self, s: pl.DataFrame) -> pl.DataFrame:
+        """The columns that make the groups. A single one may come under any name."""
+        assert self.groups
         name, columns = Argument("sensitive_features"), self.groups.columns
-        check_complete(s, name.name)
         if s.width == len(columns) == 1:
             s = s.to_series().alias(columns[0]).to_frame()
-        if set(s.columns) != set(columns):
+        if not set(s.columns) >= set(columns):
             raise InputError(
                 name,
                 f" has the columns {listing(s.columns)}, but had {listing(columns)} in fit. Pass "
@@ -255,16 +294,42 @@ class Erasure(Encoding):
             )
         if text := [name for name in self.groups.edges if not s[name].dtype.is_numeric()]:
             raise InputError(name, f" held numbers in {listing(text)} in fit. Pass numbers.")
-        codes = self.groups.codes(s)
-        if (codes < 0).any():
-            unseen = s.filter(codes < 0).unique(maintain_order=True)
-            values = unseen.to_series() if s.width == 1 else unseen.rows()
-            raise InputError(
-                name,
-                f" has groups that the fit did not see: {listing(values)}. Fit again with rows of "
-                "theirs, or leave it out to move each row as the group that it is most like.",
+        return s[list(columns)]
+
+    def _known_groups(self, s: pl.DataFrame | None, n_rows: int) -> Array:
+        """Each row's place in `groups`, or -1 where it is to be guessed."""
+        if s is None and self.groups and self.newcomers:
+            warn(
+                "All rows are moved as those of the groups in the fit. If any are from "
+                f"{listing(self.groups.names[self.n_fitted_groups :])}, which came later and are "
+                "never guessed, pass ",
+                Argument("sensitive_features"),
+                ".",
             )
-        return codes[:, None] == np.arange(self.chain.gaussian.n_cells) % len(self.groups.keys)
+        if s is None or self.groups is None:
+            return np.full(n_rows, -1)
+        s = self.attribute(s)
+        codes = self.groups.codes(s)
+        if (unseen := s.filter((codes < 0) & complete_rows(s)).unique(maintain_order=True)).height:
+            raise InputError(
+                Argument("sensitive_features"),
+                " has groups that the eraser does not know: "
+                f"{listing(unseen.to_series() if s.width == 1 else unseen.rows())}. Take them in "
+                "with ConceptEraser.adapt, or leave their values empty to move each such row as "
+                "the group that it is most like.",
+            )
+        return codes
+
+    def _hosted(self, x: Array, groups: Array) -> tuple[Array, Array]:
+        """The rows and their groups, with each newcomer's turned into its host's."""
+
+        def move(x: Array, place: int) -> Array:
+            return self.newcomers[place - 1](x) if place else x
+
+        places = (groups - self.n_fitted_groups + 1).clip(0)
+        for place, newcomer in enumerate(self.newcomers, 1):
+            groups = library(x).where(places == place, newcomer.host, groups)
+        return by_cell(move, x, places, len(self.newcomers) + 1), groups
 
 
 def check_numeric(schema: Schema) -> None:

@@ -49,6 +49,8 @@ from invarep.models.eraser import (
     LocalScores,
     LocalShift,
     MarginalTransport,
+    Narrowing,
+    Newcomer,
     Rescaling,
 )
 from invarep.models.leakage import Leakage, ProbeScore
@@ -58,7 +60,7 @@ from invarep.models.scorers import Forest, NoScorer, Scorers, TreeBlock, TreeSco
 
 # The model format: every stored part, with its tag and its keys.
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,14 @@ PARTS = {
     "class_scores": StoredPart(ClassScores, "classes cells base gains constrained shares"),
     "closed_form": StoredPart(ClosedForm, "schema projection gamma spectrum eigenvalues"),
     "curve": StoredPart(CalibrationCurve, "knots heights slope"),
-    "erasure": StoredPart(Erasure, "schema gamma linear linear_share chain groups leakage"),
+    "erasure": StoredPart(
+        Erasure, "schema gamma linear linear_share chain groups leakage newcomers"
+    ),
     "forest": StoredPart(Forest, "outputs"),
     "fourier": StoredPart(Fourier, "frequencies phases"),
-    "gaussian_transport": StoredPart(GaussianTransport, "means centres maps whiteners log_peaks"),
+    "gaussian_transport": StoredPart(
+        GaussianTransport, "means centres maps whiteners log_peaks ridge"
+    ),
     "grouping": StoredGrouping(Grouping, "columns edges keys"),
     "grove": StoredPart(TreeBlock, "columns starts edges masks values"),
     "ironing": StoredPart(Pooling, "cutoffs values"),
@@ -111,7 +117,7 @@ PARTS = {
     "leakage": StoredPart(
         Leakage,
         "n_rows criterion auc accuracy chance_accuracy r2 rank_correlation hsic kcc probes "
-        "auc_interval rank_correlation_interval related_rows not_probed",
+        "auc_interval rank_correlation_interval related_rows not_probed certified_gap uncertified",
     ),
     "levels": StoredPart(Levels, "values pooled"),
     "linear": StoredPart(Linear, "gains low high"),
@@ -122,6 +128,8 @@ PARTS = {
     "lookup": StoredPart(Lookup, "kinds values"),
     "no_scorer": StoredPart(NoScorer, "labels n_labels"),
     "marginal_transport": StoredPart(MarginalTransport, "columns knots heights"),
+    "narrowing": StoredPart(Narrowing, "mean axes"),
+    "newcomer": StoredPart(Newcomer, "host mean centre map"),
     "normal_scores": StoredPart(NormalScores, "column values scores"),
     "probe_score": StoredPart(
         ProbeScore,
@@ -136,7 +144,7 @@ PARTS = {
     "regression_rule": StoredPart(RegressionRule, "centre scale members choice ironing"),
     "rescaling": StoredPart(Rescaling, "centre gain power"),
     "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
-    "scaling": StoredPart(Scaling, "centre scale flagged shared"),
+    "scaling": StoredPart(Scaling, "centre scale flagged shared low high"),
     "schema": StoredSchema(Schema, "names named kinds scaling levels ranges"),
     "scorecard": StoredPart(
         Scorecard, "schema gamma base terms log_odds classes favorable gap ratio"

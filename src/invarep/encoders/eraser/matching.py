@@ -76,8 +76,11 @@ def fit_chain(
     linear: LinearErasure,
     sample: "CellSample",
     rng: np.random.Generator,
-) -> Chain:
-    """Add to the Gaussian transport. `linear` holds the directions that may be flattened."""
+) -> tuple[Chain, "CellSample"]:
+    """Add to the Gaussian transport. `linear` holds the directions that may be flattened.
+
+    Also return the sample as the chain leaves it, with the groups guessed.
+    """
     local, known = _match_locally(gaussian, sample, rng)
     scores, local_scores = gaussian.scores(sample.z), None
     if local:
@@ -93,10 +96,12 @@ def fit_chain(
         if sample.can_be_halved and not sample.classes.any():
             if_guessed += _even_out(_after(if_guessed, guessed), rng)
         if_guessed += _if_any(_after(if_guessed, guessed).covariation().cheap())
-    if_guessed += _match_columns(sample, _after(if_guessed, guessed), guesses)
+    guessed = _after(if_guessed, guessed)
+    columns = _match_columns(sample, guessed, guesses)
     if_known = _flatten(linear, known)
     if_known += _match_columns(sample, _after(if_known, known), sample.cells)
-    return Chain(gaussian, local_scores, local, if_known, if_guessed)
+    chain = Chain(gaussian, local_scores, local, if_known, if_guessed + columns)
+    return chain, sample.moved(through(columns, guessed.z, guesses))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The two erasures that need only moments: LEACE, and the transport between Gaussians.
+"""The moves that need only moments: LEACE, and the transports between Gaussians.
 
 With few rows for each column, two sample covariances differ greatly by chance. Moving rows to undo
 that would cost variance, and would leave on each group a mark that was not there before.
@@ -16,8 +16,9 @@ import numpy as np
 import scipy
 
 from invarep._typing import Array
+from invarep.kernel.arrays import softmax
 from invarep.kernel.moments import Moments, pooled
-from invarep.models.eraser import GaussianTransport, LinearErasure
+from invarep.models.eraser import Erasure, GaussianTransport, LinearErasure, Newcomer
 
 RIDGE = 0.5
 """Times columns over rows: the share of each column's variance that is added to it."""
@@ -39,6 +40,9 @@ CHEAP = 0.01
 
 NEVER = -1e30
 """The score of a cell without rows. It is finite, since a caller may still name that cell."""
+
+MIXING_ROWS, MIXING_ROUNDS = 1000, 10
+"""They give a newcomer's share of each class to about 0.01."""
 
 
 @dataclass(frozen=True)
@@ -129,10 +133,61 @@ def gaussian_transport(
             W = whitener(C)
             whiteners[cell], maps[cell] = W, identity + (W @ image - identity) @ span
             log_peaks[cell] = np.log(weights[cell]) + np.log(np.diag(W)).sum()
-    means, centres, log_peaks = (
-        array.astype(np.float32) for array in (means, centres, log_peaks - log_peaks.max())
-    )
-    return GaussianTransport(means, centres, maps, whiteners, log_peaks)
+    parts = means, centres, maps, whiteners, log_peaks - log_peaks.max(), np.diag(added)
+    return GaussianTransport(*(part.astype(np.float32, copy=False) for part in parts))
+
+
+def newcomer(model: Erasure, x: Array) -> Newcomer:
+    """The transport of a new group's rows onto those of a fitted one, or onto everyone's mean.
+
+    Their covariance is shrunk towards a multiple of the host's, by Ledoit and Wolf's rule.
+    """
+    own = Moments.of(x)
+    if model.chain is None:
+        return Newcomer(0, own.mean, model.linear.mean)
+    gaussian, (n, d) = model.chain.gaussian, x.shape
+    host, centre, wanted = _host(gaussian, model.n_fitted_groups, x - own.mean)
+    added = np.diag(np.zeros(d) if gaussian.ridge is None else gaussian.ridge)
+    found = own.covariance() + added
+
+    spreads = np.sqrt(np.diag(found + wanted))  # so that every column counts alike
+    units, squares = np.outer(spreads, spreads), np.sum(((x - own.mean) / spreads) ** 2, axis=1)
+    prior = wanted * (np.trace(found / units) / np.trace(wanted / units) or 1)
+    noise = (np.mean(squares**2) - np.sum((own.covariance() / units) ** 2)) / n
+    belief = np.clip(1 - noise / (np.sum(((found - prior) / units) ** 2) or 1), 0, n / (n + d))
+    found = prior + belief * (found - prior)
+
+    start, end = np.linalg.cholesky([found, wanted])
+    optimal = whitener(found) @ scipy.linalg.orthogonal_procrustes(start, end)[0] @ end.T
+    change = (optimal - np.eye(d)) @ onto_span(wanted - added, added)
+    return Newcomer(host, own.mean, centre, (np.eye(d) + change).astype(np.float32))
+
+
+def _host(gaussian: GaussianTransport, n_groups: int, centred: Array) -> tuple[int, Array, Array]:
+    """The group whose shape fits these rows best, and its moments at their mix of classes.
+
+    The rows have no labels, so that mix is found by expectation-maximisation.
+    """
+    rows = centred[:: len(centred) // MIXING_ROWS + 1].astype(np.float32)
+    log_determinants = np.log(np.einsum("cii->ci", gaussian.whiteners).clip(1e-30)).sum(axis=1)
+
+    def mixture(group: int) -> tuple[GaussianTransport, Array]:
+        cells = slice(group, None, n_groups)
+        own = gaussian.means, gaussian.centres, gaussian.maps, gaussian.whiteners
+        part = GaussianTransport(*(array[cells] for array in (*own, gaussian.log_peaks)))
+        return part, softmax(part.log_peaks - log_determinants[cells])
+
+    def likelihood(group: int) -> float:
+        part, shares = mixture(group)
+        return float(part.scores(rows + shares @ part.means).max(axis=1).mean(dtype=float))
+
+    part, shares = mixture(host := max(range(n_groups), key=likelihood))
+    for _ in range(MIXING_ROUNDS if part.n_cells > 1 else 0):
+        shares = softmax(part.scores(rows + shares @ part.means)).mean(axis=0)
+    centre, filled = shares @ part.means, part.log_peaks > NEVER / 2
+    factors, apart = np.linalg.inv(part.whiteners[filled].astype(float)), part.means - centre
+    within = np.tensordot(shares[filled], factors.mT @ factors, 1)
+    return host, centre, within + apart.T.astype(float) * shares @ apart
 
 
 @dataclass(frozen=True)
@@ -168,7 +223,7 @@ def ridge(within: Array, total: Moments, n_rows: float) -> Array:
 
 def onto_span(covariance: Array, added: Array) -> Array:
     """Nearly the projection onto the directions in which rows of this covariance vary."""
-    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(covariance + THIN * added), covariance)
+    return np.linalg.solve(covariance + THIN * added, covariance)
 
 
 def whitener(covariance: Array) -> Array:

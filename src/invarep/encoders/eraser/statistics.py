@@ -1,0 +1,410 @@
+"""The eraser's second pass, and what is fitted from it.
+
+The pass takes the moments of X beside the labels, those of each cell in two halves, and a sample.
+Rows that would spoil the fit, or that the model would give away, are left out first.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ndtr
+
+from invarep._errors import ERASED_COLUMNS, FEATURES, Argument, InputError, listing, warn
+from invarep._typing import Array
+from invarep.data.columns import Scaling
+from invarep.data.frames import complete_rows
+from invarep.data.groups import Grouping
+from invarep.data.rows import Rows, Source
+from invarep.data.schema import Schema
+from invarep.data.survey import Survey
+from invarep.encoders.eraser.matching import CellSample, fit_chain, independent_rows
+from invarep.encoders.eraser.transport import FLOOR, Covariation, gaussian_transport
+from invarep.fit.labels import Contingency
+from invarep.fit.plan import SamplingPlan, first_pass, inclusion_chances, read_labels, surveyed
+from invarep.fit.sample import Sample
+from invarep.fit.settings import Settings
+from invarep.kernel.arrays import Matrix, beside, library, slices
+from invarep.kernel.moments import CHUNK_ROWS, Moments, contrast, measure
+from invarep.models.eraser import (
+    Chain,
+    Erasure,
+    LinearErasure,
+    Narrowing,
+    check_numeric,
+    check_present,
+)
+
+SAMPLE_CELLS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 8_000_000, 5_000, 50_000
+
+SMALLEST_CELL = 5
+"""The stored mean of fewer rows is as good as the rows themselves."""
+
+USUAL, FAR = 0.95, 5
+"""A row is wild at this many times the distance from the centre within which that share lies."""
+
+FINEST = 1e-4
+"""Of a typical deviation: a column that varies less is rounding noise, and makes no row wild."""
+
+
+@dataclass(frozen=True)
+class ErasureSums:
+    joint: Moments  # of [x, raw label columns]
+    halves: tuple[Moments, ...]  # of x: each cell's first half, then its second
+    counts: Array  # (classes, groups): rows
+    sample: tuple[Rows, ...]
+
+    def __add__(self, other: Self) -> "ErasureSums":
+        halves = tuple(a + b for a, b in zip(self.halves, other.halves, strict=True))
+        counts, sample = self.counts + other.counts, self.sample + other.sample
+        return ErasureSums(self.joint + other.joint, halves, counts, sample)
+
+    def without(self, part: Self, sample: Rows) -> "ErasureSums":
+        """With the sums of some rows taken out, and what is left of the sample."""
+
+        def remainder(whole: Moments, taken: Moments) -> Moments:
+            return whole - taken if taken.weight < whole.weight * (1 - 1e-9) else _emptied(whole)
+
+        halves = tuple(map(remainder, self.halves, part.halves))
+        return ErasureSums(self.joint - part.joint, halves, self.counts - part.counts, (sample,))
+
+
+@dataclass(frozen=True)
+class ErasurePlan(SamplingPlan):
+    groups: Grouping  # for the transport, with a continuous attribute in quintiles
+    classes: Array  # (cells,): each cell's class. LEACE alone has no cells
+
+    @classmethod
+    def draw_up(cls, survey: Survey, settings: Settings, *, linear: bool) -> Self:
+        rows, labels = survey.sample.rows, read_labels(survey, settings)
+        schema, sensitive = _in_one_unit(rows), labels.sensitive
+        if sensitive.is_constant:
+            raise InputError(
+                f"The sensitive attribute has one group of {SMALLEST_CELL} rows or more, or one "
+                "value, so there is nothing to erase. Pass more than 1 sample, from two groups."
+            )
+        if sensitive.smooth and not linear:
+            continuous = rows.s[list(sensitive.smooth.columns)]
+            sensitive = sensitive.with_quintiles(continuous, rows.weight_array())
+        n_classes = labels.target.n_groups if labels.by_class else 1
+        classes = np.repeat(np.arange(n_classes), 0 if linear else sensitive.n_groups)
+        subject = f"X, with {schema.width:,} columns and {len(classes):,} groups"
+        subject += " over all classes," if labels.by_class else ","
+        ERASED_COLUMNS.check(schema.width * len(classes), subject)
+        FEATURES.check(schema.width, "X")
+        size = int(np.clip(SAMPLE_CELLS // schema.width, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS))
+        inclusion = inclusion_chances(survey, labels, size)
+        return cls(settings, schema, labels, inclusion, sensitive.grouping, classes)
+
+    def cells(self, rows: Rows) -> Array:
+        classes = self.labels.read(rows)[0].codes * self.labels.by_class
+        return classes * len(self.groups.keys) + self.groups.codes(rows.s)
+
+    def in_first_half(self, rows: Rows) -> Array:
+        return rows.draws(self.settings.seed, "halves") < 0.5
+
+    def tame(self, fence: "Fence", rows: Rows) -> Rows:
+        check_present(x := self.schema.encode_in_place(rows.X))
+        inside = fence.contains(x, self.cells(rows))
+        return rows if inside.all() else rows[inside]
+
+    def measure(self, rows: Rows) -> ErasureSums:
+        x, d = self.schema.encode_in_place(rows.X), self.schema.width
+        y, s = self.labels.read(rows)
+
+        def write(index: Array, out: Array) -> None:
+            out[:, :d] = x[index]
+            if out.shape[1] > d:
+                self.labels.write(y, s, index, out[:, d:])
+
+        def moments(parts: list[Array], width: int) -> list[Moments]:
+            return measure(write, parts, rows.weights, width, np.float64, x.numbers.device)
+
+        (joint,) = moments([np.arange(len(rows))], d + self.labels.width)
+        numbers = 2 * self.cells(rows) + ~self.in_first_half(rows)
+        parts = [np.flatnonzero(numbers == half) for half in range(2 * len(self.classes))]
+        halves = moments(parts, d) if parts else []
+        return ErasureSums(joint, tuple(halves), *self.tally(rows, y.codes, s.codes))
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Which rows are not wild: by their distance from the origin, and by that in columns' scales.
+
+    The first finds a slip in a constant column, and the second one in a narrow column.
+    """
+
+    gains: Array  # (d, 2): from a row's squares to its two squared distances
+    limits: Array  # (cells + 1, 2): the last is for cells that were not seen
+
+    @classmethod
+    def of(cls, x: Array, cells: Array) -> Self:
+        """From centred rows. A small cell that lies far out as a whole is not wild."""
+        squares = x**2
+        gains = np.column_stack([np.ones(x.shape[1]), 1 / _usual(squares).clip(FINEST**2)])
+        distances = squares @ gains
+        limits, usual = np.full((cells.max() + 2, 2), np.inf), _usual(distances, np.floor)
+        for cell in np.unique(cells):
+            limits[cell] = FAR**2 * np.maximum(usual, np.median(distances[cells == cell], axis=0))
+        return cls(gains, limits)
+
+    def contains(self, x: Matrix, cells: Array) -> Array:
+        gains, tiles = beside(x[:1], self.gains), slices(len(x), CHUNK_ROWS)
+        distances = library(gains).concatenate([x[tile] ** 2 @ gains for tile in tiles])
+        limits = self.limits[cells.clip(max=len(self.limits) - 1)]
+        return (np.array(distances.tolist()) <= limits).all(axis=1)
+
+
+@dataclass(frozen=True)
+class ErasureFit:
+    """The sums of some rows, and their erasures. Each part is fitted when it is first needed."""
+
+    plan: ErasurePlan
+    sums: ErasureSums
+    table: Contingency  # of all rows, also in a fit that leaves some out
+
+    @classmethod
+    def of(cls, source: Source, settings: Settings, survey: Survey | None, *, linear: bool) -> Self:
+        source, survey = surveyed(*_with_large_groups(source, settings, survey))
+        plan, seen = ErasurePlan.draw_up(survey, settings, linear=linear), survey.sample.rows
+        fence = Fence.of(plan.schema.encode(seen.X)[:], plan.cells(seen))
+        sums = source.where(partial(plan.tame, fence)).reduce(plan.measure)
+        table = Contingency(plan.labels, sums.counts, settings)
+        if not table.constrained.any():
+            raise InputError(
+                f"No class of y holds {SMALLEST_CELL} rows each of two groups, so there is nothing "
+                "to erase within the classes. To erase over all rows, pass ",
+                Argument("criterion", "demographic_parity"),
+                ".",
+            )
+        if n_wild := survey.n_rows - table.n_labelled:
+            warn(
+                f"{n_wild:,} of the {survey.n_rows:,} rows lie over {FAR} times as far from the "
+                "centre as most, so the fit and its probes leave them out. Check them for slips "
+                "and fill values."
+            )
+        return cls(plan, sums, table)
+
+    def without(self, held_out: Array) -> "ErasureFit":
+        """The fit to all rows but those marked in the sample."""
+        rows = self.sample.rows
+        sums = self.sums.without(self.plan.measure(rows[held_out]), rows[~held_out])
+        return replace(self, sums=sums)
+
+    def at(self, tau: float, rank: int | None = None) -> Erasure:
+        """X itself at 0, the linear erasure at 0.5 and the chain at 1, with lines in between."""
+        schema, groups = self.plan.schema, self.plan.groups if self.plan.groups.columns else None
+        if tau <= 0.5:
+            return Erasure(schema, 0.0, self._linear, 2.0 * tau, None, groups)
+        chain = self._chain
+        if rank is not None:
+            last = self.narrowing(rank)
+            chain = replace(chain, if_known=(*(chain.if_known or ()), last))
+            chain = replace(chain, if_guessed=(*chain.if_guessed, last))
+        return Erasure(schema, 0.0, self._linear, 2.0 - 2 * tau, chain, groups)
+
+    def narrowing(self, rank: int) -> Narrowing:
+        """Onto the leading principal axes of the chain's output."""
+        return replace(self._axes, axes=self._axes.axes[:, :rank].copy())
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.of(Rows.concatenate(self.sums.sample), self.plan)
+
+    @cached_property
+    def n_rows(self) -> float:
+        """The independent rows that the sums are worth."""
+        sample = self.sample
+        if np.any(sample.copies > 1):  # the weights are counts
+            return self.sums.joint.weight
+        worth = independent_rows(sample.weights, sample.subjects, sample.cells)
+        return float(self.sums.counts.sum() * worth / len(sample.rows))
+
+    @cached_property
+    def marks(self) -> Array:
+        """(d,): the AUC that the errors in the cells' means allow, with 1, 2, ... axes kept.
+
+        On new rows those errors are a difference between the groups, which a probe finds once it
+        has rows enough. A subject's rows add to them within a cell, and cancel them across cells.
+        """
+        erased, axes, sample = self._transport[1], self._axes, self.sample
+        z, n = (erased.z - axes.mean) @ axes.axes, len(erased)
+        variances = erased.shares @ z**2
+        counts = np.any(sample.copies > 1)
+        n_rows = (
+            self.sums.joint.weight if counts else self.sums.counts.sum() * _kish(sample.weights)
+        )
+        effects = np.ones(len(variances))
+        if sample.rows.subjects is not None:  # the design effect of each axis
+            terms = erased.labels.T * erased.weights
+            sums = (csr_array((term, (erased.subjects, np.arange(n)))) @ z for term in terms)
+            by_subject = sum(np.sum(own**2, axis=0) for own in sums)
+            by_row = np.sum(terms**2, axis=0) @ z**2 + 1e-30
+            effects = (1 + (by_subject / by_row - 1) * self.sums.counts.sum() / n).clip(0)
+        shares = np.bincount(erased.cells, erased.shares, len(erased.classes))
+        of_class = np.bincount(erased.classes, shares)[erased.classes]
+        mixed = (shares > 0) & (shares < of_class)
+        balance = (
+            np.median(shares[mixed] * (1 - shares[mixed] / of_class[mixed])) if mixed.any() else 1
+        )
+        errors = np.cumsum(effects * (variances > FLOOR * variances[0])) / (n_rows * balance)
+        return ndtr(np.sqrt(errors / 2))
+
+    @cached_property
+    def within_cells(self) -> float:
+        """The share of X's variance that is not in the differences between the cells' means."""
+        cells = [first + second for first, second in self._halves]
+        within = sum(np.trace(cell.scatter) for cell in cells)
+        return float(within / (np.trace(self.covariation.x.scatter) or 1))
+
+    @cached_property
+    def confounding(self) -> float:
+        """The largest share of a class's or a target's variance that the attribute explains."""
+        labels, columns = self._labels, self.plan.labels.target_columns.ravel()
+        explained = np.sum((labels.covariance()[columns] @ self._whitening) ** 2, axis=1)
+        variances = np.diag(labels.covariance())[columns]
+        by_chance = (np.sqrt(self._whitening.shape[1]) + 2) ** 2 / self.n_rows
+        return float(np.max(explained / (variances + 1e-9)) - by_chance)
+
+    @cached_property
+    def covariation(self) -> Covariation:
+        joint, d = self.sums.joint, self.plan.schema.width
+        x = Moments(joint.weight, joint.mean[:d], joint.scatter[:d, :d])
+        cross = joint.covariance(slice(d), slice(d, None))
+        return Covariation(x, cross @ self._whitening, self.n_rows)
+
+    @cached_property
+    def _linear(self) -> LinearErasure:
+        """Within classes, each has its own directions, and erasing all would erase the classes."""
+        covariation = self.covariation
+        return covariation.worthwhile() if self.plan.labels.by_class else covariation.leace()
+
+    @property
+    def _chain(self) -> Chain:
+        return self._transport[0]
+
+    @cached_property
+    def _transport(self) -> tuple[Chain, CellSample]:
+        """The chain, and the sample as it leaves it."""
+        plan, sample, halves = self.plan, self.sample, self._halves
+        centred = sample.raw_labels(plan.labels) - self._labels.mean
+        rows = CellSample(
+            z=sample.x[:].astype(np.float32),
+            weights=(sample.shares * len(sample.rows)).astype(np.float32),
+            cells=plan.cells(sample.rows),
+            subjects=sample.subjects,
+            in_first_half=plan.in_first_half(sample.rows),
+            labels=(centred @ self._whitening).astype(np.float32),
+            classes=plan.classes,
+        )
+        filled = np.array([first.weight + second.weight > 0 for first, second in halves])
+        gaussian = gaussian_transport(halves, plan.classes, self.n_rows)
+        rng = np.random.default_rng(plan.settings.seed)
+        return fit_chain(gaussian, self.covariation.significant(), rows[filled[rows.cells]], rng)
+
+    @cached_property
+    def _axes(self) -> Narrowing:
+        erased = self._transport[1]
+        moments = Moments.of(erased.z, erased.weights)
+        axes = np.linalg.eigh(moments.covariance())[1][:, ::-1]
+        return Narrowing(moments.mean.astype(np.float32), axes.astype(np.float32))
+
+    @cached_property
+    def _halves(self) -> list[tuple[Moments, Moments]]:
+        """Each cell's. One that is too small to hide in counts as empty."""
+        halves, cells = self.sums.halves, self.plan.cells(self.sample.rows)
+        sizes = np.bincount(cells, minlength=len(self.plan.classes))
+        if sizes.max() < SMALLEST_CELL:
+            raise InputError(
+                f"No group has {SMALLEST_CELL} rows once numbers are cut into fifths. Add rows, "
+                "or pass ",
+                Argument("kernel", "linear"),
+                ".",
+            )
+        return [
+            (first, second) if size >= SMALLEST_CELL else (_emptied(first), _emptied(second))
+            for size, first, second in zip(sizes, halves[::2], halves[1::2], strict=True)
+        ]
+
+    @property
+    def _labels(self) -> Moments:
+        joint, d = self.sums.joint, self.plan.schema.width
+        return Moments(joint.weight, joint.mean[d:], joint.scatter[d:, d:])
+
+    @cached_property
+    def _whitening(self) -> Array:
+        """From the raw label columns to the attribute's, centred within classes and whitened."""
+        labels = self._labels
+        strata = zip(self.plan.labels.sensitive_columns, self.table.constrained, strict=True)
+        centring = contrast(labels, [cells[kept] for cells, kept in strata if kept.any()])
+        variances, axes = np.linalg.eigh(centring.T @ labels.covariance() @ centring)
+        kept = variances > 1e-12 * variances.max(initial=0)
+        return centring @ axes[:, kept] / np.sqrt(variances[kept])
+
+
+def _with_large_groups(
+    source: Source, settings: Settings, survey: Survey | None
+) -> tuple[Source, Settings, Survey]:
+    """Leave out the rows whose attribute is missing, and then those of the smallest groups."""
+    source = source.where(Rows.weighted)
+    survey = survey or first_pass(source, settings)
+    survey.check_complete(settings.allow_missing_sensitive)
+    if survey.n_unknown:
+        survey = first_pass(source := source.where(_with_attribute), settings)
+    census = survey.census.part("s")
+    if census.width:
+        groups = Grouping.of(census, "categorical")
+        small = np.bincount(groups.codes(census), survey.census.counts["count"]) < SMALLEST_CELL
+        if small.all():
+            raise InputError(
+                f"No group has {SMALLEST_CELL} rows, so there is nothing to erase. Merge groups, "
+                "or pass more than 1 sample of each."
+            )
+        if small.any():
+            warn(
+                f"These groups have fewer than {SMALLEST_CELL} rows, too few to hide in, so the "
+                f"eraser neither learns nor stores them: {listing(compress(groups.names, small))}. "
+                "Merge them with others."
+            )
+            source = source.where(partial(_outside, groups, small))
+            survey = first_pass(source, settings)
+    return source, settings, survey
+
+
+def _with_attribute(rows: Rows) -> Rows:
+    return rows[complete_rows(rows.s)]
+
+
+def _outside(groups: Grouping, marked: Array, rows: Rows) -> Rows:
+    return rows[~marked[groups.codes(rows.s)]]
+
+
+def _in_one_unit(rows: Rows) -> Schema:
+    """With the columns only centred and all scaled alike, which keeps distances as they are."""
+    schema = Schema.infer(rows.X, rows.weight_array())
+    check_numeric(schema)
+    check_present(x := schema.encode(rows.X))
+    centre = np.median(numbers := x.numbers.astype(float), axis=0)
+    (unit,) = _usual(np.abs(numbers - centre).mean(axis=1, keepdims=True), np.floor)
+    scaling = Scaling(centre, np.full(len(centre), unit), np.empty(0, int), shared=True)
+    return replace(schema, scaling=scaling)
+
+
+def _usual(sizes: Array, rounding: np.ufunc = np.ceil) -> Array:
+    """The `USUAL` quantile of each column's values above 0, or 1 if it has none."""
+    n_zeros = np.sum(sizes == 0, axis=0)
+    places = n_zeros + rounding(USUAL * (len(sizes) - n_zeros - 1)).astype(int)
+    found = np.sort(sizes, axis=0)[places.clip(max=len(sizes) - 1), np.arange(sizes.shape[1])]
+    return np.where(found > 0, found, 1)
+
+
+def _kish(weights: Array) -> float:
+    """The share of their number that rows of these weights are worth."""
+    return float(weights.mean() ** 2 / np.mean(weights**2))
+
+
+def _emptied(moments: Moments) -> Moments:
+    return Moments(0, np.zeros_like(moments.mean), np.zeros_like(moments.scatter))
