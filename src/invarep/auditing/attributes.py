@@ -199,14 +199,14 @@ def compared_cells(
     paired with each other too, so that what they do show is not lost.
     """
     rows = partitions[0].rows
-    is_favorable, stack = np.append(rows.is_favorable, False), type(partitions[0].cells).stack
+    is_favorable = np.append(rows.is_favorable, False)
     by_row = criterion.strata(rows.y, is_favorable)
     wanted = np.unique(criterion.strata(np.arange(len(rows.classes) or 1), is_favorable))
     parts = [(partition, code) for partition in partitions for code in wanted[wanted >= 0]]
-    cells: Any = stack([p.cells.among(by_row == code) for p, code in parts])
-    undecided: Any = None
+    kind: Any = type(partitions[0].cells)
+    cells, undecided = kind.stack([p.cells.among(by_row == code) for p, code in parts]), None
     if criterion.by_class and not rows.known.all():
-        undecided = stack([p.cells.among(~rows.known) for p, _ in parts])
+        undecided = kind.stack([p.cells.among(~rows.known) for p, _ in parts])
     names = [
         CellName(name, p.groups.columns, rows.classes[code] if criterion.by_class else None, within)
         for p, code in parts

@@ -426,11 +426,3 @@ def _check_groups(attributes: Attributes, advice: Sequence[str]) -> None:
                 ".",
                 *advice,
             )
-
-
-def sounds_bad(name: str) -> bool:
-    return favorable_index([False, True], None, name) is None
-
-
-def presumed_favorable(decisions: Sequence[Label]) -> Label:
-    return decisions[-1 if (place := favorable_index(decisions)) is None else place]

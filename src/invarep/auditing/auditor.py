@@ -140,7 +140,7 @@ class Auditor:
         utility, ends = self._utility.measure(predicted) if rows.known.any() else (None, None)
         tabulator = Tabulator(predicted, scores, self.min_ratio, bool(unobserved))
         (overall,) = tabulator.tables(attributes.everyone, np.ones(1, bool))[0].groups
-        controls, in_gap = attributes.controls and attributes.controls.codes, self._in_gap
+        controls, in_gap = attributes.controls.codes if attributes.controls else None, self._in_gap
         shown, within = attributes.shown, attributes.within.values()
         return Audit(
             n_rows=overall.n_rows,
@@ -343,8 +343,10 @@ class Auditor:
         cells, rows = self._cells(name), self.rows
 
         def gap(strata: Strata | None) -> PairedGap | None:
-            if strata is None or not rows.classes:
-                return strata and DistributionGap(strata, predicted)
+            if strata is None:
+                return None
+            if not rows.classes:
+                return DistributionGap(strata, predicted)
             compared = CRITERIA[name].predicted_classes(rows.is_favorable)
             if any(p.groups.reference is not None for p in self.attributes.judged):
                 compared = np.flatnonzero(rows.is_favorable)
@@ -415,7 +417,3 @@ class Auditor:
         if self.design.copies is None or not found.noise_floor:
             return found
         return replace(found, noise_floor=1 / (self.design.count(known) - 1))
-
-
-def of_non_answers(groups: Iterable[object]) -> Iterator[str]:
-    return iter(())

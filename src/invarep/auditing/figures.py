@@ -69,7 +69,7 @@ class Tabulator:
             "share": partition.shares,
             "under_two_percent": (partition.shares < RARE) & ~groups.unknown,
         }
-        kind, members = ClassGroup if rows.classes else NumericGroup, defaultdict(list)
+        kind, members = ClassGroup if rows.classes else NumericGroup, defaultdict[int, Any](list)
         for stratum, *values in zip(partition.strata, *map(_plain, figures.values()), strict=True):
             members[stratum].append(kind(**dict(zip(figures, values, strict=True))))
         own = np.flatnonzero(reference.is_own)

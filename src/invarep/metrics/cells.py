@@ -105,10 +105,10 @@ class Cells:
 
     def among(self, mask: Array) -> Self:
         """Keep the marked rows."""
-        kept = mask[self.rows]
+        kept = mask.take(self.rows)
         if kept.all():
             return self
-        return replace(self, rows=self.rows[kept], groups=self.groups[kept])
+        return replace(self, rows=self.rows.compress(kept), groups=self.groups.compress(kept))
 
     def only(self, mask: Array) -> Self:
         """Keep the marked groups, numbered anew."""
@@ -143,11 +143,11 @@ class Cells:
         return np.split(self.rows[order], self.sums(None).cumsum()[:-1])
 
     def means(self, values: Array) -> Array:
-        return quotient(self.sums(self.weights * values[self.rows]), self.totals)
+        return quotient(self.sums(self.weights * values.take(self.rows)), self.totals)
 
     def tally(self, outcomes: Array, n_outcomes: int) -> Array:
         """Return the weight of each outcome in each group, (n_groups, n_outcomes)."""
-        cells = self.groups * n_outcomes + outcomes[self.rows]
+        cells = self.groups * n_outcomes + outcomes.take(self.rows)
         return np.bincount(cells, self.weights, self.n_groups * n_outcomes).reshape(-1, n_outcomes)
 
     @cached_property
@@ -175,7 +175,9 @@ class Cells:
         return np.where(np.isnan(sizes) | (self.sizes < 1.5), self.sizes, sizes)
 
     def sums(self, terms: Array | None) -> Array:
-        """Add up one term for each of `rows`."""
+        """Add up one term for each of `rows`, or count them."""
+        if self.n_groups == 1:  # ten times as fast
+            return np.array([len(self.rows) if terms is None else terms.sum()])
         return np.bincount(self.groups, terms, self.n_groups)
 
     def variances(self, terms: Array) -> Array:

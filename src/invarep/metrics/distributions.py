@@ -1,6 +1,6 @@
 """The Kolmogorov-Smirnov gap between groups' numbers, its interval and its noise floor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -159,9 +159,8 @@ class DistributionGap(PairedGap):
         found = super()._contrast(pair)
         if found.rate <= found.reference_rate:
             return found
-        names = {"group": found.reference, "reference": found.group}
-        rates = {"rate": found.reference_rate, "reference_rate": found.rate}
-        return Contrast(**vars(found) | names | rates)
+        turned = replace(found, group=found.reference, reference=found.group)
+        return replace(turned, rate=found.reference_rate, reference_rate=found.rate)
 
     def _rates(self, high: int, low: int) -> dict[str, Any]:
         found = self._distributions

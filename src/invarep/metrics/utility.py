@@ -88,7 +88,7 @@ class Accuracy:
 
         `gains` gives each row's for some targets, and `least` is the lowest for any.
         """
-        everyone, missing = Cells.everyone(self.design), self._missing
+        everyone, missing = self._everyone, self._missing
         if not self.balanced:
             yield everyone, np.where(missing, least, gains(self.y))
             return
@@ -98,6 +98,10 @@ class Accuracy:
             if (taken * values) @ self.design.weights > 0:
                 taken |= missing & (values == 0)
             yield everyone.among(taken), values
+
+    @cached_property
+    def _everyone(self) -> Cells:
+        return Cells.everyone(self.design)
 
     @cached_property
     def _missing(self) -> Array:
