@@ -70,7 +70,7 @@ class Whitener:
 
 FOLDS = 5
 WIDEST_FOLDED = 3000
-ENOUGH_HELD_OUT = 10_000
+ENOUGH_HELD_OUT = 5_000
 """Held-out rows beyond this no longer move the choice of gamma."""
 
 MOST_TARGETS = 64
@@ -241,6 +241,9 @@ MAX_LEVERAGE = 0.98
 SKETCH_WIDTH, SMALL_LEVERAGE = 96, 0.1
 """A sketch this wide gives a row's leverage to 15%, which is enough where it is this small."""
 
+NARROW_SKETCH, ROWS_A_FEATURE = 32, 10
+"""With so many rows to a feature nearly all leverage is far smaller, and 25% is enough."""
+
 BLOCK_ROWS = 1024
 """A block costs the cube of its rows. A larger subject is cut up, and each piece stands for it."""
 
@@ -339,9 +342,9 @@ def fitted_and_lengths(
     At float64, which a caller chooses for exact results, the sketch is the whole.
     """
     width = projection.features.width
-    if width > SKETCH_WIDTH and projection.dtype == "float32":
-        signs = np.random.default_rng(0).choice([-1, 1], (width, SKETCH_WIDTH))
-        probes = signs / np.sqrt(SKETCH_WIDTH)
+    n_probes = NARROW_SKETCH if len(x) > ROWS_A_FEATURE * width else SKETCH_WIDTH
+    if width > n_probes and projection.dtype == "float32":
+        probes = np.random.default_rng(0).choice([-1, 1], (width, n_probes)) / np.sqrt(n_probes)
     else:
         probes = np.eye(width)
     columns = [projection.coefficients, *(whitener.unwhiten(probes) for whitener in whiteners)]

@@ -34,7 +34,7 @@ GIVES_AWAY = 0.98
 PURE = 0.99
 """Values that mean one class this surely, for half of that class's rows, give it away too."""
 
-CHECKED_ROWS, CHECKED_COLUMNS, RAREST_ROWS = 4_000, 64, 300
+CHECKED_ROWS, CHECKED_COLUMNS, RAREST_ROWS = 2_000, 64, 300
 """Every fit looks for giveaways, in no more rows than give a rare class so many."""
 
 OWN_NUMBER = "nearly every row has its own number, as keys do and amounts do not"
