@@ -60,7 +60,7 @@ def test_blanks_that_training_never_had_are_counted(command, loans, model):
     loans.head(10).with_columns(age=age, credit_score=None).write_csv("new.csv")
     assert loans["credit_score"].has_nulls()
     (warning,) = command("predict --out out.csv", model, "new.csv").err.splitlines()
-    assert warning.endswith("are given its mean: 3 in 'age'.")
+    assert "every training row had: 3 in 'age'." in warning
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -64,6 +64,17 @@ def test_a_listed_identifier_stays_and_the_attribute_may_be_used(command, data):
     assert "3 categorical" in said
 
 
+def test_a_key_that_repeats_is_no_feature_and_predict_does_without_it(command, loans):
+    twice = pl.concat([loans, loans.with_columns(pl.col("age") + 1)])
+    twice.write_csv("loans.csv")
+    assert "same 'loan_id' are kept together" in command(FIT).err
+    twice.drop("loan_id").write_csv("new.csv")
+    command("predict model new.csv --out out.csv")
+    np.testing.assert_array_equal(
+        pl.read_csv("out.csv")["prediction"], load("model").predict(twice)
+    )
+
+
 def test_it_says_how_many_are_selected(command, data, loans):
     said = command(FIT, "--favorable", "defaulted").out
     assert f"for about {np.mean(load('model').predict(loans) == 'defaulted'):.0%} of them" in said

@@ -58,7 +58,7 @@ def test_what_could_mislead_is_said_in_the_words_of_the_command(command, loans):
     loans.with_columns(leak=leak, community=side).write_csv("loans.csv")
     result = command("frontier loans.csv --target outcome --sensitive community --out out")
     page = Path("out/report.html").read_text(encoding="utf-8")
-    assert "too good to be true: see the warning on 'leak'" in result.out
+    assert "too good to be true. Column 'leak' gives the target away" in result.out
     assert "lower --min-group-size" in page
     assert "min_group_size" not in page
 

@@ -103,7 +103,7 @@ def _write_outputs(
     model, data, out = paths
     check_writable(out, model, data)
     check_table_path(out)
-    opened = open_file(data, options, terminal, file.extras.get("reader"), file.model.schema.names)
+    opened = open_file(data, options, terminal, file.extras.get("reader"), _used(file.model.schema))
     header = opened.header
     _check_widths(file, header)
     kept = header.expand(options.keep)
@@ -127,9 +127,7 @@ def _write_outputs(
 
     with cluster(options.scheduler, terminal):
         n_rows = write_table(frames(), out)
-    unseen.warn_of_categories()
-    unseen.warn_of_blanks()
-    unseen.warn_of_ranges()
+    unseen.warn()
     empty = f", {n_rows - table.n_rows:,} of them with no result" * (n_rows > table.n_rows)
     stream = sys.stdout if out.is_file() else sys.stderr  # the rows may be on standard output
     terminal.say(f"Wrote {counted(n_rows, 'row')} to {out}{empty}", stream=stream)
@@ -159,7 +157,7 @@ class Applier:
         x = self.model.schema.encode(X, quiet=True)
         groups = [sides(attribute, frame) for attribute in self.attributes]
         s = Rows.of(X, None, pl.DataFrame(groups)).s if groups else None
-        in_file = dict(zip(self.model.schema.names, self.features, strict=True))
+        in_file = dict(zip(_used(self.model.schema), self.features, strict=True))
         outputs = {in_file.get(c.name, c.name): c for c in self.outputs(self.model, x, s)}
         for name, columns in self.vectors.items():
             outputs[name] = pl.Series(pl.DataFrame([outputs.pop(c) for c in columns]).to_numpy())
@@ -176,17 +174,25 @@ def _as_in_the_fit(
     file: TableFile, model: Model, features: Sequence[str], attributes: Sequence[str]
 ) -> Table:
     """Give the columns the types and the levels that they had in training."""
-    kinds = dict(zip(features, model.schema.kinds, strict=True))
-    categories = [name for name, kind in kinds.items() if kind == "category"]
+    schema = model.schema
+    in_file = dict(zip(_used(schema), features, strict=True))
+    kinds = {
+        in_file[n]: kind for n, kind in zip(schema.names, schema.kinds, strict=True) if n in in_file
+    }
     levels = {
-        name: [value for value in known.values if value is not None]
-        for name, known in zip(categories, model.schema.levels, strict=True)
+        in_file[name]: [value for value in known.values if value is not None]
+        for name, known in schema.levels_by_name.items()
+        if name in in_file
     }
     if groups := getattr(model, "groups", None):  # codes that the fit read as text
         for name, *values in zip(groups.columns, *groups.keys, strict=True):
             if name in attributes and isinstance(values[0], str):
                 kinds[name], levels[name] = "category", sorted(set(values))
     return file.table(dict.fromkeys([*features, *attributes]), kinds, levels)
+
+
+def _used(schema: Schema) -> tuple[str, ...]:
+    return schema.wanted or schema.names
 
 
 def _check_widths(file: ModelFile, header: Header) -> None:
@@ -204,9 +210,9 @@ def _check_widths(file: ModelFile, header: Header) -> None:
 def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tuple[str, ...]:
     """Return the names under which to read the features."""
     present = set(map(fold_name, header.names))
-    missing = [name for name in schema.names if fold_name(name) not in present]
+    missing = [name for name in _used(schema) if fold_name(name) not in present]
     if not missing:
-        return schema.names
+        return _used(schema)
     if schema.named:
         others = [name for name in header.names if name not in schema.names]
         hint = f" Its other columns are {listing(others)}." if others else ""

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from invarep import report
-from invarep._errors import InputError, listing
+from invarep._errors import InputError
 from invarep._typing import Array
 from invarep.auditing.audit import audit
 from invarep.auditing.result import Audit
@@ -126,10 +126,8 @@ def run_frontier(data: Path, out: Path, options: Options, terminal: Terminal) ->
     paths = report.write_frontier(tradeoff, out, context)
 
     terminal.summarise(report.frontier_summary(tradeoff))
-    if problem.screening.giveaways:  # their warnings have scrolled out of sight by now
-        columns = listing(giveaway.column for giveaway in problem.screening.giveaways)
-        caveat = f"These figures may be too good to be true: see the warning on {columns}."
-        terminal.summarise(["", caveat])
+    for giveaway in problem.screening.giveaways:
+        terminal.summarise(["", f"These figures may be too good to be true. {giveaway}"])
     from_here = replace(context, fit_command=_fit_command(problem, str(data)))
     command = partial(report.fit_command, from_here, tradeoff.dial)
     terminal.show("", "To fit the marked point on all rows:", command(chosen.setting))

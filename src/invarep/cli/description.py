@@ -30,8 +30,6 @@ def describe(problem: Problem, terminal: Terminal) -> None:
     for label, text in lines:
         terminal.say(text, ("" if label == previous else label).ljust(LABEL_WIDTH))
         previous = label
-    for giveaway in problem.screening.giveaways:
-        terminal.tell("Warning", str(giveaway).replace("leave it out", "pass it to --drop"))
     for caveat in caveats(problem):
         terminal.warn(caveat)
 
@@ -230,12 +228,6 @@ def caveats(problem: Problem) -> Iterator[str]:
         yield (
             f"The fit leaves out {counted(unknown, 'row')} with no attribute. To learn from such "
             "rows too, pass --allow-missing-sensitive."
-        )
-    if problem.roles.subject and not problem.options.subject:
-        yield (
-            f"Column {problem.roles.subject[0]!r} looks like an identifier that repeats, so it is "
-            "no feature, and rows that share it are kept together as one subject's. Confirm that "
-            "with --subject, or else pass it to --drop or --features."
         )
 
 

@@ -22,12 +22,12 @@ from invarep.cli.labels import (
 )
 from invarep.cli.options import DECLARED, Options, flag_of
 from invarep.cli.passes import Overview, Passes, overview_of, source_of
-from invarep.cli.roles import Roles, subjects_of
+from invarep.cli.roles import Roles
 from invarep.cli.terminal import Terminal
 from invarep.criteria import Criterion, criterion_named
 from invarep.data.groups import favorable_index
 from invarep.data.rows import Rows, Source
-from invarep.data.subjects import find_repeating_keys
+from invarep.data.subjects import find_keys
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
 from invarep.fit.plan import survey_batch
@@ -35,7 +35,7 @@ from invarep.fit.settings import draw_seed
 from invarep.fit.trees import lightgbm_classifier
 from invarep.frontier.holdout import survey_of
 from invarep.io import Table, TableFile
-from invarep.probing.screening import Screening, find_identifiers, screen
+from invarep.probing.screening import FEWEST_KEYS, Identifier, Screening, screen
 
 Task: TypeAlias = Literal["classes", "numbers", "several", "none"]
 """What the target is."""
@@ -185,6 +185,12 @@ class Problem:
     def uses_the_favourable(self) -> bool:
         return self.subcommand != "fit" or not self.recipe.encodes or self.criterion.by_class
 
+    @property
+    def categorical(self) -> list[str]:
+        """The features that the user has declared so."""
+        declared = self.table.header.expand(self.options.categorical)
+        return [name for name in declared if name in self.roles.features]
+
     def arguments(self) -> dict[str, Any]:
         """The options as Python arguments. One that was not given leaves Python's own default."""
         options = self.options
@@ -210,6 +216,7 @@ class Problem:
 
     def estimator(self) -> Estimator[Any]:
         chosen, arguments = self.recipe, self.arguments()
+        arguments["categorical_features"] = self.categorical or None
         arguments |= {"target_type": self.options.target_type, MISSING_TARGET: self.lacks_outcomes}
         return chosen.kind(**{key: value for key, value in arguments.items() if chosen.takes(key)})
 
@@ -217,12 +224,10 @@ class Problem:
         return source_of(self.passes, self.roles)
 
     def survey(self) -> Survey:
-        """The first pass's survey, under the roles that the columns have been given since."""
+        """The first pass's survey, with only the features in X."""
         survey, sampled = self.overview.survey, self.overview.sampled
         rows = survey.sample.rows
         rows = replace(rows, X=pl.DataFrame([sampled[name] for name in self.roles.features]))
-        if rows.subjects is None:
-            rows = replace(rows, subjects=subjects_of(self.roles, sampled, rows.position_array()))
         return replace(survey, sample=replace(survey.sample, rows=rows))
 
     @property
@@ -261,20 +266,39 @@ def _surveyed(subcommand: str, options: Options, passes: Passes, roles: Roles) -
 
 
 def _screened(problem: Problem) -> Problem:
-    """Look at the features for identifiers, give-aways and proxies."""
-    roles, options = problem.roles, problem.options
-    if not roles.subject and (key := repeating_key(problem.survey().sample.rows, roles)):
-        roles = replace(roles, subject=(key,)).without([key])
-    screening = screen_features(
-        replace(problem, roles=roles).survey().sample.rows,
-        problem.passes,
-        roles,
+    """Leave out the identifiers, and note the features that give the target or the groups away."""
+    roles, rows, options = problem.roles, problem.survey().sample.rows, problem.options
+    keys = set(find_keys(rows).values()) - set(problem.categorical)  # which the fit will ignore
+    columns = [problem.overview.sampled[name] for name in roles.features]
+    counters = [
+        Identifier(column.name, "it numbers the rows")
+        for column in columns
+        if _counts_rows(column, problem.overview.rows_read)
+    ]
+    screening = screen(
+        pl.DataFrame([column for column in columns if column.name not in keys] or columns),
+        rows.y if len(roles.targets) == 1 else None,
+        sensitive_features=rows.s,
         target_type="categorical" if problem.classes else "auto",
         sensitive_type=_sensitive_type(options),
         random_state=options.seed,
     )
-    roles = roles.without(found.column for found in screening.identifiers)
-    return replace(problem, roles=roles, screening=screening)
+    found = {i.column: i for i in (*screening.identifiers, *counters)}
+    found = {name: i for name, i in found.items() if name not in roles.requested}
+    screening = Screening(
+        tuple(found.values()),
+        tuple(giveaway for giveaway in screening.giveaways if giveaway.column not in found),
+        tuple(proxy for proxy in screening.proxies if proxy.column not in found),
+    )
+    return replace(problem, roles=roles.without(found), screening=screening)
+
+
+def _counts_rows(sampled: pl.Series, n_rows: int) -> bool:
+    """Tell a row number in a sample, whose gaps would hide it from `screen`."""
+    if not sampled.dtype.is_integer() or len(sampled) < FEWEST_KEYS:
+        return False
+    steps = np.diff(sampled.cast(pl.Float64).to_numpy())
+    return bool((steps > 0).all() and steps.sum() < n_rows)
 
 
 def _survey(subcommand: str, options: Options, rows: Rows) -> Survey:
@@ -292,36 +316,3 @@ def _survey(subcommand: str, options: Options, rows: Rows) -> Survey:
 def _sensitive_type(options: Options) -> str | list[str]:
     types = options.sensitive_type or ["continuous" if options.sensitive_probabilities else "auto"]
     return types[0] if len(types) == 1 else list(types)
-
-
-FIRST_ROWS = 1_000
-"""These many rows, in order, show a row number, which a sample's gaps would hide."""
-
-
-def repeating_key(sample: Rows, roles: Roles) -> str | None:
-    """The feature that says whose row each is, if one does and was not asked for by name."""
-    keys = (key.column for key in find_repeating_keys(sample.X, sample.s) if key.names_subjects)
-    return next((name for name in keys if name not in roles.requested), None)
-
-
-def screen_features(sample: Rows, passes: Passes, roles: Roles, **arguments: Any) -> Screening:
-    """The `arguments` are those of `screen`."""
-    first = next(passes.frames("Screening", roles.features)).head(FIRST_ROWS)
-    counters = pl.DataFrame([column for column in first if _counts_rows(column)])
-    screening = screen(
-        sample.X,
-        sample.y if len(roles.targets) == 1 else None,
-        sensitive_features=sample.s,
-        **arguments,
-    )
-    found = {i.column: i for i in (*screening.identifiers, *find_identifiers(counters))}
-    found = {name: i for name, i in found.items() if name not in roles.requested}
-    return Screening(
-        tuple(found.values()),
-        tuple(g for g in screening.giveaways if g.column not in found),
-        tuple(p for p in screening.proxies if p.column not in found),
-    )
-
-
-def _counts_rows(column: pl.Series) -> bool:
-    return column.dtype.is_integer() and bool((np.diff(column.to_numpy()) == 1).all())

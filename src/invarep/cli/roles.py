@@ -226,10 +226,10 @@ def rows_of(
     y = pl.DataFrame([target.apply(frame) for target in roles.outcomes]) if roles.outcomes else None
     s = pl.DataFrame([sides(attribute, frame) for attribute in roles.attributes])
     rows = Rows.of(X, y, s, frame[roles.weight] if roles.weight else None, start=start)
-    return replace(rows, subjects=subjects_of(roles, frame, rows.position_array()))
+    return replace(rows, subjects=_subjects(roles, frame, rows.position_array()))
 
 
-def subjects_of(roles: Roles, frame: pl.DataFrame, positions: Array) -> Array | None:
+def _subjects(roles: Roles, frame: pl.DataFrame, positions: Array) -> Array | None:
     """A row without an id is a subject of its own."""
     if not roles.subject:
         return None
