@@ -42,6 +42,13 @@ def test_equal_means_with_different_spreads_fool_only_the_linear_probe():
     assert result.kcc.value > 10 * result.kcc.noise_floor
 
 
+@pytest.mark.parametrize("unit", [1e-300, 1e300])
+def test_the_unit_of_z_does_not_matter(unit):
+    z, s = (NOISE + S)[:300], S[:300]
+    plain, found = leakage(z, sensitive_features=s), leakage(z * unit, sensitive_features=s)
+    assert (found.auc, found.hsic.value) == pytest.approx((plain.auc, plain.hsic.value), abs=0.005)
+
+
 def test_a_continuous_attribute():
     result = leakage(NOISE, sensitive_features=1e6 * (NOISE**2 + AGE / 4))
     assert min(result.r2, result.rank_correlation) > 0.85
@@ -225,6 +232,14 @@ def test_the_certificate_counts_subjects_that_the_encoder_never_saw():
     assert found.certified_gap == pytest.approx(by_the_formula(CODES[500:], S[500:]))
 
 
+def test_a_table_of_counts_is_certified_as_its_people_are():
+    cells, counts = np.unique(np.c_[CODES, S], axis=0, return_counts=True)
+    options = {"sensitive_features": cells[:, 1], "sample_weight": counts, "weight_type": "counts"}
+    found, people = leakage(cells[:, 0], **options), leakage(CODES, sensitive_features=S)
+    assert (found.n_rows, found.certified_gap) == (N, pytest.approx(people.certified_gap))
+    assert found.auc == pytest.approx(people.auc, abs=0.01)
+
+
 def test_the_certificate_holds_where_the_total_variation_is_known():
     rng = np.random.default_rng(0)
     for kind in ("rows", "subjects", "classes") * 4:
@@ -268,7 +283,7 @@ def test_an_absent_certificate_has_its_reason(z, options, reason):
         (NOISE, {"criterion": "equalized_odds", "y": AGE}, "continuous"),
         (NOISE, {"sensitive_features": S * 0}, "nothing to probe"),
         (NOISE, {"subjects": OTHER}, "several subjects"),
-        (NOISE, {"subjects": S}, "one subject each.*more rows would not help.*subjects"),
+        (NOISE, {"subjects": S}, "one or two subjects each.*more rows would not help.*subjects"),
         (NOISE, {"fitted_rows": OTHER}, "True or False"),
         (NOISE, {"fitted_rows": S >= 0}, "nothing to probe"),
         (NOISE, {"min_group_size": 2}, "min_group_size"),

@@ -41,6 +41,8 @@ BANDWIDTH_ROWS = 1000
 
 CHUNK_ROWS = 4096
 
+TINY = np.finfo(float).tiny
+
 
 @dataclass(frozen=True, eq=False)
 class LazyFeatures:
@@ -181,6 +183,7 @@ def standardised(
     """Columns of mean 0 and variance 1, on a scale that no wild value decides."""
     values = winsorized(values).astype(np.float64, copy=False)
     values -= values[0]  # so that a constant column is exactly 0
+    values /= np.abs(values).max(axis=0).clip(min=TINY)  # so that squares stay in range
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     values -= shares @ values
     spread = np.sqrt(shares @ values**2)
@@ -188,7 +191,9 @@ def standardised(
 
 
 def _tamed(variable: MixedColumns) -> MixedColumns:
-    return replace(variable, values=winsorized(variable.values))
+    """With no wild values, and in a unit whose squares stay in range."""
+    values = winsorized(variable.values)
+    return replace(variable, values=values / np.abs(values).max(initial=TINY))
 
 
 def _kernel_features(

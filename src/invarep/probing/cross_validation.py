@@ -36,6 +36,9 @@ FEW_VALUES, ROWS_A_VALUE = 256, 10
 MOST_COUNTED = 200_000
 """People that a table is made of, where each row stands for several."""
 
+MOST_POOLED = 30_000_000
+"""Numbers in z, past which only a sample of the subjects have their rows taken together."""
+
 COMMON_VALUE = 5
 """A value of z that occurs this often will occur in new rows too. Rarer equal rows are copies."""
 
@@ -90,7 +93,8 @@ class Representation:
         kept = np.flatnonzero(
             (columns["strata"] >= 0) & (columns["weights"] > 0) & complete_rows(s)
         )
-        z, columns = z[kept], {name: column[kept] for name, column in columns.items()}
+        z = z if len(kept) == len(z) else z[kept]
+        columns = {name: column[kept] for name, column in columns.items()}
         attributes, numbers = _read_attributes(s[kept], continuous)
         return cls(attributes, classes, z, _value_codes(z), numbers, **columns)
 
@@ -133,7 +137,7 @@ class Representation:
         is_rare = counts[self.values] < COMMON_VALUE * np.gcd.reduce(counts)
         return replace(self, subjects=np.where(is_rare, self.values, len(counts) + self.subjects))
 
-    def sample(self, most: float, rng: np.random.Generator) -> Self:
+    def sample(self, most: int, rng: np.random.Generator) -> Self:
         """Up to `most` new rows and as many fitted ones, shuffled, with the shares of the groups.
 
         A fitted row is left out if its subject has a new one, which a probe would know by sight.
@@ -144,7 +148,7 @@ class Representation:
             rows = rng.permutation(np.flatnonzero(mask))
             if len(rows) > most:
                 rows = rows[np.lexsort((self.s[rows, -1], self.strata[rows]))]
-                rows = rows[np.arange(int(most)) * len(rows) // int(most)]
+                rows = rows[np.arange(most) * len(rows) // most]
             chosen.append(rows)
         return self[rng.permutation(np.concatenate(chosen))]
 
@@ -160,39 +164,43 @@ class Representation:
         folds[rows] = np.argsort(order)[subject] % n_folds
         return folds
 
-    def by_subject(self) -> Self | None:
+    def by_subject(self, rng: np.random.Generator) -> Self | None:
         """One row for each subject whose z varies in a stratum: the mean and spread of that z.
 
         Its attributes are the mean of each number, and the groups that subjects seldom leave.
         """
-        keys = (self.subjects * (self.strata.max() + 1) + self.strata) * 2 + self.fitted
+        if np.bincount(self.subjects).max() == 1:
+            return None
+        is_drawn = rng.random(self.subjects.max() + 1) < MOST_POOLED / self.z.size
+        rows = self[is_drawn[self.subjects]]
+        keys = (rows.subjects * (self.strata.max() + 1) + rows.strata) * 2 + rows.fitted
         _, first, unit, sizes = np.unique(
             keys, return_index=True, return_inverse=True, return_counts=True
         )
-        several = np.bincount(unit, self.values != self.values[first][unit]) > 0
-        if np.sum(several & ~self.fitted[first]) < 2 * FEWEST_ROWS:
+        several = np.bincount(unit, rows.values != rows.values[first][unit]) > 0
+        if np.sum(several & ~rows.fitted[first]) < 2 * FEWEST_ROWS:
             return None
         mean = sparse.csr_array((1 / sizes[unit], (unit, np.arange(len(unit)))))[several]
-        changes = mean @ (self.s != self.s[first][unit]) > 0
-        if not (kept := self.is_numeric | (changes.mean(axis=0) < 0.1)).any():
+        changes = mean @ (rows.s != rows.s[first][unit]) > 0
+        if not (kept := rows.is_numeric | (changes.mean(axis=0) < 0.1)).any():
             return None
-        if self.has_few_values:
+        if rows.has_few_values:
             z = (
-                mean @ sparse.eye_array(self.values.max() + 1, format="csr")[self.values]
+                mean @ sparse.eye_array(rows.values.max() + 1, format="csr")[rows.values]
             ).toarray()
         else:
-            z = standardised(self.z)
+            z = standardised(rows.z)
             variances = np.maximum(mean @ z**2 - (mean @ z) ** 2, 0)
             spreads = variances if z.shape[1] <= WIDE else variances.mean(axis=1, keepdims=True)
             z = np.hstack([mean @ z, np.sqrt(spreads)])
-        rows = self[first[several]]
+        pooled = rows[first[several]]
         return replace(
-            rows,
-            attributes=list(compress(self.attributes, kept)),
+            pooled,
+            attributes=list(compress(rows.attributes, kept)),
             z=z,
             values=np.arange(len(z)),
-            s=np.where(self.is_numeric, mean @ self.s, rows.s)[:, kept],
-            weights=mean @ self.weights,
+            s=np.where(rows.is_numeric, mean @ rows.s, pooled.s)[:, kept],
+            weights=mean @ rows.weights,
         )
 
 

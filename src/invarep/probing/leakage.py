@@ -9,9 +9,9 @@ from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 from invarep._errors import FEWEST_ROWS, Argument, InputError, check_count, listing, warn
-from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.criteria import Criterion, criterion_named
-from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
+from invarep.data.frames import as_frame, as_weights, check_aligned, check_complete, check_lengths
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_mask, quintile_edges
 from invarep.data.rows import subject_keys
 from invarep.metrics.cells import ALPHA, critical_value
@@ -24,7 +24,7 @@ from invarep.metrics.variables import (
     relative_weights,
 )
 from invarep.models.leakage import RELATED_ROWS, Dependence, Leakage, ProbeScore
-from invarep.probing.cross_validation import CrossValidation, Reading, Representation
+from invarep.probing.cross_validation import N_FOLDS, CrossValidation, Reading, Representation
 from invarep.probing.screening import level_codes
 
 N_DRAWS = 1000
@@ -32,7 +32,11 @@ N_DRAWS = 1000
 
 N_SHUFFLES = 10
 
-SAMPLING_WEIGHTS = "the rows have unequal sampling weights, and an unseen row could outweigh them"
+TABLE_CELLS = 1_000_000
+"""Rows times groups, past which even a table is made from a sample."""
+
+SAMPLING_WEIGHTS = "the weights were taken as sampling weights, not counts, and they are unequal"
+"""No row that was seen then limits the weight of one that was not."""
 
 
 def leakage(
@@ -42,6 +46,7 @@ def leakage(
     y: Data = None,
     subjects: Data = None,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     fitted_rows: Data = None,
     criterion: str = "demographic_parity",
     favorable_label: Label | None = None,
@@ -69,6 +74,9 @@ def leakage(
         Whose rows they are. A probe never learns from a subject that it is scored on, and also
         sees each subject's rows together. Without them, the rows must be independent.
     sample_weight : array-like of shape (n_rows,), optional
+    weight_type : {"auto", "sampling", "counts"}, default="auto"
+        With "counts", a row stands for so many people. Otherwise the weights are sampling weights,
+        and unequal ones give no certificate.
     fitted_rows : array-like of bool of shape (n_rows,), optional
         Marks the rows that the encoder was fitted on. Whoever receives z often holds them, so the
         probes learn from them too, and are scored on the other rows alone.
@@ -106,10 +114,8 @@ def leakage(
     n_rows = frame.height
     classes, strata = _strata(y, n_rows, criterion_named(criterion), favorable_label)
     keys = np.arange(n_rows) if subjects is None else subject_keys(subjects)
-    continuous, weights = (
-        continuous_columns(s, sensitive_type),
-        relative_weights(sample_weight, n_rows),
-    )
+    continuous = continuous_columns(s, sensitive_type)
+    given, are_counts = as_weights(sample_weight, n_rows, weight_type), weight_type == "counts"
     check_subjects(s, continuous, keys)
     rows = Representation.of(
         _matrix(frame),
@@ -118,8 +124,8 @@ def leakage(
         classes,
         strata=strata,
         subjects=np.unique(keys, return_inverse=True)[1],
-        weights=weights,
-        copies=np.ones(n_rows),
+        weights=relative_weights(given, n_rows),
+        copies=given if are_counts and subjects is None else np.ones(n_rows),
         fitted=_mask(fitted_rows, n_rows),
     )
     found = run_probes(
@@ -127,9 +133,10 @@ def leakage(
     )
     enough = f"{min_group_size:,} new rows" + ("" if subjects is None else " from several subjects")
     if not found.probes:
+        shared = " in classes that they share" * (len(classes) > 1)
         raise InputError(
-            f"There is nothing to probe: no two groups have {enough}, and no continuous column "
-            "varies over as many. Pass more rows, or lower ",
+            f"There is nothing to probe: no two groups have {enough}{shared}, and no continuous "
+            "column varies over as many. Pass more rows, or lower ",
             Argument("min_group_size"),
             ".",
         )
@@ -137,7 +144,9 @@ def leakage(
         warn(f"Too few rows to probe (it takes {enough}): {listing(found.not_probed)}.")
     if found.related_rows:
         warn(RELATED_ROWS, " To say which rows belong together, pass ", Argument("subjects"), ".")
-    return certified(found, rows, SAMPLING_WEIGHTS if np.ptp(rows.weights) else None)
+    return certified(
+        found, rows, None if are_counts or not np.ptp(rows.weights) else SAMPLING_WEIGHTS
+    )
 
 
 def run_probes(
@@ -160,12 +169,13 @@ def run_probes(
         return Leakage(0, criterion)
     rng = np.random.default_rng(seed)
     if is_table := rows.has_few_values:
-        sample = rows.counted(rng).sample(np.inf, rng)
+        most = max(TABLE_CELLS // (rows.joint_groups.max() + 1), most_rows)
+        sample = rows.counted(rng).sample(most, rng)
     else:
         sample = rows.with_copies_joined().sample(most_rows, rng)
     by_row = CrossValidation(sample, min_group_size, is_table=is_table)
     readings = by_row.readings(seed, quickly, stop_above)
-    if readings and (pooled := rows.by_subject()):
+    if readings and (pooled := rows.by_subject(rng)):
         by_subject = CrossValidation(pooled.sample(most_rows, rng), FEWEST_ROWS, is_table=False)
         for reading in by_subject.readings(seed, quickly, stop_above):
             score = replace(reading.score, probe=f"subject-level {reading.score.probe}")
@@ -269,15 +279,15 @@ def _certified_gap(rows: Representation, groups: Array, is_new: Array, delta: fl
 
 
 def check_subjects(s: pl.DataFrame, continuous: Sequence[str], subjects: Array) -> None:
-    """Refuse an attribute whose groups, large as they may be, are one subject each."""
+    """Refuse an attribute whose groups, large as they may be, have too few subjects to split."""
     for column in s.drop(continuous):
         rows = pl.DataFrame({"group": column, "subject": subjects}).drop_nulls()
         groups = rows.group_by("group").agg(pl.len(), pl.col("subject").n_unique())
         sizes = groups.filter(pl.col("len") >= FEWEST_ROWS)["subject"]
-        if len(sizes) > 1 and (sizes > 1).sum() < len(sizes) / 2:
+        if len(sizes) > 1 and (sizes >= N_FOLDS).sum() < 2:
             raise InputError(
-                f"The groups of {column.name!r} are one subject each. Probes are tested on new "
-                "subjects of a group, so that needs several subjects in each, and more rows would "
+                f"The groups of {column.name!r} have one or two subjects each. Probes are tested "
+                "on new subjects of a group, so each needs several subjects, and more rows would "
                 "not help. To learn whether a new row gives its subject away, leave out ",
                 Argument("subjects"),
                 ", or name smaller ones, such as sessions.",
