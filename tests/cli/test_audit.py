@@ -45,7 +45,8 @@ def test_every_option_means_what_its_argument_does(command, applicants):
     result = command(
         f"{AUDIT} --sensitive sex --each-attribute --reference majority --reference sex=S1 "
         "--target outcome --favorable repaid --prediction decision --score current_score "
-        "--within product --weight count --subject household --min-ratio 0.9"
+        "--within product --weight count --weight-type sampling --subject household "
+        "--min-ratio 0.9"
     )
     assert "selective" in result.err + result.out
     assert_as_in_python(
@@ -58,6 +59,7 @@ def test_every_option_means_what_its_argument_does(command, applicants):
         scores=applicants["current_score"],
         control_features=applicants["product"],
         sample_weight=applicants["count"],
+        weight_type="sampling",
         subjects=applicants["household"],
         min_ratio=0.9,
     )
@@ -94,7 +96,7 @@ def test_whole_numbers_are_codes_or_a_quantity_as_the_user_says(command, loans):
     office = pl.int_range(pl.len()) % 24
     loans.with_columns(community=office, approved=office % 2).write_csv("loans.csv")
     line = f"{AUDIT} --prediction approved --min-group-size 20"
-    assert "--sensitive-type categorical" in command(line).err
+    assert "--sensitive-type categorical" in command(line, status=2).err
     assert "codes" not in command(f"{line} --sensitive-type continuous").err
     command(f"{line} --sensitive-type categorical")
     assert written()["gap"] == 1
@@ -168,11 +170,12 @@ def test_an_audit_lines_predictions_up_with_the_classes(command, loans, predicti
     )
     frame.write_csv("loans.csv")
     result = command(f"{AUDIT} --target default --favorable 0 --prediction {prediction}")
-    direct = audit(frame["default"], frame["label"], sensitive_features=frame["community"])
+    s = frame["community"]
+    direct = audit(frame["default"], frame["label"], sensitive_features=s, favorable_label=0)
     assert reading in result.out
     assert re.search(rf"accuracy +{direct.utility:.3f}", result.out)
     assert re.search(rf"parity gap +{direct.gap:.3f}", result.out)
-    assert f"{direct.tables[0].groups[0].selection_rate:.3f}" not in result.out  # the other class
+    assert f"{direct.tables[0].groups[0].selection_rate:.3f}" in result.out
     assert {file.name for file in Path("out").iterdir()} == {
         "audit.json",
         "audit.csv",

@@ -167,8 +167,9 @@ def test_an_erased_embedding_comes_back_as_it_came(command, suffix):
     site = rng.choice(["a", "b"], 300)
     e = (rng.normal(size=(300, 3)) + 4 * (site == "a")[:, None]).astype(np.float32)
     write_table(pl.DataFrame({"e": e, "site": site, "label": e[:, 0] > 2}), f"in.{suffix}")
-    said = command(f"fit in.{suffix} --sensitive site --eraser --out model").out
+    said = command(f"fit in.{suffix} --sensitive site --eraser --max-leakage 0.6 --out model").out
     eraser = load("model")
+    assert eraser.max_leakage == 0.6
     assert f"AUC {eraser.leakage_.auc:.3f}" in said
     X = pl.from_numpy(e, list(eraser.feature_names_in_))
     for options, s in (("", None), ("--sensitive site", site)):
@@ -219,7 +220,7 @@ def test_an_array_stands_for_its_columns(command):
 
 
 def test_library_messages_name_options(command, data):
-    warning = command(FIT, "--min-group-size", 250).err
+    warning = command(FIT, "--min-group-size", 250, status=2).err
     assert "lower --min-group-size" in warning
     assert "min_group_size" not in warning
 
@@ -241,6 +242,8 @@ def test_library_messages_name_options(command, data):
             "--tau is for an encoder, not for a classifier. Leave it out, or add --encoder",
         ),
         ("--encoder --max-gap 0.1", "Leave it out, or do without --encoder"),
+        ("--eraser --linear --max-leakage 0.6", "keeps no --max-leakage"),
+        ("--eraser --tau 1 --max-leakage 0.6", "do not go together"),
         ("--target age", "2 targets"),
         ("--max-gap 0.1 --min-ratio 0.8", "do not go together"),
         ("--confidence 95", "--confidence cannot be 95"),

@@ -29,7 +29,7 @@ from invarep.estimators.storage import write_model
 from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import check_table_path, check_writable, write_table
 from invarep.models.encoders import Encoding
-from invarep.models.leakage import NOT_MEASURED, best_figures
+from invarep.models.leakage import NOT_MEASURED, best_figures, certificate_sentence
 from invarep.tracing import trace
 
 RATE_ROWS = 10_000
@@ -93,7 +93,7 @@ def _columns(model: Encoding) -> str:
         return f"{made} What they leak was not measured: invarep frontier probes them."
     return (
         f"{made} On {found.n_rows:,} rows that the fit did not see, the best probe reads the "
-        f"attribute from them with {best_figures(found)}."
+        f"attribute from them with {best_figures(found)}. {certificate_sentence(found)}"
     )
 
 
@@ -167,7 +167,7 @@ def _respelled(tradeoff: Tradeoff) -> Tradeoff:
 def _fit_command(problem: Problem, data: str) -> list[str]:
     """The words that fit on the same columns, except for the dial."""
     roles, given = problem.roles, problem.options.given()
-    unwanted = ("max_gap", "min_ratio", "tau", "scheduler")
+    unwanted = ("max_gap", "min_ratio", "max_leakage", "tau", "scheduler")
     kept = {k: v for k, v in given.items() if "fit" in DECLARED[k].commands and k not in unwanted}
     if "features" not in kept:
         only_here = (*roles.predictions, *filter(None, [roles.test]))

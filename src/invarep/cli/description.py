@@ -15,7 +15,6 @@ from invarep.cli.conditions import Condition
 from invarep.cli.labels import PredictionColumn, matching
 from invarep.cli.problem import ENCODER, ERASER, REGRESSOR, Problem
 from invarep.cli.terminal import Terminal
-from invarep.estimators.base import fitter_of
 from invarep.io.cells import counted
 from invarep.report import Context
 
@@ -143,7 +142,7 @@ def _model(problem: Problem) -> str:
     if recipe == REGRESSOR:
         return "a regressor, whose gap is the Kolmogorov-Smirnov distance between groups"
     if recipe == ERASER:
-        within = fitter_of(problem.estimator()).settings.fairness.by_class and problem.classes
+        within = problem.criterion.by_class
         kind = "a linear eraser, " if problem.options.linear else "an eraser, "
         return kind + ("within each class of the target" if within else "over all rows")
     base = f", correcting {listing(problem.roles.base_score)}" if problem.roles.base_score else ""

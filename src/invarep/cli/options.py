@@ -162,6 +162,9 @@ class Options:
         COLUMNS, "COL", "Compare groups within each value, such as a job. Repeatable.", (),
         only=AUDIT)
     weight: str | None = option(COLUMNS, "COL", "How much each row counts.")
+    weight_type: str | None = option(
+        COLUMNS, "TYPE", "counts, if a row stands for so many people, or sampling.",
+        argument="weight_type", needs="weight", only=AUDIT)
     subject: Sequence[str] = option(
         COLUMNS, "COL", "Whose row it is. One person's rows stay together. Repeatable.", ())
     test: str | None = option(
@@ -185,7 +188,9 @@ class Options:
         argument="base_score", needs_classes=True)
 
     criterion: str | None = option(
-        MEASURES, "NAME", "demographic_parity (the default), equalized_odds or equal_opportunity.",
+        MEASURES, "NAME",
+        "demographic_parity (the default), equalized_odds or equal_opportunity. Under the second, "
+        "an eraser works within each class.",
         argument="criterion", check=_check_criterion, needs_classes=True)
     min_ratio: float | None = option(
         MEASURES, "RATIO",
@@ -239,14 +244,20 @@ class Options:
     linear: bool = flag(
         MODEL, "Learn only linear functions of the features. For an eraser, that is LEACE.",
         argument="kernel", means="linear")
+    max_leakage: float | None = option(
+        MODEL, "AUC",
+        "The most that the best probe may read of the attribute, where 0.5 is chance. By default "
+        "0.52 for an encoder and 0.55 for an eraser.",
+        argument="max_leakage", excludes=("tau",))
     tau: float | None = option(
-        MODEL, "WEIGHT", "An encoder's or eraser's invariance, from 0 to 1.",
+        MODEL, "WEIGHT",
+        "An encoder's or eraser's invariance, from 0 to 1: your own point, with no budget.",
         argument="tau", check=check_share)
     components: int | None = option(
         MODEL, "N", "How many columns an encoder makes.",
         argument="n_components", check=partial(check_count, least=1))
     allow_missing_sensitive: bool = flag(
-        MODEL, "Let an encoder learn the target from rows without the attribute too.",
+        MODEL, "Pass an encoder or an eraser the rows without the attribute too.",
         argument="allow_missing_sensitive", means=True)
 
     names: str | None = option(

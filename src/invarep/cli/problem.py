@@ -87,6 +87,8 @@ def recipe_for(options: Options, task: Task = "classes") -> Recipe:
                 f"{flag_of(name)} is for {other.noun}, not for {recipe.noun}. "
                 f"Leave it out, or {_way_to(other, recipe)}."
             )
+    if recipe == ERASER and options.linear and options.max_leakage is not None:
+        raise InputError("A linear eraser keeps no --max-leakage. Leave out that, or --linear.")
     return recipe
 
 
