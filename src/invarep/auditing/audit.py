@@ -39,17 +39,11 @@ from invarep.metrics.variables import (
     partial_column,
     read_sampling,
     read_scores,
+    weights_note,
 )
 
 PAIRS: tuple[list[Label], ...] = ([False, True], ["no", "yes"], ["No", "Yes"], ["N", "Y"])
 """Labels that name their other class."""
-
-WHOLE_WEIGHTS = Message(
-    "The weights are whole numbers, and are taken as sampling weights. If a row stands for so many "
-    "people, pass ",
-    Argument("weight_type", "counts"),
-    ".",
-)
 
 
 def audit(
@@ -178,8 +172,6 @@ def audit(
         classes=classes,
         name=_name(truth, predicted),
     )
-    if _may_be_counts(auditor.design, sample_weight, weight_type):
-        notes.append(WHOLE_WEIGHTS)
     rows, scored = auditor.rows, None if values is None else auditor.read_scores(values)
     good = int(rows.is_favorable.argmax()) if classes else 0
     if predicted is not None:
@@ -266,9 +258,9 @@ def prepare_audit(
         )
     if control is not None:
         attributes = replace(attributes, controls=_controls(control.filter(kept), design))
-    advice = [" ", WHOLE_WEIGHTS] * _may_be_counts(design, sample_weight, weight_type)
-    _check_groups(attributes, advice)
-    return Auditor(kept, rows, attributes, asked, balanced, min_ratio, random_state)
+    caveats = weights_note(sample_weight, len(kept), weight_type)
+    _check_groups(attributes, [Message(" ", caveat) for caveat in caveats])
+    return Auditor(kept, rows, attributes, asked, balanced, min_ratio, random_state, caveats)
 
 
 def _outcome_column(y_true: Data) -> pl.Series | None:
@@ -305,12 +297,6 @@ def _controls(frame: pl.DataFrame, design: Sampling) -> Controls:
     types: list[ColumnType] = ["categorical" if c in coded else "auto" for c in frame.columns]
     grouping = Grouping.cut(frame, quintiles(frame, types, design.weights), "The control feature")
     return Controls(grouping.columns, grouping.codes(frame), grouping.names)
-
-
-def _may_be_counts(design: Sampling, sample_weight: Data, weight_type: WeightType) -> bool:
-    if weight_type != "auto" or design.is_even:
-        return False
-    return not np.any(as_weights(sample_weight, len(sample_weight)) % 1)
 
 
 def _classes(

@@ -121,6 +121,7 @@ class Auditor:
     balanced: bool
     min_ratio: float
     random_state: int
+    caveats: tuple[str, ...]  # on how the rows were read
 
     def audit(self, y_pred: Data, scores: Data = None, *, low_is_favorable: bool = False) -> Audit:
         """Measure everything, and return what may be sent on."""
@@ -274,7 +275,7 @@ class Auditor:
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        """What the gap leaves out, whatever is predicted."""
+        """Those that hold whatever is predicted, which is mostly what the gap leaves out."""
         cells, groups, notes = self._cells(self.criterion.name), self.partitions[0].groups, []
         if cells.small:
             rows = self.attributes.deciding + " in a class" * self.criterion.by_class
@@ -292,7 +293,7 @@ class Auditor:
                     f"The sensitive attribute is missing in {missing:,} row{'s' * (missing > 1)}, "
                     f"left out of the gap: {listing(compress(partition.groups.names, unknown))}."
                 )
-        return tuple(notes)
+        return (*self.caveats, *notes)
 
     @property
     def design(self) -> Sampling:

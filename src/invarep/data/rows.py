@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from invarep._errors import InputError
-from invarep._typing import Array, Data
+from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import (
     as_frame,
     as_weights,
@@ -40,6 +40,7 @@ class Rows:
     positions: Array | range  # in the whole input
     subjects: Array | None = None  # a key for each row; without them each row is its own subject
     template: Data = None  # the caller's frame, without its rows
+    weight_type: WeightType = "auto"
 
     @classmethod
     def of(
@@ -51,6 +52,7 @@ class Rows:
         subjects: Data = None,
         *,
         start: int = 0,
+        weight_type: WeightType = "auto",
     ) -> Self:
         """Take rows as a caller holds them. `start` is the position of the first."""
         check_aligned(
@@ -61,8 +63,8 @@ class Rows:
         s = _as_labels(s, "sensitive_features")
         subjects = None if subjects is None else subject_keys(subjects)
         check_lengths(X=X, y=y, sensitive_features=s, subjects=subjects)
-        weights = None if sample_weight is None else as_weights(sample_weight, len(X))
-        return cls(X, y, s, weights, range(start, start + len(X)), subjects, template)
+        weights = None if sample_weight is None else as_weights(sample_weight, len(X), weight_type)
+        return cls(X, y, s, weights, range(start, start + len(X)), subjects, template, weight_type)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -93,7 +95,8 @@ class Rows:
         y = None if self.y is None else self.y[index]
         weights = None if self.weights is None else self.weights[index]
         subjects = None if self.subjects is None else self.subjects[index]
-        return Rows(self.X[index], y, self.s[index], weights, positions, subjects, self.template)
+        own = self.X[index], y, self.s[index], weights, positions, subjects
+        return Rows(*own, self.template, self.weight_type)
 
     def on_cpu(self) -> "Rows":
         return replace(self, X=as_features(self.X)) if on_device(self.X) else self
@@ -110,11 +113,20 @@ class Rows:
         """Without the rows of weight zero, which must count for nothing, not even as a class."""
         return self if self.weights is None or self.weights.all() else self[self.weights > 0]
 
+    @property
+    def are_counts(self) -> bool:
+        """Whether a row of weight 3 is three independent people.
+
+        Unless the caller has said, that is so of whole numbers whose smallest is 1.
+        """
+        if self.weights is None or self.subjects is not None or self.weight_type == "sampling":
+            return False
+        is_whole = self.weights.min(initial=np.inf) == 1 and not np.any(self.weights % 1)
+        return bool(is_whole) or self.weight_type == "counts"
+
     def copies(self) -> Array:
         """The independent observations in each row: its weight if weights are counts, else 1."""
-        weights = self.weight_array()
-        are_counts = self.subjects is None and weights.min() == 1 and not np.any(weights % 1)
-        return weights if are_counts else np.ones(len(self))
+        return self.weight_array() if self.are_counts else np.ones(len(self))
 
     def subject_codes(self) -> Array:
         """Each row's subject, numbered from 0."""

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from invarep._errors import InputError
-from invarep._typing import Array, Data
+from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import check_aligned
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.schema import Encoded
@@ -32,6 +32,7 @@ class Estimator(BaseEstimator, Generic[M]):
 
     _path: ClassVar[type[ModelPath[Any]]]
     _model: M
+    _weight_type: str | None = None
 
     def fit(
         self,
@@ -40,6 +41,7 @@ class Estimator(BaseEstimator, Generic[M]):
         *,
         sensitive_features: Data,
         sample_weight: Data = None,
+        weight_type: WeightType = "auto",
         subjects: Data = None,
     ) -> Self:
         """Fit to these rows.
@@ -52,12 +54,17 @@ class Estimator(BaseEstimator, Generic[M]):
         sensitive_features : array-like of shape (n_rows,) or (n_rows, n_attributes)
             Needed here only, never for prediction.
         sample_weight : array-like of shape (n_rows,), optional
+        weight_type : {"auto", "counts", "sampling"}, default="auto"
+            Whether a row stands for so many people, or only the weights' ratios matter. "auto"
+            takes whole numbers whose smallest is 1 for counts, and `weight_type_` says what it did.
         subjects : array-like of shape (n_rows,), optional
             Whose row each is, where a person, firm or document has several. A subject's rows are
             left out together, so the fit is judged as it will be on new subjects. Without it,
             copies and near-copies among the rows are looked for, and warned of if found.
         """
-        rows = fitter_of(self).rows(X, y, sensitive_features, sample_weight, subjects=subjects)
+        rows = fitter_of(self).rows(
+            X, y, sensitive_features, sample_weight, subjects=subjects, weight_type=weight_type
+        )
         return fit_source(self, Batches(rows.batches))
 
     def _keep(self, path: ModelPath[M]) -> None:
@@ -75,6 +82,12 @@ class Estimator(BaseEstimator, Generic[M]):
         if not self._model.schema.named:
             raise AttributeError("feature_names_in_ is defined only after a fit on a frame.")
         return np.array(self._model.schema.caller_names, dtype=object)
+
+    @property
+    def weight_type_(self) -> str | None:
+        """What `fit` took the weights for. A model file does not keep it."""
+        check_is_fitted(self)
+        return self._weight_type
 
     @property
     def regularization_(self) -> float:
@@ -132,7 +145,9 @@ def fitter_of(estimator: Estimator[M]) -> Fitter[M]:
 
 def fit_source(estimator: E, source: Source, survey: Survey | None = None) -> E:
     """Fit to rows that need not be in memory, and return the estimator."""
-    estimator._keep(screened_path(fitter_of(estimator), source, survey))
+    path = screened_path(fitter_of(estimator), source, survey)
+    estimator._keep(path)
+    estimator._weight_type = path.weight_type
     return estimator
 
 
@@ -144,6 +159,8 @@ def screened_path(
     survey = survey or replace(first_pass(source, fitter.settings), is_linked=is_linked)
     source, survey = linked(source, survey)
     path = fitter.path(source, survey)
+    if survey.sample.rows.weights is not None:
+        path.weight_type = "counts" if survey.sample.rows.are_counts else "sampling"
     if path.task != "eraser":
         warn_of_giveaways(survey.sample.rows, fitter.settings.target_type)
     return path

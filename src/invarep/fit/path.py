@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from invarep._errors import InputError, warn
-from invarep._typing import Array, Data
+from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import as_labels
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import Features, Schema
@@ -55,6 +55,7 @@ class ModelPath(ABC, Generic[M]):
     settings: Settings
     schema: Schema  # how it reads X
     table: Contingency  # the classes and groups of the rows that it learned from
+    weight_type: str | None = None  # what it took their weights for, if they had any
 
     @classmethod
     @abstractmethod
@@ -125,6 +126,7 @@ class Fitter(Generic[M]):
         start: int = 0,
         *,
         subjects: Data = None,
+        weight_type: WeightType = "auto",
     ) -> Rows:
         """Take rows as a caller holds them. `start` is the position of the first."""
         if y is None and self.kind.needs_target:
@@ -133,7 +135,7 @@ class Fitter(Generic[M]):
         if predicts and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         y = as_labels(y) if predicts else y
-        rows = Rows.of(X, y, s, sample_weight, subjects, start=start)
+        rows = Rows.of(X, y, s, sample_weight, subjects, start=start, weight_type=weight_type)
         if predicts and rows.y is not None and rows.y.width > 1:
             raise InputError(f"y has {rows.y.width} columns. Pass one, or use an encoder.")
         return rows

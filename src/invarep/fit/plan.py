@@ -60,7 +60,7 @@ class Sums:
     """What the second pass gathers."""
 
     folds: tuple[Moments, ...]  # of [phi_x, raw label columns]
-    counts: Array  # (classes, groups): rows
+    counts: Array  # (classes, groups): rows, or the people that they are said to stand for
     sample: tuple[Rows, ...]
 
     def __add__(self, other: Self) -> "Sums":
@@ -136,7 +136,10 @@ class Plan(SamplingPlan):
             write, folds, rows.weights, width + labels.width, settings.precision, device
         )
         moments = [fold.mapped(self.features.accumulate) for fold in moments]
-        return Sums(tuple(moments), *self.tally(rows, y.codes, s.codes))
+        counts, sample = self.tally(rows, y.codes, s.codes)
+        if rows.weight_type == "counts":
+            counts = _tabulate(labels, y.codes, s.codes, rows.copies()).astype(np.int64)
+        return Sums(tuple(moments), counts, sample)
 
 
 def surveyed(

@@ -7,12 +7,19 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from invarep._errors import CLASSES, Argument, InputError, listing
+from invarep._errors import CLASSES, Argument, InputError, Message, listing
 from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.data.frames import as_column, as_frame, as_weights, check_complete, check_lengths
 from invarep.data.groups import Grouping, codes_error, continuous_columns, possible_codes
 from invarep.data.rows import subject_keys
 from invarep.metrics.cells import Sampling
+
+WHOLE_WEIGHTS = Message(
+    "The weights are whole numbers, and are measured as sampling weights. If a row stands for so "
+    "many people, pass ",
+    Argument("weight_type", "counts"),
+    ".",
+)
 
 MOST_PEOPLE = 100_000
 """A table of counts is spelled out to this many rows, where a check needs rows."""
@@ -73,6 +80,13 @@ def read_sampling(
     return kept, replace(design, subjects=codes) if len(distinct) < design.count(
         kept[kept]
     ) else design
+
+
+def weights_note(sample_weight: Data, n_rows: int, weight_type: WeightType) -> tuple[str, ...]:
+    """Where it is open whether the weights are counts, say what they were taken for."""
+    weights = as_weights(sample_weight, n_rows)
+    is_open = weight_type == "auto" and np.ptp(weights[weights > 0]) and not np.any(weights % 1)
+    return (WHOLE_WEIGHTS,) if is_open else ()
 
 
 def check_not_codes(

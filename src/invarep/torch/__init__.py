@@ -27,7 +27,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["as_module", "dep_loss", "fit", "hsic_loss"]
 
-ARGUMENTS = "X", "y", "sensitive_features", "sample_weight", "subjects"
+ARGUMENTS = "X", "y", "sensitive_features", "sample_weight", "subjects", "weight_type"
 
 JOINED_ROWS = 2**14
 """Each batch costs as much as a few hundred rows do, so small ones are joined up to this many."""
@@ -69,8 +69,9 @@ def _joined(fitter: Fitter[Any], batches: Iterable[Mapping[str, Data]]) -> Itera
         form = _form(batch)
         if form != (first := first or form):
             raise InputError(f"One batch has {first}, and a later one {form}. Make them alike.")
-        X, y, s, weights, subjects = map(batch.get, ARGUMENTS)
-        waiting.append(rows := fitter.rows(X, y, s, weights, start, subjects=subjects))
+        X, y, s, weights, subjects, kind = map(batch.get, ARGUMENTS)
+        rows = fitter.rows(X, y, s, weights, start, subjects=subjects, weight_type=kind or "auto")
+        waiting.append(rows)
         start, n_waiting = start + len(rows), n_waiting + len(rows)
         if n_waiting >= min(JOINED_ROWS, BATCH_CELLS // rows.X.shape[1]):
             yield Rows.concatenate(waiting)
@@ -91,7 +92,7 @@ def _form(batch: Any) -> str:
         )
         raise InputError(
             f"A batch {found}. Give a dict with the keys 'X' and 'sensitive_features', and any of "
-            "'y', 'sample_weight' and 'subjects'."
+            "'y', 'sample_weight', 'weight_type' and 'subjects'."
         )
     given = sorted(name for name, value in batch.items() if value is not None)
     return f"{listing(given)}, with rows of shape {tuple(np.shape(batch['X'])[1:])}"
