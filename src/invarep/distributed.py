@@ -239,13 +239,17 @@ def paired(arguments: Mapping[str, Data]) -> tuple[list[Delayed], list[int]]:
     arrays = {k: v for k, v in arguments.items() if isinstance(v, da.Array)}
     in_memory = {k: v for k, v in arguments.items() if not is_dask_collection(v)}
     together = _together(frames)
-    if any(hasattr(data, "iloc") for data in in_memory.values()):
-        first = {name: frames[name].index.compute().to_series() for name in list(frames)[:1]}
-        check_aligned(**first, **in_memory)
     if any(shuffles):  # each pass would see other rows at each position, or in a sample
         together, arrays = persist(together, arrays)
     arrays = {name: _sized(array) for name, array in arrays.items()}
-    lengths = compute(*map(delayed(_length), together)) if frames else arrays["X"].chunks[0]
+    if frames and any(hasattr(data, "iloc") for data in in_memory.values()):
+        indexes = compute(*map(delayed(_index), together))
+        check_aligned(
+            **{min(frames): indexes[0].append(list(indexes[1:])).to_series()}, **in_memory
+        )
+        lengths: Sequence[int] = list(map(len, indexes))
+    else:
+        lengths = compute(*map(delayed(_length), together)) if frames else arrays["X"].chunks[0]
     others = {name: _cut(data, name, lengths) for name, data in (arrays | in_memory).items()}
     join = delayed(partial(_joined, by_label=len(shuffles) > 1))
     parts = [
@@ -311,6 +315,10 @@ def _named(names: Sequence[str], *pieces: Data) -> dict[str, Data]:
 
 def _length(pieces: Mapping[str, Data]) -> int:
     return max(map(len, pieces.values()))
+
+
+def _index(pieces: Mapping[str, Data]) -> Data:
+    return max(pieces.values(), key=len).index
 
 
 def _joined(some: dict[str, Data], others: dict[str, Data], *, by_label: bool) -> dict[str, Data]:

@@ -15,6 +15,7 @@ from tests.samples import ESTIMATORS, biased, output, small
 
 pytest.importorskip("distributed", reason="needs the dask extra")
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 from distributed import Client, LocalCluster
@@ -159,3 +160,37 @@ def test_an_eraser_with_groups_guessed_and_given(frame):
     lazy = distributed.transform(unnamed, array, sensitive_features=table.s)
     np.testing.assert_allclose(lazy.compute(), given, atol=1e-4)
     assert not np.allclose(guessed, given, atol=1e-4)
+
+
+def test_a_partition_of_blanks_has_no_say_in_a_columns_type():
+    def blanked(values):
+        return pd.Series([None] * 400 + list(values[400:]), dtype=object)
+
+    rows = table[["a", "y", "s"]].assign(
+        amount=blanked(table.b), flag=blanked(table.c > 0), code=pd.Categorical(table.d.round())
+    )
+    columns = ["a", "amount", "flag", "code"]
+    local = small(KernelEncoder, dtype="float64").fit(
+        rows[columns], rows.y, sensitive_features=rows.s
+    )
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": False}):
+        lazy, spread = dd.from_pandas(rows, 3), small(KernelEncoder, dtype="float64")
+        distributed.fit(spread, lazy[columns], lazy.y, sensitive_features=lazy.s)
+        z = distributed.transform(spread, lazy).compute()
+    np.testing.assert_allclose(z, local.transform(rows), atol=1e-8, rtol=0)
+
+
+def test_a_series_in_memory_must_be_in_the_order_of_the_frame(frame):
+    with pytest.raises(InputError, match="X and y have the same pandas index"):
+        distributed.fit(KernelEncoder(), frame[features], table.y[::-1], sensitive_features=frame.s)
+
+
+def test_no_rows_left_give_no_rows_or_nothing_to_fit(frame):
+    none, numbers = frame[frame.a > 99], list("abcde")
+    eraser = ConceptEraser(kernel="linear").fit(table[numbers], sensitive_features=table.s)
+    erased = distributed.transform(eraser, none, sensitive_features=none.s).compute()
+    assert erased.shape == (0, 5)
+    array = da.from_array(X[:0])
+    assert distributed.transform(eraser, array, sensitive_features=s[:0]).compute().shape == (0, 5)
+    with pytest.raises(InputError, match="nothing to fit"):
+        distributed.fit(KernelEncoder(), none[features], none.y, sensitive_features=none.s)

@@ -387,8 +387,6 @@ class Unseen:
             "made for them, so fit it again.",
         )
 
-    warn_of_categories, warn_of_blanks, warn_of_ranges = warn, lambda _: None, lambda _: None
-
 
 def _warn_of(
     finding: str, columns: list[str], remedy: str = " Their results are less sure."

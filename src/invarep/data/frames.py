@@ -178,9 +178,6 @@ def check_aligned(**named: Data) -> None:
             )
 
 
-warn_if_reordered = check_aligned
-
-
 def is_reordered(index: Any, other: Any) -> bool:
     """Tell two pandas indexes that have the same labels in different orders."""
     comparable = (len(index), index.nlevels) == (len(other), other.nlevels)

@@ -11,7 +11,7 @@ from typing import Any, Self, get_args
 import numpy as np
 import polars as pl
 
-from invarep._errors import GROUPS, Argument, InputError, Message, check_choice, listing, suggestion
+from invarep._errors import GROUPS, Argument, InputError, check_choice, listing, suggestion
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
 from invarep.criteria import Criterion
 from invarep.data.frames import MAX_NUMERIC_LEVELS as MAX_NUMERIC_LEVELS
@@ -160,7 +160,7 @@ def possible_codes(
     """The columns taken for continuous only by their many values, though those may be codes.
 
     Those are whole numbers named as codes, or ones that recur and are no ages. Given `responses`,
-    such as the rows' features or predictions, the latter count only where that would matter.
+    such as the rows' features or predictions, the latter count only where they act as codes.
     """
 
     def may_be_codes(column: pl.Series) -> bool:
@@ -172,23 +172,11 @@ def possible_codes(
         if known.n_unique() > len(known) / 2 or AGE.search(words_of(column.name)):
             return False
         rows = column.is_not_null().to_numpy()
-        return not responses or any(_fifths_hide(known.to_numpy(), r[rows]) for r in responses())
+        return not responses or any(_act_as_codes(known.to_numpy(), r[rows]) for r in responses())
 
     choices = column_types(frame, types)
     guessed = (name for name in continuous_columns(frame, types) if choices[name] == "auto")
     return [name for name in guessed if may_be_codes(frame[name])]
-
-
-def codes_note(column: str, *, is_cut: bool = True) -> Message:
-    used = "cut into fifths" if is_cut else "read"
-    return Message(
-        f"{column!r} holds more than {MAX_NUMERIC_LEVELS} different numbers, so it was {used} "
-        "as a quantity. If they are codes, that hides how the groups differ: pass ",
-        Argument("sensitive_type", "categorical"),
-        ". If they are not, pass ",
-        Argument("sensitive_type", "continuous"),
-        ".",
-    )
 
 
 def codes_error(column: str) -> InputError:
@@ -203,25 +191,24 @@ def codes_error(column: str) -> InputError:
     )
 
 
-def _fifths_hide(values: Array, responses: Array) -> bool:
-    """Whether most of what the values say of the responses is lost when they are cut into fifths.
+def _act_as_codes(values: Array, responses: Array) -> bool:
+    """Whether neighbouring values differ in the responses nearly as much as any two do.
 
-    This is an analysis of variance. The columns are pooled, and tested as if they were one.
+    This is an analysis of variance: what the single values explain, beyond what neighbouring pairs
+    of them do. The columns are pooled, and tested as if they were one.
     """
-    z = responses.reshape(len(values), -1).astype(np.float32)
+    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    order = np.argsort(codes, kind="stable")
+    z = responses.reshape(len(values), -1)[order].astype(np.float64)
     z = ((z - z.mean(axis=0)) / z.std(axis=0).clip(min=1e-30)).clip(-3, 3)  # no tail decides
     z -= z.mean(axis=0)
-
-    def explained(labels: Array) -> tuple[float, int]:
-        order = np.argsort(labels)
-        _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-        return float(np.sum(np.add.reduceat(z[order], starts) ** 2 / sizes[:, None])), len(sizes)
-
-    by_value, n_values = explained(values)
-    by_fifth, n_fifths = explained(np.searchsorted(quintile_edges(values), values))
-    noise, freedom = (np.sum(z**2) - by_value) / (len(z) - n_values), n_values - n_fifths
-    lost, kept = by_value - by_fifth - freedom * noise, by_fifth - (n_fifths - 1) * noise
-    return bool(lost > max(kept / 2, 5 * noise * np.sqrt(2 * freedom), 1e-4 * np.sum(z**2)))
+    sums = np.add.reduceat(z, np.cumsum(sizes) - sizes)
+    pairs = np.arange(0, len(sizes), 2)
+    single = np.sum(sums**2 / sizes[:, None])
+    paired = np.sum(np.add.reduceat(sums, pairs) ** 2 / np.add.reduceat(sizes, pairs)[:, None])
+    noise, freedom = (np.sum(z**2) - single) / (len(z) - len(sizes)), len(sizes) // 2
+    rough, explained = single - paired - freedom * noise, single - (len(sizes) - 1) * noise
+    return bool(rough > max(explained / 8, 5 * noise * np.sqrt(2 * freedom)))
 
 
 def quintiles(

@@ -10,7 +10,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from types import SimpleNamespace
 from typing import Self
 
 import numpy as np
@@ -100,7 +99,7 @@ def find_linker(source: Source, survey: Survey) -> Linker | None:
     if n_rows <= min(MOST_ROWS, MOST_CELLS // sample.X.shape[1]):
         whole = partial(_reservoir, size=n_rows)
         return _near_copy_linker(sample if len(sample) == n_rows else source.reduce(whole).rows)
-    if copies.share > 1 / 2:
+    if copies.per_row >= 2:
         raise InputError(
             "Most rows are near-copies of others, and they are too many to match up, so figures "
             "would look better and surer than they are.",
@@ -128,11 +127,6 @@ def find_keys(rows: Rows) -> dict[int, str]:
     else:
         columns = {i: column.alias(f"x{i}") for i, column in enumerate(as_frame(X, "X"))}
     return {i: c.name for i, c in columns.items() if _may_be_key(c) and _is_key(c, rows)}
-
-
-def find_repeating_keys(X: Features, s: pl.DataFrame) -> list[SimpleNamespace]:
-    names = find_keys(Rows(X, None, s, None, range(len(X)))).values()
-    return [SimpleNamespace(column=name, names_subjects=True) for name in names]
 
 
 def is_whole(column: pl.Series) -> bool:
@@ -351,6 +345,7 @@ class Neighbours:
         strangers = differs[lines, place] * counted
         excess = strangers - copies
         anyone = counted @ (1 - np.bincount(codes)[codes[self.probes]] / len(codes))
+        anyone = np.minimum(anyone, counted.sum(axis=1) / 2)  # many classes ask no more than two
         clear = (
             (excess.sum(axis=1) >= SIGMAS * np.linalg.norm(excess, axis=1))
             & (strangers.sum(axis=1) >= CLEARLY * copies.sum(axis=1))
@@ -366,7 +361,7 @@ class Copies:
     distances: Distances
     radius: float
     evidence: float
-    share: float  # of the probed rows that have a copy
+    per_row: float  # the copies that a probed row has, on average
     are_exact: bool
 
     @classmethod
@@ -435,7 +430,7 @@ def _search(
     # A wider radius that gains little has only taken in some strangers.
     best = np.argmax(evidence >= 0.95 * evidence.max())
     found, exact = near.within(radii[best]), near.within(0)
-    shares = float(np.mean(found > 0)), bool(exact.sum() > 0.8 * found.sum())
+    shares = float(found.mean()), bool(exact.sum() > 0.8 * found.sum())
     return (
         Copies(distances, float(radii[best]), evidence[best], *shares) if evidence.any() else None
     )
