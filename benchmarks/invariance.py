@@ -1,67 +1,71 @@
-"""What InvariantEncoder pays for an attribute that X lacks, and whether it warns of a leak."""
-
-import warnings
-from dataclasses import dataclass
+"""InvariantEncoder on seeded problems: what it costs, what it leaks, and whether it proves it."""
 
 import numpy as np
+from scipy.special import expit
 
 from benchmarks.attributes import MARKS, Problem, accuracy, outside_auc
 from benchmarks.measuring import header, row, verdict
-from invarep import InvarepWarning, InvariantEncoder
-from invarep.data.rows import Batches
-from invarep.estimators.base import fitter_of
+from invarep import InvariantEncoder
 
-N_PROBLEMS = 48
-READABLE = 0.6
-"""The outside probes' AUC from which `fit` must have warned."""
+SEEDS = range(1000, 1060)
+"""No default was chosen on these."""
 
-
-@dataclass(frozen=True)
-class Outcome:
-    problem: Problem
-    cost: float  # in points of accuracy, against tau = 0
-    warning: str
-    outside_auc: float
+BUDGET, LEEWAY, ENOUGH_ROWS = 0.52, 0.04, 2000
+N_SIMULATIONS = 300
 
 
-def run(seeds=range(N_PROBLEMS)):
-    independent, dependent = (
-        [attempt(Problem.of(seed, marked=marked)) for seed in seeds] for marked in (False, True)
-    )
-    header("the attribute marks", "fits", "mean cost", "worst", "warned", "readable", "and warned")
-    for mark in (None, *MARKS):
-        found = [o for o in independent + dependent if o.problem.mark == mark]
-        costs, readable = [o.cost for o in found], [o for o in found if o.outside_auc > READABLE]
-        counts = n_warned(found), len(readable), n_warned(readable)
-        row(mark or "nothing", len(found), f"{np.mean(costs):.2f}", f"{max(costs):.2f}", *counts)
-
-    costs = [o.cost for o in independent]
-    readable = [o for o in dependent if o.outside_auc > READABLE]
-    false, true = n_warned(independent) / len(costs), n_warned(readable) / max(len(readable), 1)
-    print()
+def run(seeds=SEEDS, n_simulations=N_SIMULATIONS):
     header("what", "measured", "target", "")
-    row("mean cost of nothing", f"{np.mean(costs):.2f}", "under 1", verdict(np.mean(costs) < 1))
-    row("worst cost of nothing", f"{max(costs):.2f}", "under 2", verdict(max(costs) < 2))
-    row("false warnings", f"{false:.0%}", "under 10%", verdict(false < 0.1))
-    row("readable z warned of", f"{true:.0%}", "at least 95%", verdict(true >= 0.95))
+    costs = [cost(Problem.of(seed, marked=False)) for seed in seeds]
+    mean = np.mean(costs)
+    row("points that an independent attribute costs", f"{mean:.2f}", "under 1", verdict(mean < 1))
+    row("the same, at worst", f"{max(costs):.2f}", "", "")
+
+    problems = [Problem.of(seed, marked=True) for seed in [*seeds, *(s + 1000 for s in seeds)]]
+    aucs = np.array([leak(problem) for problem in problems])
+    is_large = np.array([problem.n_rows >= ENOUGH_ROWS for problem in problems])
+    for rows, name, least in (is_large, "or more", 0.95), (~is_large, "or fewer", None):
+        within = np.mean(aucs[rows] <= BUDGET + LEEWAY)
+        judged = (f"at least {least:.0%}", verdict(within >= least)) if least else ("", "")
+        size = ENOUGH_ROWS if least else ENOUGH_ROWS // 2
+        what = f"of {rows.sum()} fits on {size:,} rows {name}, those within {LEEWAY} of the budget"
+        row(what, f"{within:.0%}; at worst {aucs[rows].max():.3f}", *judged)
+    for mark in MARKS:
+        own = aucs[[problem.mark == mark for problem in problems]]
+        row(f"mean AUC where groups differ in: {mark}", f"{own.mean():.3f}", "", "")
+
+    slack = np.array([certificate_slack(seed) for seed in range(n_simulations)])
+    held = np.mean(slack >= 0)
+    measured = f"{held:.1%}, by {slack.mean():.3f} on average"
+    row("certificates that hold", measured, "at least 95%", verdict(held >= 0.95))
 
 
-def attempt(problem):
-    (X, y, s), (X_new, y_new, s_new) = problem.training(), problem.fresh()
-    fitter = fitter_of(InvariantEncoder(n_components=problem.n_components))
-    path = fitter.path(Batches(fitter.rows(X, None if problem.n_components else y, s).batches))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InvarepWarning)
-        model = path.at(InvariantEncoder().tau)
-    free, z, z_new = path.unprobed(0), model.apply(X), model.apply(X_new)
-    could = accuracy(free.apply(X), y, free.apply(X_new), y_new)
-    return Outcome(
-        problem,
-        cost=100 * (could - accuracy(z, y, z_new, y_new)),
-        warning=" ".join(text for w in caught if "probe" in (text := str(w.message)).lower()),
-        outside_auc=outside_auc(z, s, z_new, s_new) if problem.mark else 0.5,
-    )
+def cost(problem):
+    """In points of accuracy, against tau = 0."""
+    (X, y, s), (X_new, y_new, _) = problem.training(), problem.fresh()
+    free, hiding = (InvariantEncoder(tau).fit(X, y, sensitive_features=s) for tau in (0, None))
+    could, does = (accuracy(e.transform(X), y, e.transform(X_new), y_new) for e in (free, hiding))
+    return 100 * (could - does)
 
 
-def n_warned(outcomes):
-    return sum(bool(outcome.warning) for outcome in outcomes)
+def leak(problem):
+    (X, y, s), (X_new, _, s_new) = problem.training(), problem.fresh()
+    encoder = InvariantEncoder(n_components=problem.n_components)
+    z = encoder.fit_transform(X, None if problem.n_components else y, sensitive_features=s)
+    return outside_auc(z, s, encoder.transform(X_new), s_new)
+
+
+def certificate_slack(seed, n_rows=6000):
+    """The certificate less the total variation, which is exact since X has 125 possible rows."""
+    rng = np.random.default_rng([seed, 22])
+    kinds = np.indices((5, 5, 5)).reshape(3, -1).T - 2.0
+    to_group, to_class = rng.normal(size=(2, 3)) * rng.uniform(0.2, 1, (2, 1))
+    chances = expit(kinds @ to_group + rng.normal() / 2)
+    drawn = rng.integers(len(kinds), size=n_rows)
+    s, y = rng.random((2, n_rows)) < [chances[drawn], expit(kinds @ to_class)[drawn]]
+    budget = rng.choice([0.52, 0.55, 0.6])
+    encoder = InvariantEncoder(max_leakage=budget, n_codes=8, kernel="linear", random_state=seed)
+    encoder.fit(kinds[drawn], y, sensitive_features=s)
+    codes = np.unique(encoder.transform(kinds), axis=0, return_inverse=True)[1]
+    differences = np.bincount(codes, chances / chances.sum() - (1 - chances) / (1 - chances).sum())
+    return encoder.leakage_.certified_gap - np.abs(differences).sum() / 2

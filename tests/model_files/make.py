@@ -60,6 +60,7 @@ def models(X, worth, s, rng):
         "kernel-encoder": fit(invarep.KernelEncoder(**small)),
         "kernel-encoder-exact": fit(invarep.KernelEncoder(kernel="exact"), kinds),
         "invariant-encoder": fit(invarep.InvariantEncoder(**small)),
+        "invariant-encoder-continuous": fit(invarep.InvariantEncoder(0, **small), y=None),
         "fair-regressor": fit(invarep.FairRegressor(**small), y=worth),
         "fair-regressor-lookup": fit(
             invarep.FairRegressor(**small), X.select(pl.col("a", "b").round().clip(-1, 1)), worth

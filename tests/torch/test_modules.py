@@ -49,7 +49,9 @@ CASES = {
     "gaussian": lambda: encoder(KernelEncoder, kernel="gaussian"),
     "linear": lambda: encoder(KernelEncoder, kernel="linear"),
     "exact": lambda: encoder(KernelEncoder, kernel="exact", regularization=1e-9),
-    "rounded": lambda: encoder(InvariantEncoder, recurring),
+    "codes": lambda: encoder(InvariantEncoder, recurring),
+    "codes of X": lambda: encoder(InvariantEncoder, n_components=3, tau=0.5),
+    "continuous": lambda: encoder(InvariantEncoder, n_components=3, tau=0),
     "LEACE": lambda: eraser(*spreads(), kernel="linear"),
     "local": lambda: eraser(*checkerboard(1500)),
     "sparse": lambda: eraser(np.maximum(spreads()[0] + 4 * spreads()[1][:, None], 0), spreads()[1]),
@@ -85,15 +87,25 @@ def test_only_the_input_and_the_output_are_rounded(name, dtype):
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=torch.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "rounded"])
+@pytest.mark.parametrize("name", [name for name in CASES if "codes" not in name])
 def test_gradients_are_the_slopes(name):
     fitted, x, _ = case(name)
     x = x[1:4] + 0.01  # a matched column's map has a corner at a tied value, such as 0
     assert torch.autograd.gradcheck(as_module(fitted), x.requires_grad_(), atol=1e-3)
 
 
-def test_gradients_pass_through_the_rounding_and_around_missing_values():
-    for name in ("rounded", "tabular"):
+def test_the_gradient_of_codes_points_to_where_z_rises():
+    fitted, X = CASES["codes"]()
+    x = torch.tensor(X, requires_grad=True)
+    z = as_module(fitted)(x)
+    z.sum().backward()
+    np.testing.assert_array_equal(z.detach(), fitted.transform(X))
+    step = x.grad.numpy() / x.grad.norm(dim=1, keepdim=True).numpy()
+    assert np.mean(fitted.transform(X + step / 2) - fitted.transform(X - step / 2)) > 0.5
+
+
+def test_gradients_pass_through_the_coding_and_around_missing_values():
+    for name in ("codes", "codes of X", "tabular"):
         fitted, x, _ = case(name)
         x = x.clone().requires_grad_()
         as_module(fitted)(x).sum().backward()

@@ -8,7 +8,6 @@ from invarep import (
     ConceptEraser,
     FairClassifier,
     InputError,
-    InvariantEncoder,
     KernelEncoder,
     trace_frontier,
 )
@@ -99,9 +98,7 @@ def test_every_estimator_fits_on_a_device(device, estimator):
     tensors = [torch.tensor(values, device=device) for values in (X, y, s)]
     found = clone(estimator).fit(*tensors[:2], sensitive_features=tensors[2])
     expected = clone(estimator).fit(X, y, sensitive_features=s)
-    descends = isinstance(estimator, InvariantEncoder)  # in float32, whose rounding it amplifies
-    margin = 0.05 if descends else 1e-4
-    np.testing.assert_allclose(output(found, tensors[0]), output(expected, X), atol=margin)
+    np.testing.assert_allclose(output(found, tensors[0]), output(expected, X), atol=1e-4)
 
 
 def test_categories_batches_and_frontiers_on_a_device(device):

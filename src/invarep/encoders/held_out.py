@@ -1,6 +1,5 @@
 """Rows kept out of a fit, what probes read from them, and the warning that follows."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +9,6 @@ from invarep._typing import Array
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, uniform_draws
 from invarep.fit.labels import Contingency
-from invarep.fit.path import KernelPath, M, Solution
 from invarep.fit.sample import Sample
 from invarep.models.leakage import RELATED_ROWS, Leakage, ProbeScore, best_figures
 from invarep.probing.cross_validation import N_FOLDS, Representation
@@ -140,28 +138,3 @@ def leakage_caveats(found: Leakage, *remedy: str | Argument, was_dependent: bool
 
 def _reads_the_attribute(score: ProbeScore) -> bool:
     return score.strength > max(NOTICEABLE, score.luck)
-
-
-# A path whose models carry what probes read from them.
-
-
-class ProbedPath(KernelPath[M]):
-    """Probing takes longer than the rest, so a caller with held-out rows does it only once."""
-
-    task = "encoder"
-    needs_target = False
-
-    def solve(self, setting: float) -> Solution[M]:
-        return self.with_leakage(self.unprobed(setting), setting, self._leakage(setting))
-
-    @abstractmethod
-    def unprobed(self, setting: float) -> Solution[M]:
-        """That of `solve`, without its model's `leakage`."""
-
-    @abstractmethod
-    def with_leakage(self, found: Solution[M], setting: float, leakage: Leakage) -> Solution[M]:
-        """Add what probes read from rows that the model did not see, and what follows from it."""
-
-    @abstractmethod
-    def _leakage(self, setting: float) -> Leakage:
-        """Probe a trial fit on the rows that it left out."""

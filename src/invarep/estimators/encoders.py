@@ -11,12 +11,12 @@ from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.data.rows import Batches
 from invarep.data.schema import as_features
 from invarep.encoders.closed_form import ClosedFormPath, ClosedFormSettings, at_tau
-from invarep.encoders.invariant.path import RefinedPath
+from invarep.encoders.invariant import DEFAULT_LEAKAGE, InvariantPath
 from invarep.estimators.base import Encoder, fitted, fitter_of
 from invarep.fit.path import ModelPath
 from invarep.fit.statistics import Statistics
 from invarep.kernel.choice import Kernel, LabelKernel
-from invarep.models.encoders import ClosedForm, Refined
+from invarep.models.encoders import ClosedForm, InvariantEncoding
 from invarep.models.leakage import Leakage
 
 # The paper's closed form as a scikit-learn transformer.
@@ -183,21 +183,26 @@ class KernelEncoder(Encoder[ClosedForm]):
 # The closed form refined until probes cannot read the sensitive attribute.
 
 
-class InvariantEncoder(Encoder[Refined]):
-    """A representation z that keeps the target, or as much of X as it can, and is independent of s.
+class InvariantEncoder(Encoder[InvariantEncoding]):
+    """The most useful representation z from which no probe reads the attribute beyond a budget.
 
-    It starts from `KernelEncoder`'s closed form, which equalises the groups' means, and refines
-    it until held-out rows show no more dependence than chance would. Where many rows have the same
-    features, z is also rounded, or its exact values would give them away.
+    z keeps the target, or with no target as much of X as it can. Where that gives the attribute
+    away, each row gets one of a few codes, which are chosen so that every group takes each code
+    about as often. Where hiding is free, z is continuous.
 
     Parameters
     ----------
-    tau : float between 0 and 1
-        The weight of invariance. The default is close to independent; 1 is as independent as the
-        rows can show, at a little more cost.
-    n_components : int or None
-        Columns of z, which has unit covariance. None gives what the target needs: one less than
-        its classes, or one for each continuous target, up to 32. Further columns, and all of them
+    tau : float between 0 and 1, optional
+        A weight of invariance, for a point of your own in place of the budget. 0 hides nothing.
+    max_leakage : float between 0.5 and 1
+        The most that the best probe's AUC may be on new rows, as estimated from the training rows.
+        Chance is 0.5. Where the rows are too few to show it, z hides what they do show, with a
+        warning. Where only a constant would keep it, `fit` stops. Unused if `tau` is given.
+    n_codes : int, optional
+        z takes at most this many values. By default the rows decide: more rows hide more codes.
+    n_components : int, optional
+        Columns of z, each of unit variance. None gives what the target needs: one less than its
+        classes, or one for each continuous target, up to 32. Further columns, and all of them
         when y is None, keep as much of X as they can.
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"}
         Independence over all rows, within each class, or within the favourable class.
@@ -212,25 +217,28 @@ class InvariantEncoder(Encoder[Refined]):
     Attributes
     ----------
     leakage_ : Leakage
-        What probes read from rows that were held out of a trial fit: a quarter, up to 3,000. From
-        tau = 0.9 up, `fit` warns if they read the attribute, or if the rows are too few to tell.
+        What probes read from held-out rows. From 5,000 subjects up, a fifth are kept out of the
+        fit for this, and give a z of few values its `certified_gap`.
     n_components_, regularization_, n_features_in_, feature_names_in_
 
     Examples
     --------
     >>> from invarep.datasets import make_lending
     >>> data = make_lending(2000)
-    >>> encoder = InvariantEncoder(n_components=4)
-    >>> encoder.fit_transform(data.X, sensitive_features=data.sensitive_features).shape
-    (2000, 4)
+    >>> encoder = InvariantEncoder()
+    >>> z = encoder.fit_transform(data.X, data.y, sensitive_features=data.sensitive_features)
+    >>> z.shape, len(set(z[:, 0])) < 10
+    ((2000, 1), True)
     """
 
-    _path = RefinedPath
+    _path = InvariantPath
 
     def __init__(
         self,
-        tau: float = 0.98,
+        tau: float | None = None,
         *,
+        max_leakage: float = DEFAULT_LEAKAGE,
+        n_codes: int | None = None,
         n_components: int | None = None,
         criterion: str = "demographic_parity",
         favorable_label: Label | None = None,
@@ -247,6 +255,8 @@ class InvariantEncoder(Encoder[Refined]):
         random_state: Any = 0,
     ) -> None:
         self.tau = tau
+        self.max_leakage = max_leakage
+        self.n_codes = n_codes
         self.n_components = n_components
         self.criterion = criterion
         self.favorable_label = favorable_label

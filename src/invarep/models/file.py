@@ -38,7 +38,7 @@ from invarep.kernel.spectrum import Spectrum
 from invarep.models.base import Model
 from invarep.models.calibration import Calibration, CalibrationCurve, LogisticCalibration
 from invarep.models.classifier import BaseScore, BudgetedRule, ClassScores, Rule
-from invarep.models.encoders import ClosedForm, Refined
+from invarep.models.encoders import ClosedForm, Codebook, InvariantEncoding, Scoring
 from invarep.models.eraser import (
     Anchors,
     BlendedTransport,
@@ -101,6 +101,7 @@ PARTS = {
     "chain": StoredPart(Chain, "gaussian local_scores local if_known if_guessed"),
     "class_scores": StoredPart(ClassScores, "classes cells base gains constrained shares"),
     "closed_form": StoredPart(ClosedForm, "schema projection gamma spectrum eigenvalues"),
+    "codebook": StoredPart(Codebook, "scoring readers offsets table slopes"),
     "curve": StoredPart(CalibrationCurve, "knots heights slope"),
     "erasure": StoredPart(
         Erasure, "schema gamma linear linear_share chain groups leakage newcomers"
@@ -139,7 +140,7 @@ PARTS = {
     "projection": StoredPart(Projection, "features mean coefficients dtype"),
     "ranges": StoredPart(Ranges, "median low high"),
     "ranked": StoredPart(Ranked, "features columns"),
-    "refined": StoredPart(Refined, "schema projection gamma spacing leakage"),
+    "refined": StoredPart(InvariantEncoding, "schema projection gamma spacing leakage codebook"),
     "regression": StoredPart(Regression, "schema projection gamma head gap cells rule"),
     "regression_rule": StoredPart(RegressionRule, "centre scale members choice ironing"),
     "rescaling": StoredPart(Rescaling, "centre gain power"),
@@ -150,6 +151,7 @@ PARTS = {
         Scorecard, "schema gamma base terms log_odds classes favorable gap ratio"
     ),
     "scorers": StoredPart(Scorers, "classes cells"),
+    "scoring": StoredPart(Scoring, "classes cells n_targets"),
     "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),
     "stacked": StoredPart(Stacked, "parts"),
     "steps": StoredPart(Steps, "column edges"),

@@ -297,16 +297,17 @@ def _unconstrained(splits: Splits) -> Embedding:
 
 
 def _embeddings(splits: Splits, taus: Iterable[float]) -> dict[float, Embedding]:
-    path = _path(InvariantEncoder, splits)
-    encoders = {tau: path.at(tau) for tau in taus}
+    path = _path(InvariantEncoder, splits, tau=0)
+    encoders = {tau: path.unprobed(tau).model for tau in taus}
     return {tau: [each.apply(rows.table) for rows in splits] for tau, each in encoders.items()}
 
 
 @lru_cache(maxsize=2)  # a seed's steps share its encoder and its classifier
-def _path(kind: type[Estimator[Any]], splits: Splits) -> ModelPath[Any]:
+def _path(kind: type[Estimator[Any]], splits: Splits, **parameters: Any) -> ModelPath[Any]:
     """Pass over the training rows once, for every setting of the estimator's dial."""
     rows = fitted.Rows.of(splits.train.table, splits.train.y, splits.train.sensitive, None)
-    return fitter_of(kind().set_params(random_state=splits.seed)).path(fitted.Batches(rows.batches))
+    estimator = kind().set_params(random_state=splits.seed, **parameters)
+    return fitter_of(estimator).path(fitted.Batches(rows.batches))
 
 
 L_METHOD, D_METHOD = SpectralMethod(LABEL, with_labels=True), SpectralMethod(DATA)

@@ -15,8 +15,8 @@ from invarep._errors import InputError, listing
 from invarep._typing import Array
 from invarep.estimators.base import Encoder, model_of
 from invarep.kernel.arrays import with_arrays
-from invarep.kernel.features import Landmarks
-from invarep.models.encoders import KernelEncoding, Refined
+from invarep.kernel.features import Landmarks, Stacked
+from invarep.models.encoders import KernelEncoding
 from invarep.models.eraser import Erasure
 from invarep.models.file import pack, unpack
 from invarep.models.leakage import NOT_MEASURED
@@ -29,6 +29,7 @@ def as_module(fitted: Encoder[Any]) -> torch.nn.Module:
     The module maps (..., n_features_in_) to (..., n_components_), on the device and in the float
     type of its input. It has no parameters to train, and gradients pass through it. Its numbers are
     buffers that follow `.to`, but never below float32, and its `state_dict` holds the whole fit.
+    Where z is a code, the gradient is that of the nearest linear map of the encoder's scores.
 
     An eraser's module also takes `groups`, of shape (...): each row's place in `module.groups`.
 
@@ -140,24 +141,25 @@ class FittedModule(torch.nn.Module):
 class EncoderModule(FittedModule):
     def __init__(self, model: KernelEncoding) -> None:
         own = model.projection
-        offset, spacing = (
-            own.mean @ own.coefficients,
-            model.spacing if isinstance(model, Refined) else 0.0,
-        )
-        parts = model.schema.scaling, own.features, own.coefficients, offset, spacing
-        super().__init__(parts, len(model.schema.names), own.width)
+        coding = getattr(model, "codebook", None), getattr(model, "spacing", 0)
+        parts = model.schema.scaling, own.features, own.coefficients, own.mean @ own.coefficients
+        super().__init__((*parts, *coding), len(model.schema.names), model.width)
 
     @property
     def coarsest(self) -> torch.dtype:
-        """The exact kernel's large terms cancel."""
-        return torch.float64 if isinstance(self.outline[1], Landmarks) else torch.float32
+        """The exact kernel's large terms cancel, and rounding could give a row another code."""
+        _, features, *_, codebook, _ = self.outline
+        kernel = features.parts[0] if isinstance(features, Stacked) else features
+        return torch.float64 if codebook or isinstance(kernel, Landmarks) else torch.float32
 
     def forward(self, x: Tensor) -> Tensor:
         dtype = at_least_single(x) if x.is_mps else torch.promote_types(x.dtype, self.coarsest)
-        rows, (scaling, features, coefficients, offset, spacing) = self._rows(x, dtype)
+        rows, (scaling, features, coefficients, offset, codebook, spacing) = self._rows(x, dtype)
         with without_autocast(x):
             z = features.project(scaling.on_tensor(rows), coefficients, dtype) - offset
-        if spacing:  # the gradient passes as if z were not rounded
+            if codebook:  # the gradient passes straight through, as if the coding were linear
+                z = codebook(z.detach()) + (z - z.detach()) @ codebook.slopes
+        if spacing:
             z = torch.round(z.detach() / spacing) * spacing + (z - z.detach())
         return z.to(x.dtype).reshape(*x.shape[:-1], self.out_features)
 

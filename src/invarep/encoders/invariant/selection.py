@@ -1,0 +1,301 @@
+"""Choosing how many codes there are, and their weight, by what they would leak on new rows.
+
+The best probe of a code is the table of counts, so none has to be trained. But the training rows'
+table misleads in two ways. Chance lifts its AUC. And where prices have evened the table out, they
+have undone the sample's luck too, which on new rows is a leak of the same size. With f the share
+of the luck that was undone, and AUCs counted from 0.5,
+
+    leak^2 = max(seen^2 - (1 - f)^2 chance^2, 0) + f^2 chance^2
+
+This is Stein's estimate of a held-out figure, without the noise of holding rows out.
+"""
+
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import chdtri
+
+from invarep._typing import Array
+from invarep.encoders.invariant.quantizer import CodingProblem, Quantizer
+from invarep.fit.sample import Sample
+
+CODE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+WEIGHTS = (0, 0.3, 1, 3, 9, 27, 81, 243, 729)
+
+REFINEMENTS, CLOSE_ENOUGH = 3, 0.95
+"""Weights tried between two of those, until this share of the budget is used."""
+
+FALSE_ALARMS = 0.01
+"""How often codes that are independent of the attribute may seem to depend on it."""
+
+MOST_CHANCE = 2
+"""Times the budget. Where chance alone gives more, the estimate is too rough to choose by."""
+
+MOST_UNPROVEN = 0.05
+"""How far over the budget sampling error may put the estimate before classes must share codes."""
+
+NEARLY_FREE = 0.04
+"""The share of its use that a quantizer may give up to hide what could be chance."""
+
+RETREATS = np.geomspace(0.45, 0.005, 24)
+"""Shares of the rows that are left to one of two codes, on the way to a constant."""
+
+
+class Reading(NamedTuple):
+    """What the best probe makes of some codes. Each figure is an AUC, less 0.5."""
+
+    leak: float  # the estimate for new rows
+    floor: float  # the part of it that a heavier weight can only raise
+    chance: float  # what the training rows would show of independent codes
+    evident: bool  # whether they show more than that could be
+
+
+NOTHING = Reading(0, 0, 0, evident=False)
+
+
+@dataclass(frozen=True)
+class Question:
+    """Some groups that a probe tries to tell apart, within one stratum."""
+
+    rows: Array
+    mass: float  # their share of all rows
+    groups: Array  # (rows,), numbered from 0
+    shares: Array  # (rows,), adding up to 1
+    subjects: Array | None  # (rows,), if any has several rows
+    noise: float  # the AUC by chance, for each unit of `_spread`
+    loadings: Array  # (q,): the part of the groups that each column of phi accounts for
+
+    @classmethod
+    def of(cls, sample: Sample, problem: CodingProblem, groups: Array) -> Self:
+        """`groups` is -1 for the rows that are not asked about."""
+        rows = np.flatnonzero(groups >= 0)
+        groups, own = np.unique(groups[rows], return_inverse=True)[1], problem[rows]
+        sizes = np.bincount(groups, own.shares)
+        squares = np.bincount(groups, own.shares**2 / sample.copies[rows])
+        variances = squares / sizes**2 + (squares.sum() - squares) / (1 - sizes) ** 2
+        loadings = np.mean(own.means(groups, own.attribute).T ** 2 * sizes / (1 - sizes), axis=1)
+        related = None if sample.rows.subjects is None else sample.subjects[rows]
+        mass, noise = problem.shares[rows].sum(), np.sqrt(variances).mean()
+        return cls(rows, mass, groups, own.shares, related, noise, loadings)
+
+    def read(self, codes: Array, freedom: Array, false_alarms: float) -> Reading:
+        codes, n_groups = codes[self.rows], self.groups.max() + 1
+        table = np.bincount(
+            codes * n_groups + self.groups, self.shares, (codes.max() + 1) * n_groups
+        )
+        table = table.reshape(-1, n_groups)
+        shares = table.sum(axis=1)
+        if np.count_nonzero(shares) == 1:
+            return NOTHING
+        seen = _auc(table[shares > 0]) - 0.5
+        chance = (
+            self.noise * _spread(shares[shares > 0]) * self._design_effect(codes, shares) ** 0.5
+        )
+        undone = min(float(self.loadings @ freedom), 1)
+        real = max(seen**2 - ((1 - undone) * chance) ** 2, 0)
+        degrees = max(np.sqrt(shares).sum() ** 2 - 1, 1) * (n_groups - 1)
+        # The mean of a chi variable is a little under the root of its degrees of freedom.
+        evident = seen**2 * (degrees - 0.4) > chance**2 * chdtri(degrees, false_alarms)
+        return Reading(np.sqrt(real + (undone * chance) ** 2), undone * chance, chance, evident)
+
+    def _design_effect(self, codes: Array, shares: Array) -> float:
+        """The table's variance, as a multiple of what it would be if the rows were independent.
+
+        It is above 1 where a subject keeps its group, and below where each is seen in every group.
+        """
+        if self.subjects is None:
+            return 1
+        terms = self.shares * (self.groups % 2 - self.shares @ (self.groups % 2))
+        scaled = csr_array((terms / np.sqrt(shares[codes]), (self.subjects, codes)))
+        by_subject = np.sum(scaled.data**2) - np.sum(np.bincount(self.subjects, terms) ** 2)
+        return max(float(by_subject / (terms**2 @ (1 / shares[codes] - 1))), 0)
+
+
+def questions_about(sample: Sample, problem: CodingProblem) -> Iterator[list[Question]]:
+    """For each way of grouping the rows, what a probe is asked in each stratum.
+
+    The ways are each column's groups and their intersections. A number is cut at its median, and
+    into its middle half and the rest.
+    """
+    grouping, known = sample.s.variable.grouping, problem.strata >= 0
+    ways = [sample.s.codes]
+    if len(grouping.columns) > 1:
+        owners = (grouping.margin([column])[1] for column in grouping.columns)
+        ways += [own.take(sample.s.codes, mode="clip") for own in owners]
+    for values in sample.s.continuous.T:
+        ranks = np.unique(values, return_inverse=True)[1]
+        masses = np.bincount(ranks, sample.shares * known)
+        places = ((np.cumsum(masses) - masses / 2) / (masses.sum() or 1))[ranks]
+        ways += [1 * (places > 0.5), 1 * (np.abs(places - 0.5) > 0.25)]
+    strata = problem.strata == np.unique(problem.strata[known])[:, None]
+    for groups in ways:
+        asked = [np.where(rows, groups, -1) for rows in strata if np.ptp(groups[rows])]
+        if asked:
+            yield [Question.of(sample, problem, own) for own in asked]
+
+
+def _auc(table: Array) -> float:
+    """The mean over the groups of one against the rest, with the codes ranked by their odds."""
+    rest = table.sum(axis=1, keepdims=True) - table
+    order = np.argsort(table / (table + rest), axis=0)
+    own, others = (np.take_along_axis(t / t.sum(axis=0), order, axis=0) for t in (table, rest))
+    return float(np.sum(own * (others.cumsum(axis=0) - others / 2), axis=0).mean())
+
+
+def _spread(shares: Array) -> float:
+    """The AUC, less 0.5, of codes whose odds have normal errors of variance 1 / share."""
+    products = np.outer(shares, shares)
+    errors = np.sqrt(2 / np.pi * products * (shares[:, None] + shares))
+    return float(errors.sum() - errors.trace()) / 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    quantizer: Quantizer
+    codes: Array  # of the training rows
+    explained: float  # the share of t's variance
+    reading: Reading  # the worst of each figure, over all questions
+
+    @property
+    def leak(self) -> float:
+        return self.reading.leak
+
+
+class CodeSearch:
+    """Follows each number of codes through ever heavier weights, as far as is asked of it."""
+
+    def __init__(
+        self,
+        problem: CodingProblem,
+        questions: Sequence[Sequence[Question]],
+        classes: Array,
+        target_rank: int,
+        most_codes: int | None,
+    ) -> None:
+        """`classes` are the rows' likeliest, or all 0. Each gets a code of its own if it can."""
+        self.problem, self.questions, self.classes = problem, questions, classes
+        self.target_rank, self.n_classes = target_rank, max(len(np.unique(classes)), 2)
+        most = most_codes or max(CODE_COUNTS[-1], self.n_classes)
+        counts = {*CODE_COUNTS, self.n_classes, most}
+        self.counts = sorted((n for n in counts if n <= most), reverse=True)
+        self.needed = min(self.n_classes, most)
+        self._paths: dict[int, list[Candidate]] = {}
+
+    def free(self, n_codes: int) -> Candidate:
+        """The codes of k-means, which hide nothing."""
+        return next(self._path(n_codes))
+
+    def supported(self, chance: float) -> list[int]:
+        """The numbers of codes that the target needs, or for which chance gives at most this."""
+        fewest = self.free(self.needed)
+        for_each = fewest.reading.chance**2 / max(len(fewest.quantizer) - 1, 1)
+        return [n for n in self.counts if n <= self.needed or (n - 1) * for_each <= chance**2]
+
+    def at_weight(self, n_codes: int, weight: float) -> Candidate:
+        *_, below = islice(self._path(n_codes), bisect(WEIGHTS, weight))
+        return self._fitted(below.quantizer, weight) if below.quantizer.weight < weight else below
+
+    def within(self, budget: float) -> Candidate | None:
+        """The most useful codes that keep the budget, or come as near as the rows can show."""
+        best, tried = None, np.inf
+        for n_codes in self.supported(MOST_CHANCE * budget):
+            if n_codes >= tried and n_codes > self.needed:  # t has no room for so many
+                continue
+            if best and self.free(n_codes).explained <= best.explained:
+                break
+            found, tried = self._within(n_codes, budget), len(self.free(n_codes).quantizer)
+            if found and best and found.explained <= best.explained:
+                break
+            best = found or best
+        return best
+
+    def _within(self, n_codes: int, budget: float) -> Candidate | None:
+        over: list[Candidate] = []
+        options = []
+        for candidate in self._path(n_codes):
+            if candidate.leak <= budget:
+                found = self._between(over[-1], candidate, budget) if over else candidate
+                options = [found] * (len(found.quantizer) > 1)
+                break
+            if candidate.reading.floor > budget and n_codes > self.needed:
+                break
+            over.append(candidate)
+        if over and not options and n_codes <= self.needed:
+            options += _safe_side(over, budget, is_last=n_codes == 2)
+        if over and n_codes == 2:
+            options += [c for c in self._retreats(over[0], over[-1]) if c.leak <= budget]
+        return max(options, key=lambda candidate: candidate.explained, default=None)
+
+    def _between(self, over: Candidate, within: Candidate, budget: float) -> Candidate:
+        """Close in on the lightest weight that keeps the budget."""
+        for _ in range(REFINEMENTS):
+            if within.leak >= CLOSE_ENOUGH * budget:
+                break
+            aim = (1 + CLOSE_ENOUGH) / 2 * budget
+            share = np.clip((over.leak - aim) / (over.leak - within.leak), 0.2, 0.8)
+            low, high = np.log1p([over.quantizer.weight, within.quantizer.weight])
+            middle = self._fitted(over.quantizer, float(np.expm1(low + share * (high - low))))
+            over, within = (over, middle) if middle.leak <= budget else (middle, within)
+        return within
+
+    def _retreats(self, *candidates: Candidate) -> Iterator[Candidate]:
+        """Where prices cannot mix the groups, a code that few rows take still says little."""
+        problem = self.problem
+        for quantizer in (c.quantizer for c in candidates if len(c.quantizer) == 2):
+            scores = quantizer.values(problem.kept) - (problem.memberships @ quantizer.prices).T
+            levels = np.append(RETREATS, 1 - RETREATS)
+            leads = scores[1] - scores[0]
+            cuts = np.quantile(leads, levels, weights=problem.shares, method="inverted_cdf")
+            for cut in np.unique(cuts):
+                beyond = leads[leads > cut + 1e-5].min(initial=np.inf)
+                if np.isfinite(beyond):
+                    offsets = quantizer.offsets - [0, (cut + beyond) / 2]
+                    yield self._judged(replace(quantizer, offsets=offsets, weight=0))
+
+    def _path(self, n_codes: int) -> Iterator[Candidate]:
+        if n_codes not in self._paths:
+            codes = self.classes * (n_codes >= self.n_classes)
+            n_directions = max(self.target_rank, (n_codes - 1).bit_length())  # one a bit
+            start = Quantizer.start(self.problem, codes, n_codes, n_directions)
+            self._paths[n_codes] = [self._fitted(start, 0)]
+        path = self._paths[n_codes]
+        for step in count():
+            if step == len(path):
+                if step == len(WEIGHTS) or not path[-1].quantizer.prices[:, 1:].size:
+                    return
+                path.append(self._fitted(path[-1].quantizer, WEIGHTS[step]))
+            yield path[step]
+
+    def _fitted(self, start: Quantizer, weight: float) -> Candidate:
+        return self._judged(start.fitted(self.problem, weight))
+
+    def _judged(self, quantizer: Quantizer) -> Candidate:
+        used, codes = np.unique(quantizer.codes(self.problem), return_inverse=True)
+        false_alarms = FALSE_ALARMS / max(sum(map(len, self.questions)), 1)
+        worst = np.array(NOTHING, float)
+        for strata in self.questions:
+            readings = [asked.read(codes, quantizer.freedom, false_alarms) for asked in strata]
+            pooled = np.average(readings, axis=0, weights=[asked.mass for asked in strata])
+            worst = np.maximum(worst, pooled)
+        reading = Reading(*worst[:-1], evident=worst[-1] > 0)
+        return Candidate(quantizer.only(used), codes, self.problem.explained(codes), reading)
+
+
+def _safe_side(path: list[Candidate], budget: float, *, is_last: bool) -> list[Candidate]:
+    """The first codes that hide about as well as any, if only sampling error is left in them.
+
+    They must be near the budget too, unless nothing shows at all or there can be no fewer codes.
+    """
+    is_evident = path[0].reading.evident
+    if not (is_evident or is_last):
+        path = [c for c in path if c.explained >= (1 - NEARLY_FREE) * path[0].explained]
+    least = min(candidate.leak for candidate in path)
+    found = next(candidate for candidate in path if candidate.leak <= 1.1 * least)
+    is_noise = not found.reading.evident or found.leak <= 1.5 * found.reading.chance
+    is_near = found.leak <= budget + MOST_UNPROVEN or is_last or not is_evident
+    return [found] if is_noise and is_near else []
