@@ -1,9 +1,11 @@
 """A weight is a count of people, or a sampling weight, wherever one is taken."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 from invarep import FairClassifier, InputError, KernelEncoder
+from invarep.cli.app import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
 
@@ -59,3 +61,14 @@ def test_sampling_weights_have_no_scale():
         for scale in (1, 0.37)
     )
     assert first == pytest.approx(second, abs=1e-4)
+
+
+def test_the_command_passes_it_on(tmp_path, capsys):
+    X, y, columns = table(50_000)
+    pl.DataFrame({"grade": X[:, 0], "y": y, **columns}).write_csv(file := tmp_path / "t.csv")
+    line = f"fit {file} --target y --sensitive sensitive_features --weight sample_weight"
+    line += f" --max-gap 1 --out {tmp_path / 'model'}"
+    assert run([*line.split(), "--weight-type", "counts"]) == 0
+    assert run(line.split()) == 2
+    assert run([*line.split(), "--min-group-size", "5"]) == 0
+    assert "took the weights as with --weight-type" in " ".join(capsys.readouterr().out.split())

@@ -63,6 +63,8 @@ def run_fit(data: Path, out: Path, options: Options, terminal: Terminal) -> None
     else:
         verb, outcome = "predict", _decisions(model, problem, settings.dial, settings.setting)
     fitted = f"Fitted at {flag_of(settings.dial)} {settings.setting:g}: {outcome}"
+    if estimator.weight_type_ and not options.weight_type:
+        fitted += f" It took the weights as with --weight-type {estimator.weight_type_}."
     terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
     if points:
         write_table(estimator.points_, points)
@@ -225,6 +227,7 @@ def _measure(problem: Problem, terminal: Terminal) -> Audit:
         control_features=pl.DataFrame(strata) if strata else None,
         subjects=rows.subjects,
         sample_weight=rows.weights,
+        weight_type=rows.weight_type,
         target_type="continuous" if problem.task == "numbers" else "categorical",
         balanced=bool(arguments.pop("class_weight", None)),
         **arguments,

@@ -164,7 +164,7 @@ class Options:
     weight: str | None = option(COLUMNS, "COL", "How much each row counts.")
     weight_type: str | None = option(
         COLUMNS, "TYPE", "counts, if a row stands for so many people, or sampling.",
-        argument="weight_type", needs="weight", only=AUDIT)
+        needs="weight")
     subject: Sequence[str] = option(
         COLUMNS, "COL", "Whose row it is. One person's rows stay together. Repeatable.", ())
     test: str | None = option(

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import polars as pl
 
 from invarep._errors import InputError, listing
-from invarep._typing import Array
+from invarep._typing import Array, WeightType
 from invarep.cli.conditions import Condition, parse_condition, sides
 from invarep.cli.options import Options, flag_of
 from invarep.data.rows import Rows, subject_keys
@@ -28,6 +28,7 @@ class Roles:
     test: Condition | None
     score: str | None
     weight: str | None
+    weight_type: WeightType
     subject: tuple[str, ...]
     features: tuple[str, ...]
     base_score: tuple[str, ...]
@@ -88,6 +89,7 @@ class Roles:
             test=test[0] if test else None,
             score=score,
             weight=weight,
+            weight_type=cast("WeightType", options.weight_type or "auto"),
             subject=tuple(subject),
             features=() if is_audit else tuple(name for name in header.names if name in wanted),
             base_score=tuple(base_score),
@@ -225,7 +227,8 @@ def rows_of(
     X = pl.DataFrame([frame[name] for name in dict.fromkeys([*roles.features, *extra]) if name])
     y = pl.DataFrame([target.apply(frame) for target in roles.outcomes]) if roles.outcomes else None
     s = pl.DataFrame([sides(attribute, frame) for attribute in roles.attributes])
-    rows = Rows.of(X, y, s, frame[roles.weight] if roles.weight else None, start=start)
+    weights = frame[roles.weight] if roles.weight else None
+    rows = Rows.of(X, y, s, weights, start=start, weight_type=roles.weight_type)
     return replace(rows, subjects=_subjects(roles, frame, rows.position_array()))
 
 

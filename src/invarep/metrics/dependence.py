@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scipy.spatial.distance import pdist
 
 from invarep._errors import Argument, InputError, check_choice
-from invarep._typing import Array, ColumnTypes, Data
+from invarep._typing import Array, ColumnTypes, Data, WeightType
 from invarep.data.columns import winsorized
 from invarep.data.frames import check_aligned, check_lengths
 from invarep.kernel.arrays import slices
@@ -57,6 +57,7 @@ def dep(
     sensitive_features: Data,
     *,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     sensitive_type: ColumnTypes = "auto",
     sensitive_kernel: LabelKernel = "gaussian",
     random_state: int = 0,
@@ -72,6 +73,8 @@ def dep(
     Z : array-like of shape (n_rows,) or (n_rows, n_components)
     sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
     sample_weight : array-like of shape (n_rows,), optional
+    weight_type : {"auto", "counts", "sampling"}, default="auto"
+        As elsewhere. This measure has no interval, so it is the same for either.
     sensitive_type : {"auto", "categorical", "continuous"} or a list of them, default="auto"
     sensitive_kernel : {"gaussian", "linear"}, default="gaussian"
         The kernel on continuous columns.
@@ -86,7 +89,7 @@ def dep(
     0.0
     """
     check_choice(Argument("sensitive_kernel"), sensitive_kernel, LABEL_KERNELS)
-    z, s, weights = _read(Z, sensitive_features, sensitive_type, sample_weight)
+    z, s, weights = _read(Z, sensitive_features, sensitive_type, sample_weight, weight_type)
     if z.n_codes > 1 or z.values.shape[1] == 0:
         raise InputError("Z has columns that are not numbers. Encode them, or use hsic.")
     if s.is_constant():
@@ -103,6 +106,7 @@ def hsic(
     sensitive_features: Data,
     *,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     sensitive_type: ColumnTypes = "auto",
     random_state: int = 0,
 ) -> float:
@@ -118,7 +122,7 @@ def hsic(
     True
     """
     return measure_hsic(
-        *_read(Z, sensitive_features, sensitive_type, sample_weight), random_state
+        *_read(Z, sensitive_features, sensitive_type, sample_weight, weight_type), random_state
     ).value
 
 
@@ -224,13 +228,17 @@ def _kernel_features(
 
 
 def _read(
-    Z: Data, sensitive_features: Data, sensitive_type: ColumnTypes, sample_weight: Data
+    Z: Data,
+    sensitive_features: Data,
+    sensitive_type: ColumnTypes,
+    sample_weight: Data,
+    weight_type: WeightType,
 ) -> tuple[MixedColumns, MixedColumns, Array]:
     check_aligned(Z=Z, sensitive_features=sensitive_features, sample_weight=sample_weight)
     z = MixedColumns.read(Z, "Z")
     s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
     check_lengths(Z=z, sensitive_features=s)
-    weights = relative_weights(sample_weight, len(z))
+    weights = relative_weights(sample_weight, len(z), weight_type)
     return z[weights > 0], s[weights > 0], weights[weights > 0]
 
 

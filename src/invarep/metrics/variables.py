@@ -54,9 +54,9 @@ def read_scores(scores: Data) -> Array:
     return as_numbers(column, "scores")
 
 
-def relative_weights(sample_weight: Data, n_rows: int) -> Array:
+def relative_weights(sample_weight: Data, n_rows: int, weight_type: WeightType = "auto") -> Array:
     """Return weights of which the largest is 1, so that their squares cannot overflow."""
-    weights = as_weights(sample_weight, n_rows)
+    weights = as_weights(sample_weight, n_rows, weight_type)
     if not weights.any():
         raise InputError("All sample weights are zero. Give some rows a positive weight.")
     return weights / weights.max()
