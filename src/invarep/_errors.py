@@ -1,5 +1,6 @@
 """The one error and the one warning that invarep raises about its input, and its limits."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable
@@ -7,6 +8,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Self
+
+IMPORTED_IN = os.getpid()
+"""Any other process is a fork. This module is the one that `import invarep` always runs."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from invarep._errors import InputError
-from invarep._typing import Array, Data
+from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import check_aligned, is_reordered
 from invarep.data.rows import Batches, Rows, S, Source, no_rows_error
 from invarep.estimators.base import Encoder, Estimator, fit_source, fitter_of, model_of
@@ -58,6 +58,7 @@ def fit(
     sensitive_features: Data,
     sample_weight: Data = None,
     subjects: Data = None,
+    weight_type: WeightType = "auto",
 ) -> E:
     """Fit one of invarep's estimators on the current Dask client or scheduler, and return it.
 
@@ -68,6 +69,8 @@ def fit(
     y, sensitive_features, sample_weight, subjects : Dask series, frames or arrays, or in memory
         Dask series and frames must be partitioned alike, as columns of one frame are. After a
         shuffle or a merge, all must be columns of its result, which is then kept in memory.
+    weight_type : {"auto", "counts", "sampling"}
+        As for the estimator's own `fit`.
     """
     _check(estimator, isinstance(estimator, Estimator), X, "one of invarep's estimators")
     given = {
@@ -77,7 +80,7 @@ def fit(
         "sample_weight": sample_weight,
         "subjects": subjects,
     }
-    read = delayed(partial(_rows, fitter_of(estimator)))
+    read = delayed(partial(_rows, fitter_of(estimator), weight_type))
     parts, lengths = paired({name: data for name, data in given.items() if data is not None})
     return fit_source(estimator, Partitions.numbered(list(map(read, parts)), lengths))
 
@@ -143,9 +146,9 @@ def _check(estimator: Any, is_suited: bool, X: Data, wanted: str) -> None:
         )
 
 
-def _rows(fitter: Fitter[Any], pieces: dict[str, Data]) -> Rows:
+def _rows(fitter: Fitter[Any], weight_type: WeightType, pieces: dict[str, Data]) -> Rows:
     X, y, s, weights = map(pieces.get, ("X", "y", "sensitive_features", "sample_weight"))
-    return fitter.rows(X, y, s, weights, subjects=pieces.get("subjects"))
+    return fitter.rows(X, y, s, weights, subjects=pieces.get("subjects"), weight_type=weight_type)
 
 
 def _in_use(X: Data, estimator: Any) -> Data:

@@ -66,7 +66,7 @@ def expected_failures(estimator):
 
 @parametrize_with_checks(
     [
-        kind(n_features=32, **given)
+        kind(n_features=32, min_group_size=1, **given)
         for kind in CHECKED
         for given in ({}, {"regularization": 1e-2, "dtype": "float64"})
     ],

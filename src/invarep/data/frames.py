@@ -24,7 +24,7 @@ from typing import Any, get_args
 import numpy as np
 import polars as pl
 
-from invarep._errors import Argument, InputError, check_choice, listing
+from invarep._errors import IMPORTED_IN, Argument, InputError, check_choice, listing
 from invarep._typing import Array, Data, WeightType
 
 MAX_NUMERIC_LEVELS = 20
@@ -33,7 +33,6 @@ MAX_NUMERIC_LEVELS = 20
 POLARS_PATIENCE = 3
 """Seconds for polars to sort two numbers in a forked process, before its threads count as lost."""
 
-_IMPORTED_IN = os.getpid()
 _BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
 _UNNAMED_ZONE = re.compile("^[-+]|^UTC.|^dateutil")  # such as +05:30, which polars cannot print
 
@@ -220,7 +219,7 @@ def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 @cache
 def _check_polars_runs(process: int) -> None:
     """A fork copies none of the threads that polars has started, and it would wait for ever."""
-    if process == _IMPORTED_IN:
+    if process == IMPORTED_IN:
         return
     trial = Thread(target=pl.Series([1, 0]).sort, daemon=True)
     trial.start()

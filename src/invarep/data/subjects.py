@@ -202,7 +202,8 @@ def _weights_are_copies(rows: Rows) -> bool:
     """Whether a row of weight 3 is one subject that counts thrice, and not three who are alike."""
     counts = np.minimum(rows.copies(), 2).astype(int)
     repeated = np.repeat(np.arange(len(rows)), counts)
-    return counts.max() > 1 and bool(Copies.find(rows[repeated], SCREENING_PROBES))
+    is_open = rows.weight_type == "auto" and counts.max() > 1
+    return is_open and bool(Copies.find(rows[repeated], SCREENING_PROBES))
 
 
 def _at_most_twice(rows: Rows, prints: Array) -> Rows:
