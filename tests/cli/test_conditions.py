@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import polars as pl
@@ -6,13 +6,14 @@ import pytest
 
 FRAME = pl.DataFrame(
     {
-        "score": [4, 5, None],
+        "score": pl.Series([4, 5, None], dtype=pl.UInt8),
         "p": pl.Series([0.1, 0.7, None], dtype=pl.Float32),
         "band": ["Low", "High", None],
         "income": ["<=50K", ">50K", None],
         "city": ["Rome", "Paris, TX", None],
         "decile": ["04", "10", None],
         "day": [date(2024, 1, 1), date(2024, 2, 1), None],
+        "moment": [datetime(2024, 1, 1, tzinfo=UTC), datetime(2024, 2, 1, tzinfo=UTC), None],
         "flag": [False, True, None],
         "a": [9, 9, 9],
         "a>=b": [1, 2, None],
@@ -26,7 +27,15 @@ FRAME = pl.DataFrame(
     [
         *("score>=5", "score > 4.5", "score==5", "score=5.0", "score!=4", "p>=0.7", "p=0.7"),
         *("p>10%", "band=high", "band!=Low", "income=>50K", "income!=<=50K", "city=Paris, TX"),
-        *("decile>5", "day>2024-01-15", "day=1 Feb 2024", "flag=true", "a>=b>=2", "=1+1=2"),
+        *(
+            "decile>5",
+            "day>2024-01-15",
+            "day=1 Feb 2024",
+            "flag=true",
+            "moment>2024-01-15",
+            "a>=b>=2",
+            "=1+1=2",
+        ),
     ],
 )
 def test_a_condition_picks_its_rows_and_keeps_nulls(audited, text):
@@ -63,6 +72,7 @@ def test_a_listed_value_is_found_among_many_in_any_batch(command, monkeypatch):
         ("bnd", "Did you mean 'band'"),
         ("band=Low,Hihg", "Did you mean 'High'"),
         ("score=7", "no value '7'"),
+        ("score=-300", "no value '-300'"),
         ("score>=", "no value after"),
         ("score>=2+3", "Give a number"),
         ("score=>5", "Give a number"),

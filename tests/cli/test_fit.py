@@ -202,10 +202,16 @@ def test_an_encoder_may_learn_from_rows_without_the_attribute(command, loans):
         community=pl.when(pl.int_range(pl.len()) % 3 > 0).then("community")
     ).write_csv("loans.csv")
     line = f"{FIT} --encoder --features age,annual_income"
-    assert "leaves out 200 rows with no attribute" in command(line).err
+    assert "Left out: 200 with no 'community'" in command(line).out
     said = command(line, "--allow-missing-sensitive").out
     assert "unknown in 200 rows" in said
     assert f"AUC {load('model').leakage_.auc:.3f}" in said
+
+
+def test_an_encoder_takes_no_more_values_than_its_codes(command, data):
+    command(FIT, "--encoder", "--codes", 3, "--max-leakage", 0.6)
+    command("transform model loans.csv --out z.csv")
+    assert 1 < pl.read_csv("z.csv").n_unique() <= 3
 
 
 def test_an_array_stands_for_its_columns(command):

@@ -46,6 +46,15 @@ def test_a_stored_type_keeps_its_signal_from_the_file_to_pandas(command, kind):
     np.testing.assert_array_equal(load("model").predict(frame), y)
 
 
+def test_a_pandas_category_of_numbers_is_one_in_its_file_too(command):
+    code = pd.Series(np.arange(1200) % 30, dtype="category")
+    frame = pd.DataFrame({"branch": code, "y": pd.Categorical(code.cat.codes % 2)})
+    frame.assign(s=np.arange(1200) // 600).to_parquet("t.parquet")
+    assert "1 categorical: branch" in command("fit t.parquet --target y --sensitive s --out m").out
+    np.testing.assert_array_equal(load("m").predict(frame), frame["y"])
+    assert "30 groups" in command("audit t.parquet --prediction y --sensitive branch --out a").out
+
+
 def test_hashes_that_differ_in_their_last_bit_are_two_groups(command):
     y, s = np.random.default_rng(0).integers(0, 2, (2, 200))
     pd.DataFrame({"y": y, "s": HASH - s.astype(np.uint64)}).to_parquet("t.parquet")

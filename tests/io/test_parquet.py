@@ -29,10 +29,10 @@ def test_values_are_verbatim_in_plain_types(tmp_path):
     }
     table = open_table(save(tmp_path / "a [1].parquet", columns))
     assert table.collect().rows() == [
-        ("NA", 1, 0.5, 1.25, datetime(2024, 1, 31, 5), 1, 3),
+        ("NA", 1, 0.5, 1.25, datetime(2024, 1, 31, 5, tzinfo=UTC), 1, 3),
         (" na", None, None, None, None, 2, 4),
     ]
-    assert table.collect().dtypes[:4] == [pl.String, pl.Int64, pl.Float32, pl.Float64]
+    assert table.collect().dtypes[:4] == [pl.String, pl.Int8, pl.Float32, pl.Float64]
     assert table.collect(["*"]).rows() == [(1,), (2,)]
 
 

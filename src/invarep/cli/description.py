@@ -13,7 +13,7 @@ import polars as pl
 from invarep._errors import listing
 from invarep.cli.conditions import Condition
 from invarep.cli.labels import PredictionColumn, matching
-from invarep.cli.problem import ENCODER, ERASER, REGRESSOR, Problem
+from invarep.cli.problem import ERASER, REGRESSOR, Problem
 from invarep.cli.terminal import Terminal
 from invarep.io.cells import counted
 from invarep.report import Context
@@ -222,12 +222,6 @@ def caveats(problem: Problem) -> Iterator[str]:
     if problem.subcommand == "fit":  # an audit and a frontier say these themselves
         yield from _missing_outcomes(problem)
     yield from _attributes_under_other_names(problem)
-    unknown = _lacking(problem, problem.roles.attributes)
-    if unknown and problem.recipe == ENCODER:
-        yield (
-            f"The fit leaves out {counted(unknown, 'row')} with no attribute. To learn from such "
-            "rows too, pass --allow-missing-sensitive."
-        )
 
 
 def _attributes_under_other_names(problem: Problem) -> Iterator[str]:

@@ -253,6 +253,9 @@ class Options:
         MODEL, "WEIGHT",
         "An encoder's or eraser's invariance, from 0 to 1: your own point, with no budget.",
         argument="tau", check=check_share)
+    codes: int | None = option(
+        MODEL, "N", "The most values that an encoder's output takes. By default the rows decide.",
+        argument="n_codes", check=partial(check_count, least=1))
     components: int | None = option(
         MODEL, "N", "How many columns an encoder makes.",
         argument="n_components", check=partial(check_count, least=1))

@@ -27,6 +27,7 @@ from invarep.cli.terminal import Terminal
 from invarep.criteria import Criterion, criterion_named
 from invarep.data.groups import favorable_index
 from invarep.data.rows import Rows, Source
+from invarep.data.schema import Kind
 from invarep.data.subjects import find_keys
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
@@ -132,7 +133,9 @@ def give_roles(subcommand: str, file: TableFile, options: Options, terminal: Ter
     """Survey the file, and refuse options that do not suit it."""
     roles = Roles.of(subcommand, options, file.header)
     check_targets(subcommand, options, len(roles.targets))
-    passes = Passes(file.table(roles.columns), terminal, options.scheduler is not None)
+    coded = {*roles.features, *(attribute.column for attribute in roles.attributes)}
+    kinds: dict[str, Kind] = dict.fromkeys(coded.intersection(file.header.categorical), "category")
+    passes = Passes(file.table(roles.columns, kinds), terminal, options.scheduler is not None)
     problem = _surveyed(subcommand, options, passes, roles)
     if subcommand == "fit" and problem.lacks_outcomes and not problem.recipe.takes(MISSING_TARGET):
         problem = _surveyed(subcommand, options, passes, roles.with_outcomes_needed())

@@ -95,7 +95,7 @@ class Schema:
             numbers = np.asarray(X)
         else:
             frame = _framed(X, names)
-            kinds = tuple("category" if c.name in marked else _kind(c.dtype) for c in frame)
+            kinds = tuple("category" if c.name in marked else kind_of(c.dtype) for c in frame)
             numbers, categories = _split(frame, kinds)
         numeric = [name for name, kind in zip(names, kinds, strict=True) if kind != "category"]
         scaling = Scaling.of(
@@ -270,7 +270,7 @@ def _framed(X: Features, names: tuple[str, ...]) -> pl.DataFrame:
     return pl.DataFrame([column.alias(name) for column, name in zip(frame, names, strict=True)])
 
 
-def _kind(dtype: pl.DataType) -> Kind:
+def kind_of(dtype: pl.DataType) -> Kind:
     if dtype == pl.Boolean:
         return "boolean"
     if dtype in (pl.Date, pl.Datetime):
@@ -291,7 +291,7 @@ def _numbers(column: pl.Series, kind: Kind) -> pl.Series:
         words = column.str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
         read = words.cast(pl.Float64, strict=False)
         column = read if read.count() == column.count() else column.filter(read.is_null())
-    found = _kind(column.dtype)
+    found = kind_of(column.dtype)
     if found == "category" or (found == "date") != (kind == "date"):
         if column.null_count() == len(column):
             return column.cast(pl.String).cast(pl.Float64)

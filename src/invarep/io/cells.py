@@ -8,6 +8,8 @@ from itertools import product
 
 import polars as pl
 
+from invarep.data.frames import as_text, level_text
+
 PADDING = " \t\n\r\0\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\ufeff"
 
 # Appended to a workbook's own fractions. An exponent leaves the value as it is, and shows
@@ -66,6 +68,11 @@ def split_list(text: str) -> list[str]:
     """Split at commas, except those within double quotes."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [cell.strip() for row in rows for cell in row]
+
+
+def text_of(column: pl.Series) -> pl.Series:
+    """A column of any type as text, with 3.0 as 3."""
+    return level_text(column) if column.dtype.is_float() else as_text(column)
 
 
 def without(text: pl.Series, markers: Collection[object]) -> pl.Series:

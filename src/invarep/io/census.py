@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from invarep.data.schema import Kind
 from invarep.io.cells import (
     BOUND,
     EXACT,
@@ -22,7 +23,7 @@ from invarep.io.cells import (
     split_dates,
     split_numbers,
 )
-from invarep.io.raw import DATE_ORDERS, DECIMAL_MARKS, Kind
+from invarep.io.raw import DATE_ORDERS, DECIMAL_MARKS
 
 MOST_SPELLINGS = 10_000  # past this a column is free text or identifiers, and is not merged
 MANY_VALUES = 20  # with more different numbers or dates than this, a column measures something

@@ -4,6 +4,7 @@ polars' own scan of a folder will not do: it puts part.10 before part.2, reads s
 stops at a column that has a blank or a fraction in only one file.
 """
 
+import json
 import os
 import re
 import zipfile
@@ -69,6 +70,12 @@ class Parquet(Columnar):
         heights = {file: scan.select(pl.len()).collect().item() for file, scan in scans.items()}
         files = [file for file in scans if heights[file]] or list(scans)
         self._add_columns(_shared_schema({file: scans[file] for file in files}), scans[files[0]])
+        pandas = json.loads(pl.read_parquet_metadata(files[0]).get("pandas", "{}"))
+        self.categorical = {
+            column["name"]
+            for column in pandas.get("columns", ())
+            if column["pandas_type"] == "categorical"
+        } & {name for name, dtype in self.dtypes.items() if dtype.is_numeric()}
         partitions = partition_columns(files, path).drop(self.dtypes, strict=False)
         self.dtypes |= partitions.schema
         COLUMNS.check(len(self.dtypes), path.name)

@@ -16,7 +16,7 @@ from statistics import median_low
 import polars as pl
 
 from invarep._errors import InputError, listing
-from invarep.data.frames import as_text
+from invarep.data.frames import plain
 from invarep.io.cells import (
     EXACT,
     MISSING_ANYWHERE,
@@ -30,6 +30,7 @@ from invarep.io.cells import (
     parse_integers,
     parse_numbers,
     shorten,
+    text_of,
     tidy,
     without,
 )
@@ -62,12 +63,12 @@ class Reader:
 
     def read(self, column: pl.Series) -> pl.Series:
         if self.parse:
-            return self.parse(without(as_text(column), self.missing)).cast(self.dtype)
-        values = as_text(column) if self.dtype == pl.String else column.cast(self.dtype)
+            return self.parse(without(text_of(column), self.missing)).cast(self.dtype)
+        values = plain(column).cast(self.dtype)
         if self.missing and (self.dtype.is_numeric() or self.dtype == pl.String):
             markers = pl.Series(list(self.missing)).cast(self.dtype, strict=False).drop_nulls()
-            values = without(values, markers.to_list())
-        return values.fill_nan(None) if self.dtype.is_float() and values.is_nan().any() else values
+            return without(values, markers.to_list())
+        return values
 
 
 def text_reader(missing: Collection[str], respelled: Mapping[str, str]) -> Reader:

@@ -10,14 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, TypeAlias, TypedDict
+from typing import NamedTuple, Self, TypeAlias, TypedDict
 
 import polars as pl
 
 from invarep._errors import InputError, check_choice
-from invarep.data.frames import as_text
-
-Kind = Literal["number", "category", "date", "boolean"]
+from invarep.io.cells import text_of
 
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy")
@@ -142,6 +140,7 @@ class RawTable(ABC):
         self.n_rows = 0
         self.arrays: dict[str, tuple[str, ...]] = {}  # the columns that each vector became
         self.repeated: set[str] = set()  # names that columns with different values share
+        self.categorical: set[str] = set()  # columns of numbers that the file calls categories
         self.notices: list[str] = []
         self.learned = Hints()
         self.marks_in_head: set[str] = set()  # decimal marks, of unused columns too
@@ -154,7 +153,7 @@ class RawTable(ABC):
         first = 1
         for frame in self.frames(columns) if columns else ():
             lines = pl.int_range(first, first + frame.height, eager=True)
-            yield pl.DataFrame(list(map(as_text, frame))), lines
+            yield pl.DataFrame(list(map(text_of, frame))), lines
             first += frame.height
 
     @abstractmethod

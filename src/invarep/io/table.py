@@ -20,7 +20,8 @@ import polars as pl
 from fastexcel import FastExcelError
 
 from invarep._errors import InputError, suggestion
-from invarep.data.frames import frame_name, not_plain_error
+from invarep.data.frames import frame_name, plain
+from invarep.data.schema import Kind, kind_of
 from invarep.io.cells import EXACT, fold_name, split_list
 from invarep.io.census import ColumnCensus, count_batch
 from invarep.io.columnar import PARQUET_SUFFIXES, Npz, Parquet, is_parquet
@@ -29,7 +30,6 @@ from invarep.io.inference import Inference, Reader, text_reader
 from invarep.io.raw import (
     GAP,
     Hints,
-    Kind,
     RawTable,
     ReadOptions,
     Run,
@@ -62,6 +62,7 @@ class Header:
     names: tuple[str, ...]
     arrays: Mapping[str, tuple[str, ...]]
     repeated: Collection[str]  # the names of the first of several columns that differ
+    categorical: Collection[str]  # by the file's own word
 
     def expand(self, entries: Iterable[str]) -> list[str]:
         """Return the columns meant by names, lists of names with commas, and names of arrays."""
@@ -162,8 +163,7 @@ class Table:
         """
         raw, columns = self._raw, dict(self._columns)
         for name, key in find_columns(kept, raw.dtypes).items():
-            if raw.dtypes[key] == pl.Object:
-                raise unreadable(name, raw.dtypes[key])
+            _loadable(name, raw.dtypes[key])
             columns[KEPT + name] = key, text_reader([""], {}) if raw.is_text else None
         return replace(self, _columns=columns | ({GAP: (GAP, None)} if raw.is_text else {}))
 
@@ -221,8 +221,8 @@ class TableFile:
     ) -> None:
         self._options, self._hints = options, hints or {}
         with reading(Path(path)):
-            self._raw = open_raw(Path(path), options, self._hints)
-        self.header = Header(tuple(self._raw.dtypes), self._raw.arrays, self._raw.repeated)
+            self._raw = raw = open_raw(Path(path), options, self._hints)
+        self.header = Header(tuple(raw.dtypes), raw.arrays, raw.repeated, raw.categorical)
 
     def table(
         self,
@@ -249,11 +249,11 @@ class TableFile:
         declared = self.header.expand(self._options.categorical)
         for key in declared:
             kinds.setdefault(names.get(key, key), "category")
-        plain = {key: plain_dtype(key, raw.dtypes[key]) for key in names}
+        dtypes = {key: plain(_loadable(key, raw.dtypes[key])).dtype for key in names}
         untyped = [
             key
             for key, name in names.items()
-            if raw.is_text or kinds.get(name) not in (None, kind_of(plain[key]))
+            if raw.is_text or kinds.get(name) not in (None, kind_of(dtypes[key]))
         ]
 
         missing = list(dict.fromkeys([*self._options.missing, *self._hints.get("missing", [])]))
@@ -278,7 +278,7 @@ class TableFile:
         inference = Inference(raw, censuses, self._options, self._hints)
         readers = {name: inference.reader(name, levels.get(name)) for name in censuses}
         columns = {
-            name: (key, readers.get(name) or Reader(plain[key], missing))
+            name: (key, readers.get(name) or Reader(dtypes[key], missing))
             for key, name in names.items()
         }
         return Table(raw, columns, self.header, tuple(raw.notices), raw.learned)
@@ -328,33 +328,11 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def plain_dtype(name: str, dtype: pl.DataType) -> pl.DataType:
-    """Return the type in which a typed file's column is read."""
-    if dtype.is_nested() or dtype == pl.Object:
-        raise unreadable(name, dtype)
-    if dtype.is_float() and dtype != pl.Float64:
-        return pl.Float32()
-    if dtype.is_numeric():
-        # Hashes fill all 64 bits of an unsigned integer, so no narrower type will do for them.
-        exact = dtype in (pl.UInt64, pl.Int128, pl.UInt128)
-        return dtype if exact else pl.Int64() if dtype.is_integer() else pl.Float64()
-    if dtype == pl.Datetime:
-        return pl.Datetime("us")
-    if dtype == pl.Duration:
-        return pl.Duration("us")
-    return dtype if dtype in (pl.Boolean, pl.Date, pl.Time) else pl.String()
-
-
-def kind_of(dtype: pl.DataType) -> Kind:
-    if dtype.is_numeric() or dtype in (pl.Duration, pl.Time):
-        return "number"
-    return "date" if dtype.is_temporal() else "boolean" if dtype == pl.Boolean else "category"
-
-
-def unreadable(name: str, dtype: pl.DataType) -> InputError:
+def _loadable(name: str, dtype: pl.DataType) -> pl.Series:
+    """An empty column of this type."""
     if dtype == pl.Object:
-        return InputError(
+        raise InputError(
             f"The array {name!r} holds Python objects, records or complex numbers, which are "
             "never loaded. Save it as numbers or with .astype(str), or leave it out."
         )
-    return not_plain_error(name, dtype)
+    return pl.Series(name, dtype=dtype)
