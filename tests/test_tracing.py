@@ -168,8 +168,9 @@ def test_it_shows_itself(frontier):
 
 def test_warnings_along_the_curve_wait_until_their_point_is_chosen():
     X = np.random.default_rng(0).normal(size=(1000, 1))
+    y = X[:, 0] + np.random.default_rng(1).normal(size=1000) > 0
     with warnings.catch_warnings(action="error"):
-        frontier = trace_frontier(FairClassifier(), X, X[:, 0] > 0, sensitive_features=X[:, 0] > 0)
+        frontier = trace_frontier(FairClassifier(), np.sign(X), y, sensitive_features=X[:, 0] > 0)
     with pytest.warns(InvarepWarning, match="constant rule"):
         frontier.best(0.02)
 
@@ -235,9 +236,3 @@ def test_an_encoder_with_several_targets_or_none(estimator, y, name):
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         traced(FairClassifier(kernel="linear"), **options)
-
-
-def test_the_finding_names_a_group_that_makes_the_gap_noisy():
-    s = np.where(np.arange(2000) < 60, "few", np.where(np.arange(2000) % 2, "a", "b"))
-    frontier = traced(FairClassifier(kernel="linear"), sensitive_features=s, n_points=2)
-    assert "The smallest group, “few”, has only 1" in frontier.to_dict()["findings"][0]

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from sklearn.base import clone
 
 from invarep._errors import InputError, check_count, warn
 from invarep._typing import Array, Data
 from invarep.data.frames import as_column, as_frame, check_aligned, check_lengths, is_frame
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
-from invarep.estimators.base import Estimator, fitted, fitter_of
+from invarep.estimators.base import Estimator, fitted, fitter_of, screened_path
 from invarep.fit.sample import with_outcome
 from invarep.fit.settings import Settings, draw_seed
 from invarep.frontier.comparison import Compare
@@ -35,8 +36,6 @@ LOOPS = {
     "encoder": trace_encoders,
     "eraser": trace_encoders,
 }
-
-SELECTIVE = "Outcomes seen only for the approved are selective, and say little of the rest."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,27 +71,37 @@ class Frontier:
     def verdicts(self) -> tuple[Verdict, ...]:
         return self._tradeoff.verdicts
 
-    def best(self, max_gap: float | None = None, *, min_ratio: float | None = None) -> Any:
+    def best(
+        self,
+        max_gap: float | None = None,
+        *,
+        min_ratio: float | None = None,
+        max_leakage: float | None = None,
+    ) -> Any:
         """Return the fitted estimator with the best validation utility within the limits given.
 
-        A predictor qualifies if its own budget is as strict as asked and the validation rows do
-        not refute that. An encoder, or the unconstrained predictor, qualifies if its validation
-        gap is within `max_gap` once the noise floor is allowed for. An eraser, or an encoder
-        without a target, must also hide the attribute about as well as any point does. The
-        estimator was fitted on the training rows alone, so its point's test figures hold for it.
+        A model that was fitted to a budget qualifies if that is as strict as asked, unless the
+        validation rows refute it. Any other qualifies if its validation gap is within `max_gap`
+        once the noise floor is allowed for. Along `tau`, an eraser or an encoder without a target
+        must also hide the attribute about as well as any point does. Where some outcomes are
+        missing, a classifier's accuracy is not known, and the loosest budget that qualifies is
+        taken. The estimator was fitted on the training rows alone, so its point's test figures
+        hold for it.
 
         Parameters
         ----------
         max_gap : float, optional
         min_ratio : float, optional
             For a frontier that runs along `min_ratio`.
+        max_leakage : float, optional
+            For a frontier that runs along `max_leakage`. By default the estimator's own.
 
         Raises
         ------
         InputError
             If no point qualifies.
         """
-        place = choose(self._tradeoff, max_gap, min_ratio)
+        place = choose(self._tradeoff, max_gap, min_ratio, max_leakage)
         for note in self.points[place].notes:
             warn(note)
         return copy(self._estimators[place])
@@ -144,20 +153,21 @@ def trace_frontier(
     Parameters
     ----------
     estimator : one of invarep's estimators
-        Its `min_ratio` if it has one, or else its `max_gap` or `tau`, is varied, and its other
-        parameters are kept. It is left unfitted.
+        Its `min_ratio` or `tau` if it has one, or else its `max_gap` or `max_leakage`, is varied,
+        and its other parameters are kept. It is left as it is.
         An encoder is scored by a linear model that is fitted on the validation rows' z.
     X, y, sensitive_features, sample_weight, subjects
         As for the estimator's `fit`, except that a single target may be missing in some rows.
-        Those count in the groups' rates, and in a classifier's budget. A subject's rows stay on
-        one side of the split, and intervals go by subject.
+        Those count in the groups' rates and in a classifier's budget, and make accuracy a range.
+        A subject's rows stay on one side of the split, and intervals go by subject.
     compare : mapping from name to array-like of shape (n_rows,), optional
         Other models' predictions, which may be missing in some rows. With two classes, a bare
         score is drawn across its cutoffs. A model that was trained on these rows will look better
         than it is.
     n_points : int, optional
         By default 25 for a predictor and 8 for an encoder, spread evenly in the gap. Budgets
-        that give the same model count once, so there may be fewer.
+        that give the same model count once, and the curve ends where no model keeps the budget,
+        so there may be fewer.
     validation_size, test_size : float or int, default=0.2
         A number of rows, or a share of them. A share is cut down to 100,000 rows, or fewer for a
         table of over 100 columns.
@@ -223,6 +233,7 @@ def trace(
     are too many to be kept. `test_rows` are positions in it.
     """
     fitter, seed = fitter_of(estimator), draw_seed(random_state)
+    estimator = clone(estimator)  # so that nothing of an earlier fit is handed on
     settings, sizes = fitter.settings, (validation_size, test_size)
     if n_points is not None:
         check_count("n_points", n_points, least=2)
@@ -236,14 +247,14 @@ def trace(
     holdout = Holdout.of(source, survey, sizes, seed, test_rows)
     training = holdout.training
     if survey.missing[0] and uses_unlabelled:
-        estimator = copy(estimator).set_params(allow_missing_target=True)
+        estimator.set_params(allow_missing_target=True)
         fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
     elif survey.missing[0]:
         training = training.where(with_outcome)
     for note in (notes := (*notes, *holdout.notes)):
         warn(note)
 
-    loop, path = LOOPS[fitter.kind.task], fitter.path(training)
+    loop, path = LOOPS[fitter.kind.task], screened_path(fitter, training, is_linked=True)
     tradeoff, models = loop(fitter.name, path, holdout, compare, n_points, progress)
     estimators = (
         fitted(estimator, model, **{tradeoff.dial: point.setting})
@@ -270,8 +281,10 @@ def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> tuple[str, .
         return ()
     replace(survey, missing=survey.missing * [0, 1]).check_complete(allow_missing_sensitive)
     return (
-        f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. Accuracy and errors are "
-        f"measured on the others, and the groups' rates on all test rows. {SELECTIVE}",
+        f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. They count in the groups' "
+        "rates. Outcomes seen only for the approved are selective and say little of the rest, so "
+        "an accuracy or a bad rate is the range that the missing ones leave open. Any other "
+        "figure of errors is that of the rows with an outcome.",
     )
 
 

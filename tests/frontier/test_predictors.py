@@ -120,7 +120,7 @@ def test_the_declined_count_in_the_rates_though_they_have_no_outcome(criterion):
     assert theirs.gaps["demographic_parity"].value == pytest.approx(a - b)
     assert (theirs.n_rows, theirs.n_outcomes) == (1000, sum(CURRENT & LATEST))
     assert repr(frontier).count("selective") == 1
-    assert "the rival is not charged for any mistake among those it adds" in repr(frontier)
+    assert frontier.verdicts[0].outcome != "found"
 
 
 def test_a_selection_rate_is_held_among_all_applicants():

@@ -1,16 +1,18 @@
 """What a frontier is compared with: other people's models, and the best that the labels allow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import FEWEST_ROWS, Argument, InputError
+from invarep._errors import FEWEST_ROWS, Argument, InputError, listing
 from invarep._typing import Array, Data
+from invarep.auditing.attributes import FEWEST_SHOWN, Partition
 from invarep.auditing.auditor import Auditor
-from invarep.auditing.result import Audit, Comparison
+from invarep.auditing.result import Audit, Comparison, Group
 from invarep.criteria import every_class
 from invarep.data.frames import as_frame, caller_name, check_complete
 from invarep.fit.sample import has_outcome
@@ -27,7 +29,7 @@ from invarep.frontier.tradeoff import (
     Verdict,
     audited_point,
 )
-from invarep.metrics.cells import critical_value
+from invarep.metrics.cells import Interval, critical_value
 from invarep.metrics.variables import as_numbers, kind_of, lean
 
 Compare: TypeAlias = Callable[[Array], Data]
@@ -36,6 +38,9 @@ compared model: labels, a bare score or booleans, any of which may be missing.""
 
 CUTOFF_SHARES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]
 """A score is cut so as to select these shares of the validation rows."""
+
+BEYOND_DOUBT = 3.3
+"""Standard errors by which a column must go with one class. Chance does that once in 1,000."""
 
 OFF_SCALE = (
     "It errs more than a constant prediction does, so it may be a score on another scale than "
@@ -76,10 +81,9 @@ class HeldColumn:
     def cut(self, cutoff: float, sign: int) -> Self:
         """With a score turned into labels. It is favourable from the cutoff on towards `sign`."""
         rows, passes = self.auditor.rows, sign * as_numbers(self.values, "it") >= sign * cutoff
-        labels = pl.Series(rows.classes).gather(
-            np.where(passes, rows.favorable, 1 - rows.favorable)
+        return replace(
+            self, values=pl.Series(rows.classes).gather(1 * (passes == rows.is_favorable[1]))
         )
-        return replace(self, values=labels)
 
 
 @dataclass(frozen=True)
@@ -126,14 +130,12 @@ def read_compared(
 def _score(
     name: str, validation: HeldColumn, test: HeldColumn, values: pl.Series, rate: float | None
 ) -> ComparedModel:
-    """Cut a score or a decision, whose good end is read from the validation rows.
+    """Cut a score or a decision.
 
     A score is judged where it selects at the frontier's held `rate`, or else where it does best.
     """
-    auditor, rows = validation.auditor, validation.auditor.rows
-    scored, good = validation.values.filter(rows.known), rows.y[rows.known] == rows.favorable
-    sign = 1 if lean(scored, good, validation.weights[rows.known]) >= 0 else -1
-    favorable = rows.classes[rows.favorable]
+    auditor, rows, sign = validation.auditor, validation.auditor.rows, _direction(validation, test)
+    favorable = rows.classes[int(rows.is_favorable[1])]
     if len(values) <= 2:
         level = sorted(values)[-1 if sign > 0 else 0]
         note = f"{level} is read as predicting {favorable!r}, which it goes with in the data."
@@ -164,6 +166,20 @@ def _score(
     return ComparedModel(curve, validation.cut(best, sign), decided, audit, best)
 
 
+def _direction(*parts: HeldColumn) -> int:
+    """1 if high values go with the favourable class, or else the last; -1 if low ones do."""
+    rows = [part.auditor.rows for part in parts]
+    known = np.concatenate([own.known for own in rows])
+    good = np.concatenate([own.is_favorable[own.y] for own in rows])
+    values, weights = pl.concat(p.values for p in parts), np.concatenate([p.weights for p in parts])
+    if abs(leaning := lean(values.filter(known), good[known], weights[known])) < BEYOND_DOUBT:
+        raise InputError(
+            "the outcomes do not show which class its high values stand for. Give its decisions, "
+            f"spelled as the classes are: {listing(rows[0].classes)}."
+        )
+    return 1 if leaning > 0 else -1
+
+
 def _model(name: str, validation: HeldColumn, test: HeldColumn, *notes: str) -> ComparedModel:
     audit = test.auditor.audit(test.values)
     curve = Curve(
@@ -183,46 +199,52 @@ def _missing(test: HeldColumn) -> list[str]:
 
 def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:
     """Who is selected by one model alone. `predicted` is a traced one's, on all test rows."""
-    test, auditor = compared.test, compared.test.auditor
-    rows = auditor.rows
-    favorable = rows.classes[rows.favorable]
-    ours, theirs = predicted[test.present] == favorable, test.values.to_numpy() == favorable
-    has_outcome, is_bad = rows.known, rows.y != rows.favorable
+    test, auditor, audit = compared.test, compared.test.auditor, compared.audit
+    ours, theirs = (
+        auditor.read(labels) == auditor.rows.favorable
+        for labels in (predicted[test.present], test.values)
+    )
 
-    def swaps(codes: Array, names: list[str]) -> list[Swap]:
-        def total(marked: Array, weights: Array | None = test.weights) -> Array:
-            return np.bincount(codes, marked if weights is None else marked * weights)
+    def swaps(partition: Partition, groups: Sequence[Group]) -> Iterator[Swap]:
+        sides = [partition.cells.among(side) for side in (ours & ~theirs, theirs & ~ours)]
+        counts, ranges = [side.counts for side in sides], list(map(auditor.rows.bad_rates, sides))
+        changes = partition.cells.means(1.0 * ours - theirs)
+        for place, group in enumerate(groups):
+            known = group.name, group.n_rows, group.in_gap
+            if group.n_rows < FEWEST_SHOWN:
+                yield Swap(*known)
+                continue
+            (bad_in, range_in), (bad_out, range_out) = (_bad_rate(*r[place]) for r in ranges)
+            moved = int(counts[0][place]), int(counts[1][place]), float(changes[place])
+            yield Swap(*known, *moved, bad_in, bad_out, range_in, range_out)
 
-        def bad_rates(marked: Array) -> list[float | None]:
-            pairs = zip(
-                total(marked & has_outcome & is_bad), total(marked & has_outcome), strict=True
-            )
-            return [float(bad / known) if known else None for bad, known in pairs]
-
-        entered, left, everyone = ours & ~theirs, theirs & ~ours, np.ones_like(ours)
-        counts = (total(marked, None).astype(int).tolist() for marked in (everyone, entered, left))
-        changes = ((total(entered) - total(left)) / total(everyone)).tolist()
-        return list(map(Swap, names, *counts, changes, bad_rates(entered), bad_rates(left)))
-
-    (overall,) = swaps(np.zeros(len(ours), np.intp), ["All rows"])
-    groups = [
-        swap
-        for part in auditor.compared_partitions
-        for swap in swaps(part.codes, part.groups.names)
-    ]
-    return SwapSet(compared.curve.name, overall, tuple(groups))
+    tables = {table.columns: table.groups for table in audit.tables}
+    (overall,) = swaps(auditor.attributes.everyone, [replace(audit.overall, name="All rows")])
+    groups = (swaps(part, tables[part.groups.columns]) for part in auditor.compared_partitions)
+    return SwapSet(compared.curve.name, overall, tuple(chain.from_iterable(groups)))
 
 
-def judge(compared: ComparedModel, validation: HeldRows, test: HeldRows) -> Verdict:
+def _bad_rate(least: float, most: float) -> tuple[float | None, Interval | None]:
+    """The rate where it is known, or else its range. There is neither of no rows."""
+    if np.isnan(least):
+        return None, None
+    return (float(least), None) if least == most else (None, (float(least), float(most)))
+
+
+def judge(
+    compared: ComparedModel, validation: HeldRows, test: HeldRows, own_rate: float | None
+) -> Verdict:
     """Is there a model as accurate, with a smaller gap?
 
-    One rival is chosen on the validation rows, and compared just once on the test rows.
+    One rival is chosen on the validation rows, and compared just once on the test rows. It selects
+    as many as the compared model does if it can, and else at the frontier's `own_rate`.
     """
     theirs, path, dial = compared.validation, test.path, test.path.settings.dial
     audit = theirs.auditor.audit(theirs.values)
     rate = audit.selection_rate and round(audit.selection_rate, 3)
-    if rate is not None:
-        path = path.selecting(rate)
+    held = path if rate is None else path.selecting(rate)
+    if (free := held.solve(None)).refusal is not None:  # ties put that rate out of reach
+        held, free, rate = path, path.solve(None), own_rate
     if dial == "min_ratio":
         loosest = audit.lowest_ratio.value if audit.lowest_ratio else 0.0
     else:
@@ -233,17 +255,17 @@ def judge(compared: ComparedModel, validation: HeldRows, test: HeldRows) -> Verd
         ours = validation.output(rivals[budget].model)[theirs.present]
         return min(_evidence(theirs.auditor.compare(ours, theirs.values)), CONVINCING)
 
-    rivals = {UNCONSTRAINED[dial]: path.solve(None)}
-    rivals |= solved_in_turn(path.solve, dial, budget_grid(dial, loosest, N_BUDGETS))[0]
+    rivals = {UNCONSTRAINED[dial]: free}
+    rivals |= solved_in_turn(held.solve, dial, budget_grid(dial, loosest, N_BUDGETS))[0]
     budget = max(reversed(rivals), key=merit)
 
     model, present, auditor = rivals[budget].model, compared.test.present, compared.test.auditor
     predicted = test.output(model)
-    rival = auditor.audit(predicted[present], test.score(model)[present] if test.classes else None)
+    rival = auditor.audit(predicted[present], test.score(model)[present] if test.selects else None)
     difference = auditor.compare(predicted[present], compared.test.values)
     return Verdict(
         name=compared.curve.name,
-        outcome="not_found" if None in (rival.gap, compared.audit.gap) else _outcome(difference),
+        outcome=_outcome(difference, rival, compared.audit),
         cutoff=compared.cutoff,
         max_gap=budget if dial == "max_gap" else UNCONSTRAINED["max_gap"],
         min_ratio=budget if dial == "min_ratio" else None,
@@ -251,25 +273,27 @@ def judge(compared: ComparedModel, validation: HeldRows, test: HeldRows) -> Verd
         compared=compared.audit,
         rival=rival,
         difference=difference,
-        swaps=swap_set(compared, predicted) if test.classes else None,
+        swaps=swap_set(compared, predicted) if test.selects else None,
         notes=rivals[budget].caveats,
     )
 
 
 def _evidence(difference: Comparison) -> float:
-    """Standard errors by which the weaker of the two claims holds."""
+    """Standard errors by which the weaker of the two claims holds, with the worst outcomes."""
     utility, gap = difference.utility, difference.gap
-    leads = np.array([utility.value + AS_ACCURATE, -gap.value])
-    radii = np.array([utility.value - utility.interval[0], gap.interval[1] - gap.value])
+    least = difference.utility_range[0] if difference.utility_range else utility.value
+    leads = np.array([least + AS_ACCURATE, -gap.value])
+    radii = np.array([least - utility.interval[0], gap.interval[1] - gap.value])
     return float(critical_value() * np.min(leads / np.maximum(radii, 1e-9)))
 
 
-def _outcome(difference: Comparison) -> Outcome:
+def _outcome(difference: Comparison, ours: Audit, theirs: Audit) -> Outcome:
+    """An accuracy's interval holds whatever the missing outcomes are. An R2's does not."""
     lowest, highest = difference.utility.interval
-    if difference.gap.interval[1] >= 0:
+    if None in (ours.gap, theirs.gap) or difference.gap.interval[1] >= 0:
         return "not_found"
     if lowest >= -AS_ACCURATE:
-        return "found"
+        return "found" if ours.classes or ours.n_outcomes == ours.n_rows else "possible"
     return "possible" if highest >= 0 else "not_found"
 
 

@@ -7,7 +7,7 @@ What a richer model could find of the sensitive attribute is for the probes to s
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -22,11 +22,18 @@ from invarep.data.frames import complete_rows
 from invarep.data.groups import Grouping
 from invarep.data.rows import Rows
 from invarep.encoders.held_out import measure_leakage
-from invarep.fit.path import ModelPath, Solution
+from invarep.fit.path import ModelPath
 from invarep.frontier.comparison import Compare, label_bound, read_compared
-from invarep.frontier.grids import Progress, spread_taus
+from invarep.frontier.grids import Progress, along_budgets, solved_in_turn, spread_taus
 from invarep.frontier.holdout import HeldRows, Holdout
-from invarep.frontier.tradeoff import Curve, Point, Tradeoff, audited_point, measured_point
+from invarep.frontier.tradeoff import (
+    UNCONSTRAINED,
+    Curve,
+    Point,
+    Tradeoff,
+    audited_point,
+    measured_point,
+)
 from invarep.kernel.arrays import in_parallel
 from invarep.metrics.cells import Estimate, Gap
 from invarep.metrics.dependence import dep
@@ -66,34 +73,42 @@ def trace_encoders(
     scorer = Scorer(validation, test)
     compared = read_compared(compare, validation, test)
 
-    # Solve, and score on the validation rows. Several settings may give one model.
-    screens = scorer.utility_name == "variance_kept"  # no target says what is worth keeping
+    # Solve, and score each model on the validation rows. Several settings may give one model.
+    dial, solve = path.settings.dial, cache(path.unprobed)
+    if (free := solve(UNCONSTRAINED[dial])).refusal is not None:
+        raise InputError(free.refusal)
     screen = _prober(validation, holdout, SCREENED_ROWS, quickly=True)
-    solutions: dict[float, Solution[Any]] = {}
-    keys: dict[float, int] = {}
+    # Along tau, and with no target to say what is worth keeping, only probes can steer.
+    screens = dial == "tau" and scorer.utility_name == "variance_kept"
     trials: dict[int, Trial] = {}
 
-    def exposure(setting: float) -> float:
-        """How much of the attribute shows, by the best figure at hand."""
-        solutions[setting] = path.unprobed(setting)
-        z = validation.output(model := solutions[setting].model)
-        keys[setting] = key = hash(z.tobytes())
-        if key not in trials:
-            head = scorer.head(z)
-            leakage = _strength(screen(model, z)) if screens else None
+    @cache
+    def trial_at(setting: float) -> Trial:
+        z = validation.output(model := solve(setting).model)
+        if (key := hash(z.tobytes())) not in trials:
+            head, leakage = scorer.head(z), _strength(screen(model, z)) if screens else None
             trials[key] = Trial(model, head, *scorer.on_validation(head, z), leakage)
-        progress(min(len(solutions), n_points), 2 * n_points)
-        return (trials[key].leakage or trials[key].gap).value
+        return trials[key]
 
-    # A trial that needs no probes is so cheap that it can be aimed again, and the misses dropped.
-    wanted = [path.settings.setting or 0.0, *[LEACE] * (path.task == "eraser")]
-    settings = spread_taus(exposure, wanted, n_points, n_rounds=1 if screens else 3)
+    def exposure(tau: float) -> float:
+        return 0.0 if solve(tau).refusal else (trial_at(tau).leakage or trial_at(tau).gap).value
 
-    # Measure and probe each model once on the test rows.
-    probe = _prober(test, holdout, PROBED_ROWS, kernel_measures=True)
+    if dial == "tau":
+        # A trial that needs no probes is so cheap that it can be aimed again, and misses dropped.
+        wanted = [path.settings.setting or 0.0, *[LEACE] * scorer.erases]
+        taus = spread_taus(exposure, wanted, n_points, n_rounds=1 if screens else 3)
+        solutions, ending = solved_in_turn(solve, dial, taus, progress)
+    else:
+        loosest = screen(free.model, validation.output(free.model)).auc or 1.0
+        solutions, ending = along_budgets(solve, free, loosest, validation, n_points, progress)
 
-    def measure(key: int) -> tuple[Point, Leakage]:
-        trial = trials[key]
+    # Measure and probe each model once on the test rows. A reader may pick any of them by its
+    # certificate, so those share their chance of failing.
+    distinct = list(dict.fromkeys(map(trial_at, solutions)))
+    certify = {"uncertified": None, "n_choices": len(distinct)}
+    probe = _prober(test, holdout, PROBED_ROWS, kernel_measures=True, **certify)
+
+    def measure(trial: Trial) -> tuple[Point, Leakage]:
         z = test.output(trial.model)
         found = probe(trial.model, z)
         return replace(
@@ -106,14 +121,13 @@ def trace_encoders(
             leakage=found if found.probes else None,
         ), found
 
-    kept = list(dict.fromkeys(keys[setting] for setting in settings))
     # The probes set this filter too, but threads would undo each other's.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        measured = dict(zip(kept, in_parallel(measure, kept), strict=True))
+        measured = dict(zip(distinct, in_parallel(measure, distinct), strict=True))
     points, models = [], []
-    for setting in settings:
-        point, found = measured[keys[setting]]
-        solution = path.with_leakage(solutions[setting], setting, found)
+    for setting, unprobed in solutions.items():
+        point, found = measured[trial_at(setting)]
+        solution = path.with_leakage(unprobed, setting, found)
         points.append(replace(point, setting=setting, notes=solution.caveats))
         models.append(solution.model)
 
@@ -126,7 +140,7 @@ def trace_encoders(
         curves,
         validation,
         test,
-        None,
+        ending,
         utility_name=scorer.utility_name,
         constant_utility=constant or 0.0,
         bound=None if scorer.originals else label_bound(curves, test),
@@ -141,7 +155,7 @@ class Head:
     recover: Map = np.asarray  # the scorer's `originals`, if it has any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     """A model on the validation rows."""
 
@@ -189,7 +203,8 @@ class Scorer:
         """What z should keep of the validation rows and of the test rows, unless it predicts."""
         path, parts = self.test.path, (self.validation, self.test)
         if self.erases:
-            return [held.output(path.unprobed(0).model) for held in parts]
+            identity = path.unprobed(UNCONSTRAINED[path.settings.dial]).model
+            return [held.output(identity) for held in parts]
         if self.test.has_one_target:
             return []
         rows = Rows.concatenate([held.rows for held in parts])
@@ -227,7 +242,9 @@ class Scorer:
         utility = explained(truth, head.recover(z), weights, auditor.design.subjects)
         if self.test.has_one_target:
             point = audited_point(auditor.audit(predicted))
-            point = replace(point, utility=utility.value, utility_interval=utility.interval)
+            point = replace(
+                point, utility=utility.value, utility_range=None, utility_interval=utility.interval
+            )
         else:
             point = measured_point(utility, auditor.gap(predicted))
         return replace(point, neighbors_kept=neighbors_kept(truth, z) if self.erases else None)
@@ -289,14 +306,11 @@ def _prober(
 
 
 def _strength(found: Leakage) -> Estimate | None:
-    """The best probe's figure on one scale for any attribute: 2 AUC - 1, or rho."""
-    if not found.probes:
+    """2 AUC - 1, which runs from 0 at chance to 1."""
+    if found.auc is None or found.auc_interval is None:
         return None
-    best = found.probes[0]
-    if best.auc is not None and found.auc_interval:
-        low, high = found.auc_interval
-        return Estimate(best.strength, (2 * low - 1, 2 * high - 1))
-    return Estimate(best.strength, found.rank_correlation_interval or (0, 1))
+    low, high = found.auc_interval
+    return Estimate(2 * found.auc - 1, (2 * low - 1, 2 * high - 1))
 
 
 def _dependence(test: HeldRows, z: Array) -> float:

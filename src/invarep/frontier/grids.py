@@ -1,6 +1,6 @@
 """Where a frontier sets the dial: evenly along the plot, at values that a person can type."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,24 +9,49 @@ from scipy.special import expit, logit
 from invarep._errors import Argument, Message
 from invarep._typing import Array
 from invarep.fit.path import Solution
+from invarep.frontier.holdout import HeldRows
 from invarep.frontier.tradeoff import UNCONSTRAINED
+
+Solve: TypeAlias = Callable[[float], Solution[Any]]
+Solutions: TypeAlias = dict[float, Solution[Any]]
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Is told the steps done, and how many there are in all."""
 
-FAMILIAR_BUDGETS = {"max_gap": (0.1, 0.05, 0.02, 0.01), "min_ratio": (0.95, 0.9, 0.8)}
+STRICTEST = {"max_gap": 0.0, "min_ratio": 1.0, "max_leakage": 0.5}
+FAMILIAR = {"max_gap": (0.1, 0.05, 0.02, 0.01), "min_ratio": (0.95, 0.9, 0.8), "max_leakage": ()}
 
 TAU_RANGE = (0.01, 0.999)
 """tau acts through its log odds, in which its ends stand in for 0 and 1."""
 
 
+def along_budgets(
+    solve: Solve,
+    free: Solution[Any],
+    loosest: float,
+    validation: HeldRows,
+    n_points: int,
+    progress: Progress,
+) -> tuple[Solutions, str | None]:
+    """Solve at even budgets from `loosest`, which `free` keeps, and say why they end, if early.
+
+    Of the budgets that give one model the strictest stays, and so does the estimator's own.
+    """
+    dial, own = validation.path.settings.dial, validation.path.settings.setting
+    budgets = budget_grid(dial, loosest, n_points - 1, own)
+    solved, ending = solved_in_turn(solve, dial, budgets, progress)
+    strictest = {hash(validation.output(s.model).tobytes()): b for b, s in solved.items()}
+    kept = {b: found for b, found in solved.items() if b == own or b in strictest.values()}
+    return {UNCONSTRAINED[dial]: free} | kept, ending
+
+
 def budget_grid(dial: str, loosest: float, count: int, own: float | None = None) -> list[float]:
     """Round budgets from short of `loosest` to the strictest, among them `own`."""
-    strictest = 1 - UNCONSTRAINED[dial]
-    step = np.copysign(max(abs(loosest - strictest), 1e-3) / count, 0.5 - strictest)
+    strictest = STRICTEST[dial]
+    step = np.copysign(max(abs(loosest - strictest), 1e-3) / count, UNCONSTRAINED[dial] - strictest)
     decimals = int(np.ceil(-np.log10(abs(step) / 2)))
     budgets = np.round(strictest + step * np.arange(count), decimals)
-    for budget in FAMILIAR_BUDGETS[dial]:
+    for budget in FAMILIAR[dial]:
         if 0 < (place := round((budget - strictest) / step)) < count:
             budgets[place] = budget
     if own is not None and own != UNCONSTRAINED[dial] and own not in budgets:
@@ -35,13 +60,10 @@ def budget_grid(dial: str, loosest: float, count: int, own: float | None = None)
 
 
 def solved_in_turn(
-    solve: Callable[[float], Solution[Any]],
-    dial: str,
-    budgets: Sequence[float],
-    progress: Progress = lambda done, total: None,
-) -> tuple[dict[float, Solution[Any]], str | None]:
-    """Return the solutions up to the first refusal, and why they end there if there is one."""
-    solutions: dict[float, Solution[Any]] = {}
+    solve: Solve, dial: str, budgets: Sequence[float], progress: Progress = lambda done, total: None
+) -> tuple[Solutions, str | None]:
+    """Go from loose to strict, so that each solve can start from the last, until one refuses."""
+    solutions: Solutions = {}
     for budget in budgets:
         if (solution := solve(budget)).refusal is not None:
             ending = Message("The curve ends before ", Argument(dial, budget), ". ")
@@ -49,12 +71,6 @@ def solved_in_turn(
         solutions[budget] = solution
         progress(len(solutions), len(budgets))
     return solutions, None
-
-
-def distinct(outputs: Mapping[float, Array], own: float | None) -> list[float]:
-    """Of budgets from loose to strict, `own` and the strictest one for each output."""
-    strictest = {hash(output.tobytes()): budget for budget, output in outputs.items()}
-    return [budget for budget in outputs if budget == own or budget in strictest.values()]
 
 
 def spread_taus(

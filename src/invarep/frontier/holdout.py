@@ -59,6 +59,11 @@ class HeldRows:
         return labels.classes if self.has_one_target and not labels.target.smooth else []
 
     @property
+    def selects(self) -> bool:
+        """Whether one of those classes is the favourable one."""
+        return self.auditor.rows.favorable is not None
+
+    @property
     def sensitive_types(self) -> list[ColumnType]:
         variable = self.path.table.labels.sensitive
         continuous = {
@@ -72,7 +77,12 @@ class HeldRows:
         def target(rows: Rows) -> pl.DataFrame | None:
             return rows.y if self.has_one_target else None
 
-        rows, settings, classes = self.rows, self.path.settings, self.classes
+        rows, training, settings, classes = (
+            self.rows,
+            self.training,
+            self.path.settings,
+            self.classes,
+        )
         if classes and rows.y is not None:  # a test period may bring a class of its own
             seen = rows.y.to_series().drop_nulls().unique().sort()
             classes = list(dict.fromkeys([*classes, *seen]))
@@ -92,7 +102,8 @@ class HeldRows:
             balanced=self.balanced and bool(classes),
             random_state=self.seed,
             classes=classes,
-            training=None if self.training is None else (target(self.training), self.training.s),
+            edges=self.path.table.labels.sensitive.grouping.edges,
+            training=None if training is None else (target(training), training.s, training.weights),
         )
 
 

@@ -14,10 +14,9 @@ from invarep.data.rows import Rows
 from invarep.fit.path import ModelPath, Solution
 from invarep.fit.settings import BudgetSettings
 from invarep.frontier.comparison import Compare, judge, label_bound, read_compared, swap_set
-from invarep.frontier.grids import Progress, budget_grid, distinct, solved_in_turn
+from invarep.frontier.grids import Progress, along_budgets
 from invarep.frontier.holdout import HeldRows, Holdout
 from invarep.frontier.tradeoff import (
-    UNCONSTRAINED,
     CardRow,
     Curve,
     Driver,
@@ -60,28 +59,27 @@ def trace_predictors(
     # Solve, from loose to strict. A budget is the figure aimed at, so even budgets spread evenly.
     if (free := path.solve(None)).refusal is not None:
         raise InputError(free.refusal)
-    loosest = free.model.ratio if dial == "min_ratio" else free.model.gap  # on the training rows
-    budgets = budget_grid(dial, loosest, (n_points or N_POINTS) - 1, settings.setting)
-    solved, ending = solved_in_turn(path.solve, dial, budgets, progress)
-    outputs = {budget: validation.output(found.model) for budget, found in solved.items()}
-    solutions = {UNCONSTRAINED[dial]: free} | {
-        budget: solved[budget] for budget in distinct(outputs, settings.setting)
-    }
+    loosest = (free.model.ratio or 0) if dial == "min_ratio" else free.model.gap
+    solutions, ending = along_budgets(
+        path.solve, free, loosest, validation, n_points or N_POINTS, progress
+    )
 
     # Measure.
     models = [solution.model for solution in solutions.values()]
     scores = [test.score(model) for model in models]
-    points = []
+    auditor, unconstrained, points = test.auditor, test.output(free.model), []
     for (setting, solution), score, leading in zip(
         solutions.items(), scores, _drivers(test.rows, scores), strict=True
     ):
         predicted = test.output(solution.model)
+        point = audited_point(auditor.audit(predicted), setting)
         point = replace(
-            audited_point(test.auditor.audit(predicted), setting),
-            auc=test.auditor.rows.auc(score) if test.classes else None,
-            dependence=test.auditor.dependence(predicted),
+            point,
+            auc=auditor.rows.auc(score) if test.selects else None,
+            difference=point.utility_range and auditor.compare(predicted, unconstrained),
+            dependence=auditor.dependence(predicted),
             drivers=leading,
-            swaps=tuple(swap_set(other, predicted) for other in compared if test.classes),
+            swaps=tuple(swap_set(other, predicted) for other in compared if test.selects),
             card=_card_rows(solution.model, free.model),
         )
         points.append(_validated(point, solution, validation))
@@ -99,7 +97,7 @@ def trace_predictors(
         selection_rate=rate,
         confidence=settings.confidence,
         bound=label_bound(curves, test, rate),
-        verdicts=tuple(judge(other, validation, test) for other in compared),
+        verdicts=tuple(judge(other, validation, test, rate) for other in compared),
     ), models
 
 
@@ -108,7 +106,7 @@ def _validated(point: Point, solution: Solution[Any], validation: HeldRows) -> P
     predicted, ratio = validation.output(solution.model), None
     utility, gap = validation.auditor.headline(predicted)
     if validation.path.settings.dial == "min_ratio":
-        lowest = validation.auditor.audit(predicted).lowest_ratio
+        lowest = validation.auditor.lowest_ratio(predicted)
         ratio = lowest and Estimate(lowest.value, lowest.interval)
     return replace(
         point,
@@ -127,8 +125,8 @@ def _constant_utility(point: Point, test: HeldRows, rate: float | None) -> float
     rows = test.auditor.rows
     shares = np.bincount(rows.y[rows.known], rows.design.weights[rows.known], len(rows.classes))
     shares = np.sign(shares) if test.balanced else shares
-    others = np.delete(shares, rows.favorable).max()
-    return float((rate * shares[rows.favorable] + (1 - rate) * others) / shares.sum())
+    others = shares[~rows.is_favorable].max()
+    return float((rate * shares[rows.is_favorable].item() + (1 - rate) * others) / shares.sum())
 
 
 def _drivers(rows: Rows, scores: list[Array]) -> list[tuple[Driver, ...]]:

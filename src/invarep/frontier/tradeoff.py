@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import nan
 from typing import Any, Literal, Self, TypeAlias
 
-from invarep._errors import Argument, InputError, check_share, warn
+from invarep._errors import Argument, InputError, check_share
 from invarep._typing import Label
 from invarep.auditing.result import Audit, ClassGroup, Comparison
 from invarep.fit.path import Task
@@ -19,12 +19,12 @@ from invarep.models.leakage import Leakage
 
 Outcome: TypeAlias = Literal["found", "possible", "not_found"]
 """Whether a model as accurate with a smaller gap exists. "possible": its gap is smaller, but the
-test rows are too few to tell whether it is as accurate."""
+test rows, or their outcomes, are too few to tell whether it is as accurate."""
 
 AS_ACCURATE = 0.005
 """No test can show two utilities equal, so a loss of under half a point counts as none."""
 
-UNCONSTRAINED = {"max_gap": 1.0, "min_ratio": 0.0, "tau": 0.0}
+UNCONSTRAINED = {"max_gap": 1.0, "min_ratio": 0.0, "max_leakage": 1.0, "tau": 0.0}
 """The setting at which each dial holds a model to nothing."""
 
 
@@ -52,11 +52,15 @@ class Swap:
 
     group: str
     n_rows: int
-    n_in: int
-    n_out: int
-    change: float  # in the group's selection rate
-    bad_rate_in: float | None  # None where none of those rows has an outcome
-    bad_rate_out: float | None
+    in_gap: bool
+    # A group of under five rows has none of the rest.
+    n_in: int | None = None
+    n_out: int | None = None
+    change: float | None = None  # in the group's selection rate
+    bad_rate_in: float | None = None  # None unless there are such rows, all with an outcome
+    bad_rate_out: float | None = None
+    bad_rate_in_range: Interval | None = None  # what it can be, where some have none
+    bad_rate_out_range: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,9 @@ class SwapSet:
 @dataclass(frozen=True, kw_only=True)
 class Point:
     setting: float = 0.0  # of the dial, or a compared score's cutoff; 0 for a compared model
-    utility: float
-    utility_interval: Interval
+    utility: float  # on the rows that have an outcome
+    utility_range: Interval | None = None  # what an accuracy can be on all, if some have none
+    utility_interval: Interval  # which spans that range
     gap: float  # NaN where the audit finds it not measurable
     gap_interval: Interval
     noise_floor: float
@@ -79,11 +84,13 @@ class Point:
     ratio: float | None = None  # the lowest impact ratio
     auc: float | None = None  # of the score behind the decisions, where there is one
     bad_rate: float | None = None  # the share of the selected whose outcome is not favourable
+    bad_rate_range: Interval | None = None  # in its place, if some of the selected have none
     # From here on, of the main curve only.
     validation_utility: float | None = None
     validation_gap: Gap | None = None
     validation_ratio: Estimate | None = None  # where the dial is the ratio
     validation_leakage: Estimate | None = None  # from 0 at chance to 1, where `best` needs it
+    difference: Comparison | None = None  # from the first point, where its utility is a range
     dependence: float | None = None  # dep(z, s); for a predictor see `Auditor.dependence`
     n_components: int | None = None  # an encoder's
     leakage: Leakage | None = None  # an encoder's, unless the test rows are too few to probe
@@ -110,14 +117,17 @@ def audited_point(audit: Audit, setting: float = 0.0) -> Point:
     assert audit.utility_interval is not None
     unmeasured = Gap(nan, audit.gap_interval, nan)  # its cells hang on outcomes that are missing
     overall = audit.overall if isinstance(audit.overall, ClassGroup) else None
+    bad_rates = overall.false_discovery_range if overall else None
     return measured_point(
         Estimate(audit.utility, audit.utility_interval),
         audit.gaps.get(audit.criterion, unmeasured),
         setting=setting,
+        utility_range=audit.utility_range,
         audit=audit,
         ratio=audit.lowest_ratio and audit.lowest_ratio.value,
         auc=overall and overall.auc,
-        bad_rate=overall and overall.false_discovery_rate,
+        bad_rate=None if bad_rates else overall and overall.false_discovery_rate,
+        bad_rate_range=bad_rates,
     )
 
 
@@ -158,7 +168,8 @@ class Verdict:
 @dataclass(frozen=True, kw_only=True)
 class Tradeoff:
     task: Task
-    dial: str  # "max_gap", "min_ratio" or "tau"
+    dial: str  # "max_gap", "min_ratio", "max_leakage" or "tau"
+    setting: float  # where the estimator had it
     criterion: str
     gap_name: str  # the criterion, or "kolmogorov_smirnov"
     utility_name: UtilityName | Literal["mean_r2", "variance_kept"]
@@ -169,7 +180,7 @@ class Tradeoff:
     n_train: int
     n_validation: int
     n_test: int
-    chosen: int  # the main curve's point at the estimator's own setting
+    chosen: int  # the main curve's point at that setting; its last, if it ends before
     curves: tuple[Curve, ...]  # the main one first, from its least constrained point on
     bound: Bound | None
     verdicts: tuple[Verdict, ...] = ()
@@ -192,6 +203,7 @@ class Tradeoff:
         return cls(
             task=path.task,
             dial=path.settings.dial,
+            setting=own,
             criterion=path.settings.criterion,
             gap_name=auditor.gap_name,
             utility_name=utility_name or auditor.utility_name,
@@ -218,16 +230,37 @@ class Tradeoff:
         return getattr(verdict, self.dial)
 
 
-def choose(tradeoff: Tradeoff, max_gap: float | None, min_ratio: float | None) -> int:
+def choose(
+    tradeoff: Tradeoff, max_gap: float | None, min_ratio: float | None, max_leakage: float | None
+) -> int:
     """Return the place of the point with the best validation utility within the limits given."""
     points = dict(enumerate(tradeoff.points))
+    if max_leakage is None and tradeoff.dial == "max_leakage":
+        max_leakage = tradeoff.setting
+    if max_leakage is not None:
+        points = _within_leakage(points, tradeoff, max_leakage)
     if min_ratio is not None:
         points = _within_ratio(points, tradeoff, min_ratio)
     if max_gap is not None:
         points = _within_gap(points, tradeoff, max_gap)
-    if tradeoff.utility_name == "variance_kept":  # which is highest where nothing is hidden
-        points = _hiding(points, max_gap)
+    if tradeoff.dial == "tau" and tradeoff.utility_name == "variance_kept":
+        points = _best_hidden(points)  # since that utility is highest where nothing is
+    if not tradeoff.encodes and tradeoff.points[0].utility_range:
+        return min(points)  # the known outcomes would favour a model that selects the unknown
     return max(points, key=lambda place: (points[place].validation_utility, place))
+
+
+def _within_leakage(points: dict[int, Point], tradeoff: Tradeoff, most: float) -> dict[int, Point]:
+    """Each model was fitted to keep its budget on rows that it did not learn from."""
+    _check_limit(
+        tradeoff, "max_leakage", most, "an InvariantEncoder or a ConceptEraser with no tau"
+    )
+    if kept := {place: point for place, point in points.items() if point.setting <= most}:
+        return kept
+    raise InputError(
+        f"No point keeps max_leakage={most:g}. The strictest budget on the curve is "
+        f"{tradeoff.points[-1].setting:g}. Raise max_leakage, or pass more rows."
+    )
 
 
 def _within_gap(points: dict[int, Point], tradeoff: Tradeoff, max_gap: float) -> dict[int, Point]:
@@ -262,34 +295,31 @@ def _within_ratio(points: dict[int, Point], tradeoff: Tradeoff, least: float) ->
         shown = 0 if ratio is None else ratio.interval[0] if tradeoff.confidence else ratio.value
         return shown >= least
 
-    check_share("min_ratio", least)
-    if tradeoff.dial != "min_ratio":
-        raise InputError(
-            f"This frontier runs along {tradeoff.dial}, so none of its models was fitted to a "
-            "ratio. Trace a classifier that has a min_ratio, or choose by max_gap."
-        )
+    _check_limit(tradeoff, "min_ratio", least, "a classifier that has a min_ratio")
     if kept := {place: point for place, point in points.items() if qualifies(point)}:
         return kept
     raise InputError(
-        f"The validation rows refute a ratio of {least:g} at every point. Lower min_ratio, or "
-        "pass more rows."
+        f"No point was fitted to a ratio of {least:g} that the validation rows do not refute. "
+        "Lower min_ratio, or pass more rows."
     )
 
 
-def _hiding(points: dict[int, Point], max_gap: float | None) -> dict[int, Point]:
-    """Keep the points that do not clearly leak more than `max_gap`, or than the best hider does."""
+def _check_limit(tradeoff: Tradeoff, dial: str, limit: float, estimator: str) -> None:
+    check_share(dial, limit)
+    if tradeoff.dial != dial:
+        raise InputError(
+            f"This frontier runs along {tradeoff.dial}, so none of its models was fitted to a "
+            f"{dial}. Trace {estimator}, or choose by max_gap."
+        )
+
+
+def _best_hidden(points: dict[int, Point]) -> dict[int, Point]:
+    """Keep the points that do not clearly leak more than the one that leaks least."""
     leaks = {i: point.validation_leakage for i, point in points.items() if point.validation_leakage}
     if not leaks:
         return {max(points): points[max(points)]}  # unprobed, so the strictest
-    least = min(leaks.values(), key=lambda leak: leak.value)
-    if max_gap is not None and least.interval[0] > max_gap:
-        warn(
-            f"No point hides the attribute to within max_gap={max_gap:g}. On a scale from 0 at "
-            f"chance to 1, probes still read it at {least.value:.2f} where it is best hidden, and "
-            "a model built on that output could show a larger gap than the one measured here."
-        )
-    allowed = max(max_gap or 0, least.value)
-    return {i: points[i] for i, leak in leaks.items() if leak.interval[0] <= allowed}
+    least = min(leak.value for leak in leaks.values())
+    return {i: points[i] for i, leak in leaks.items() if leak.interval[0] <= least}
 
 
 def _gap(point: Point) -> Gap:

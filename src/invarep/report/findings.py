@@ -1,10 +1,13 @@
-"""A frontier's finding in plain words. It says what was measured, never that a model is fair."""
+"""A frontier in plain words. It says what was measured, and never that a model is fair."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from math import isnan
+from collections.abc import Callable, Iterator
+from math import floor, isnan
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from invarep._display import figure, text_table
-from invarep.auditing.result import Audit, ClassGroup
+from invarep.auditing.result import Audit, ClassGroup, Comparison
 from invarep.auditing.tables import UTILITIES, ratio_text
 from invarep.criteria import criterion_named
 from invarep.frontier.tradeoff import (
@@ -15,129 +18,106 @@ from invarep.frontier.tradeoff import (
     SwapSet,
     Tradeoff,
     Verdict,
+    audited_point,
 )
-from invarep.models.leakage import RELATED_ROWS
+from invarep.models.leakage import RELATED_ROWS, certificate_sentence
 from invarep.report.audit_findings import gap_caveats, ratio_findings, who_differs
 from invarep.report.measures import (
+    DIALS,
     Measure,
+    as_option,
     capital,
     compared_tables,
     measures_of,
     setting_text,
     short_names,
+    value_text,
     with_interval,
 )
 
-SEEN_BEFORE = (
-    "If a compared model was trained on these rows, it looks better here than it is. The traced "
-    "models never saw the test rows."
-)
+Spelling: TypeAlias = Callable[[str], str]
+"""From a parameter's name to what the reader would type: `str` in Python, or `as_option`."""
+
+SEEN_BEFORE = "A compared model that was trained on these rows looks better here than it is."
 
 NOTICEABLE_FALL, NEGLIGIBLE_RISE = 0.01, 0.1
 """A fall in a selection rate, and the share of it under which a rise counts as lifting nobody."""
-
 
 LARGE_GROUP = 150
 """With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
 
 NEARLY_ALL = 0.98
 
-
-FEW_ROWS, WIDEST = 8, 79
-LEADING = ("utility", "gap", "floor", "dependence", "probe")
-
-
-def title(tradeoff: Tradeoff) -> str:
-    if tradeoff.encodes:
-        return "What hiding the sensitive attribute costs"
-    if tradeoff.dial == "min_ratio":
-        return "What a higher ratio between groups costs"
-    return "What a smaller gap between groups costs"
+PRINTED_POINTS, PRINTED_PARAGRAPHS = 6, 2
+ALSO_PRINTED = ("certified", "neighbors", "ratio", "selected", "gap", "floor")
+"""The first two of these that a frontier has stand beside its own two measures."""
 
 
-def frontier_findings(tradeoff: Tradeoff) -> list[str]:
+def frontier_findings(tradeoff: Tradeoff, spell: Spelling = str) -> list[str]:
     """Those of the chosen point, then of each compared model."""
-    verdicts = [" ".join(verdict_sentences(verdict)) for verdict in tradeoff.verdicts]
-    caveats = [SEEN_BEFORE] if len(tradeoff.curves) > 1 else []
-    return [*point_findings(tradeoff, tradeoff.points[tradeoff.chosen]), *verdicts, *caveats]
+    findings = point_findings(tradeoff, tradeoff.points[tradeoff.chosen], spell)
+    findings += [" ".join(verdict_sentences(verdict)) for verdict in tradeoff.verdicts]
+    return findings + [SEEN_BEFORE] * (len(tradeoff.curves) > 1)
 
 
-def point_findings(tradeoff: Tradeoff, point: Point) -> list[str]:
-    """Paragraphs, of which the first says what the point costs."""
-    audit, free = point.audit, tradeoff.points[0].audit
+def point_findings(tradeoff: Tradeoff, point: Point, spell: Spelling = as_option) -> list[str]:
+    """Paragraphs. The first says what the point costs, and the first two hold every caveat."""
+    audit, free, measures = point.audit, tradeoff.points[0].audit, measures_of(tradeoff)
+    cost = _cost(tradeoff, point)
     if tradeoff.encodes:
-        paragraphs = [[*_cost(tradeoff, point), *_hiding(point)], _downstream(tradeoff, point)]
+        paragraphs = [cost + _hiding(tradeoff, point), _downstream(tradeoff, point)]
     else:
         assert audit
         assert free
-        cost, doubts = _cost(tradeoff, point), [*_noise(point), *gap_caveats(audit)]
-        differences, measures = who_differs(audit), measures_of(tradeoff)
-        ratios = ratio_findings(audit)
+        doubts, ratios = [*_noise(point), *gap_caveats(audit)], ratio_findings(audit)
+        price = _nearly_constant(tradeoff, audit, spell)
+        price += levelling_down(free, audit, "the unconstrained model")
         if list(measures)[1] == "gap":
-            opening = [cost + doubts, differences + ratios]
+            paragraphs = [cost + doubts, _who_differs(free, audit) + price, ratios]
         else:
             gap = f"The {measures['gap'].title} is {_with_ends(measures['gap'], point)}."
-            opening = [cost, ratios, [gap, *differences, *doubts]]
-        paragraphs = [
-            *opening,
-            [*_selection(tradeoff, point), *levelling_down(free, audit, "the unconstrained model")],
-            _drivers(point),
-        ]
+            paragraphs = [cost, ratios + price, [gap, *_who_differs(free, audit), *doubts]]
+        paragraphs += [_selection(tradeoff, point), _drivers(point)]
     return [" ".join(sentences) for sentences in paragraphs if sentences]
-
-
-def setting_name(dial: str, setting: float) -> str:
-    if dial == "tau":
-        return f"setting tau to {setting:g}"
-    if setting == UNCONSTRAINED[dial]:
-        return "no budget"
-    return f"a {'budget' if dial == 'max_gap' else 'minimum ratio'} of {setting:g}"
-
-
-def setting_title(dial: str, setting: float) -> str:
-    return f"At tau {setting:g}" if dial == "tau" else f"With {setting_name(dial, setting)}"
-
-
-def baseline_name(tradeoff: Tradeoff) -> str:
-    if tradeoff.selection_rate is None:
-        return "constant prediction"
-    return f"random selection of {tradeoff.selection_rate:.1%}"
 
 
 def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
     """The answer, and its grounds."""
     name, ours, theirs = f"“{verdict.name}”", verdict.rival, verdict.compared
     utility, difference = UTILITIES[ours.utility_name], verdict.difference
+    ends, is_partial = difference.utility_range, ours.n_outcomes < ours.n_rows
+    is_open = is_partial and (ends is None or ends[0] < -AS_ACCURATE)
+    doubt = "outcomes are missing that could" if is_open else "the test rows are too few to"
     answer = {
         "found": f"A model exists that is as accurate as {name}, with a smaller gap.",
-        "possible": f"A model with a smaller gap than {name} exists, but the test rows are too "
-        "few to tell whether it is as accurate.",
+        "possible": f"A model with a smaller gap than {name} exists, but {doubt} tell whether it "
+        "is as accurate.",
         "not_found": f"No model was shown to be as accurate as {name} with a smaller gap, which "
         "does not prove that none exists.",
     }[verdict.outcome]
-    subject = "The best rival"
-    if (rate := verdict.selection_rate) is not None:
-        subject = f"Held to its selection rate ({rate:.1%} in validation), a rival"
-    changes = (
-        with_interval(d.value, d.interval, "+.3f") for d in (difference.utility, difference.gap)
-    )
+
+    def both(form: Callable[[Audit], str]) -> str:
+        return f"{form(ours)} against {form(theirs)}"
+
+    scores = both(lambda audit: value_text(audit.utility, audit.utility_range, figure))
     grounds = [
-        f"{subject} has {utility} {ours.utility:.3f} against {theirs.utility:.3f} and a gap of "
-        f"{figure(ours.gap)} against {figure(theirs.gap)}.",
-        f"Paired on the same {theirs.n_rows:,} test rows, the difference is {next(changes)} in "
-        f"{utility} and {next(changes)} in the gap.",
-        f"A loss of under {AS_ACCURATE} counts as none.",
+        f"The best rival has {utility} {scores} and a gap of {both(lambda a: figure(a.gap))}."
     ]
+    if ours.selection_rate is not None:
+        grounds.append(f"It selects {both(lambda audit: f'{audit.selection_rate:.1%}')}.")
     if ours.lowest_ratio and theirs.lowest_ratio:
-        ratios = [
-            ratio_text(a.value, ours.min_ratio) for a in (ours.lowest_ratio, theirs.lowest_ratio)
-        ]
-        grounds.append("The rival's lowest ratio is {} against {}.".format(*ratios))
-    if ours.n_outcomes < ours.n_rows:
-        grounds.append(
-            f"Only {ours.n_outcomes:,} of those rows have an outcome. If they are the ones that "
-            f"{name} approved, the rival is not charged for any mistake among those it adds."
+        ratios = (
+            ratio_text(r.value, ours.min_ratio) for r in (ours.lowest_ratio, theirs.lowest_ratio)
         )
+        grounds.append("Its lowest ratio is {} against {}.".format(*ratios))
+    grounds += [
+        f"Paired on the same {theirs.n_rows:,} test rows, the difference is {_change(difference)} "
+        f"in {utility} and {with_interval(difference.gap.value, difference.gap.interval, '+.3f')} "
+        f"in the gap. A loss of under {AS_ACCURATE} counts as none.",
+        *_break_even(difference, "the rival", name),
+    ]
+    if is_partial and ends is None:
+        grounds.append(f"{utility} is known only for the {ours.n_outcomes:,} with an outcome.")
     grounds += levelling_down(theirs, ours, name)
     if verdict.cutoff is not None:
         grounds.append(
@@ -149,14 +129,16 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
 
 
 def levelling_down(before: Audit, after: Audit, name: str) -> list[str]:
-    """Say so if `after` has the smaller gap, and the groups' rates fell while none rose."""
+    """Say so if a gap in the favourable class shrank as the groups' rates fell and none rose."""
     if before.n_rows != after.n_rows or (after.gap or 0) >= (before.gap or 0):
+        return []
+    makes_gap = before.contrast and before.contrast.predicted_class
+    if len(before.classes) > 2 and makes_gap != before.favorable_label:
         return []
     changes = [
         (new.selection_rate - old.selection_rate, old, new)
-        for earlier, later in zip(compared_tables(before), compared_tables(after), strict=True)
-        for old, new in zip(earlier.groups, later.groups, strict=True)
-        if isinstance(old, ClassGroup) and isinstance(new, ClassGroup) and old.status == "compared"
+        for old, new in zip(_class_groups(before), _class_groups(after), strict=True)
+        if old.selection_rate is not None and new.selection_rate is not None
     ]
     if not changes:
         return []
@@ -164,7 +146,7 @@ def levelling_down(before: Audit, after: Audit, name: str) -> list[str]:
     rise = max(change for change, *_ in changes)
     if -fall < NOTICEABLE_FALL or rise > -fall * NEGLIGIBLE_RISE:
         return []
-    lifted = "nobody" if rise <= 0 else f"no group by more than {100 * rise:.1f} points"
+    lifted = "no group" if rise <= 0 else f"no group by more than {100 * rise:.1f} points"
     return [
         f"Beside {name}, the smaller gap comes from levelling down: it lowers “{old.name}” from "
         f"{old.selection_rate:.1%} to {new.selection_rate:.1%} selected, and lifts {lifted}."
@@ -191,31 +173,165 @@ def compared_models(tradeoff: Tradeoff) -> list[tuple[Curve, Verdict | None, Aud
     return models
 
 
+def title(tradeoff: Tradeoff) -> str:
+    if tradeoff.encodes:
+        return "What hiding the sensitive attribute costs"
+    if tradeoff.dial == "min_ratio":
+        return "What a higher ratio between groups costs"
+    return "What a smaller gap between groups costs"
+
+
+def setting_name(dial: str, setting: float) -> str:
+    if dial == "tau":
+        return f"setting tau to {setting:g}"
+    return "no budget" if setting == UNCONSTRAINED[dial] else f"a {DIALS[dial]} of {setting:g}"
+
+
+def setting_title(dial: str, setting: float) -> str:
+    return f"At tau {setting:g}" if dial == "tau" else f"With {setting_name(dial, setting)}"
+
+
+def has_baseline(tradeoff: Tradeoff) -> bool:
+    """It is measured on the rows with an outcome, and so cannot stand beside a range."""
+    return tradeoff.utility_name != "variance_kept" and not tradeoff.points[0].utility_range
+
+
+def baseline_name(tradeoff: Tradeoff) -> str:
+    if tradeoff.selection_rate is None:
+        return "constant prediction"
+    return f"random selection of {tradeoff.selection_rate:.1%}"
+
+
+def frontier_summary(
+    tradeoff: Tradeoff, spell: Spelling = as_option
+) -> Iterator[str | list[list[str]]]:
+    """The findings and a few points, for a terminal.
+
+    It yields paragraphs, of which an empty one is a blank line, and tables with their headings.
+    """
+    points, measures = tradeoff.points, measures_of(tradeoff)
+    findings = point_findings(tradeoff, points[tradeoff.chosen], spell)[:PRINTED_PARAGRAPHS]
+    findings += [
+        " ".join([verdict_sentences(v)[0], *_break_even(v.difference, "the rival", f"“{v.name}”")])
+        for v in tradeoff.verdicts
+    ]
+    for finding in (*findings, *tradeoff.notes):
+        yield from ("", finding)
+
+    spread = (round(i * (len(points) - 1) / (PRINTED_POINTS - 1)) for i in range(PRINTED_POINTS))
+    places = {*spread, tradeoff.chosen}
+    rows = [
+        (" *"[i == tradeoff.chosen] + setting_text(tradeoff.dial, points[i].setting), points[i])
+        for i in sorted(places)
+    ]
+    for curve, verdict, audit in compared_models(tradeoff):
+        if audit:
+            rows.append((f" {short_names([curve.name])[0]}", audited_point(audit)))
+        if verdict:
+            rows.append((" its rival", audited_point(verdict.rival)))
+    axes = list(measures)[:2]
+    others = [name for name in ALSO_PRINTED if name in measures and name not in axes][:2]
+    shown = f"{len(places)} of {len(points)} points"
+    yield from ("", f"{shown}, on {tradeoff.n_test:,} test rows, with 95% intervals:")
+    yield [
+        [f" {spell(tradeoff.dial)}", *(measures[name].short for name in axes + others)],
+        *(
+            [label, *(_cell(measures[name], point, name in axes) for name in axes + others)]
+            for label, point in rows
+        ),
+    ]
+    yield from (f"{c.name}: {' '.join(c.notes)}" for c in tradeoff.curves[1:] if c.notes)
+
+
+def frontier_text(tradeoff: Tradeoff) -> str:
+    """The summary for Python."""
+    heading, audit = f"Frontier of {tradeoff.curves[0].name}", tradeoff.points[0].audit
+    if tradeoff.favorable_label is not None:
+        heading += f"; the favourable label is {tradeoff.favorable_label!r}"
+    elif audit and audit.classes and not tradeoff.encodes:
+        heading += "; for impact ratios, name the good class with favorable_label"
+    blocks = [heading, *filter(None, frontier_summary(tradeoff, str))]
+    return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
+
+
+def _cell(measure: Measure, point: Point, with_ends: bool) -> str:
+    ends = measure.ends(point) if with_ends and not measure.range(point) else []
+    return measure.text(point) + f" [{', '.join(ends)}]" * bool(ends)
+
+
 def _cost(tradeoff: Tradeoff, point: Point) -> list[str]:
     free, (utility, across, *_) = tradeoff.points[0], measures_of(tradeoff).values()
-    start = "At tau 0" if tradeoff.encodes else "With no constraint"
-    is_free = point is free
+    value, is_free = utility.text(free), point is free
+    if free.utility_range:
+        value += ", depending on the outcomes that are missing,"
+    start = across.text(free) if across.is_known(free) and not is_free else _with_ends(across, free)
     sentences = [
-        f"{start}, {utility.title} is {utility.text(free)} and the {across.title} is "
-        f"{_with_ends(across, free) if is_free else across.text(free)}."
+        f"{setting_title(tradeoff.dial, free.setting)}, {utility.title} is {value} and the "
+        f"{across.title} is {start}."
     ]
     setting = capital(setting_name(tradeoff.dial, point.setting))
-    if (point.utility, across.value(point)) != (free.utility, across.value(free)):
+    name = "that" if tradeoff.encodes else f"the {across.short}"
+    moves = f"{setting} takes {name} to {_with_ends(across, point)}"
+    if (point.utility, across.value(point)) == (free.utility, across.value(free)):
+        sentences += [f"{setting} changes neither."] * (not is_free)
+    elif point.difference and point.difference.n_undecided:
+        sentences.append(f"{moves} and changes {utility.title} by {_change(point.difference)}.")
+        sentences += _break_even(point.difference, "this model", "the one with no budget")
+    elif point.utility_range:
+        sentences.append(f"{moves}, with {utility.title} {utility.text(point)}.")
+    else:
         loss = round(free.utility, 3) - round(point.utility, 3)
         price = f"costs {loss:.3f} in {utility.title}" if loss > 0 else f"costs no {utility.title}"
-        name = "that" if tradeoff.encodes else f"the {across.short}"
-        sentences.append(
-            f"{setting} takes {name} to {_with_ends(across, point)} and {price}, leaving "
-            f"{utility.text(point)}."
-        )
-    elif not is_free:
-        sentences.append(f"{setting} changes neither.")
-    if point.utility_interval[0] <= tradeoff.constant_utility:
-        baseline = baseline_name(tradeoff)
-        sentences.append(
-            f"That is not clearly better than a {baseline} ({tradeoff.constant_utility:.3f})."
-        )
+        sentences.append(f"{moves} and {price}, leaving {utility.text(point)}.")
+    if has_baseline(tradeoff) and point.utility_interval[0] <= tradeoff.constant_utility:
+        baseline = f"{baseline_name(tradeoff)} ({tradeoff.constant_utility:.3f})"
+        sentences.append(f"That is not clearly better than a {baseline}.")
     return sentences
+
+
+def _change(difference: Comparison) -> str:
+    """Of the utility."""
+    (low, high), ends = difference.utility.interval, difference.utility_range
+    value = value_text(
+        difference.utility.value, ends if difference.n_undecided else None, "{:+.3f}".format
+    )
+    return f"{value} (95% interval {low:+.3f} to {high:+.3f})"
+
+
+def _break_even(difference: Comparison, ours: str, theirs: str) -> list[str]:
+    """What the missing outcomes would have to be."""
+    share, n = difference.break_even, difference.n_undecided
+    if share is None or share >= 1:
+        return []
+    rows = f"the {n:,} that it newly selects, whose outcomes are missing, go bad"
+    if difference.n_newly_selected < n:
+        rows = f"the {n:,} with no outcome on which they differ go against it"
+    if share < 0:
+        return [f"On these rows, {ours} is less accurate than {theirs} even if none of {rows}."]
+    most = floor(100 * share)
+    return [f"On these rows, {ours} is as accurate as {theirs} if at most {most}% of {rows}."]
+
+
+def _who_differs(free: Audit, audit: Audit) -> list[str]:
+    """What became of the groups, and the class, that make the gap with no budget."""
+    first, here = free.contrast, audit.contrast
+    if audit is free or not first or first.true_class is not None or not audit.classes:
+        return who_differs(audit)
+    (table,) = (table for table in audit.tables if table.columns == first.columns)
+    groups: dict[str, Any] = {group.name: group for group in table.groups}
+    rates = (groups[name].class_rates for name in (first.group, first.reference))
+    low, high = (own[audit.classes.index(first.predicted_class)] for own in rates)
+    sentence = (
+        f"The share given “{first.predicted_class}” goes from {first.rate:.1%} to {low:.1%} for "
+        f"“{first.group}”, and from {first.reference_rate:.1%} to {high:.1%} for "
+        f"“{first.reference}”."
+    )
+    is_same = here is None or (
+        {here.group, here.reference} == {first.group, first.reference}
+        and (len(audit.classes) == 2 or here.predicted_class == first.predicted_class)
+    )
+    widest = [] if is_same else who_differs(audit)[:1]
+    return [sentence, *(f"The widest difference is now elsewhere. {text}" for text in widest)]
 
 
 def _noise(point: Point) -> list[str]:
@@ -228,43 +344,55 @@ def _noise(point: Point) -> list[str]:
 def _small_groups(audit: Audit) -> list[str]:
     """Name the group that makes a gap noisy, and say what the large ones show."""
     tables = compared_tables(audit)
-    groups = [group for table in tables for group in table.groups if group.status == "compared"]
-    large = [group for group in groups if group.n_rows >= LARGE_GROUP]
-    if len(large) == len(groups):
+    groups = [group for table in tables for group in table.groups if group.in_gap]
+    if not groups or (smallest := min(groups, key=lambda g: g.n_rows)).n_rows >= LARGE_GROUP:
         return []
-    smallest = min(groups, key=lambda group: group.n_rows)
-    sentences = [f"The smallest group, “{smallest.name}”, has only {smallest.n_rows} test rows."]
-    rates = [group.selection_rate for group in large if isinstance(group, ClassGroup)]
+    sentences = [
+        f"The smallest group in the gap, “{smallest.name}”, has only {smallest.n_rows} test rows."
+    ]
+    rates = [
+        group.class_rates or () for group in _class_groups(audit) if group.n_rows >= LARGE_GROUP
+    ]
     is_spread = len(tables) == 1 and not tables[0].is_reference_named  # which the gap then is
     if len(rates) > 1 and is_spread and not criterion_named(audit.criterion).by_class:
-        sentences.append(
-            f"Among groups of {LARGE_GROUP} or more, selection rates differ by at most "
-            f"{max(rates) - min(rates):.3f}."
-        )
+        widest = np.ptp(rates, axis=0).max()
+        sentences.append(f"Among groups of {LARGE_GROUP} or more, the gap is {widest:.3f}.")
     return sentences
 
 
-def _selection(tradeoff: Tradeoff, point: Point) -> list[str]:
-    free = tradeoff.points[0]
-    if not point.audit or (rate := point.audit.selection_rate) is None:
+def _class_groups(audit: Audit) -> list[ClassGroup]:
+    """Those in the gap."""
+    groups = (group for table in compared_tables(audit) for group in table.groups)
+    return [group for group in groups if isinstance(group, ClassGroup) and group.in_gap]
+
+
+def _nearly_constant(tradeoff: Tradeoff, audit: Audit, spell: Spelling) -> list[str]:
+    rates = audit.overall.class_rates if isinstance(audit.overall, ClassGroup) else None
+    if tradeoff.selection_rate is not None or not rates or max(rates) < NEARLY_ALL:
         return []
-    measures = measures_of(tradeoff)
-    known = [measures[name] for name in ("bad", "auc") if name in measures]
+    label = audit.classes[rates.index(max(rates))]
+    advice = f"To compare models that could be used, set {spell('selection_rate')}."
+    return [
+        f"It gives “{label}” to {max(rates):.1%} of the rows, which makes any gap small.",
+        *[advice] * (audit.favorable_label is not None),
+    ]
+
+
+def _selection(tradeoff: Tradeoff, point: Point) -> list[str]:
+    free, measures = tradeoff.points[0], measures_of(tradeoff)
+    if not point.audit or point.audit.selection_rate is None:
+        return []
 
     def figures(point: Point) -> str:
-        found = (m for m in known if m.value(point) is not None)
-        return " and ".join(f"the {m.title} is {m.text(point)}" for m in found)
+        known = (measures[name] for name in ("bad", "auc") if name in measures)
+        return " and ".join(f"the {m.title} is {m.text(point)}" for m in known if m.is_known(point))
 
-    rows = "among the rows with an outcome, " * (point.audit.n_outcomes < point.audit.n_rows)
-    sentences = [f"{capital(rows + figures(point))}."] if figures(point) else []
+    sentences = [f"{capital(figures(point))}."] if figures(point) else []
     if point is not free:
         before = [f"{measures['selected'].text(free)} are selected", figures(free)]
-        sentences.append(f"With no constraint {', '.join(filter(None, before))}.")
-    if tradeoff.selection_rate is None and max(rate, 1 - rate) >= NEARLY_ALL:
-        sentences.append(
-            f"It selects {'nearly everyone' if rate > 0.5 else 'hardly anyone'}, which makes any "
-            "gap small. Hold the selection rate to compare models that could be used."
-        )
+        sentences.append(f"With no budget {', '.join(filter(None, before))}.")
+    if point.auc is not None and point.utility_range:
+        sentences.append("The AUC is that of the rows with an outcome.")
     return sentences
 
 
@@ -273,23 +401,25 @@ def _drivers(point: Point) -> list[str]:
         return []
     columns = ", ".join(f"“{driver.column}” ({driver.share:.0%})" for driver in point.drivers)
     return [
-        "The correction works through features that go with the sensitive attribute. The share of "
-        f"it that one column explains alone is highest for {columns}."
+        "The budget works through features that go with the sensitive attribute. The share of its "
+        f"correction that one column explains alone is highest for {columns}."
     ]
 
 
-def _hiding(point: Point) -> list[str]:
+def _hiding(tradeoff: Tradeoff, point: Point) -> list[str]:
     if not (found := point.leakage):
         return ["The test rows are too few to probe, so it is not known what is hidden."]
-    best = found.probes[0]
     if found.related_rows:
         return [RELATED_ROWS]
+    best, (low, high) = found.probes[0], found.auc_interval or (0, 1)
     if best.strength > best.luck:
         within = "" if best.within is None else f" within class “{best.within}”"
-        return [f"The {best.probe} probe can still read “{best.attribute}”{within}."]
-    ends = found.auc_interval if best.auc is not None else found.rank_correlation_interval
-    room = f": these rows leave room for a score of {ends[1]:.3f}" if ends else ""
-    return [f"No probe does better than luck would. That is no proof of hiding{room}."]
+        is_over = tradeoff.dial == "max_leakage" and low > point.setting
+        over = ", by more than the budget allows" * is_over
+        sentence = f"The {best.probe} probe can read “{best.attribute}”{within}{over}."
+    else:
+        sentence = f"No probe beats luck, which does not rule out an AUC of {high:.3f}."
+    return [sentence, *[certificate_sentence(found)] * (tradeoff.task == "encoder")]
 
 
 def _downstream(tradeoff: Tradeoff, point: Point) -> list[str]:
@@ -311,93 +441,7 @@ def _downstream(tradeoff: Tradeoff, point: Point) -> list[str]:
 
 
 def _with_ends(measure: Measure, point: Point) -> str:
-    if measure.value(point) is None:
+    if not measure.is_known(point):
         return "not measurable"
     ends = " to ".join(measure.ends(point))
     return measure.text(point) + (f" (95% interval {ends})" if ends else "")
-
-
-def frontier_summary(
-    tradeoff: Tradeoff, heading: str | None = None
-) -> Iterator[str | list[list[str]]]:
-    """Yield paragraphs, of which an empty one is a blank line, and tables with their headings."""
-    measures = measures_of(tradeoff)
-    opening = (
-        f"On {tradeoff.n_test:,} test rows, after training on {tradeoff.n_train:,}, with 95% "
-        "intervals."
-    )
-    if tradeoff.utility_name != "variance_kept":
-        baseline = f"{measures['utility'].title} {tradeoff.constant_utility:.3f}"
-        opening += f" A {baseline_name(tradeoff)} has {baseline}."
-    yield from ("", opening)
-    settings = [
-        " *"[place == tradeoff.chosen] + setting_text(tradeoff.dial, point.setting)
-        for place, point in enumerate(tradeoff.points)
-    ]
-    option = heading or " --" + tradeoff.dial.replace("_", "-")
-    for place, rows in enumerate(_tables([option, *settings], tradeoff.points, measures)):
-        kept = {*_some(len(settings)), tradeoff.chosen}
-        yield [rows[0], *(rows[1 + i] for i in sorted(kept))] if place else rows
-        yield " ".join(f"{m.short}: {m.meaning}." for m in measures.values() if m.short in rows[0])
-    yield from tradeoff.notes
-    for curve in tradeoff.curves[1:]:
-        points = [curve.points[i] for i in _some(len(curve.points))]
-        cutoffs = [f"at {point.setting:.4g}" * (curve.kind == "cutoffs") for point in points]
-        yield from _tables([*short_names([curve.name]), *cutoffs], points, measures)
-        yield from curve.notes
-    for finding in frontier_findings(tradeoff):
-        yield from ("", finding)
-    for verdict in tradeoff.verdicts:
-        if verdict.swaps:
-            yield from (
-                "",
-                f"Whom the rival of “{verdict.name}” swaps in and out, and the rates:",
-            )
-            yield _swaps(verdict.swaps)
-
-
-def frontier_text(tradeoff: Tradeoff) -> str:
-    """The summary for Python, where the dial is an argument."""
-    title = f"Frontier of {tradeoff.curves[0].name}"
-    if tradeoff.favorable_label is not None:
-        title += f"; the favourable label is {tradeoff.favorable_label!r}"
-    blocks = [title, *filter(None, frontier_summary(tradeoff, f" {tradeoff.dial}"))]
-    return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
-
-
-def _some(count: int) -> list[int]:
-    """A few evenly spread places, with both ends."""
-    return sorted({round(i * (count - 1) / (FEW_ROWS - 1)) for i in range(FEW_ROWS)})
-
-
-def _tables(
-    labels: Sequence[str], points: Sequence[Point], measures: Mapping[str, Measure]
-) -> list[list[list[str]]]:
-    """Those that the points have, the frontier's own two with their intervals."""
-    axes = list(measures)[:2]
-    leading = axes if "ratio" in axes else LEADING
-    tables = [[list(labels)]]
-    for name in dict.fromkeys([*leading, *measures]):
-        if name not in measures or all(measures[name].value(point) is None for point in points):
-            continue
-        measure, cells = measures[name], [measures[name].short]
-        for point in points:
-            ends = measure.ends(point) if name in axes else []
-            cells.append(measure.text(point) + f" [{', '.join(ends)}]" * bool(ends))
-        width = sum(max(map(len, column)) + 2 for column in (*tables[-1], cells))
-        if width > WIDEST + 2 and len(tables[-1]) > 1:
-            tables.append([list(labels)])
-        tables[-1].append(cells)
-    return [[list(row) for row in zip(*columns, strict=True)] for columns in tables]
-
-
-def _swaps(swaps: SwapSet) -> list[list[str]]:
-    rows = [
-        [
-            swap.group,
-            *map("{:,}".format, (swap.n_rows, swap.n_in, swap.n_out)),
-            f"{swap.change:+.1%}",
-        ]
-        for swap in (*swaps.groups, swaps.overall)
-    ]
-    return [["", "rows", "in", "out", "change"], *rows]

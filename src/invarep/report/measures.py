@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
-from math import isnan
+from math import ceil, isnan
 from operator import attrgetter
 
 from invarep.auditing.result import Audit, GroupTable
@@ -22,6 +22,13 @@ UTILITY_MEANINGS = {
     "variance_kept": "the share of the features' variance that is still in the output",
 }
 
+DIALS = {
+    "max_gap": "budget",
+    "min_ratio": "minimum ratio",
+    "max_leakage": "leakage budget",
+    "tau": "tau",
+}
+
 LONGEST_NAME = 60
 
 OMITTED = {"encoder": ("ratio", "bad"), "eraser": ("ratio", "selected", "bad", "components")}
@@ -36,10 +43,13 @@ class Measure:
     value: Callable[[Point], float | None]
     interval: Callable[[Point], Interval | None] = lambda point: None
     form: Callable[[float], str] = "{:.3f}".format
+    range: Callable[[Point], Interval | None] = lambda point: None  # where outcomes are missing
+
+    def is_known(self, point: Point) -> bool:
+        return self.value(point) is not None or self.range(point) is not None
 
     def text(self, point: Point) -> str:
-        value = self.value(point)
-        return "\N{EN DASH}" if value is None else self.form(value)
+        return value_text(self.value(point), self.range(point), self.form)
 
     def ends(self, point: Point) -> list[str]:
         return list(map(self.form, self.interval(point) or ()))
@@ -51,26 +61,32 @@ def measures_of(tradeoff: Tradeoff) -> dict[str, Measure]:
     found = {
         name: measure
         for name, measure in every.items()
-        if name == "gap" or any(measure.value(point) is not None for point in tradeoff.points)
+        if name == "gap" or any(map(measure.is_known, tradeoff.points))
         if name not in omitted
     }
     if tradeoff.encodes and all(point.leakage for point in tradeoff.points):
         across = "probe"
-    elif tradeoff.dial == "min_ratio":
-        across = "ratio" if "ratio" in found else "gap"
     else:
-        across = "gap"
+        across = "ratio" if tradeoff.dial == "min_ratio" and "ratio" in found else "gap"
     return {name: found[name] for name in ("utility", across)} | found
+
+
+def value_text(
+    value: float | None, ends: Interval | None, form: Callable[[float], str] = "{:.1%}".format
+) -> str:
+    """A range stands in the place of the value."""
+    if ends is not None:
+        return " to ".join(map(form, ends))
+    return "\N{EN DASH}" if value is None else form(value)
 
 
 def setting_text(dial: str, setting: float) -> str:
     return "none" if dial != "tau" and setting == UNCONSTRAINED[dial] else f"{setting:g}"
 
 
-def probes_by_auc(tradeoff: Tradeoff) -> bool:
-    """Of a categorical and a continuous attribute, the one that leaks most at the start decides."""
-    found = next((point.leakage for point in tradeoff.points if point.leakage), None)
-    return found is None or found.probes[0].auc is not None
+def as_option(name: str) -> str:
+    """How the command spells a dial, or the selection rate."""
+    return "--" + name.replace("_", "-")
 
 
 def gap_meaning(name: str) -> str:
@@ -127,24 +143,36 @@ def _around(name: str, place: int) -> str:
 
 def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
     name, audit, percent = tradeoff.utility_name, tradeoff.points[0].audit, "{:.1%}".format
-    probe = "auc" if probes_by_auc(tradeoff) else "rank_correlation"
     by_class = criterion_named(tradeoff.criterion).by_class
-    of_target = "accuracy" if tradeoff.favorable_label is not None else "R²"
+    of_target = UTILITIES[audit.utility_name] if audit else ""
+    is_partial = bool(audit and audit.n_outcomes < audit.n_rows)
+    known = " among the rows with an outcome" * is_partial
+    whatever = ", from the worst to the best that the missing outcomes can be"
+    scope = whatever if tradeoff.points[0].utility_range else known * (name != "variance_kept")
     return {
         "utility": Measure(
             UTILITIES[name],
             UTILITIES[name],
-            UTILITY_MEANINGS[name],
-            *map(attrgetter, ("utility", "utility_interval")),
+            UTILITY_MEANINGS[name] + scope,
+            attrgetter("utility"),
+            attrgetter("utility_interval"),
+            range=attrgetter("utility_range"),
         ),
         "probe": Measure(
-            "best probe's " + ("AUC" if probe == "auc" else "rank correlation"),
+            "best probe's AUC",
             "probe",
             "how well the best of several models, trained to find the sensitive attribute in the "
-            f"output, finds it in new rows: {0.5 if probe == 'auc' else 0} is chance and 1 is "
-            "certainty",
-            lambda point: getattr(point.leakage, probe, None),
-            lambda point: getattr(point.leakage, f"{probe}_interval", None),
+            "output, finds it in new rows: 0.5 is chance and 1 is certainty",
+            lambda point: point.leakage and point.leakage.auc,
+            lambda point: point.leakage and point.leakage.auc_interval,
+        ),
+        "certified": Measure(
+            "certified gap",
+            "certified",
+            "a gap that no model of z can exceed, however strong. With probability 0.95 it holds "
+            "at all points at once, for the encoders that were measured and not for a new fit",
+            lambda point: point.leakage and point.leakage.certified_gap,
+            form=lambda gap: f"{ceil(1000 * gap) / 1000:.3f}",
         ),
         "neighbors": Measure(
             "neighbours kept",
@@ -156,7 +184,7 @@ def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
             f"{of_target} downstream",
             of_target,
             f"the {of_target} on the erased rows of a linear model that was trained on the "
-            "original ones",
+            f"original ones{',' * is_partial}{known}",
             lambda point: point.audit and point.audit.utility if name == "variance_kept" else None,
         ),
         "gap": Measure(
@@ -193,15 +221,17 @@ def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
         "bad": Measure(
             "bad rate",
             "bad",
-            "the share of the selected rows whose true outcome is not the favourable one",
+            "the share of the selected rows whose true outcome is not the favourable one"
+            + whatever.replace("worst to the best", "best to the worst") * is_partial,
             attrgetter("bad_rate"),
             form=percent,
+            range=attrgetter("bad_rate_range"),
         ),
         "auc": Measure(
             "AUC",
             "AUC",
             "how often the score behind the decisions ranks a row with the favourable outcome "
-            "above one without: 0.5 is chance",
+            f"above one without{',' * is_partial}{known}: 0.5 is chance",
             attrgetter("auc"),
         ),
         "dependence": Measure(

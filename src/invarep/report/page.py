@@ -7,7 +7,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 from operator import attrgetter
@@ -21,17 +21,20 @@ from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.colors import to_hex
 
 from invarep.auditing.result import Audit, published, sections
-from invarep.auditing.tables import UTILITIES, gap_title
+from invarep.auditing.tables import UTILITIES, TableSection, gap_title
+from invarep.criteria import CRITERIA
 from invarep.frontier.tradeoff import CardRow, Tradeoff, audited_point
 from invarep.report import findings
 from invarep.report.audit_findings import audit_findings
 from invarep.report.measures import (
+    DIALS,
     UTILITY_MEANINGS,
     capital,
     gap_meaning,
     largest_difference,
     measures_of,
     setting_text,
+    value_text,
 )
 from invarep.report.plots import (
     SIZE,
@@ -160,6 +163,20 @@ def card_scale(tradeoff: Tradeoff) -> tuple[int, int]:
     return min(points), max(max(points) - min(points), 1)
 
 
+def compared_rates(free: Audit, audit: Audit) -> TableSection:
+    """The columns that make the gap, with no budget or at a point."""
+    found = sections(audit)
+    columns = {(c.field, c.place): c for section in found.values() for c in section.columns}
+    pairs = (pair for pair in (free.contrast, audit.contrast) if pair and audit.classes)
+    wanted: list[tuple[str, int | None]] = [("mean_prediction", None), ("selection_rate", None)]
+    wanted += [("class_rates", audit.classes.index(pair.predicted_class)) for pair in pairs]
+    if CRITERIA[audit.criterion].by_class:
+        wanted += [("false_positive_rate", None), ("false_negative_rate", None)]
+    kept = [columns[key] for key in dict.fromkeys(wanted) if key in columns]
+    titled = (c if c.place is None else replace(c, title=f"Given “{c.title}”") for c in kept)
+    return replace(found["main"], columns=list(titled) or found["main"].columns[1:2])
+
+
 def _drawings(tradeoff: Tradeoff) -> dict[str, Callable[..., None] | None]:
     """Each plot that a page can have, or None where this one has no use for it."""
     measures, is_audited = measures_of(tradeoff), tradeoff.points[0].audit is not None
@@ -198,6 +215,9 @@ def _environment() -> Environment:
         brief_sections=brief_sections,
         card_columns=card_columns,
         card_scale=card_scale,
+        compared_rates=compared_rates,
+        DIALS=DIALS,
+        value_text=value_text,
         MOST_COLUMNS=MOST_COLUMNS,
         findings=findings,
         gap_meaning=gap_meaning,

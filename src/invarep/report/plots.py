@@ -28,8 +28,14 @@ from invarep._typing import Array
 from invarep.auditing.tables import UTILITIES, gap_title
 from invarep.frontier.tradeoff import Point, Tradeoff, audited_point
 from invarep.metrics.rates import FOUR_FIFTHS
-from invarep.report.findings import baseline_name, compared_models, setting_title, title
-from invarep.report.measures import Measure, capital, measures_of, probes_by_auc, short_names
+from invarep.report.findings import (
+    baseline_name,
+    compared_models,
+    has_baseline,
+    setting_title,
+    title,
+)
+from invarep.report.measures import DIALS, Measure, capital, measures_of, setting_text, short_names
 from invarep.report.tables import Context
 
 SIZE, PNG_SIZE = (7.6, 4.5), (8.0, 4.7)
@@ -105,7 +111,9 @@ def draw_frontier(
     main = _crosses(tradeoff.points, x, y)
     (line,) = ax.plot(*main[:, 0].T, "o-", c=BLUE, ms=4.5, lw=1.8, zorder=3)
     name = f"{tradeoff.task.capitalize()}s" if tradeoff.encodes else "Models"
-    series: dict[str, Any] = {f"{name}, 95% intervals": (_band(ax, main), line)}
+    is_range = y.range(tradeoff.points[0]) is not None
+    name += " on the rows with an outcome; band for all rows" if is_range else ", 95% intervals"
+    series: dict[str, Any] = {name: (_band(ax, main), line)}
 
     shown = [main.reshape(-1, 2)]  # the corners that must be in view
     if across != "probe":
@@ -204,7 +212,7 @@ def _mark_across(
         ax.set_xlim(left - 0.03 * (right - left), right + 0.03 * (right - left))
         return {"Four fifths": ax.axvline(FOUR_FIFTHS, c=GREY, ls="-.", lw=1)}
     if across == "probe":
-        name, zero = "Within chance", 0.5 * probes_by_auc(tradeoff)
+        name, zero = "Within chance", 0.5
         luck = np.median([p.leakage.probes[0].chance_margin for p in points if p.leakage])
         right = min(max(right, zero + 4 * luck), 1)  # noise should look small
     else:
@@ -221,7 +229,7 @@ def _mark_up(
     """Draw the baseline and the bound. Return them, and those of their levels to keep in view."""
     reach = FARTHEST_GUIDE * (high - low)
     guides, levels = {}, []
-    if tradeoff.utility_name != "variance_kept":
+    if has_baseline(tradeoff):
         label, level = baseline_name(tradeoff).capitalize(), tradeoff.constant_utility
         if level >= low - reach:
             levels.append(level)
@@ -259,21 +267,19 @@ def draw_criteria(ax: Axes, tradeoff: Tradeoff) -> None:
 
 def draw_probes(ax: Axes, tradeoff: Tradeoff) -> None:
     """Each kind of probe's best reading of the sensitive attribute, at each setting."""
-    by_auc, series = probes_by_auc(tradeoff), {}
-    measure = "auc" if by_auc else "rank_correlation"
+    series = {}
     scores = [point.leakage.probes if point.leakage else () for point in tradeoff.points]
     names = sorted({score.probe for found in scores for score in found})
     for name, (colour, marker) in zip(names, cycle(OTHERS)):
         best = [
-            max((getattr(s, measure) or 0 for s in found if s.probe == name), default=np.nan)
-            for found in scores
+            max((s.auc or 0 for s in found if s.probe == name), default=np.nan) for found in scores
         ]
         (series[capital(name)],) = ax.plot(best, marker + "-", c=colour, ms=4.5, lw=1.2)
-    series["Chance"] = ax.axhline(0.5 * by_auc, c=GREY, ls=":", lw=1.3)
-    ax.set_ylim(min(ax.get_ylim()[0], 0.45 if by_auc else -0.1), 1)  # noise should look small
-    _finish(ax, "tau", "AUC" if by_auc else "rank correlation", series)
+    series["Chance"] = ax.axhline(0.5, c=GREY, ls=":", lw=1.3)
+    ax.set_ylim(min(ax.get_ylim()[0], 0.45), 1)  # noise should look small
+    _finish(ax, DIALS[tradeoff.dial], "AUC", series)
     places = range(0, len(scores), -(-len(scores) // 8))
-    ax.set_xticks(places, [f"{tradeoff.points[place].setting:g}" for place in places])
+    ax.set_xticks(places, [setting_text(tradeoff.dial, tradeoff.points[i].setting) for i in places])
 
 
 def other_criteria(tradeoff: Tradeoff) -> list[str]:

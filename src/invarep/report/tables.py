@@ -16,6 +16,7 @@ from invarep.frontier.tradeoff import Point, Tradeoff
 from invarep.metrics.cells import Interval
 from invarep.probing.screening import Screening
 from invarep.report.findings import frontier_findings
+from invarep.report.measures import as_option
 
 FORMAT = 3
 
@@ -51,7 +52,7 @@ def fit_command(context: Context, dial: str, setting: float, rate: float | None 
             place = words.index("--selection-rate")
             del words[place : place + 2]
         words += ["--selection-rate", f"{rate:g}"]
-    return command_line([*words, "--" + dial.replace("_", "-"), f"{setting:.10g}"])
+    return command_line([*words, as_option(dial), f"{setting:.10g}"])
 
 
 def command_line(words: Iterable[str], *, windows: bool = os.name == "nt") -> str:
@@ -70,7 +71,7 @@ def _for_windows(word: str) -> str:
 def frontier_dict(tradeoff: Tradeoff, context: Context | None = None) -> dict[str, Any]:
     n_rows = tradeoff.n_train + tradeoff.n_validation + tradeoff.n_test
     data = to_plain(context) if context else {"rows_read": n_rows, "rows_used": n_rows}
-    findings = frontier_findings(tradeoff)
+    findings = frontier_findings(tradeoff, as_option if context else str)
     return {"format": FORMAT, "data": data, "findings": findings} | to_plain(tradeoff)
 
 
@@ -87,7 +88,7 @@ def frontier_frame(tradeoff: Tradeoff) -> pl.DataFrame:
 
 def _point_cells(point: Point) -> dict[str, Any]:
     audit, leakage = point.audit, point.leakage
-    gaps = audit.gaps if audit and audit.selection_rate is not None else {}
+    gaps = audit.gaps if audit and audit.classes else {}
     return {
         "setting": point.setting,
         "utility": point.utility,
@@ -115,6 +116,9 @@ def _point_cells(point: Point) -> dict[str, Any]:
         "bad_rate": point.bad_rate,
         "ratio": point.ratio,
         **_ends("ratio", audit and audit.lowest_ratio and audit.lowest_ratio.interval),
+        "certified_gap": leakage and leakage.certified_gap,
+        **_ends("utility_range", point.utility_range),
+        **_ends("bad_rate_range", point.bad_rate_range),
         **(_group_cells(audit) if audit else {}),
     }
 
@@ -124,14 +128,18 @@ def _ends(name: str, interval: Interval | None) -> dict[str, float]:
 
 
 def _group_cells(audit: Audit) -> dict[str, float | None]:
-    """Under names such as "selection_rate[sex: Female]"."""
-    return {
-        f"{field}[{', '.join(table.columns)}: {group.name}]": getattr(group, field)
+    """Under names such as "selection_rate[sex: Female]" or "rate_of_Married[sex: Female]"."""
+    groups = {f"[{', '.join(t.columns)}: {g.name}]": g for t in audit.tables for g in t.groups}
+    cells = {
+        field + name: getattr(group, field, None)
         for field in ("selection_rate", "impact_ratio", "mean_prediction")
-        for table in audit.tables
-        for group in table.groups
-        if hasattr(group, field)
+        for name, group in groups.items()
     }
+    if len(audit.classes) > 2 or audit.favorable_label is None:
+        for name, group in groups.items():
+            rates = zip(audit.classes, getattr(group, "class_rates", None) or (), strict=False)
+            cells |= {f"rate_of_{label}{name}": rate for label, rate in rates}
+    return cells
 
 
 BRIEF = {"n_rows", "selection_rate", "impact_ratio", "base_rate", "error_rate"}
