@@ -21,6 +21,7 @@ GENERATED = (
     "cliffs",
     "growth",
     "audits",
+    "verdicts",
     "invariance",
     "probes",
     "transport",

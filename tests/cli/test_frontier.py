@@ -85,8 +85,8 @@ def test_compared_predictions_stay_with_their_rows(command, loans):
 @pytest.mark.parametrize(
     ("options", "heading"),
     [
-        ("--target annual_income", "--max-gap +R² +gap +floor +dependence"),
-        ("--target outcome --closed-form", "--tau +accuracy +gap +floor +dependence +probe"),
+        ("--target annual_income", "--max-gap +R² +gap +floor"),
+        ("--target outcome --closed-form", "--tau +accuracy +probe +gap +floor"),
     ],
 )
 def test_other_frontiers_fit_in_80_columns(command, data, monkeypatch, options, heading):
@@ -105,7 +105,7 @@ def test_a_budget_that_is_met_already_is_said_to_change_nothing(command, data):
 def test_test_rows_may_be_marked_by_a_column(command, loans):
     loans.with_columns(held=(pl.int_range(pl.len()) >= 450).cast(int)).write_csv("loans.csv")
     line = "frontier loans.csv --target outcome --sensitive community --features age --out out"
-    assert "On 150 test rows" in command(line, "--test", "held").out
+    assert "on 150 test rows" in command(line, "--test", "held").out
     assert "Give --test a condition" in command(line, "--test", "district", status=2).err
 
 
@@ -130,7 +130,7 @@ def test_adult_as_published(command, data_dir):
         "race,sex,capital-gain,capital-loss,hours-per-week,native-country,income"
     )
     line = f"frontier --names {names} --target income --sensitive sex --drop race --out out"
-    assert re.search("accuracy +gap +floor +dependence", command(line, data_dir / "adult.data").out)
+    assert re.search("accuracy +gap +ratio +selected", command(line, data_dir / "adult.data").out)
     free, *_, strict = written("frontier.json")["curves"][0]["points"]
     assert free["utility"] > 0.86 > strict["utility"] > 0.83
     assert free["gap"] > 0.15 > 0.03 > strict["gap"]

@@ -58,7 +58,7 @@ def test_without_a_target_the_best_point_hides_the_attribute(frontier):
     assert point.leakage.n_rows == LATEST.sum()
 
 
-@pytest.mark.parametrize("kind", [ConceptEraser])
+@pytest.mark.parametrize("kind", [ConceptEraser, InvariantEncoder])
 def test_best_keeps_the_leakage_budget_that_is_asked_for_or_else_the_estimators(kind):
     frontier = traced(kind(max_leakage=0.6), n_points=6)
     settings = [point.setting for point in frontier.points]
