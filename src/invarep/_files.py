@@ -38,8 +38,9 @@ def write_whole(path: str | os.PathLike[str], content: str | bytes) -> None:
 def write_together(folder: str | os.PathLike[str], contents: Mapping[str, bytes]) -> list[Path]:
     """Replace files that belong together, and return their paths.
 
-    All are written under other names first, and every old one leaves before a new one comes.
-    So an error or a signal leaves the old set, and not even a kill leaves old beside new.
+    Each has a name within `folder`, or an absolute path. All are written under other names first,
+    and every old one leaves before a new one comes. So an error or a signal leaves the old set,
+    and not even a kill leaves old beside new.
     """
     Path(folder).mkdir(parents=True, exist_ok=True)
     with ExitStack() as scratch:

@@ -39,7 +39,7 @@ FRAME = pl.DataFrame(
     ],
 )
 def test_a_condition_picks_its_rows_and_keeps_nulls(audited, text):
-    assert audited(FRAME, "--prediction", text) == [0, 1, None]
+    assert audited(FRAME, "--favorable=true", "--prediction", text) == [0, 1, None]
 
 
 @pytest.mark.parametrize("text", ["city=rome, Oslo", 'city=Rome,"Paris, TX",Oslo', "score=4,6"])

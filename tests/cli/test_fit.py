@@ -1,5 +1,7 @@
+import errno
 import sys
 from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -150,6 +152,21 @@ def test_a_scorecard_with_its_points_and_reasons(command, data, loans):
     assert out[reasons.columns].equals(reasons)
     np.testing.assert_array_equal(out["score"], card.decision_function(loans))
     np.testing.assert_array_equal(out["probability_repaid"], card.predict_proba(loans)[:, 1])
+
+
+@pytest.mark.parametrize("fails_at", [0, 1])
+def test_a_model_and_its_points_are_replaced_together(command, data, monkeypatch, fails_at):
+    line, files = f"{FIT} --scorecard --points far/p.csv --features", ["model", "far/p.csv"]
+    command(line, "age")
+    before, calls = [Path(name).read_bytes() for name in files], iter(range(9))
+
+    def full_disk(_):
+        if next(calls) == fails_at:
+            raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    assert "nothing was written" in command(line, "annual_income", status=2).err
+    assert [Path(name).read_bytes() for name in files] == before
 
 
 def test_a_model_file_keeps_the_record_of_its_fit(model):

@@ -12,6 +12,7 @@ import polars as pl
 
 from invarep import report
 from invarep._errors import InputError
+from invarep._files import write_together, write_whole
 from invarep._typing import Array
 from invarep.auditing.audit import audit
 from invarep.auditing.result import Audit
@@ -25,9 +26,9 @@ from invarep.cli.roles import rows_of, select
 from invarep.cli.terminal import Terminal, as_options
 from invarep.datasets import make_lending
 from invarep.estimators.base import fit_source, fitter_of, model_of
-from invarep.estimators.storage import write_model
+from invarep.estimators.storage import model_bytes
 from invarep.frontier.tradeoff import Tradeoff
-from invarep.io import check_table_path, check_writable, write_table
+from invarep.io import check_table_path, check_writable, table_bytes, write_table
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, best_figures, certificate_sentence
 from invarep.tracing import trace
@@ -55,7 +56,11 @@ def run_fit(data: Path, out: Path, options: Options, terminal: Terminal) -> None
         "arrays": {name: len(columns) for name, columns in problem.table.header.arrays.items()},
         "record": record_of(problem, out),
     }
-    write_model(estimator, out, extras)
+    if points:
+        both = {out: model_bytes(estimator, extras), points: table_bytes(estimator.points_, points)}
+        write_together(out.parent, {str(path.absolute()): made for path, made in both.items()})
+    else:
+        write_whole(out, model_bytes(estimator, extras))
 
     settings, model = fitter_of(estimator).settings, model_of(estimator)
     if isinstance(model, Encoding):
@@ -67,7 +72,6 @@ def run_fit(data: Path, out: Path, options: Options, terminal: Terminal) -> None
         fitted += f" It took the weights as with --weight-type {estimator.weight_type_}."
     terminal.summarise(["", fitted, f"Wrote {out}, for invarep {verb}."])
     if points:
-        write_table(estimator.points_, points)
         terminal.say(f"Wrote its points to {points}")
 
 

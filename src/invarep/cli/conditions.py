@@ -160,6 +160,8 @@ def _find(name: str, columns: Collection[str]) -> str | None:
 
 
 def _comparable(column: pl.Series) -> pl.Series:
+    if column.dtype.is_integer():  # which then holds any value that is typed
+        return column.cast(pl.Int128)
     if column.dtype in (pl.Duration, pl.Time):
         return as_text(column)
     return column.cast(pl.Datetime("us")) if column.dtype.is_temporal() else column

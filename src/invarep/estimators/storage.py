@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from invarep._errors import Argument, InputError
+from invarep._files import write_whole
 from invarep.data.schema import NativeSchema
 from invarep.estimators.base import Estimator, fitted, model_of
 from invarep.estimators.encoders import InvariantEncoder, KernelEncoder
@@ -37,7 +38,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     estimator : any of invarep's estimators
     path : str or path
     """
-    write_model(estimator, path, {"record": {"version": version("invarep")}})
+    write_whole(path, model_bytes(estimator, {"record": {"version": version("invarep")}}))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -52,8 +53,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise damaged(path) from error
 
 
-def write_model(estimator: Any, path: str | os.PathLike[str], extras: Mapping[str, Any]) -> None:
-    """Save, with plain JSON of the caller's beside the model."""
+def model_bytes(estimator: Any, extras: Mapping[str, Any]) -> bytes:
+    """The content of a model file, with plain JSON of the caller's beside the model."""
     name = type(estimator).__name__
     if ESTIMATORS.get(name) is not type(estimator):
         raise InputError(
@@ -71,4 +72,4 @@ def write_model(estimator: Any, path: str | os.PathLike[str], extras: Mapping[st
     if hasattr(parameters.get("estimator"), "get_params"):
         own = parameters["estimator"].get_params().items()
         parameters["estimator"] = {key: value for key, value in own if not callable(value)}
-    ModelFile(name, parameters, model, extras).write(path)
+    return ModelFile(name, parameters, model, extras).to_bytes()

@@ -19,7 +19,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as to_bytes
 
 from invarep._errors import InputError
-from invarep._files import write_whole
 from invarep._typing import Array
 from invarep.data.columns import Levels, Ranges, Scaling
 from invarep.data.groups import Grouping
@@ -220,7 +219,7 @@ class ModelFile:
     model: Model
     extras: Mapping[str, Any] = field(default_factory=dict)  # plain JSON, from the command
 
-    def write(self, path: str | os.PathLike[str]) -> None:
+    def to_bytes(self) -> bytes:
         arrays: dict[str, Array] = {}
         document = {
             "format": FORMAT,
@@ -230,7 +229,7 @@ class ModelFile:
             "extras": json.loads(json.dumps(self.extras)),
         }
         document["sha256"] = _checksum(document, arrays)
-        write_whole(path, to_bytes(arrays, {"invarep": json.dumps(document)}))
+        return to_bytes(arrays, {"invarep": json.dumps(document)})
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
