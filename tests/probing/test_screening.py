@@ -79,6 +79,12 @@ def test_a_column_that_the_decision_fills_in_gives_even_a_common_class_away():
     assert giveaways(columns, is_closed) == {"fee": "values"}
 
 
+def test_one_class_of_many_may_honestly_lie_apart():
+    kind = np.arange(N) % 6
+    columns = {"length": NOISE + 9 * (kind == 0), "fine": AMOUNT * (kind == 0)}
+    assert giveaways(columns, kind) == {"fine": "values"}
+
+
 @pytest.mark.parametrize("width", [3, 200])
 @pytest.mark.parametrize(
     ("kind", "y"), [(FairClassifier, Y), (FairRegressor, NOISE), (KernelEncoder, Y)]

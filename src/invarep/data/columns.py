@@ -139,11 +139,15 @@ def fences(numbers: Array) -> tuple[Array, Array]:
 
 def _tame_reach(values: Array) -> float:
     """How far from the median the values inside the gap lie, or 0 if there is no gap."""
-    away = np.abs(values - np.median(values)) if len(values) else values
+    if not len(values):
+        return 0
+    away = np.abs(values - np.median(values))
     distances, counts = np.unique(away[away > 0], return_counts=True)
     beyond = counts.sum() - np.cumsum(counts)[:-1]
     gaps = (distances[1:] / WILD_FACTOR > distances[:-1]) & (beyond <= 1 + MOST_WILD * counts.sum())
     gaps[: -max(WILD_VALUES, len(distances) // 100)] = False
+    if np.count_nonzero(values == 0) > max(WILD_VALUES, TAIL * len(values)):  # "none" is an amount
+        gaps &= distances[:-1] >= away[values == 0][0]
     return float(distances[gaps.argmax()]) if gaps.any() else 0.0
 
 

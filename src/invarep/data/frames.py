@@ -93,10 +93,12 @@ def as_column(data: Data, name: str) -> pl.Series:
 
 def as_labels(data: Data) -> Data:
     """With the values of a pandas category as they are, which is how classes are told and given."""
-    if not _is_pandas(data):
-        return data
-    types = [data.dtype] if data.ndim == 1 else data.dtypes
-    return data.astype(object) if any(dtype.name == "category" for dtype in types) else data
+    return data.astype(object) if has_category(data) else data
+
+
+def has_category(data: Data) -> bool:
+    types = [] if not _is_pandas(data) else [data.dtype] if data.ndim == 1 else data.dtypes
+    return any(dtype.name == "category" for dtype in types)
 
 
 def as_array(data: Data, name: str) -> Array:

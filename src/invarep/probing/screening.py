@@ -275,8 +275,8 @@ def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
 def _marks_a_class(counts: Array) -> bool:
     """Whether the bins that hold one class alone in one half of the rows do so in the other.
 
-    An honest strong column has a tail that is all of a common class. So for such a class the other
-    rows must share one value, as they do in a column that is filled in by the decision.
+    An honest strong column has a tail that is all of a common class, or of one among several. So
+    there the other rows must share one value, as in a column that the decision fills in.
     """
     pure = (counts >= PURE * counts.sum(axis=2, keepdims=True)) & (counts > 0)
     held_out, totals = counts[::-1], counts.sum(axis=(0, 1))
@@ -284,7 +284,9 @@ def _marks_a_class(counts: Array) -> bool:
     marked = (pure * held_out.sum(axis=2, keepdims=True)).sum(axis=(0, 1))
     sure = (right >= PURE * marked) & (right >= np.maximum(totals / 2, MIN_GROUP_SIZE))
     rest = (~pure * held_out.sum(axis=2, keepdims=True)).sum(axis=0)  # (bins, classes)
-    largest_share = np.where(rest.max(axis=0) >= 0.9 * rest.sum(axis=0), 0.9, 0.4)
+    largest_share = np.where(
+        rest.max(axis=0) >= 0.9 * rest.sum(axis=0), 0.9, 0.4 * (len(totals) == 2)
+    )
     return bool((sure & (totals <= largest_share * totals.sum())).any())
 
 
