@@ -53,7 +53,9 @@ def test_accuracy_and_the_bad_rate_are_ranges():
     a, b = result.tables[0].groups
     assert result.utility_range == pytest.approx((100 / 200, 170 / 200))
     assert result.utility_interval[0] < 0.5 < 0.85 < result.utility_interval[1]
-    assert (a.false_discovery_range, b.false_discovery_range) == (pytest.approx((0.2, 0.4)), None)
+    assert [*a.false_discovery_range, *b.false_discovery_range] == pytest.approx(
+        [0.2, 0.4, 0.2, 0.2]
+    )
 
 
 @given(seed=st.integers(0, 999), missing=st.floats(0.02, 0.5))

@@ -152,7 +152,7 @@ def test_the_lead_calls_no_pair_different_that_may_not_be():
     """The largest difference is that of C's 30 rows. Only B's is sure."""
     cells = [(s, k, y, 20 * n) for s, k, y, n in selecting(A=500, B=470)]
     lead = finding(*cells, ("C", None, 1, 13), ("C", None, 0, 17)).splitlines()[0]
-    sure, unsure = lead.split("The gap itself may be chance")
+    sure, unsure = lead.split("The largest difference is less sure")
     assert "47.0% for “B” and 50.0% for “A”, which is more than chance explains" in sure
     assert "“C”" not in sure
     assert "more than chance" not in unsure

@@ -350,7 +350,7 @@ def _cut_at_median(result: Audit, auditor: Auditor, tied: Array) -> Audit:
         return result
     note = (
         f"Many rows have the median score, {result.median_score:g}. If they are selected too, the "
-        f"gap is {other.value:.3f}. Give the cutoff that is in use, as "
+        f"gap is {other.value:.3f}. To audit the cutoff that is in use, pass "
     )
     interval = result.gap_interval[0], other.interval[1]
     return replace(

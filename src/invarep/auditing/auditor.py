@@ -286,12 +286,12 @@ class Auditor:
             if cells.stranded:
                 stranded = listing(map(str, cells.stranded))
                 notes[0] += f" That leaves no group to compare with {stranded}."
-        for partition in self.attributes.judged:
-            unknown = partition.groups.unknown
-            if missing := int(partition.cells.counts[unknown].sum()):
+        for partition in self.partitions:
+            (column, *others), unknown = partition.groups.columns, partition.groups.unknown
+            if not others and (missing := int(partition.cells.counts[unknown].sum())):
                 notes.append(
-                    f"The sensitive attribute is missing in {missing:,} row{'s' * (missing > 1)}, "
-                    f"left out of the gap: {listing(compress(partition.groups.names, unknown))}."
+                    f"The attribute {column!r} is missing in {missing:,} row{'s' * (missing > 1)}. "
+                    f"Shown, and not compared: {listing(compress(partition.groups.names, unknown))}."
                 )
         return (*self.caveats, *notes)
 

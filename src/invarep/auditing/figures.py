@@ -153,8 +153,7 @@ class Tabulator:
             "false_omission_rate": given_decision[:, 0, 1],
         }
         if (selected & ~rows.known).any():
-            ends = rows.bad_rates(partition.cells.among(selected))
-            figures["false_discovery_range"] = np.where(ends[:, :1] < ends[:, 1:], ends, np.nan)
+            figures["false_discovery_range"] = rows.bad_rates(partition.cells.among(selected))
         return figures
 
     def _amounts(self, partition: Partition) -> Figures:

@@ -341,11 +341,13 @@ def text_tables(audit: Audit) -> Iterator[tuple[TableSection, list[list[list[str
 def summary_rows(audit: Audit) -> list[list[str]]:
     """Each measure's name, its value and what chance would give."""
     rows = []
-    if audit.utility_interval:
+    if audit.utility_range:
+        ends = "{:.3f} to {:.3f}".format(*audit.utility_range)
+        rows.append([UTILITIES[audit.utility_name], ends, ""])
+    elif audit.utility_interval:
         utility = figure(audit.utility, audit.utility_interval)
-        rows.append(
-            [UTILITIES[audit.utility_name], utility, f"constant {audit.constant_utility:.3f}"]
-        )
+        constant = f"constant {audit.constant_utility:.3f}"
+        rows.append([UTILITIES[audit.utility_name], utility, constant])
     for criterion in (*audit.gaps, *audit.unmeasured):
         name = gap_title(audit.gap_name if criterion == audit.criterion else criterion)
         if gap := audit.gaps.get(criterion):

@@ -73,9 +73,9 @@ def selection_columns(line: float) -> Iterator[TableColumn]:
     meaning = "The selection rate is the share given the favourable outcome."
     yield TableColumn("selection_rate", "Selection rate", "selected", RATE, meaning)
     meaning = (
-        "The impact ratio divides it by the reference group's, or else by the highest among the "
-        "groups that are not small or have 2% of the rows, and is marked under "
-        f"{line_title(line)}."
+        "The impact ratio divides it by the reference group's, or else by the highest, and is "
+        f"marked under {line_title(line)}. A small group can be the highest if it has five rows "
+        "and 2% of all."
     )
     yield TableColumn("impact_ratio", "Impact ratio", "ratio", ratio, meaning)
     meaning = (

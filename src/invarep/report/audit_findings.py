@@ -70,7 +70,7 @@ def who_differs(audit: Audit) -> list[str]:
     if surest and not (widest and widest.interval[0] > 0):
         sentences = [f"{_contrast(audit, surest)}, which is more than chance explains."]
         if widest:
-            sentences.append(f"The gap itself may be chance: {_contrast(audit, widest)}.")
+            sentences.append(f"The largest difference is less sure: {_contrast(audit, widest)}.")
         return [*map(capital, sentences), *_amounts(audit, surest, ())]
     if not widest or widest.value <= 0:
         return []
@@ -182,8 +182,9 @@ def _amounts(audit: Audit, contrast: Contrast, pair: Sequence[str]) -> Iterator[
         yield "Their mean predictions are {} and {}.".format(*(_amount(means[g]) for g in pair))
     if {lowest, highest} != {*pair} and lowest != highest:
         yield (
-            f"The mean prediction is highest for {quoted(highest)}, at {_amount(means[highest])}, "
-            f"and lowest for {quoted(lowest)}, at {_amount(means[lowest])}."
+            f"Of the groups compared, the mean is highest for {quoted(highest)}, at "
+            f"{_amount(means[highest])}, and lowest for {quoted(lowest)}, at "
+            f"{_amount(means[lowest])}."
         )
 
 
@@ -358,8 +359,8 @@ def _areas(audit: Audit) -> Iterator[str]:
         area, interval, name = min(areas)
         rows = " on the rows with an outcome" * (audit.n_outcomes < audit.n_rows)
         yield (
-            f"The score's AUC{rows} is {audit.overall.auc:.3f}, and lowest in {quoted(name)}, at "
-            f"{with_interval(area, interval)}."
+            f"The score's AUC{rows} is {audit.overall.auc:.3f}. Of the groups compared it is lowest "
+            f"in {quoted(name)}, at {with_interval(area, interval)}."
         )
 
 
