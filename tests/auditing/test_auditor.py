@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 def test_training_rows_can_decide_which_groups_count():
     y, predicted, s = Y[:60], PREDICTED[:60], S[:60]
-    auditor = prepare_audit(y, sensitive_features=s, training=(Y[60:], S[60:]))
+    auditor = prepare_audit(y, sensitive_features=s, training=(Y[60:], S[60:], None))
     gap = metrics.demographic_parity_gap(y, predicted, sensitive_features=s)
     assert auditor.scores(predicted) == pytest.approx((np.mean(y == predicted), gap))
     with pytest.raises(InputError, match="No two groups"):
@@ -43,7 +43,7 @@ def test_relabelling_the_smaller_group_reaches_the_label_bound():
 
 
 def test_an_auditor_needs_no_target():
-    auditor = prepare_audit(None, sensitive_features=S[:99], training=(None, S[99:]))
+    auditor = prepare_audit(None, sensitive_features=S[:99], training=(None, S[99:], None))
     expected = metrics.kolmogorov_smirnov_gap(None, SCORE[:99], sensitive_features=S[:99])
     assert auditor.gap(SCORE[:99]).value == auditor.gap_value(SCORE[:99]) == expected
 

@@ -215,7 +215,7 @@ def prepare_audit(
     classes: Sequence[Label] | None = None,
     name: str | None = None,
     edges: Mapping[str, tuple[float, ...]] | None = None,
-    training: tuple[Data, Data, Data] | tuple[Data, Data] | None = None,
+    training: tuple[Data, Data, Data] | None = None,
 ) -> Auditor:
     """Do the part of `audit` that needs no predictions. Caveats go to `notes`, unwarned.
 
@@ -251,7 +251,7 @@ def prepare_audit(
     if sensitive_type == "probabilities":
         attributes = Attributes.of_probabilities(s, rows, min_group_size, reference_group)
     else:
-        edges = quintiles(s, sensitive_type, design.weights) if edges is None else edges
+        edges = {**quintiles(s, sensitive_type, design.weights), **(edges or {})}
         fitted = training and _training_rows(rows, weight_type, *training)
         attributes = Attributes.of(
             s, rows, edges, min_group_size, reference_group, intersections, fitted
@@ -283,7 +283,7 @@ def _outcomes(truth: pl.Series | None, classes: Sequence[Label], n_rows: int) ->
 
 
 def _training_rows(
-    rows: AuditedRows, weight_type: WeightType, y: Data, s: Data, sample_weight: Data = None
+    rows: AuditedRows, weight_type: WeightType, y: Data, s: Data, sample_weight: Data
 ) -> tuple[AuditedRows, pl.DataFrame]:
     frame = _columns(s, "sensitive_features")
     kept, design = read_sampling(frame.height, sample_weight, weight_type)

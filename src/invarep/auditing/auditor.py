@@ -291,7 +291,7 @@ class Auditor:
             if not others and (missing := int(partition.cells.counts[unknown].sum())):
                 notes.append(
                     f"The attribute {column!r} is missing in {missing:,} row{'s' * (missing > 1)}. "
-                    f"Shown, and not compared: {listing(compress(partition.groups.names, unknown))}."
+                    f"Shown, not compared: {listing(compress(partition.groups.names, unknown))}."
                 )
         return (*self.caveats, *notes)
 

@@ -359,8 +359,8 @@ def _areas(audit: Audit) -> Iterator[str]:
         area, interval, name = min(areas)
         rows = " on the rows with an outcome" * (audit.n_outcomes < audit.n_rows)
         yield (
-            f"The score's AUC{rows} is {audit.overall.auc:.3f}. Of the groups compared it is lowest "
-            f"in {quoted(name)}, at {with_interval(area, interval)}."
+            f"The score's AUC{rows} is {audit.overall.auc:.3f}. Of the groups compared it is "
+            f"lowest in {quoted(name)}, at {with_interval(area, interval)}."
         )
 
 
