@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from sklearn.base import clone
 
 from invarep._errors import InputError, check_count, warn
-from invarep._typing import Array, Data
+from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import as_column, as_frame, check_aligned, check_lengths, is_frame
 from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
@@ -137,6 +137,7 @@ def trace_frontier(
     *,
     sensitive_features: Data,
     sample_weight: Data = None,
+    weight_type: WeightType = "auto",
     subjects: Data = None,
     compare: Mapping[str, Data] | None = None,
     n_points: int | None = None,
@@ -156,10 +157,11 @@ def trace_frontier(
         Its `min_ratio` or `tau` if it has one, or else its `max_gap` or `max_leakage`, is varied,
         and its other parameters are kept. It is left as it is.
         An encoder is scored by a linear model that is fitted on the validation rows' z.
-    X, y, sensitive_features, sample_weight, subjects
+    X, y, sensitive_features, sample_weight, weight_type, subjects
         As for the estimator's `fit`, except that a single target may be missing in some rows.
         Those count in the groups' rates and in a classifier's budget, and make accuracy a range.
-        A subject's rows stay on one side of the split, and intervals go by subject.
+        A subject's rows stay on one side of the split, and intervals go by subject. The people
+        of a row of counts are split one by one.
     compare : mapping from name to array-like of shape (n_rows,), optional
         Other models' predictions, which may be missing in some rows. With two classes, a bare
         score is drawn across its cutoffs. A model that was trained on these rows will look better
@@ -198,7 +200,9 @@ def trace_frontier(
         )
     paired = {"sensitive_features": sensitive_features, "compare": compare, "test_rows": test_rows}
     check_aligned(X=X, y=y, sample_weight=sample_weight, subjects=subjects, **paired)
-    rows = fitter_of(estimator).rows(X, y, sensitive_features, sample_weight, subjects=subjects)
+    rows = fitter_of(estimator).rows(
+        X, y, sensitive_features, sample_weight, subjects=subjects, weight_type=weight_type
+    )
     rows = rows.on_cpu()
     return Frontier(
         *trace(

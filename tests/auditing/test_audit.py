@@ -3,6 +3,7 @@ import warnings
 from datetime import date
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn import metrics as sklearn
@@ -229,6 +230,11 @@ def test_a_table_of_a_billion_people():
     assert (result.n_rows, result.gap_interval) == (2 * 10**9, pytest.approx((0.2, 0.2), abs=1e-4))
     with pytest.raises(InputError, match=r"No two groups.*weight_type='counts'"):
         audit(None, [1, 0, 1, 0], **table)
+
+
+def test_a_pandas_category_of_many_numbers_holds_classes():
+    grades = pd.Series(np.arange(N) % 25, dtype="category")
+    assert audit(None, grades, sensitive_features=MALE).classes == tuple(range(25))
 
 
 def test_control_characters_do_not_reach_the_terminal():

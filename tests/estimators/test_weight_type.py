@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from invarep import FairClassifier, InputError, KernelEncoder
+from invarep import FairClassifier, InputError, KernelEncoder, trace_frontier
 from invarep.cli.app import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
@@ -72,3 +72,15 @@ def test_the_command_passes_it_on(tmp_path, capsys):
     assert run(line.split()) == 2
     assert run([*line.split(), "--min-group-size", "5"]) == 0
     assert "took the weights as with --weight-type" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_frontier_of_counts_is_that_of_the_people():
+    X, y, columns = table(50_000)
+    model, (grade, outcome, s) = FairClassifier(kernel="linear"), people(50_000)
+    counted = trace_frontier(model, X, y, weight_type="counts", n_points=2, **columns).points[0]
+    listed = trace_frontier(model, grade[:, None] * 1.0, outcome, sensitive_features=s, n_points=2)
+    assert counted.audit.n_rows == pytest.approx(10_000, rel=0.03)
+    for figure in ("utility_interval", "gap_interval"):
+        ours, theirs = (getattr(point, figure) for point in (counted, listed.points[0]))
+        assert ours == pytest.approx(theirs, abs=0.03)
+        assert np.ptp(ours) == pytest.approx(np.ptp(theirs), rel=0.05)

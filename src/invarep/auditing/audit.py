@@ -14,7 +14,14 @@ from invarep.auditing.auditor import Auditor
 from invarep.auditing.figures import AuditedScores
 from invarep.auditing.result import Audit
 from invarep.criteria import Criterion, criterion_named, every_class
-from invarep.data.frames import as_frame, as_weights, check_aligned, check_complete, check_lengths
+from invarep.data.frames import (
+    as_frame,
+    as_weights,
+    check_aligned,
+    check_complete,
+    check_lengths,
+    has_category,
+)
 from invarep.data.groups import (
     MIN_GROUP_SIZE,
     REFERENCE,
@@ -136,6 +143,8 @@ def audit(
     check_aligned(
         y_true=y_true, y_pred=y_pred, scores=scores, sample_weight=sample_weight, **columns
     )
+    if target_type == "auto" and has_category(y_pred if y_true is None else y_true):
+        target_type = "categorical"
     truth, values = _outcome_column(y_true), None if scores is None else read_scores(scores)
     notes, predicted = list[str](), None
     if y_pred is None and values is not None:

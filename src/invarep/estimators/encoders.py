@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, cast
 from sklearn.utils.validation import check_is_fitted
 
 from invarep._errors import InputError, check_share
-from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.data.rows import Batches
 from invarep.data.schema import as_features
@@ -140,6 +140,7 @@ class KernelEncoder(Encoder[ClosedForm]):
         *,
         sensitive_features: Data,
         sample_weight: Data = None,
+        weight_type: WeightType = "auto",
         subjects: Data = None,
     ) -> Self:
         """Add a batch of rows; the arguments are those of `fit`.
@@ -155,7 +156,15 @@ class KernelEncoder(Encoder[ClosedForm]):
                 "Pickle the encoder between batches, or fit again."
             )
         start = earlier.table.n_rows if earlier else 0
-        rows = fitter.rows(X, y, sensitive_features, sample_weight, start, subjects=subjects)
+        rows = fitter.rows(
+            X,
+            y,
+            sensitive_features,
+            sample_weight,
+            start,
+            subjects=subjects,
+            weight_type=weight_type,
+        )
         rows = rows.weighted()
         settings = cast("ClosedFormSettings", fitter.settings)
         if earlier is None:

@@ -1,6 +1,6 @@
 """Validation and test rows, set aside from a source of any size to measure a path's models on."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from scipy.stats import binom
 
 from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, Message
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
@@ -98,6 +99,7 @@ class HeldRows:
             target_type="categorical" if classes else "continuous",
             sensitive_type=self.sensitive_types,
             sample_weight=rows.weights,
+            weight_type=rows.weight_type,
             subjects=rows.subjects,
             balanced=self.balanced and bool(classes),
             random_state=self.seed,
@@ -141,7 +143,10 @@ class Holdout:
             source = source.where(partial(_at, positions=test_rows, inside=False))
             test = _gathered(chosen, _most_rows(0, width), seed)
             pool, n_rows = _at(pool, test_rows, inside=False), n_rows - len(test_rows)
-        counts = [_count(size, n_rows, width) for size in sizes[: 2 if test is None else 1]]
+        wanted = sizes[: 2 if test is None else 1]
+        if pool.weight_type == "counts" and not has_subjects:
+            return cls._of_people(source, wanted, test, _most_rows(0, width) / n_rows, seed)
+        counts = [_count(size, n_rows, width) for size in wanted]
         _check_counts(counts, n_rows)
         if has_subjects:  # the survey's sample holds parts of subjects, and none that were found
             share = 1 if is_small else sum(counts) / n_rows
@@ -158,6 +163,22 @@ class Holdout:
             return cls(source.where(keep), parts[0], parts[1], None, seed, notes)
         kept = keep(pool)
         return cls(Batches(kept.batches), parts[0], parts[1], with_outcome(kept), seed, notes)
+
+    @classmethod
+    def _of_people(
+        cls, source: Source, sizes: Sequence[float], test: Rows | None, most: float, seed: int
+    ) -> Self:
+        """Deal the people of each row. A row of counts may be all those who had one outcome."""
+        n_people = source.reduce(_count_people)
+        shares = [min(size, most) if size < 1 else size / n_people for size in sizes]
+        _check_counts([round(share * n_people) for share in shares], n_people)
+        *held, training = (
+            source.where(partial(_people, shares=shares, part=part, seed=seed))
+            for part in range(len(shares) + 1)
+        )
+        validation, *others = (_gathered(part, MOST_ROWS, seed) for part in held)
+        kept = with_outcome(_gathered(training, MOST_ROWS, seed)) if most >= 1 else None
+        return cls(training, validation, others[0] if test is None else test, kept, seed, ())
 
     def measuring(
         self, path: ModelPath[Any], balanced: bool, min_ratio: float = FOUR_FIFTHS
@@ -225,6 +246,20 @@ def _deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows
     ends = np.cumsum(counts) * min(sizes.sum(), sum(counts)) // sum(counts)
     parts = np.searchsorted(ends, np.cumsum(sizes) - sizes / 2)
     return [rows[np.isin(subjects, order[parts == part])] for part in range(len(counts))]
+
+
+def _people(rows: Rows, shares: Sequence[float], part: int, seed: int) -> Rows:
+    """Of rows of counts, one part of a multinomial draw. The last part is what the shares leave."""
+    left, parts = rows.weight_array(), []
+    for place, share in enumerate(shares):
+        chance = share / (1 - sum(shares[:place]))
+        parts.append(binom.ppf(rows.row_draws(seed, f"people {place}"), left, chance).clip(0))
+        left = left - parts[-1]
+    return replace(rows, weights=[*parts, left][part]).weighted()
+
+
+def _count_people(rows: Rows) -> int:
+    return int(rows.weight_array().sum())
 
 
 def _firsts(codes: Array) -> Array:
