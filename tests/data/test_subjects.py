@@ -164,3 +164,14 @@ def test_a_quantity_is_a_feature_whatever_its_name(name):
     value, s = rng.integers(0, 400, 2000), rng.integers(0, 2, 2000)
     X, y = pl.DataFrame({name: value}), value + 60 * rng.normal(size=2000) > 200
     assert small(FairClassifier, max_gap=None).fit(X, y, sensitive_features=s).score(X, y) > 0.85
+
+
+@pytest.mark.filterwarnings("error:.*whose row")
+def test_so_is_a_day_whose_rows_are_kept_together():
+    X, _, s = biased(2000)
+    day = np.arange(2000) // 5
+    y = day + 60 * X[:, 1] > 200
+    model = small(FairClassifier, max_gap=None)
+    assert (
+        model.fit(day[:, None], y, sensitive_features=s, subjects=day).score(day[:, None], y) > 0.85
+    )

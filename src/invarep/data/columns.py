@@ -130,8 +130,8 @@ def fences(numbers: Array) -> tuple[Array, Array]:
     (usual,) = _quantiles(away, [1 - 1.5 * MOST_WILD])  # which spares most columns a closer look
     farthest = np.fmax(np.fmax.reduce(numbers) - median, median - np.fmin.reduce(numbers))
     for column in np.flatnonzero(~(farthest / WILD_FACTOR <= usual)):
-        values = numbers[:, column].astype(np.float64)
-        if reach := _tame_reach(values := values[~np.isnan(values)]):
+        values = numbers[~np.isnan(numbers[:, column]), column].astype(np.float64)
+        if reach := _tame_reach(values):
             tame = values[np.abs(values - np.median(values)) <= reach]
             low[column], high[column] = tame.min() - reach / 8, tame.max() + reach / 8
     return low, high

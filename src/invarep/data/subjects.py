@@ -6,7 +6,6 @@ would seldom put rows so close.
 """
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -62,6 +61,9 @@ REMEDY = " To say which rows belong together, pass ", Argument("subjects"), "."
 
 Linker = Callable[[Rows], Rows]
 
+Distances = Callable[[Array], Array]
+"""From each of some rows of a matrix, given by index, to every row. Equal rows are 0 apart."""
+
 
 def with_subjects(source: Source, survey: Survey) -> Source:
     """Return the source with the subjects that its rows show, if it has none. That is warned of."""
@@ -114,7 +116,7 @@ def find_keys(rows: Rows) -> dict[int, str]:
     """The places and names of the columns that say whose row each is.
 
     A name or serial numbers only raise the question. It is settled by the values: each belongs to
-    one subject or, where those are not known, to one group and not to that of its neighbour.
+    one of the given subjects, or to one group and often not to that of its neighbour.
     """
     X = rows.X
     if isinstance(X, pl.DataFrame):
@@ -126,7 +128,7 @@ def find_keys(rows: Rows) -> dict[int, str]:
         columns = {int(place): as_column(X[:, place], f"x{place}") for place in whole}
     else:
         columns = {i: column.alias(f"x{i}") for i, column in enumerate(as_frame(X, "X"))}
-    return {i: c.name for i, c in columns.items() if _may_be_key(c) and _is_key(c, rows)}
+    return {place: column.name for place, column in columns.items() if _is_key(column, rows)}
 
 
 def is_whole(column: pl.Series) -> bool:
@@ -136,27 +138,31 @@ def is_whole(column: pl.Series) -> bool:
     return bool((np.isfinite(values) & (values == np.rint(values))).all())
 
 
-def _may_be_key(column: pl.Series) -> bool:
-    words = words_of(column.name)
-    if column.dtype == pl.String:
-        return bool(KEY_NAME.search(words) or PERSON_NAME.search(words))
-    if not (is_whole(column.drop_nulls().head(FEWEST_KEYS)) and is_whole(column)):
-        return False
-    span = np.ptp(column.drop_nulls().to_numpy().astype(np.float64)) + 1
-    is_serial = FEWEST_UNNAMED_KEYS <= span <= len(column) and column.n_unique() >= 0.9 * span
-    return bool(is_serial or KEY_NAME.search(words))
-
-
 def _is_key(column: pl.Series, rows: Rows) -> bool:
-    count, n_rows = column.drop_nulls().n_unique(), column.count()
-    if not FEWEST_KEYS <= count < 0.99 * n_rows:
+    words, known = words_of(column.name), column.drop_nulls()
+    is_text = column.dtype == pl.String
+    is_named = bool(KEY_NAME.search(words) or (is_text and PERSON_NAME.search(words)))
+    if not (is_named if is_text else is_whole(known.head(FEWEST_KEYS)) and is_whole(known)):
         return False
-    known = rows.subjects
-    for owners in [known] if known is not None else map(_codes, rows.s[:, :MOST_LABELS]):
+    count = known.n_unique()
+    n_repeats = len(known) - count
+    if count < FEWEST_KEYS or n_repeats < 2 * FEWEST_KEYS or not (is_named or _is_serial(known)):
+        return False
+
+    def tells(owners: Array, least_turns: float) -> bool:
         pairs = pl.DataFrame({"key": column, "owner": owners}).drop_nulls().unique().sort("key")
-        if pairs.height <= 1.01 * count and len(pairs["owner"].rle()) > count / 10:
-            return known is not None or n_rows <= MOST_ROWS_A_SUBJECT * count
-    return False
+        is_nested = pairs.height - count <= 0.02 * n_repeats
+        return is_nested and len(pairs["owner"].rle()) > least_turns * count
+
+    if is_named and rows.subjects is not None and tells(rows.subjects, 0.9):
+        return True
+    is_fine = len(known) <= MOST_ROWS_A_SUBJECT * count
+    return is_fine and any(tells(_codes(attribute), 0.1) for attribute in rows.s[:, :MOST_LABELS])
+
+
+def _is_serial(numbers: pl.Series) -> bool:
+    span = np.ptp(numbers.to_numpy().astype(np.float64)) + 1
+    return bool(FEWEST_UNNAMED_KEYS <= span <= numbers.n_unique() / 0.9)
 
 
 def _by_key(rows: Rows, place: int) -> Rows:
@@ -182,7 +188,7 @@ def _by_position(rows: Rows, positions: Array | None = None, leaders: Array | No
 def _near_copy_linker(rows: Rows) -> Linker | None:
     rows = rows[np.argsort(rows.position_array())]
     copies = Copies.find(rows, LINKING_PROBES)
-    leaders = copies.leaders() if copies else np.arange(len(rows))
+    leaders = copies.leaders(len(rows)) if copies else np.arange(len(rows))
     n_subjects, positions = len(np.unique(leaders)), rows.position_array()
     if n_subjects > (1 - FEWEST_COPIES) * len(rows):
         return None
@@ -251,63 +257,45 @@ def _codes(label: pl.Series) -> Array:
     return label.rank("dense").fill_null(0).to_numpy().astype(np.intp)
 
 
-class Distances(ABC):
-    """Between the rows of a matrix. Equal rows are 0 apart."""
-
-    def __init__(self, x: Array) -> None:
-        self._length = len(x)
-
-    def __len__(self) -> int:
-        return self._length
-
-    @abstractmethod
-    def __call__(self, rows: Array) -> Array:
-        """From each of these rows to every row."""
-
-
-class Euclidean(Distances):
+def _euclidean(x: Array) -> Distances:
     """Squared, on standardised columns."""
+    x = x / np.abs(x).max(axis=0).clip(min=1e-30)  # so that no square overflows
+    x = ((x - x.mean(axis=0)) / x.std(axis=0).clip(min=1e-30)).astype(np.float32)
+    squares = np.einsum("ij,ij->i", x, x)
 
-    def __init__(self, x: Array) -> None:
-        super().__init__(x)
-        x = x / np.abs(x).max(axis=0).clip(min=1e-30)  # so that no square overflows
-        self._x = ((x - x.mean(axis=0)) / x.std(axis=0).clip(min=1e-30)).astype(np.float32)
-        self._squares = np.einsum("ij,ij->i", self._x, self._x)
-
-    def __call__(self, rows: Array) -> Array:
-        squared = -2 * self._x[rows] @ self._x.T
-        squared += self._squares
-        squared += self._squares[rows, None] * (1 - 1e-5)  # less what rounding could leave
+    def distances(rows: Array) -> Array:
+        squared = -2 * x[rows] @ x.T
+        squared += squares
+        squared += squares[rows, None] * (1 - 1e-5)  # less what rounding could leave
         return np.maximum(squared, 0, out=squared)
 
+    return distances
 
-class Coincidence(Distances):
+
+def _coincidence(x: Array) -> Distances:
     """The chance that a row lies between the two in every column, were the columns independent.
 
     Sharing a rare value counts for much, and differing in one column for little.
     """
+    columns = []
+    for column in x.T:
+        _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
+        shares = (counts / len(x)).astype(np.float32)
+        # A shared value's own rows may be the copies, so they make too much of the chance.
+        columns.append((np.cumsum(shares)[value] - shares[value] / 2, shares[value] ** 1.5))
 
-    def __init__(self, x: Array) -> None:
-        super().__init__(x)
-        self._columns = []
-        for column in x.T:
-            _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
-            shares = (counts / len(x)).astype(np.float32)
-            # A shared value's own rows may be the copies, so they make too much of the chance.
-            self._columns.append(
-                (np.cumsum(shares)[value] - shares[value] / 2, shares[value] ** 1.5)
-            )
-
-    def __call__(self, rows: Array) -> Array:
-        chances = np.full((len(rows), len(self)), 1e30, np.float32)  # with room to shrink
-        for some in slices(len(rows), 1 + 2**16 // len(self)):
-            for ranks, ties in self._columns:
+    def distances(rows: Array) -> Array:
+        chances = np.full((len(rows), len(x)), 1e30, np.float32)  # with room to shrink
+        for some in slices(len(rows), 1 + 2**16 // len(x)):
+            for ranks, ties in columns:
                 between = ranks - ranks[rows[some], None]
                 np.abs(between, out=between)
                 between += ties[rows[some], None]
                 chances[some] *= between
         chances[chances == chances[np.arange(len(rows)), rows, None]] = 0
         return chances
+
+    return distances
 
 
 @dataclass(frozen=True)
@@ -371,19 +359,16 @@ class Copies:
         frames = [rows.s] if rows.y is None else [rows.s, rows.y]
         labels = [_codes(column) for frame in frames for column in frame[:, :MOST_LABELS]]
         x = as_numbers(rows.X)
-        metrics: list[type[Distances]] = [Euclidean]
-        if x.shape[1] <= WIDEST_TABLE:
-            metrics.append(Coincidence)
+        metrics = [_euclidean, _coincidence] if x.shape[1] <= WIDEST_TABLE else [_euclidean]
         probes = _probes(x, n_probes)
         found = filter(None, (_search(metric, x, labels, probes) for metric in metrics))
         return max(found, key=lambda copies: copies.evidence, default=None)
 
-    def leaders(self) -> Array:
-        """Return for each row the index of the row that it is a copy of, or its own.
+    def leaders(self, n: int) -> Array:
+        """Return for each of the n rows the index of the row that it is a copy of, or its own.
 
         Each joins the nearest of some leaders, so that no chain of pairs can join strangers.
         """
-        n = len(self.distances)
         leaders, nearest = np.arange(n), np.full(n, np.inf)
         for batch in np.array_split(np.random.default_rng(0).permutation(n), 1 + n // 64):
             candidates = batch[nearest[batch] > self.radius]
@@ -404,7 +389,7 @@ def _probes(x: Array, count: int) -> Array:
 
 
 def _search(
-    metric: type[Distances], x: Array, labels: Sequence[Array], probes: Array
+    metric: Callable[[Array], Distances], x: Array, labels: Sequence[Array], probes: Array
 ) -> Copies | None:
     rng, count = np.random.default_rng(0), min(MOST_COPIES, len(x) // 20)
     if count < 2:
@@ -416,9 +401,8 @@ def _search(
     fellows = np.min([np.bincount(codes)[codes[probes]] for codes in labels], axis=0)
     cells = reduce(lambda a, b: np.unique(a * len(x) + b, return_inverse=True)[1], labels)
     largest = np.minimum(np.bincount(cells)[cells[probes]] // 2, len(x) // FEWEST_SETS)
-    inside[
-        (inside * FEWEST_SUBJECTS >= fellows) | (inside > np.maximum(near.within(0), largest))
-    ] = 0
+    is_cluster = inside > np.maximum(near.within(0), largest)  # exact copies never are
+    inside[is_cluster | (inside * FEWEST_SUBJECTS >= fellows)] = 0
 
     evidence = np.zeros(len(radii))
     for codes in labels:
@@ -428,13 +412,13 @@ def _search(
         return None
     shuffled = Neighbours.of(metric(rng.permuted(x, axis=0)), probes, count)
     evidence *= [near.within(r).sum() > 2 * shuffled.within(r).sum() for r in radii]
+    if not evidence.any():
+        return None
     # A wider radius that gains little has only taken in some strangers.
     best = np.argmax(evidence >= 0.95 * evidence.max())
-    found, exact = near.within(radii[best]), near.within(0)
-    shares = float(found.mean()), bool(exact.sum() > 0.8 * found.sum())
-    return (
-        Copies(distances, float(radii[best]), evidence[best], *shares) if evidence.any() else None
-    )
+    found = near.within(radii[best])
+    are_exact = bool(near.within(0).sum() > 0.8 * found.sum())
+    return Copies(distances, float(radii[best]), evidence[best], found.mean(), are_exact)
 
 
 def _is_plain_to_see(codes: Array, x: Array) -> bool:
