@@ -229,7 +229,7 @@ def test_an_encoder_with_several_targets_or_none(estimator, y, name):
         ({"compare": {"a": [1, 2]}}, "numbers of rows differ"),
         ({"compare": {"a": ["yes"] * 2000}}, "Cannot compare 'a'.*'yes'"),
         ({"compare": {"a": [None] * 2000}}, "value in only 0"),
-        ({"sensitive_features": [None] * 5 + [0, 1, 1] * 665}, "missing .* in 5 rows"),
+        ({"sensitive_features": [None] * 2000}, "missing .* in 2,000 rows"),
         ({"y": [None] * 1980 + [0, 1] * 10}, "validation rows have an outcome"),
     ],
 )

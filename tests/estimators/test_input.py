@@ -183,7 +183,7 @@ def test_degenerate_problems_give_finite_results(kind, case):
         ({"y": np.where(np.arange(400) < 3, np.nan, y)}, "y is missing .* in 3 rows"),
         ({"y": np.where(y, np.inf, 0)}, "y contains infinity"),
         ({"sensitive_features": ["a"] * 400}, "one group"),
-        ({"sensitive_features": [None, *"ab" * 199, None]}, "is missing .* in 2 rows"),
+        ({"sensitive_features": [None] * 400}, "is missing .* in 400 rows"),
         ({"sensitive_features": None}, "sensitive_features is None"),
         ({"sensitive_features": "sex"}, r"as in frame\['sex'\]"),
         ({"sample_weight": -np.ones(400)}, "negative"),
@@ -193,6 +193,15 @@ def test_degenerate_problems_give_finite_results(kind, case):
 def test_bad_data_is_refused_with_its_cause(kind, changes, message):
     with pytest.raises(InputError, match=message):
         small(kind).fit(**{"X": X, "y": y, "sensitive_features": s} | changes)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_rows_with_no_attribute_stop_an_encoder_and_teach_a_predictor(kind):
+    expected = pytest.warns(InvarepWarning, match="2 training rows have no sensitive attribute")
+    if hasattr(kind, "transform"):
+        expected = pytest.raises(InputError, match=r"is missing .* in 2 rows")
+    with expected:
+        small(kind).fit(X, y, sensitive_features=[None, *"ab" * 199, None])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Ratios, reference groups, each attribute by itself, and a confidence."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -183,8 +184,59 @@ def test_under_a_criterion_within_classes_they_count_in_the_selection_rate_alone
     assert model.predict(X_new).mean() == pytest.approx(0.4, abs=NOISE / 2)
 
 
-def test_a_group_in_which_nobody_has_an_outcome_is_named():
+@pytest.mark.parametrize("estimator", [None, LogisticRegression()])
+def test_a_group_in_which_nobody_has_an_outcome_is_constrained(estimator):
+    def groups(X, S):
+        return np.where(X[:, 4] - X[:, 0] > 1.5, "never approved", S.sex)
+
+    model = FairClassifier(min_ratio=0.8, kernel="linear", estimator=estimator)
+    outcomes = np.where(groups(X, S) == "never approved", np.nan, y)
+    with pytest.warns(InvarepWarning, match="have no outcome"):
+        model.set_params(allow_missing_target=True).fit(
+            X, outcomes, sensitive_features=groups(X, S)
+        )
+    fair, free = (
+        pd.Series(selected).groupby(groups(X_new, S_new)).mean()
+        for selected in (model.predict(X_new), model.predict_outcome_proba(X_new)[:, 1] > 0.5)
+    )
+    assert fair.min() - 0.8 * fair.max() == pytest.approx(0, abs=NOISE)
+    assert free.min() < 0.5 * free.max()
+    assert model.score(X_new, y_new) > 0.7
+
+
+def test_within_classes_such_a_group_is_named():
     groups = np.where(DECLINED & (X[:, 4] > 1), "never approved", S.sex)
+    with pytest.warns(InvarepWarning, match="No row of 'never approved'"):
+        fit_to_approved(groups, criterion="equalized_odds")
+
+
+@pytest.mark.parametrize("intersections", [True, False])
+@pytest.mark.parametrize("other", [S.band, pd.Series(X[:, 3])], ids=["groups", "numbers"])
+def test_a_row_that_lacks_one_attribute_counts_for_the_others(other, intersections):
+    lacks = (S.sex == "f") & (X[:, 0] < -0.5)  # those who fare worst
+    s = pd.DataFrame({"sex": S.sex, "other": other.mask(lacks)})
+    with warnings.catch_warnings(action="ignore", category=InvarepWarning):
+        counted, dropped = (
+            fit(s, rows, max_gap=0.05, intersections=intersections)
+            for rows in (slice(None), ~lacks)
+        )
+    assert np.ptp(rates(counted, "sex")) < 0.05 + NOISE < np.ptp(rates(dropped, "sex"))
+
+
+def test_a_group_is_constrained_by_itself_where_its_intersections_are_too_small():
+    def attributes(X):
+        is_rare = X[:, 0] + X[:, 2] / 2 < -1.9
+        return pd.DataFrame(
+            {"rare": is_rare, "ward": (1000 * X[:, 4] % 20).astype(int).astype(str)}
+        )
+
     with pytest.warns(InvarepWarning) as caught:
-        fit_to_approved(groups)
-    assert any("No row of 'never approved'" in str(warning.message) for warning in caught)
+        model = fit(attributes(X), max_gap=0.1, min_group_size=60)
+    assert "count for each attribute by itself" in str(caught[0].message)
+    own = pd.Series(model.predict(X_new)).groupby(attributes(X_new).rare).mean()
+    assert np.ptp(own) < 0.1 + 3 * 0.5 / attributes(X).rare.sum() ** 0.5
+
+
+def test_a_budget_with_nothing_to_compare_stops():
+    with pytest.raises(InputError, match="constrain nothing"):
+        fit(S.sex.where(S.sex == "f"))

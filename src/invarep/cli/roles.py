@@ -77,7 +77,8 @@ class Roles:
 
         # An audit shows rows without an attribute as a group, and rates need no outcome.
         learned = targets if len(targets) > 1 else ()
-        learned += () if options.allow_missing_sensitive else attributes
+        is_encoder = options.encoder or options.closed_form or options.eraser
+        learned += attributes if is_encoder and not options.allow_missing_sensitive else ()
         needed = [c.column for c in (predictions if is_audit else learned)]
         needed += [name for name in (None if predictions else score, weight) if name]
         roles = cls(

@@ -344,6 +344,11 @@ class Groups:
         sizes = self._known_sizes(criterion, is_favorable)
         return (sizes > 0) & (sizes < self.min_size)
 
+    def small_share(self, criterion: Criterion, is_favorable: Array) -> float:
+        """The part of the known rows that those cells hold."""
+        sizes = self._known_sizes(criterion, is_favorable)
+        return float(sizes[sizes < self.min_size].sum() / max(sizes.sum(), 1))
+
     def _known_sizes(self, criterion: Criterion, is_favorable: Array) -> Array:
         """A row with no outcome counts, unless rows are compared within their classes."""
         sizes = self.sizes[:-1] if criterion.by_class else self.sizes

@@ -122,8 +122,8 @@ class Survey:
         """Rows without the whole sensitive attribute."""
         return int(self.missing[1])
 
-    def check_complete(self, allow_missing_sensitive: bool) -> None:
-        if self.missing[0]:
+    def check_complete(self, allow_missing_sensitive: bool, allow_missing_y: bool = False) -> None:
+        if self.missing[0] and not (allow_missing_y and self.missing[0] < self.n_rows):
             raise missing_rows_error("y", self.missing[0])
         is_ever_known = self.sample.rows.s.drop_nulls().height > 0
         if self.n_unknown and not (allow_missing_sensitive and is_ever_known):

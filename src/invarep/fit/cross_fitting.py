@@ -41,8 +41,8 @@ ABOUT_THE_TARGET = (
 
 
 def cross_fitted_scores(statistics: Statistics, *, learns_classes: bool) -> tuple[Scorers, Array]:
-    """Return the scorers that learned from the whole sample, and its scores out of fold."""
-    sample, settings = statistics.sample, statistics.plan.settings
+    """Return the scorers that learned from the whole population, and its scores out of fold."""
+    sample, settings = statistics.population, statistics.plan.settings
     estimator = settings.estimator
     if np.ptp(sample.weights) and _weight_argument(estimator) is None:
         warn(
@@ -59,16 +59,17 @@ def cross_fitted_scores(statistics: Statistics, *, learns_classes: bool) -> tupl
         sample,
         sample.y.codes,
         labels=np.array(statistics.table.classes),
-        usable=np.full(len(sample.x), learns_classes),
+        usable=(sample.y.codes >= 0) & learns_classes,
         by_name=kind is Learner,
     )
+    cell_sizes = np.bincount(sample.cells + 1)[sample.cells + 1]
     cells = kind(
         "the groups",
         _seeded(estimator, settings.seed, without=ABOUT_THE_TARGET),
         sample,
         sample.cells,
         labels=np.arange(statistics.table.constrained.size),
-        usable=np.bincount(sample.cells)[sample.cells] >= SMALLEST_CELL,
+        usable=(sample.cells >= 0) & (cell_sizes >= SMALLEST_CELL),
     )
     folds = _folds(sample, settings.seed)
     (of_classes, first), (of_cells, second) = classes.cross_fit(folds), cells.cross_fit(folds)

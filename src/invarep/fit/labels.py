@@ -7,7 +7,7 @@ and their shares, are known only afterwards. Each criterion is then a linear map
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from math import prod
 from typing import Any, Self
 
@@ -79,10 +79,13 @@ class Variable:
         """The intersection of these columns, with the combinations that occur."""
         return cls(Grouping.of(seen, "categorical") if seen.width else Grouping((), {}, ((),)))
 
-    def with_quintiles(self, continuous: pl.DataFrame, weights: Array) -> Self:
+    def with_quintiles(self, continuous: pl.DataFrame, weights: Array, has_blanks: bool) -> Self:
         """Cut every group further, by the quintiles of these columns."""
-        edges = {c.name: quintile_edges(c.to_numpy(), weights) for c in continuous}
-        bins = [range(len(cuts) + 1) for cuts in edges.values()]
+        edges = {
+            c.name: quintile_edges(c.drop_nulls().to_numpy(), weights[c.is_not_null().to_numpy()])
+            for c in continuous
+        }
+        bins = [[*range(len(cuts) + 1), *[None] * has_blanks] for cuts in edges.values()]
         GROUPS.check(self.n_groups * prod(map(len, bins)), "The sensitive attribute, in quintiles,")
         keys = tuple(key + cell for key in self.grouping.keys for cell in product(*bins))
         return replace(self, grouping=Grouping((*self.grouping.columns, *edges), edges, keys))
@@ -244,32 +247,43 @@ class ComparedGroups:
     blocks: Array  # (groups,): those with the same number are compared with each other
     is_reference: Array  # (groups,)
     too_small: list[str]  # groups that have rows, but too few to be compared
+    left_out: float  # the share of the rows that those hold, for the attribute where it is most
 
     @classmethod
     def of(cls, labels: Labels, counts: Array, is_favorable: Array, settings: Settings) -> Self:
-        """`counts` are the rows of each class and intersection."""
+        """`counts` are the rows of each class, then those with no outcome, by intersection."""
         criterion, joint = settings.fairness, labels.sensitive.grouping
         references = reference_values(joint.columns, settings.reference_group)
+
+        def margin(columns: tuple[str, ...]) -> tuple[Groups, Array]:
+            grouping, owners = joint.margin(columns)
+            sizes = counts @ (owners[:, None] == np.arange(len(grouping.keys)))
+            return Groups.of(grouping, sizes, settings.min_group_size, references), owners
+
+        margins = judged = list(map(margin, families(joint.columns, settings.intersections)))
+        in_use = criterion.cell_sizes(counts[: -1 if labels.by_class else None], is_favorable) > 0
+        is_crossed = settings.quintiles and len(margins) < len(joint.columns)
+        if is_crossed and np.any(in_use & ~margins[0][0].large_cells(criterion, is_favorable)):
+            judged = list(map(margin, families(joint.columns, intersections=False)))
+            margins = margins + judged  # a row left out of the intersections counts in these
+
         names: list[str] = []
         codes, blocks, is_reference, too_small = [], [], [], []
-        for columns in families(joint.columns, settings.intersections):
-            grouping, owners = joint.margin(columns)
-            pooled = counts @ (owners[:, None] == np.arange(len(grouping.keys)))
-            sizes = np.pad(pooled, [(0, 1), (0, 0)])
-            groups = Groups.of(grouping, sizes, settings.min_group_size, references)
+        for groups, owners in margins:
             large = groups.large_cells(criterion, is_favorable)
             _check_reference(groups, labels, large)
             if labels.sensitive.smooth is None:  # a group by itself has none to be compared with
                 large &= large.sum(axis=1, keepdims=True) > 1
             strata, members = np.nonzero(large)
             numbers = np.where(large, len(names) + np.cumsum(large).reshape(large.shape) - 1, -1)
-            codes.append(numbers[:, owners])
+            codes.append(np.where(in_use, numbers[:, owners], -1))
             names += _names(groups, labels, large)
             blocks += list(strata + len(codes) * len(large))
             is_reference += [groups.names[member] == groups.reference for member in members]
             too_small += _names(groups, labels, groups.small_cells(criterion, is_favorable))
-        in_use = np.where(criterion.cell_sizes(counts, is_favorable) > 0, codes, -1)
-        return cls(in_use, names, np.array(blocks, int), np.array(is_reference, bool), too_small)
+        left_out = max(groups.small_share(criterion, is_favorable) for groups, _ in judged)
+        roles = np.array(blocks, int), np.array(is_reference, bool)
+        return cls(np.array(codes), names, *roles, too_small, left_out)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -291,7 +305,7 @@ class Contingency:
     labels: Labels
     counts: Array  # (classes, intersections): the rows that have an outcome
     settings: Settings
-    n_unlabelled: int = 0  # the rows that have none
+    unlabelled: Array | int = 0  # (intersections,): the rows that have none
 
     @property
     def n_labelled(self) -> int:
@@ -299,7 +313,7 @@ class Contingency:
 
     @property
     def n_rows(self) -> int:
-        return self.n_labelled + self.n_unlabelled
+        return self.n_labelled + int(np.sum(self.unlabelled))
 
     @property
     def classes(self) -> list[Label]:
@@ -330,7 +344,8 @@ class Contingency:
     def compared(self) -> ComparedGroups:
         """Rows whose attribute is missing are in none."""
         unknown = int(self.labels.sensitive.partly_known)
-        counts = self.counts[:, : -unknown or None]
+        unlabelled = np.broadcast_to(self.unlabelled, self.counts.shape[1])
+        counts = np.vstack([self.counts, unlabelled])[:, : -unknown or None]
         compared = ComparedGroups.of(self.labels, counts, self.is_favorable, self.settings)
         codes = np.pad(compared.codes, [(0, 0), (0, 0), (0, unknown)], constant_values=-1)
         return replace(compared, codes=codes)
@@ -341,15 +356,28 @@ class Contingency:
         return self.compared.cells
 
     def warn_of_small_groups(self) -> None:
+        is_blank = [set(key) == {None} for key in self.labels.sensitive.grouping.keys]
+        if count := sum(compress(self.counts.sum(axis=0) + self.unlabelled, is_blank)):
+            warn(
+                f"{count:,} training rows have no sensitive attribute. They teach the scores, but "
+                "are in no group, so the budget says nothing of rows like them."
+            )
         if self.compared.too_small:
-            warn(self._of_small_groups("are left out of the constraint"))
+            is_crossed = self.settings.intersections and len(self.compared.codes) > 1
+            fate = ", though their rows count for each attribute by itself" * is_crossed
+            warn(self._of_small_groups(f"are left out of the constraint{fate}"))
 
     def check_constrained(self) -> None:
-        """Stop if the groups that are too small to compare are all of the rows, or most."""
-        sizes = self.settings.fairness.cell_sizes(self.counts, self.is_favorable)
-        known = sizes[:, : len(self.labels.sensitive.grouping.keys)]
-        if self.compared.too_small and 2 * sizes[self.constrained].sum() < known.sum():
-            raise InputError(self._of_small_groups("so most rows could not be constrained"))
+        """Stop if no groups can be compared, or if those that are too small hold most rows."""
+        compared = self.compared
+        if compared.too_small and (compared.left_out > 0.5 or not len(compared)):
+            raise InputError(self._of_small_groups("so most rows could not be compared"))
+        if self.settings.quintiles and not len(compared):
+            within = " and a class" if self.labels.by_class else ""
+            raise InputError(
+                f"No two groups share an attribute{within}, so the fit would constrain nothing. "
+                "Pass rows from two groups or more."
+            )
 
     def _of_small_groups(self, outcome: str) -> Message:
         return Message(

@@ -147,7 +147,7 @@ def surveyed(
 ) -> tuple[Source, Survey]:
     """Make the first pass unless it has been made, and give the rows the subjects that it shows."""
     survey = survey or first_pass(source, settings)
-    survey.check_complete(settings.allow_missing_sensitive)
+    survey.check_complete(settings.allow_missing_sensitive, settings.allow_missing_target)
     if (link := find_linker(source, survey)) is None:
         return source, survey
     sample = replace(survey.sample, rows=link(survey.sample.rows))
@@ -208,8 +208,8 @@ def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> Feat
 
 def read_labels(survey: Survey, settings: Settings) -> Labels:
     rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
-    target = Variable.categorical(survey.census.part("y"))
-    sensitive, known = _groups(survey), complete_rows(rows.s)
+    target = Variable.categorical(survey.census.part("y").drop_nulls())
+    sensitive, known = _groups(survey, settings.quintiles), complete_rows(rows.s)
     y, s = _continuous(rows.y, target), _continuous(rows.s.drop_nulls(), sensitive)
     if settings.by_class and (y.width or rows.y is None):
         raise InputError(
@@ -233,7 +233,7 @@ def read_labels(survey: Survey, settings: Settings) -> Labels:
     if s.width:
         _check_codes(rows, settings.sensitive_type)
     if s.width and settings.quintiles:
-        sensitive = sensitive.with_quintiles(s, weights)
+        sensitive = sensitive.with_quintiles(rows.s[s.columns], weights, survey.n_unknown > 0)
     elif s.width:
         most = landmarks(sensitive.n_groups * (target.n_groups if settings.by_class else 1))
         kernel, bandwidth = settings.sensitive_kernel, settings.sensitive_bandwidth
@@ -245,10 +245,12 @@ def read_labels(survey: Survey, settings: Settings) -> Labels:
     return labels
 
 
-def _groups(survey: Survey) -> Variable:
-    """The attribute's categorical part."""
-    groups = Variable.categorical(survey.census.part("s").drop_nulls())
-    return replace(groups, partly_known=survey.n_unknown > 0)
+def _groups(survey: Survey, by_column: bool) -> Variable:
+    """The attribute's categorical part. `by_column`, a missing value is a level of its column."""
+    seen = survey.census.part("s")
+    if by_column:
+        return Variable.categorical(seen)
+    return replace(Variable.categorical(seen.drop_nulls()), partly_known=survey.n_unknown > 0)
 
 
 def _continuous(frame: pl.DataFrame | None, variable: Variable) -> pl.DataFrame:
@@ -270,7 +272,8 @@ def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None
     size = min(size, max(SAMPLE_CELLS // survey.sample.rows.X.shape[1], FEWEST_SAMPLE_ROWS))
     if survey.n_rows <= size:
         return np.ones((labels.target.n_groups, labels.sensitive.n_groups))
-    census, groups = survey.census, _groups(survey)  # before any cut into quintiles
+    census = survey.census
+    groups = _groups(survey, not labels.sensitive.partly_known)  # before any cut into quintiles
     classes, members = (
         variable.grouping.codes(part if part.width else census.counts)
         for variable, part in ((labels.target, census.part("y")), (groups, census.part("s")))
@@ -290,7 +293,8 @@ def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None
 
 def _tabulate(labels: Labels, classes: Array, groups: Array, rows: Array | None = None) -> Array:
     shape = labels.target.n_groups, labels.sensitive.n_groups
-    return np.bincount(classes * shape[1] + groups, rows, shape[0] * shape[1]).reshape(shape)
+    cells = classes % shape[0] * shape[1] + groups  # a row with no outcome is in the last class
+    return np.bincount(cells, rows, shape[0] * shape[1]).reshape(shape)
 
 
 def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:

@@ -1,21 +1,19 @@
 """The stratified sample, for the steps that need rows and not only moments."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from invarep._errors import listing, warn
 from invarep._typing import Array
 from invarep.criteria import Budget, Constraints
 from invarep.data.frames import complete_rows
-from invarep.data.rows import Rows, Source
+from invarep.data.rows import Rows
 from invarep.data.schema import Encoded
-from invarep.data.survey import Reservoir, Survey
 from invarep.fit.labels import Contingency, Labels, Values
-from invarep.fit.plan import Plan, SamplingPlan
+from invarep.fit.plan import SamplingPlan
 from invarep.kernel.ridge import Omission
 
 COMMON_ROW = 5
@@ -35,11 +33,11 @@ class Sample:
     shares: Array  # of the whole input, which each row stands for
 
     @classmethod
-    def of(cls, rows: Rows, plan: SamplingPlan, chances: Array | None = None) -> Self:
+    def of(cls, rows: Rows, plan: SamplingPlan) -> Self:
         assert plan.inclusion is not None
         labels, weights = plan.labels, rows.weight_array()
         y, s = labels.read(rows)
-        chances = plan.inclusion[y.codes, s.codes] if chances is None else chances
+        chances = plan.inclusion[y.codes, s.codes]
         strata = labels.by_class * y.codes
         shares = weights / chances
         return cls(
@@ -59,6 +57,11 @@ class Sample:
         return self.rows.subject_codes()
 
     @cached_property
+    def kinds(self) -> Array:
+        """(rows,): numbers from 0, the same for rows with equal features."""
+        return np.unique(self.x.fingerprints(), return_inverse=True)[1]
+
+    @cached_property
     def left_out(self) -> Array:
         """How much of each row to leave out in order to score it as a new one: one observation.
 
@@ -66,8 +69,9 @@ class Sample:
         get one score, and a rule set on scores that differ by the left-out label would not carry
         over.
         """
-        _, kinds = np.unique(self.x.fingerprints(), return_inverse=True)
-        distinct = np.unique(self.subjects * len(kinds) + kinds, return_index=True)[1]
+        kinds, distinct = self.kinds, np.arange(len(self.kinds))
+        if self.rows.subjects is not None:
+            distinct = np.unique(self.subjects * len(kinds) + kinds, return_index=True)[1]
         occurrences = np.bincount(kinds[distinct], self.copies[distinct])
         return (occurrences[kinds] < COMMON_ROW) / self.copies
 
@@ -176,39 +180,6 @@ class GroupRates:
         return diags_array(1 / sums.sum(axis=1)) @ sums
 
 
-@dataclass(frozen=True)
-class Unlabelled:
-    """Rows without an outcome. They teach nothing, but count in the groups' rates."""
-
-    rows: Rows  # a uniform sample
-    n_rows: int
-
-    @classmethod
-    def of(cls, source: Source, survey: Survey, seed: int) -> Self:
-        draw = partial(_reservoir, size=survey.sample.size, seed=seed)
-        return cls(source.where(_without_outcome).reduce(draw).rows, int(survey.missing[0]))
-
-    def joined(self, sample: Sample, plan: Plan) -> Sample:
-        """The sample's rows, and then these."""
-        chances = np.full(len(self.rows), len(self.rows) / self.n_rows)
-        rows = Rows.concatenate([sample.rows, self.rows])
-        return Sample.of(rows, plan, np.append(sample.chances, chances))
-
-    def report(self, plan: Plan) -> None:
-        use = "the selection rate alone" if plan.labels.by_class else "the groups' rates"
-        warn(
-            f"{self.n_rows:,} training rows have no outcome. They count in {use}, and the scores "
-            "are learned from the others. Outcomes that are seen only for those who were approved "
-            "are selective: for rows unlike them, a score is a guess."
-        )
-        strangers = self.rows.s.filter(plan.labels.sensitive.read(self.rows.s).codes < 0)
-        if names := sorted(", ".join(map(str, key)) for key in strangers.unique().rows()):
-            warn(
-                f"No row of {listing(names)} has an outcome, so these groups are left out of the "
-                "constraint. Merge them with others, and audit the predictions for all rows."
-            )
-
-
 def has_outcome(rows: Rows) -> Array:
     """Mark the rows in which no target is missing."""
     return np.ones(len(rows), bool) if rows.y is None else complete_rows(rows.y)
@@ -218,9 +189,5 @@ def with_outcome(rows: Rows) -> Rows:
     return rows[has_outcome(rows)]
 
 
-def _without_outcome(rows: Rows) -> Rows:
+def without_outcome(rows: Rows) -> Rows:
     return rows[~has_outcome(rows)]
-
-
-def _reservoir(rows: Rows, size: int, seed: int) -> Reservoir:
-    return Reservoir.of(rows, rows.row_draws(seed, "sample"), size)

@@ -1,4 +1,10 @@
-"""Where a classifier's scores come from: a ridge regression, or the caller's own model."""
+"""Scores for the target and the groups, each row's made without its own labels.
+
+They come from a ridge regression, from clones of the caller's classifier, or from the caller's own
+column of scores.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -55,26 +61,42 @@ COLUMNS_AT_ONCE = 32
 def fit_class_scores(
     statistics: Statistics, gains: Array, base_score: Data = None
 ) -> tuple[Projection | Scorers, float, ClassScores, Array]:
-    """Return what gives raw scores, its gamma, their calibration, and the sample's raw scores.
+    """Return what gives raw scores, its gamma, their calibration, and the population's raw scores.
 
     Those are out of fold: no row's score has seen its subject's labels.
     """
-    sample, constrained = statistics.sample, statistics.table.constrained
+    rows, constrained = statistics.population, statistics.table.constrained
     base = None if base_score is None else find_base_score(base_score, statistics)
     scorer: Projection | Scorers
     if statistics.plan.settings.estimator is None:
-        (scorer, gamma, raw), calibration = ridge_scores(statistics), Calibration
+        (scorer, gamma, raw), calibration = _population_scores(statistics), Calibration
     else:
         (scorer, raw), gamma = cross_fitted_scores(statistics, learns_classes=base is None), 0.0
         calibration = LogisticCalibration
-    classes, cells = (
-        calibration.fit(scores, codes, sample.shares, sample.effective_sizes().item())
-        for scores, codes in zip(
-            np.hsplit(raw, [len(gains)]), (sample.y.codes, sample.cells), strict=True
-        )
-    )
-    shares = statistics.covariances.total.mean[-constrained.size :][constrained.ravel()]
+
+    def calibrated(scores: Array, codes: Array) -> Calibration:
+        known = rows if codes.min() >= 0 else statistics.sample  # whose rows come first
+        n, n_rows = len(known.shares), known.effective_sizes().item()
+        return calibration.fit(scores[:n], codes[:n], known.shares, n_rows)
+
+    classes, cells = map(calibrated, np.hsplit(raw, [len(gains)]), (rows.y.codes, rows.cells))
+    shares = cells.shares[constrained.ravel()].clip(min=rows.shares.min())
     return scorer, gamma, ClassScores(classes, cells, base, gains, constrained, shares), raw
+
+
+def _population_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
+    """Rows without an outcome are new to the target's scores, and teach those of the groups."""
+    projection, gamma, left_out = ridge_scores(statistics)
+    if (everyone := statistics.everyone) is None:
+        return projection, gamma, left_out
+    raw, taught = projection(everyone.sample.x), np.flatnonzero(statistics.sample.left_out)
+    raw[taught] = left_out[taught]
+    if statistics.table.labels.by_class:  # their cells are not known
+        return projection, gamma, raw
+    k, (other, _, scores) = len(statistics.table.classes), ridge_scores(everyone)
+    coefficients = np.hstack([projection.coefficients[:, :k], other.coefficients[:, k:]])
+    raw[:, k:] = scores[:, k:] + (other.mean - projection.mean) @ coefficients[:, k:]
+    return replace(projection, coefficients=coefficients), gamma, raw
 
 
 def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:

@@ -27,7 +27,7 @@ SMALL_GAMMA = 1e-6
 class Settings(ABC):
     """How any fit reads the target and the attribute, and which groups it compares."""
 
-    quintiles: ClassVar[bool] = False  # whether a continuous attribute is cut into groups
+    quintiles: ClassVar[bool] = False  # whether only groups are compared, so numbers are cut
 
     seed: int
     target_type: ColumnTypes = "auto"
@@ -148,6 +148,7 @@ class BudgetSettings(KernelSettings):
     quintiles = True
     spanned = True
 
+    allow_missing_sensitive: bool = True  # a row counts for each attribute that it has
     max_gap: float | None
     confidence: float | None
     selection_rate: float | None = None  # this and the next are a classifier's

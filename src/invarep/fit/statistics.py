@@ -19,8 +19,8 @@ from invarep.data.rows import Batches, Rows, Source
 from invarep.data.schema import Encoded
 from invarep.data.survey import Survey
 from invarep.fit.labels import Contingency
-from invarep.fit.plan import Plan, Sums, first_pass, surveyed
-from invarep.fit.sample import Sample, Unlabelled, with_outcome
+from invarep.fit.plan import Plan, Sums, surveyed
+from invarep.fit.sample import Sample, with_outcome, without_outcome
 from invarep.fit.settings import KernelSettings
 from invarep.kernel.arrays import TILE_ROWS, in_parallel, slices
 from invarep.kernel.features import Projection, Stacked
@@ -134,19 +134,12 @@ class Statistics:
     plan: Plan
     sums: Sums
     settled_penalties: Array | float = 1
-    unlabelled: Unlabelled | None = None
+    unlabelled: Sums | None = None  # of the rows without an outcome, put in the last class
 
     @classmethod
     def of(cls, source: Source, settings: KernelSettings, survey: Survey | None = None) -> Self:
         source = source.where(Rows.weighted)
-        survey, unlabelled = survey or first_pass(source, settings), None
-        if settings.allow_missing_target and 0 < survey.missing[0] < survey.n_rows:
-            source, _ = surveyed(source, settings, replace(survey, missing=survey.missing * [0, 1]))
-            unlabelled = Unlabelled.of(source, survey, settings.seed)
-            source = source.where(with_outcome)
-            survey = first_pass(source, settings)
-        else:
-            source, survey = surveyed(source, settings, survey)
+        source, survey = surveyed(source, settings, survey)
         plan = Plan.draw_up(survey, settings)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:
@@ -154,11 +147,18 @@ class Statistics:
             favorable_mask(
                 labels.classes, settings.favorable_label, labels.name, settings.needs_favorable
             )
-        statistics = cls(plan, source.reduce(plan.measure), unlabelled=unlabelled)
+
+        def measured(plan: Plan) -> Self:
+            if not survey.missing[0]:
+                return cls(plan, source.reduce(plan.measure))
+            parts = (source.where(part) for part in (with_outcome, without_outcome))
+            sums, unlabelled = (part.reduce(plan.measure) for part in parts)
+            return cls(plan, sums, unlabelled=unlabelled)
+
+        statistics = measured(plan)
         if not statistics.covariances.needs_float64:
             return statistics
-        plan = replace(plan, settings=replace(settings, dtype="float64"))
-        return replace(statistics, plan=plan, sums=source.reduce(plan.measure))
+        return measured(replace(plan, settings=replace(settings, dtype="float64")))
 
     @classmethod
     def begin(cls, source: Source, settings: KernelSettings) -> Self:
@@ -198,8 +198,8 @@ class Statistics:
 
     @cached_property
     def table(self) -> Contingency:
-        n_unlabelled = self.unlabelled.n_rows if self.unlabelled else 0
-        return Contingency(self.plan.labels, self.sums.counts, self.plan.settings, n_unlabelled)
+        unlabelled = self.unlabelled.counts[-1] if self.unlabelled else 0
+        return Contingency(self.plan.labels, self.sums.counts, self.plan.settings, unlabelled)
 
     @cached_property
     def covariances(self) -> Covariances:
@@ -210,9 +210,14 @@ class Statistics:
         return Sample.of(Rows.concatenate(self.sums.sample), self.plan)
 
     @cached_property
+    def everyone(self) -> "Statistics | None":
+        """With the rows that have no outcome, if there are any. It speaks of the groups alone."""
+        return self.unlabelled and Statistics(self.plan, self.sums + self.unlabelled)
+
+    @property
     def population(self) -> Sample:
         """The rows on which a budget is met: the sample, and then any without an outcome."""
-        return self.unlabelled.joined(self.sample, self.plan) if self.unlabelled else self.sample
+        return (self.everyone or self).sample
 
 
 def _check_variety(plan: Plan) -> None:

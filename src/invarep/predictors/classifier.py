@@ -460,7 +460,6 @@ class RulePath(ClassifierPath[BudgetedRule]):
         self._projection, self._gamma, self._scores, raw = fit_class_scores(
             statistics, self.gains, settings.base_score
         )
-        raw = self.for_population(raw, self._projection)
         values, memberships = self._scores(raw, statistics.population.x)
         self.groups = GroupRates(
             self.table, statistics.population, values[:, statistics.table.favorable]

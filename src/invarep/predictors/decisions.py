@@ -11,11 +11,12 @@ from typing import Any, Self
 import numpy as np
 import scipy
 
-from invarep._errors import Argument, InputError, Message, check_share, listing, suggestion
+from invarep._errors import Argument, InputError, Message, check_share, listing, suggestion, warn
 from invarep._typing import Array, ColumnTypes, Label
 from invarep.criteria import Budget, Constraints, selection_band
 from invarep.data.groups import MAX_NUMERIC_LEVELS
-from invarep.data.schema import Encoded, Features
+from invarep.data.schema import Features
+from invarep.fit.labels import Contingency
 from invarep.fit.path import KernelPath, M
 from invarep.fit.sample import GroupRates
 from invarep.fit.settings import BudgetSettings
@@ -359,8 +360,7 @@ class ClassifierPath(KernelPath[M]):
         _refuse_measurements(statistics.table.classes)
         self.gains = _gains(settings.class_weight, statistics)
         self.groups = GroupRates(self.table, statistics.population)
-        if statistics.unlabelled:
-            statistics.unlabelled.report(statistics.plan)
+        _warn_of_missing_outcomes(statistics.table)
 
     @abstractmethod
     def favorable_scores(self, X: Features) -> Callable[[M], Array]:
@@ -373,14 +373,8 @@ class ClassifierPath(KernelPath[M]):
         other.problem = replace(self.problem, selection_rate=rate)
         return other
 
-    def for_population(self, out_of_fold: Array, scorer: Callable[[Encoded], Array]) -> Array:
-        """Extend the sample's raw scores to the rows that have no outcome."""
-        if not self.statistics.unlabelled:
-            return out_of_fold
-        rows = self.statistics.population
-        raw, single = scorer(rows.x), np.flatnonzero(rows.left_out[: len(out_of_fold)])
-        raw[single] = out_of_fold[single]
-        return raw
+    def for_population(self, out_of_fold: Array, scorer: object) -> Array:
+        return out_of_fold
 
     def pose(self, values: Array, memberships: Array) -> RuleProblem:
         """The problem of deciding the population's rows, given these estimates for them."""
@@ -445,6 +439,22 @@ def _gains(weight: str | Mapping[Any, float] | None, statistics: Statistics) -> 
     if not (np.isfinite(gains).all() and gains.min() >= 0 and gains.max() > 0):
         raise InputError(parameter, " must be finite, 0 or more, and not all zero.")
     return gains / gains.max()
+
+
+def _warn_of_missing_outcomes(table: Contingency) -> None:
+    if table.n_rows == table.n_labelled:
+        return
+    use, strangers = "the groups' rates", ""
+    if table.labels.by_class:
+        use = "the selection rate alone"
+        never = (table.counts.sum(axis=0) == 0) & (table.unlabelled > 0)
+        if names := list(compress(table.labels.sensitive.grouping.names, never)):
+            strangers = f" No row of {listing(names)} has one, so this criterion cannot judge them."
+    warn(
+        f"{table.n_rows - table.n_labelled:,} training rows have no outcome. They count in {use}."
+        f"{strangers} Outcomes that are seen only for those who were approved are selective: for "
+        "rows unlike them, a score is a guess."
+    )
 
 
 def _refuse_measurements(classes: list[Label]) -> None:
