@@ -269,7 +269,7 @@ QUICK_PROBES = (
     Probe("narrow kernel", partial(kernel, narrow=True)),
     Probe("nearest neighbours", neighbours),
 )
-"""Those without iterations. In one or two dimensions the others find nothing more."""
+"""Those without iterations, the likeliest to find a leak first."""
 
 MLP = Probe("MLP", mlp, is_shared=True)
 TREES = Probe("boosted trees", boosted_trees, is_shared=True)
