@@ -211,12 +211,6 @@ class MixedColumns:
         shares = np.full(len(self), 1 / len(self)) if weights is None else weights / weights.sum()
         return replace(self, values=shifted - shares @ shifted)
 
-    def standardised(self, weights: Array | None = None) -> Self:
-        values = self.centred(weights).values
-        shares = np.full(len(self), 1 / len(self)) if weights is None else weights / weights.sum()
-        spread = np.sqrt(shares @ values**2)
-        return replace(self, values=values / np.where(spread > 0, spread, 1))
-
     def one_hot(self, rows: Array | slice) -> Array:
         return self.codes[rows, None] == np.arange(self.n_codes)
 
