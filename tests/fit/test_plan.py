@@ -31,8 +31,14 @@ def test_a_code_in_many_targets_stops_the_fit():
 
 @pytest.mark.parametrize(
     "amounts",
-    [np.exp(worth), np.exp(worth) * (worth > 2), worth > 3, worth + 1000 * (X[:, 0] > 1.6)],
-    ids=["skewed", "mostly zero", "rare", "second mode"],
+    [
+        np.exp(worth),
+        np.exp(worth) * (worth > 2),
+        worth > 3,
+        worth + 1000 * (X[:, 0] > 1.6),
+        (worth + 100) * (X[:, 2] < 1.6),
+    ],
+    ids=["skewed", "mostly zero", "rare", "second mode", "some zeros"],
 )
 def test_skewed_amounts_are_left_as_they_are(amounts):
     model = small(FairRegressor, max_gap=None).fit(X, amounts * 1.0, sensitive_features=s)
@@ -117,3 +123,17 @@ def test_partial_fit_stops_at_a_category_that_it_cannot_learn():
         InputError, match=r"'job' has categories that the first batch lacked.*'cook'"
     ):
         batches(job)
+
+
+def test_and_at_a_fill_value_that_would_outweigh_the_earlier_batches():
+    encoder = KernelEncoder(kernel="linear").partial_fit(X, y, sensitive_features=s)
+    before = encoder.transform(X)
+    with pytest.raises(InputError, match="'x1' has a value so far out"):
+        encoder.partial_fit(np.where(X[5, 1] == X, 1e20, X), y, sensitive_features=s)
+    np.testing.assert_array_equal(encoder.transform(X), before)
+
+
+def test_a_table_of_names_alone_has_nothing_to_learn_from():
+    names = pd.DataFrame({"name": [f"person {row}" for row in range(len(y))]})
+    with pytest.raises(InputError, match="nothing to learn from: no value of 'name'"):
+        FairClassifier().fit(names, y, sensitive_features=s)

@@ -12,7 +12,15 @@ from numpy.typing import DTypeLike
 
 from invarep._errors import COLUMNS, Argument, InputError, listing, suggestion
 from invarep._typing import Array, Data
-from invarep.data.columns import FEWEST_ROWS_A_LEVEL, Levels, Ranges, Scaling, Unseen, choose_levels
+from invarep.data.columns import (
+    FEWEST_ROWS_A_LEVEL,
+    Levels,
+    Ranges,
+    Scaling,
+    Unseen,
+    choose_levels,
+    winsorized,
+)
 from invarep.data.frames import (
     as_array,
     as_column,
@@ -31,6 +39,9 @@ Kind: TypeAlias = Literal["number", "boolean", "date", "category"]
 
 MOST_COLUMNS, FEWEST_LEVELS = 4096, 256
 """Levels fill the matrix up to this width, or get this many. A fit costs the width squared."""
+
+FAR_OUT = 100
+"""Standard deviations past the other values of a batch."""
 
 
 def as_features(X: Data, only: Sequence[str] | None = None) -> Features:
@@ -158,8 +169,8 @@ class Schema:
             return Encoded(self, X, np.empty((len(X), 0), np.int32), dtype)
         return self.encode(X, dtype, quiet=True)
 
-    def check_batch(self, X: Features) -> None:
-        """Before more rows are learned from: stop at categories that there is no column for."""
+    def check_batch(self, X: Features, *, is_linear: bool) -> None:
+        """Before more rows are learned from: stop at what the first batch made no room for."""
         frame = self._own_columns(X) if self.levels else pl.DataFrame()
         for name, levels in self.levels_by_name.items():
             if lacking := levels.lacking(frame[name]):
@@ -168,7 +179,12 @@ class Schema:
                     f"{listing(lacking, most=3)}, so they cannot be learned. Start again with a "
                     f"batch that has {FEWEST_ROWS_A_LEVEL} rows of each, or fit all rows at once."
                 )
-        self.encode(X)
+        numbers = self.scaling.apply(self.encode(X).numbers, np.float64, self.numeric_names)
+        if is_linear and (wild := np.abs(numbers - winsorized(numbers)) > FAR_OUT).any():
+            raise InputError(
+                f"Column {self.numeric_names[wild.any(axis=0).argmax()]!r} has a value so far out "
+                "that it would outweigh all other rows. Correct it, or mark it as missing."
+            )
 
     def _own_columns(self, X: Features) -> pl.DataFrame:
         """In their order. One that is not `wanted` may be absent."""

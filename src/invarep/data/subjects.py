@@ -65,12 +65,6 @@ Distances = Callable[[Array], Array]
 """From each of some rows of a matrix, given by index, to every row. Equal rows are 0 apart."""
 
 
-def with_subjects(source: Source, survey: Survey) -> Source:
-    """Return the source with the subjects that its rows show, if it has none. That is warned of."""
-    link = find_linker(source, survey)
-    return source if link is None else source.where(link)
-
-
 def linked(source: Source, survey: Survey) -> tuple[Source, Survey]:
     """Give the rows the subjects that they show, if they have none. That is warned of."""
     if link := find_linker(source, survey):

@@ -55,7 +55,7 @@ class KernelEncoder(Encoder[ClosedForm]):
     categorical_features : names, places or a mask, optional
         Columns of X whose numbers are codes for categories.
     favorable_label : label, optional
-        The good outcome, for equal opportunity. By default the last class in sorted order.
+        The good outcome, for equal opportunity. As for `FairClassifier`.
     min_group_size : int
         A group with fewer training rows is left out of the constraint, with a warning.
     dtype : {"auto", "float32", "float64"}
@@ -145,9 +145,9 @@ class KernelEncoder(Encoder[ClosedForm]):
     ) -> Self:
         """Add a batch of rows; the arguments are those of `fit`.
 
-        The first call freezes the column types and the feature map, so its X should be typical.
-        Classes and groups may be absent from any batch, and may first appear in any. A subject
-        may have rows in several.
+        The first call freezes the column types, the categories and the feature map, so its X should
+        be typical: a later batch stops at a category that it lacked. Classes and groups may first
+        appear in any batch, and a subject may have rows in several.
         """
         fitter, earlier = fitter_of(self), getattr(self, "_statistics", None)
         if earlier is None and hasattr(self, "_model"):

@@ -19,12 +19,12 @@ from invarep._errors import (
     warn,
 )
 from invarep._typing import Array, ColumnTypes
-from invarep.data.columns import WILD_VALUES, fences
+from invarep.data.columns import FEWEST_ROWS_A_LEVEL, WILD_VALUES, fences
 from invarep.data.frames import complete_rows
 from invarep.data.groups import codes_error, possible_codes
 from invarep.data.rows import Rows, Source
 from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
-from invarep.data.subjects import as_numbers, find_keys, find_linker
+from invarep.data.subjects import as_numbers, find_keys, linked
 from invarep.data.survey import Survey
 from invarep.fit.labels import Labels, Smooth, Variable
 from invarep.fit.settings import KernelSettings, Settings
@@ -148,10 +148,7 @@ def surveyed(
     """Make the first pass unless it has been made, and give the rows the subjects that it shows."""
     survey = survey or first_pass(source, settings)
     survey.check_complete(settings.allow_missing_sensitive, settings.allow_missing_target)
-    if (link := find_linker(source, survey)) is None:
-        return source, survey
-    sample = replace(survey.sample, rows=link(survey.sample.rows))
-    return source.where(link), replace(survey, sample=sample)
+    return linked(source, survey)
 
 
 def survey_batch(
@@ -305,19 +302,26 @@ def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:
     keys = [name for name in find_keys(sample).values() if name not in marked]
     is_native = settings.estimator is not None and not makes_forests(settings.estimator)
     if keys:
-        fate = "Your estimator gets it as it is" if is_native else "It is no feature"
-        warn(
-            f"{listing(keys)} says whose row each is. {fate}. To use it, name it in ",
-            option,
-            ".",
-        )
+        fate = "your estimator gets it as it is" if is_native else "is no feature"
+        said = f"{listing(keys)} says whose row each is, and {fate}."
+        warn(said, " If it is meant as a category, name it in ", option, ".")
     types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
     marked += [name for name, dtype in types if str(dtype) == "category"]
     is_sample = len(sample) < survey.n_rows
     schema = Schema.infer(
         sample.X, sample.weight_array(), marked, keys, sample.copies(), is_sample=is_sample
     )
-    return NativeSchema.of(schema, sample.template) if is_native else schema
+    if is_native:
+        return NativeSchema.of(schema, sample.template)
+    if not schema.width:
+        raise InputError(
+            f"There is nothing to learn from: no value of {listing(names)} is shared by "
+            f"{FEWEST_ROWS_A_LEVEL} rows. Add numbers or coarser categories, or if rows stand for "
+            "several people pass ",
+            Argument("weight_type", "counts"),
+            ".",
+        )
+    return schema
 
 
 def _check_codes(rows: Rows, types: ColumnTypes) -> None:
@@ -336,9 +340,8 @@ def _check_amounts(y: pl.DataFrame) -> None:
     """Under squared errors, a code for "unknown" such as 9999 would outweigh all other rows."""
     values = y.cast(pl.Float64).to_numpy()
     low, high = fences(values)
-    for name, column, wild in zip(
-        y.columns, values.T, ((values < low) | (values > high)).T, strict=True
-    ):
+    beyond = (values < low) | (values > high)
+    for name, column, wild in zip(y.columns, values.T, beyond.T, strict=True):
         if not wild.any():
             continue
         found = (

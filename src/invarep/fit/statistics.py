@@ -175,7 +175,9 @@ class Statistics:
             return self
         labels, width = self.plan.labels, self.plan.features.width
         rows = labels.named_as_before(rows)
-        self.plan.schema.check_batch(rows.on_cpu().X)
+        self.plan.schema.check_batch(
+            rows.on_cpu().X, is_linear=self.plan.settings.kernel == "linear"
+        )
         plan = replace(self.plan, labels=labels.including(rows))
         classes, groups, columns = labels.places_in(plan.labels)
         positions = np.append(np.arange(width), width + columns)

@@ -16,7 +16,7 @@ from invarep.auditing.audit import prepare_audit
 from invarep.auditing.auditor import Auditor
 from invarep.data.groups import Grouping
 from invarep.data.rows import Batches, Rows, Source
-from invarep.data.subjects import with_subjects
+from invarep.data.subjects import linked
 from invarep.data.survey import Census, Reservoir, Survey
 from invarep.fit.path import ModelPath
 from invarep.fit.sample import has_outcome, with_outcome
@@ -133,7 +133,7 @@ class Holdout:
         pool, n_rows = survey.sample.rows, survey.n_rows
         is_small, width = len(pool) == n_rows, pool.X.shape[1]
         unlinked = Batches(pool.batches) if is_small else source
-        source = with_subjects(unlinked, survey)
+        source = linked(unlinked, survey)[0]
         has_subjects = pool.subjects is not None or source is not unlinked
 
         test = None
