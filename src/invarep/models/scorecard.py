@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,10 @@ from invarep.data.schema import Encoded, Kind
 from invarep.models.base import Model
 from invarep.models.calibration import CalibrationCurve
 
-# One column's points as rows of a table that a person can read and a database can apply.
+SECOND = {"date": 10**3, "duration": 10**6, "time": 10**9}
+"""In the numbers that each is read as."""
 
-DAY = 86_400_000
-"""In the milliseconds that dates are read as."""
+CLOCK = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
 COLUMNS = {
     "column": pl.String,
@@ -28,6 +30,7 @@ COLUMNS = {
     "description": pl.String,
     "points": pl.Int64,
     "baseline": pl.Float64,
+    "rows": pl.Int64,
 }
 
 
@@ -37,58 +40,65 @@ class Term:
 
     edges: Array  # of a number: range i is edges[i - 1] <= value < edges[i]. A category has none
     points: Array  # whole ones for each range or level, then for a missing number or another level
-    baseline: float  # the mean points of the training rows that got the favourable outcome
-    typical: int  # the place that scores 0 by definition
+    baseline: float  # the mean points that a reason's cost is measured from
+    typical: int  # the level that scores 0 by definition
+    counts: Array | None = None  # the training rows in each place, which format 2 did not hold
+    unit: str = ""  # "duration" or "time", where the numbers are those
 
     def ranges(self, kind: Kind) -> Iterator[dict[str, Any]]:
-        """Neighbours with equal points are one range. A date is in seconds since 1970."""
-        firsts = np.flatnonzero(np.diff(self.points[:-1])) + 1
-        ends = [None, *map(float, self.edges[firsts - 1]), None]
-        unit = 1000 if kind == "date" else 1
-        for i, points in enumerate(self.points[[0, *firsts]]):
-            low, high = ends[i : i + 2]
-            yield {
-                "kind": "range",
-                "low": low and low / unit,
-                "high": high and high / unit,
-                "description": _range_in_words(low, high, kind),
-                "points": points,
-            }
-        yield {"kind": "missing", "description": "missing", "points": self.points[-1]}
+        """Dates, durations and times are in seconds. Format 2 held many ranges that score alike."""
+        is_first = (np.diff(self.points[:-1]) != 0) | (self.counts is not None)
+        firsts, unit = np.flatnonzero(is_first) + 1, self.unit or kind
+        ends = [None, *(self.edges[firsts - 1] / SECOND.get(unit, 1)).tolist(), None]
+        for place, (low, high) in zip([0, *firsts], pairwise(ends), strict=True):
+            words = _range_in_words(low, high, unit)
+            yield self._row(place, "range", words) | {"low": low, "high": high}
+        yield self._row(-1, "missing", "missing")
 
     def categories(self, levels: Levels) -> Iterator[dict[str, Any]]:
-        """Only the typical level and those that score otherwise are named, the best first."""
-        points = dict(zip(levels.values, self.points, strict=False))
-        missing, other = points.pop(None, self.points[-1]), self.points[-1]
-        for level in sorted(points, key=lambda level: -points[level]):
-            if points[level] != other or levels.values.index(level) == self.typical:
-                yield {
-                    "kind": "category",
-                    "category": level,
-                    "description": level,
-                    "points": points[level],
-                }
-        yield {"kind": "other", "description": "any other value", "points": other}
-        yield {"kind": "missing", "description": "missing", "points": missing}
+        """The commonest first. Format 2 named only those with points of their own, best first."""
+        places = {level: place for place, level in enumerate(levels.values)}
+        missing = places.pop(None, -1)
+        order = self.points if self.counts is None else self.counts
+        for level, place in sorted(places.items(), key=lambda item: -order[item[1]]):
+            has_own = self.points[place] != self.points[-1] or place == self.typical
+            if has_own or self.counts is not None:
+                yield self._row(place, "category", level) | {"category": level}
+        yield self._row(-1, "other", "any other value")
+        shared = {"rows": 0} if missing == -1 and self.counts is not None else {}
+        yield self._row(missing, "missing", "missing") | shared
+
+    def _row(self, place: int, kind: str, words: str) -> dict[str, Any]:
+        rows = None if self.counts is None else self.counts[place]
+        return {"kind": kind, "description": words, "points": self.points[place], "rows": rows}
 
 
-def _range_in_words(low: float | None, high: float | None, kind: Kind) -> str:
-    def shown(value: float) -> str:
-        if kind == "date":
-            return str(np.datetime_as_string(np.datetime64(round(value), "ms"), "auto"))
-        return f"{value:,.15g}"
+def clock_unit(seconds: float) -> tuple[str, int]:
+    """The largest unit that fits into so many seconds, and its length."""
+    return next((unit for unit in CLOCK.items() if unit[1] <= abs(seconds)), ("second", 1))
 
+
+def _range_in_words(low: float | None, high: float | None, unit: str) -> str:
     if low is None and high is None:
         return "any value"
-    if kind == "boolean":
+    if unit == "boolean":
         return "false" if low is None else "true"
-    start, end = (None if value is None else shown(value) for value in (low, high))
+    start, end = (None if value is None else _in_words(value, unit) for value in (low, high))
     if start and end:
         return f"{start} to under {end}"
     return f"{start} or more" if start else f"under {end}"
 
 
-# A fitted scorecard.
+def _in_words(value: float, unit: str) -> str:
+    if unit == "date":
+        return str(np.datetime_as_string(np.datetime64(round(1000 * value), "ms"), "auto"))
+    if unit == "time":
+        return (datetime.min + timedelta(seconds=value)).time().isoformat()
+    if unit == "duration":
+        whole = ((name, size) for name, size in CLOCK.items() if value / size * 100 % 1 == 0)
+        name, size = next(whole, ("second", 1))
+        return f"{value / size:,.15g} {name}{'s' * (value != size)}"
+    return f"{value:,.15g}"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """`FairScorecard`'s points at any budget."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import entr, expit
@@ -12,25 +14,44 @@ from invarep._typing import Array
 from invarep.data.schema import Features, Schema, named_columns
 from invarep.fit.path import Solution
 from invarep.fit.sample import GroupRates
-from invarep.fit.scores import fit_class_scores
 from invarep.fit.statistics import Statistics
-from invarep.kernel.choice import Kernel
 from invarep.models.calibration import CalibrationCurve
 from invarep.models.scorecard import Scorecard
 from invarep.predictors.decisions import ClassifierPath, DecisionSettings, Performance
-from invarep.predictors.scorecard.additive import Binning, Logistic, log_odds_curve, smooth_steps
-from invarep.predictors.scorecard.search import POINTS, Card, CardSearch
+from invarep.predictors.scorecard.additive import (
+    Logistic,
+    inverse_root,
+    log_odds_curve,
+    smooth_steps,
+    worthwhile_steps,
+)
+from invarep.predictors.scorecard.binning import POINTS, Binning
+from invarep.predictors.scorecard.budget import Applicants, Card, CardProblem
 
 SCORECARD_COLUMNS = Limit(500, "columns", "Select the columns first, or use FairClassifier.")
 
 STEP_SPREAD = 3.0
 """In log-odds, the standard deviation of a weak prior that keeps every step finite."""
 
-LEAST_SAVING = 1e-4
-"""However many rows there are, a step must save this share of the outcome's entropy."""
+LEAST_EVIDENCE, LEAST_SAVING = 1.0, 1.5e-4
+"""A step must raise the log-likelihood by the first, and however many rows there are, save the
+second as a share of the outcome's entropy."""
 
-FOURIER_FEATURES = 64
-"""A sum of points cannot follow interactions in the groups, so few are looked for."""
+FEWEST_IN_A_BIN = 10
+"""Rows, for a range or a level to have points of its own."""
+
+LEAST_TELLING, TELLING_SHARE = 0.003, 0.02
+"""A step that the outcome does not need must add so much to the groups' chi-squared for each row,
+and set apart such a share of the rows. Fewer could not move a group's rate."""
+
+LARGEST_TIE = 0.03
+"""The share of the rows that may have one total. A cutoff can then miss a rate by half of it."""
+
+PEERS = 0.1
+"""The lowest share of the selected, who are "at or slightly above" the cutoff."""
+
+PROXY_POINTS, PROXY_FACTOR = 10, 5
+"""A proxy's points vary by the first under a budget, and by the second times less without."""
 
 TRUSTED_ROWS = 5_000
 """With so many rows the calibration relies half on the outcomes, and half on the smooth fit."""
@@ -38,90 +59,168 @@ TRUSTED_ROWS = 5_000
 
 @dataclass(frozen=True, kw_only=True)
 class ScorecardSettings(DecisionSettings):
-    kernel: Kernel = "tabular"  # which serves only to estimate the groups
-    n_features: int | None = FOURIER_FEATURES
+    has_features = False
+
     monotonic_cst: Any
+
+    @property
+    def needs_favorable(self) -> str:
+        return "A scorecard"
 
 
 class ScorecardPath(ClassifierPath[Scorecard]):
-    """A smooth additive fit gives each row a probability, and few steps are fitted to those."""
+    """A smooth additive fit gives each row a probability, and few steps are fitted to those.
+
+    The steps are chosen once, without the budget, so every card on the path has the same rows.
+    """
 
     settings_type = ScorecardSettings
 
     def __init__(self, statistics: Statistics, settings: ScorecardSettings) -> None:
         _check_two_classes(statistics)
         super().__init__(statistics, settings)
-        sample, rows, schema = statistics.sample, statistics.population, statistics.plan.schema
-        SCORECARD_COLUMNS.check(len(schema.names), "The input to a scorecard")
+        SCORECARD_COLUMNS.check(len(self.schema.names), "The input to a scorecard")
+        sample, rows = statistics.sample, statistics.population
         self._n_rows = n_rows = sample.effective_sizes().item()
-        outcomes = rows.y.codes == statistics.table.favorable
+        outcomes = rows.y.codes == self.table.favorable
         taught = np.pad(sample.shares, (0, len(rows.x) - len(sample.x)))  # none without an outcome
-        self._binning = binning = Binning.of(
-            rows.x, outcomes, taught, _directions(settings, schema)
-        )
+        directions, fewest = _directions(settings, self.schema), min(FEWEST_IN_A_BIN / n_rows, 0.1)
+        binning = Binning.of(rows.rows.X, rows.x, outcomes, taught, directions, fewest)
+
         loss = Logistic(binning.design, outcomes, taught, 1 / (n_rows * STEP_SPREAD**2))
-        theta = smooth_steps(loss, binning.columns, binning.trends, n_rows)
+        theta = smooth_steps(loss, *binning.shapes(), n_rows)
         p = expit(binning.design.scores(theta))
         self._outcomes = (p + (outcomes - p) * n_rows / (n_rows + TRUSTED_ROWS))[: len(sample.x)]
-
-        least = max(1 / (2 * n_rows), LEAST_SAVING * entr(np.bincount(outcomes, taught)).sum())
+        entropy = entr(np.bincount(outcomes, taught)).sum()
+        least = max(LEAST_EVIDENCE / n_rows, LEAST_SAVING * entropy)
         loss = replace(loss, outcomes=p, weights=rows.shares)
-        kept, short, self._theta = loss.shortened(theta, least)
-        self._design, self._gamma = short.design, float(loss.gamma)
+        needed, self._theta = _shortened(binning, loss, theta, least)
 
-        self.groups = GroupRates(self.table, statistics.population, p)
-        memberships, imprints = self._memberships()
-        values = np.where(statistics.table.is_favorable, p[:, None], 1 - p[:, None]) * self.gains
-        self.problem = self.pose(values, memberships)
-        log_odds = self._calibration(Card.of(self.problem, self._design, self._theta).totals)
-        self._cutoff = _break_even(
-            log_odds, *self.gains[np.argsort(~statistics.table.is_favorable)]
+        self.groups = GroupRates(self.table, rows, p)
+        self._kept = _with_telling_steps(binning, needed, self.groups, n_rows)
+        self._loss = loss.keeping(self._kept)
+        used = self._kept & binning.in_columns_of(needed)  # a proxy gets no points without a budget
+        self._theta[used] = loss.keeping(used).minimum(self._theta[used], least / 100)[0]
+        gain, other_gain = self.gains[np.argsort(~self.table.is_favorable)]
+        self._constants = rows.shares @ (gain * p), rows.shares @ (other_gain * (1 - p))
+        self._applicants = Applicants(
+            binning,
+            rows.shares,
+            (gain * p - other_gain * (1 - p)) / sum(self._constants),
+            self.groups.averages,
+            rows.subjects,
+            rows.copies,
+            rows.effective_sizes().item(),
+            selection_rate=None,
         )
-
-        theta[kept], theta[~kept] = self._theta, 0
-        wider = kept | binning.coarse  # a budget may need steps that the outcome does not
-        self._search = CardSearch(
-            loss.keeping(wider), theta[wider], least, sum(self.gains), imprints
-        )
+        log_odds = self._calibration(self._applicants.card(self._theta).totals)
+        self._cutoff = _break_even(log_odds, gain, other_gain)
 
     def solve(self, setting: float | None) -> Solution[Scorecard]:
-        problem, statistics = self.problem, self.statistics
-        free = Card.of(problem, self._design, self._theta, self._cutoff)
+        rows = replace(self._applicants, selection_rate=self.settings.selection_rate)
+        free, kept = rows.card(self._theta, self._cutoff), self._kept
         constraints = self.groups.constraints(self.settings.budget.at(setting))
-        card, rates = self._search.best(free, constraints)
-        outcomes = self._outcome(card, rates), self._outcome(free, free.rates)
-        gap, ratio, caveats = self.assess(setting, *outcomes, problem.constant_values.max())
+        card = CardProblem(free, constraints, kept, self._loss).best()
+        performances = map(self._performance, (card, free))
+        gap, ratio, caveats = self.assess(setting, *performances, max(self._constants))
+        counts = rows.weights * self.table.n_rows
         model = Scorecard(
-            schema=statistics.plan.schema,
-            gamma=self._gamma,
+            schema=self.schema,
+            gamma=float(self._loss.gamma),
             base=int(card.points[0] - card.cutoff),
-            terms=self._binning.terms(card.points, problem.weights, card.selected),
+            terms=rows.binning.terms(kept, card.points, counts, _peers(card)),
             log_odds=self._calibration(card.totals - card.cutoff),
-            classes=tuple(statistics.table.classes),
-            favorable=statistics.table.favorable,
+            classes=tuple(self.table.classes),
+            favorable=self.table.favorable,
             gap=gap,
             ratio=ratio,
         )
-        return Solution(model, caveats)
+        return Solution(model, (*caveats, *self._proxies(card, free)))
+
+    def selecting(self, rate: float) -> Self:
+        other = copy(self)
+        other.settings = replace(self.settings, selection_rate=rate)
+        return other
 
     def favorable_scores(self, X: Features) -> Callable[[Scorecard], Array]:
         x = self.schema.encode(X, quiet=True)
         return lambda model: model.score(x)
 
-    def _memberships(self) -> tuple[Array, Array]:
-        """Each row's as a new row, and what having seen its subject adds to those."""
-        scorer, _, scores, raw = fit_class_scores(self.statistics, self.gains)
-        x = self.statistics.population.x
-        new, seen = (scores(one, x)[1] for one in (self.for_population(raw, scorer), scorer(x)))
-        return new, (seen - new).astype(np.float32)
-
     def _calibration(self, totals: Array) -> CalibrationCurve:
         shares = self.statistics.sample.shares
         return log_odds_curve(totals[: len(shares)], self._outcomes, shares, self._n_rows)
 
-    def _outcome(self, card: Card, rates: Array) -> Performance:
-        by_class = np.where(self.table.is_favorable, rates, 1 - rates)
-        return Performance(card.value, card.share, by_class)
+    def _performance(self, card: Card) -> Performance:
+        value = self._constants[1] + card.gain * sum(self._constants)
+        by_class = np.where(self.table.is_favorable, card.rates, 1 - card.rates)
+        return Performance(value, card.share, by_class)
+
+    def _proxies(self, card: Card, free: Card) -> Iterator[str]:
+        """Name the columns that have points for no other reason than the budget."""
+        weights, places = card.rows.weights, card.rows.binning.places[:, 1:]
+        own, usual = (
+            weights @ np.abs(points - weights @ points)
+            for points in (card.points[places], free.points[places])
+        )
+        is_proxy = own > np.maximum(PROXY_POINTS, PROXY_FACTOR * usual)
+        if names := list(compress(self.schema.caller_names, is_proxy)):
+            yield (
+                f"The budget is met by giving points for {listing(names)}, which would get next "
+                "to none for the outcome's sake. Such a column stands in for the sensitive "
+                "attribute, and can be named as a reason for a refusal. If it may not be used so, "
+                "leave it out."
+            )
+
+
+def _shortened(binning: Binning, loss: Logistic, theta: Array, least: float) -> tuple[Array, Array]:
+    """Mark the steps that each save `least` of the loss, and minimise it over those alone.
+
+    Smaller savings count too while many rows have one total, since no cutoff can part those.
+    """
+    whole, root = loss.minimum(theta, least)
+    signs, is_intercept = loss.design.signs, np.arange(len(theta)) == 0
+
+    def unfit(kept: Array, theta: Array) -> Array:
+        return binning.slivers(kept) | (signs * theta[:, 0] < 0)
+
+    for saving in least * 0.2 ** np.arange(4):
+        kept = worthwhile_steps(whole[:, None], root, saving, unfit, spared=is_intercept)
+        theta = np.zeros(len(kept))
+        theta[kept] = loss.keeping(kept).minimum(whole[kept], saving / 100)[0]
+        totals = binning.totals(binning.points(theta))
+        if np.bincount(totals - totals.min(), loss.weights).max() <= LARGEST_TIE:
+            break
+    return kept, theta
+
+
+def _with_telling_steps(
+    binning: Binning, needed: Array, groups: GroupRates, n_rows: float
+) -> Array:
+    """Add the steps that tell the groups apart, which only a budget has a use for.
+
+    They are chosen as for a least-squares regression of each row's group on the steps.
+    """
+    blocks, design, shares = groups.table.compared.blocks, binning.design, groups.shares
+    means = design.sums(groups.averages)
+    fellows = (blocks[:, None] == blocks) * shares
+    contrasts = (means - fellows @ means / fellows.sum(axis=1)[:, None]) * np.sqrt(shares)[:, None]
+    root = inverse_root(design.gram(groups.population.shares) + np.eye(len(needed)) / n_rows)
+    least = max(LEAST_TELLING, (len(shares) + 10) / n_rows) / 2
+
+    def unfit(kept: Array, _: Array) -> Array:
+        return binning.slivers(kept, TELLING_SHARE)
+
+    return worthwhile_steps(root.T @ (root @ contrasts.T), root, least, unfit, spared=needed)
+
+
+def _peers(card: Card) -> Array:
+    """Weigh the rows whose mean points are the baselines: those just above the cutoff, or all."""
+    weights = card.rows.weights
+    if not card.selected.any():
+        return weights
+    selected = weights * card.selected
+    highest = np.quantile(card.totals, PEERS, weights=selected, method="inverted_cdf")
+    return selected * (card.totals <= highest)
 
 
 def _break_even(log_odds: CalibrationCurve, gain: float, other_gain: float) -> int:

@@ -1,0 +1,323 @@
+"""The most valuable table of points within a budget.
+
+With each decision smoothed at the cutoff, the steps minimise
+
+    logistic loss - value_weight * gain from the decisions
+
+subject to the budget, a held selection rate and the columns' directions. The loss keeps the
+ranking good at every cutoff. This is solved by the method of multipliers. In each round the rates
+start from those of the card's own decisions, and move as the smoothed ones do.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from invarep._typing import Array
+from invarep.criteria import Constraints, selection_band
+from invarep.predictors.scorecard.additive import Logistic, inverse_root
+from invarep.predictors.scorecard.binning import POINTS, Binning
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The smoothed problem is not convex, so how it is weighed decides where a descent ends."""
+
+    value_weight: float  # more buys accuracy at the cutoff with the ranking elsewhere
+    move_spread: float  # in log-odds, of a prior on a step's move. It holds a thin bin in line
+    first_width: float  # of the smoothing, in bandwidths. A wide one lets distant rows cross
+
+
+CAUTIOUS, BOLD = Objective(1, 0.2, 1), Objective(6, 1, 5)
+
+NEAR_ENOUGH = 0.003
+"""The accuracy that a card may give up for the better ranking that the cautious objective gives."""
+
+ROUNDS, STEPS = 14, 25
+"""The multipliers are updated in each round, after so many steps of L-BFGS at most."""
+
+SLACKS = np.maximum(0.3 * 0.4 ** np.arange(ROUNDS), 0.008)
+"""By round: the inverse weight of a penalty, over the variance of what it constrains."""
+
+COOLING, LEAST_WIDTH = 0.7, 0.5
+"""Of the smoothing. Any narrower, and single rows move the points."""
+
+NEAR_SHARE = 0.25
+"""At most this share of the rows counts as near the cutoff, where a rate's slope is measured."""
+
+WALL = 50
+"""The curvature that a step meets past its bound, over its curvature in the loss."""
+
+SETTLED = 5e-4
+"""A change in merit at which the rounds stop."""
+
+MOST_PAIRS = 5_000
+"""Constraints taken up in one round, the most broken first. Pairs grow as groups^2."""
+
+BREACH_COST, MISS_COST, NOISE_COST = 3.0, 3.0, 0.25
+"""The accuracy that it is worth to mend a unit of: the budget; the selection rate; and a gap that
+may be sampling noise, which is closed only if that is cheap."""
+
+RETREATS = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999)
+"""Shares to select instead. Near either end, the groups' rates differ little."""
+
+
+@dataclass(frozen=True)
+class Applicants:
+    """The rows on which a card is chosen."""
+
+    binning: Binning
+    weights: Array  # adding up to 1
+    gains: Array  # from selecting each, in units of accuracy
+    averages: Any  # sparse (groups, rows): the mean over a group's members
+    subjects: Array
+    copies: Array  # observations in each row
+    n_rows: float  # effective
+    selection_rate: float | None
+
+    def card(self, theta: Array, cutoff: int = 0) -> "Card":
+        """Round all steps to whole points. A held selection rate overrides the cutoff."""
+        points = self.binning.points(theta)
+        card = Card(self, theta, points, self.binning.totals(points), cutoff)
+        return card if self.selection_rate is None else card.selecting(self.selection_rate)
+
+
+@dataclass(frozen=True)
+class Card:
+    """A row is selected, which gives it the favourable class, if its total is above the cutoff."""
+
+    rows: Applicants
+    theta: Array  # (steps,): before rounding
+    points: Array  # (bins,)
+    totals: Array  # (rows,)
+    cutoff: int
+    optimism: Array | float = 0  # (groups, 1): what the rates owe to the fit's having seen the rows
+
+    def selecting(self, share: float) -> Self:
+        """With the cutoff that selects this share of the rows, or as near as ties allow."""
+        lowest = self.totals.min() - 1
+        above = 1 - np.cumsum(np.bincount(self.totals - lowest, self.rows.weights))
+        misses = np.abs(above - share)
+        return replace(self, cutoff=int(lowest + np.median(np.flatnonzero(misses == misses.min()))))
+
+    def towards(self, other: "Card", part: float) -> "Card":
+        """The card that lies this part of the way to another."""
+        theta, cutoff, optimism = (
+            (1 - part) * getattr(self, name) + part * getattr(other, name)
+            for name in ("theta", "cutoff", "optimism")
+        )
+        return replace(self.rows.card(theta, round(cutoff)), optimism=optimism)
+
+    @cached_property
+    def selected(self) -> Array:
+        return self.totals > self.cutoff
+
+    @cached_property
+    def share(self) -> float:
+        return float(self.rows.weights @ self.selected)
+
+    @cached_property
+    def gain(self) -> float:
+        """Over selecting nobody."""
+        return float(self.rows.weights @ (self.rows.gains * self.selected))
+
+    @property
+    def is_constant(self) -> bool:
+        return bool(self.selected.all() or not self.selected.any())
+
+    @property
+    def bandwidth(self) -> float:
+        """Of the smoothing at the cutoff, in log-odds. It follows the scores' own scale."""
+        near = np.clip(min(self.share, 1 - self.share), NEAR_SHARE / 10, NEAR_SHARE)
+        within = np.cumsum(np.bincount(np.abs(self.totals - self.cutoff), self.rows.weights))
+        return float(max(np.searchsorted(within, near), np.std(self.totals) / 4, 2) / (2 * POINTS))
+
+    @cached_property
+    def rates(self) -> Array:
+        """(groups, 1): what new members of each group can expect."""
+        seen = (self.rows.averages @ self.selected)[:, None]
+        return seen if self.is_constant else (seen - self.optimism).clip(0, 1)
+
+
+@dataclass(frozen=True)
+class CardProblem:
+    free: Card  # the best without a budget
+    constraints: Constraints
+    kept: Array  # marks the steps that a card may have
+    loss: Logistic  # on those
+
+    @property
+    def theta(self) -> Array:
+        return self.free.theta[self.kept]
+
+    def best(self) -> Card:
+        free, constraints = self.free, self.constraints
+        if np.all(constraints.excess(free.rates) + constraints.margins(free.rates) <= 0):
+            return free
+        beyond = int(np.abs(free.totals).max()) + 1
+        best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self.merit)
+        for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH):
+            if self.merit(best) + margin < free.gain:
+                card = self._best_under(objective)
+                best = card if self.merit(card) > self.merit(best) + margin else best
+        return best
+
+    def _best_under(self, objective: Objective) -> Card:
+        cards = list(Descent(self, objective, self._leeway).cards())
+        retreats = (one.selecting(share) for one in (cards[-1], self.free) for share in RETREATS)
+        best = max(*cards, *retreats, key=self.merit)
+        if self._leeway.any() and self.overrun(best, 0 * self._leeway) > 0:
+            best = max(best, *Descent(self, objective, 0 * self._leeway).cards(), key=self.merit)
+        return best
+
+    def merit(self, card: Card) -> float:
+        """The gain, less what is amiss. No card counts that is further out than chance explains."""
+        merit, held = card.gain, card.rows.selection_rate
+        if held is not None:
+            miss = abs(card.share - held) - selection_band(held, card.rows.n_rows)
+            merit -= MISS_COST * max(miss, 0)
+        if card.is_constant:
+            return merit
+        if self.overrun(card, self.constraints.noise(card.rates)) > 0:
+            return -np.inf
+        breach, doubtful = (self.overrun(card, part * self._leeway) for part in (1, 0))
+        return merit - BREACH_COST * breach - NOISE_COST * doubtful
+
+    def overrun(self, card: Card, leeway: Array) -> float:
+        return float(self.constraints.overrun(card.rates, leeway).max(initial=0))
+
+    @cached_property
+    def _leeway(self) -> Array:
+        return self.constraints.leeway(self.free.rates)
+
+
+@dataclass(frozen=True)
+class Descent:
+    """The method of multipliers, from the free card."""
+
+    problem: CardProblem
+    objective: Objective
+    leeway: Array
+
+    def cards(self) -> Iterator[Card]:
+        """Yield each round's card, until one meets the budget and hardly differs from the last."""
+        problem, merit = self.problem, -np.inf
+        now = _Iterate(problem.free, np.zeros(len(problem.constraints.high)))
+        for number, slack in enumerate(SLACKS / self.objective.value_weight):
+            width = max(self.objective.first_width * COOLING**number, LEAST_WIDTH)
+            earlier, now = now, self._round(now, slack, width * now.card.bandwidth)
+            for part in (0.25, 0.5, 0.75):  # rounds often land on either side of the budget
+                yield earlier.card.towards(now.card, part)
+            yield now.card
+            before, merit = merit, problem.merit(now.card)
+            if (
+                problem.overrun(now.card, self.leeway) == 0
+                and before - SETTLED < merit < before + SETTLED
+            ):
+                return
+
+    def _round(self, now: "_Iterate", slack: float, T: float) -> "_Iterate":
+        """Minimise the augmented Lagrangian over the steps, in units that make the loss round."""
+        card, rows, constraints, design = (
+            now.card,
+            now.card.rows,
+            self.problem.constraints,
+            self.problem.loss.design,
+        )
+        start = card.theta[self.problem.kept]
+        root, cutoff, held = self._root, (card.cutoff + 0.5) / POINTS, rows.selection_rate
+        excess = constraints.overrun(card.rates, self.leeway) + constraints.tolerances(card.rates)
+        pairs = np.argsort(-excess.ravel())[:MOST_PAIRS]
+        A, slacks = constraints.matrix(pairs), slack * self._variances[pairs]
+        rate_slack = slack * max(card.share * (1 - card.share), 0.01) / 4
+        walls, worth = (
+            WALL / np.sum(root**2, axis=0),
+            self.objective.value_weight * rows.weights * rows.gains,
+        )
+        first, last = expit((design.scores(start) - cutoff) / T), {}
+
+        def objective(x: Array) -> tuple[float, Array]:
+            theta = start + x @ root
+            scores, wrong, move = (
+                design.scores(theta),
+                theta - design.clipped(theta),
+                theta - self.problem.theta,
+            )
+            soft = expit((scores - cutoff) / T)
+            errors = excess[pairs, 0] + A @ (rows.averages @ (soft - first))
+            mu, surcharge = np.maximum(now.multipliers[pairs] + errors / slacks, 0), 0.0
+            if held is not None:
+                surplus = card.share + rows.weights @ (soft - first) - held
+                surcharge = now.surcharge + surplus / rate_slack
+            densities = soft * (1 - soft) / T
+            pulls = (mu @ A @ rows.averages + surcharge * rows.weights - worth) * densities
+            last.update(theta=theta, mu=mu, surcharge=surcharge, at=(densities, pulls))
+
+            value, slopes = self.problem.loss.at(theta, scores)
+            squares = mu**2 @ slacks + surcharge**2 * rate_slack + wrong**2 @ walls
+            value += (squares + self._stiffness * move @ move) / 2 - worth @ soft
+            springs = self.problem.loss.gamma * theta + walls * wrong + self._stiffness * move
+            return value, root @ (design.sums(slopes + pulls) + springs)
+
+        options = {"maxiter": STEPS, "gtol": 1e-4, "ftol": 1e-6}
+        minimize(objective, np.zeros(len(root)), jac=True, method="L-BFGS-B", options=options)
+        theta, steps = design.clipped(last["theta"]), np.zeros(len(self.problem.kept))
+        steps[self.problem.kept] = theta
+        card = rows.card(steps, card.cutoff)
+        multipliers = np.bincount(pairs, last["mu"], len(now.multipliers))
+        card = replace(card, optimism=self._optimism(*last["at"]))
+        return _Iterate(card, multipliers, last["surcharge"])
+
+    def _optimism(self, densities: Array, pulls: Array) -> Array:
+        """How far each group's rate was moved by its own rows, which new ones cannot do.
+
+        `pulls` are the Lagrangian's slopes in the rows' scores. Each moves the steps, and so the
+        scores of its subject's rows. This is the first-order effect of leaving that subject out.
+        """
+        rows, design = self.problem.free.rows, self.problem.loss.design
+        near = np.flatnonzero(densities > 0.02 * densities.max())
+        root = inverse_root(
+            self._hessian + self.objective.value_weight * design.gram(rows.weights * densities)
+        )
+        whitened = design.bins[near] @ (design.steps @ root.T).astype(np.float32)
+        subjects = np.unique(rows.subjects[near], return_inverse=True)[1]
+        sums = csr_array(((pulls / rows.copies)[near], (subjects, np.arange(len(near))))) @ whitened
+        moves = -np.einsum("ij,ij->i", whitened, sums[subjects])
+        return (rows.averages @ np.bincount(near, densities[near] * moves, len(pulls)))[:, None]
+
+    @cached_property
+    def _variances(self) -> Array:
+        """(pairs,), for one row. Times the pairs for each group, since their penalties add up."""
+        high, low = self.problem.constraints.high, self.problem.constraints.low
+        squares = self.problem.constraints.deviation_errors(self.problem.free.rates).ravel() ** 2
+        return (
+            (squares[high] + squares[low])
+            * self.problem.free.rows.n_rows
+            * max(len(high) / len(squares), 1)
+        )
+
+    @cached_property
+    def _stiffness(self) -> float:
+        return 1 / (self.problem.free.rows.n_rows * self.objective.move_spread**2)
+
+    @cached_property
+    def _hessian(self) -> Array:
+        scores = self.problem.loss.design.scores(self.problem.theta)
+        return self.problem.loss.hessian(scores) + self._stiffness * np.eye(len(self.problem.theta))
+
+    @cached_property
+    def _root(self) -> Array:
+        return inverse_root(self._hessian)
+
+
+@dataclass(frozen=True)
+class _Iterate:
+    card: Card
+    multipliers: Array  # (pairs,)
+    surcharge: float = 0  # the multiplier of a held selection rate
