@@ -130,11 +130,98 @@ def test_reasons_are_the_largest_shortfalls_from_the_stated_baselines(card):
         assert reasons == sum([*worst, *[(None, None)] * 3][:3], ())
 
 
-def test_a_baseline_is_the_mean_of_the_favoured_training_rows(card):
-    X = applicants(4000)[0]
-    scores = card.decision_function(X)
+def test_a_baseline_is_the_mean_of_those_just_above_the_cutoff(card):
+    scores = card.decision_function(applicants(4000)[0])
+    selected = np.sort(scores[scores > 0])
+    peers = selected[selected <= selected[(len(selected) - 1) // 10]]
     baselines = card.points_.unique("column")["baseline"].sum() + card.points_["points"][0]
-    assert baselines == pytest.approx(scores[scores > 0].mean(), abs=0.005 * X.width)
+    assert baselines == pytest.approx(peers.mean(), abs=0.005 * card.n_features_in_)
+
+
+def test_every_refusal_has_a_reason(card):
+    X = applicants(2000, seed=8)[0]
+    assert card.reasons(X, n=1).filter(card.decision_function(X) <= 0)["reason_1"].null_count() == 0
+
+
+def test_each_row_of_the_table_counts_its_training_rows_and_none_is_a_sliver(card):
+    X = applicants(4000)[0]
+    for name in ("income", "debt", "age"):
+        ranges = card.points_.filter(column=name, kind="range")
+        edges = ranges["low"].drop_nulls().to_numpy()
+        values = X[name].drop_nulls().to_numpy()
+        assert ranges["rows"].to_list() == np.bincount(np.digitize(values, edges)).tolist()
+        assert ranges["rows"].min() >= 10
+        assert not np.isin(edges, values).any()
+    totals = card.points_[1:].group_by("column").agg(pl.sum("rows"))
+    assert set(totals["rows"]) == {4000}
+
+
+def test_every_budget_and_rate_has_the_same_rows():
+    X, y, s = applicants(3000)
+    requests = [{"max_gap": None}, {"max_gap": 0.02}, {"min_ratio": 0.9, "selection_rate": 0.3}]
+    free, *others = (
+        FairScorecard(**one).fit(X, y, sensitive_features=s).points_ for one in requests
+    )
+    for table in others:
+        assert table.drop("points", "baseline").equals(free.drop("points", "baseline"))
+        assert not table["points"][1:].equals(free["points"][1:])
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.4, 0.85])
+def test_without_a_budget_a_selection_rate_moves_only_the_cutoff(rate):
+    X, y, s = applicants(6000)
+    X = X.select("income")
+    free, held = (
+        FairScorecard(None, selection_rate=one).fit(X, y, sensitive_features=s)
+        for one in (None, rate)
+    )
+    assert np.ptp(held.decision_function(X) - free.decision_function(X)) == 0
+    assert np.mean(held.predict(X) == "repaid") == pytest.approx(rate, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+def test_what_training_never_saw_gets_the_lowest_points(card):
+    X, text = applicants(50, seed=9)[0], card.points_.write_csv()
+    for name, value in (("income", None), ("owner", None), ("job", "astronaut")):
+        changed = X.with_columns(pl.lit(value, X[name].dtype).alias(name))
+        lowest = card.points_.filter(pl.col("rows") > 0, column=name)["points"].min()
+        own = [points_from_csv(text, row)[name] for row in X.iter_rows(named=True)]
+        moves = card.decision_function(changed) - card.decision_function(X)
+        assert lowest < 0
+        np.testing.assert_array_equal(moves, lowest - np.array(own))
+
+
+def test_a_column_that_gets_points_only_for_the_budget_is_named():
+    X, y, s = applicants(6000)
+    rng = np.random.default_rng(1)
+    X = X.with_columns(shop=np.where(rng.random(6000) < np.where(s, 0.8, 0.2), "east", "west"))
+    free = FairScorecard(None).fit(X, y, sensitive_features=s)
+    assert not free.points_.filter(column="shop")["points"].any()
+    with pytest.warns(InvarepWarning, match="points for 'shop', which"):
+        FairScorecard(0.02).fit(X, y, sensitive_features=s)
+
+
+@pytest.mark.parametrize("step", [0.1, 0.07, 1e-3, 12_345.6])
+def test_single_precision_changes_no_score(step):
+    rng = np.random.default_rng(0)
+    grade = rng.integers(-10, 30, 3000)
+    y, X = rng.random(3000) < expit(0.2 * grade - 2), (step * grade).round(8)[:, None]
+    card = FairScorecard(None).fit(X, y, sensitive_features=rng.integers(2, size=3000))
+    assert np.ptp(card.decision_function(X)) > 400
+    np.testing.assert_array_equal(card.decision_function(X.astype("f4")), card.decision_function(X))
+
+
+def test_durations_and_times_of_day_show_their_unit():
+    rng = np.random.default_rng(0)
+    days, hours = rng.integers(0, 90, 3000), rng.integers(0, 24, 3000)
+    X = pl.DataFrame(
+        {"late": [datetime.timedelta(int(n)) for n in days], "at": list(map(datetime.time, hours))}
+    )
+    y = (days < 30) & (hours >= 8)
+    card = FairScorecard(None).fit(X, y, sensitive_features=rng.integers(2, size=3000))
+    edges = card.points_.filter(kind="range").select("column", "low", "description")
+    assert edges.filter(column="late", low=30 * 86_400)["description"].item().startswith("30 days")
+    assert edges.filter(column="at", low=8 * 3_600)["description"].item().startswith("08:00")
 
 
 def test_the_table_is_short(card):

@@ -63,7 +63,7 @@ class Term:
         for level, place in sorted(places.items(), key=lambda item: -order[item[1]]):
             has_own = self.points[place] != self.points[-1] or place == self.typical
             if has_own or self.counts is not None:
-                yield self._row(place, "category", level) | {"category": level}
+                yield self._row(place, "category", str(level)) | {"category": level}
         yield self._row(-1, "other", "any other value")
         shared = {"rows": 0} if missing == -1 and self.counts is not None else {}
         yield self._row(missing, "missing", "missing") | shared

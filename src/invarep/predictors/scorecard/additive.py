@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
-from scipy.sparse import csr_array, eye_array, issparse
+from scipy.sparse import csr_array, diags_array, eye_array, issparse
 from scipy.special import expit, logit
 
 from invarep._typing import Array
@@ -19,6 +19,9 @@ NEWTON_STEPS, EVIDENCE_ROUNDS = 30, 8
 
 MOST_KNOTS, LEAST_SLOPE = 11, 1e-6
 """Of the calibration. It rises strictly, so that it changes no ranking."""
+
+SPARSE_ROW = 20
+"""With fewer entries in a row, a sparse product is quicker than a dense one."""
 
 PRIOR_STEPS = 0.3
 """A part's variance is drawn to its first guess as if by this many steps."""
@@ -37,13 +40,17 @@ class Design:
 
     def gram(self, weights: Array) -> Array:
         """X' diag(weights) X."""
+        rows = np.flatnonzero(weights)
+        if self.bins.nnz < SPARSE_ROW * len(weights):
+            bins = self.bins[rows]
+            products = (bins.T @ (diags_array(weights[rows]) @ bins)).toarray()
+        else:
 
-        def write(index: Array, out: Array) -> None:
-            self.bins[index].toarray(out=out)
+            def write(index: Array, out: Array) -> None:
+                self.bins[index].toarray(out=out)
 
-        rows = np.arange(len(weights))
-        (moments,) = measure(write, [rows], weights, self.bins.shape[1], np.float32)
-        products = moments.scatter + moments.weight * np.outer(moments.mean, moments.mean)
+            (moments,) = measure(write, [rows], weights, self.bins.shape[1], np.float32)
+            products = moments.scatter + moments.weight * np.outer(moments.mean, moments.mean)
         return self.steps.T @ (self.steps.T @ products).T
 
     def sums(self, values: Any) -> Array:
@@ -54,12 +61,14 @@ class Design:
     def clipped(self, theta: Array) -> Array:
         return np.where(self.signs * theta < 0, 0, theta)
 
-    def keeping(self, kept: Array) -> Self:
+    def keeping(self, kept: Array | slice) -> Self:
         """With these steps alone. Bins that they do not part become one."""
         steps = self.steps[:, kept]
         ways = steps @ np.random.default_rng(0).integers(2**40, size=steps.shape[1]).astype(float)
         _, first, places = np.unique(ways, return_index=True, return_inverse=True)
-        merging = csr_array((np.ones(len(ways), np.float32), (np.arange(len(ways)), places)))
+        scoring = np.flatnonzero(ways)  # the typical bins need no entries
+        entries = np.ones(len(scoring), np.float32), (scoring, places[scoring])
+        merging = csr_array(entries, (len(ways), len(first)))
         return replace(self, bins=self.bins @ merging, steps=steps[first], signs=self.signs[kept])
 
 
@@ -167,11 +176,13 @@ def log_odds_curve(
 ) -> CalibrationCurve:
     """A logistic regression on a rising, piecewise-linear function of the score."""
     shares = np.linspace(0, 1, int(np.clip(n_rows**0.5 / 15, 2, MOST_KNOTS)))
+    scores, places = np.unique(scores, return_inverse=True)
+    weights, sums = np.bincount(places, weights), np.bincount(places, weights * outcomes)
     knots = np.unique(np.quantile(scores, shares, weights=weights, method="inverted_cdf"))
     ramps = np.clip((scores[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
     columns = csr_array(np.column_stack([np.ones(len(scores)), ramps]), dtype=np.float32)
     design = Design(columns, eye_array(len(knots), format="csr"), np.sign(np.arange(len(knots))))
-    theta, _ = Logistic(design, outcomes, weights, 1e-3 / n_rows).minimum(0.0 * knots, 1e-7)
+    theta, _ = Logistic(design, sums / weights, weights, 1e-3 / n_rows).minimum(0.0 * knots, 1e-7)
     heights = np.cumsum(theta) + LEAST_SLOPE * knots
     slope = np.ptp(heights) / np.ptp(knots) if len(knots) > 1 else LEAST_SLOPE
     return CalibrationCurve(knots.astype(float), heights, float(slope))

@@ -60,7 +60,7 @@ SETTLED = 5e-4
 MOST_PAIRS = 5_000
 """Constraints taken up in one round, the most broken first. Pairs grow as groups^2."""
 
-BREACH_COST, MISS_COST, NOISE_COST = 3.0, 3.0, 0.25
+BREACH_COST, MISS_COST, NOISE_COST = 3.0, 3.0, 0.5
 """The accuracy that it is worth to mend a unit of: the budget; the selection rate; and a gap that
 may be sampling noise, which is closed only if that is cheap."""
 
@@ -157,8 +157,8 @@ class CardProblem:
         return self.free.theta[self.kept]
 
     def best(self) -> Card:
-        free, constraints = self.free, self.constraints
-        if np.all(constraints.excess(free.rates) + constraints.margins(free.rates) <= 0):
+        free = self.free
+        if self._excess(free) == 0:
             return free
         beyond = int(np.abs(free.totals).max()) + 1
         best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self.merit)
@@ -172,7 +172,7 @@ class CardProblem:
         cards = list(Descent(self, objective, self._leeway).cards())
         retreats = (one.selecting(share) for one in (cards[-1], self.free) for share in RETREATS)
         best = max(*cards, *retreats, key=self.merit)
-        if self._leeway.any() and self.overrun(best, 0 * self._leeway) > 0:
+        if self._leeway.any() and self._excess(best) > 0:
             best = max(best, *Descent(self, objective, 0 * self._leeway).cards(), key=self.merit)
         return best
 
@@ -186,11 +186,16 @@ class CardProblem:
             return merit
         if self.overrun(card, self.constraints.noise(card.rates)) > 0:
             return -np.inf
-        breach, doubtful = (self.overrun(card, part * self._leeway) for part in (1, 0))
-        return merit - BREACH_COST * breach - NOISE_COST * doubtful
+        breach = self.overrun(card, self._leeway)
+        return merit - BREACH_COST * breach - NOISE_COST * self._excess(card)
 
     def overrun(self, card: Card, leeway: Array) -> float:
         return float(self.constraints.overrun(card.rates, leeway).max(initial=0))
+
+    def _excess(self, card: Card) -> float:
+        """Beyond the budget, with nothing put down to chance."""
+        excess = self.constraints.excess(card.rates) + self.constraints.margins(card.rates)
+        return float(excess.max(initial=0))
 
     @cached_property
     def _leeway(self) -> Array:
@@ -240,7 +245,8 @@ class Descent:
             WALL / np.sum(root**2, axis=0),
             self.objective.value_weight * rows.weights * rows.gains,
         )
-        first, last = expit((design.scores(start) - cutoff) / T), {}
+        first = expit((design.scores(start) - cutoff) / T)
+        last: dict[str, Any] = {}
 
         def objective(x: Array) -> tuple[float, Array]:
             theta = start + x @ root
@@ -281,7 +287,8 @@ class Descent:
         scores of its subject's rows. This is the first-order effect of leaving that subject out.
         """
         rows, design = self.problem.free.rows, self.problem.loss.design
-        near = np.flatnonzero(densities > 0.02 * densities.max())
+        densities = np.where(densities > 0.05 * densities.max(), densities, 0)
+        near = np.flatnonzero(densities)
         root = inverse_root(
             self._hessian + self.objective.value_weight * design.gram(rows.weights * densities)
         )

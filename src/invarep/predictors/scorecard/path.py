@@ -11,6 +11,7 @@ from scipy.special import entr, expit
 
 from invarep._errors import Argument, InputError, Limit, is_number, listing
 from invarep._typing import Array
+from invarep.data.groups import no_favorable_error
 from invarep.data.schema import Features, Schema, named_columns
 from invarep.fit.path import Solution
 from invarep.fit.sample import GroupRates
@@ -63,10 +64,6 @@ class ScorecardSettings(DecisionSettings):
 
     monotonic_cst: Any
 
-    @property
-    def needs_favorable(self) -> str:
-        return "A scorecard"
-
 
 class ScorecardPath(ClassifierPath[Scorecard]):
     """A smooth additive fit gives each row a probability, and few steps are fitted to those.
@@ -78,6 +75,9 @@ class ScorecardPath(ClassifierPath[Scorecard]):
 
     def __init__(self, statistics: Statistics, settings: ScorecardSettings) -> None:
         _check_two_classes(statistics)
+        table = statistics.table
+        if table.favorable_label is None:
+            raise no_favorable_error(table.classes, "A scorecard")
         super().__init__(statistics, settings)
         SCORECARD_COLUMNS.check(len(self.schema.names), "The input to a scorecard")
         sample, rows = statistics.sample, statistics.population
@@ -87,7 +87,9 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         directions, fewest = _directions(settings, self.schema), min(FEWEST_IN_A_BIN / n_rows, 0.1)
         binning = Binning.of(rows.rows.X, rows.x, outcomes, taught, directions, fewest)
 
-        loss = Logistic(binning.design, outcomes, taught, 1 / (n_rows * STEP_SPREAD**2))
+        loss = Logistic(
+            binning.design.keeping(slice(None)), outcomes, taught, 1 / (n_rows * STEP_SPREAD**2)
+        )
         theta = smooth_steps(loss, *binning.shapes(), n_rows)
         p = expit(binning.design.scores(theta))
         self._outcomes = (p + (outcomes - p) * n_rows / (n_rows + TRUSTED_ROWS))[: len(sample.x)]
@@ -121,7 +123,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         free, kept = rows.card(self._theta, self._cutoff), self._kept
         constraints = self.groups.constraints(self.settings.budget.at(setting))
         card = CardProblem(free, constraints, kept, self._loss).best()
-        performances = map(self._performance, (card, free))
+        performances = self._performance(card), self._performance(free)
         gap, ratio, caveats = self.assess(setting, *performances, max(self._constants))
         counts = rows.weights * self.table.n_rows
         model = Scorecard(
