@@ -187,8 +187,8 @@ def test_what_training_never_saw_gets_the_lowest_points(card):
         lowest = card.points_.filter(pl.col("rows") > 0, column=name)["points"].min()
         own = [points_from_csv(text, row)[name] for row in X.iter_rows(named=True)]
         moves = card.decision_function(changed) - card.decision_function(X)
-        assert lowest < 0
         np.testing.assert_array_equal(moves, lowest - np.array(own))
+        assert moves.any()
 
 
 def test_a_column_that_gets_points_only_for_the_budget_is_named():
@@ -196,7 +196,7 @@ def test_a_column_that_gets_points_only_for_the_budget_is_named():
     rng = np.random.default_rng(1)
     X = X.with_columns(shop=np.where(rng.random(6000) < np.where(s, 0.8, 0.2), "east", "west"))
     free = FairScorecard(None).fit(X, y, sensitive_features=s)
-    assert not free.points_.filter(column="shop")["points"].any()
+    assert set(free.points_.filter(column="shop")["points"]) == {0}
     with pytest.warns(InvarepWarning, match="points for 'shop', which"):
         FairScorecard(0.02).fit(X, y, sensitive_features=s)
 

@@ -37,7 +37,8 @@ class Objective:
 CAUTIOUS, BOLD = Objective(1, 0.2, 1), Objective(6, 1, 5)
 
 NEAR_ENOUGH = 0.003
-"""The accuracy that a card may give up for the better ranking that the cautious objective gives."""
+"""The accuracy that a card may give up for the cautious objective's better ranking, or to be
+within the budget and not merely within its noise."""
 
 ROUNDS, STEPS = 14, 25
 """The multipliers are updated in each round, after so many steps of L-BFGS at most."""
@@ -163,7 +164,7 @@ class CardProblem:
         beyond = int(np.abs(free.totals).max()) + 1
         best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self.merit)
         for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH):
-            if self.merit(best) + margin < free.gain:
+            if self.merit(best) < free.gain:
                 card = self._best_under(objective)
                 best = card if self.merit(card) > self.merit(best) + margin else best
         return best
@@ -186,8 +187,9 @@ class CardProblem:
             return merit
         if self.overrun(card, self.constraints.noise(card.rates)) > 0:
             return -np.inf
-        breach = self.overrun(card, self._leeway)
-        return merit - BREACH_COST * breach - NOISE_COST * self._excess(card)
+        if (excess := self._excess(card)) == 0:
+            return merit + NEAR_ENOUGH
+        return merit - BREACH_COST * self.overrun(card, self._leeway) - NOISE_COST * excess
 
     def overrun(self, card: Card, leeway: Array) -> float:
         return float(self.constraints.overrun(card.rates, leeway).max(initial=0))
