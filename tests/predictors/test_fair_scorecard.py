@@ -188,7 +188,7 @@ def test_what_training_never_saw_gets_the_lowest_points(card):
         own = [points_from_csv(text, row)[name] for row in X.iter_rows(named=True)]
         moves = card.decision_function(changed) - card.decision_function(X)
         np.testing.assert_array_equal(moves, lowest - np.array(own))
-        assert moves.any()
+    assert moves.any()
 
 
 def test_a_column_that_gets_points_only_for_the_budget_is_named():

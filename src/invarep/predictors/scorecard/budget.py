@@ -20,7 +20,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from invarep._typing import Array
-from invarep.criteria import Constraints, selection_band
+from invarep.criteria import Constraints
 from invarep.predictors.scorecard.additive import Logistic, inverse_root
 from invarep.predictors.scorecard.binning import POINTS, Binning
 
@@ -181,8 +181,7 @@ class CardProblem:
         """The gain, less what is amiss. No card counts that is further out than chance explains."""
         merit, held = card.gain, card.rows.selection_rate
         if held is not None:
-            miss = abs(card.share - held) - selection_band(held, card.rows.n_rows)
-            merit -= MISS_COST * max(miss, 0)
+            merit -= MISS_COST * abs(card.share - held)
         if card.is_constant:
             return merit
         if self.overrun(card, self.constraints.noise(card.rates)) > 0:
