@@ -61,7 +61,7 @@ SETTLED = 5e-4
 MOST_PAIRS = 5_000
 """Constraints taken up in one round, the most broken first. Pairs grow as groups^2."""
 
-BREACH_COST, MISS_COST, NOISE_COST = 3.0, 3.0, 0.5
+BREACH_COST, MISS_COST, NOISE_COST = 3.0, 10.0, 0.5
 """The accuracy that it is worth to mend a unit of: the budget; the selection rate; and a gap that
 may be sampling noise, which is closed only if that is cheap."""
 
@@ -153,44 +153,56 @@ class CardProblem:
     kept: Array  # marks the steps that a card may have
     loss: Logistic  # on those
 
-    @property
-    def theta(self) -> Array:
-        return self.free.theta[self.kept]
-
     def best(self) -> Card:
         free = self.free
         if self._excess(free) == 0:
             return free
         beyond = int(np.abs(free.totals).max()) + 1
-        best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self.merit)
+        best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self._merit)
         for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH):
-            if self.merit(best) < free.gain:
+            if self._merit(best) < free.gain:
                 card = self._best_under(objective)
-                best = card if self.merit(card) > self.merit(best) + margin else best
+                best = card if self._merit(card) > self._merit(best) + margin else best
         return best
 
     def _best_under(self, objective: Objective) -> Card:
-        cards = list(Descent(self, objective, self._leeway).cards())
+        cards = list(self._descent(objective, self._leeway))
         retreats = (one.selecting(share) for one in (cards[-1], self.free) for share in RETREATS)
-        best = max(*cards, *retreats, key=self.merit)
+        best = max(*cards, *retreats, key=self._merit)
         if self._leeway.any() and self._excess(best) > 0:
-            best = max(best, *Descent(self, objective, 0 * self._leeway).cards(), key=self.merit)
+            best = max(best, *self._descent(objective, 0 * self._leeway), key=self._merit)
         return best
 
-    def merit(self, card: Card) -> float:
+    def _descent(self, objective: Objective, leeway: Array) -> Iterator[Card]:
+        """Yield each round's card, until one meets the budget and hardly differs from the last."""
+        lagrangian = Lagrangian(
+            self.free, self.constraints, leeway, self.kept, self.loss, objective
+        )
+        now, merit = Iterate(self.free, np.zeros(len(self.constraints.high))), -np.inf
+        for number, slack in enumerate(SLACKS / objective.value_weight):
+            width = max(objective.first_width * COOLING**number, LEAST_WIDTH)
+            earlier, now = now, lagrangian.minimised(now, slack, width * now.card.bandwidth)
+            for part in (0.25, 0.5, 0.75):  # rounds often land on either side of the budget
+                yield earlier.card.towards(now.card, part)
+            yield now.card
+            before, merit = merit, self._merit(now.card)
+            if self._overrun(now.card, leeway) == 0 and before - SETTLED < merit < before + SETTLED:
+                return
+
+    def _merit(self, card: Card) -> float:
         """The gain, less what is amiss. No card counts that is further out than chance explains."""
         merit, held = card.gain, card.rows.selection_rate
         if held is not None:
             merit -= MISS_COST * abs(card.share - held)
         if card.is_constant:
             return merit
-        if self.overrun(card, self.constraints.noise(card.rates)) > 0:
+        if self._overrun(card, self.constraints.noise(card.rates)) > 0:
             return -np.inf
         if (excess := self._excess(card)) == 0:
             return merit + NEAR_ENOUGH
-        return merit - BREACH_COST * self.overrun(card, self._leeway) - NOISE_COST * excess
+        return merit - BREACH_COST * self._overrun(card, self._leeway) - NOISE_COST * excess
 
-    def overrun(self, card: Card, leeway: Array) -> float:
+    def _overrun(self, card: Card, leeway: Array) -> float:
         return float(self.constraints.overrun(card.rates, leeway).max(initial=0))
 
     def _excess(self, card: Card) -> float:
@@ -204,128 +216,104 @@ class CardProblem:
 
 
 @dataclass(frozen=True)
-class Descent:
-    """The method of multipliers, from the free card."""
+class Iterate:
+    card: Card
+    multipliers: Array  # (pairs,)
+    surcharge: float = 0  # the multiplier of a held selection rate
 
-    problem: CardProblem
-    objective: Objective
+
+@dataclass(frozen=True)
+class Lagrangian:
+    """The objective, plus a quadratic penalty on each constraint."""
+
+    free: Card
+    constraints: Constraints
     leeway: Array
+    kept: Array
+    loss: Logistic
+    objective: Objective
 
-    def cards(self) -> Iterator[Card]:
-        """Yield each round's card, until one meets the budget and hardly differs from the last."""
-        problem, merit = self.problem, -np.inf
-        now = _Iterate(problem.free, np.zeros(len(problem.constraints.high)))
-        for number, slack in enumerate(SLACKS / self.objective.value_weight):
-            width = max(self.objective.first_width * COOLING**number, LEAST_WIDTH)
-            earlier, now = now, self._round(now, slack, width * now.card.bandwidth)
-            for part in (0.25, 0.5, 0.75):  # rounds often land on either side of the budget
-                yield earlier.card.towards(now.card, part)
-            yield now.card
-            before, merit = merit, problem.merit(now.card)
-            if (
-                problem.overrun(now.card, self.leeway) == 0
-                and before - SETTLED < merit < before + SETTLED
-            ):
-                return
-
-    def _round(self, now: "_Iterate", slack: float, T: float) -> "_Iterate":
-        """Minimise the augmented Lagrangian over the steps, in units that make the loss round."""
-        card, rows, constraints, design = (
-            now.card,
-            now.card.rows,
-            self.problem.constraints,
-            self.problem.loss.design,
-        )
-        start = card.theta[self.problem.kept]
-        root, cutoff, held = self._root, (card.cutoff + 0.5) / POINTS, rows.selection_rate
+    def minimised(self, now: Iterate, slack: float, temperature: float) -> Iterate:
+        """One round. The variables are the steps' moves, in units that make the loss a bowl."""
+        card, rows, constraints = now.card, now.card.rows, self.constraints
+        design, root, start = self.loss.design, self._root, card.theta[self.kept]
         excess = constraints.overrun(card.rates, self.leeway) + constraints.tolerances(card.rates)
         pairs = np.argsort(-excess.ravel())[:MOST_PAIRS]
         A, slacks = constraints.matrix(pairs), slack * self._variances[pairs]
         rate_slack = slack * max(card.share * (1 - card.share), 0.01) / 4
-        walls, worth = (
-            WALL / np.sum(root**2, axis=0),
-            self.objective.value_weight * rows.weights * rows.gains,
-        )
-        first = expit((design.scores(start) - cutoff) / T)
-        last: dict[str, Any] = {}
+        worth = self.objective.value_weight * rows.weights * rows.gains
+        walls = WALL / np.sum(root**2, axis=0)
 
-        def objective(x: Array) -> tuple[float, Array]:
-            theta = start + x @ root
-            scores, wrong, move = (
-                design.scores(theta),
-                theta - design.clipped(theta),
-                theta - self.problem.theta,
-            )
-            soft = expit((scores - cutoff) / T)
+        def softened(scores: Array) -> Array:
+            return expit((scores - (card.cutoff + 0.5) / POINTS) / temperature)
+
+        first = softened(design.scores(start))
+
+        def prices(soft: Array) -> tuple[Array, float, Array]:
+            """The multipliers, the surcharge, and what selecting each row then costs."""
             errors = excess[pairs, 0] + A @ (rows.averages @ (soft - first))
             mu, surcharge = np.maximum(now.multipliers[pairs] + errors / slacks, 0), 0.0
-            if held is not None:
-                surplus = card.share + rows.weights @ (soft - first) - held
+            if rows.selection_rate is not None:
+                surplus = card.share + rows.weights @ (soft - first) - rows.selection_rate
                 surcharge = now.surcharge + surplus / rate_slack
-            densities = soft * (1 - soft) / T
-            pulls = (mu @ A @ rows.averages + surcharge * rows.weights - worth) * densities
-            last.update(theta=theta, mu=mu, surcharge=surcharge, at=(densities, pulls))
+            return mu, surcharge, mu @ A @ rows.averages + surcharge * rows.weights - worth
 
-            value, slopes = self.problem.loss.at(theta, scores)
-            squares = mu**2 @ slacks + surcharge**2 * rate_slack + wrong**2 @ walls
-            value += (squares + self._stiffness * move @ move) / 2 - worth @ soft
-            springs = self.problem.loss.gamma * theta + walls * wrong + self._stiffness * move
-            return value, root @ (design.sums(slopes + pulls) + springs)
+        def value_and_gradient(x: Array) -> tuple[float, Array]:
+            theta = start + x @ root
+            scores = design.scores(theta)
+            soft, (value, slopes) = softened(scores), self.loss.at(theta, scores)
+            mu, surcharge, costs = prices(soft)
+            wrong, move = theta - design.clipped(theta), theta - self.free.theta[self.kept]
+            springs = walls * wrong + self._stiffness * move
+            squares = mu**2 @ slacks + surcharge**2 * rate_slack
+            squares += walls @ wrong**2 + self._stiffness * move @ move
+            slopes += costs * soft * (1 - soft) / temperature
+            gradient = design.sums(slopes) + self.loss.gamma * theta + springs
+            return value + squares / 2 - worth @ soft, root @ gradient
 
         options = {"maxiter": STEPS, "gtol": 1e-4, "ftol": 1e-6}
-        minimize(objective, np.zeros(len(root)), jac=True, method="L-BFGS-B", options=options)
-        theta, steps = design.clipped(last["theta"]), np.zeros(len(self.problem.kept))
-        steps[self.problem.kept] = theta
-        card = rows.card(steps, card.cutoff)
-        multipliers = np.bincount(pairs, last["mu"], len(now.multipliers))
-        card = replace(card, optimism=self._optimism(*last["at"]))
-        return _Iterate(card, multipliers, last["surcharge"])
+        x = minimize(value_and_gradient, 0 * start, jac=True, method="L-BFGS-B", options=options).x
+        theta, soft = np.zeros(len(self.kept)), softened(design.scores(start + x @ root))
+        theta[self.kept] = design.clipped(start + x @ root)
+        mu, surcharge, costs = prices(soft)
+        optimism = self._optimism(soft * (1 - soft) / temperature, costs)
+        card = replace(rows.card(theta, card.cutoff), optimism=optimism)
+        return Iterate(card, np.bincount(pairs, mu, len(now.multipliers)), surcharge)
 
-    def _optimism(self, densities: Array, pulls: Array) -> Array:
+    def _optimism(self, densities: Array, costs: Array) -> Array:
         """How far each group's rate was moved by its own rows, which new ones cannot do.
 
-        `pulls` are the Lagrangian's slopes in the rows' scores. Each moves the steps, and so the
-        scores of its subject's rows. This is the first-order effect of leaving that subject out.
+        A row near the cutoff pulls on the steps by its cost, and so on the scores of its subject's
+        rows. This is the first-order effect of leaving that subject out.
         """
-        rows, design = self.problem.free.rows, self.problem.loss.design
+        rows, design = self.free.rows, self.loss.design
         densities = np.where(densities > 0.05 * densities.max(), densities, 0)
-        near = np.flatnonzero(densities)
-        root = inverse_root(
-            self._hessian + self.objective.value_weight * design.gram(rows.weights * densities)
-        )
+        near, pulls = np.flatnonzero(densities), costs * densities / rows.copies
+        curvature = self.objective.value_weight * design.gram(rows.weights * densities)
+        root = inverse_root(self._hessian + curvature)
         whitened = design.bins[near] @ (design.steps @ root.T).astype(np.float32)
         subjects = np.unique(rows.subjects[near], return_inverse=True)[1]
-        sums = csr_array(((pulls / rows.copies)[near], (subjects, np.arange(len(near))))) @ whitened
+        sums = csr_array((pulls[near], (subjects, np.arange(len(near))))) @ whitened
         moves = -np.einsum("ij,ij->i", whitened, sums[subjects])
         return (rows.averages @ np.bincount(near, densities[near] * moves, len(pulls)))[:, None]
 
     @cached_property
     def _variances(self) -> Array:
         """(pairs,), for one row. Times the pairs for each group, since their penalties add up."""
-        high, low = self.problem.constraints.high, self.problem.constraints.low
-        squares = self.problem.constraints.deviation_errors(self.problem.free.rates).ravel() ** 2
-        return (
-            (squares[high] + squares[low])
-            * self.problem.free.rows.n_rows
-            * max(len(high) / len(squares), 1)
-        )
+        high, low = self.constraints.high, self.constraints.low
+        squares = self.constraints.deviation_errors(self.free.rates).ravel() ** 2
+        crowding = max(len(high) / len(squares), 1)
+        return (squares[high] + squares[low]) * self.free.rows.n_rows * crowding
 
     @cached_property
     def _stiffness(self) -> float:
-        return 1 / (self.problem.free.rows.n_rows * self.objective.move_spread**2)
+        return 1 / (self.free.rows.n_rows * self.objective.move_spread**2)
 
     @cached_property
     def _hessian(self) -> Array:
-        scores = self.problem.loss.design.scores(self.problem.theta)
-        return self.problem.loss.hessian(scores) + self._stiffness * np.eye(len(self.problem.theta))
+        hessian = self.loss.hessian(self.loss.design.scores(self.free.theta[self.kept]))
+        return hessian + self._stiffness * np.eye(len(hessian))
 
     @cached_property
     def _root(self) -> Array:
         return inverse_root(self._hessian)
-
-
-@dataclass(frozen=True)
-class _Iterate:
-    card: Card
-    multipliers: Array  # (pairs,)
-    surcharge: float = 0  # the multiplier of a held selection rate
