@@ -49,6 +49,12 @@ SLACKS = np.maximum(0.3 * 0.4 ** np.arange(ROUNDS), 0.008)
 COOLING, LEAST_WIDTH = 0.7, 0.5
 """Of the smoothing. Any narrower, and single rows move the points."""
 
+LARGEST_TIE = 0.03
+"""The share of the rows that may have one total. A cutoff can then miss a rate by half of it."""
+
+OPEN_ROUNDS = 6
+"""After these, tied rows are held on their side of the cutoff, and the others make up for them."""
+
 NEAR_SHARE = 0.25
 """At most this share of the rows counts as near the cutoff, where a rate's slope is measured."""
 
@@ -133,6 +139,12 @@ class Card:
         return bool(self.selected.all() or not self.selected.any())
 
     @property
+    def tied(self) -> Array:
+        """Marks the rows that share their total with so many that they can only jump the cutoff."""
+        places = self.totals - self.totals.min()
+        return np.bincount(places, self.rows.weights)[places] > LARGEST_TIE
+
+    @property
     def bandwidth(self) -> float:
         """Of the smoothing at the cutoff, in log-odds. It follows the scores' own scale."""
         near = np.clip(min(self.share, 1 - self.share), NEAR_SHARE / 10, NEAR_SHARE)
@@ -181,7 +193,11 @@ class CardProblem:
         now, merit = Iterate(self.free, np.zeros(len(self.constraints.high))), -np.inf
         for number, slack in enumerate(SLACKS / objective.value_weight):
             width = max(objective.first_width * COOLING**number, LEAST_WIDTH)
-            earlier, now = now, lagrangian.minimised(now, slack, width * now.card.bandwidth)
+            settled = now.card.tied & (number >= OPEN_ROUNDS)
+            earlier, now = (
+                now,
+                lagrangian.minimised(now, slack, width * now.card.bandwidth, settled),
+            )
             for part in (0.25, 0.5, 0.75):  # rounds often land on either side of the budget
                 yield earlier.card.towards(now.card, part)
             yield now.card
@@ -233,7 +249,7 @@ class Lagrangian:
     loss: Logistic
     objective: Objective
 
-    def minimised(self, now: Iterate, slack: float, temperature: float) -> Iterate:
+    def minimised(self, now: Iterate, slack: float, temperature: float, settled: Array) -> Iterate:
         """One round. The variables are the steps' moves, in units that make the loss a bowl."""
         card, rows, constraints = now.card, now.card.rows, self.constraints
         design, root, start = self.loss.design, self._root, card.theta[self.kept]
@@ -241,7 +257,8 @@ class Lagrangian:
         pairs = np.argsort(-excess.ravel())[:MOST_PAIRS]
         A, slacks = constraints.matrix(pairs), slack * self._variances[pairs]
         rate_slack = slack * max(card.share * (1 - card.share), 0.01) / 4
-        worth = self.objective.value_weight * rows.weights * rows.gains
+        gains = np.where(settled, 2.0 * card.selected - 1, rows.gains)
+        worth = self.objective.value_weight * rows.weights * gains
         walls = WALL / np.sum(root**2, axis=0)
 
         def softened(scores: Array) -> Array:
@@ -251,12 +268,14 @@ class Lagrangian:
 
         def prices(soft: Array) -> tuple[Array, float, Array]:
             """The multipliers, the surcharge, and what selecting each row then costs."""
-            errors = excess[pairs, 0] + A @ (rows.averages @ (soft - first))
+            change = (soft - first) * ~settled
+            errors = excess[pairs, 0] + A @ (rows.averages @ change)
             mu, surcharge = np.maximum(now.multipliers[pairs] + errors / slacks, 0), 0.0
             if rows.selection_rate is not None:
-                surplus = card.share + rows.weights @ (soft - first) - rows.selection_rate
+                surplus = card.share + rows.weights @ change - rows.selection_rate
                 surcharge = now.surcharge + surplus / rate_slack
-            return mu, surcharge, mu @ A @ rows.averages + surcharge * rows.weights - worth
+            charges = mu @ A @ rows.averages + surcharge * rows.weights
+            return mu, surcharge, charges * ~settled - worth
 
         def value_and_gradient(x: Array) -> tuple[float, Array]:
             theta = start + x @ root
@@ -276,7 +295,7 @@ class Lagrangian:
         theta, soft = np.zeros(len(self.kept)), softened(design.scores(start + x @ root))
         theta[self.kept] = design.clipped(start + x @ root)
         mu, surcharge, costs = prices(soft)
-        optimism = self._optimism(soft * (1 - soft) / temperature, costs)
+        optimism = self._optimism(soft * (1 - soft) * ~settled / temperature, costs)
         card = replace(rows.card(theta, card.cutoff), optimism=optimism)
         return Iterate(card, np.bincount(pairs, mu, len(now.multipliers)), surcharge)
 
@@ -293,7 +312,8 @@ class Lagrangian:
         root = inverse_root(self._hessian + curvature)
         whitened = design.bins[near] @ (design.steps @ root.T).astype(np.float32)
         subjects = np.unique(rows.subjects[near], return_inverse=True)[1]
-        sums = csr_array((pulls[near], (subjects, np.arange(len(near))))) @ whitened
+        entries = pulls[near], (subjects, np.arange(len(near)))
+        sums = csr_array(entries, (len(near), len(near))) @ whitened
         moves = -np.einsum("ij,ij->i", whitened, sums[subjects])
         return (rows.averages @ np.bincount(near, densities[near] * moves, len(pulls)))[:, None]
 

@@ -27,7 +27,7 @@ from invarep.predictors.scorecard.additive import (
     worthwhile_steps,
 )
 from invarep.predictors.scorecard.binning import POINTS, Binning
-from invarep.predictors.scorecard.budget import Applicants, Card, CardProblem
+from invarep.predictors.scorecard.budget import LARGEST_TIE, Applicants, Card, CardProblem
 
 SCORECARD_COLUMNS = Limit(500, "columns", "Select the columns first, or use FairClassifier.")
 
@@ -44,9 +44,6 @@ FEWEST_IN_A_BIN = 10
 LEAST_TELLING, TELLING_SHARE = 0.003, 0.02
 """A step that the outcome does not need must add so much to the groups' chi-squared for each row,
 and set apart such a share of the rows. Fewer could not move a group's rate."""
-
-LARGEST_TIE = 0.03
-"""The share of the rows that may have one total. A cutoff can then miss a rate by half of it."""
 
 PEERS = 0.1
 """The lowest share of the selected, who are "at or slightly above" the cutoff."""
