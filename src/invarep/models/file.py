@@ -154,7 +154,7 @@ PARTS = {
     "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),
     "stacked": StoredPart(Stacked, "parts"),
     "steps": StoredPart(Steps, "column edges"),
-    "term": StoredPart(Term, "edges points baseline typical"),
+    "term": StoredPart(Term, "edges points baseline typical counts unit"),
     "tariff": StoredPart(ProximalMap, "knots slopes"),
     "tree_scorer": StoredPart(TreeScorer, "labels n_labels forest"),
 }
