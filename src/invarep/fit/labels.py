@@ -79,7 +79,9 @@ class Variable:
         """The intersection of these columns, with the combinations that occur."""
         return cls(Grouping.of(seen, "categorical") if seen.width else Grouping((), {}, ((),)))
 
-    def with_quintiles(self, continuous: pl.DataFrame, weights: Array, has_blanks: bool) -> Self:
+    def with_quintiles(
+        self, continuous: pl.DataFrame, weights: Array, has_blanks: bool = False
+    ) -> Self:
         """Cut every group further, by the quintiles of these columns."""
         edges = {
             c.name: quintile_edges(c.drop_nulls().to_numpy(), weights[c.is_not_null().to_numpy()])
