@@ -147,11 +147,12 @@ def test_amounts_that_came_as_text_are_not_lost_in_silence():
     fit([f"L{row}" for row in range(300)])
 
 
-@pytest.mark.filterwarnings("ignore:.*no outcome")
 def test_training_rows_that_had_no_outcome_are_no_drift():
     X, y, s = biased(1500)
     seen = pl.Series(y).set(pl.Series(X[:, 1] < 0.3), None)
     model = FairClassifier(None, kernel="linear", allow_missing_target=True)
-    assert len(model.fit(X, seen, sensitive_features=s).predict(X)) == len(X)
+    with pytest.warns(InvarepWarning, match="no outcome"):
+        model.fit(X, seen, sensitive_features=s)
+    assert len(model.predict(X)) == len(X)
     with pytest.warns(InvarepWarning, match="outside the range"):
         model.predict(X + 5)

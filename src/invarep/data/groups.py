@@ -294,7 +294,7 @@ def words_of(name: str) -> str:
 
 def _binned(frame: pl.DataFrame, edges: Mapping[str, tuple[float, ...]]) -> pl.DataFrame:
     def cut(column: pl.Series) -> pl.Series:
-        bins = np.searchsorted(edges[column.name], column.to_numpy())
+        bins = np.searchsorted(edges[column.name], column.cast(pl.Float64).to_numpy())
         return pl.Series(column.name, bins).set(column.is_null(), None)
 
     return pl.DataFrame([cut(column) if column.name in edges else column for column in frame])
