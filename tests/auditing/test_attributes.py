@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from invarep import InputError, InvarepWarning, audit, metrics
-from invarep.data.groups import families
 from tests.auditing.tables import repeated, selecting
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
@@ -156,14 +155,23 @@ def test_rows_with_nobody_to_be_compared_with_widen_the_interval(second_job, ref
         assert (result.overlooked.group, result.overlooked.reference) == ("c", "b")
 
 
-def test_a_group_is_out_of_the_gap_if_all_its_parts_are():
-    s = {"race": np.repeat(["a", "b"], [200, 40]), "sex": np.resize(["F", "M"], 240)}
-    columns = {"y_true": None, "y_pred": np.arange(240) % 3 == 0, "sensitive_features": s}
-    together, apart = (audit(**columns, intersections=flag) for flag in (True, False))
-    marks = [[group.in_gap for group in table.groups] for table in together.tables]
-    assert marks[1:] == [[True, True], [True, True, False, False]]
-    assert marks[0] == [True, len(families(list(s), True)) > 1]
-    assert all(group.in_gap for table in apart.tables for group in table.groups)
+@pytest.mark.parametrize("sexes", [["F", "M"], [None]])
+def test_a_row_that_the_intersections_leave_out_counts_for_each_attribute(sexes):
+    """Nobody in b is selected. Its intersections are too small, or unknown."""
+    sex = [*np.resize(["F", "M"], 200), *(sexes * 40)[:40]]
+    s = {"race": np.repeat(["a", "b"], [200, 40]), "sex": sex}
+    result = audit(None, np.arange(240) < 100, sensitive_features=s)
+    assert (result.gap, result.contrast.columns, result.lowest_ratio.value) == (0.5, ("race",), 0)
+    races, _, both = ([group.in_gap for group in table.groups] for table in result.tables)
+    assert (races, both) == ([True, True], [True, True] + [False] * len(sexes))
+
+
+def test_a_group_is_out_of_the_gap_if_it_is_small_in_every_stratum():
+    s, job = np.repeat(["a", "b", "c"], [100, 100, 40]), np.arange(240) % 2
+    result = audit(None, np.arange(240) % 3 == 0, sensitive_features=s, control_features=job)
+    last = result.tables[0].groups[-1]
+    assert (last.status, last.in_gap) == ("compared", False)
+    assert "c (not in gap)" in repr(result)
 
 
 def test_a_reference_too_small_to_compare_with_is_refused():

@@ -248,10 +248,6 @@ class Attributes:
         """Each of those shown, split by the control features if there are any."""
         return {p: p.split(self.controls) for p in self.shown} if self.controls else {}
 
-    @property
-    def compared(self) -> list[Partition]:
-        return [self.within.get(partition, partition) for partition in self.judged]
-
     @classmethod
     def of(
         cls,

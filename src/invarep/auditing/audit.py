@@ -138,33 +138,21 @@ def audit(
     >>> result.gap_interval[0] > result.noise_floor
     True
     """
-    columns = {"sensitive_features": sensitive_features, "control_features": control_features}
-    columns["subjects"] = subjects
-    check_aligned(
-        y_true=y_true, y_pred=y_pred, scores=scores, sample_weight=sample_weight, **columns
-    )
+    s, controls = sensitive_features, control_features
+    columns = {"control_features": controls, "sample_weight": sample_weight, "subjects": subjects}
+    check_aligned(y_true=y_true, y_pred=y_pred, scores=scores, sensitive_features=s, **columns)
     if target_type == "auto" and has_category(y_pred if y_true is None else y_true):
         target_type = "categorical"
     truth, values = _outcome_column(y_true), None if scores is None else read_scores(scores)
-    notes, predicted = list[str](), None
     if y_pred is None and values is not None:
-        classes = _classes_to_cut(truth)
-        sample_weight = as_weights(sample_weight, len(values)) * ~np.isnan(values)
-        if n_missing := np.isnan(values).sum():
-            notes.append(
-                f"The score is missing in {n_missing:,} of {len(values):,} rows, left out."
-            )
+        predicted, (classes, notes) = None, _classes_to_cut(truth, values)
+        columns["sample_weight"] = as_weights(sample_weight, len(values)) * ~np.isnan(values)
     else:
         predicted = complete_column(y_pred, "y_pred")
-        check_lengths(y_true=truth, y_pred=predicted)
-        classes, strangers = _classes(truth, predicted, target_type)
-        if truth is None and len(classes) == 1 and isinstance(favorable_label, type(classes[0])):
-            classes = sorted({*classes, favorable_label})  # nobody was given it
-        if strangers:
-            said = f" holds {listing(strangers)}, which the target never does."
-            notes.append(Message(Argument("y_pred"), said, " Those rows count as errors."))
+        classes, notes = _classes(truth, predicted, target_type, favorable_label)
     auditor = prepare_audit(
         truth,
+        sensitive_features=s,
         **columns,
         criterion=criterion,
         favorable_label=favorable_label,
@@ -174,29 +162,19 @@ def audit(
         min_group_size=min_group_size,
         target_type=target_type,
         sensitive_type=sensitive_type,
-        sample_weight=sample_weight,
         weight_type=weight_type,
         balanced=balanced,
         random_state=random_state,
         classes=classes,
         name=_name(truth, predicted),
     )
-    rows, scored = auditor.rows, None if values is None else auditor.read_scores(values)
-    good = int(rows.is_favorable.argmax()) if classes else 0
-    if predicted is not None:
-        codes = auditor.read(predicted)
-        if scored and rows.favorable is not None:
-            scored = _oriented(scored, codes == good, scored.present)
-    elif scored:
-        scored = _oriented(scored, rows.y == good, rows.known)
-        codes = np.where(scored.above_median, good, 1 - good)
+    codes, scored = _decisions(auditor, predicted, values)
     if auditor.attributes.continuous and sensitive_type != "probabilities":
-        s = as_frame(sensitive_features, "sensitive_features").filter(auditor.kept)
-        check_not_codes(s, sensitive_type, auditor.design, codes, len(classes))
+        frame = as_frame(s, "sensitive_features").filter(auditor.kept)
+        check_not_codes(frame, sensitive_type, auditor.design, codes, len(classes))
     result = auditor.measure(codes, scored)
     if predicted is None and scored:
-        tied = np.where(scored.values >= scored.median, good, 1 - good)
-        result = _cut_at_median(result, auditor, tied)
+        result = _allowing_for_ties(replace(result, is_cut_at_median=True), auditor, scored)
     result = replace(result, notes=(*notes, *result.notes))
     for note in result.notes:
         warn(note)
@@ -242,13 +220,8 @@ def prepare_audit(
     kept, design = read_sampling(s.height, sample_weight, weight_type, subjects)
     truth, s = None if truth is None else _outcome_column(truth.filter(kept)), s.filter(kept)
 
-    if (
-        classes is None
-        and truth is not None
-        and not continuous_columns(truth.to_frame(), target_type)
-    ):
-        classes = distinct_labels(truth, "y_true")
-    classes = classes or []
+    if classes is None:
+        classes = [] if truth is None else _classes(truth, truth, target_type, None)[0]
     _check_target(asked, truth, classes, favorable_label, balanced)
     favorable = _favorable(truth, classes, favorable_label, name)
     if classes and favorable is None and asked.compares is not every_class:
@@ -309,20 +282,36 @@ def _controls(frame: pl.DataFrame, design: Sampling) -> Controls:
 
 
 def _classes(
-    truth: pl.Series | None, predicted: pl.Series, kind: ColumnType
-) -> tuple[list[Label], list[Label]]:
-    """The classes, none for a continuous target, and those of them that are only predicted."""
-    if truth is None:
-        is_fractional = kind == "auto" and predicted.dtype.is_float() and (predicted % 1 != 0).any()
-        if is_fractional or continuous_columns(predicted.to_frame(), kind):
-            return [], []
-        labels = distinct_labels(predicted, "y_pred")
-        pair = next((pair for pair in PAIRS if set(labels) <= set(pair)), None)
-        return [type(labels[0])(label) for label in pair] if pair else labels, []
-    if continuous_columns(truth.to_frame(), kind):
+    truth: pl.Series | None, predicted: pl.Series, kind: ColumnType, favorable: Label | None
+) -> tuple[list[Label], list[str]]:
+    """The classes, none for a continuous target, and a note of any that are only predicted."""
+    check_lengths(y_true=truth, y_pred=predicted)
+    if continuous_columns((predicted if truth is None else truth).to_frame(), kind):
         return [], []
-    classes, known = classes_of(truth, predicted), distinct_labels(truth, "y_true")
-    return classes, [label for label in classes if label not in known and len(known) > 1]
+    if truth is not None:
+        classes, known = classes_of(truth, predicted), distinct_labels(truth, "y_true")
+        others = listing(label for label in classes if label not in known)
+        said = f" holds {others}, which the target never does. Those rows count as errors."
+        return classes, [Message(Argument("y_pred"), said)] if others and len(known) > 1 else []
+    if kind == "auto" and predicted.dtype.is_float() and (predicted % 1 != 0).any():
+        return [], []
+    labels = distinct_labels(predicted, "y_pred")  # nobody may have been given the favourable one
+    if pair := next((pair for pair in PAIRS if set(labels) <= set(pair)), None):
+        return [type(labels[0])(label) for label in pair], []
+    if len(labels) == 1 and favorable is not None and isinstance(favorable, type(labels[0])):
+        labels = sorted({*labels, favorable})
+    return labels, []
+
+
+def _classes_to_cut(truth: pl.Series | None, scores: Array) -> tuple[list[Label], list[str]]:
+    """The two that a score's median decides between, and a note of any rows that it cannot."""
+    if truth is not None and (n_values := truth.drop_nulls().n_unique()) != 2:
+        said = f" is not given, and a score's median cannot decide among {n_values:,} outcomes."
+        raise InputError(Argument("y_pred"), said, " Pass the predictions, or no target.")
+    n_missing = np.isnan(scores).sum()
+    notes = [f"The score is missing in {n_missing:,} of {len(scores):,} rows, left out."]
+    classes: list[Label] = [False, True] if truth is None else distinct_labels(truth, "y_true")
+    return classes, notes if n_missing else []
 
 
 def _name(truth: pl.Series | None, predicted: pl.Series | None) -> str:
@@ -342,44 +331,50 @@ def _favorable(
     return None if place is None else classes.index(among[place])
 
 
-def _classes_to_cut(truth: pl.Series | None) -> list[Label]:
-    if truth is None:
-        return [False, True]
-    if (n_values := truth.drop_nulls().n_unique()) != 2:
-        said = f" is not given, and a score's median cannot decide among {n_values:,} outcomes."
-        raise InputError(Argument("y_pred"), said, " Pass the predictions, or no target.")
-    return distinct_labels(truth, "y_true")
+def _decisions(
+    auditor: Auditor, predicted: pl.Series | None, values: Array | None
+) -> tuple[Array, AuditedScores | None]:
+    """Read the predictions, or make them at the median score.
+
+    A score is read in reverse if it is lower, beyond chance, in the rows that are given the
+    favourable class. With no predictions, those that have it tell.
+    """
+    rows, codes = auditor.rows, auditor.rows.y if predicted is None else auditor.read(predicted)
+    if values is None:
+        return codes, None
+    scores = auditor.read_scores(values)
+    if rows.favorable is not None or predicted is None:
+        told = scores.present & (codes >= 0)
+        good, design = rows.is_favorable[codes[told]], rows.design
+        leaning = lean(pl.Series(scores.values[told]), good, design.weights[told])
+        if leaning * np.sqrt(design.count(told) / max(len(good), 1)) < -critical_value():
+            scores = auditor.read_scores(values, low_is_favorable=True)
+    return _selecting(rows, scores.above_median) if predicted is None else codes, scores
 
 
-def _cut_at_median(result: Audit, auditor: Auditor, tied: Array) -> Audit:
-    """The rows at the median could as well be selected, as they are in `tied`, and may be many."""
-    result = replace(result, is_cut_at_median=True)
-    other = None if result.gap is None else auditor.counted(tied)
-    if other is None or other.value <= result.gap_interval[1]:
+def _selecting(rows: AuditedRows, marked: Array) -> Array:
+    """Of two classes, the favourable one for the marked rows."""
+    return 1 * (marked == rows.is_favorable[1])
+
+
+def _allowing_for_ties(result: Audit, auditor: Auditor, scores: AuditedScores) -> Audit:
+    """The rows at the median could as well be selected, and they may be most of the rows."""
+    if result.gap is None:
+        return result
+    other = auditor.counted(_selecting(auditor.rows, scores.values >= scores.median))
+    if other.value <= result.gap_interval[1]:
         return result
     note = (
         f"Many rows have the median score, {result.median_score:g}. If they are selected too, the "
         f"gap is {other.value:.3f}. To audit the cutoff that is in use, pass "
     )
-    interval = result.gap_interval[0], other.interval[1]
+    name, interval = result.criterion, (result.gap_interval[0], other.interval[1])
     return replace(
         result,
         gap_interval=interval,
-        gaps={
-            **result.gaps,
-            result.criterion: replace(result.gaps[result.criterion], interval=interval),
-        },
-        uncounted=(*result.uncounted, "the rows at the median score being selected too"),
+        gaps={**result.gaps, name: replace(result.gaps[name], interval=interval)},
+        uncounted=(*result.uncounted, "the rows at the median score"),
         notes=(*result.notes, Message(note, Argument("y_pred"), ".")),
-    )
-
-
-def _oriented(scores: AuditedScores, good: Array, among: Array) -> AuditedScores:
-    """In reverse, if they are lower in the marked rows beyond chance."""
-    weights, copies = scores.design.weights[among], scores.design.count(among) / max(among.sum(), 1)
-    evidence = lean(pl.Series(scores.values[among]), good[among], weights) * np.sqrt(copies)
-    return (
-        replace(scores, values=-scores.values, sign=-1) if evidence < -critical_value() else scores
     )
 
 
@@ -410,7 +405,7 @@ def _check_target(
 
 def _check_groups(attributes: Attributes, advice: Sequence[str]) -> None:
     judged, rows = [partition.groups for partition in attributes.judged], attributes.deciding
-    if all(groups.compared.sum() < 2 for groups in judged):
+    if all(partition.groups.compared.sum() < 2 for partition in attributes.shown):
         raise too_few_rows(judged[0].min_size, f"{rows} to compare", *advice)
     for partition, groups in zip(attributes.judged, judged, strict=True):
         if groups.reference is not None and not groups.compared[partition.is_reference].any():

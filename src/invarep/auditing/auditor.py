@@ -41,7 +41,16 @@ class CriterionCells:
 
     @classmethod
     def of(cls, criterion: Criterion, attributes: Attributes) -> Self:
-        whole, large, lacks_reference = compared_cells(attributes.compared, criterion)
+        """As in a fit, a row that the intersections leave out counts for each attribute alone."""
+        judged, shown = attributes.judged, attributes.shown
+        found = cls._of(criterion, [attributes.within.get(p, p) for p in judged])
+        if len(judged) < len(shown) and (found.small or judged[-1].groups.unknown.any()):
+            return cls._of(criterion, [attributes.within.get(p, p) for p in shown[::-1]])
+        return found
+
+    @classmethod
+    def _of(cls, criterion: Criterion, partitions: Sequence[Partition]) -> Self:
+        whole, large, lacks_reference = compared_cells(partitions, criterion)
         counts = large & ~lacks_reference
         counts[counts] = whole.only(counts).paired
         counted = replace(whole, undecided=None).only(counts) if counts.any() else None

@@ -206,7 +206,11 @@ def _allowance(audit: Audit) -> Iterator[str]:
 
 def _unknown(audit: Audit) -> Iterator[str]:
     if n_unknown := max(table.n_unknown for table in audit.tables):
-        yield f"The group is unknown in {n_unknown:,} of the rows, which the gap leaves out."
+        rows = f"is unknown in {n_unknown:,} of the rows, which"
+        if len(audit.tables) == 1:
+            yield f"The group {rows} the gap leaves out."
+        else:
+            yield f"An attribute {rows} are compared only by the others."
 
 
 @dataclass(frozen=True)
