@@ -137,7 +137,9 @@ class Statistics:
     unlabelled: Sums | None = None  # of the rows without an outcome, put in the last class
 
     @classmethod
-    def of(cls, source: Source, settings: KernelSettings, survey: Survey | None = None) -> Self:
+    def of(
+        cls, source: Source, settings: KernelSettings, survey: Survey | None = None
+    ) -> "Statistics":
         source = source.where(Rows.weighted)
         source, survey = surveyed(source, settings, survey)
         plan = Plan.draw_up(survey, settings)
@@ -148,7 +150,7 @@ class Statistics:
                 labels.classes, settings.favorable_label, labels.name, settings.needs_favorable
             )
 
-        def measured(plan: Plan) -> Self:
+        def measured(plan: Plan) -> "Statistics":
             if not survey.missing[0]:
                 return cls(plan, source.reduce(plan.measure))
             parts = (source.where(part) for part in (with_outcome, without_outcome))
@@ -214,7 +216,7 @@ class Statistics:
     @cached_property
     def everyone(self) -> "Statistics | None":
         """With the rows that have no outcome, if there are any. It speaks of the groups alone."""
-        return self.unlabelled and Statistics(self.plan, self.sums + self.unlabelled)
+        return Statistics(self.plan, self.sums + self.unlabelled) if self.unlabelled else None
 
     @property
     def population(self) -> Sample:
