@@ -18,6 +18,7 @@ GENERATED = (
     "confidence",
     "engine",
     "streaming",
+    "wide_files",
     "cliffs",
     "growth",
     "audits",

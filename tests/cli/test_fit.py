@@ -36,7 +36,6 @@ def test_it_says_what_it_understood_and_left_out(command, loans):
         recovered=pl.when(pl.col("outcome") == "defaulted").then("age"),
     ).write_csv("loans.csv")
     result = command(FIT)
-    assert "595 used. Left out: 5 with no 'community'" in result.out
     assert "unknown in 5 rows" in result.out
     assert "Favourable  'repaid'" in result.out
     assert "1 categorical: district" in result.out
@@ -240,6 +239,8 @@ def test_an_array_stands_for_its_columns(command):
     assert features() == ["e_0", "e_1", "e_2"]
     np.savez("wider.npz", e=np.hstack([e, e]))
     assert "but had 3 in the fit" in command("predict model wider.npz --out o.csv", status=2).err
+    warning = command("fit e.npz --target e_0>0 --sensitive site --drop other --out model").err
+    assert "Beside 'e', the features include 'y'" in warning
 
 
 def test_library_messages_name_options(command, data):

@@ -73,7 +73,8 @@ def test_compared_predictions_stay_with_their_rows(command, loans):
     known = pl.when(pl.int_range(pl.len()) % 7 > 0).then("community")
     loans.with_columns(community=known, oracle="outcome").write_csv("loans.csv")
     result = command(
-        "frontier loans.csv --target outcome --sensitive community --compare oracle --out out"
+        "frontier loans.csv --target outcome --sensitive community --compare oracle --out out",
+        "--groups=community=Majority,Minority",
     )
     main, oracle = written("frontier.json")["curves"]
     assert oracle["points"][0]["utility"] == 1

@@ -10,6 +10,7 @@ from invarep import load
 from invarep.datasets import make_lending
 
 COLUMNS = ["annual_income", "credit_score", "debt_to_income", "district", "community", "outcome"]
+KNOWN = "--groups community=Majority,Minority"
 FIT = "fit --target outcome --sensitive community --max-gap 0.05"
 
 
@@ -49,9 +50,9 @@ def test_counts_and_compared_rows_span_the_batches(command, loans, monkeypatch):
     frame = loans.with_columns(community=pl.when(row >= 150).then("community"), oracle="outcome")
     write_parts(frame.with_row_index("n"), "parts", rows=100)  # the first batch is left out whole
     result = command(
-        "frontier parts --target outcome --sensitive community --compare oracle --out out"
+        f"frontier parts --target outcome --sensitive community {KNOWN} --compare oracle --out out"
     )
-    assert "450 used. Left out: 150 with no 'community'" in result.out
+    assert "450 used. Left out: 150 outside community=" in result.out
     assert "n, an identifier" in result.out
     curves = json.loads(Path("out/frontier.json").read_text())["curves"]
     assert curves[1]["points"][0]["utility"] == 1
@@ -65,13 +66,13 @@ def test_a_cluster_gives_the_local_result(command, loans):
     frame = frame.drop("current_score")
     write_parts(frame, "parts", rows=200)
     trace = "frontier parts --target outcome --sensitive community --compare oracle"
-    trace += " --drop count --test home>=265"
+    trace += f" {KNOWN} --drop count --test home>=265"
     with distributed.LocalCluster(
         n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
         there = "--scheduler", cluster.scheduler_address
         for name, words in (("here", ()), ("there", there)):
-            line = f"{FIT} parts --drop oracle --subject home --weight count --out {name}"
+            line = f"{FIT} parts {KNOWN} --drop oracle --subject home --weight count --out {name}"
             assert "350 used" in command(line, *words).out
             command(f"predict {name} parts --keep loan_id --scores --out {name}.csv", *words)
         traced = command(f"{trace} --out out", *there)

@@ -11,7 +11,6 @@ from typing import Any
 import polars as pl
 
 from invarep._errors import listing
-from invarep.cli.conditions import Condition
 from invarep.cli.labels import PredictionColumn, matching
 from invarep.cli.problem import ERASER, REGRESSOR, Problem
 from invarep.cli.terminal import Terminal
@@ -221,7 +220,18 @@ is a mean over the groups, so a column that names most of them outright may scor
 def caveats(problem: Problem) -> Iterator[str]:
     if problem.subcommand == "fit":  # an audit and a frontier say these themselves
         yield from _missing_outcomes(problem)
+    yield from _columns_beside_an_array(problem)
     yield from _attributes_under_other_names(problem)
+
+
+def _columns_beside_an_array(problem: Problem) -> Iterator[str]:
+    features, arrays = set(problem.roles.features), problem.table.header.arrays
+    used = {name: own for name, own in arrays.items() if features.intersection(own)}
+    if used and (others := sorted(features.difference(*used.values(), problem.roles.requested))):
+        yield (
+            f"Beside {listing(used)}, the features include {listing(others)}. If that is a label "
+            f"or an id, pass it to --drop, or use --features {next(iter(used))!r}."
+        )
 
 
 def _attributes_under_other_names(problem: Problem) -> Iterator[str]:
@@ -236,15 +246,10 @@ def _attributes_under_other_names(problem: Problem) -> Iterator[str]:
 
 
 def _missing_outcomes(problem: Problem) -> Iterator[str]:
-    if count := _lacking(problem, problem.roles.targets):
+    reasons = (f"with no {target.column!r}" for target in problem.roles.targets)
+    if count := sum(problem.overview.left_out[reason] for reason in set(reasons)):
         yield (
             f"The fit leaves out {counted(count, 'row')} with no outcome. If outcomes are known "
             "only for those who were approved, they are selective: the model learns from those "
             "alone, and the groups may differ more among all applicants."
         )
-
-
-def _lacking(problem: Problem, conditions: Iterable[Condition]) -> int:
-    """The rows that were left out for want of a value in these columns."""
-    columns = {condition.column for condition in conditions}
-    return sum(problem.overview.left_out[f"with no {name!r}"] for name in columns)

@@ -11,11 +11,9 @@ from invarep.cli.conditions import Condition
 from invarep.cli.passes import Overview
 from invarep.cli.roles import Roles
 from invarep.data.groups import MAX_NUMERIC_LEVELS, names_good
+from invarep.frontier.comparison import BEYOND_DOUBT
 from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers
 from invarep.metrics.variables import Kind, kind_of, lean
-
-BEYOND_DOUBT = 3.3
-"""Standard errors by which a column must go with one class. Chance does that once in 1,000."""
 
 
 def classes_of(overview: Overview, roles: Roles) -> list[Label]:
