@@ -37,6 +37,10 @@ LOOPS = {
     "eraser": trace_encoders,
 }
 
+UNLABELLED = (
+    "They count in the groups' gaps. The models learn from the others, which may be unlike them."
+)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Frontier:
@@ -246,16 +250,16 @@ def trace(
 
     source = source.where(Rows.weighted)
     survey = survey or source.reduce(partial(_survey, settings=settings, sizes=sizes, seed=seed))
-    uses_unlabelled = fitter.kind.task == "classifier"
-    notes = _check_labels(survey, settings.allow_missing_sensitive)
+    _check_labels(survey, settings.allow_missing_sensitive)
     holdout = Holdout.of(source, survey, sizes, seed, test_rows)
-    training = holdout.training
-    if survey.missing[0] and uses_unlabelled:
-        estimator.set_params(allow_missing_target=True)
+    training, notes = holdout.training, holdout.notes
+    if (n_missing := survey.missing[0]) and fitter.kind.task == "classifier":
+        estimator.set_params(allow_missing_target=True)  # and the fit says what it makes of them
         fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
-    elif survey.missing[0]:
+    elif n_missing:
         training = training.where(with_outcome)
-    for note in (notes := (*notes, *holdout.notes)):
+        notes += (f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. {UNLABELLED}",)
+    for note in notes:
         warn(note)
 
     loop, path = LOOPS[fitter.kind.task], screened_path(fitter, training, is_linked=True)
@@ -277,19 +281,10 @@ def _survey(rows: Rows, settings: Settings, sizes: tuple[float, float], seed: in
     )
 
 
-def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> tuple[str, ...]:
-    """One target may be missing in some rows, which then count in the groups' rates alone."""
-    y, n_missing = survey.sample.rows.y, survey.missing[0]
-    if not (n_missing and y is not None and y.width == 1 and n_missing < survey.n_rows):
-        survey.check_complete(allow_missing_sensitive)
-        return ()
-    replace(survey, missing=survey.missing * [0, 1]).check_complete(allow_missing_sensitive)
-    return (
-        f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. They count in the groups' "
-        "rates. Outcomes seen only for the approved are selective and say little of the rest, so "
-        "an accuracy or a bad rate is the range that the missing ones leave open. Any other "
-        "figure of errors is that of the rows with an outcome.",
-    )
+def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> None:
+    """One target may be missing in some rows."""
+    y = survey.sample.rows.y
+    survey.check_complete(allow_missing_sensitive, allow_missing_y=y is not None and y.width == 1)
 
 
 def _by_position(compare: Data, rows: Rows) -> Compare | None:

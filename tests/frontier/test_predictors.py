@@ -1,7 +1,6 @@
 """What a reviewer asks of a frontier, each against a plain computation on its test rows."""
 
 import warnings
-from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -119,8 +118,24 @@ def test_the_declined_count_in_the_rates_though_they_have_no_outcome(criterion):
     a, b = (CURRENT[LATEST & (group == S)].mean() for group in "ab")
     assert theirs.gaps["demographic_parity"].value == pytest.approx(a - b)
     assert (theirs.n_rows, theirs.n_outcomes) == (1000, sum(CURRENT & LATEST))
-    assert repr(frontier).count("selective") == 1
+    assert f"since {sum(LATEST & ~CURRENT)} test rows have no outcome" in repr(frontier)
     assert frontier.verdicts[0].outcome != "found"
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+def test_a_group_that_was_always_declined_is_in_the_gap():
+    s = np.where(X["merit"] < -1.5, "c", S)
+    y = pl.Series(Y).scatter(np.flatnonzero(s == "c"), None)
+    free = traced(FairClassifier(), y, sensitive_features=s, n_points=2).points[0]
+    assert (free.audit.contrast.group, free.gap) == ("c", free.audit.contrast.reference_rate)
+
+
+def test_rows_of_counts_are_counted_as_people():
+    counts = 1 + np.arange(N) % 3
+    options = {"sample_weight": counts, "weight_type": "counts", "compare": {"m": CURRENT}}
+    found = traced(FairClassifier(), n_points=2, **options).to_dict()
+    assert {found["n_test"], *(c["n_rows"] for c in found["curves"])} == {counts[LATEST].sum()}
+    assert found["data"]["rows_used"] == counts.sum()
 
 
 def test_a_selection_rate_is_held_among_all_applicants():
@@ -181,15 +196,10 @@ def test_a_scorecards_points_stand_beside_those_without_a_budget():
     model, free = frontier.best(min_ratio=0.8), frontier.best()
     (point,) = (point for point in frontier.points if point.setting == model.min_ratio)
 
-    def values(card):
-        """Each column's points in order, with runs of equal ones as one."""
-        return [key for key, _ in groupby((row[0], row[1]) for row in card if row[0] != "district")]
-
     for estimator, field in ((model, "points"), (free, "unconstrained")):
-        table = estimator.points_.select("column", "points", "description").rows()
-        card = [(row.column, getattr(row, field), row.values) for row in point.card]
-        assert values(card) == values(table)
-        assert {row for row in table if row[0] == "district"} <= set(card)
+        card = [(row.column, row.values, row.n_rows, getattr(row, field)) for row in point.card]
+        assert card == estimator.points_.select("column", "description", "rows", "points").rows()
+    assert any(row.points != row.unconstrained for row in point.card)
     assert free.min_ratio == 0
     assert frontier.verdicts[0].swaps.overall.n_rows == 800
 

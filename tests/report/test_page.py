@@ -137,6 +137,14 @@ def test_a_scorecards_points_follow_the_chosen_budget(visit, report):
         card = {(row["values"], row["unconstrained"], row["points"]) for row in point["card"][1:]}
         assert {row for row in card if any(row[1:])} <= cells <= card
     assert any(before != after for _, before, after in cells)
+    rows = pl.DataFrame(point["card"][1:])
+    change = pl.col("points").cast(float) - pl.col("unconstrained")
+    applicants = rows.select("column", change.repeat_by("n_rows")).filter(rows["n_rows"] > 0)
+    means = applicants.explode("points").group_by("column")
+    means = means.agg((pl.col("points") - pl.col("points").mean()).abs().mean())
+    headings = page.locator("#card thead th:first-child:visible").all_inner_texts()
+    ranked = [f"{name}\nmean change {mean:.1f}" for name, mean in means.sort("points").rows()]
+    assert headings == ranked[::-1][: len(headings)]
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 

@@ -162,7 +162,7 @@ def _score(
     )
     side = "above" if sign > 0 else "below"
     note = f"A value at or {side} the cutoff is read as predicting {favorable!r}."
-    curve = Curve(name, "cutoffs", len(test.values), points, (note, *_missing(test)))
+    curve = Curve(name, "cutoffs", audit.n_rows, points, (note, *_missing(test)))
     return ComparedModel(curve, validation.cut(best, sign), decided, audit, best)
 
 
@@ -182,19 +182,14 @@ def _direction(*parts: HeldColumn) -> int:
 
 def _model(name: str, validation: HeldColumn, test: HeldColumn, *notes: str) -> ComparedModel:
     audit = test.auditor.audit(test.values)
-    curve = Curve(
-        name, "model", len(test.values), (audited_point(audit),), (*notes, *_missing(test))
-    )
+    curve = Curve(name, "model", audit.n_rows, (audited_point(audit),), (*notes, *_missing(test)))
     return ComparedModel(curve, validation, test, audit)
 
 
 def _missing(test: HeldColumn) -> list[str]:
     if test.present.all():
         return []
-    return [
-        f"It has a value in {len(test.values):,} of the {len(test.present):,} test rows, and is "
-        "measured on those alone."
-    ]
+    return ["It has a value in only some of the test rows, and is measured on those alone."]
 
 
 def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:

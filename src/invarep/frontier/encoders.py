@@ -22,7 +22,7 @@ from invarep.data.frames import complete_rows
 from invarep.data.groups import Grouping
 from invarep.data.rows import Rows
 from invarep.encoders.held_out import measure_leakage
-from invarep.fit.path import ModelPath
+from invarep.fit.path import ModelPath, Solution
 from invarep.frontier.comparison import Compare, label_bound, read_compared
 from invarep.frontier.grids import Progress, along_budgets, solved_in_turn, spread_taus
 from invarep.frontier.holdout import HeldRows, Holdout
@@ -54,6 +54,9 @@ LOPSIDED = 0.9
 MOST_COLUMNS = 32
 """Of a wider z, the gap is sought among this many leading columns."""
 
+CERTAIN = 0.99
+"""Once a probe has this AUC, no other is tried."""
+
 PROBED_ROWS, SCREENED_ROWS = 3_000, 1_000
 """Of the test rows, at which an AUC is known to about 0.02; and of the validation rows, whose
 figure only steers. The probes learn from as many of the fitted rows."""
@@ -73,66 +76,34 @@ def trace_encoders(
     scorer = Scorer(validation, test)
     compared = read_compared(compare, validation, test)
 
-    # Solve, and score each model on the validation rows. Several settings may give one model.
-    dial, solve = path.settings.dial, cache(path.unprobed)
-    if (free := solve(UNCONSTRAINED[dial])).refusal is not None:
+    # Solve, from loose to strict, and score each model on the validation rows.
+    settings, solve, trials = path.settings, cache(path.unprobed), Trials(scorer, holdout)
+    if (free := solve(UNCONSTRAINED[settings.dial])).refusal is not None:
         raise InputError(free.refusal)
-    screen = _prober(validation, holdout, SCREENED_ROWS, quickly=True)
-    # Along tau, and with no target to say what is worth keeping, only probes can steer.
-    screens = dial == "tau" and scorer.utility_name == "variance_kept"
-    trials: dict[int, Trial] = {}
-
-    @cache
-    def trial_at(setting: float) -> Trial:
-        z = validation.output(model := solve(setting).model)
-        if (key := hash(z.tobytes())) not in trials:
-            head, leakage = scorer.head(z), _strength(screen(model, z)) if screens else None
-            trials[key] = Trial(model, head, *scorer.on_validation(head, z), leakage)
-        return trials[key]
-
-    def exposure(tau: float) -> float:
-        return 0.0 if solve(tau).refusal else (trial_at(tau).leakage or trial_at(tau).gap).value
-
-    if dial == "tau":
+    if settings.dial == "tau":
         # A trial that needs no probes is so cheap that it can be aimed again, and misses dropped.
-        wanted = [path.settings.setting or 0.0, *[LEACE] * scorer.erases]
-        taus = spread_taus(exposure, wanted, n_points, n_rounds=1 if screens else 3)
-        solutions, ending = solved_in_turn(solve, dial, taus, progress)
+        wanted, n_rounds = (
+            [settings.setting or 0.0, *[LEACE] * scorer.erases],
+            1 if trials.screens else 3,
+        )
+        taus = spread_taus(lambda tau: trials.exposure(solve(tau)), wanted, n_points, n_rounds)
+        solutions, ending = solved_in_turn(solve, "tau", taus, progress)
     else:
-        loosest = screen(free.model, validation.output(free.model)).auc or 1.0
-        solutions, ending = along_budgets(solve, free, loosest, validation, n_points, progress)
+        loosest = trials.screen(free.model, validation.output(free.model)).auc or 1.0
+        solutions, ending = along_budgets(
+            solve, settings, free, loosest, trials.of, n_points, progress
+        )
 
-    # Measure and probe each model once on the test rows. A reader may pick any of them by its
-    # certificate, so those share their chance of failing.
-    distinct = list(dict.fromkeys(map(trial_at, solutions)))
-    certify = {"uncertified": None, "n_choices": len(distinct)}
-    probe = _prober(test, holdout, PROBED_ROWS, kernel_measures=True, **certify)
-
-    def measure(trial: Trial) -> tuple[Point, Leakage]:
-        z = test.output(trial.model)
-        found = probe(trial.model, z)
-        return replace(
-            scorer.on_test(trial.head, z),
-            validation_utility=trial.utility,
-            validation_gap=trial.gap,
-            validation_leakage=trial.leakage,
-            dependence=_dependence(test, z),
-            n_components=z.shape[1],
-            leakage=found if found.probes else None,
-        ), found
-
-    # The probes set this filter too, but threads would undo each other's.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        measured = dict(zip(distinct, in_parallel(measure, distinct), strict=True))
+    # Measure and probe each model once on the test rows.
+    measured = _measured([trials.of(found.model) for found in solutions.values()], scorer, holdout)
     points, models = [], []
-    for setting, unprobed in solutions.items():
-        point, found = measured[trial_at(setting)]
-        solution = path.with_leakage(unprobed, setting, found)
+    for (setting, unprobed), (point, leakage) in zip(solutions.items(), measured, strict=True):
+        solution = path.with_leakage(unprobed, setting, leakage)
         points.append(replace(point, setting=setting, notes=solution.caveats))
         models.append(solution.model)
 
     curves = (
-        Curve(name, "frontier", len(test.rows), tuple(points)),
+        Curve(name, "frontier", test.n_rows, tuple(points)),
         *(other.curve for other in compared),
     )
     constant = None if scorer.originals else points[0].audit and points[0].audit.constant_utility
@@ -272,6 +243,63 @@ class Scorer:
         return lambda values: values[:, widest]
 
 
+class Trials:
+    """A path's models on the validation rows. Those with one output share one trial."""
+
+    def __init__(self, scorer: Scorer, holdout: Holdout) -> None:
+        self._scorer, validation = scorer, scorer.validation
+        self.screen = _prober(validation, holdout, SCREENED_ROWS, quickly=True)
+        # Along tau, and with no target to say what is worth keeping, only probes can steer.
+        self.screens = (
+            validation.path.settings.dial == "tau" and scorer.utility_name == "variance_kept"
+        )
+        self._by_model: dict[int, Trial] = {}  # by id, since the solutions are all kept
+        self._by_output: dict[int, Trial] = {}
+
+    def of(self, model: Any) -> Trial:
+        if id(model) not in self._by_model:
+            z, scorer = self._scorer.validation.output(model), self._scorer
+            if (key := hash(z.tobytes())) not in self._by_output:
+                head = scorer.head(z)
+                leakage = _strength(self.screen(model, z)) if self.screens else None
+                self._by_output[key] = Trial(model, head, *scorer.on_validation(head, z), leakage)
+            self._by_model[id(model)] = self._by_output[key]
+        return self._by_model[id(model)]
+
+    def exposure(self, solution: Solution[Any]) -> float:
+        """How much of the attribute shows, by the best figure at hand."""
+        if solution.refusal is not None:
+            return 0.0
+        trial = self.of(solution.model)
+        return (trial.leakage or trial.gap).value
+
+
+def _measured(trials: list[Trial], scorer: Scorer, holdout: Holdout) -> list[tuple[Point, Leakage]]:
+    """A reader may pick any point by its certificate, so those share their chance of failing."""
+    test, distinct = scorer.test, list(dict.fromkeys(trials))
+    probe = _prober(
+        test, holdout, PROBED_ROWS, kernel_measures=True, uncertified=None, n_choices=len(distinct)
+    )
+
+    def measure(trial: Trial) -> tuple[Point, Leakage]:
+        z = test.output(trial.model)
+        found = probe(trial.model, z)
+        return replace(
+            scorer.on_test(trial.head, z),
+            validation_utility=trial.utility,
+            validation_gap=trial.gap,
+            validation_leakage=trial.leakage,
+            dependence=_dependence(test, z),
+            n_components=z.shape[1],
+            leakage=found if found.probes else None,
+        ), found
+
+    # The probes set this filter too, but threads would undo each other's.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        measured = dict(zip(distinct, in_parallel(measure, distinct), strict=True))
+    return [measured[trial] for trial in trials]
+
+
 def _fit(model: Any, z: Array, y: Array, weights: Array) -> Map:
     spread = np.where(np.ptp(z, axis=0) > 0, z.std(axis=0), 1)
     model.fit(z / spread, y, sample_weight=weights / weights.mean())
@@ -300,7 +328,9 @@ def _prober(
 
     def probe(model: Any, z: Array) -> Leakage:
         both = np.vstack([z, on_seen(model)])
-        return measure_leakage(path.table, rows, both, is_fitted, most_rows=most_rows, **options)
+        return measure_leakage(
+            path.table, rows, both, is_fitted, most_rows=most_rows, stop_above=CERTAIN, **options
+        )
 
     return probe
 

@@ -1,6 +1,6 @@
 """Where a frontier sets the dial: evenly along the plot, at values that a person can type."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from invarep._errors import Argument, Message
 from invarep._typing import Array
 from invarep.fit.path import Solution
-from invarep.frontier.holdout import HeldRows
+from invarep.fit.settings import Settings
 from invarep.frontier.tradeoff import UNCONSTRAINED
 
 Solve: TypeAlias = Callable[[float], Solution[Any]]
@@ -27,21 +27,22 @@ TAU_RANGE = (0.01, 0.999)
 
 def along_budgets(
     solve: Solve,
+    settings: Settings,
     free: Solution[Any],
     loosest: float,
-    validation: HeldRows,
+    key: Callable[[Any], Hashable],
     n_points: int,
     progress: Progress,
 ) -> tuple[Solutions, str | None]:
     """Solve at even budgets from `loosest`, which `free` keeps, and say why they end, if early.
 
-    Of the budgets that give one model the strictest stays, and so does the estimator's own.
+    Of the budgets whose models have one `key`, the strictest stays, and so does the estimator's.
     """
-    dial, own = validation.path.settings.dial, validation.path.settings.setting
+    dial, own = settings.dial, settings.setting
     budgets = budget_grid(dial, loosest, n_points - 1, own)
     solved, ending = solved_in_turn(solve, dial, budgets, progress)
-    strictest = {hash(validation.output(s.model).tobytes()): b for b, s in solved.items()}
-    kept = {b: found for b, found in solved.items() if b == own or b in strictest.values()}
+    strictest = {key(found.model): budget for budget, found in solved.items()}.values()
+    kept = {budget: solved[budget] for budget in solved if budget == own or budget in strictest}
     return {UNCONSTRAINED[dial]: free} | kept, ending
 
 

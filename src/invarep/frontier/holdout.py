@@ -50,6 +50,11 @@ class HeldRows:
         return self.path.favorable_scores(self.rows.X)
 
     @property
+    def n_rows(self) -> int:
+        """Where the weights are counts, the people."""
+        return self.auditor.design.count(np.ones(len(self.rows), bool))
+
+    @property
     def has_one_target(self) -> bool:
         return self.rows.y is not None and self.rows.y.width == 1
 
@@ -78,12 +83,8 @@ class HeldRows:
         def target(rows: Rows) -> pl.DataFrame | None:
             return rows.y if self.has_one_target else None
 
-        rows, training, settings, classes = (
-            self.rows,
-            self.training,
-            self.path.settings,
-            self.classes,
-        )
+        rows, training, settings = self.rows, self.training, self.path.settings
+        classes = self.classes
         if classes and rows.y is not None:  # a test period may bring a class of its own
             seen = rows.y.to_series().drop_nulls().unique().sort()
             classes = list(dict.fromkeys([*classes, *seen]))
@@ -116,7 +117,7 @@ class Holdout:
     training: Source
     validation: Rows
     test: Rows
-    all_training: Rows | None  # those with an outcome, where they are few enough to be kept
+    all_training: Rows | None  # where they are few enough to be kept
     seed: int
     notes: tuple[str, ...]  # what the split leaves in doubt
 
@@ -162,7 +163,7 @@ class Holdout:
         if not is_small:
             return cls(source.where(keep), parts[0], parts[1], None, seed, notes)
         kept = keep(pool)
-        return cls(Batches(kept.batches), parts[0], parts[1], with_outcome(kept), seed, notes)
+        return cls(Batches(kept.batches), parts[0], parts[1], kept, seed, notes)
 
     @classmethod
     def _of_people(
@@ -177,7 +178,7 @@ class Holdout:
             for part in range(len(shares) + 1)
         )
         validation, *others = (_gathered(part, MOST_ROWS, seed) for part in held)
-        kept = with_outcome(_gathered(training, MOST_ROWS, seed)) if most >= 1 else None
+        kept = _gathered(training, MOST_ROWS, seed) if most >= 1 else None
         return cls(training, validation, others[0] if test is None else test, kept, seed, ())
 
     def measuring(

@@ -1,6 +1,7 @@
 """The frontier of a predictor: solve at each budget, and measure each model on the test rows."""
 
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, cast
 
 import numpy as np
@@ -61,7 +62,13 @@ def trace_predictors(
         raise InputError(free.refusal)
     loosest = (free.model.ratio or 0) if dial == "min_ratio" else free.model.gap
     solutions, ending = along_budgets(
-        path.solve, free, loosest, validation, n_points or N_POINTS, progress
+        path.solve,
+        settings,
+        free,
+        loosest,
+        lambda model: hash(validation.output(model).tobytes()),
+        n_points or N_POINTS,
+        progress,
     )
 
     # Measure.
@@ -85,7 +92,7 @@ def trace_predictors(
         points.append(_validated(point, solution, validation))
 
     curves = (
-        Curve(name, "frontier", len(test.rows), tuple(points)),
+        Curve(name, "frontier", test.n_rows, tuple(points)),
         *(other.curve for other in compared),
     )
     return Tradeoff.of(
@@ -175,19 +182,8 @@ def _bins(column: pl.Series) -> Array:
 
 
 def _card_rows(card: Any, free: Any) -> tuple[CardRow, ...]:
-    """A scorecard's points beside those that it has without a budget. The base is first.
-
-    Both come from one path, and so have the same bins. A card that scores each bin with the number
-    of its pair of points merges only the bins that both cards merge, so its table has the rows
-    that are needed.
-    """
+    """A scorecard's points beside those with no budget. Cards of one path have the same rows."""
     if not isinstance(card, Scorecard):
         return ()
-    pairs, terms = [[card.base, free.base]], []
-    for ours, theirs in zip(card.terms, free.terms, strict=True):
-        found, codes = np.unique(np.c_[ours.points, theirs.points], axis=0, return_inverse=True)
-        terms.append(replace(ours, points=len(pairs) + codes))
-        pairs += found.tolist()
-    table = replace(card, base=0, terms=tuple(terms)).table()
-    rows = table.select("column", "description", "points").iter_rows()
-    return tuple(CardRow(column, values, *pairs[code]) for column, values, code in rows)
+    table = card.table().select("column", "description", "rows", "points")
+    return tuple(starmap(CardRow, table.with_columns(free=free.table()["points"]).rows()))

@@ -42,6 +42,7 @@ class CardRow:
 
     column: str
     values: str
+    n_rows: int | None  # of the training rows; None for the base, which is first
     points: int
     unconstrained: int
 
@@ -209,8 +210,8 @@ class Tradeoff:
             utility_name=utility_name or auditor.utility_name,
             favorable_label=points[0].audit and points[0].audit.favorable_label,
             n_train=path.table.n_rows,
-            n_validation=len(validation.rows),
-            n_test=len(test.rows),
+            n_validation=validation.n_rows,
+            n_test=test.n_rows,
             chosen=places.get(own, len(points) - 1),
             curves=curves,
             notes=(*auditor.notes, *filter(None, [ending])),

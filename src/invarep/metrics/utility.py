@@ -12,15 +12,14 @@ from sklearn.metrics import roc_curve
 
 from invarep._errors import InputError, check_share
 from invarep._typing import Array
-from invarep.kernel.arrays import slices
 from invarep.metrics.cells import Cells, Estimate, Interval, Sampling, critical_value
 from invarep.metrics.rates import Rates, paired_variance
 
 UtilityName: TypeAlias = Literal["accuracy", "balanced_accuracy", "r2"]
 
 NEIGHBORS = 10
-MOST_ROWS = 5000
-"""Neighbours are sought among this many rows, evenly spaced, since the work is quadratic."""
+MOST_ROWS, MOST_QUERIES = 5000, 1000
+"""Neighbours are sought among this many rows, and for this many, both evenly spaced."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,14 +202,13 @@ def neighbors_kept(X: Array, Z: Array) -> float:
 
 def _nearest(rows: Array) -> Array:
     rows = rows - rows.mean(axis=0, dtype=float)
-    squares, k = np.sum(rows**2, axis=1), min(NEIGHBORS, len(rows) - 1)
-
-    def nearest(some: slice) -> Array:
-        distances = squares - 2 * rows[some] @ rows.T
-        np.fill_diagonal(distances[:, some], np.inf)
-        return np.argpartition(distances, k)[:, :k].copy()
-
-    return np.concatenate([nearest(some) for some in slices(len(rows), 1000)])
+    queries, k = (
+        np.arange(0, len(rows), -(-len(rows) // MOST_QUERIES)),
+        min(NEIGHBORS, len(rows) - 1),
+    )
+    distances = np.sum(rows**2, axis=1) - 2 * rows[queries] @ rows.T
+    distances[np.arange(len(queries)), queries] = np.inf
+    return np.argpartition(distances, k)[:, :k]
 
 
 def label_bound(

@@ -262,8 +262,10 @@ def _cell(measure: Measure, point: Point, with_ends: bool) -> str:
 def _cost(tradeoff: Tradeoff, point: Point) -> list[str]:
     free, (utility, across, *_) = tradeoff.points[0], measures_of(tradeoff).values()
     value, is_free = utility.text(free), point is free
-    if free.utility_range:
-        value += ", depending on the outcomes that are missing,"
+    if (audit := free.audit) and free.utility_range:
+        value += f", since {audit.n_rows - audit.n_outcomes:,} test rows have no outcome,"
+    elif audit and audit.n_outcomes < audit.n_rows and tradeoff.task != "eraser":
+        value += " on the rows with an outcome"
     start = across.text(free) if across.is_known(free) and not is_free else _with_ends(across, free)
     sentences = [
         f"{setting_title(tradeoff.dial, free.setting)}, {utility.title} is {value} and the "

@@ -139,10 +139,11 @@ class CardColumn:
     rows: Sequence[CardRow]
 
     @property
-    def change(self) -> int:
-        """The most that the budget moves two of its values against each other."""
-        changes = [row.points - row.unconstrained for row in self.rows]
-        return max(changes) - min(changes)
+    def change(self) -> float:
+        """How far the budget moves an applicant's points on average, less what it moves all by."""
+        changes = np.array([row.points - row.unconstrained for row in self.rows])
+        sizes = [row.n_rows or 0 for row in self.rows]
+        return float(np.average(abs(changes - np.average(changes, weights=sizes)), weights=sizes))
 
     @property
     def counts(self) -> bool:
