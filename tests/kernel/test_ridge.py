@@ -116,7 +116,9 @@ def test_large_leverage_is_exact_where_the_features_are_sketched():
     projection, whitener = ridge(x, y, shares)
     rough = replace(projection, dtype="float32")
     fitted, (sketched,) = fitted_and_lengths(rough, [whitener], x)
-    leverage = Leverage.of(WhitenedRows(x, rough, whitener), Omission.of_rows(shares), sketched)
+    leverage = Leverage.of(
+        WhitenedRows(x, rough, whitener), Omission(shares, subjects, np.ones(150)), sketched
+    )
     expected = refits(x, y, shares, subjects)
     np.testing.assert_allclose(leverage.left_out(fitted, y), expected, atol=1e-4)
 
@@ -135,7 +137,7 @@ def test_a_row_with_no_share_is_scored_as_it_is():
     rng = np.random.default_rng(0)
     whitened, fitted, targets = rng.normal(size=(3, 6, 2))
     omission = Omission(np.array([0, 0.1, 0.1, 0, 0.1, 0]), np.arange(6) // 3, np.ones(6))
-    scores = Leverage.of(whitened, omission).left_out(fitted, targets)
+    scores = Leverage.of(whitened, omission, np.sum(whitened**2, axis=1)).left_out(fitted, targets)
     assert (scores == fitted).all(axis=1).tolist() == (omission.shares == 0).tolist()
 
 

@@ -3,7 +3,6 @@
 Each is worked out when it is first asked for, and then serves every setting of a model's dial.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,13 +15,11 @@ from invarep._errors import InputError
 from invarep._typing import Array
 from invarep.data.groups import favorable_mask
 from invarep.data.rows import Batches, Rows, Source
-from invarep.data.schema import Encoded
 from invarep.data.survey import Survey
 from invarep.fit.labels import Contingency
 from invarep.fit.plan import Plan, Sums, surveyed
 from invarep.fit.sample import Sample, with_outcome, without_outcome
 from invarep.fit.settings import KernelSettings
-from invarep.kernel.arrays import TILE_ROWS, in_parallel, slices
 from invarep.kernel.features import Projection, Stacked
 from invarep.kernel.moments import Moments, contrast, pooled
 from invarep.kernel.ridge import Whitener, balance_parts, choose_gammas
@@ -98,19 +95,6 @@ class Covariances:
         features = self.plan.features
         mean = self.total.mean[: features.width].copy()
         return Projection(features, mean, coefficients, self.plan.settings.precision)
-
-    def whitened(self, x: Encoded, whitener: Whitener) -> Array:
-        """R^-1 (phi - mean) for each row of x, as rows."""
-        features = self.plan.features
-        phi = np.empty((len(x), features.width), self.plan.settings.precision)
-        mean = self.total.mean[: features.width].astype(phi.dtype)
-
-        def fill(rows: slice) -> None:
-            features.write(x[rows], phi[rows])
-            phi[rows] -= mean
-
-        deque(in_parallel(fill, slices(len(x), TILE_ROWS)), maxlen=0)
-        return whitener.whiten_rows(phi)
 
     @cached_property
     def penalties(self) -> Array | float:

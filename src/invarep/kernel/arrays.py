@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, partial
-from operator import call
 from types import ModuleType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -135,12 +134,6 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Ite
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-
-
-def together(first: Callable[[], Piece], second: Callable[[], Result]) -> tuple[Piece, Result]:
-    """Return both results, from two threads if there are as many."""
-    one, other = in_parallel(call, [first, second])
-    return cast("Piece", one), cast("Result", other)
 
 
 def _threads() -> int:

@@ -256,10 +256,6 @@ class Omission:
     subjects: Array  # (rows,): rows of the same number go out together
     chances: Array  # (rows,): of being here. In a sample, a row stands for its absent fellows too
 
-    @classmethod
-    def of_rows(cls, shares: Array) -> Self:
-        return cls(shares, np.arange(len(shares)), np.ones(len(shares)))
-
     def blocks(self, also: Array) -> Iterator[tuple[Array, float]]:
         """Yield the subjects of several rows, and the single rows marked in `also`.
 
@@ -289,13 +285,9 @@ class Leverage:
     blocks: tuple[tuple[Array, Array], ...]  # indices, and (I - H)^-1 for each of their lines
 
     @classmethod
-    def of(cls, whitened: Matrix, omission: Omission, sketched: Array | None = None) -> Self:
-        """Given `sketched` squared lengths, only the rows that need more than that are read."""
-        if sketched is None:
-            lengths = np.einsum("ij,ij->i", whitened[:], whitened[:])
-            doubtful = np.zeros(len(lengths), bool)
-        else:
-            lengths, doubtful = sketched, sketched * omission.shares > SMALL_LEVERAGE
+    def of(cls, whitened: Matrix, omission: Omission, lengths: Array) -> Self:
+        """From a sketch of the rows' squared `lengths`. Only those that need more are read."""
+        doubtful = lengths * omission.shares > SMALL_LEVERAGE
         blocks = []
         for rows, held in omission.blocks(also=doubtful):
             A = whitened[rows.ravel()].reshape(*rows.shape, -1)
