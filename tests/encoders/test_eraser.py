@@ -11,7 +11,7 @@ import sklearn
 from safetensors.numpy import load_file
 from sklearn.datasets import make_circles
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -259,6 +259,14 @@ def test_weights_decide_where_the_groups_meet():
     np.testing.assert_allclose(Z[s == 0].mean(axis=0), np.average(X, 0, weights), atol=0.02)
 
 
+def test_for_the_linear_erasure_counts_are_repeated_rows():
+    X, s, _ = gaussians(60, 1)
+    counts = np.arange(60) % 4
+    weighted = transport(X, s, sample_weight=counts, kernel="linear")
+    repeated = transport(X.repeat(counts, axis=0), s.repeat(counts), kernel="linear")
+    np.testing.assert_allclose(weighted.transform(X), repeated.transform(X))
+
+
 def test_a_subjects_rows_are_no_evidence_for_its_group():
     rng = np.random.default_rng(0)
     subjects = np.repeat(np.arange(300), 10)
@@ -272,7 +280,7 @@ def test_a_given_point_is_probed_and_warned_of(recwarn):
     X, s, _ = gaussians(6000, 1, d=2, unlike=1)
     assert transport(X, s).leakage_.auc < 0.56
     assert not recwarn
-    with pytest.warns(InvarepWarning, match="Probes still read.*Only linear probes"):
+    with pytest.warns(InvarepWarning, match="Probes still read.*leave out kernel='linear'"):
         linear = transport(*checkerboard(1000), kernel="linear")
     assert linear.leakage_.auc > 0.6
 
@@ -343,6 +351,30 @@ def test_the_budget_holds_whether_or_not_transform_is_told_the_groups(given):
     Z = eraser.transform(X[2000:], sensitive_features=s[2000:] if given else None)
     assert readable(X[2000:], s[2000:], LogisticRegression()) > 0.65
     assert svm_auc(Z[:3000], s[2000:5000]) < 0.59
+
+
+def test_the_errors_in_the_means_count_though_the_held_out_rows_are_too_few_to_show_them():
+    rng = np.random.default_rng(0)
+    s = np.arange(21_000) % 2
+    X = rng.normal(size=(21_000, 100)) + s[:, None]
+
+    def linear_auc(**parameters):
+        Z = (
+            ConceptEraser(**parameters)
+            .fit(X[:1000], sensitive_features=s[:1000])
+            .transform(X[1000:])
+        )
+        return cross_val_score(RidgeClassifier(), Z, s[1000:], cv=2, scoring="roc_auc").mean()
+
+    assert linear_auc() < 0.6 < linear_auc(tau=1)
+
+
+def test_it_stops_where_any_direction_gives_the_group_away():
+    rng = np.random.default_rng(0)
+    s = rng.integers(0, 2, 2000)
+    flags = rng.random((2000, 6)) < 0.3 + 0.3 * s[:, None]  # a tree can look up each kind of row
+    with pytest.raises(InputError, match="Only a constant would keep max_leakage"):
+        ConceptEraser().fit(flags, sensitive_features=s)
 
 
 def test_with_too_few_rows_to_tell_it_takes_the_safe_side():
@@ -586,12 +618,10 @@ class Checked(ConceptEraser):
 
 
 def expected_failures(eraser):
-    failures = {"check_sample_weight_equivalence_on_sparse_data": "Sparse input is refused."}
-    if eraser.kernel != "linear":
-        failures["check_sample_weight_equivalence_on_dense_data"] = (
-            "Repeating rows moves them between the halves that confirm the covariances."
-        )
-    return failures
+    return {
+        "check_sample_weight_equivalence_on_sparse_data": "Sparse input is refused.",
+        "check_sample_weight_equivalence_on_dense_data": "Its 9 rows are too few for two groups.",
+    }
 
 
 @parametrize_with_checks(

@@ -240,7 +240,8 @@ class Erasure(Encoding):
         check_present(x)
         groups = self._known_groups(s, len(x))
         narrow = x.numbers.dtype in (np.float16, np.float32)
-        erased = np.empty(x.numbers.shape, np.float32 if narrow else np.float64)
+        x = replace(x, dtype=np.float32 if narrow else np.float64)
+        erased = np.empty(x.numbers.shape, x.dtype)
 
         def erase(rows: Array) -> Array:
             given = groups[rows] if groups[rows[0]] >= 0 else None

@@ -6,16 +6,16 @@ themselves a mark of the group, and give a probe an AUC of up to Phi(sqrt(k / n)
 are too few to teach a probe all of that mark, so a point must also keep near the budget by formula.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtr, ndtri
-from scipy.stats import ortho_group
 
 from invarep._errors import (
     FEWEST_ROWS,
@@ -29,7 +29,7 @@ from invarep._errors import (
 )
 from invarep._typing import Array, Data
 from invarep.data.frames import complete_rows
-from invarep.data.rows import Source
+from invarep.data.rows import Rows, Source
 from invarep.data.survey import Survey
 from invarep.encoders.eraser.matching import WELL_APART
 from invarep.encoders.eraser.statistics import SMALLEST_CELL, ErasureFit, Fence
@@ -44,6 +44,7 @@ from invarep.encoders.held_out import (
 from invarep.fit.path import ModelPath, Solution
 from invarep.fit.settings import Settings
 from invarep.kernel.choice import LabelKernel
+from invarep.metrics.utility import explained
 from invarep.models.eraser import Erasure, check_present
 from invarep.models.leakage import Leakage, best_figures
 
@@ -117,17 +118,15 @@ class ErasurePath(ModelPath[Erasure]):
 
     def __init__(self, whole: ErasureFit, settings: ErasureSettings) -> None:
         self.settings, self.schema, self.table = settings, whole.plan.schema, whole.table
-        self._trial = trial = Trial(whole)
-        negligible = trial.n_held_out < NEGLIGIBLE_SHARE * self.table.n_labelled
-        self._fit = trial.fit if negligible and settings.kernel != "linear" else whole
+        self._is_linear, self._trial = settings.kernel == "linear", Trial(whole)
+        negligible = self._trial.n_held_out < NEGLIGIBLE_SHARE * self.table.n_labelled
+        self._fit = self._trial.fit if negligible and not self._is_linear else whole
 
     def solve(self, setting: float) -> Solution[Erasure]:
         point, found = self._solved(setting)
-        return (
-            found
-            if found.refusal
-            else self.with_leakage(found, setting, self._trial.leakage(point))
-        )
+        if found.refusal:
+            return found
+        return self.with_leakage(found, setting, self._trial.leakage(point))
 
     def unprobed(self, setting: float) -> Solution[Erasure]:
         return self._solved(setting)[1]
@@ -137,17 +136,14 @@ class ErasurePath(ModelPath[Erasure]):
     ) -> Solution[Erasure]:
         caveats = found.caveats
         if self.settings.dial == "tau" and setting >= STRICT_TAU:
-            remedy = Message("To keep a budget, leave out ", Argument("tau"), ".")
-            if self.settings.kernel == "linear":
-                remedy = Message(
-                    "Only linear probes are defeated by ", Argument("kernel", "linear"), "."
-                )
-            caveats += tuple(leakage_caveats(leakage, remedy, was_dependent=True))
+            option = Argument("kernel", "linear") if self._is_linear else Argument("tau")
+            remedy = "To keep a budget, leave out ", option, "."
+            caveats += tuple(leakage_caveats(leakage, *remedy, was_dependent=True))
         return Solution(replace(found.model, leakage=leakage), caveats)
 
     def _solved(self, setting: float) -> tuple[Point, Solution[Erasure]]:
         if self.settings.dial == "tau":
-            point = Point(setting / 2 if self.settings.kernel == "linear" else setting)
+            point = Point(setting / 2 if self._is_linear else setting)
             return point, Solution(self._fit.at(*point), tuple(self._caveats(point)))
         point = IDENTITY if setting == 1 else self._least_move(setting)
         model, caveats = self._fit.at(*point), tuple(self._caveats(point))
@@ -159,59 +155,58 @@ class ErasurePath(ModelPath[Erasure]):
         if model.chain and not self._trial.hides_given_groups(point, setting):
             model = replace(model, chain=replace(model.chain, if_known=None))
         if not within_budget(found, setting):
-            caveats += (_too_few_rows(model, setting),)
+            caveats += (_unproven(model, found, setting),)
         elif point.rank and self._trial.variance_kept(point) < COSTLY:
             caveats += (self._cost(point.rank, setting),)
         return point, Solution(model, caveats)
 
     def _least_move(self, budget: float) -> Point:
         """Of the points that keep the budget. Failing those, the narrowest."""
-        trial, d = self._trial, self.schema.width
-
-        def keeps(point: Point) -> bool:
-            mark = 0.5 if point == IDENTITY else self._fit.marks[(point.rank or d) - 1]
-            if mark > budget + TOLERANCE:
-                return False
-            verdict = within_budget(trial.leakage(point, budget), budget)
-            # Where the rows are too few for the probes to tell, the formula must do with no slack.
-            return point.tau == 1 and mark <= budget if verdict is None else verdict
-
+        keeps, kept, d = partial(self._keeps, budget), self._trial.variance_kept, self.schema.width
         if keeps(IDENTITY):
             return IDENTITY
-        widest = max(int(np.searchsorted(self._fit.marks, budget + TOLERANCE, "right")), 1)
-        wide = sorted([LEACE, HALFWAY, FULL] * (widest == d), key=trial.variance_kept, reverse=True)
-        best = next(filter(keeps, wide), None)
-        if best and (best == FULL or wide.index(best) < wide.index(FULL)):
+        wide = [
+            point for point in (LEACE, HALFWAY, FULL) if self._mark(point) <= budget + TOLERANCE
+        ]
+        best = next(filter(keeps, sorted(wide, key=kept, reverse=True)), None)
+        if best and kept(best) >= kept(FULL):
             return best
-        ranks = {
-            min(round(2 ** (step / 2)), widest, d - 1) for step in range(2 * d.bit_length() + 1)
-        }
-        narrow = [Point(1, rank) for rank in sorted(ranks - {0})]
-        if best:  # LEACE can cost more than a narrowing does
-            narrow = [p for p in narrow if trial.variance_kept(p) > trial.variance_kept(best)]
-        if n_kept := bisect_left(narrow, True, key=lambda point: not keeps(point)):
-            return narrow[n_kept - 1]
-        return best or [*narrow, FULL][0]
+
+        widest = max(int(np.sum(self._fit.marks() <= budget + TOLERANCE)), 1)
+        ladder = (round(2 ** (step / 2)) for step in range(2 * d.bit_length() + 1))
+        ranks = sorted({min(rank, widest, d - 1) for rank in ladder} - {0})
+        narrow = [Point(1, rank) for rank in ranks if not best or kept(Point(1, rank)) > kept(best)]
+        # The quick probes find the place, and the slow ones seldom move it.
+        end = bisect_left(narrow, True, key=lambda point: not keeps(point, quickly=True))
+        if end and not keeps(narrow[end - 1]):
+            end = bisect_left(narrow, True, hi=end - 1, key=lambda point: not keeps(point))
+        return narrow[end - 1] if end else best or [*narrow, FULL][0]
+
+    def _keeps(self, budget: float, point: Point, *, quickly: bool = False) -> bool:
+        verdict = within_budget(self._trial.leakage(point, budget, quickly=quickly), budget)
+        if verdict is None:  # the rows are too few for the probes to tell, so go by the formula
+            return point.tau == 1 and self._mark(point) <= budget
+        return verdict
+
+    def _mark(self, point: Point) -> float:
+        return float(self._fit.marks(linear=point == LEACE)[(point.rank or self.schema.width) - 1])
 
     def _cost(self, rank: int, budget: float) -> str:
         """Say what narrowing has cost, and the two ways to keep more."""
         trial, d = self._trial, self.schema.width
-        looser = (
-            np.ceil(
-                100
-                * max(trial.leakage(FULL).auc or 0, self._fit.marks[-1] - TOLERANCE, budget + 0.01)
-            )
-            / 100
-        )
+        needed = max(trial.leakage(FULL).auc or 0, self._mark(FULL) - TOLERANCE, budget + 0.01)
         wider = min(4 * rank, d)
-        n_rows = float(f"{self.table.n_labelled * wider / rank:.1e}")
+        growth = (
+            ndtri(self._mark(Point(1, wider))) / ndtri(self._mark(Point(1, rank)) + 1e-9)
+        ) ** 2
+        n_rows = float(f"{self.table.n_labelled * growth:.1e}")
         own, full, between = map(trial.variance_kept, (Point(1, rank), FULL, Point(1, wider)))
         return Message(
             "To keep ",
             Argument("max_leakage", budget),
             f", the eraser keeps {rank} of the {d} directions of X, and {max(own, 0):.0%} of its "
             "variance. With ",
-            Argument("max_leakage", float(looser)),
+            Argument("max_leakage", math.ceil(100 * needed) / 100),
             f" it would keep them all, and {full:.0%}. About {n_rows:,.0f} rows may keep {wider} "
             f"directions, and {between:.0%}.",
         )
@@ -256,12 +251,17 @@ def _only_a_constant(found: Leakage, budget: float) -> str:
     )
 
 
-def _too_few_rows(model: Erasure, budget: float) -> str:
+def _unproven(model: Erasure, found: Leakage, budget: float) -> str:
+    cause, remedy = "The rows are too few", Message("Add rows")
+    if found.related_rows:
+        cause = "Related rows, such as copies or translations, leave the probes unable"
+        remedy = Message("Say which belong together with ", Argument("subjects"))
     return Message(
-        "The rows are too few to show that the eraser keeps ",
+        f"{cause} to show that the eraser keeps ",
         Argument("max_leakage", budget),
-        f". To be safe, it keeps {model.rank} of the {model.schema.width} directions of X. Add "
-        "rows, or choose a point yourself with ",
+        f". To be safe, it keeps {model.rank} of the {model.schema.width} directions of X. ",
+        remedy,
+        ", or choose a point yourself with ",
         Argument("tau"),
         ".",
     )
@@ -274,32 +274,29 @@ class Trial:
         sample, seed = whole.sample, whole.plan.settings.seed
         held_out = held_out_rows(sample, seed)
         held_out &= min(held_out.sum(), (~held_out).sum()) >= FEWEST_ROWS
-        self.fit, self.n_held_out = (
-            whole.without(held_out) if held_out.any() else whole,
-            held_out.sum(),
-        )
-        probed = held_out | (
-            sample.rows.row_draws(seed, "probed") < MOST_HELD_OUT / np.sum(~held_out)
-        )
-        self._rows, self._weights = sample.rows[probed], sample.shares[probed]
-        self._fitted, self._x = ~held_out[probed], whole.plan.schema.encode(self._rows.X)
-        self._outputs: dict[float, Array] = {}
-        self._found: dict[tuple[Point, bool], tuple[Leakage, float]] = {}
+        self.fit = whole.without(held_out) if held_out.any() else whole
+        self.n_held_out = int(held_out.sum())
 
-    def leakage(self, point: Point, budget: float = 1, *, given: bool = False) -> Leakage:
+        taught = sample.rows.row_draws(seed, "probed") < MOST_HELD_OUT / np.sum(~held_out)
+        probed = held_out | taught
+        self._rows, self._weights = sample.rows[probed], sample.shares[probed]
+        self._fitted = ~held_out[probed]
+        self._new = np.flatnonzero(held_out[probed] | ~held_out.any())
+        self._outputs: dict[tuple[float, bool], Array] = {}
+        self._found: dict[tuple[Point, bool, bool], tuple[Leakage, float]] = {}
+
+    def leakage(
+        self, point: Point, budget: float = 1, *, given: bool = False, quickly: bool = False
+    ) -> Leakage:
         """Probing ends at the first that is over the `budget`, so that figure may be too low."""
-        found, stopped_above = self._found.get((point, given), (None, 0))
+        found, stopped_above = self._found.get((point, given, quickly), (None, 0))
         if found is None or stopped_above < (found.auc or 0) <= budget:
             fitted = self._fitted & (point != IDENTITY)  # X itself has learned from no row
+            z, table = self._probed(point, given), self.fit.table
             found = measure_leakage(
-                self.fit.table,
-                self._rows,
-                self._probed(point, given),
-                fitted,
-                self._weights,
-                stop_above=budget,
+                table, self._rows, z, fitted, self._weights, quickly=quickly, stop_above=budget
             )
-            self._found[point, given] = found, budget
+            self._found[point, given, quickly] = found, budget
         return found
 
     def hides_given_groups(self, point: Point, budget: float) -> bool:
@@ -307,25 +304,19 @@ class Trial:
 
         That moves the rows less, but the fit's errors then mark the true group and not a guess.
         """
-        if np.mean(np.any(np.abs(self._given - self._output(1)) > 1e-3, axis=1)) < WELL_APART:
+        some = self._new[:: len(self._new) // 1000 + 1]
+        changes = self._erased(1, self._rows[some], given=True) - self._output(1)[some]
+        if np.mean(np.abs(changes).max(axis=1) > 1e-3) < WELL_APART:
             return True
         return within_budget(self.leakage(point, budget, given=True), budget) is not False
 
     def variance_kept(self, point: Point) -> float:
-        scored = ~self._fitted if self.n_held_out else self._fitted
-        x, z, weights = (
-            self._output(0)[scored],
-            self._output(point.tau)[scored],
-            self._weights[scored],
-        )
+        x, z = (self._output(tau)[self._new] for tau in (0, point.tau))
         z = self.fit.narrowing(point.rank)(z) if point.rank else z
-        spread = weights @ np.sum((x - np.average(x, 0, weights)) ** 2, axis=1)
-        return float(1 - weights @ np.sum((z - x) ** 2, axis=1) / (spread or 1))
+        return explained(x, z, self._weights[self._new]).value if np.ptp(x, axis=0).any() else 1
 
     def _probed(self, point: Point, given: bool) -> Array:
-        z = self._output(point.tau)
-        if given:
-            z = z + (2 * point.tau - 1) * (self._given - self._output(1))
+        z = self._output(point.tau, given)
         if point.rank is None:
             return z
         narrowing = self.fit.narrowing(point.rank)
@@ -333,22 +324,19 @@ class Trial:
             return narrowing(z)
         # A few coordinates say the same for less. Turned at random, they have like spreads, so the
         # probes' standardising keeps their distances as it keeps those in X's columns.
-        turn = ortho_group.rvs(point.rank, random_state=0) if point.rank > 1 else np.ones((1, 1))
-        return z @ narrowing.axes @ turn
+        turn = np.linalg.qr(np.random.default_rng(0).normal(size=(point.rank, point.rank))).Q
+        return z @ (narrowing.axes @ turn.astype(np.float32))
 
-    def _output(self, tau: float) -> Array:
-        """In the fit's units."""
-        if tau not in self._outputs:
-            self._outputs[tau] = self._erased(tau)
-        return self._outputs[tau]
+    def _output(self, tau: float, given: bool = False) -> Array:
+        if (tau, given) not in self._outputs:
+            self._outputs[tau, given] = self._erased(tau, self._rows, given)
+        return self._outputs[tau, given]
 
-    @cached_property
-    def _given(self) -> Array:
-        return self._erased(1, self._rows.s)
-
-    def _erased(self, tau: float, s: pl.DataFrame | None = None) -> Array:
-        """The rounding of the output counts, since it may hide a small mark or be one."""
-        return replace(self._x, numbers=self.fit.at(tau)(self._x, s), dtype=np.float32)[:]
+    def _erased(self, tau: float, rows: Rows, given: bool) -> Array:
+        """As `transform` rounds them, which may hide a small mark or be one; in the fit's units."""
+        model = self.fit.at(tau)
+        x = model.schema.encode(rows.X, quiet=True)
+        return replace(x, numbers=model(x, rows.s if given else None), dtype=np.float32)[:]
 
 
 def adapted(model: Erasure, X: Data, s: pl.DataFrame, budget: float) -> Solution[Erasure]:
@@ -363,12 +351,9 @@ def adapted(model: Erasure, X: Data, s: pl.DataFrame, budget: float) -> Solution
     check_present(x := model.read(X, "ConceptEraser"))
     s, n_known = model.attribute(s), len(groups.keys)
     new = s.filter((groups.codes(s) < 0) & complete_rows(s))
-    bins = (
-        pl.Series(name, np.searchsorted(cuts, new[name])) for name, cuts in groups.edges.items()
-    )
-    groups = replace(
-        groups, keys=(*groups.keys, *new.with_columns(bins).unique().sort(pl.all()).rows())
-    )
+    for name, edges in groups.edges.items():
+        new = new.with_columns(pl.Series(name, np.searchsorted(edges, new[name])))
+    groups = replace(groups, keys=(*groups.keys, *new.unique().sort(pl.all()).rows()))
     codes, newcomers, caveats = groups.codes(s), [], []
     for code, name in enumerate(groups.names[n_known:], n_known):
         rows = np.flatnonzero(codes == code)

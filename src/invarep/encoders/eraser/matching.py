@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from invarep._errors import FEWEST_ROWS
 from invarep._typing import Array
@@ -148,13 +149,29 @@ class CellSample:
 
         cells = (self.cells == cell for cell in range(len(self.classes)))
         halves = [(moments(rows & side), moments(rows & ~side)) for rows in cells]
-        return gaussian_transport(halves, self.classes, self.n_rows)
+        return gaussian_transport(halves, self.classes, self.n_rows)[0]
 
     def covariation(self) -> Covariation:
         z = self.z.astype(float)
         moments = Moments.of(z, self.weights)
         cross = (z - moments.mean).T @ (self.labels * self.shares[:, None])
         return Covariation(moments, cross, self.n_rows)
+
+    def design_effects(self, columns: Array) -> Array:
+        """How far the subjects inflate the error in each centred column's differences by group.
+
+        A subject's rows add to it within a cell, and cancel it across cells, as translations do.
+        """
+        terms, places = self.labels.T * self.weights, (self.subjects, np.arange(len(self)))
+        by_subject = sum(np.sum((csr_array((own, places)) @ columns) ** 2, axis=0) for own in terms)
+        return by_subject / (np.sum(terms**2, axis=0) @ columns**2 + 1e-30)
+
+    @property
+    def balance(self) -> float:
+        """A typical cell's share of the rows, times the share of its class that is not in it."""
+        shares = np.bincount(self.cells, self.shares, len(self.classes))
+        products = shares * (1 - shares / np.bincount(self.classes, shares + 1e-30)[self.classes])
+        return float(np.median(products[products > 1e-9])) if products.max() > 1e-9 else 1
 
     def reveals(self, columns: Array) -> Array:
         """Mark the columns that are correlated with the attribute, noticeably and beyond chance."""
@@ -230,21 +247,24 @@ def _match_locally(
     return steps, _after(steps[-1:], moved)
 
 
-def _anchors(z: Array, rng: np.random.Generator) -> Anchors:
+def _anchors(z: Array, rng: np.random.Generator) -> tuple[Anchors, Array]:
+    """Points from a few rounds of k-means, and each row's nearness to them."""
     count = int(np.clip(len(z) // ROWS_PER_ANCHOR, REACH, ANCHORS))
     points = z[rng.choice(len(z), count, replace=False)]
     for _ in range(LLOYD_ROUNDS):
-        members = np.eye(count, dtype=z.dtype)[Anchors.at(points).nearness(z).argmax(axis=1)]
-        sizes = members.sum(axis=0)[:, None]
-        points = np.where(sizes > 0, members.T @ z / np.maximum(sizes, 1), points)
-    ranked = np.sort(Anchors.at(points).nearness(z), axis=1)
-    return Anchors.at(points, float(np.mean(ranked[:, -1] - ranked[:, -REACH])) / FALL or 1)
+        places = Anchors.at(points).nearness(z).argmax(axis=1), np.arange(len(z))
+        members = csr_array((np.ones(len(z), z.dtype), places), (count, len(z)))
+        sizes = members.sum(axis=1)[:, None]
+        points = np.where(sizes > 0, members @ z / np.maximum(sizes, 1), points)
+    ranked = np.sort(nearness := Anchors.at(points).nearness(z), axis=1)
+    temperature = float(np.mean(ranked[:, -1] - ranked[:, -REACH])) / FALL or 1
+    return Anchors.at(points, temperature), nearness / temperature
 
 
 def _local_scores(sample: CellSample, gaussian: Array, rng: np.random.Generator) -> LocalScores:
     """Iterative scaling: make each anchor predict as many rows of a cell as it has."""
-    anchors = _anchors(sample.z, rng)
-    shares = softmax(anchors.nearness(sample.z))
+    anchors, nearness = _anchors(sample.z, rng)
+    shares = softmax(nearness)
     weighted = shares.T * sample.weights
     found = weighted @ np.eye(gaussian.shape[1], dtype=np.float32)[sample.cells]
     scores = np.zeros_like(found)
@@ -260,8 +280,7 @@ def _local_shift(sample: CellSample, kept: float, rng: np.random.Generator) -> L
     With `kept` below 1, also shrink what sets a row apart from that mean.
     """
     z, weights, classes = sample.z, sample.weights, sample.classes
-    anchors = _anchors(z, rng)
-    nearness = anchors.nearness(z)
+    anchors, nearness = _anchors(z, rng)
     together = (classes[:, None] == classes).astype(z.dtype)
     members = [np.flatnonzero(sample.cells == cell) for cell in range(len(classes))]
     fills = together @ [weights[rows] @ softmax(nearness[rows]) for rows in members]

@@ -10,7 +10,6 @@ from itertools import compress
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from invarep._errors import ERASED_COLUMNS, FEATURES, Argument, InputError, listing, warn
@@ -32,6 +31,7 @@ from invarep.kernel.moments import CHUNK_ROWS, Moments, contrast, measure
 from invarep.models.eraser import (
     Chain,
     Erasure,
+    GaussianTransport,
     LinearErasure,
     Narrowing,
     check_numeric,
@@ -170,7 +170,7 @@ class ErasureFit:
     def of(cls, source: Source, settings: Settings, survey: Survey | None, *, linear: bool) -> Self:
         source, survey = surveyed(*_with_large_groups(source, settings, survey))
         plan, seen = ErasurePlan.draw_up(survey, settings, linear=linear), survey.sample.rows
-        fence = Fence.of(plan.schema.encode(seen.X)[:], plan.cells(seen))
+        fence = Fence.of(plan.schema.encode(seen.X, quiet=True)[:], plan.cells(seen))
         sums = source.where(partial(plan.tame, fence)).reduce(plan.measure)
         table = Contingency(plan.labels, sums.counts, settings)
         if not table.constrained.any():
@@ -199,7 +199,7 @@ class ErasureFit:
         schema, groups = self.plan.schema, self.plan.groups if self.plan.groups.columns else None
         if tau <= 0.5:
             return Erasure(schema, 0.0, self._linear, 2.0 * tau, None, groups)
-        chain = self._chain
+        chain, _ = self._transport
         if rank is not None:
             last = self.narrowing(rank)
             chain = replace(chain, if_known=(*(chain.if_known or ()), last))
@@ -223,35 +223,17 @@ class ErasureFit:
         worth = independent_rows(sample.weights, sample.subjects, sample.cells)
         return float(self.sums.counts.sum() * worth / len(sample.rows))
 
-    @cached_property
-    def marks(self) -> Array:
-        """(d,): the AUC that the errors in the cells' means allow, with 1, 2, ... axes kept.
+    def marks(self, *, linear: bool = False) -> Array:
+        """(d,): the AUC that the fit's own errors allow a probe, with 1, 2, ... axes kept.
 
-        On new rows those errors are a difference between the groups, which a probe finds once it
-        has rows enough. A subject's rows add to them within a cell, and cancel them across cells.
+        On new rows they are differences between the groups. Those in the means add up over the
+        axes, and those in the covariances over the pairs of axes. The latter are harder to learn,
+        and count by the half that a probe finds with as many rows as the fit had.
         """
-        erased, axes, sample = self._transport[1], self._axes, self.sample
-        z, n = (erased.z - axes.mean) @ axes.axes, len(erased)
-        variances = erased.shares @ z**2
-        counts = np.any(sample.copies > 1)
-        n_rows = (
-            self.sums.joint.weight if counts else self.sums.counts.sum() * _kish(sample.weights)
-        )
-        effects = np.ones(len(variances))
-        if sample.rows.subjects is not None:  # the design effect of each axis
-            terms = erased.labels.T * erased.weights
-            sums = (csr_array((term, (erased.subjects, np.arange(n)))) @ z for term in terms)
-            by_subject = sum(np.sum(own**2, axis=0) for own in sums)
-            by_row = np.sum(terms**2, axis=0) @ z**2 + 1e-30
-            effects = (1 + (by_subject / by_row - 1) * self.sums.counts.sum() / n).clip(0)
-        shares = np.bincount(erased.cells, erased.shares, len(erased.classes))
-        of_class = np.bincount(erased.classes, shares)[erased.classes]
-        mixed = (shares > 0) & (shares < of_class)
-        balance = (
-            np.median(shares[mixed] * (1 - shares[mixed] / of_class[mixed])) if mixed.any() else 1
-        )
-        errors = np.cumsum(effects * (variances > FLOOR * variances[0])) / (n_rows * balance)
-        return ndtr(np.sqrt(errors / 2))
+        (_, credences), (_, erased) = self._gaussian, self._transport
+        belief = 0 if linear else erased.shares @ credences[erased.cells] ** 2
+        errors = self._errors * (1 + belief * np.arange(1, len(self._errors) + 1) / 2)
+        return ndtr(np.sqrt(np.cumsum(errors) / 2))
 
     @cached_property
     def within_cells(self) -> float:
@@ -282,9 +264,9 @@ class ErasureFit:
         covariation = self.covariation
         return covariation.worthwhile() if self.plan.labels.by_class else covariation.leace()
 
-    @property
-    def _chain(self) -> Chain:
-        return self._transport[0]
+    @cached_property
+    def _gaussian(self) -> tuple[GaussianTransport, Array]:
+        return gaussian_transport(self._halves, self.plan.classes, self.n_rows)
 
     @cached_property
     def _transport(self) -> tuple[Chain, CellSample]:
@@ -301,8 +283,7 @@ class ErasureFit:
             classes=plan.classes,
         )
         filled = np.array([first.weight + second.weight > 0 for first, second in halves])
-        gaussian = gaussian_transport(halves, plan.classes, self.n_rows)
-        rng = np.random.default_rng(plan.settings.seed)
+        (gaussian, _), rng = self._gaussian, np.random.default_rng(plan.settings.seed)
         return fit_chain(gaussian, self.covariation.significant(), rows[filled[rows.cells]], rng)
 
     @cached_property
@@ -311,6 +292,19 @@ class ErasureFit:
         moments = Moments.of(erased.z, erased.weights)
         axes = np.linalg.eigh(moments.covariance())[1][:, ::-1]
         return Narrowing(moments.mean.astype(np.float32), axes.astype(np.float32))
+
+    @cached_property
+    def _errors(self) -> Array:
+        """(d,): the squared error in a typical cell's mean against the rest, on each white axis."""
+        (_, erased), sample, n = self._transport, self.sample, self.sums.counts.sum()
+        z = (erased.z - self._axes.mean) @ self._axes.axes
+        variances = erased.shares @ z**2
+        errors = (variances > FLOOR * variances[0]) / erased.balance
+        if sample.rows.subjects is None:
+            return errors / self.n_rows
+        # A sample holds only some of a subject's rows, and so shows only part of the effect.
+        effects = (1 + (erased.design_effects(z) - 1) * n / len(erased)).clip(0)
+        return errors * effects * np.mean(sample.weights**2) / (n * sample.weights.mean() ** 2)
 
     @cached_property
     def _halves(self) -> list[tuple[Moments, Moments]]:
@@ -357,11 +351,11 @@ def _with_large_groups(
     census = survey.census.part("s")
     if census.width:
         groups = Grouping.of(census, "categorical")
-        small = np.bincount(groups.codes(census), survey.census.counts["count"]) < SMALLEST_CELL
-        if small.all():
+        sizes = np.bincount(groups.codes(census), survey.census.counts["count"])
+        if sizes[small := sizes < SMALLEST_CELL].sum() > survey.n_rows / 2:
             raise InputError(
-                f"No group has {SMALLEST_CELL} rows, so there is nothing to erase. Merge groups, "
-                "or pass more than 1 sample of each."
+                f"Most rows are in groups of fewer than {SMALLEST_CELL}, too few to hide in. Merge "
+                "groups, or pass more than 1 sample of each."
             )
         if small.any():
             warn(
@@ -386,7 +380,7 @@ def _in_one_unit(rows: Rows) -> Schema:
     """With the columns only centred and all scaled alike, which keeps distances as they are."""
     schema = Schema.infer(rows.X, rows.weight_array())
     check_numeric(schema)
-    check_present(x := schema.encode(rows.X))
+    check_present(x := schema.encode(rows.X, quiet=True))
     centre = np.median(numbers := x.numbers.astype(float), axis=0)
     (unit,) = _usual(np.abs(numbers - centre).mean(axis=1, keepdims=True), np.floor)
     scaling = Scaling(centre, np.full(len(centre), unit), np.empty(0, int), shared=True)
@@ -399,11 +393,6 @@ def _usual(sizes: Array, rounding: np.ufunc = np.ceil) -> Array:
     places = n_zeros + rounding(USUAL * (len(sizes) - n_zeros - 1)).astype(int)
     found = np.sort(sizes, axis=0)[places.clip(max=len(sizes) - 1), np.arange(sizes.shape[1])]
     return np.where(found > 0, found, 1)
-
-
-def _kish(weights: Array) -> float:
-    """The share of their number that rows of these weights are worth."""
-    return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
 def _emptied(moments: Moments) -> Moments:

@@ -30,7 +30,9 @@ THIN = 0.01
 """With less than this share of the ridge's variance, the rows hardly vary in a direction."""
 
 CONVINCING = 0.08
-"""The cosine between the halves' differences from which the whole difference is believed."""
+"""The cosine between the halves' differences from which the whole difference is believed.
+
+With under 50 columns chance often gives as much, so it takes more."""
 
 UNCORRELATED = 1e-8
 """A canonical correlation below this is rounding."""
@@ -112,8 +114,11 @@ class Covariation:
 
 def gaussian_transport(
     halves: Sequence[tuple[Moments, Moments]], classes: Array, n_rows: float
-) -> GaussianTransport:
-    """From each cell's moments in two halves of the rows, and each cell's class."""
+) -> tuple[GaussianTransport, Array]:
+    """From each cell's moments in two halves of the rows, and each cell's class.
+
+    Also return the `credence` that each cell's own covariance was given.
+    """
     cells = [first + second for first, second in halves]
     means, weights = np.array([c.mean for c in cells]), np.array([c.weight for c in cells])
     centres, log_peaks = np.zeros_like(means), np.full(len(cells), NEVER)
@@ -125,8 +130,9 @@ def gaussian_transport(
     # each cell, and a row's plane would then give its cell away.
     span, identity = onto_span(within, added), np.eye(len(within), dtype=np.float32)
     maps = np.tile(identity, (len(cells), 1, 1))
-    whiteners = np.zeros_like(maps)
-    for members, covariances in _covariances(scatters, classes, added):
+    whiteners, credences = np.zeros_like(maps), np.zeros(len(cells))
+    for members, (covariances, beliefs) in _covariances(scatters, classes, added):
+        credences[members] = beliefs
         shares = weights[members] / weights[members].sum()
         centres[members] = shares @ means[members]
         for cell, C, image in zip(members, covariances, _images(covariances, shares), strict=True):
@@ -134,7 +140,7 @@ def gaussian_transport(
             whiteners[cell], maps[cell] = W, identity + (W @ image - identity) @ span
             log_peaks[cell] = np.log(weights[cell]) + np.log(np.diag(W)).sum()
     parts = means, centres, maps, whiteners, log_peaks - log_peaks.max(), np.diag(added)
-    return GaussianTransport(*(part.astype(np.float32, copy=False) for part in parts))
+    return GaussianTransport(*(part.astype(np.float32, copy=False) for part in parts)), credences
 
 
 def newcomer(model: Erasure, x: Array) -> Newcomer:
@@ -241,26 +247,29 @@ def credence(part: Halves, whole: Halves, whitener: Array) -> float:
         return 0
     first, second = whitener.T @ (part.covariances - whole.covariances) @ whitener
     cosine = np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1)
-    return min(float(cosine / CONVINCING) ** 2, 1)
+    by_chance = np.sqrt(2) / len(whitener)  # its standard deviation
+    return min(float(cosine / np.clip(3 * by_chance, CONVINCING, 0.5)) ** 2, 1)
 
 
 def _covariances(
     cells: Sequence[Halves], classes: Array, added: Array
-) -> Iterator[tuple[Array, list[Array]]]:
-    """Yield each class's cells that have rows, and their covariances.
+) -> Iterator[tuple[Array, tuple[list[Array], list[float]]]]:
+    """Yield each class's cells that have rows, and their covariances and credences.
 
     A cell's is shrunk towards its class's, and a class's towards that within all cells.
     """
     everyone = reduce(add, cells)
 
-    def shrunk(parts: list[Halves], whole: Halves, common: Array) -> list[Array]:
-        W = whitener(common)
-        return [common + credence(p, whole, W) * (p.covariance + added - common) for p in parts]
+    def shrunk(parts: list[Halves], whole: Halves, prior: Array) -> tuple[list[Array], list[float]]:
+        W = whitener(prior)
+        beliefs = [credence(part, whole, W) for part in parts]
+        pairs = zip(parts, beliefs, strict=True)
+        return [prior + b * (part.covariance + added - prior) for part, b in pairs], beliefs
 
     filled = np.array([cell.weights.any() for cell in cells])
     members = [np.flatnonzero(filled & (classes == c)) for c in np.unique(classes[filled])]
     wholes = [reduce(add, (cells[cell] for cell in own.tolist())) for own in members]
-    commons = shrunk(wholes, everyone, everyone.covariance + added)
+    commons, _ = shrunk(wholes, everyone, everyone.covariance + added)
     for own, whole, common in zip(members, wholes, commons, strict=True):
         yield own, shrunk([cells[cell] for cell in own.tolist()], whole, common)
 
