@@ -71,6 +71,9 @@ BREACH_COST, MISS_COST, NOISE_COST = 3.0, 10.0, 0.5
 """The accuracy that it is worth to mend a unit of: the budget; the selection rate; and a gap that
 may be sampling noise, which is closed only if that is cheap."""
 
+STEADY_ROWS = 250
+"""A smaller group keeps its leeway, since the points could close its gap by learning its rows."""
+
 RETREATS = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999)
 """Shares to select instead. Near either end, the groups' rates differ little."""
 
@@ -167,7 +170,7 @@ class CardProblem:
 
     def best(self) -> Card:
         free = self.free
-        if self._excess(free) == 0:
+        if self._excess(free, 0 * self._leeway) == 0:
             return free
         beyond = int(np.abs(free.totals).max()) + 1
         best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self._merit)
@@ -181,8 +184,8 @@ class CardProblem:
         cards = list(self._descent(objective, self._leeway))
         retreats = (one.selecting(share) for one in (cards[-1], self.free) for share in RETREATS)
         best = max(*cards, *retreats, key=self._merit)
-        if self._leeway.any() and self._excess(best) > 0:
-            best = max(best, *self._descent(objective, 0 * self._leeway), key=self._merit)
+        if np.any(self._leeway > self._least_leeway) and self._excess(best, self._least_leeway) > 0:
+            best = max(best, *self._descent(objective, self._least_leeway), key=self._merit)
         return best
 
     def _descent(self, objective: Objective, leeway: Array) -> Iterator[Card]:
@@ -214,17 +217,24 @@ class CardProblem:
             return merit
         if self._overrun(card, self.constraints.noise(card.rates)) > 0:
             return -np.inf
-        if (excess := self._excess(card)) == 0:
+        if (excess := self._excess(card, self._least_leeway)) == 0:
             return merit + NEAR_ENOUGH
         return merit - BREACH_COST * self._overrun(card, self._leeway) - NOISE_COST * excess
 
     def _overrun(self, card: Card, leeway: Array) -> float:
         return float(self.constraints.overrun(card.rates, leeway).max(initial=0))
 
-    def _excess(self, card: Card) -> float:
-        """Beyond the budget, with nothing put down to chance."""
-        excess = self.constraints.excess(card.rates) + self.constraints.margins(card.rates)
-        return float(excess.max(initial=0))
+    def _excess(self, card: Card, leeway: Array) -> float:
+        """As `_overrun`, with no tolerance for a solver's near miss."""
+        limits = self.constraints
+        excess = limits.excess(card.rates) + limits.margins(card.rates)
+        return float(
+            (excess - limits.factor * leeway[limits.high] - leeway[limits.low]).max(initial=0)
+        )
+
+    @cached_property
+    def _least_leeway(self) -> Array:
+        return self._leeway * (self.constraints.sizes < STEADY_ROWS)[:, None]
 
     @cached_property
     def _leeway(self) -> Array:
