@@ -97,6 +97,13 @@ def check_share(name: str, value: Any) -> None:
         raise InputError(Argument(name), f" cannot be {value!r}. Give a number between 0 and 1.")
 
 
+def check_auc(name: str, value: Any) -> None:
+    if not (is_number(value) and 0.5 <= value <= 1):
+        raise InputError(
+            Argument(name), f" cannot be {value!r}. Give an AUC from 0.5, which is chance, up to 1."
+        )
+
+
 def check_count(name: str, value: Any, *, least: int) -> None:
     if not (is_number(value) and isinstance(value, Integral) and int(value) >= least):
         raise InputError(

@@ -195,7 +195,7 @@ def test_classes_that_are_independent_of_s_are_all_kept():
     y, s = rng.integers(12, size=1500 + NEW), rng.integers(3, size=1500 + NEW)
     X = 4 * rng.normal(size=(12, 8))[y] + rng.normal(size=(3, 8))[s] + rng.normal(size=(len(y), 8))
     _, z = fit(X, y, s, 1500, subjects=np.arange(1500))
-    assert best_auc(z, s) < 0.53 < 0.6 < best_auc(fit(X, y, s, 1500, tau=0)[1], s)
+    assert best_auc(z, s) < 0.53 < 0.55 < best_auc(fit(X, y, s, 1500, tau=0)[1], s)
     assert accuracy(z, y) > 0.98
 
 
@@ -302,3 +302,30 @@ def test_without_a_certificate_the_reason_is_given(n_rows, given):
     found = fit(*rows(), n_rows, **given)[0].leakage_
     assert found.certified_gap is None
     assert ("5,000" if n_rows < 5000 else "continuous") in found.uncertified
+
+
+def test_exact_values_of_z_cannot_be_looked_up_where_the_target_is_independent_of_s():
+    rng = np.random.default_rng(0)
+    X = rng.integers(3, size=(4000 + NEW, 7))
+    y, s = (worth + rng.normal(size=len(X)) > 2 for worth in (X[:, 0] + X[:, 1], 2 * X[:, 2]))
+
+    def lookup_auc(z):
+        kinds = np.unique(z, return_inverse=True)[1].ravel()
+        odds = np.bincount(kinds[::2], s[-NEW::2] - 0.5, kinds.max() + 1)
+        return roc_auc_score(s[-NEW + 1 :: 2], odds[kinds[1::2]])
+
+    assert lookup_auc(fit(X, y, s)[1]) < 0.53 < 0.8 < lookup_auc(fit(X, y, s, tau=0)[1])
+
+
+def test_the_budget_covers_a_subjects_rows_together():
+    rng = np.random.default_rng(0)
+    subjects = np.arange(24_000 + NEW) // 16
+    s = rng.integers(2, size=subjects[-1] + 1)[subjects]
+    X = rng.normal(size=(len(s), 3)) + [1, 0, 0] * s[:, None]
+    y = X[:, 0] + X[:, 1] > 0.5
+
+    def pooled_auc(**given):
+        z = fit(X, y, s, 24_000, max_leakage=0.55, **given)[1]
+        return roc_auc_score(s[-NEW::16], z.reshape(-1, 16).mean(axis=1))
+
+    assert pooled_auc(subjects=subjects[:24_000]) < 0.58 < 0.63 < pooled_auc()

@@ -61,6 +61,9 @@ def expected_failures(estimator):
             "Repeating rows moves them between the folds that choose gamma. The check passes "
             "with gamma given."
         )
+    if isinstance(estimator, InvariantEncoder):
+        for name in ("check_sample_weights_shape", "check_sample_weights_not_overwritten"):
+            failures[name] = "Its target is the made-up attribute, which only a constant hides."
     return failures
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from invarep._errors import Argument, InputError, check_choice, check_count, check_share
+from invarep._errors import Argument, InputError, check_auc, check_choice, check_count, check_share
 
 
 @dataclass(frozen=True)
@@ -248,14 +248,14 @@ class Options:
         MODEL, "AUC",
         "The most that the best probe may read of the attribute, where 0.5 is chance. By default "
         "0.52 for an encoder and 0.55 for an eraser.",
-        argument="max_leakage", excludes=("tau",))
+        argument="max_leakage", check=check_auc, excludes=("tau",))
     tau: float | None = option(
         MODEL, "WEIGHT",
         "An encoder's or eraser's invariance, from 0 to 1: your own point, with no budget.",
         argument="tau", check=check_share)
     codes: int | None = option(
         MODEL, "N", "The most values that an encoder's output takes. By default the rows decide.",
-        argument="n_codes", check=partial(check_count, least=1))
+        argument="n_codes", check=partial(check_count, least=2))
     components: int | None = option(
         MODEL, "N", "How many columns an encoder makes.",
         argument="n_components", check=partial(check_count, least=1))

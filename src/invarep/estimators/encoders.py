@@ -152,7 +152,7 @@ class KernelEncoder(Encoder[ClosedForm]):
         fitter, earlier = fitter_of(self), getattr(self, "_statistics", None)
         if earlier is None and hasattr(self, "_model"):
             raise InputError(
-                "A model file does not hold the moments that partial_fit continues from. "
+                "A model from a file or a frontier lacks the moments that partial_fit adds to. "
                 "Pickle the encoder between batches, or fit again."
             )
         start = earlier.table.n_rows if earlier else 0

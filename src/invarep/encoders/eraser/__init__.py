@@ -22,9 +22,9 @@ from invarep._errors import (
     Argument,
     InputError,
     Message,
+    check_auc,
     check_choice,
     check_share,
-    is_number,
     listing,
 )
 from invarep._typing import Array, Data
@@ -80,11 +80,7 @@ class ErasureSettings(Settings):
         super().__post_init__()
         if self.tau is not None:
             check_share("tau", self.tau)
-        if not (is_number(self.max_leakage) and 0.5 <= self.max_leakage <= 1):
-            raise InputError(
-                Argument("max_leakage"),
-                f" cannot be {self.max_leakage!r}. Give an AUC from 0.5, which is chance, up to 1.",
-            )
+        check_auc("max_leakage", self.max_leakage)
 
     @property
     def dial(self) -> str:

@@ -5,7 +5,7 @@ tells of the attribute. z is t itself where that keeps the budget. Otherwise it 
 code that `quantizer` chooses from both, at the point that `selection` finds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -14,21 +14,18 @@ import numpy as np
 from scipy.linalg import block_diag
 from sklearn.utils.extmath import randomized_svd
 
-from invarep._errors import (
-    COMPONENTS,
-    Argument,
-    InputError,
-    Message,
-    check_count,
-    check_share,
-    is_number,
-)
+from invarep._errors import COMPONENTS, Argument, Message, check_auc, check_count, check_share
 from invarep._typing import Array
 from invarep.data.rows import Rows
-from invarep.data.schema import Schema
+from invarep.data.schema import Features, Schema
 from invarep.encoders.held_out import held_out_rows, measure_leakage, within_budget
 from invarep.encoders.invariant.quantizer import CodingProblem, principal_axes
-from invarep.encoders.invariant.selection import Candidate, CodeSearch, questions_about
+from invarep.encoders.invariant.selection import (
+    MOST_UNPROVEN,
+    Candidate,
+    CodeSearch,
+    questions_about,
+)
 from invarep.fit.labels import Labels
 from invarep.fit.path import KernelPath, Solution
 from invarep.fit.sample import Sample
@@ -73,11 +70,7 @@ class InvariantSettings(KernelSettings):
         super().__post_init__()
         if self.tau is not None:
             check_share("tau", self.tau)
-        if not (is_number(self.max_leakage) and 0.5 <= self.max_leakage <= 1):
-            raise InputError(
-                Argument("max_leakage"),
-                f" cannot be {self.max_leakage!r}. Give an AUC from 0.5, which is chance, up to 1.",
-            )
+        check_auc("max_leakage", self.max_leakage)
         if self.n_codes is not None:
             check_count("n_codes", self.n_codes, least=2)
         if self.n_components is not None:
@@ -118,6 +111,10 @@ class InvariantPath(KernelPath[InvariantEncoding]):
     def unprobed(self, setting: float) -> Solution[InvariantEncoding]:
         return self._solved(setting)[0]
 
+    def outputs(self, X: Features) -> Callable[[InvariantEncoding], Array]:
+        raw = self._scores.projection(self.schema.encode(X, quiet=True))
+        return lambda model: model.codebook(raw) if model.codebook else raw @ self._scores.mixing
+
     def with_leakage(
         self, found: Solution[InvariantEncoding], setting: float, leakage: Leakage
     ) -> Solution[InvariantEncoding]:
@@ -147,17 +144,29 @@ class InvariantPath(KernelPath[InvariantEncoding]):
                 return Solution(free, refusal=_only_a_constant(setting, self.table.labels)), None
         else:
             tau = setting if hides else 0
-            n_codes = n_codes or search.supported((DEFAULT_LEAKAGE - 0.5) / tau)[0]
-            codes = search.at_weight(n_codes, tau / max(1 - tau, 1e-3))
+            chance = np.inf if n_codes or not tau else (DEFAULT_LEAKAGE - 0.5) / tau
+            codes = search.at_weight(tau / max(1 - tau, 1e-3), chance)
         caveats = *scores.zeros(), *self._caveats(codes, setting)
         return Solution(scores.coded(codes), caveats), codes
 
     def _is_free(self, budget: float) -> bool:
-        """Whether the continuous z keeps the budget. Probes are dear, so its codes go first."""
-        reading = self._search.free(self._search.needed).reading
-        if reading.evident and reading.leak > budget - 0.5:
-            return False
-        return bool(within_budget(self._left_out_leakage, budget))
+        """Whether the continuous z keeps the budget. Probes are dear, so tables of counts go first.
+
+        One is of its codes. The other is of what its exact value tells, to someone who has seen
+        the same features before. Where X tells the attribute at all, a vague estimate will not do.
+        """
+        search, problem, sample = self._search, self._scores.problem, self.statistics.sample
+        _, kinds, counts = np.unique(
+            sample.x.fingerprints(), return_inverse=True, return_counts=True
+        )
+        looked_up = (counts[kinds] > 1) * (1 + (problem.memberships[:, :1].sum(axis=1) > 0))
+        for codes in search.free(search.supported(budget - 0.5)[0]).codes, looked_up:
+            if (reading := search.read(codes)).evident and reading.leak > budget - 0.5:
+                return False
+        found = self._left_out_leakage
+        highest = found.auc_interval[1] if found.auc_interval else 1
+        is_vague = problem.owners.size > 0 and highest > budget + MOST_UNPROVEN
+        return bool(within_budget(found, budget)) and not is_vague
 
     @cached_property
     def _left_out_leakage(self) -> Leakage:
@@ -176,7 +185,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         fitted = ~self._held_out
         if trial.weight and fitted.any():
             trial = trial.fitted(problem[fitted], trial.weight)
-        z = trial.codes(problem)[:, None]
+        z = trial.centres[trial.codes(problem)]
         reason = f"the fit keeps rows back for one only from {self.settings.reserves_from:,} up"
         return measure_leakage(
             self.table, sample.rows, z, fitted, sample.shares, uncertified=reason
@@ -282,9 +291,9 @@ class Scores:
         return InvariantEncoding(self.schema, self.gamma, self.projection, codebook)
 
     def zeros(self) -> Iterator[str]:
-        if not (used := self.to_z.any(axis=0)).all():
+        if (used := np.count_nonzero(self.to_z.any(axis=0))) < (width := self.to_z.shape[1]):
             yield Message(
-                f"The features can fill only {used.sum()} of {len(used)} columns, so the rest of z "
+                f"The features can fill only {used} of {width} columns, so the rest of z "
                 "is zeros. Add features, or lower ",
                 Argument("n_components"),
                 ".",

@@ -30,6 +30,9 @@ RESOLUTION = 0.012
 LEAST_GAIN = 1e-3
 """The share of t's variance that a further code must explain."""
 
+SHRINKAGE = 0.75
+"""The first codes are cut without this much of what M explains. With all, little might be left."""
+
 MOVING_ROUNDS, SETTLING_ROUNDS, STEPS = 2, 3, 12
 """At one weight: the rounds that move the centres, those that do not, and the steps of a solve."""
 
@@ -66,6 +69,11 @@ class CodingProblem:
         )
 
     @cached_property
+    def inputs(self) -> Array:
+        """(t, M, 1): all that a row's code depends on."""
+        return np.hstack([self.kept, self.memberships, np.ones_like(self.kept[:, :1])])
+
+    @cached_property
     def thinned(self) -> Self:
         """At most DUAL_ROWS rows that stand for all."""
         if len(self.shares) <= DUAL_ROWS:
@@ -73,10 +81,11 @@ class CodingProblem:
         return self[np.random.default_rng(0).choice(len(self.shares), DUAL_ROWS, replace=False)]
 
     @cached_property
-    def residuals(self) -> Array:
-        """What a linear regression on M leaves of t."""
+    def shrunk(self) -> Array:
+        """t with most of its regression on M taken out, again at a total variance of 1."""
         M, weighted = self.memberships, self.memberships.T * self.shares
-        return self.kept - M @ np.linalg.lstsq(weighted @ M, weighted @ self.kept)[0]
+        rest = self.kept - SHRINKAGE * M @ np.linalg.lstsq(weighted @ M, weighted @ self.kept)[0]
+        return rest / (np.sqrt(np.sum(self.shares @ rest**2)) or 1)
 
     def sums(self, codes: Array, values: Array, count: int) -> Array:
         """(count, columns): E[1(z = k) values]."""
@@ -92,6 +101,13 @@ class CodingProblem:
         """The share of t's variance that lies between the codes."""
         squares = np.sum(self.means(codes, self.kept) ** 2, axis=1)
         return float(np.bincount(codes, self.shares) @ squares)
+
+    def objective(self, codes: Array, weight: float) -> float:
+        count = codes.max() + 1
+        divergence = np.sum(
+            self.sums(codes, self.attribute, count).T ** 2 / self.masses(codes, count)
+        )
+        return 1 - self.explained(codes) + weight * float(divergence)
 
     def masses(self, codes: Array, count: int) -> Array:
         """(q, count): what each squared covariance is divided by in the divergence."""
@@ -120,9 +136,9 @@ class Quantizer:
 
         Codes that were cut along the attribute would later have to be undone by their prices.
         """
-        axes = principal_axes(problem.residuals, problem.shares)[:, :n_directions]
-        codes = _bisected(problem.residuals @ axes, problem.shares, codes, count)
-        centres = problem.means(codes, problem.residuals) @ axes @ axes.T
+        axes = principal_axes(problem.shrunk, problem.shares)[:, :n_directions]
+        codes = _bisected(problem.shrunk @ axes, problem.shares, codes, count)
+        centres = problem.means(codes, problem.kept) @ axes @ axes.T
         prices = np.zeros((len(problem.owners), len(centres)))
         return cls(centres, -np.sum(centres**2, axis=1), prices, axes, 0, prices.sum(axis=1))
 
@@ -134,13 +150,10 @@ class Quantizer:
         return (2 * self.centres).astype(kept.dtype) @ kept.T + self.offsets[:, None]
 
     def codes(self, problem: CodingProblem) -> Array:
-        readers = np.vstack([2 * self.centres.T, -self.prices]).astype(problem.kept.dtype)
-        offsets, codes = self.offsets.astype(readers.dtype), np.empty(len(problem.kept), np.intp)
-        for rows in slices(len(codes), BLOCK_CELLS // len(self)):
-            scores = np.hstack([problem.kept[rows], problem.memberships[rows]]) @ readers
-            scores += offsets
-            codes[rows] = scores.argmax(axis=1)
-        return codes
+        readers = np.vstack([2 * self.centres.T, -self.prices, self.offsets])
+        readers, inputs = readers.astype(problem.kept.dtype), problem.inputs
+        tiles = slices(len(inputs), BLOCK_CELLS // len(self))
+        return np.concatenate([(inputs[rows] @ readers).argmax(axis=1) for rows in tiles])
 
     def fitted(self, problem: CodingProblem, weight: float) -> Self:
         """Return the quantizer that this one leads to under that weight."""

@@ -33,7 +33,7 @@ REFINEMENTS, CLOSE_ENOUGH = 3, 0.95
 FALSE_ALARMS = 0.01
 """How often codes that are independent of the attribute may seem to depend on it."""
 
-MOST_CHANCE = 2
+MOST_CHANCE = 1.25
 """Times the budget. Where chance alone gives more, the estimate is too rough to choose by."""
 
 MOST_UNPROVEN = 0.05
@@ -52,10 +52,11 @@ class Reading(NamedTuple):
     leak: float  # the estimate for new rows
     floor: float  # the part of it that a heavier weight can only raise
     chance: float  # what the training rows would show of independent codes
+    row_leak: float  # the estimate for one row, where `leak` is for a subject's rows together
     evident: bool  # whether they show more than that could be
 
 
-NOTHING = Reading(0, 0, 0, evident=False)
+NOTHING = Reading(0, 0, 0, 0, evident=False)
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Question:
     groups: Array  # (rows,), numbered from 0
     shares: Array  # (rows,), adding up to 1
     subjects: Array | None  # (rows,), if any has several rows
+    rows_pooled: float  # that a probe sees together: a subject's, if it has one group
     noise: float  # the AUC by chance, for each unit of `_spread`
     loadings: Array  # (q,): the part of the groups that each column of phi accounts for
 
@@ -79,11 +81,16 @@ class Question:
         squares = np.bincount(groups, own.shares**2 / sample.copies[rows])
         variances = squares / sizes**2 + (squares.sum() - squares) / (1 - sizes) ** 2
         loadings = np.mean(own.means(groups, own.attribute).T ** 2 * sizes / (1 - sizes), axis=1)
-        related = None if sample.rows.subjects is None else sample.subjects[rows]
+        subjects, rows_pooled = None, 1.0
+        if sample.rows.subjects is not None:
+            subjects = sample.subjects[rows]
+            n_subjects = len(np.unique(subjects))
+            if len(np.unique(subjects * len(sizes) + groups)) == n_subjects:
+                rows_pooled = len(rows) / n_subjects
         mass, noise = problem.shares[rows].sum(), np.sqrt(variances).mean()
-        return cls(rows, mass, groups, own.shares, related, noise, loadings)
+        return cls(rows, mass, groups, own.shares, subjects, rows_pooled, noise, loadings)
 
-    def read(self, codes: Array, freedom: Array, false_alarms: float) -> Reading:
+    def read(self, codes: Array, freedom: Array | float, false_alarms: float) -> Reading:
         codes, n_groups = codes[self.rows], self.groups.max() + 1
         table = np.bincount(
             codes * n_groups + self.groups, self.shares, (codes.max() + 1) * n_groups
@@ -93,15 +100,15 @@ class Question:
         if np.count_nonzero(shares) == 1:
             return NOTHING
         seen = _auc(table[shares > 0]) - 0.5
-        chance = (
-            self.noise * _spread(shares[shares > 0]) * self._design_effect(codes, shares) ** 0.5
-        )
-        undone = min(float(self.loadings @ freedom), 1)
-        real = max(seen**2 - ((1 - undone) * chance) ** 2, 0)
+        effect = self._design_effect(codes, shares)
+        chance = self.noise * _spread(shares[shares > 0]) * np.sqrt(effect)
+        undone = min(float(np.sum(self.loadings * freedom)), 1)
+        leak = np.sqrt(max(seen**2 - ((1 - undone) * chance) ** 2, 0) + (undone * chance) ** 2)
         degrees = max(np.sqrt(shares).sum() ** 2 - 1, 1) * (n_groups - 1)
         # The mean of a chi variable is a little under the root of its degrees of freedom.
         evident = seen**2 * (degrees - 0.4) > chance**2 * chdtri(degrees, false_alarms)
-        return Reading(np.sqrt(real + (undone * chance) ** 2), undone * chance, chance, evident)
+        gain = np.sqrt(max(self.rows_pooled / max(effect, 1), 1))  # of averaging over those rows
+        return Reading(gain * leak, gain * undone * chance, gain * chance, leak, evident)
 
     def _design_effect(self, codes: Array, shares: Array) -> float:
         """The table's variance, as a multiple of what it would be if the rows were independent.
@@ -125,7 +132,7 @@ def questions_about(sample: Sample, problem: CodingProblem) -> Iterator[list[Que
     grouping, known = sample.s.variable.grouping, problem.strata >= 0
     ways = [sample.s.codes]
     if len(grouping.columns) > 1:
-        owners = (grouping.margin([column])[1] for column in grouping.columns)
+        owners = (grouping.margin((column,))[1] for column in grouping.columns)
         ways += [own.take(sample.s.codes, mode="clip") for own in owners]
     for values in sample.s.continuous.T:
         ranks = np.unique(values, return_inverse=True)[1]
@@ -159,7 +166,7 @@ class Candidate:
     quantizer: Quantizer
     codes: Array  # of the training rows
     explained: float  # the share of t's variance
-    reading: Reading  # the worst of each figure, over all questions
+    reading: Reading
 
     @property
     def leak(self) -> float:
@@ -186,6 +193,17 @@ class CodeSearch:
         self.needed = min(self.n_classes, most)
         self._paths: dict[int, list[Candidate]] = {}
 
+    def read(self, codes: Array, freedom: Array | float = 0) -> Reading:
+        """The worst of each figure over the ways of grouping, with the strata pooled."""
+        false_alarms = FALSE_ALARMS / max(sum(map(len, self.questions)), 1)
+        worst = np.array(NOTHING, float)
+        for strata in self.questions:
+            readings = [asked.read(codes, freedom, false_alarms) for asked in strata]
+            pooled = np.average(readings, axis=0, weights=[asked.mass for asked in strata])
+            worst = np.maximum(worst, pooled)
+        leak, floor, chance, row_leak, evident = worst
+        return Reading(leak, floor, chance, row_leak, evident > 0)
+
     def free(self, n_codes: int) -> Candidate:
         """The codes of k-means, which hide nothing."""
         return next(self._path(n_codes))
@@ -196,40 +214,49 @@ class CodeSearch:
         for_each = fewest.reading.chance**2 / max(len(fewest.quantizer) - 1, 1)
         return [n for n in self.counts if n <= self.needed or (n - 1) * for_each <= chance**2]
 
-    def at_weight(self, n_codes: int, weight: float) -> Candidate:
-        *_, below = islice(self._path(n_codes), bisect(WEIGHTS, weight))
-        return self._fitted(below.quantizer, weight) if below.quantizer.weight < weight else below
+    def at_weight(self, weight: float, chance: float) -> Candidate:
+        """The better by the objective of the most codes that are supported, and those needed."""
+
+        def reached(n_codes: int) -> Candidate:
+            *_, last = islice(self._path(n_codes), bisect(WEIGHTS, weight))
+            return self._fitted(last.quantizer, weight) if last.quantizer.weight < weight else last
+
+        found = map(reached, sorted({self.supported(chance)[0], self.needed}))
+        return min(found, key=lambda candidate: self.problem.objective(candidate.codes, weight))
 
     def within(self, budget: float) -> Candidate | None:
         """The most useful codes that keep the budget, or come as near as the rows can show."""
-        best, tried = None, np.inf
+        best: Candidate | None = None
+        tried = np.inf
         for n_codes in self.supported(MOST_CHANCE * budget):
-            if n_codes >= tried and n_codes > self.needed:  # t has no room for so many
+            if n_codes >= tried and n_codes > self.needed:  # t had no room for so many
                 continue
-            if best and self.free(n_codes).explained <= best.explained:
+            free, to_beat = self.free(n_codes), best.explained if best else 0
+            if free.explained <= to_beat:
                 break
-            found, tried = self._within(n_codes, budget), len(self.free(n_codes).quantizer)
-            if found and best and found.explained <= best.explained:
-                break
-            best = found or best
+            tried = len(free.quantizer)
+            for option in self._options(n_codes, budget, to_beat):
+                if best is None or option.explained > best.explained:
+                    best = option
         return best
 
-    def _within(self, n_codes: int, budget: float) -> Candidate | None:
+    def _options(self, n_codes: int, budget: float, to_beat: float) -> Iterator[Candidate]:
+        """Codes of this number that keep the budget, or else come as near as the rows can show."""
         over: list[Candidate] = []
-        options = []
+        found, is_spare = None, n_codes > self.needed
         for candidate in self._path(n_codes):
             if candidate.leak <= budget:
                 found = self._between(over[-1], candidate, budget) if over else candidate
-                options = [found] * (len(found.quantizer) > 1)
                 break
-            if candidate.reading.floor > budget and n_codes > self.needed:
-                break
+            if is_spare and (candidate.reading.floor > budget or candidate.explained < to_beat):
+                return  # a heavier weight would only make that worse
             over.append(candidate)
-        if over and not options and n_codes <= self.needed:
-            options += _safe_side(over, budget, is_last=n_codes == 2)
+        if found and len(found.quantizer) > 1:
+            yield found
+        elif over and not is_spare:
+            yield from _safe_side(over, budget, is_last=n_codes == 2)
         if over and n_codes == 2:
-            options += [c for c in self._retreats(over[0], over[-1]) if c.leak <= budget]
-        return max(options, key=lambda candidate: candidate.explained, default=None)
+            yield from (c for c in self._retreats(over[0], over[-1]) if c.leak <= budget)
 
     def _between(self, over: Candidate, within: Candidate, budget: float) -> Candidate:
         """Close in on the lightest weight that keeps the budget."""
@@ -275,15 +302,11 @@ class CodeSearch:
         return self._judged(start.fitted(self.problem, weight))
 
     def _judged(self, quantizer: Quantizer) -> Candidate:
-        used, codes = np.unique(quantizer.codes(self.problem), return_inverse=True)
-        false_alarms = FALSE_ALARMS / max(sum(map(len, self.questions)), 1)
-        worst = np.array(NOTHING, float)
-        for strata in self.questions:
-            readings = [asked.read(codes, quantizer.freedom, false_alarms) for asked in strata]
-            pooled = np.average(readings, axis=0, weights=[asked.mass for asked in strata])
-            worst = np.maximum(worst, pooled)
-        reading = Reading(*worst[:-1], evident=worst[-1] > 0)
-        return Candidate(quantizer.only(used), codes, self.problem.explained(codes), reading)
+        codes = quantizer.codes(self.problem)
+        is_used = np.bincount(codes, minlength=len(quantizer)) > 0
+        codes = (np.cumsum(is_used) - 1)[codes]
+        reading = self.read(codes, quantizer.freedom)
+        return Candidate(quantizer.only(is_used), codes, self.problem.explained(codes), reading)
 
 
 def _safe_side(path: list[Candidate], budget: float, *, is_last: bool) -> list[Candidate]:
@@ -297,5 +320,5 @@ def _safe_side(path: list[Candidate], budget: float, *, is_last: bool) -> list[C
     least = min(candidate.leak for candidate in path)
     found = next(candidate for candidate in path if candidate.leak <= 1.1 * least)
     is_noise = not found.reading.evident or found.leak <= 1.5 * found.reading.chance
-    is_near = found.leak <= budget + MOST_UNPROVEN or is_last or not is_evident
+    is_near = found.reading.row_leak <= budget + MOST_UNPROVEN or is_last or not is_evident
     return [found] if is_noise and is_near else []
