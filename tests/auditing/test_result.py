@@ -74,3 +74,10 @@ def test_a_large_group_with_few_outcomes_does_not_show_them():
     group = audit(pay, OFFER, sensitive_features=SEX).to_dict()["tables"][0]["groups"][0]
     assert (group["n_outcomes"], group["mean_target"], group["mean_error"]) == (1, None, None)
     assert group["mean_prediction"] == pytest.approx(OFFER[SEX == 0].mean())
+
+
+def test_a_table_of_such_groups_alone_has_their_counts(tmp_path):
+    options = {"sensitive_features": np.arange(8) < 4, "min_group_size": 1}
+    result = audit(None, [1, 1, 1, 0, 1, 0, 0, 0], control_features=np.zeros(8), **options)
+    assert result.tables[0].groups[0].impact_ratio == pytest.approx(1 / 3)
+    assert "Nobody" not in sent_on(result, tmp_path)

@@ -324,4 +324,5 @@ def sections_of(
         found["main"] = section("Predictions and errors", wanted)
     found["scoring"] = section("Scoring rates and impact ratios", scoring_columns(line))
     found["scores"] = section("The score", score_columns(amounts("mean_score")))
-    return {name: section for name, section in found.items() if section.columns}
+    filled = {name: section for name, section in found.items() if section.columns}
+    return {"main": section("Groups", [ROWS])} | filled

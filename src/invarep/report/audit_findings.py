@@ -305,7 +305,8 @@ def _rare_reference(table: GroupTable, name: str) -> str:
 
 def _undefined(audit: Audit) -> Iterator[str]:
     for table in audit.tables:
-        if table.reference and all(getattr(g, "impact_ratio", None) is None for g in table.groups):
+        rates = {group.name: getattr(group, "selection_rate", None) for group in table.groups}
+        if rates.get(str(table.reference)) == 0:
             where = quoted(table.reference) if table.is_reference_named else "a compared group"
             by = " and ".join(table.columns)
             yield f"Nobody in {where} is selected, so there is no impact ratio by {by}."
