@@ -154,6 +154,8 @@ def test_a_scores_figures():
     d = stats.ttest_ind(ours, theirs).statistic * np.sqrt(1 / len(ours) + 1 / len(theirs))
     assert group.standardised_mean_difference == pytest.approx(d)
     assert group.ks_distance == pytest.approx(stats.ks_2samp(ours, theirs).statistic)
+    expected = stats.ttest_1samp(ours, 0).confidence_interval()
+    assert group.mean_score_interval == pytest.approx(tuple(expected))
     good, bad = ours[Y[WOMEN] == 1], ours[Y[WOMEN] == 0]
     assert group.ks == pytest.approx(stats.ks_2samp(good, bad).statistic)
     above = np.median(SCORE) < SCORE
@@ -164,7 +166,9 @@ def test_a_scores_figures():
 @pytest.mark.parametrize("predicted", [SELECTED, None])
 def test_a_risk_score_is_read_in_reverse(predicted):
     merit, risk = (women(predicted=predicted, scores=scores) for scores in (SCORE, -SCORE))
-    assert vars(risk) == vars(merit) | {"mean_score": -merit.mean_score}
+    low, high = merit.mean_score_interval
+    turned = {"mean_score": -merit.mean_score, "mean_score_interval": (-high, -low)}
+    assert vars(risk) == vars(merit) | turned
 
 
 @pytest.mark.parametrize("predicted", [SELECTED, None])
@@ -230,3 +234,14 @@ def test_an_interval_spans_the_regression_and_the_weighting():
 def test_what_cannot_be_probabilities_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         audit(Y, SELECTED, sensitive_type="probabilities", **options)
+
+
+def test_nor_do_a_subjects_copies_add_any_to_r2_or_to_groups_known_as_probabilities():
+    def intervals(rows, **subjects):
+        s, kind = {"b": (1 + 3 * WOMEN[rows]) / 5}, {"sensitive_type": "probabilities"}
+        soft = audit(None, SELECTED[rows], sensitive_features=s, **kind, **subjects)
+        amounts = audit(SCORE[rows], SCORE[rows] / 2, sensitive_features=WOMEN[rows], **subjects)
+        return [*soft.gap_interval, *amounts.gap_interval, *amounts.utility_interval]
+
+    rows = np.repeat(np.arange(N), 4)
+    assert intervals(rows, subjects=rows) == pytest.approx(intervals(np.arange(N)))

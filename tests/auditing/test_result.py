@@ -40,13 +40,15 @@ def test_one_persons_amounts_are_in_no_file(options, tmp_path):
     assert not re.findall(r"(?<![\d.])(?:9123[45]|17777|73457)(?!\d)", text)
 
 
+@pytest.mark.parametrize("field", ["mean_target", "mean_score"])
 @pytest.mark.parametrize("columns", [{"race": RACE}, {"race": RACE, "sex": SEX}])
-def test_totals_less_the_other_groups_do_not_give_them_back(columns):
+def test_totals_less_the_other_groups_do_not_give_them_back(columns, field):
     def remainder(pay):
-        plain = audit(np.r_[pay, PAY[1:]], OFFER, sensitive_features=columns).to_dict()
+        pay = np.r_[pay, PAY[1:]]
+        plain = audit(pay, OFFER, scores=pay, sensitive_features=columns).to_dict()
         totals = plain["tables"][1]["groups"] if len(columns) > 1 else [plain["overall"]]
         shown = [group for group in plain["tables"][-1]["groups"] if group["n_rows"] > 1]
-        sums = (sum(g["n_rows"] * g["mean_target"] for g in of) for of in (totals, shown))
+        sums = (sum(g["n_rows"] * g[field] for g in of) for of in (totals, shown))
         return next(sums) - next(sums)
 
     assert len({round(remainder(pay)) for pay in range(40_000, 60_000, 2_000)}) <= 2

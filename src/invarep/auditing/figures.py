@@ -160,14 +160,13 @@ class Tabulator:
         cells, known, predicted = partition.cells, partition.known, self.predicted
         assert isinstance(cells, Cells)
         moments, errors = GroupMoments.of(cells, predicted), predicted - partition.rows.y
-        radii = student(moments.sizes) * np.sqrt(quotient(moments.variances, moments.sizes - 1))
         quantiles = np.full((cells.n_groups, len(QUANTILES)), np.nan)
         for cell in np.flatnonzero(cells.counts):
             values, weights = (of[cells.members[cell]] for of in (predicted, cells.design.weights))
             quantiles[cell] = np.quantile(values, QUANTILES, method="inverted_cdf", weights=weights)
         return {
             "mean_prediction": moments.means,
-            "mean_prediction_interval": moments.means[:, None] + np.outer(radii, [-1, 1]),
+            "mean_prediction_interval": moments.intervals(),
             "quantiles": quantiles,
             "mean_target": known.means(partition.rows.y),
             "mean_error": known.means(errors),
@@ -189,6 +188,15 @@ class GroupMoments:
         variances = (cells.means((values - centre) ** 2) - means**2).clip(0)
         return cls(means + centre, variances, cells.sizes_for(values - centre))
 
+    @property
+    def errors(self) -> Array:
+        """The variances of the means."""
+        return quotient(self.variances, self.sizes - 1)
+
+    def intervals(self, sign: int = 1) -> Array:
+        radii = student(self.sizes) * np.sqrt(self.errors)
+        return sign * self.means[:, None] + np.outer(radii, [-1, 1])
+
 
 def _of_scores(scores: AuditedScores, partition: Partition, reference: Reference) -> Figures:
     """Who is above the median, how far each cell lies from its reference, how well it is ranked."""
@@ -199,6 +207,7 @@ def _of_scores(scores: AuditedScores, partition: Partition, reference: Reference
         "n_scores": cells.counts,
         "n_above_median": _hits(cells, above),
         "mean_score": scores.sign * moments.means,
+        "mean_score_interval": moments.intervals(scores.sign),
         "above_median": rates.values,
         "above_median_interval": rates.intervals,
         **_mean_differences(cells.counts, moments, reference),
@@ -220,8 +229,7 @@ def _mean_differences(counts: Array, moments: GroupMoments, reference: Reference
     of, sizes, squares = reference.of, moments.sizes, counts * moments.variances
     deviations = np.sqrt(quotient(squares + of(squares), counts + of(counts) - 2))
     differences = quotient(moments.means - of(moments.means), deviations)
-    errors = quotient(moments.variances, sizes - 1)
-    variances = quotient(errors + of(errors), deviations**2)
+    variances = quotient(moments.errors + of(moments.errors), deviations**2)
     variances += quotient(differences**2, 2 * (sizes + of(sizes)))
     radii = student(np.minimum(sizes, of(sizes)), reference.n_tests) * np.sqrt(variances)
     radii[reference.is_own] = np.nan

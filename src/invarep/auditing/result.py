@@ -40,6 +40,7 @@ class Group:
     n_scores: int | None = None  # the rows that have one
     n_above_median: int | None = None
     mean_score: float | None = None
+    mean_score_interval: Interval | None = None
     above_median: float | None = None  # the share above the median of all rows
     above_median_interval: Interval | None = None
     above_median_ratio: float | None = None  # over the named reference's, or the highest
@@ -252,8 +253,8 @@ class Comparison:
 def published(audit: Audit) -> Audit:
     """The audit as it may be sent on: with no figure of fewer than five rows.
 
-    A table's amounts less those of a finer table would give such figures back, so in all but the
-    finest they are then rounded to their noise.
+    A table's means less those of a finer table would give such figures back, so in all but the
+    finest they are then rounded to their noise. Counts of decisions stay exact.
     """
     tables = [*audit.tables, *audit.tables_within]
     if all(_withheld(group) is group for table in tables for group in table.groups):
@@ -307,14 +308,18 @@ def _withheld(group: AnyGroup) -> AnyGroup:
 
 
 def _rounded(group: AnyGroup) -> AnyGroup:
-    """With its amounts rounded to the leading digit of their interval's radius."""
-    low, high = getattr(group, "mean_prediction_interval", None) or (0, 0)
-    if low == high:
-        return group
-    digits = -math.floor(math.log10((high - low) / 2))
-    amounts = {field: getattr(group, field) for field in ("mean_prediction", *ERRORS)}
-    rounded: Any = {field: value and round(value, digits) for field, value in amounts.items()}
-    rounded["mean_prediction_interval"] = round(low, digits), round(high, digits)
+    """With each mean, and what follows from it, to the first digit of its interval's radius."""
+    places, rounded = {}, dict[str, Any]()
+    for mean in "mean_prediction", "mean_score", "standardised_mean_difference":
+        low, high = getattr(group, f"{mean}_interval", None) or (0, 0)
+        if low < high:
+            fields = mean, f"{mean}_interval", *(ERRORS if mean == "mean_prediction" else ())
+            places |= dict.fromkeys(fields, -math.floor(math.log10((high - low) / 2)))
+    for field, digits in places.items():
+        if isinstance(value := getattr(group, field), tuple):
+            rounded[field] = tuple(round(end, digits) for end in value)
+        elif value is not None:
+            rounded[field] = round(value, digits)
     return replace(group, **rounded)
 
 
