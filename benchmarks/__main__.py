@@ -36,6 +36,7 @@ ON_PUBLIC_DATA = (
     "scorecards",
     "mortgages",
     "encoders",
+    "hiding",
     "erasers",
 )
 

@@ -39,7 +39,7 @@ def beside_trees(split):
     rule = partial(frontier, FairClassifier(), n_points=25)
     compare("its 25-point frontier", rule, "trees", boost, most=2.5)
     encoder = partial(frontier, InvariantEncoder())
-    compare("an `InvariantEncoder` frontier", encoder, "trees", boost, most=15, rounds=1)
+    compare("an `InvariantEncoder` frontier", encoder, "trees", boost, most=10, rounds=1)
 
 
 def start_up(train):

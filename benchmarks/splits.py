@@ -70,6 +70,16 @@ def reviews(folder, seed):
     return Split(*_parts(X, y, s, seed, [2_000]))
 
 
+def languages(folder, seed):
+    """Topics of the same sentences in four languages. The seed only orders the sentences."""
+    with np.load(Path(folder) / "sib200_languages.npz") as arrays:
+        X, sentences = arrays["X"].astype(np.float32), arrays["sentence"]
+        y, s = (pl.Series(name, arrays[name]) for name in "ys")
+    order = np.argsort(np.random.default_rng(seed).permutation(sentences.max() + 1)[sentences])
+    parts = order[sentences[order] % 5 < 3], order[sentences[order] % 5 >= 3]
+    return Split(*(Part(X[rows], y[rows], s[rows]) for rows in parts))
+
+
 def communities(folder, seed):
     """Regression of the crime rate, with a continuous sensitive attribute."""
     frame = _read(folder, "communities_crime.csv")

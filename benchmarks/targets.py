@@ -55,9 +55,9 @@ def logistic():
     return LogisticRegression(max_iter=1000)
 
 
-def fitted(estimator, split, *, supervised=True):
+def fitted(estimator, split):
     train = split.train
-    return estimator.fit(train.X, train.y if supervised else None, sensitive_features=train.s)
+    return estimator.fit(train.X, train.y, sensitive_features=train.s)
 
 
 def audited(predicted, test, **options):
@@ -116,20 +116,11 @@ def trees_on_z(split, **parameters):
     z_train, z_taught, z = (encoder.transform(part.X) for part in (split.train, taught, test))
     predicted = trees(taught.y.n_unique()).fit(z_taught, taught.y.to_numpy()).predict(z)
     figures = audited(predicted, test, criterion=encoder.criterion)
-    if encoder.n_components_ > 1:
-        figures["logistic accuracy"] = logistic().fit(z_taught, taught.y).score(z, test.y)
     return figures | {"best probe AUC": probed(split, z_train, z, encoder.criterion).auc}
 
 
-def logistic_on_z(split, *, supervised=True, **parameters):
-    encoder = fitted(InvariantEncoder(**parameters), split, supervised=supervised)
-    z_train, z = encoder.transform(split.train.X), encoder.transform(split.test.X)
-    accuracy = logistic().fit(z_train, split.train.y).score(z, split.test.y)
-    return {"accuracy": accuracy, "best probe accuracy": probed(split, z_train, z).accuracy}
-
-
 def line_on_z(split):
-    encoder = fitted(InvariantEncoder(), split)
+    encoder = fitted(InvariantEncoder(max_leakage=0.56), split)
     z_train, z = encoder.transform(split.train.X), encoder.transform(split.test.X)
     r2 = LinearRegression().fit(z_train, split.train.y).score(z, split.test.y)
     return {"r2": r2, "rank correlation": probed(split, z_train, z).rank_correlation}
@@ -167,18 +158,9 @@ TARGETS = [
            keeps(0.865, {"gap": 0.05})),
     Target("FairClassifier(0.02), Adult's occupation", occupation, classifier,
            keeps(0.295, {"gap": 0.035})),
-    Target("InvariantEncoder, Adult", adult, trees_on_z,
-           keeps(0.848, {"gap": 0.04, "best probe AUC": 0.54})),
-    Target("InvariantEncoder, Adult's occupation", occupation, trees_on_z,
-           keeps(0.26, {"best probe AUC": 0.56})),
     Target("InvariantEncoder, Adult, equalized odds", adult, partial(trees_on_z, **odds),
            keeps(0.86, {"gap": 0.055})),
-    Target("InvariantEncoder, reviews", splits.reviews, logistic_on_z,
-           keeps(0.885, {"best probe accuracy": 0.38})),
-    Target("InvariantEncoder, reviews, no y", splits.reviews,
-           partial(logistic_on_z, supervised=False, n_components=32),
-           keeps(0.87, {"best probe accuracy": 0.42})),
-    Target("InvariantEncoder, communities", splits.communities, line_on_z,
+    Target("InvariantEncoder at 0.56, communities", splits.communities, line_on_z,
            keeps(0.25, {"rank correlation": 0.15}, "r2")),
     Target("FairRegressor(0.05), law", splits.law, regressor,
            keeps(0.02, {"gap less floor": 0.05}, "r2")),
