@@ -27,7 +27,10 @@ AUDITS = {
     "hiring": (None, SELECTED, {"scores": SCORE, "control_features": {"job": np.arange(N) % 2}}),
     "lending": (np.where(SELECTED, GOOD, np.nan), SELECTED, {"scores": -SCORE}),
     "complete": (GOOD, SELECTED, {"reference_group": {"sex": "Male", "race": "White"}}),
-    "classes": (*GRADES, {"sensitive_features": {NAMES[0]: np.resize(NAMES, N)}}),
+    "classes": (
+        *GRADES,
+        {"sensitive_features": {NAMES[0]: np.resize(NAMES, N)}, "favorable_label": NAMES[0]},
+    ),
     "many classes": (JOBS, JOBS, {}),
     "numbers": (1e6 * (SCORE + rng.normal(size=N)), 1e6 * SCORE, {}),
     "probabilities": (
@@ -87,6 +90,13 @@ def test_the_tables_of_a_local_law_144_summary(visit, pages, name, passed):
     assert "does not say that any model is fair or lawful" in page.locator("footer").inner_text()
 
 
+def test_a_group_left_out_of_the_gap_is_marked_in_every_table(visit, pages):
+    for name in ("hiring", "lending", "numbers"):
+        headings = visit(pages[name]).locator("tbody th", has_text=RARE).all_inner_texts()
+        assert len(headings) > 2
+        assert all("not in the gap" in heading for heading in headings)
+
+
 def test_errors_say_which_rows_they_rest_on(visit, pages):
     page = visit(pages["lending"])
     errors = page.locator("#errors")
@@ -110,8 +120,8 @@ def test_each_warning_is_shown_once_and_before_the_tables(visit, pages):
     page = visit(write_audit(result, pages["lending"].parent / "warned", context)[-1])
     assert page.locator(".warning p").all_inner_texts() == warnings
     text = page.locator("main").inner_text()
-    assert text.index(warnings[0]) < text.index("The finding") < text.index("--missing")
-    assert text.index("--missing") < text.index("In figures")
+    assert text.index(warnings[0]) < text.index("The finding") < text.index("Shown, not compared")
+    assert text.index("Shown, not compared") < text.index("In figures")
 
 
 def test_a_cell_that_is_too_small_is_marked_in_its_row(visit, pages):
@@ -130,7 +140,7 @@ def test_each_class_has_a_column_and_names_stay_text(visit, pages):
     assert set(page.locator("#classes tbody th").all_inner_texts()) == set(NAMES)
     assert page.locator("script").count() == 0
     page = visit(pages["many classes"])
-    assert set(page.locator("[id^=classes] thead th").all_inner_texts()) >= set(JOBS)
+    assert set(page.locator(":is(#main, [id^=classes]) thead th").all_inner_texts()) >= set(JOBS)
 
 
 def test_the_csv_has_a_row_for_each_group_and_no_formula(pages):
