@@ -1,6 +1,6 @@
 """A classifier's rule beside the best one, on 300 generated populations.
 
-Each is fitted once and read at four budgets. Utility and gap are the population's own.
+Each is fitted once and solved afresh at four budgets. Utility and gap are the population's own.
 """
 
 import warnings
@@ -66,32 +66,30 @@ def trials(seed, kind=FairClassifier, rows=None, **options):
     predict = path.outputs(fitter.rows(everyone, everyone[:, 0], everyone[:, 0]).X)
     held, stricter = world.parameters.get("selection_rate"), 0
     for setting in world.settings:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            start = process_time()
-            model = path.at(setting)
-            seconds = process_time() - start
-        said = " ".join(str(warning.message) for warning in caught)
-        chances, best = chances_of(predict(model)), world.optimum(setting)
-        utility = world.utility(chances)
-        miss = 0 if held is None or best is None else abs(world.selected(chances) - held)
+        start = process_time()
+        solution = path.selecting(held).solve(setting)  # which forgets the other budgets
+        seconds, is_refused = process_time() - start, solution.refusal is not None
+        chances, best = chances_of(predict(solution.model)), world.optimum(setting)
+        utility = world.constant_utility() if is_refused else world.utility(chances)
+        miss = 0 if held is None or is_refused else abs(world.selected(chances) - held)
         yield Trial(
             f"{world.description}, at {setting}, {n:,} rows",
             utility,
             np.nan if best is None else best,
             world.constant_utility(),
             0 if best is None else stricter - utility,
-            world.excess(chances, setting, n)[1],
+            0 if is_refused else world.excess(chances, setting, n)[1],
             miss,
-            "conflict" in said or "Only a constant" in said,
+            is_refused or any("Only a constant" in caveat for caveat in solution.caveats),
             seconds,
         )
-        stricter = stricter if best is None else max(stricter, utility)
+        stricter = stricter if best is None or is_refused else max(stricter, utility)
 
 
 def report(found):
     header("what", "of the fits", "worst", "")
     limits = {
-        "shortfall": ("more than 1 point below the best deterministic rule", 0.01),
+        "shortfall": ("more than 1 point below the best rule that keeps the order", 0.01),
         "fall": ("more than half a point below a stricter budget's rule", 0.005),
         "breach": ("over the budget by more than 4 standard errors", 4),
         "selection_miss": ("more than 0.015 from a selection rate that can be held", 0.015),

@@ -3,7 +3,9 @@
 A population is a finite set of atoms, each with its probabilities of every class and group. A row
 is drawn from an atom and, unless that atom is tied, from anywhere in a small box around it. So a
 deterministic rule can split an atom at will, and the best one solves a linear program. A tied
-atom cannot be split, and its variables are integers.
+atom cannot be split, so its variables are integers. It also keeps its place in the order of merit:
+among the atoms that differ from it only in column 0, none that is higher gets a lower class. Where
+column 1 is the group, that is the order within each group.
 """
 
 from dataclasses import dataclass
@@ -86,7 +88,7 @@ class Population:
         return self._comparisons()[0].sum(axis=1).min()
 
     def optimum(self, setting):
-        """The best deterministic rule's utility, or None if no rule meets the constraints."""
+        """The utility of the best rule that keeps the order, or None if none meets the budget."""
         members, pairs, classes = self._comparisons()
         factor, bound = self._budget(setting)
         n_atoms, n_classes = self.values.shape
@@ -109,6 +111,14 @@ class Population:
             LinearConstraint(over(rates=sparse.kron(differences, np.eye(len(classes)))), ub=bound),
         ]
         tied = ~self.boxes.any(axis=1)
+        merit, line = self.atoms.T[:2]
+        worse, better = np.nonzero(
+            (merit[:, None] < merit) & (line[:, None] == line) & (tied[:, None] | tied)
+        )
+        atoms, at_least = sparse.eye_array(n_atoms, format="csr"), np.tri(n_classes).T[1:]
+        if len(worse):
+            rises = sparse.kron(atoms[better] - atoms[worse], at_least)
+            program.append(LinearConstraint(over(rises), lb=0))
         if (rate := self.parameters.get("selection_rate")) is not None:
             selected = np.kron(self.joint.sum(axis=(1, 2)), np.eye(n_classes)[-1])[None]
             band = min(0.005, 0.1 * rate, 0.1 * (1 - rate)) * tied.all()
@@ -118,7 +128,7 @@ class Population:
             constraints=program,
             integrality=np.append(np.repeat(tied, n_classes), np.zeros(n_rates)),
             bounds=(0, 1),
-            options={"mip_rel_gap": 1e-3, "node_limit": 5000},
+            options={"mip_rel_gap": 3e-3, "node_limit": 300},
         )
         return None if solved.x is None else -solved.fun / 1000
 

@@ -26,13 +26,79 @@ PRECISION, COARSEST = 0.1, 0.5
 The largest of many rates' errors is larger, so finer work on each would be lost in it.
 """
 
-MISS_COST = 1_000
-"""Value lost for each unit by which a held selection rate is missed, so that it comes first."""
-
 
 def selection_band(rate: float, n_rows: float) -> float:
     """How near counts as holding a selection rate."""
     return max(min(0.005, 0.1 * rate, 0.1 * (1 - rate)), 1 / n_rows)
+
+
+UNLIMITED = 2.0
+"""A limit that no rate can reach."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rates r with  factor * r - above <= c <= r + below,  for a centre c that a block shares.
+
+    That holds every pair of a block's groups to a gap or a ratio, with two limits for each group
+    and none for each pair. Rates have the shape (..., groups, columns).
+    """
+
+    above: Array
+    below: Array
+    blocks: Array  # (groups,), with equal ones side by side. In block -1 the centre is 0
+    factor: Array | float = 1
+
+    def widened(self, slack: Array | float) -> Self:
+        """With each rate allowed so much further out."""
+        return replace(self, above=self.above + self.factor * slack, below=self.below + slack)
+
+    def width(self, common: Array | float = 0) -> Array:
+        """What each group has between its limits, near the `common` rate."""
+        return self.above + self.below + (1 - self.factor) * common
+
+    def lent(self, common: Array | float = 0) -> Self:
+        """With room for the one group that has none, taken from the others of its block.
+
+        Its limits against them stay as they were. It only ceases to be compared with itself.
+        """
+        width = self.width(common)
+        least = self.over_blocks(np.minimum, width)
+        is_alone = self.over_blocks(np.add, (width == least).astype(int)) == 1
+        loans = np.where(width == least, -0.5, 0.5) * least.clip(max=0) * is_alone
+        return replace(self, above=self.above + loans, below=self.below + loans)
+
+    def centres(self, rates: Array) -> Array:
+        """Those that leave the most room."""
+        lowest = self.over_blocks(np.maximum, self.factor * rates - self.above)
+        highest = self.over_blocks(np.minimum, rates + self.below)
+        return (lowest + highest) / 2 * self.is_free
+
+    def room(self, rates: Array, centres: Array) -> Array:
+        """(2, ...): up to the upper limits, and down to the lower ones."""
+        return np.array([centres + self.above - self.factor * rates, rates + self.below - centres])
+
+    def excess(self, rates: Array) -> Array:
+        """Positive where a rate is outside."""
+        return -self.room(rates, self.centres(rates)).min(axis=0)
+
+    def prices(self, sides: Array) -> Array:
+        """On the rates, from the multipliers of the upper limits and of the lower ones."""
+        return self.factor * sides[0] - sides[1]
+
+    def over_blocks(self, operation: np.ufunc, values: Array) -> Array:
+        """Reduce over each block's groups, and give the result to all of them."""
+        starts, places = self._runs
+        return operation.reduceat(values, starts, axis=-2).take(places, axis=-2)
+
+    @property
+    def is_free(self) -> Array:
+        return self.blocks[:, None] >= 0
+
+    @cached_property
+    def _runs(self) -> tuple[Array, Array]:
+        is_first = np.concatenate([[True], self.blocks[1:] != self.blocks[:-1]])
+        return is_first.nonzero()[0], is_first.cumsum() - 1
 
 
 @dataclass(frozen=True)
@@ -56,8 +122,9 @@ class Constraints:
         return self.factor * rates[self.high] - rates[self.low] - self.bound
 
     def gap(self, rates: Array) -> float:
-        """The largest difference within a pair."""
-        return float((rates[self.high] - rates[self.low]).max(initial=0))
+        """The largest difference within a pair, or NaN if there is no pair."""
+        differences = rates[self.high] - rates[self.low]
+        return float(differences.max(initial=0)) if differences.size else np.nan
 
     def ratio(self, rates: Array) -> float:
         """The smallest ratio within a pair, or NaN if no rate is there to divide by."""
@@ -78,16 +145,31 @@ class Constraints:
 
         These are one-sided normal bounds, which hold all at once by Bonferroni's inequality.
         """
-        shape = len(self.high), len(self.classes)
-        if self.confidence is None or not len(self.high):
-            return np.zeros(shape)
-        z = NormalDist().inv_cdf(1 - (1 - self.confidence) / np.prod(shape))
-        return z * self._of_pairs(self.standard_errors(rates))
+        return self._z * self._of_pairs(self.standard_errors(rates))
+
+    def band(self, rates: Array) -> Band:
+        """The same constraints with their margins, as limits on each group.
+
+        A pair's margin is split between its groups. That is exact for the pairs with the surest
+        group of their block, and on the safe side for the others.
+        """
+        above, below = np.where(self._roles, self.bound / 2, UNLIMITED) + np.zeros_like(rates)
+        band = Band(above, below, self.blocks, self.factor)
+        if not self._z:
+            return band
+        errors = np.multiply.outer([self.factor, 1], self.standard_errors(rates))
+        surest = band.over_blocks(np.minimum, np.where(self._roles, errors, np.inf))
+        high, low = self._z * (np.hypot(errors, surest[::-1]) - np.hypot(*surest) / 2)
+        return replace(band, above=above - high, below=below - low).lent(self.common(rates))
 
     def tolerances(self, rates: Array) -> Array:
         """(pairs, classes): a small part of the noise, but no less than one row's worth."""
+        return self._of_pairs(self.precisions(rates))
+
+    def precisions(self, rates: Array) -> Array:
+        """(groups, classes): each group's part in those."""
         errors = min(PRECISION * np.sqrt(rates.size / 2), COARSEST) * self.standard_errors(rates)
-        return self._of_pairs(np.maximum(errors, 1 / self.sizes[:, None]))
+        return np.maximum(errors, 1 / self.sizes[:, None])
 
     def inset(self, rates: Array) -> Array:
         """(pairs, classes): how far inside the budget to aim, so that a near miss is within it."""
@@ -100,7 +182,7 @@ class Constraints:
 
     def room(self, rates: Array) -> Array:
         """(pairs, classes): what the budget would leave over if all groups had the common rate."""
-        return -self.excess(self._common(rates)) - self.margins(rates)
+        return -self.excess(self.common(rates)) - self.margins(rates)
 
     def leeway(self, unconstrained: Array) -> Array:
         """(groups, classes): how far a rate may be left outside the budget, as likely noise.
@@ -110,7 +192,7 @@ class Constraints:
         common one, and ever less as it stands out. Under a confidence there is none.
         """
         noise = self.noise(unconstrained)
-        deviations = np.abs(unconstrained - self._common(unconstrained))
+        deviations = np.abs(unconstrained - self.common(unconstrained))
         return noise * (noise / np.maximum(deviations, noise + 1e-12)) ** 2
 
     def noise(self, rates: Array) -> Array:
@@ -125,7 +207,7 @@ class Constraints:
     def standard_errors(self, rates: Array) -> Array:
         """Binomial, at a group's own rate or the common one, whichever gives more."""
         sizes = self.sizes[:, None]
-        own, common = (rates * sizes + 1) / (sizes + 2), self._common(rates)
+        own, common = (rates * sizes + 1) / (sizes + 2), self.common(rates)
         return np.sqrt(np.maximum(own * (1 - own), common * (1 - common)) / sizes)
 
     def deviation_errors(self, rates: Array) -> Array:
@@ -136,11 +218,23 @@ class Constraints:
         squares = errors**2
         return np.sqrt(self.factor**2 * squares[self.high] + squares[self.low])
 
-    def _common(self, rates: Array) -> Array:
+    def common(self, rates: Array) -> Array:
         """The pooled rate of each group's block."""
         pooled = np.zeros((self.blocks.max(initial=0) + 1, rates.shape[1]))
         np.add.at(pooled, self.blocks, rates * self._parts[:, None])
         return pooled[self.blocks]
+
+    @cached_property
+    def _z(self) -> float:
+        if self.confidence is None or not len(self.high):
+            return 0
+        return -NormalDist().inv_cdf((1 - self.confidence) / len(self.high) / len(self.classes))
+
+    @cached_property
+    def _roles(self) -> Array:
+        """(2, groups, 1): whether each is the high one of some pair, and whether the low one."""
+        counts = [np.bincount(side, minlength=len(self.sizes)) for side in (self.high, self.low)]
+        return np.array(counts)[..., None] > 0
 
     @cached_property
     def _parts(self) -> Array:

@@ -36,4 +36,4 @@ def test_a_forest_gives_what_lightgbm_gives(n_classes, parameters):
     new[:20, 3], new[20:30, 0], new[30:40, 3], new[40:50, 1] = np.nan, np.inf, -np.inf, 77
     rows = np.vstack([x, new])
     expected = model.booster_.predict(rows, raw_score=True).reshape(len(rows), -1)
-    np.testing.assert_allclose(forest_of(model.booster_)(rows), expected, atol=1e-12)
+    np.testing.assert_allclose(forest_of(model.booster_, np.zeros(4))(rows), expected, atol=1e-12)

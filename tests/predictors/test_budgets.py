@@ -9,8 +9,8 @@ import pytest
 from scipy.stats import binom
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks import budgets, confidence, splits
-from invarep import FairClassifier, InputError, InvarepWarning, load, save
+from benchmarks import confidence, splits
+from invarep import FairClassifier, InputError, InvarepWarning
 from tests.samples import biased
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -104,41 +104,6 @@ def test_a_confidence_that_the_rows_cannot_support_says_how_many_would():
     model = fit(S.sex, slice(ample), max_gap=0.05, confidence=0.95)
     assert model.gap_ < 0.03
     assert model.score(X_new, y_new) > 0.7
-
-
-def test_pinned_kinds_are_decided_alike_in_any_batch_and_from_a_file(tmp_path):
-    kinds = np.digitize(X[:, :3], [-0.5, 0.5]).astype(float)
-    model = FairClassifier(0.02, selection_rate=0.3).fit(kinds, y, sensitive_features=S.sex)
-    assert len(model._model.rule.pinned)
-    save(model, tmp_path / "model")
-    decided, loaded = model.predict(kinds), load(tmp_path / "model")
-    assert decided.mean() == pytest.approx(0.3, abs=0.005)
-    np.testing.assert_array_equal(
-        [loaded.predict(row[None])[0] for row in kinds[:50]], decided[:50]
-    )
-    np.testing.assert_array_equal(loaded.predict_proba(kinds).argmax(axis=1), decided)
-
-
-@pytest.mark.parametrize("seed", [0, 4, 5, 6, 7, 8, 9, 10])
-def test_on_generated_populations_no_rule_collapses_or_gets_worse_with_a_looser_budget(seed):
-    n = 10_000
-    for trial in budgets.trials(seed, rows=n):
-        assert not trial.collapses
-        assert not trial.false_alarm
-        assert trial.fall < 0.5 / np.sqrt(n)  # the standard error of an accuracy
-        assert trial.breach < 4
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [281, 183, 59],
-    ids=["a sample of rows misleads the dual", "150 kinds of row", "a small group's noise shrinks"],
-)
-def test_a_rule_is_found_where_the_quick_search_fails(seed):
-    for trial in budgets.trials(seed):
-        assert trial.shortfall < 0.01
-        assert not trial.false_alarm
-        assert trial.selection_miss < 0.015
 
 
 def test_a_gap_that_is_cheap_to_close_is_not_put_down_to_noise(data_dir):

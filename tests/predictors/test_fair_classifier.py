@@ -147,21 +147,18 @@ def test_it_names_a_group_that_is_held_only_to_its_noise():
     assert rate_gap(model.predict(X_new), s_new) < 0.075
 
 
+def test_a_large_miss_is_never_called_noise():
+    with pytest.warns(InvarepWarning, match="cannot tell how much of that is real") as caught:
+        model = fit(X[:300], y[:300], (np.arange(300) // 3).astype(str), min_group_size=1)
+    assert f"is {model.gap_:.3f}" in str(caught[0].message)
+    assert model.gap_ > 0.5
+
+
 def test_it_says_when_only_a_constant_rule_meets_the_budget():
-    with pytest.warns(InvarepWarning, match="Only a constant rule"):
+    with pytest.warns(InvarepWarning) as caught:
         model = fit(s[:, None], y)
+    assert "Only a constant rule" in str(caught[0].message)
     assert len(set(model.predict([[0], [1]]))) == 1
-
-
-def test_it_says_when_the_budget_and_the_selection_rate_conflict():
-    with pytest.warns(InvarepWarning, match="conflict.*budget is kept"):
-        model = fit(s[:, None], y, selection_rate=0.5)
-    assert model.gap_ == pytest.approx(0)
-
-
-def test_it_says_when_ties_put_the_selection_rate_out_of_reach():
-    with pytest.warns(InvarepWarning, match="cannot be met"):
-        fit(s[:, None], y, max_gap=None, selection_rate=0.7)
 
 
 def test_equal_odds_stay_accurate_when_a_visible_group_is_easier_to_predict():

@@ -168,6 +168,38 @@ def test_trees_learn_the_same_however_the_classes_are_spelled(trees, names):
     np.testing.assert_array_equal(risks(names), risks((0, 1)))
 
 
+@pytest.mark.parametrize(
+    ("n_classes", "n_groups", "settings"),
+    [
+        (2, 4, {"objective": "binary", "metric": "binary_error", "is_unbalance": True}),
+        (2, 3, {"objective": "binary", "metrics": "auc", "scale_pos_weight": 3}),
+        (3, 2, {"objective": "multiclass", "num_class": 3, "metric": "multi_error"}),
+    ],
+)
+def test_trees_that_were_set_up_for_the_classes_learn_any_groups(
+    trees, n_classes, n_groups, settings
+):
+    classes, groups = (
+        y + (n_classes > 2) * (X[:, 0] > 1),
+        (X[:, 2].argsort().argsort() * n_groups // len(y)),
+    )
+    for estimator in (
+        own := type(trees)(n_estimators=10, verbose=-1, **settings),
+        make_pipeline(own),
+    ):
+        model = FairClassifier(estimator=estimator).fit(X, classes, sensitive_features=groups)
+        assert model.score(X, classes) > 0.6
+
+
+def test_trees_read_an_unforeseen_blank_as_its_column_s_centre(trees):
+    frame = pd.DataFrame({"town": np.where(X[:, 2] > 0, "Ayr", "Bude"), "income": 100 + X[:, 0]})
+    model = FairClassifier(None, estimator=trees).fit(frame, y, sensitive_features=s)
+    new = pd.DataFrame({"town": "Ayr", "income": [np.nan, frame.income.mean(), 0]})
+    with pytest.warns(InvarepWarning, match="income"):
+        blank, centre, zero = model.predict_outcome_proba(new)[:, 1]
+    assert blank == centre > zero + 0.2
+
+
 def test_trees_select_one_in_a_hundred(trees):
     model = FairClassifier(selection_rate=0.01, estimator=trees).fit(X, y, sensitive_features=s)
     selected = model.predict(X_new) == 1

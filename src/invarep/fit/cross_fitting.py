@@ -16,7 +16,7 @@ from invarep._typing import Array
 from invarep.data.schema import NativeRows
 from invarep.fit.sample import Sample
 from invarep.fit.statistics import Statistics
-from invarep.fit.trees import EARLY_STOPPING, for_cloning, forest_of, raw_scores
+from invarep.fit.trees import EARLY_STOPPING, FOR_THE_TARGET, for_cloning, forest_of, raw_scores
 from invarep.kernel.ridge import FOLDS
 from invarep.models.scorers import (
     EstimatorScorer,
@@ -36,6 +36,7 @@ ABOUT_THE_TARGET = (
     "monotone_constraints",
     "monotonic_cst",
     "priors",
+    "scale_pos_weight",
 )
 """Parameters that would be wrong, or refused, in the clones that learn the groups."""
 
@@ -55,7 +56,7 @@ def cross_fitted_scores(statistics: Statistics, *, learns_classes: bool) -> tupl
         estimator = for_cloning(estimator)
     classes = kind(
         "the target",
-        _seeded(estimator, settings.seed, without=()),
+        _seeded(estimator, settings.seed, for_groups=False),
         sample,
         sample.y.codes,
         labels=np.array(statistics.table.classes),
@@ -65,7 +66,7 @@ def cross_fitted_scores(statistics: Statistics, *, learns_classes: bool) -> tupl
     cell_sizes = np.bincount(sample.cells + 1)[sample.cells + 1]
     cells = kind(
         "the groups",
-        _seeded(estimator, settings.seed, without=ABOUT_THE_TARGET),
+        _seeded(estimator, settings.seed, for_groups=True),
         sample,
         sample.cells,
         labels=np.arange(statistics.table.constrained.size),
@@ -170,8 +171,16 @@ class TreeLearner(Learner):
 
     def _taught(self, rows: Array, taught: Array, final: bool) -> Scorer:
         booster = self._boost(rows)
-        forest = forest_of(booster) if final else partial(raw_scores, booster)
+        forest = forest_of(booster, self._blanks(rows)) if final else partial(raw_scores, booster)
         return TreeScorer(taught, len(self.labels), forest)
+
+    def _blanks(self, rows: Array) -> Array:
+        """An unforeseen blank is its column's centre, as for the kernel. To LightGBM it is 0."""
+        x = self.sample.x
+        blanks = np.zeros(len(x.schema.kinds))
+        centres = np.where(np.isnan(x.numbers[rows]).any(axis=0), 0, x.schema.scaling.centre)
+        blanks[np.not_equal(x.schema.kinds, "category")] = centres
+        return blanks
 
     def _boost(self, rows: Array, **arguments: Any) -> Any:
         x = self.sample.x
@@ -195,14 +204,15 @@ def _matched(scores: Array, source: Array, target: Array) -> Array:
     return scores + np.interp(scores, values, shifts)
 
 
-def _seeded(estimator: Any, seed: int, without: tuple[str, ...]) -> Any:
-    """A clone whose every part has a seed, and None for the parameters that it is to be without."""
-    changes: dict[str, Any] = {}
-    for path, value in estimator.get_params().items():
-        name = path.rpartition("__")[2]
+def _seeded(estimator: Any, seed: int, *, for_groups: bool) -> Any:
+    """A clone whose every part has a seed. That for the groups is told nothing of the target."""
+    parameters, changes = estimator.get_params(), dict[str, Any]()
+    for path, value in parameters.items():
+        owner, _, name = path.rpartition("__")
+        is_lightgbm = type(parameters.get(owner, estimator)).__name__ == "LGBMClassifier"
         if name == "random_state" and value is None:
             changes[path] = seed
-        elif name in without and value is not None:
+        elif for_groups and (name in ABOUT_THE_TARGET or (is_lightgbm and name in FOR_THE_TARGET)):
             changes[path] = None
     return clone(estimator).set_params(**changes)
 

@@ -15,7 +15,7 @@ then cost utility, and do not break the condition.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
@@ -23,6 +23,7 @@ import numpy as np
 import scipy
 
 from invarep._typing import Array
+from invarep.criteria import Band
 
 Objective: TypeAlias = Callable[[Array], tuple[float, Array]]
 """From the variables to a value, and its gradient in their shape."""
@@ -54,11 +55,16 @@ class SmoothedDual:
     def __call__(self, prices: Array) -> tuple[float, Array]:
         """Return the term, up to a constant, and the estimated rates (groups, options)."""
         chances, totals = softmax(self._logits_at(prices))
-        return self.temperature * float(totals @ self.weights), self._means(chances)
+        return self.temperature * float(totals @ self.weights), self.means(chances)
 
     def chances(self, prices: Array) -> Array:
         """(options, rows): the smoothed choice."""
         return softmax(self._logits_at(prices))[0]
+
+    def means(self, chances: Array) -> Array:
+        """(groups, options): the estimated rates under these chances, which are overwritten."""
+        chances *= self._weights
+        return (chances @ self.memberships).T.astype(np.float64)
 
     def curvatures(self) -> Array:
         """(groups, options): the diagonal of the Hessian at the start."""
@@ -66,15 +72,34 @@ class SmoothedDual:
         slopes = chances * (1 - chances) * self._weights
         return (slopes @ self.memberships**2).T / self.temperature
 
+    def cooled(self, factor: float) -> Self:
+        logits = self.logits / np.float32(factor)
+        return replace(self, logits=logits, temperature=self.temperature * factor)
+
+    def sampled(self, size: int, influence: Array) -> Self:
+        """On about so many rows, drawn by their `influence` and their nearness to a change.
+
+        A sample only tells how the rates change. What it misses of them is part of the bias.
+        """
+        if len(self.weights) < 2 * size:
+            return self
+        is_best = self.logits == 0
+        runners_up = (self.logits - np.float32(FAR) * is_best).max(axis=0)
+        importance = influence / (1 - runners_up * (is_best.sum(axis=0, dtype=np.uint8) == 1))
+        chances = np.minimum(importance * (size / importance.sum()), 1)
+        rows = np.flatnonzero(np.diff(np.cumsum(chances).astype(int), prepend=0))  # systematically
+        return replace(
+            self,
+            logits=self.logits.take(rows, axis=1),
+            memberships=self.memberships[rows],
+            weights=self.weights[rows] / chances[rows],
+        )
+
     def _logits_at(self, prices: Array) -> Array:
         change = ((self.start - prices) / self.temperature).astype(np.float32)
         logits = change.T @ self.memberships.T
         logits += self.logits
         return logits
-
-    def _means(self, chances: Array) -> Array:
-        chances *= self._weights
-        return (chances @ self.memberships).T.astype(np.float64)
 
     @cached_property
     def _weights(self) -> Array:
@@ -133,3 +158,40 @@ def softmax(logits: Array) -> tuple[Array, Array]:
     total = logits.sum(axis=0)
     logits /= total
     return logits, top + np.log(total)
+
+
+class Multipliers(NamedTuple):
+    """Where the dual of keeping the rates in a `Band` stands."""
+
+    sides: Array  # (2, groups, options), at least 0: of the upper limits, and of the lower ones
+    centres: Array  # (groups, options), the same within a block
+
+
+def minimise_in_band(
+    dual: Objective,
+    band: Band,
+    start: Multipliers,
+    curvatures: Array,
+    tolerances: Array | float,
+    *,
+    stiffness: Array | float,
+    steps: int,
+) -> tuple[Multipliers, bool]:
+    """Minimise `dual`, which gives a value and the rates at some prices, plus the band's conjugate.
+
+    A free centre asks that a block's two sides add up alike. That is left to the method of
+    multipliers: the centre gives way to their difference, by `stiffness` for each unit.
+    Also return whether the solve converged.
+    """
+    stiffness, nothing = stiffness * band.is_free, np.zeros_like(start.centres)
+
+    def centres(sides: Array) -> Array:
+        return start.centres + stiffness * band.over_blocks(np.add, sides[0] - sides[1])
+
+    def objective(sides: Array) -> tuple[float, Array]:
+        (value, rates), moved = dual(band.prices(sides)), centres(sides)
+        conjugate = np.vdot(sides, band.room(nothing, (start.centres + moved) / 2))
+        return value + float(conjugate), band.room(rates, moved)
+
+    found = minimise(objective, start.sides, curvatures, tolerances, steps=steps, least=0)
+    return Multipliers(found.x, centres(found.x)), found.converged

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
 from invarep._typing import Array
 from invarep.criteria import Budget, Constraints
@@ -129,13 +129,20 @@ class GroupRates:
     @cached_property
     def averages(self) -> Any:
         """Sparse (groups, population): times the rows' decisions, it gives the groups' rates."""
-        return self._means(self._groups, self.population.shares)
+        return _means(self._groups, self.population.shares, len(self.table.compared))
+
+    @cached_property
+    def cell_averages(self) -> Any:
+        """Sparse (constrained cells, population): the same for the cells."""
+        cells, rows = self.table.compared.cells.ravel(), self.population
+        places = np.append(np.where(cells, np.cumsum(cells) - 1, -1), -1)
+        return _means(places[rows.cells][None], rows.shares, cells.sum())
 
     @cached_property
     def pooling(self) -> Any:
         """Sparse (groups, constrained cells): each cell's part of a group."""
         compared = self.table.compared
-        return self._means(compared.codes[:, compared.cells], self.cell_shares)
+        return _means(compared.codes[:, compared.cells], self.cell_shares, len(compared))
 
     @cached_property
     def cell_shares(self) -> Array:
@@ -172,12 +179,13 @@ class GroupRates:
     def _groups(self) -> Array:
         return self.table.compared.of_cells(self.population.cells)
 
-    def _means(self, groups: Array, weights: Array) -> Any:
-        """Weighted means over the members of each group, from codes (families, members)."""
-        family, member = np.nonzero(groups >= 0)
-        shape = len(self.table.compared), len(weights)
-        sums = csr_array((weights[member], (groups[family, member], member)), shape=shape)
-        return diags_array(1 / sums.sum(axis=1)) @ sums
+
+def _means(groups: Array, weights: Array, count: int) -> Any:
+    """Weighted means over the members of each group, from codes (families, members)."""
+    family, member = np.nonzero(groups >= 0)
+    own = groups[family, member]
+    parts = weights[member] / np.bincount(own, weights[member])[own]
+    return csr_array((parts, (own, member)), shape=(count, len(weights)))
 
 
 def has_outcome(rows: Rows) -> Array:

@@ -31,6 +31,13 @@ EARLY_STOPPING = (
     "n_iter_no_change",
 )
 
+FOR_THE_TARGET = (
+    *("objective", "objective_type", "app", "application", "loss", "num_class", "num_classes"),
+    *("metric", "metrics", "metric_types", "is_unbalance", "unbalance", "unbalanced_sets"),
+    *("pos_bagging_fraction", "neg_bagging_fraction", "monotone_constraint", "mc"),
+)
+"""LightGBM's parameters, with their synonyms, that may suit the classes and not the groups."""
+
 BLOCK_LEAVES = 5_000
 
 Node: TypeAlias = Mapping[str, Any]
@@ -65,11 +72,12 @@ def for_cloning(estimator: Any) -> Any:
 
 
 def raw_scores(booster: Any, x: Array) -> Array:
-    """What `forest_of(booster)` gives, without the work of building it."""
+    """What a `Forest` gives on the training rows, without the work of building it."""
     return booster.predict(x, raw_score=True).reshape(len(x), -1)
 
 
-def forest_of(booster: Any) -> Forest:
+def forest_of(booster: Any, blanks: Array) -> Forest:
+    """`blanks` are the values that a blank is read as, in the columns that had none in training."""
     model = booster.dump_model()
     roots, n_outputs = (
         [t["tree_structure"] for t in model["tree_info"]],
@@ -79,13 +87,13 @@ def forest_of(booster: Any) -> Forest:
     size = max(BLOCK_LEAVES // max(WORD, *(tree["num_leaves"] for tree in model["tree_info"])), 1)
     return Forest(
         tuple(
-            tuple(_tree_block(roots[k::n_outputs][some]) for some in slices(rounds, size))
+            tuple(_tree_block(roots[k::n_outputs][some], blanks) for some in slices(rounds, size))
             for k in range(n_outputs)
         )
     )
 
 
-def _tree_block(roots: list[Node]) -> TreeBlock:
+def _tree_block(roots: list[Node], blanks: Array) -> TreeBlock:
     values: list[float] = []
     splits = defaultdict(list)  # by column
     for root in roots:
@@ -94,12 +102,12 @@ def _tree_block(roots: list[Node]) -> TreeBlock:
         values += [0] * (-len(values) % WORD)
 
     edges, masks = [np.empty(0)], [np.empty((0, len(values) // WORD), np.uint32)]
-    for own in splits.values():
+    for column, own in splits.items():
         ends = [end for node, _ in own for end in _edges(node)]
         edges.append(np.append(np.unique([*ends, np.inf]), np.nan))
         is_open = np.ones((len(edges[-1]), len(values)), bool)
         for node, (first, middle, last) in own:
-            left = _goes_left(node, edges[-1])
+            left = _goes_left(node, edges[-1], float(blanks[column]))
             is_open[~left, first:middle] = is_open[left, middle:last] = False
         masks.append(np.packbits(is_open, axis=1, bitorder="little").view("<u4"))
     padded = np.pad(np.array(values, float).reshape(-1, WORD), [(0, 0), (0, 1)])
@@ -131,11 +139,10 @@ def _edges(split: Node) -> Array:
     return np.array([split["threshold"]])
 
 
-def _goes_left(split: Node, values: Array) -> Array:
+def _goes_left(split: Node, values: Array, blank: float) -> Array:
     if split["decision_type"] == "==":
         return np.isin(values, _levels(split))
-    # Where no value was missing in training, LightGBM reads one as 0.
     if_missing = (
-        split["default_left"] if split["missing_type"] == "NaN" else split["threshold"] >= 0
+        split["default_left"] if split["missing_type"] == "NaN" else blank <= split["threshold"]
     )
     return np.where(np.isnan(values), if_missing, values <= split["threshold"])

@@ -8,7 +8,6 @@ where a cell is a group, or a group within a true class.
 """
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 
@@ -27,25 +26,21 @@ LEAD = 1e-6
 
 @dataclass(frozen=True)
 class Rule:
-    """Rows with equal features all get one decision, which can put a budget out of the formula's
-    reach. A few such kinds of row are then pinned to a class, by their fingerprints."""
+    """A file of format 2 may also pin some kinds of row to a class, by their fingerprints."""
 
     multipliers: Array  # (cells, classes)
     offsets: Array  # (classes,)
     pinned: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # in ascending order
     pinned_classes: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
-    def scores(self, values: Array, memberships: Array, fingerprints: Array) -> Array:
+    def scores(self, values: Array, memberships: Array) -> Array:
         """Rows by classes; the largest wins."""
-        scores = values - memberships @ self.multipliers + self.offsets
-        rows, classes = self.pins(fingerprints)
-        scores[rows, classes] = scores[rows].max(axis=1) + LEAD
-        return scores
+        return values - memberships @ self.multipliers + self.offsets
 
-    def pins(self, fingerprints: Array) -> tuple[Array, Array]:
-        """Return the rows that are pinned, and their classes."""
+    def pin(self, scores: Array, fingerprints: Array) -> None:
         rows = np.flatnonzero(np.isin(fingerprints, self.pinned))
-        return rows, self.pinned_classes[np.searchsorted(self.pinned, fingerprints[rows])]
+        classes = self.pinned_classes[np.searchsorted(self.pinned, fingerprints[rows])]
+        scores[rows, classes] = scores[rows].max(axis=1) + LEAD
 
 
 @dataclass(frozen=True)
@@ -97,15 +92,16 @@ class ClassScores:
         p = self.probabilities(raw, x)
         memberships = np.empty((len(p), len(self.shares)), raw.dtype)
         for rows in slices(len(p), BLOCK_CELLS // raw.shape[1]):
-            memberships[rows] = self._memberships(raw[rows, len(self.gains) :], p[rows])
+            memberships[rows] = self.memberships(raw[rows], p[rows])
         return p * self.gains, memberships
 
     def probabilities(self, raw: Array, x: Encoded) -> Array:
         """P(y | x)."""
         return self.classes(raw[:, : len(self.gains)]) if self.base is None else self.base.read(x)
 
-    def _memberships(self, raw: Array, p: Array) -> Array:
-        cells = self.cells(raw)
+    def memberships(self, raw: Array, p: Array) -> Array:
+        """P(cell | x) / P(cell), given P(y | x)."""
+        cells = self.cells(raw[:, len(self.gains) :])
         # Two ridge regressions on the same features agree on P(y | x). Other pairs are made to.
         if (self.base or isinstance(self.cells, LogisticCalibration)) and len(self.constrained) > 1:
             by_class = cells.reshape(len(p), *self.constrained.shape)
@@ -115,9 +111,6 @@ class ClassScores:
 
 HINGE_WIDTH = 1e-3
 """Part of the model format: the width of the bend that keeps scores positive and in order."""
-
-Estimates: TypeAlias = tuple[Array, Array, Array]
-"""Some rows' values, memberships and fingerprints: the arguments of `Rule.scores`."""
 
 
 @dataclass(frozen=True)
@@ -133,13 +126,6 @@ class BudgetedRule(Model):
     def __call__(self, x: Encoded) -> Array:
         return np.array(self.classes)[self._ruled(x).argmax(axis=1)]
 
-    def estimate(self, x: Encoded) -> Estimates:
-        """The part of a prediction that is the same at every budget."""
-        return *self.scores(self.projection(x), x), x.fingerprints()
-
-    def decide(self, estimates: Estimates) -> Array:
-        return np.array(self.classes)[self.rule.scores(*estimates).argmax(axis=1)]
-
     def outcome_probabilities(self, x: Encoded) -> Array:
         """P(y | x), which the rule starts from."""
         return self.scores.probabilities(self.projection(x), x)
@@ -154,5 +140,8 @@ class BudgetedRule(Model):
     def _ruled(self, x: Encoded) -> Array:
         scores = np.empty((len(x), len(self.classes)))
         for rows in slices(len(x), BLOCK_CELLS // self.scores.constrained.size):
-            scores[rows] = self.rule.scores(*self.estimate(x.part(rows)))
+            part = x.part(rows)
+            scores[rows] = self.rule.scores(*self.scores(self.projection(part), part))
+        if len(self.rule.pinned):
+            self.rule.pin(scores, x.fingerprints())
         return scores

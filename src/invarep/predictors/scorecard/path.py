@@ -1,10 +1,9 @@
 """`FairScorecard`'s points at any budget."""
 
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import entr, expit
@@ -134,12 +133,9 @@ class ScorecardPath(ClassifierPath[Scorecard]):
             gap=gap,
             ratio=ratio,
         )
-        return Solution(model, (*caveats, *self._proxies(card, free)))
-
-    def selecting(self, rate: float) -> Self:
-        other = copy(self)
-        other.settings = replace(self.settings, selection_rate=rate)
-        return other
+        is_conflict = self.miss(card.share) > self.miss(free.share) + 2
+        refusal = self.conflict(setting) if is_conflict else None
+        return Solution(model, (*caveats, *self._proxies(card, free)), refusal)
 
     def favorable_scores(self, X: Features) -> Callable[[Scorecard], Array]:
         x = self.schema.encode(X, quiet=True)

@@ -1,0 +1,419 @@
+"""The most valuable rule whose groups' rates keep a budget, from the smoothed dual.
+
+A round measures the true groups' rates, and moves the prices as the estimated groups suggest.
+Rounds go on until the hard rule is within the budget and leaves no value unclaimed. The temperature
+falls only after a solve that converged, and only if the smoothing is what keeps the rule from that.
+
+Some of what is measured is sampling noise, and correcting that would cost much and gain nothing on
+new rows. So as a price grows excessive, a Huber term discounts the rate, as far as noise explains.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from invarep._typing import Array
+from invarep.criteria import UNLIMITED, Band, Constraints, selection_band
+from invarep.fit.dual import Multipliers, SmoothedDual, minimise_in_band, softmax
+
+MAX_ROUNDS, FEWEST_STEPS, MOST_STEPS = 30, 30, 150
+
+HOTTEST, COLDEST, COOLING = 0.03, 1e-5, 0.3
+"""In units of value. Single precision cannot resolve a colder boundary."""
+
+RESOLUTION = 2e-6
+"""Scores nearer than this are tied: single precision may order them either way on new rows."""
+
+DUALITY_GAP = 2e-4
+"""The value that may be left unclaimed by a rule that is further within the budget than needed."""
+
+AFFORDABLE = 0.005
+"""The value that may go on correcting every rate by a standard error, in case the bias is real."""
+
+INERTIA, AFTER_A_TURN = 0.02, 0.1
+"""A pull towards the last round's scores, since the bias was measured there and holds only near.
+
+It halves while a price keeps its direction, and is four times as strong, or this, when it turns.
+"""
+
+STIFFNESS = 3
+"""How readily a band's centre moves, over how readily the rate of all rows does."""
+
+OVERHEAD, FEWEST_EVALUATIONS = 15_000, 300
+"""The scores that could be worked out in the time of a call, and the calls that any size gets."""
+
+SAMPLED_FOR_A_GROUP, FEWEST_SAMPLED, MOST_SAMPLED = 200, 2_000, 30_000
+
+
+@dataclass(frozen=True)
+class RuleProblem:
+    """Training rows, with estimates that were made without each row's own labels.
+
+    A rule is a multiplier for each cell and class. The last cell holds everyone, so its multipliers
+    are offsets. All rows of a kind, which have equal features, are merged into one.
+    """
+
+    values: Array  # (classes, rows): the expected gain from predicting each class, from 0 to 1
+    memberships: Array  # (rows, cells), float32: P(cell | x) / P(cell)
+    weights: Array  # (rows,), adding up to 1
+    averages: Any  # sparse (cells, rows): the mean over a cell's true members
+    pooling: Any  # sparse (groups, cells): each cell's part of a compared group
+    shares: Array  # (groups,): P(group)
+    kinds: Array  # the rows that stand for a kind, and are a noticeable part of some cell
+    grades: Array  # (2, pairs): two of those, of which the first may be selected only if both are
+    favorable: int
+    n_rows: float  # effective
+
+    def scores(self, multipliers: Array) -> Array:
+        """(classes, rows): the largest wins."""
+        return self.values - multipliers.T.astype(np.float32) @ self.memberships.T
+
+    def value(self, decisions: Array) -> float:
+        """Decisions are (classes, rows), with one True in each column, or else probabilities."""
+        return float(np.vdot(decisions, self._gains))
+
+    def rates(self, decisions: Array) -> Array:
+        """(cells, classes): what the cells' true members receive."""
+        return np.array([self.averages @ own for own in decisions]).T
+
+    def is_sound(self, scores: Array) -> bool:
+        """Whether the grades keep their order, and no kind is decided by rounding."""
+        if not len(self.kinds):
+            return True
+        second, best = np.sort(scores[:, self.kinds], axis=0)[-2:]
+        worse, better = scores[:, self.grades].argmax(axis=0) == self.favorable
+        return bool(np.all(best - second > RESOLUTION) and np.all(worse <= better))
+
+    def offset(self, label: int, amount: float) -> Array:
+        """The multipliers that add so much to one class's score."""
+        multipliers = np.zeros((self.memberships.shape[1], len(self.values)))
+        multipliers[-1, label] = -amount
+        return multipliers
+
+    def constant(self, label: int) -> Array:
+        return self.offset(label, 1.01 * self.values.max())
+
+    def deficits(self, multipliers: Array, label: int) -> Array:
+        """(rows,): how far one class's score is below the best of the others."""
+        scores = self.scores(multipliers)
+        return np.delete(scores, label, axis=0).max(axis=0) - scores[label]
+
+    def shifted(self, multipliers: Array, label: int, shares: list[float]) -> list[Array]:
+        """With one class's offset moved until it gets these shares of the rows, as ties allow."""
+        deficits = self.deficits(multipliers, label)
+        order = np.argsort(deficits)
+        levels = np.concatenate([[deficits.min() - 1], deficits[order], [deficits.max() + 1]])
+        reached = np.append(0, np.cumsum(self.weights[order]))
+        possible = np.flatnonzero(np.diff(np.round(levels / RESOLUTION)))
+        cuts, reached = (levels[possible] + levels[possible + 1]) / 2, reached[possible]
+        nearest = (cuts[np.abs(reached - share).argmin()] for share in shares)
+        return [multipliers + self.offset(label, cut) for cut in nearest]
+
+    @cached_property
+    def influence(self) -> Array:
+        """(rows,): how far a change in a row's decision moves the estimated rates."""
+        return self.weights * np.sqrt(np.einsum("ij,ij->i", self.memberships, self.memberships))
+
+    @cached_property
+    def spreads(self) -> Array:
+        """(cells,): the variance of the memberships, which is 0 for a cell that x cannot see."""
+        squares = np.einsum("i,ij,ij->j", self.weights.astype(np.float32), *2 * [self.memberships])
+        return np.maximum(squares - 1, 0).astype(np.float64)
+
+    @cached_property
+    def _gains(self) -> Array:
+        return self.values * self.weights
+
+
+def winners(scores: Array) -> Array:
+    """Mark the first of the best classes, along the axis before the last."""
+    best = scores == scores.max(axis=-2, keepdims=True)
+    if np.count_nonzero(best) * best.shape[-2] == best.size:
+        return best
+    return best & (np.cumsum(best, axis=-2) == 1)  # slower, but breaks ties
+
+
+class Bound(NamedTuple):
+    """On one cell's rates of the compared classes, whatever the other cells get."""
+
+    cell: int
+    least: Array
+    most: Array
+
+
+class Limits(NamedTuple):
+    """What is asked of the rates, each of shape (groups and bounds, compared classes)."""
+
+    aim: Band  # a little inside the budget, so that a near miss is within it
+    tolerances: Array
+    errors: Array  # the standard errors of the differences from the common rate
+    noise: Array  # how far chance alone may put some group's rate from that
+
+
+@dataclass(frozen=True)
+class Discount:
+    """How much of a rate is taken for noise, at each price.
+
+    Nothing is discounted up to a fair price: P(group), which reverses every decision in a group
+    that is plain to see, or more while noise costs little at it. Each further fair price discounts
+    one standard error.
+    """
+
+    fair_prices: Array
+    slopes: Array
+    least: Array
+    most: Array
+
+    def __call__(self, prices: Array) -> tuple[float, Array]:
+        """Return the Huber term, and the amounts, which are its slopes."""
+        beyond = prices - np.minimum(np.maximum(prices, -self.fair_prices), self.fair_prices)
+        amounts = np.minimum(np.maximum(self.slopes * beyond, self.least), self.most)
+        return float(np.vdot(amounts, beyond - amounts / (2 * self.slopes))), amounts
+
+
+class Iterate(NamedTuple):
+    """Where the rounds stand. Those of another budget can go on from here."""
+
+    multipliers: Multipliers
+    temperature: float
+
+
+@dataclass(frozen=True)
+class Round:
+    """What the rule at an iterate does on all the rows, both hard and smoothed."""
+
+    iterate: Iterate
+    rule: Array  # (cells, classes)
+    value: float
+    rates: Array  # (groups and bounds, compared classes)
+    is_sound: bool
+    limits: Limits
+    discount: Discount
+    error: float  # how far the rates are from the optimum's, where 1 is near enough
+    smooth_value: float
+    smooth_rates: Array
+    smooth_error: float
+    chances: Array  # (classes, kinds)
+
+    @property
+    def is_optimal(self) -> bool:
+        return self.error <= 1 and self.is_sound
+
+    @property
+    def is_too_hot(self) -> bool:
+        """Whether the smoothing accounts for much of the error."""
+        is_priced = self.iterate.multipliers.sides.any(axis=0)
+        matters = is_priced | (self.limits.aim.excess(self.rates) > 0)
+        blur = np.abs(self.rates - self.smooth_rates) / self.limits.tolerances
+        return bool(np.max(blur * matters) > self.smooth_error / 2 or self.smooth_error <= 1)
+
+
+@dataclass(frozen=True)
+class RuleDual:
+    """A problem at one budget. The rates that it prices are the groups', and then the bounds'."""
+
+    problem: RuleProblem
+    constraints: Constraints
+    free: Array  # (groups, compared classes): the rates without a budget
+    selection_rate: float | None
+    bounds: tuple[Bound, ...] = ()
+
+    def rounds(self, start: Iterate, work: float) -> Iterator[Round]:
+        """Go on until a round is optimal, or the solves have worked out about so many scores."""
+        work = max(work, FEWEST_EVALUATIONS * self._cost(0))
+        steps = int(np.clip(work / self._cost(0) / 8, FEWEST_STEPS, MOST_STEPS))
+        iterate, inertia, converged = start, np.array(INERTIA), True
+        move = np.zeros_like(start.multipliers.centres)
+        for count in range(MAX_ROUNDS):
+            now, smoothed = self._measure(iterate)
+            yield now
+            if now.error <= 1 or work <= 0 or iterate.temperature < COLDEST:
+                return
+            rates = now.smooth_rates
+            if converged and now.is_too_hot:
+                smoothed = smoothed.cooled(COOLING)
+                rates = self.rates(softmax(smoothed.logits.copy())[0])
+            step = _Step(
+                self,
+                now,
+                smoothed.sampled(self._sample_size(count), self.problem.influence),
+                rates,
+                inertia,
+            )
+            multipliers, converged = step.solve(steps)
+            last, move = move, now.limits.aim.prices(multipliers.sides) - step.start
+            grown = np.maximum(4 * inertia, AFTER_A_TURN)
+            inertia = np.select([move * last < 0, move * last > 0], [grown, inertia / 2], inertia)
+            iterate = Iterate(multipliers, smoothed.temperature)
+            work -= step.evaluations * self._cost(count) + 4 * self.problem.values.size
+
+    def cold_start(self, free: Array) -> Iterate:
+        """At the rule without a budget, whose only multipliers are offsets."""
+        rates = self.rates(winners(self.problem.scores(free)))
+        offsets = np.zeros_like(rates)
+        offsets[len(self.free) :] = free[-1, self.constraints.classes]
+        sides = np.maximum([offsets, -offsets], 0)
+        return Iterate(Multipliers(sides, self.limits(rates).aim.centres(rates)), HOTTEST)
+
+    def rates(self, decisions: Array) -> Array:
+        return self.pooling @ self.problem.rates(decisions[self.constraints.classes])
+
+    def rule(self, prices: Array) -> Array:
+        """From prices on the rates to multipliers (cells, classes)."""
+        rule = self.problem.offset(0, 0)
+        rule[:, self.constraints.classes] = self._unpooling @ prices
+        return rule
+
+    def limits(self, rates: Array) -> Limits:
+        """Near these rates, on which the sampling noise depends."""
+        constraints, own = self.constraints, rates[: len(self.free)]
+        band, tolerances = constraints.band(own), constraints.precisions(own) / np.sqrt(2)
+        inset = np.minimum(np.maximum(band.width(constraints.common(own)) / 4, 0), tolerances)
+        band, n_rows = band.widened(-inset), self.problem.n_rows
+        above = np.vstack([band.above, *(bound.most for bound in self._bounds)])
+        below = np.vstack([band.below, *(-bound.least for bound in self._bounds)])
+        precision = min(selection_band(self.selection_rate or 0.5, n_rows), 0.1 / n_rows**0.5)
+        return Limits(
+            Band(above, below, *self._layout),
+            self.padded(tolerances, max(precision, 1 / n_rows)),
+            self.padded(constraints.deviation_errors(own), 1),
+            self.padded(constraints.noise(own)),
+        )
+
+    @cached_property
+    def pooling(self) -> Any:
+        """(groups and bounds, cells). It is sparse only where that is quicker."""
+        pooling, cells = self.problem.pooling, [bound.cell for bound in self._bounds]
+        picks = sparse.eye_array(pooling.shape[1], format="csr")[cells] if cells else pooling[:0]
+        pooling = sparse.vstack([pooling, picks], format="csr")
+        return pooling.toarray() if pooling.shape[1] < 100 else pooling
+
+    @cached_property
+    def spreads(self) -> Array:
+        """About the variance of each group's memberships, as a column."""
+        return (self.pooling**2 @ self.problem.spreads)[:, None]
+
+    @cached_property
+    def leeway(self) -> Array:
+        return self.padded(self.constraints.leeway(self.free))
+
+    @cached_property
+    def fair_prices(self) -> Array:
+        affordable = AFFORDABLE / self.free.size / self.constraints.standard_errors(self.free)
+        return self.padded(np.maximum(self.problem.shares[:, None], affordable), 1)
+
+    def _cost(self, count: int) -> float:
+        """Of one evaluation in that round."""
+        (n_rows, n_cells), n_classes = self.problem.memberships.shape, len(self.problem.values)
+        of_a_row = n_classes + n_cells * (8 + n_classes) / 60
+        return OVERHEAD + min(n_rows, self._sample_size(count)) * of_a_row
+
+    def _sample_size(self, count: int) -> int:
+        """The rows that a round's solve sees. If rounds drag on, the sample may be why."""
+        wanted = SAMPLED_FOR_A_GROUP * len(self.free) * len(self.constraints.classes) ** 0.3
+        return int(min(max(wanted, FEWEST_SAMPLED) * max(count / 4, 1), MOST_SAMPLED))
+
+    def _measure(self, iterate: Iterate) -> tuple[Round, SmoothedDual]:
+        problem, (multipliers, temperature) = self.problem, iterate
+        prices = self._layout[1] * multipliers.sides[0] - multipliers.sides[1]
+        rule = self.rule(prices)
+        smoothed = SmoothedDual.of(
+            problem.values, problem.memberships, problem.weights, rule, temperature
+        )
+        decisions, chances = winners(smoothed.logits), softmax(smoothed.logits.copy())[0]
+        rates, smooth_rates = self.rates(decisions), self.rates(chances)
+        estimated = self.pooling @ smoothed.means(chances[self.constraints.classes])
+        limits = self.limits(rates)
+        discount = self._discount(limits, bias=smooth_rates - estimated)
+        noise = discount(prices)[1]
+        return Round(
+            iterate,
+            rule,
+            problem.value(decisions),
+            rates,
+            not len(problem.kinds) or problem.is_sound(smoothed.logits * temperature),
+            limits,
+            discount,
+            _error(limits, multipliers, rates - noise),
+            problem.value(chances),
+            smooth_rates,
+            _error(limits, multipliers, smooth_rates - noise),
+            chances[:, problem.kinds],
+        ), smoothed
+
+    def _discount(self, limits: Limits, bias: Array) -> Discount:
+        """A rate may be discounted by its leeway, or by as much of its bias as may be noise."""
+        noise, leeway = np.maximum(limits.noise, self.leeway), self.leeway
+        ends = np.clip(bias, -noise, -leeway), np.clip(bias, leeway, noise)
+        return Discount(self.fair_prices, limits.errors / self.fair_prices, *ends)
+
+    def padded(self, of_groups: Array, of_bounds: float = 0) -> Array:
+        return np.vstack([of_groups, np.full((len(self._bounds), of_groups.shape[1]), of_bounds)])
+
+    @cached_property
+    def _bounds(self) -> tuple[Bound, ...]:
+        """A selection rate is one more, on the cell of everyone."""
+        if (held := self.selection_rate) is None:
+            return self.bounds
+        is_held = self.constraints.classes == self.problem.favorable
+        return Bound(-1, *np.where(is_held, held, [[-UNLIMITED], [UNLIMITED]])), *self.bounds
+
+    @cached_property
+    def _layout(self) -> tuple[Array, Array]:
+        """The band's blocks and factors."""
+        blocks = np.append(self.constraints.blocks, np.full(len(self._bounds), -1))
+        return blocks, np.where(blocks < 0, 1, self.constraints.factor)[:, None]
+
+    @cached_property
+    def _unpooling(self) -> Any:
+        return self.pooling.T
+
+
+def _error(limits: Limits, multipliers: Multipliers, rates: Array) -> float:
+    """The larger of the excess, in tolerances, and the unclaimed value, in duality gaps."""
+    aim, tolerances = limits.aim, limits.tolerances
+    outside = 1 + np.max(aim.widened(tolerances).excess(rates) / tolerances)
+    unused = np.maximum(aim.room(rates, multipliers.centres) - tolerances, 0)
+    return float(max(outside, np.vdot(multipliers.sides, unused) / DUALITY_GAP))
+
+
+class _Step:
+    """One solve. The rates start at the true groups', and move with the estimated groups'."""
+
+    def __init__(
+        self, dual: RuleDual, now: Round, sample: SmoothedDual, rates: Array, inertia: Array
+    ) -> None:
+        self.dual, self.now, self.evaluations = dual, now, 0
+        self.sample = sample
+        self.start = now.limits.aim.prices(now.iterate.multipliers.sides)
+        self.bias = rates - self._estimate(self.start)[1]
+        self.inertia = inertia * (0.1 + self.dual.spreads)
+
+    def solve(self, steps: int) -> tuple[Multipliers, bool]:
+        now, bends = self.now, self.sample.curvatures()[:, self.dual.constraints.classes]
+        density = bends[-1] + 0.2  # of all rows at the boundary, which may lie in a gap
+        curvatures = np.maximum(self.dual.pooling**2 @ bends, density * (1 + self.dual.spreads) / 4)
+        return minimise_in_band(
+            self._objective,
+            now.limits.aim,
+            now.iterate.multipliers,
+            curvatures + now.discount.slopes / 10 + self.inertia,
+            now.limits.tolerances / 4,
+            stiffness=STIFFNESS * density,
+            steps=steps,
+        )
+
+    def _objective(self, prices: Array) -> tuple[float, Array]:
+        (value, rates), (huber, noise) = self._estimate(prices), self.now.discount(prices)
+        move = prices - self.start
+        value += huber + np.vdot(move, self.inertia * move / 2 - self.bias)
+        return value, rates + self.bias - noise - self.inertia * move
+
+    def _estimate(self, prices: Array) -> tuple[float, Array]:
+        self.evaluations += 1
+        value, rates = self.sample(self.dual.rule(prices))
+        return value, self.dual.pooling @ rates[:, self.dual.constraints.classes]
