@@ -87,7 +87,7 @@ def test_compared_predictions_stay_with_their_rows(command, loans):
     ("options", "heading"),
     [
         ("--target annual_income", "--max-gap +R² +gap +floor"),
-        ("--target outcome --closed-form", "--tau +accuracy +probe +gap +floor"),
+        ("--target outcome --closed-form", "--tau +accuracy +probe +selected +gap"),
     ],
 )
 def test_other_frontiers_fit_in_80_columns(command, data, monkeypatch, options, heading):

@@ -32,7 +32,7 @@ _LOGS = {"a Delta": "_delta_log", "an Iceberg": "metadata/*.metadata.json*", "a 
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 _NAIVE_NANOSECONDS = pl.Datetime("ns", None)
-_BATCHES_A_READ = 8
+_BATCHES_A_READ = 16
 """Each read within a row group unpacks a page and a dictionary of every column. Reading this many
 batches at once shares that cost, and bounds the memory that a very large row group takes."""
 
