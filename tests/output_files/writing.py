@@ -11,7 +11,14 @@ from pathlib import Path
 
 import polars as pl
 
-from invarep import FairClassifier, FairRegressor, KernelEncoder, trace_frontier
+from invarep import (
+    FairClassifier,
+    FairRegressor,
+    FairScorecard,
+    InvariantEncoder,
+    KernelEncoder,
+    trace_frontier,
+)
 from invarep.cli.app import run
 
 ROWS = Path(__file__).with_name("rows.csv")
@@ -34,10 +41,13 @@ def write(folder, audits):
             shutil.rmtree(name)
         Path(ROWS.name).unlink()
     rows = pl.read_csv(ROWS)
+    rows = rows.with_columns(seen=pl.when(pl.col("score") > 0.4).then("repaid"))
     for name, estimator, y, compare in [
         ("classes", FairClassifier(kernel="linear"), "repaid", {"now": rows["score"] > 0.5}),
         ("numbers", FairRegressor(kernel="linear"), "amount", None),
         ("encoder", KernelEncoder(kernel="linear"), "repaid", None),
+        ("declined", FairScorecard(selection_rate=0.6), "seen", {"now": rows["score"] > 0.4}),
+        ("codes", InvariantEncoder(max_leakage=0.6, n_codes=2), "repaid", None),
     ]:
         options = {"sensitive_features": rows["sex"], "compare": compare, "n_points": 2}
         frontier = trace_frontier(estimator, rows["job", "income", "score"], rows[y], **options)

@@ -1,5 +1,6 @@
 """A frontier's page in a browser, against the JSON that was written beside it."""
 
+import re
 import shlex
 
 import polars as pl
@@ -15,9 +16,9 @@ OPTIONS = "--target outcome --sensitive community --favorable repaid"
 
 
 def shown(page):
-    """The chosen point's first table, and its command."""
+    """The chosen point's table of groups, and its command."""
     panel = page.locator(".point:visible")
-    table = panel.locator("table").first.inner_text()
+    table = panel.locator("table").last.inner_text()
     return table, shlex.split(panel.locator("code").inner_text())
 
 
@@ -37,6 +38,37 @@ def test_a_click_on_a_dot_shows_its_groups_and_command(visit, awkward, width):
     assert all(f"{group['selection_rate']:.1%}" in table for group in groups)
     assert command == [*awkward.data["data"]["fit_command"], "--max-gap", "1"]
     assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_each_groups_rate_with_no_budget_stands_beside_the_chosen_one(visit, awkward):
+    rows = visit(awkward.page, 375).locator(".changes:visible tbody tr").all_inner_texts()
+    before, after = (
+        p["audit"]["tables"][0]["groups"] for p in (awkward.points[0], chosen(awkward))
+    )
+    assert [row.split("\t") for row in rows] == [
+        [old["name"], f"{old['selection_rate']:.1%}", f"{new['selection_rate']:.1%}"]
+        for old, new in zip(before, after, strict=True)
+    ]
+
+
+def test_a_tiny_group_is_marked_in_every_table_and_shows_its_count_alone(visit, report):
+    frame = LOANS.with_columns(
+        community=pl.when(pl.int_range(1500) >= 1497).then(pl.lit("Few")).otherwise("community"),
+        late=pl.int_range(1500) >= 1200,
+        old=pl.col("credit_score") > 650,
+    )
+    found = report(frame, f"{OPTIONS} --linear --test late --compare old")
+    rows = visit(found.page).locator("tr:visible", has_text="Few").all_inner_texts()
+    assert len(rows) == 6
+    for row in rows:
+        assert "not in the gap" in row
+        assert re.findall(r"\d+", row) in ([], ["3"])
+
+
+def test_advice_names_the_commands_options(visit, report):
+    frame = LOANS.with_columns(pl.col("outcome").replace({"repaid": "north", "defaulted": "south"}))
+    page = visit(report(frame[:700], "--target outcome --sensitive community --linear").page)
+    assert "name the good class with --favorable." in page.locator(".finding").inner_text()
 
 
 def test_the_keyboard_reaches_every_point(visit, awkward):
@@ -133,8 +165,11 @@ def test_a_scorecards_points_follow_the_chosen_budget(visit, report):
     for point, key in ((found.points[0], "End"), (found.points[-1], "Home")):
         page.get_by_role("slider").press(key)
         rows = page.locator("#card tbody tr:visible").all_inner_texts()
-        cells = {(row.split("\t")[0], *map(int, row.split()[-2:])) for row in rows}
-        card = {(row["values"], row["unconstrained"], row["points"]) for row in point["card"][1:]}
+        cells = {(" ".join(row.split()[:-2]), *map(int, row.split()[-2:])) for row in rows}
+        card = {
+            (f"{row['values']} {row['n_rows']:,}", row["unconstrained"], row["points"])
+            for row in point["card"][1:]
+        }
         assert {row for row in card if any(row[1:])} <= cells <= card
     assert any(before != after for _, before, after in cells)
     rows = pl.DataFrame(point["card"][1:])

@@ -75,6 +75,7 @@ def trace_predictors(
     models = [solution.model for solution in solutions.values()]
     scores = [test.score(model) for model in models]
     auditor, unconstrained, points = test.auditor, test.output(free.model), []
+    has_score = test.selects or len(test.classes) <= 2  # or else it is that of an arbitrary class
     for (setting, solution), score, leading in zip(
         solutions.items(), scores, _drivers(test.rows, scores), strict=True
     ):
@@ -84,8 +85,8 @@ def trace_predictors(
             point,
             auc=auditor.rows.auc(score) if test.selects else None,
             difference=point.utility_range and auditor.compare(predicted, unconstrained),
-            dependence=auditor.dependence(predicted),
-            drivers=leading,
+            dependence=auditor.dependence(predicted) if has_score else None,
+            drivers=leading if has_score else (),
             swaps=tuple(swap_set(other, predicted) for other in compared if test.selects),
             card=_card_rows(solution.model, free.model),
         )

@@ -69,14 +69,18 @@ def point_findings(tradeoff: Tradeoff, point: Point, spell: Spelling = as_option
     else:
         assert audit
         assert free
-        doubts, ratios = [*_noise(point), *gap_caveats(audit)], ratio_findings(audit)
-        price = _nearly_constant(tradeoff, audit, spell)
-        price += levelling_down(free, audit, "the unconstrained model")
+        doubts, differences = [*_noise(point), *gap_caveats(audit)], _who_differs(free, audit)
+        ratios, price = ratio_findings(audit), _nearly_constant(tradeoff, audit, spell)
+        price += levelling_down(free, audit, "the model with no budget")
         if list(measures)[1] == "gap":
-            paragraphs = [cost + doubts, _who_differs(free, audit) + price, ratios]
+            paragraphs = [cost + doubts, differences + price + _no_ratios(audit, spell), ratios]
         else:
             gap = f"The {measures['gap'].title} is {_with_ends(measures['gap'], point)}."
-            paragraphs = [cost, ratios + price, [gap, *_who_differs(free, audit), *doubts]]
+            paragraphs = [
+                cost + _ratio_caveats(audit),
+                ratios + price,
+                [gap, *doubts, *differences],
+            ]
         paragraphs += [_selection(tradeoff, point), _drivers(point)]
     return [" ".join(sentences) for sentences in paragraphs if sentences]
 
@@ -87,10 +91,10 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
     utility, difference = UTILITIES[ours.utility_name], verdict.difference
     ends, is_partial = difference.utility_range, ours.n_outcomes < ours.n_rows
     is_open = is_partial and (ends is None or ends[0] < -AS_ACCURATE)
-    doubt = "outcomes are missing that could" if is_open else "the test rows are too few to"
+    doubt = "the outcomes are missing that would" if is_open else "the test rows are too few to"
     answer = {
         "found": f"A model exists that is as accurate as {name}, with a smaller gap.",
-        "possible": f"A model with a smaller gap than {name} exists, but {doubt} tell whether it "
+        "possible": f"A model with a smaller gap than {name} exists, but {doubt} show whether it "
         "is as accurate.",
         "not_found": f"No model was shown to be as accurate as {name} with a smaller gap, which "
         "does not prove that none exists.",
@@ -245,11 +249,9 @@ def frontier_summary(
 
 def frontier_text(tradeoff: Tradeoff) -> str:
     """The summary for Python."""
-    heading, audit = f"Frontier of {tradeoff.curves[0].name}", tradeoff.points[0].audit
+    heading = f"Frontier of {tradeoff.curves[0].name}"
     if tradeoff.favorable_label is not None:
         heading += f"; the favourable label is {tradeoff.favorable_label!r}"
-    elif audit and audit.classes and not tradeoff.encodes:
-        heading += "; for impact ratios, name the good class with favorable_label"
     blocks = [heading, *filter(None, frontier_summary(tradeoff, str))]
     return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
 
@@ -305,20 +307,25 @@ def _break_even(difference: Comparison, ours: str, theirs: str) -> list[str]:
     share, n = difference.break_even, difference.n_undecided
     if share is None or share >= 1:
         return []
-    rows = f"the {n:,} that it newly selects, whose outcomes are missing, go bad"
-    if difference.n_newly_selected < n:
-        rows = f"the {n:,} with no outcome on which they differ go against it"
-    if share < 0:
-        return [f"On these rows, {ours} is less accurate than {theirs} even if none of {rows}."]
-    most = floor(100 * share)
-    return [f"On these rows, {ours} is as accurate as {theirs} if at most {most}% of {rows}."]
+    claim = "is less accurate than" if share < 0 else "is as accurate as"
+    condition, most = ("even if", "none") if share < 0 else ("if", f"at most {floor(100 * share)}%")
+    if difference.n_newly_selected == n:
+        condition += (
+            f" {most} of the {n:,} that it newly selects, whose outcomes are missing, go bad"
+        )
+    else:
+        condition += f" it is wrong on {most} of the {n:,} with no outcome on which they differ"
+    return [f"On these rows, {ours} {claim} {theirs} {condition}."]
 
 
 def _who_differs(free: Audit, audit: Audit) -> list[str]:
-    """What became of the groups, and the class, that make the gap with no budget."""
+    """What makes the gap with no budget and what became of it; and what surely makes it now."""
     first, here = free.contrast, audit.contrast
-    if audit is free or not first or first.true_class is not None or not audit.classes:
+    if audit is free or first is None:
         return who_differs(audit)
+    now = _after("Here", who_differs(audit)) if audit.gap_interval[0] > 0 else []
+    if first.true_class is not None or not audit.classes:
+        return _after("With no budget", who_differs(free)) + now
     (table,) = (table for table in audit.tables if table.columns == first.columns)
     groups: dict[str, Any] = {group.name: group for group in table.groups}
     rates = (groups[name].class_rates for name in (first.group, first.reference))
@@ -332,8 +339,25 @@ def _who_differs(free: Audit, audit: Audit) -> list[str]:
         {here.group, here.reference} == {first.group, first.reference}
         and (len(audit.classes) == 2 or here.predicted_class == first.predicted_class)
     )
-    widest = [] if is_same else who_differs(audit)[:1]
-    return [sentence, *(f"The widest difference is now elsewhere. {text}" for text in widest)]
+    return [sentence] if is_same else [sentence, *now]
+
+
+def _after(opening: str, sentences: list[str]) -> list[str]:
+    return [f"{opening}, {text[:1].lower()}{text[1:]}" for text in sentences[:1]] + sentences[1:]
+
+
+def _ratio_caveats(audit: Audit) -> list[str]:
+    ratio = audit.lowest_ratio
+    if ratio is None or ratio.interval == ratio.compared_interval:
+        return []
+    uncounted = " and ".join(audit.uncounted)
+    ends = " to ".join(ratio_text(end, audit.min_ratio) for end in ratio.compared_interval)
+    return [f"The ratio's interval allows for {uncounted}; without them it is {ends}."]
+
+
+def _no_ratios(audit: Audit, spell: Spelling) -> list[str]:
+    advice = f"For impact ratios, name the good class with {spell('favorable_label')}."
+    return [advice] if audit.classes and audit.favorable_label is None else []
 
 
 def _noise(point: Point) -> list[str]:

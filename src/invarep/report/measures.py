@@ -85,8 +85,8 @@ def setting_text(dial: str, setting: float) -> str:
 
 
 def as_option(name: str) -> str:
-    """How the command spells a dial, or the selection rate."""
-    return "--" + name.replace("_", "-")
+    """How the command spells a parameter that a report names."""
+    return "--" + name.removesuffix("_label").replace("_", "-")
 
 
 def gap_meaning(name: str) -> str:
@@ -162,7 +162,8 @@ def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
             "best probe's AUC",
             "probe",
             "how well the best of several models, trained to find the sensitive attribute in the "
-            "output, finds it in new rows: 0.5 is chance and 1 is certainty",
+            "output, finds it in new rows, less the luck of being the best: 0.5 is chance and 1 is "
+            "certainty",
             lambda point: point.leakage and point.leakage.auc,
             lambda point: point.leakage and point.leakage.auc_interval,
         ),

@@ -53,6 +53,8 @@ OTHERS = (
     ("#e69f00", "v"),
     (INK, "P"),
     ("#56b4e9", "X"),
+    (BLUE, "o"),
+    (GREY, "*"),
 )
 
 LAYOUTS = ((4, 30), (3, 30), (2, 44), (2, 30), (1, 44), (1, 30), (1, 16))
@@ -283,8 +285,9 @@ def draw_probes(ax: Axes, tradeoff: Tradeoff) -> None:
 
 
 def other_criteria(tradeoff: Tradeoff) -> list[str]:
-    """Those that can be measured at every point, if this one can."""
-    gaps = [point.audit.gaps if point.audit else {} for point in tradeoff.points]
+    """Those that can be measured at every point, if this one can and no outcome is missing."""
+    audits = (point.audit for point in tradeoff.points)
+    gaps = [audit.gaps if audit and not audit.utility_range else {} for audit in audits]
     names = [name for name in gaps[0] if all(name in found for found in gaps)]
     return [name for name in names if name != tradeoff.criterion and tradeoff.criterion in names]
 
