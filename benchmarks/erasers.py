@@ -17,7 +17,7 @@ from benchmarks.measuring import header, row, timed
 from benchmarks.targets import logistic
 from benchmarks.transport import unprobed
 from invarep import leakage
-from invarep.metrics.utility import neighbors_kept, variance_kept
+from invarep.metrics.utility import explained, neighbors_kept
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ def figures(data, erase, seconds):
         random_state=data.seed,
     )
     task = logistic().fit(data.X[train], data.y[train]).score(Z[test], data.y[test])
-    kept = variance_kept(data.X[test], Z[test]).value, neighbors_kept(data.X[test], Z[test])
+    before, after = data.X[test].astype(float), Z[test]
+    kept = explained(before, after, np.ones(len(after))).value, neighbors_kept(before, after)
     translations = np.nan if data.subjects is None else translations_found(Z, data)
     return found.accuracy, found.chance_accuracy, *kept, task, translations, seconds
 

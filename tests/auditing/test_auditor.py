@@ -19,7 +19,9 @@ def test_training_rows_can_decide_which_groups_count():
     y, predicted, s = Y[:60], PREDICTED[:60], S[:60]
     auditor = prepare_audit(y, sensitive_features=s, training=(Y[60:], S[60:], None))
     gap = metrics.demographic_parity_gap(y, predicted, sensitive_features=s)
-    assert auditor.scores(predicted) == pytest.approx((np.mean(y == predicted), gap))
+    assert (auditor.utility(predicted), auditor.gap_value(predicted)) == pytest.approx(
+        (np.mean(y == predicted), gap)
+    )
     with pytest.raises(InputError, match="No two groups"):
         prepare_audit(y, sensitive_features=s)
 
@@ -38,7 +40,8 @@ def test_relabelling_the_smaller_group_reaches_the_label_bound():
     smaller = MALE & (WEIGHTS < 0.5)
     auditor = prepare_audit(PREDICTED, sensitive_features=smaller)
     for shift in (0, 0.1, 0.2):
-        utility, gap = auditor.scores(SCORE - shift * smaller > 0.7)
+        shifted = SCORE - shift * smaller > 0.7
+        utility, gap = auditor.utility(shifted), auditor.gap_value(shifted)
         assert auditor.label_bound([gap])[0] == pytest.approx(utility)
 
 

@@ -1,10 +1,10 @@
 """Rows prepared once, against which many predictions can then be measured cheaply."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
@@ -141,7 +141,8 @@ class Auditor:
         """The whole audit, of predictions and scores that have been read."""
         rows, attributes, name = self.rows, self.attributes, self.criterion.name
         unobserved = rows.unobserved(predicted)
-        obstacles = {key: self._obstacle(CRITERIA[key], unobserved) for key in self._criteria}
+        criteria = CRITERIA.values() if rows.classes else [self.criterion]
+        obstacles = {each.name: self._obstacle(each, unobserved) for each in criteria}
         found = {key: self._gaps(key, predicted) for key, why in obstacles.items() if not why}
         gaps = {key: gap.measure(self.random_state) for key, gap in found.items()}
         gap, chosen = gaps.get(name), found.get(name)
@@ -157,7 +158,7 @@ class Auditor:
             n_outcomes=rows.design.count(rows.known),
             n_subjects=rows.design.n_subjects,
             is_weighted=not rows.design.is_even,
-            weight_type=self.weight_type,
+            weight_type=rows.design.weight_type,
             intersections=attributes.intersections,
             control_features=attributes.controls.columns if attributes.controls else (),
             min_ratio=self.min_ratio,
@@ -200,15 +201,9 @@ class Auditor:
         """The same without its interval and its noise floor, which take most of the time."""
         return self.counted(self.read(y_pred)).value
 
-    def scores(self, y_pred: Data) -> tuple[float, float]:
-        """Return the utility and the value of that gap."""
-        predicted = self.read(y_pred)
-        return self._utility.value(predicted), self.counted(predicted).value
-
-    def headline(self, y_pred: Data) -> tuple[float, Gap]:
-        """Return the utility and that gap."""
-        predicted = self.read(y_pred)
-        return self._utility.value(predicted), self.counted(predicted).measure(self.random_state)
+    def utility(self, y_pred: Data) -> float:
+        """Return the accuracy or R2 on the rows that have an outcome."""
+        return self._utility.value(self.read(y_pred))
 
     def lowest_ratio(self, y_pred: Data) -> AuditedRatio | None:
         """Return that field of an audit alone."""
@@ -243,7 +238,7 @@ class Auditor:
         if rows.classes:
             z, y = rows.is_favorable[z], rows.is_favorable[y]
         variance = np.cov(y, aweights=self.design.weights[rows.known], ddof=0)
-        for partition in self.compared_partitions:
+        for partition in self.attributes.judged:
             shares, means = shares_of(partition.cells.totals), partition.cells.means(z)
             covariances = shares * (means - shares @ means)  # with each group's indicator
             found.append(covariances @ covariances / (shares @ (1 - shares) * variance or np.inf))
@@ -256,7 +251,7 @@ class Auditor:
 
         It is known for one set of groups that are all compared with each other, on full outcomes.
         """
-        rows, (partition, *others) = self.rows, self.compared_partitions
+        rows, (partition, *others) = self.rows, self.attributes.judged
         if others or partition.groups.reference is not None or not rows.known.all():
             return None
         return label_bound(
@@ -285,17 +280,17 @@ class Auditor:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Those that hold whatever is predicted, which is mostly what the gap leaves out."""
-        cells, groups, notes = self._cells(self.criterion.name), self.partitions[0].groups, []
+        shown, cells, notes = self.attributes.shown, self._cells(self.criterion.name), []
         if cells.small:
             rows = self.attributes.deciding + " in a class" * self.criterion.by_class
             notes.append(
-                f"Groups with fewer than {max(groups.min_size, 1):,} {rows} are left out of the "
-                f"gap: {listing(map(str, cells.small))}."
+                f"Groups with fewer than {max(shown[0].groups.min_size, 1):,} {rows} are left out "
+                f"of the gap: {listing(map(str, cells.small))}."
             )
             if cells.stranded:
                 stranded = listing(map(str, cells.stranded))
                 notes[0] += f" That leaves no group to compare with {stranded}."
-        for partition in self.partitions:
+        for partition in shown:
             (column, *others), unknown = partition.groups.columns, partition.groups.unknown
             if not others and (missing := int(partition.cells.counts[unknown].sum())):
                 notes.append(
@@ -307,20 +302,6 @@ class Auditor:
     @property
     def design(self) -> Sampling:
         return self.rows.design
-
-    @property
-    def weight_type(self) -> Literal["counts", "sampling"] | None:
-        if self.design.copies is not None:
-            return "counts"
-        return None if self.design.is_even else "sampling"
-
-    @property
-    def partitions(self) -> Sequence[Partition]:
-        return self.attributes.shown
-
-    @property
-    def compared_partitions(self) -> Sequence[Partition]:
-        return self.attributes.judged
 
     @property
     def utility_name(self) -> UtilityName:
@@ -336,18 +317,11 @@ class Auditor:
             return Accuracy(self.rows.y, self.design, self.balanced)
         return RSquared(self.rows.y, self.design)
 
-    @property
-    def _criteria(self) -> list[str]:
-        return list(CRITERIA) if self.rows.classes else [self.criterion.name]
-
     @cached_property
-    def _known_cells(self) -> dict[str, CriterionCells]:
-        return {}
-
-    def _cells(self, name: str) -> CriterionCells:
-        if name not in self._known_cells:
-            self._known_cells[name] = CriterionCells.of(CRITERIA[name], self.attributes)
-        return self._known_cells[name]
+    def _cells(self) -> Callable[[str], CriterionCells]:
+        """By a criterion's name. Each is worked out once, and only if it is asked for."""
+        attributes = self.attributes
+        return cache(lambda name: CriterionCells.of(CRITERIA[name], attributes))
 
     def _gaps(self, name: str, predicted: Array) -> CriterionGap:
         cells, rows = self._cells(name), self.rows
@@ -369,7 +343,7 @@ class Auditor:
         if gap := self._gaps(self.criterion.name, predicted).counted:
             return gap
         rows = f"rows to compare for {self.criterion.title}"
-        raise too_few_rows(self.partitions[0].groups.min_size, rows)
+        raise too_few_rows(self.attributes.shown[0].groups.min_size, rows)
 
     def _obstacle(self, criterion: Criterion, unobserved: Sequence[Label]) -> str | None:
         """Why a gap is not measurable, completing "because ...", if it is not."""
@@ -381,7 +355,7 @@ class Auditor:
             return f"next to no outcome is known for the rows given {listing(unobserved)}"
         if self._cells(criterion.name).counted is None:
             where = " with the same outcome" if criterion.by_class else " in the same stratum"
-            size = self.partitions[0].groups.min_size
+            size = self.attributes.shown[0].groups.min_size
             return f"no two groups to compare have {size:,} rows each{where}"
         return None
 

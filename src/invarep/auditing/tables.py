@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 from invarep._errors import listing
 from invarep._typing import Label
@@ -111,26 +111,20 @@ def class_columns(classes: Sequence[Label], first: int, count: int) -> Iterator[
 
 
 def error_columns() -> Iterator[TableColumn]:
-    for field, title, short, meaning in (
-        ("base_rate", "Base rate", None, "the share that has the favourable outcome"),
-        ("error_rate", "Error rate", "error", "the share given another outcome than it has"),
-        (
-            "false_positive_rate",
-            "False positives",
-            "false +",
-            "the selected among unfavourable outcomes",
-        ),
-        (
-            "false_negative_rate",
-            "False negatives",
-            "false -",
-            "the rejected among favourable outcomes",
-        ),
-        ("precision", "Precision", "precision", "favourable outcomes among the selected"),
-        ("false_discovery_rate", "False discovery", None, "unfavourable ones among the selected"),
-        ("false_omission_rate", "False omission", None, "favourable ones among the rejected"),
-    ):
-        yield TableColumn(field, title, short, RATE, f"{title}: {meaning}.")
+    def column(field: str, title: str, short: str | None, meaning: str) -> TableColumn:
+        return TableColumn(field, title, short, RATE, f"{title}: {meaning}.")
+
+    yield column("base_rate", "Base rate", None, "the share that has the favourable outcome")
+    yield column("error_rate", "Error rate", "error", "the share given another outcome than it has")
+    meaning = "the selected among unfavourable outcomes"
+    yield column("false_positive_rate", "False positives", "false +", meaning)
+    meaning = "the rejected among favourable outcomes"
+    yield column("false_negative_rate", "False negatives", "false -", meaning)
+    yield column("precision", "Precision", "precision", "favourable outcomes among the selected")
+    meaning = "unfavourable ones among the selected"
+    yield column("false_discovery_rate", "False discovery", None, meaning)
+    meaning = "favourable ones among the rejected"
+    yield column("false_omission_rate", "False omission", None, meaning)
 
 
 def range_columns() -> Iterator[TableColumn]:
@@ -189,20 +183,8 @@ def _amount_form(amounts: Sequence[float]) -> Callable[[float], str]:
     return lambda amount: format(amount, form)
 
 
-class Tabulated(Protocol):
-    """What a section reads of a group table, which prints itself through its sections."""
-
-    @property
-    def columns(self) -> Sequence[str]: ...
-    @property
-    def groups(self) -> Sequence[Any]: ...
-    @property
-    def reference(self) -> str | None: ...
-    @property
-    def is_reference_named(self) -> bool: ...
-    @property
-    def within(self) -> str | None: ...
-
+Tabulated: TypeAlias = Any
+"""A `GroupTable`, which prints itself through its sections, and so cannot be imported here."""
 
 RATIOS = ("impact_ratio", "adjusted_ratio", "above_median_ratio")
 """The fields that are marked when they are under the line."""

@@ -118,7 +118,7 @@ def read_compared(
             kind = kind_of(values, test.classes)
             if kind in ("decision", "score"):
                 models.append(_score(name, first, second, values, rate))
-            elif kind == "numbers" and first.auditor.scores(first.values)[0] < 0:
+            elif kind == "numbers" and first.auditor.utility(first.values) < 0:
                 models.append(_model(name, first, second, OFF_SCALE))
             else:
                 models.append(_model(name, first, second))
@@ -148,9 +148,7 @@ def _score(
 
     cutoffs = cutoffs_at(CUTOFF_SHARES)
     candidates = cutoffs if rate is None else cutoffs_at(1 - rate)
-    best = max(
-        candidates, key=lambda cutoff: auditor.scores(validation.cut(cutoff, sign).values)[0]
-    )
+    best = max(candidates, key=lambda cutoff: auditor.utility(validation.cut(cutoff, sign).values))
     decided = test.cut(best, sign)
     audit = test.auditor.audit(decided.values, test.values, low_is_favorable=sign < 0)
     points = tuple(
@@ -215,7 +213,7 @@ def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:
 
     tables = {table.columns: table.groups for table in audit.tables}
     (overall,) = swaps(auditor.attributes.everyone, [replace(audit.overall, name="All rows")])
-    groups = (swaps(part, tables[part.groups.columns]) for part in auditor.compared_partitions)
+    groups = (swaps(part, tables[part.groups.columns]) for part in auditor.attributes.judged)
     return SwapSet(compared.curve.name, overall, tuple(chain.from_iterable(groups)))
 
 
@@ -297,7 +295,7 @@ def label_bound(
 ) -> Bound | None:
     """The best that any predictor could do, which is known for the parity gap of classes."""
     auditor, criterion = test.auditor, test.path.settings.fairness
-    n_cells = len(test.classes) * len(auditor.partitions[-1].groups.names)
+    n_cells = len(test.classes) * len(auditor.attributes.shown[-1].groups.names)
     is_parity = not criterion.by_class and criterion.compares is every_class
     if not is_parity or not 0 < n_cells <= MOST_BOUND_CELLS:
         return None

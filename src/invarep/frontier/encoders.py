@@ -200,10 +200,10 @@ class Scorer:
 
     def on_validation(self, head: Head, z: Array) -> tuple[float, Gap]:
         auditor, weights = self.validation.auditor, self.validation.rows.weight_array()
+        gap = auditor.gap(predicted := head.predict(z))
         if not self.originals:
-            return auditor.headline(head.predict(z))
-        utility = explained(self.originals[0], head.recover(z), weights).value
-        return utility, auditor.gap(head.predict(z))
+            return auditor.utility(predicted), gap
+        return explained(self.originals[0], head.recover(z), weights).value, gap
 
     def on_test(self, head: Head, z: Array) -> Point:
         auditor, predicted = self.test.auditor, head.predict(z)

@@ -112,7 +112,7 @@ def trace_predictors(
 def _validated(point: Point, solution: Solution[Any], validation: HeldRows) -> Point:
     """With what `best` looks at."""
     predicted, ratio = validation.output(solution.model), None
-    utility, gap = validation.auditor.headline(predicted)
+    utility, gap = validation.auditor.utility(predicted), validation.auditor.gap(predicted)
     if validation.path.settings.dial == "min_ratio":
         lowest = validation.auditor.lowest_ratio(predicted)
         ratio = lowest and Estimate(lowest.value, lowest.interval)

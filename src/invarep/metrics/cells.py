@@ -7,7 +7,7 @@ size: the number of independent rows that would know its mean as precisely.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -51,6 +51,10 @@ class Sampling:
     def is_simple(self) -> bool:
         """Whether each person is an independent draw, and counts as much as any other."""
         return self.subjects is None and (self.copies is not None or self.is_even)
+
+    @property
+    def weight_type(self) -> Literal["counts", "sampling"] | None:
+        return "counts" if self.copies is not None else None if self.is_even else "sampling"
 
     @property
     def n_subjects(self) -> int | None:

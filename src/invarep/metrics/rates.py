@@ -1,8 +1,8 @@
 """Rates of predicted classes: their intervals, and the gaps and ratios between groups' rates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -272,14 +272,10 @@ class RateGap(PairedGap):
         return found
 
     @cached_property
-    def _known_sizes(self) -> dict[int, list[Array]]:
-        return {}
-
-    def _sizes(self, code: int) -> list[Array]:
-        if code not in self._known_sizes:
-            hits, estimates = self.predicted == code, self.strata.estimates
-            self._known_sizes[code] = [s.cells.sizes_for(hits) * ~s.blank for s in estimates]
-        return self._known_sizes[code]
+    def _sizes(self) -> Callable[[int], list[Array]]:
+        """From a class to the cells' effective sizes for its rate, under each estimate."""
+        predicted, estimates = self.predicted, self.strata.estimates
+        return cache(lambda k: [s.cells.sizes_for(predicted == k) * ~s.blank for s in estimates])
 
     def _bounds(self, code: int, n_intervals: int) -> Iterator[tuple[Rates, Rates]]:
         for (least, most), sizes in zip(self._extremes, self._sizes(code), strict=True):

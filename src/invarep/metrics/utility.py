@@ -188,11 +188,6 @@ def separation(cells: Cells, scores: Array, good: Array) -> tuple[Array, Array, 
     return areas.clip(0, 1), Rates(areas, sizes).intervals, distances
 
 
-def variance_kept(X: Array, Z: Array, weights: Array | None = None) -> Estimate:
-    """1 - E|Z - X|^2 / E|X - E X|^2: 1 for X itself, and 0 for its mean in every row."""
-    return explained(np.asarray(X, float), Z, np.ones(len(X)) if weights is None else weights)
-
-
 def neighbors_kept(X: Array, Z: Array) -> float:
     """The share of a row's ten nearest rows in X that are among its ten nearest in Z."""
     step = -(-len(X) // MOST_ROWS)
