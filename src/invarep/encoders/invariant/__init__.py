@@ -153,7 +153,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         """Whether the continuous z keeps the budget. Probes are dear, so tables of counts go first.
 
         One is of its codes. The other is of what its exact value tells, to someone who has seen
-        the same features before. Where X tells the attribute at all, a vague estimate will not do.
+        the same features before.
         """
         search, problem, sample = self._search, self._scores.problem, self.statistics.sample
         _, kinds, counts = np.unique(
@@ -164,9 +164,10 @@ class InvariantPath(KernelPath[InvariantEncoding]):
             if (reading := search.read(codes)).evident and reading.leak > budget - 0.5:
                 return False
         found = self._left_out_leakage
-        highest = found.auc_interval[1] if found.auc_interval else 1
-        is_vague = problem.owners.size > 0 and highest > budget + MOST_UNPROVEN
-        return bool(within_budget(found, budget)) and not is_vague
+        low, high = found.auc_interval or (0, 1)
+        # Where probes read anything, more rows would read more. Where X tells nothing, z cannot.
+        leeway = 0 if low > 0.5 else MOST_UNPROVEN if problem.owners.size else 0.5
+        return bool(within_budget(found, budget)) and high <= budget + leeway
 
     @cached_property
     def _left_out_leakage(self) -> Leakage:
