@@ -250,7 +250,7 @@ def test_batches_and_parts_agree_and_types_come_from_the_whole_file(read, small_
         assert len(batches) > 10
         assert {batch["x"].dtype for batch in batches} == {pl.Float64}
         assert table.collect()["x"].to_list() == [*range(60), 0.5]
-        parts = [pickle.loads(pickle.dumps(part)).load() for part in reversed(table.parts())]
+        parts = [pickle.loads(pickle.dumps(part))() for part in reversed(table.parts())]
         assert pl.concat(parts[::-1]).equals(table.collect())
     with pytest.raises(InputError, match=r"'oops' \(line 122\)"):
         read(text.replace("0.5", "oops"))
@@ -293,7 +293,7 @@ def test_subtotals_are_no_rows(read, small_batches, total, above):
     table = read(with_totals(total, above))
     assert table.n_rows == 36
     assert table.collect()["pay"].max() < 2000
-    assert pl.concat(part.load() for part in table.parts()).equals(table.collect())
+    assert pl.concat(part() for part in table.parts()).equals(table.collect())
 
 
 def test_a_total_that_adds_nothing_up_is_a_row(read):

@@ -18,7 +18,8 @@ def test_arrays_become_columns(tmp_path, small_batches, save, order):
     assert table.header.arrays == {"embedding": ("embedding_0", "embedding_1")}
     assert "'version'" in table.notices[0]
     parts = [
-        pickle.loads(pickle.dumps(p)).load(table.header.arrays["embedding"]) for p in table.parts()
+        pickle.loads(pickle.dumps(p))()
+        for p in table.only(table.header.arrays["embedding"]).parts()
     ]
     assert len(parts) == 3
     np.testing.assert_array_equal(pl.concat(parts).to_numpy(), embedding)

@@ -33,7 +33,7 @@ def test_values_are_verbatim_in_plain_types(tmp_path):
         (" na", None, None, None, None, 2, 4),
     ]
     assert table.collect().dtypes[:4] == [pl.String, pl.Int8, pl.Float32, pl.Float64]
-    assert table.collect(["*"]).rows() == [(1,), (2,)]
+    assert table.only(["* "]).collect().rows() == [(1,), (2,)]
 
 
 def test_stored_kinds_retype_columns(tmp_path):
@@ -59,8 +59,8 @@ def test_a_folder_is_one_table_in_order(tmp_path, small_batches):
     expected = [*((i, "a") for i in range(50)), (50.5, "a"), (None, "b c")]
     assert table.collect().rows() == expected
     assert max(batch.height for batch in table.batches()) <= 20
-    assert pl.concat(pickle.loads(pickle.dumps(p)).load() for p in table.parts()).rows() == expected
-    assert table.collect(["site"]).height == table.n_rows == 52
+    assert pl.concat(pickle.loads(pickle.dumps(p))() for p in table.parts()).rows() == expected
+    assert table.only(["site"]).collect().height == table.n_rows == 52
     save(tmp_path / "other.parquet", {"y": [1]})
     with pytest.raises(InputError, match="differ in the columns 'x', 'y'"):
         open_table(tmp_path)

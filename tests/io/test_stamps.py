@@ -25,7 +25,7 @@ def test_a_change_between_or_within_passes_stops_the_run(tmp_path, small_batches
     part, begun = table.parts()[0], table.batches()
     next(begun)
     CHANGES[change](tmp_path / name)
-    for reading in (lambda: list(begun), table.collect, part.load, table.sha256):
+    for reading in (lambda: list(begun), table.collect, part, table.sha256):
         with pytest.raises(InputError, match="changed while it was being read"):
             reading()
 
@@ -35,7 +35,7 @@ def test_a_worker_on_another_machine_may_hold_its_own_copy(tmp_path, monkeypatch
     (part,) = open_table(path).parts()
     monkeypatch.setattr("platform.node", lambda: "another machine")
     write_table(FRAME, path)
-    assert part.load().equals(FRAME)
+    assert part().equals(FRAME)
     path.unlink()
     with pytest.raises(InputError, match="A worker has no file"):
-        part.load()
+        part()

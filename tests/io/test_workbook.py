@@ -67,7 +67,7 @@ def test_a_late_word_is_named_with_its_row(read):
 
 def test_parts_hold_the_rows(read, small_batches):
     table = read(workbook(Data=TABLE + TABLE[1:] * 4), "data.xlsx")
-    parts = [pickle.loads(pickle.dumps(part)).load() for part in table.parts()]
+    parts = [pickle.loads(pickle.dumps(part))() for part in table.parts()]
     assert len(parts) == 3
     assert pl.concat(parts).equals(table.collect())
 

@@ -8,11 +8,10 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from enum import StrEnum
 from importlib import import_module
 from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -122,17 +121,14 @@ _add(
 )
 
 
-class Experiment(StrEnum):
-    synthetic = "synthetic"
-    adult = "adult"
-
-
 @_command(
     "reproduce synthetic --quick --out dir",
     "Run one of the paper's experiments, and write its tables and figures.",
 )
 def reproduce(
-    experiment: Annotated[Experiment, typer.Argument(help="Which experiment to run.")],
+    experiment: Annotated[
+        Literal["synthetic", "adult"], typer.Argument(help="Which experiment to run.")
+    ],
     out: Annotated[
         Path,
         typer.Option(
@@ -184,7 +180,7 @@ def reproduce(
     from invarep.paper.experiment import run_experiment
 
     results = run_experiment(
-        experiment.value,
+        experiment,
         out,
         quick=quick,
         as_published=as_published,

@@ -14,11 +14,18 @@ from invarep._errors import listing
 from invarep.cli.labels import PredictionColumn, matching
 from invarep.cli.problem import ERASER, REGRESSOR, Problem
 from invarep.cli.terminal import Terminal
+from invarep.data.schema import kind_of
 from invarep.io.cells import counted
 from invarep.report import Context
 
 LABEL_WIDTH = 12
 MOST_NAMES = 16
+TYPE_WORDS = {"number": "numeric", "category": "categorical", "date": "date", "boolean": "Boolean"}
+LIBRARIES = ("numpy", "scipy", "scikit-learn", "polars")
+
+STAND_IN = 0.8
+"""The strength of a proxy, here an AUC of 0.9, from which it is nearly the attribute itself. That
+is a mean over the groups, so a column that names most of them outright may score no more."""
 
 
 def describe(problem: Problem, terminal: Terminal) -> None:
@@ -28,8 +35,9 @@ def describe(problem: Problem, terminal: Terminal) -> None:
     for label, text in lines:
         terminal.say(text, ("" if label == previous else label).ljust(LABEL_WIDTH))
         previous = label
-    for caveat in caveats(problem):
-        terminal.warn(caveat)
+    for caveats in (_missing_outcomes, _columns_beside_an_array, _attributes_under_other_names):
+        for caveat in caveats(problem):
+            terminal.warn(caveat)
 
 
 def context_of(
@@ -161,13 +169,7 @@ def _columns_left_out(problem: Problem) -> dict[str, str]:
 
 def _column_types(problem: Problem) -> dict[str, str]:
     schema = problem.table.schema
-    return {name: _type_word(schema[name]) for name in problem.roles.features}
-
-
-def _type_word(dtype: pl.DataType) -> str:
-    if dtype in (pl.Date, pl.Datetime):
-        return "date"
-    return "categorical" if dtype == pl.String else "Boolean" if dtype == pl.Boolean else "numeric"
+    return {name: TYPE_WORDS[kind_of(schema[name])] for name in problem.roles.features}
 
 
 def _names(names: Iterable[str], problem: Problem) -> str:
@@ -184,9 +186,6 @@ def _some(words: Sequence[str]) -> str:
     if len(words) <= MOST_NAMES:
         return ", ".join(words)
     return f"{', '.join(words[: MOST_NAMES // 2])} and {len(words) - MOST_NAMES // 2:,} more"
-
-
-LIBRARIES = ("numpy", "scipy", "scikit-learn", "polars")
 
 
 def record_of(problem: Problem, out: Path) -> dict[str, Any]:
@@ -212,18 +211,6 @@ def as_word(path: str) -> str:
     return f"./{path}" if path.startswith("-") else path
 
 
-STAND_IN = 0.8
-"""The strength of a proxy, here an AUC of 0.9, from which it is nearly the attribute itself. That
-is a mean over the groups, so a column that names most of them outright may score no more."""
-
-
-def caveats(problem: Problem) -> Iterator[str]:
-    if problem.subcommand == "fit":  # an audit and a frontier say these themselves
-        yield from _missing_outcomes(problem)
-    yield from _columns_beside_an_array(problem)
-    yield from _attributes_under_other_names(problem)
-
-
 def _columns_beside_an_array(problem: Problem) -> Iterator[str]:
     features, arrays = set(problem.roles.features), problem.table.header.arrays
     used = {name: own for name, own in arrays.items() if features.intersection(own)}
@@ -246,6 +233,7 @@ def _attributes_under_other_names(problem: Problem) -> Iterator[str]:
 
 
 def _missing_outcomes(problem: Problem) -> Iterator[str]:
+    """An audit, a frontier and a classifier are given such rows, and say this themselves."""
     reasons = (f"with no {target.column!r}" for target in problem.roles.targets)
     if count := sum(problem.overview.left_out[reason] for reason in set(reasons)):
         yield (

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import accumulate
 from operator import add
@@ -21,7 +21,7 @@ from invarep.cli.roles import Roles, rows_of, select
 from invarep.cli.terminal import Terminal
 from invarep.data.rows import BATCH_CELLS, BATCH_ROWS, Batches, Rows, Source
 from invarep.data.survey import Survey
-from invarep.io import Hints, Part, ReadOptions, Table, TableFile
+from invarep.io import Hints, ReadOptions, Table, TableFile
 from invarep.io.cells import split_list
 
 T = TypeVar("T")
@@ -66,31 +66,31 @@ class Passes:
     on_cluster: bool
 
     def frames(self, stage: str, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        """Make one pass on this machine."""
-        if self.table.n_rows * len(self.table.schema) <= BATCH_CELLS:
-            self.terminal.progress(stage)
-            yield pl.DataFrame([self._whole[name] for name in columns or self._whole.columns])
+        """Make one pass on this machine. It has at least these `columns`."""
+        n_rows, done = self.table.n_rows, 0
+        self.terminal.progress(stage, done, n_rows)
+        if n_rows * len(self.table.schema) <= BATCH_CELLS:
+            yield self._whole
             return
-        done = 0
-        self.terminal.progress(stage, done, self.table.n_rows)
-        for frame in _joined(self.table.batches(columns)):
+        for frame in _joined((self.table.only(columns) if columns else self.table).batches()):
             yield frame
             done += frame.height
-            self.terminal.progress(stage, done, self.table.n_rows)
+            self.terminal.progress(stage, done, n_rows)
 
-    def map(self, stage: str, work: Callable[[pl.DataFrame], T]) -> Iterator[T]:
-        """Make one pass, on the cluster if there is one, and yield what each batch gives."""
-        if self.on_cluster:
-            return self.on_workers(stage, partial(_on_part, work), self.table.parts())
-        return map(work, self.frames(stage))
+    def map(self, stage: str, work: Callable[..., T], *more: Iterable[Any]) -> Iterator[T]:
+        """Make one pass, on the cluster if there is one, and yield what each batch gives.
 
-    def on_workers(self, stage: str, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-        """Make one pass on the cluster, with an item for each part of the table."""
+        As with the built-in `map`, each of `more` holds a further argument for each batch.
+        """
+        if not self.on_cluster:
+            yield from map(work, self.frames(stage), *more)
+            return
         from invarep.distributed import map_in_order
 
-        self.terminal.progress(stage, 0, len(items))
-        for done, result in enumerate(map_in_order(work, items), 1):
-            self.terminal.progress(stage, done, len(items))
+        jobs = list(zip(self.table.parts(), *more, strict=False))
+        self.terminal.progress(stage, 0, len(jobs))
+        for done, result in enumerate(map_in_order(partial(_on_worker, work), jobs), 1):
+            self.terminal.progress(stage, done, len(jobs))
             yield result
         self.table.check_unchanged()
 
@@ -213,10 +213,9 @@ def _some_values(condition: Condition, column: pl.Series) -> pl.Series:
 def overview_of(passes: Passes, roles: Roles, survey_of: Callable[[Rows], Survey]) -> Overview:
     look = partial(Overview.of, roles=roles, survey_of=survey_of)
     if passes.on_cluster:
-        parts = passes.table.parts()
-        sizes = passes.on_workers("Counting", partial(_count, roles), parts)
-        numbered = list(zip(parts, accumulate(sizes, initial=0), strict=False))
-        return reduce(add, passes.on_workers("Surveying", partial(_look_at, look), numbered))
+        few_columns = replace(passes, table=passes.table.only(roles.others))
+        starts = accumulate(few_columns.map("Counting", partial(_count, roles)), initial=0)
+        return reduce(add, passes.map("Surveying", look, list(starts)))
     frames = passes.frames("Surveying")
     total = look(next(frames), 0)
     for frame in frames:
@@ -230,7 +229,8 @@ def source_of(passes: Passes, roles: Roles) -> Source:
         from invarep.distributed import Partitions
 
         passes.terminal.progress("Fitting on the cluster")
-        return Partitions.of([partial(_load, roles, part) for part in passes.table.parts()])
+        parts = passes.table.only(roles.columns).parts()
+        return Partitions.of([partial(_load, roles, part) for part in parts])
 
     def read() -> Iterator[Rows]:
         start = 0
@@ -243,18 +243,14 @@ def source_of(passes: Passes, roles: Roles) -> Source:
     return Batches(read)
 
 
-def _on_part(work: Callable[[pl.DataFrame], T], part: Part) -> T:
-    return work(part.load())
+def _on_worker(work: Callable[..., T], job: tuple[Any, ...]) -> T:
+    load, *more = job
+    return work(load(), *more)
 
 
-def _count(roles: Roles, part: Part) -> int:
-    return select(roles, part.load(roles.others))[0].height
+def _count(roles: Roles, frame: pl.DataFrame) -> int:
+    return select(roles, frame)[0].height
 
 
-def _look_at(look: Callable[[pl.DataFrame, int], Overview], numbered: tuple[Part, int]) -> Overview:
-    part, start = numbered
-    return look(part.load(), start)
-
-
-def _load(roles: Roles, part: Part) -> Rows:
-    return rows_of(roles, select(roles, part.load(roles.columns))[0])
+def _load(roles: Roles, load: Callable[[], pl.DataFrame]) -> Rows:
+    return rows_of(roles, select(roles, load())[0])

@@ -23,7 +23,7 @@ from numpy.lib import format as npy
 from invarep._errors import COLUMNS, InputError, listing
 from invarep._typing import Array
 from invarep.data.frames import frame_name, from_numpy, plain, unwrapped
-from invarep.io.raw import RawTable, row_ranges, stamp
+from invarep.io.raw import RawTable, Stamp, row_ranges
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -65,7 +65,7 @@ class Parquet(Columnar):
         super().__init__(path)
         if path.is_dir():
             files, self.notices = find_files(path)
-            self.stamps = stamp(files)
+            self.stamps = {file: Stamp.of(file) for file in files}
         scans = {file: _scan(file) for file in self.stamps}
         heights = {file: scan.select(pl.len()).collect().item() for file, scan in scans.items()}
         files = [file for file in scans if heights[file]] or list(scans)

@@ -65,14 +65,8 @@ def table_bytes(frame: pl.DataFrame, path: Path = Path("table.csv")) -> bytes:
     return file.getvalue()
 
 
-csv_bytes = table_bytes
-
-
-def check_table_path(path: str | os.PathLike[str]) -> None:
-    """Refuse a path that `write_table` would refuse, before any work is done."""
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file, such as {path / 'out.csv'}.")
+def check_table_path(path: Path) -> None:
+    """Refuse a name that `write_table` would refuse, before any work is done."""
     is_named = _text_suffix(path) in _SEPARATORS or path.suffix.lower() in _BINARY
     if not (is_named or is_stream(path)):
         raise InputError(
@@ -98,18 +92,18 @@ def check_writable(path: Path, *inputs: Path) -> None:
         ) from error
 
 
-def _check_not_input(output: str | os.PathLike[str], *inputs: str | os.PathLike[str]) -> None:
+def _check_not_input(output: Path, *inputs: Path) -> None:
     """Refuse an output that is an input under any name, or lies inside an input folder."""
-    target = Path(output).resolve()
+    target = output.resolve()
     places = [place for place in (target, *target.parents) if place.exists()]
-    for source in filter(Path.exists, map(Path, inputs)):
+    for source in filter(Path.exists, inputs):
         parts = [source, *walk(source)] if source.is_dir() else [source]
         if any(part.samefile(place) for part in parts for place in places):
             relation = "is inside the input folder" if source.is_dir() else "is the input"
             raise InputError(f"{output} {relation} {source}. Write to another place.")
 
 
-def escape_formulas(text: pl.Series) -> pl.Series:
+def _escape_formulas(text: pl.Series) -> pl.Series:
     runs = text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)
     return ("'" + text).zip_with(runs.fill_null(False), text) if runs.any() else text
 
@@ -140,7 +134,9 @@ def _write_text(frames: Iterable[pl.DataFrame], path: Path, file: IO[bytes]) -> 
     ):
         for i, frame in enumerate(frames):
             if i == 0:
-                names = escape_formulas(pl.Series(map(caller_name, frame.columns), dtype=pl.String))
+                names = _escape_formulas(
+                    pl.Series(map(caller_name, frame.columns), dtype=pl.String)
+                )
                 out.write(_csv(names.to_frame().transpose(), separator))
             out.write(_csv(pl.DataFrame([_escaped(column) for column in frame]), separator))
 
@@ -149,7 +145,7 @@ def _escaped(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested():
         raise InputError(f"Column {column.name!r} has type {column.dtype}. Write it to Parquet.")
     if column.dtype in (*_TEXT, pl.Duration):
-        return escape_formulas(as_text(column)).alias(column.name)
+        return _escape_formulas(as_text(column)).alias(column.name)
     return column
 
 

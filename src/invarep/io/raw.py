@@ -6,8 +6,7 @@ A file is read several times, so each pass checks by its stamp that it has not c
 import platform
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias, TypedDict
@@ -92,10 +91,6 @@ class Stamp(NamedTuple):
         return self == now if self.host == now.host else self.size == now.size
 
 
-def stamp(files: Iterable[Path]) -> dict[Path, Stamp]:
-    return {file: Stamp.of(file) for file in files}
-
-
 def check_unchanged(stamps: Mapping[Path, Stamp]) -> None:
     for file, before in stamps.items():
         if not file.exists() and before.host != platform.node():
@@ -105,17 +100,6 @@ def check_unchanged(stamps: Mapping[Path, Stamp]) -> None:
                 f"{file} changed while it was being read. Wait until it is complete, or copy "
                 "it, and run again."
             )
-
-
-@contextmanager
-def unchanging(stamps: Mapping[Path, Stamp]) -> Iterator[None]:
-    """Check the files after the block. A change also explains any error within it."""
-    try:
-        yield
-    except Exception:
-        check_unchanged(stamps)
-        raise
-    check_unchanged(stamps)
 
 
 BATCH_CELLS = 4_000_000  # 32 MB of numbers
@@ -134,7 +118,7 @@ class RawTable(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.stamps = stamp([path])  # of each file that is read
+        self.stamps = {path: Stamp.of(path)}  # of each file that is read
         self.dtypes: dict[str, pl.DataType] = {}
         self.runs: list[tuple[Path, Run]] = []  # each with its file
         self.n_rows = 0

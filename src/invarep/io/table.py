@@ -7,10 +7,10 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from gzip import BadGzipFile
 from pathlib import Path
 from typing import TypeAlias
@@ -35,7 +35,6 @@ from invarep.io.raw import (
     Run,
     Stamp,
     check_unchanged,
-    unchanging,
     unknown_format,
 )
 from invarep.io.workbook import Workbook
@@ -73,23 +72,8 @@ class Header:
             for entry in entries
             for name in ([entry] if fold_name(entry) in whole else split_list(entry))
         ]
-        found = find_columns(wanted, known).values()
+        found = _find_columns(wanted, known).values()
         return list(dict.fromkeys(c for name in found for c in self.arrays.get(name, [name])))
-
-
-@dataclass(frozen=True)
-class Part:
-    """One batch of a table, which another process can load. It may turn out to have no rows."""
-
-    _file: Path
-    _stamp: Stamp
-    _run: Run
-    _columns: Columns
-
-    def load(self, columns: Iterable[str] | None = None) -> pl.DataFrame:
-        chosen = _choose(self._columns, columns)
-        with unchanging({self._file: self._stamp}), reading(self._file):
-            return _typed(self._run(_in_file(chosen)), chosen)
 
 
 @dataclass(frozen=True)
@@ -122,33 +106,37 @@ class Table:
     def path(self) -> Path:
         return self._raw.path
 
-    def batches(self, columns: Iterable[str] | None = None) -> Iterator[pl.DataFrame]:
+    def only(self, columns: Iterable[str]) -> "Table":
+        return replace(self, _columns={name: self._columns[name] for name in columns})
+
+    def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the rows in order."""
-        chosen = _choose(self._columns, columns)
-        with unchanging(self._raw.stamps), reading(self._raw.path):
-            for frame in self._raw.frames(_in_file(chosen)):
-                if len(self._raw.stamps) == 1:  # a folder's many files wait for the end
-                    self.check_unchanged()
-                if frame.height:
-                    yield _typed(frame, chosen)
-
-    def collect(self, columns: Iterable[str] | None = None) -> pl.DataFrame:
-        batches = list(self.batches(columns))
-        return pl.concat(batches) if batches else pl.DataFrame()
-
-    def parts(self) -> list[Part]:
-        self.check_unchanged()
         stamps = self._raw.stamps
-        return [Part(file, stamps[file], run, self._columns) for file, run in self._raw.runs]
+        with _reading(self.path, stamps):
+            for frame in self._raw.frames(_in_file(self._columns)):
+                if len(stamps) == 1:  # a folder's many files wait for the end
+                    check_unchanged(stamps)
+                if frame.height:
+                    yield _typed(frame, self._columns)
+
+    def collect(self) -> pl.DataFrame:
+        return pl.concat(self.batches())
+
+    def parts(self) -> list[Callable[[], pl.DataFrame]]:
+        """Return what loads each batch in another process. One may turn out to have no rows."""
+        stamps = self._raw.stamps
+        return [
+            partial(_load, file, stamps[file], run, self._columns) for file, run in self._raw.runs
+        ]
 
     def check_unchanged(self) -> None:
-        """Refuse a file that has changed since it was opened. Every pass ends with this."""
+        """A part that is loaded on another machine can check only its file's size."""
         check_unchanged(self._raw.stamps)
 
     def sha256(self) -> str:
         """Return the file's checksum. A folder's is that of `sha256sum`'s lines, sorted."""
         path, sums = self._raw.path, {}
-        with unchanging(self._raw.stamps):
+        with _reading(path, self._raw.stamps):
             for file in self._raw.stamps:
                 with file.open("rb") as content:
                     sums[file] = hashlib.file_digest(content, "sha256").hexdigest()
@@ -162,13 +150,13 @@ class Table:
         Each `kept` column comes as it is written, under `KEPT` and its name.
         """
         raw, columns = self._raw, dict(self._columns)
-        for name, key in find_columns(kept, raw.dtypes).items():
+        for name, key in _find_columns(kept, raw.dtypes).items():
             _loadable(name, raw.dtypes[key])
             columns[KEPT + name] = key, text_reader([""], {}) if raw.is_text else None
         return replace(self, _columns=columns | ({GAP: (GAP, None)} if raw.is_text else {}))
 
 
-def find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str]:
+def _find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str]:
     """Map each wanted name to the file's own, which may differ in case or spacing."""
     wanted = [frame_name(name) for name in wanted]
     spare: dict[str, list[str]] = {}
@@ -183,10 +171,9 @@ def find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str
     return found
 
 
-def _choose(columns: Columns, names: Iterable[str] | None) -> Columns:
-    if names is None:
-        return columns
-    return {name: columns[key] for name, key in find_columns(names, columns).items()}
+def _load(file: Path, stamp: Stamp, run: Run, columns: Columns) -> pl.DataFrame:
+    with _reading(file, {file: stamp}):
+        return _typed(run(_in_file(columns)), columns)
 
 
 def _in_file(columns: Columns) -> Sequence[str]:
@@ -220,8 +207,8 @@ class TableFile:
         self, path: str | os.PathLike[str], options: ReadOptions, hints: Hints | None = None
     ) -> None:
         self._options, self._hints = options, hints or {}
-        with reading(Path(path)):
-            self._raw = raw = open_raw(Path(path), options, self._hints)
+        with _reading(Path(path), {}):
+            self._raw = raw = _open_raw(Path(path), options, self._hints)
         self.header = Header(tuple(raw.dtypes), raw.arrays, raw.repeated, raw.categorical)
 
     def table(
@@ -243,7 +230,7 @@ class TableFile:
             Known levels of categories. Other spellings of one are read as that level.
         """
         raw, kinds, levels = self._raw, dict(kinds or {}), levels or {}
-        found = find_columns(kinds if only is None else only, raw.dtypes)
+        found = _find_columns(kinds if only is None else only, raw.dtypes)
         names = {key: name for name, key in found.items()}
         names = {key: names.get(key, key) for key in raw.dtypes if only is None or key in names}
         declared = self.header.expand(self._options.categorical)
@@ -265,7 +252,7 @@ class TableFile:
             names[key]: ColumnCensus(kinds.get(names[key]), markers, key in declared)
             for key in untyped
         }
-        with unchanging(raw.stamps), reading(raw.path):
+        with _reading(raw.path, raw.stamps):
             for frame, lines in raw.survey(untyped):
                 if censuses:
                     count_batch(list(censuses.values()), frame, lines, markers)
@@ -284,7 +271,7 @@ class TableFile:
         return Table(raw, columns, self.header, tuple(raw.notices), raw.learned)
 
 
-def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
+def _open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
     """Tell the format by the file's first bytes, since extensions are often wrong."""
     if not path.exists():
         siblings = [file.name for file in path.parent.glob("*") if file.suffix == path.suffix]
@@ -311,9 +298,13 @@ def open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def _reading(path: Path, stamps: Mapping[Path, Stamp]) -> Iterator[None]:
+    """Explain a failure within the block. A change to the files explains any, and is one itself."""
     try:
-        yield
+        try:
+            yield
+        finally:
+            check_unchanged(stamps)
     except UnicodeError as error:
         raise InputError(
             f"{path.name} has bytes that are not text in the encoding that was found or given. "

@@ -9,7 +9,7 @@ from invarep._display import to_plain
 from invarep._files import write_together
 from invarep.auditing.result import Audit, published
 from invarep.frontier.tradeoff import Tradeoff
-from invarep.io import csv_bytes
+from invarep.io import table_bytes
 from invarep.report.audit_findings import audit_findings, audit_summary
 from invarep.report.findings import frontier_findings, frontier_summary
 from invarep.report.page import audit_page, frontier_page
@@ -46,7 +46,7 @@ def write_frontier(
     """Write FRONTIER_FILES as a set, and return their paths."""
     contents = (
         _json(frontier_dict(tradeoff, context)),
-        csv_bytes(frontier_frame(tradeoff)),
+        table_bytes(frontier_frame(tradeoff)),
         frontier_png(tradeoff, context),
         _encoded(frontier_page(tradeoff, context)),
     )
@@ -58,7 +58,7 @@ def write_audit(audit: Audit, folder: str | os.PathLike[str], context: Context) 
     data = {"format": FORMAT, "data": to_plain(context), "findings": audit_findings(audit)}
     contents = (
         _json(data | audit.to_dict()),
-        csv_bytes(audit_frame(published(audit))),
+        table_bytes(audit_frame(published(audit))),
         _encoded(audit_page(audit, context)),
     )
     return write_together(folder, dict(zip(AUDIT_FILES, contents, strict=True)))
