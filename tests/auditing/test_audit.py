@@ -177,6 +177,12 @@ def test_a_median_that_is_the_top_value_still_sets_rows_apart():
     assert "those at the median" in repr(result)
 
 
+def test_a_score_is_not_reversed_on_doubtful_evidence():
+    score, y = np.arange(400) % 2, np.arange(400) // 2 < np.tile([112, 88], 200)
+    with pytest.raises(InputError, match="not beyond doubt"):
+        audit(y, None, sensitive_features=np.arange(400) % 4 < 2, scores=score)
+
+
 def test_ties_at_the_median_cannot_hide_a_gap():
     rating = np.where(np.where(MALE, 0.75, 0.45) > WEIGHTS, 3, 1) + 5 * (np.arange(N) < 100)
     with pytest.warns(InvarepWarning, match="Many rows have the median score, 3"):

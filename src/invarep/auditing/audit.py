@@ -36,6 +36,7 @@ from invarep.metrics.cells import Sampling, critical_value
 from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.metrics.strata import too_few_rows
 from invarep.metrics.variables import (
+    BEYOND_DOUBT,
     as_numbers,
     check_not_codes,
     class_codes,
@@ -347,7 +348,15 @@ def _decisions(
         told = scores.present & (codes >= 0)
         good, design = rows.is_favorable[codes[told]], rows.design
         leaning = lean(pl.Series(scores.values[told]), good, design.weights[told])
-        if leaning * np.sqrt(design.count(told) / max(len(good), 1)) < -critical_value():
+        leaning *= np.sqrt(design.count(told) / max(len(good), 1))
+        if predicted is None and -BEYOND_DOUBT < leaning < -critical_value():
+            raise InputError(
+                "Low scores seem to go with the favourable outcome, but not beyond doubt. To say "
+                "which rows are selected, pass ",
+                Argument("y_pred"),
+                ".",
+            )
+        if leaning < -critical_value():
             scores = auditor.read_scores(values, low_is_favorable=True)
     return _selecting(rows, scores.above_median) if predicted is None else codes, scores
 

@@ -11,9 +11,8 @@ from invarep.cli.conditions import Condition
 from invarep.cli.passes import Overview
 from invarep.cli.roles import Roles
 from invarep.data.groups import MAX_NUMERIC_LEVELS, names_good
-from invarep.frontier.comparison import BEYOND_DOUBT
 from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers
-from invarep.metrics.variables import Kind, kind_of, lean
+from invarep.metrics.variables import BEYOND_DOUBT, Kind, kind_of, lean
 
 
 def classes_of(overview: Overview, roles: Roles) -> list[Label]:

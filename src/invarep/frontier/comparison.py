@@ -30,7 +30,7 @@ from invarep.frontier.tradeoff import (
     audited_point,
 )
 from invarep.metrics.cells import Interval, critical_value
-from invarep.metrics.variables import as_numbers, kind_of, lean
+from invarep.metrics.variables import BEYOND_DOUBT, as_numbers, kind_of, lean
 
 Compare: TypeAlias = Callable[[Array], Data]
 """From the ascending positions of the held-out rows to a frame or a dict, with one column for each
@@ -39,8 +39,6 @@ compared model: labels, a bare score or booleans, any of which may be missing.""
 CUTOFF_SHARES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]
 """A score is cut so as to select these shares of the validation rows."""
 
-BEYOND_DOUBT = 3.3
-"""Standard errors by which a column must go with one class. Chance does that once in 1,000."""
 
 OFF_SCALE = (
     "It errs more than a constant prediction does, so it may be a score on another scale than "

@@ -21,6 +21,9 @@ WHOLE_WEIGHTS = Message(
     ".",
 )
 
+BEYOND_DOUBT = 3.3
+"""Standard errors by which a column must go with one class. Chance does that once in 1,000."""
+
 MOST_PEOPLE = 100_000
 """A table of counts is spelled out to this many rows, where a check needs rows."""
 
