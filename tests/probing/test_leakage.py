@@ -292,3 +292,13 @@ def test_an_absent_certificate_has_its_reason(z, options, reason):
 def test_bad_input_is_refused(z, options, message):
     with pytest.raises(InputError, match=message):
         leakage(z, **{"sensitive_features": S, **options})
+
+
+@pytest.mark.parametrize("stray", [False, True])
+def test_wide_rows_of_low_rank_are_read_in_their_span_and_outside_it(stray):
+    rng = np.random.default_rng(0)
+    s = (np.arange(900) % 3 == 0) * 1
+    z = rng.normal(size=(900, 3)) * (1 if stray else 1 + 2 * s[:, None]) @ rng.normal(size=(3, 80))
+    z[:, 0] += 9 * s * stray
+    assert leakage(z, sensitive_features=s).auc > 0.85
+    assert leakage(z, sensitive_features=rng.permutation(s)).auc < 0.58

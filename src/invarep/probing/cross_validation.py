@@ -296,8 +296,28 @@ class CrossValidation:
         strata, weights = rows.strata[first], np.bincount(cells, weights)
         z = standardised(rows.z[first], np.float32 if rows.z.shape[1] > WIDE else np.float64)
         z -= _means(z, strata, weights.astype(z.dtype))
-        data = ProbeData(z, rows.values[first], targets, weights, strata, seed)
+        data = ProbeData(_in_its_span(z), rows.values[first], targets, weights, strata, seed)
         return data, first, cells
+
+
+def _in_its_span(z: Array) -> Array:
+    """Wide rows of low rank in a few coordinates, which say the same for far less.
+
+    Distances keep their ratios. The axes are turned at random, as the columns were to the span.
+    """
+    width, some = z.shape[1], z[: z.shape[1] // 2 + 1].astype(np.float64)
+    if width <= WIDE:
+        return z
+    squares, combinations = np.linalg.eigh(some @ some.T)
+    kept = squares > 1e-9 * squares[-1]
+    if not 0 < (rank := int(kept.sum())) < len(some):
+        return z
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(rank, rank))).Q
+    axes = (some.T @ (combinations[:, kept] / np.sqrt(squares[kept])) @ turn).astype(z.dtype)
+    coordinates = z @ axes
+    if np.abs(z - coordinates @ axes.T).max() > 1e-2:  # other rows leave that span
+        return z
+    return coordinates * (rank / width) ** 0.5
 
 
 class Truth:

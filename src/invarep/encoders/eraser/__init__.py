@@ -8,9 +8,9 @@ are too few to teach a probe all of that mark, so a point must also keep near th
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,6 +30,7 @@ from invarep._errors import (
 from invarep._typing import Array, Data
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, Source
+from invarep.data.schema import Features
 from invarep.data.survey import Survey
 from invarep.encoders.eraser.matching import WELL_APART
 from invarep.encoders.eraser.statistics import SMALLEST_CELL, ErasureFit, Fence
@@ -47,6 +48,9 @@ from invarep.kernel.choice import LabelKernel
 from invarep.metrics.utility import explained
 from invarep.models.eraser import Erasure, check_present
 from invarep.models.leakage import Leakage, best_figures
+
+RANKS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 48, *(2**power for power in range(6, 13)))
+"""The numbers of directions that are tried. Each of the first holds much, and is cheap to probe."""
 
 NEGLIGIBLE_SHARE = 1 / 6
 """With a smaller share of the rows held out, the trial fit is kept. It errs a tenth more."""
@@ -127,6 +131,20 @@ class ErasurePath(ModelPath[Erasure]):
     def unprobed(self, setting: float) -> Solution[Erasure]:
         return self._solved(setting)[1]
 
+    def outputs(self, X: Features) -> Callable[[Erasure], Array]:
+        """The narrowed points share one run of the chain."""
+        x = self.schema.encode(X, quiet=True)
+        full = cache(lambda: self._fit.at(1)(x))
+
+        def output(model: Erasure) -> Array:
+            if model.rank == self.schema.width:
+                return model(x)
+            z, scaling = replace(x, numbers=full(), dtype=np.float32)[:], self.schema.scaling
+            z = self._fit.narrowing(model.rank)(z)
+            return (scaling.centre + z * scaling.scale).astype(full().dtype)
+
+        return output
+
     def with_leakage(
         self, found: Solution[Erasure], setting: float, leakage: Leakage
     ) -> Solution[Erasure]:
@@ -161,17 +179,14 @@ class ErasurePath(ModelPath[Erasure]):
         keeps, kept, d = partial(self._keeps, budget), self._trial.variance_kept, self.schema.width
         if keeps(IDENTITY):
             return IDENTITY
-        wide = [
-            point for point in (LEACE, HALFWAY, FULL) if self._mark(point) <= budget + TOLERANCE
-        ]
+        wide = [point for point in (LEACE, HALFWAY, FULL) if self._may_keep(point, budget)]
         best = next(filter(keeps, sorted(wide, key=kept, reverse=True)), None)
         if best and kept(best) >= kept(FULL):
             return best
 
-        widest = max(int(np.sum(self._fit.marks() <= budget + TOLERANCE)), 1)
-        ladder = (round(2 ** (step / 2)) for step in range(2 * d.bit_length() + 1))
-        ranks = sorted({min(rank, widest, d - 1) for rank in ladder} - {0})
-        narrow = [Point(1, rank) for rank in ranks if not best or kept(Point(1, rank)) > kept(best)]
+        narrow = [Point(1, rank) for rank in RANKS if rank < d]
+        narrow = [point for point in narrow if point.rank == 1 or self._may_keep(point, budget)]
+        narrow = [point for point in narrow if not best or kept(point) > kept(best)]
         # The quick probes find the place, and the slow ones seldom move it.
         end = bisect_left(narrow, True, key=lambda point: not keeps(point, quickly=True))
         if end and not keeps(narrow[end - 1]):
@@ -183,6 +198,9 @@ class ErasurePath(ModelPath[Erasure]):
         if verdict is None:  # the rows are too few for the probes to tell, so go by the formula
             return point.tau == 1 and self._mark(point) <= budget
         return verdict
+
+    def _may_keep(self, point: Point, budget: float) -> bool:
+        return self._mark(point) <= budget + TOLERANCE
 
     def _mark(self, point: Point) -> float:
         return float(self._fit.marks(linear=point == LEACE)[(point.rank or self.schema.width) - 1])
@@ -288,7 +306,8 @@ class Trial:
         found, stopped_above = self._found.get((point, given, quickly), (None, 0))
         if found is None or stopped_above < (found.auc or 0) <= budget:
             fitted = self._fitted & (point != IDENTITY)  # X itself has learned from no row
-            z, table = self._probed(point, given), self.fit.table
+            z, table = self._output(point.tau, given), self.fit.table
+            z = self.fit.narrowing(point.rank)(z) if point.rank else z
             found = measure_leakage(
                 table, self._rows, z, fitted, self._weights, quickly=quickly, stop_above=budget
             )
@@ -310,18 +329,6 @@ class Trial:
         x, z = (self._output(tau)[self._new] for tau in (0, point.tau))
         z = self.fit.narrowing(point.rank)(z) if point.rank else z
         return explained(x, z, self._weights[self._new]).value if np.ptp(x, axis=0).any() else 1
-
-    def _probed(self, point: Point, given: bool) -> Array:
-        z = self._output(point.tau, given)
-        if point.rank is None:
-            return z
-        narrowing = self.fit.narrowing(point.rank)
-        if 4 * point.rank > z.shape[1]:
-            return narrowing(z)
-        # A few coordinates say the same for less. Turned at random, they have like spreads, so the
-        # probes' standardising keeps their distances as it keeps those in X's columns.
-        turn = np.linalg.qr(np.random.default_rng(0).normal(size=(point.rank, point.rank))).Q
-        return z @ (narrowing.axes @ turn.astype(np.float32))
 
     def _output(self, tau: float, given: bool = False) -> Array:
         if (tau, given) not in self._outputs:
