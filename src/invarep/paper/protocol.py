@@ -62,7 +62,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         n_features=512,
         plane_width=2,
         taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 0.999),
-        invariant_taus=(0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 1.0),
+        invariant_taus=(0.0, 0.01, 0.06, 0.1, 0.2, 0.25, 0.3, 0.5, 1.0),
         widths=(2, 1),
     ),
     "synthetic-classes": Protocol(
@@ -75,7 +75,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         n_features=512,
         plane_width=4,
         taus=(0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99),
-        invariant_taus=(0.0, 0.003, 0.01, 0.03, 0.1, 1.0),
+        invariant_taus=(0.0, 0.01, 0.06, 0.08, 0.1, 0.13, 0.2, 0.3, 1.0),
         widths=(4, 2, 15),
     ),
     "adult": Protocol(
@@ -88,7 +88,7 @@ PROTOCOLS: dict[Task, Protocol] = {
         n_features=1024,
         plane_width=1,
         taus=(0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999),
-        invariant_taus=(0.0, 0.5, 0.7, 0.9, 1.0),
+        invariant_taus=(0.0, 0.25, 0.5, 0.75, 0.9, 1.0),
     ),
 }
 
