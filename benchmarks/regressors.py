@@ -3,12 +3,14 @@
 A population is a grid of cells, each with its probability of every group. A row lies anywhere in
 its cell, or at its centre if the rows are tied. The best regressor comes from a linear program
 that shares each cell out among some levels, so its R² is known to about 0.01. Tied cells cannot be
-shared out, so every way to order them is searched.
+shared out, so every way to rank them is searched that keeps the order of the expected target among
+the cells that share column 1. Where that is the group, it is the order within each group.
 """
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from time import process_time
 
@@ -72,7 +74,9 @@ class Landscape:
         mass, mean = self.joint.sum(axis=1), self.mean(*self.cells.T)
         mean = (mean - mass @ mean) / (mass @ (mean - mass @ mean) ** 2) ** 0.5
         members = (self.joint / self.joint.sum(axis=0)).T
-        solve, count = (_shared_out, LEVELS) if self.box.any() else (_kept_whole, 4 * LEVELS)
+        is_below = (mean[:, None] < mean - 1e-9) & (self.cells[:, 1:] == self.cells[:, 1])
+        whole = partial(_kept_whole, is_below=is_below)
+        solve, count = (_shared_out, LEVELS) if self.box.any() else (whole, 4 * LEVELS)
         step = np.ptp(mean.clip(-3, 4)) / (count - 1)
         levels = step * (np.arange(count) + np.round(max(mean.min(), -3) / step))
         losses = mass[:, None] * (mean[:, None] - levels) ** 2
@@ -102,10 +106,11 @@ def _shared_out(losses, members, gap):
     return milp(costs, constraints=LinearConstraint(matrix, *ends)).fun / 1000
 
 
-def _kept_whole(losses, members, gap):
+def _kept_whole(losses, members, gap, is_below):
     """The least loss, by dynamic programming over the set of cells at or below each level."""
     sets = np.indices((2,) * len(losses)).reshape(len(losses), -1).T * 1.0
     allowed = np.ptp(sets @ members.T, axis=1) <= gap
+    allowed &= ~np.any((1 - sets) * (sets @ is_below.T), axis=1)
     least = np.append(0, np.full(len(sets) - 1, np.inf))
     for level in losses.T:
         cost = sets @ level

@@ -62,11 +62,7 @@ def models(X, worth, s, rng):
         "invariant-encoder": fit(invarep.InvariantEncoder(**small)),
         "invariant-encoder-continuous": fit(invarep.InvariantEncoder(0, **small), y=None),
         "fair-regressor": fit(invarep.FairRegressor(**small), y=worth),
-        "fair-regressor-lookup": fit(
-            invarep.FairRegressor(**small), X.select(pl.col("a", "b").round().clip(-1, 1)), worth
-        ),
         "fair-classifier": fit(invarep.FairClassifier(min_ratio=0.8, **small)),
-        "fair-classifier-pinned": fit(invarep.FairClassifier(0.1, selection_rate=0.3), kinds),
         "fair-classifier-trees": fit(invarep.FairClassifier(estimator=trees)),
         "fair-classifier-points": fit(
             invarep.FairClassifier(estimator=trees, base_score="points"), X

@@ -1,9 +1,11 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
 from benchmarks.regressors import results
-from invarep import FairRegressor, InvarepWarning, load, save
+from invarep import FairRegressor, InputError, InvarepWarning, load, save
 from tests.samples import biased
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -52,7 +54,7 @@ def test_it_says_when_only_a_constant_meets_the_budget():
 
 @pytest.mark.parametrize(
     "seed",
-    [0, 3, 10, 29, 33, 44],
+    [0, 3, 10, 29, 33, 41],
     ids=["visible", "given", "hinted by the useful column", "eight groups", "invisible", "tied"],
 )
 def test_a_generated_problem_is_solved_nearly_as_well_as_it_can_be(seed):
@@ -70,6 +72,7 @@ def test_a_budget_that_does_not_bind_changes_nothing():
 
 @pytest.mark.parametrize("columns", [X, np.c_[s, X[:, 0].clip(-2, 2).round()]], ids=["", "tied"])
 def test_ties_survive_saving_and_do_not_depend_on_the_batch(columns, tmp_path):
+    warnings.filterwarnings("ignore", "Many rows have the same features")
     model = fit(0.05, X=columns)
     predicted = model.predict(columns)
     save(model, tmp_path / "model")
@@ -107,9 +110,14 @@ def test_a_confidence_that_the_rows_cannot_support_says_how_many_would():
     assert np.ptp(model.predict(X_new)) == 0
 
 
-def test_groups_that_are_all_too_small_leave_it_unconstrained():
-    with pytest.warns(InvarepWarning, match="nothing constrained"):
-        assert fit(0.05, min_group_size=len(y)).score(X_new, y_new) > 0.87
+def test_groups_that_are_all_too_small_stop_it():
+    with pytest.raises(InputError, match="min_group_size"):
+        fit(0.05, min_group_size=len(y))
+
+
+def test_it_says_what_ties_cost():
+    with pytest.warns(InvarepWarning, match=r"one prediction.*costs about \d+%"):
+        fit(0.05, X=np.c_[s, X[:, 0].clip(-2, 2).round()])
 
 
 def test_constant_features_give_the_mean():

@@ -16,7 +16,7 @@ from invarep.models.classifier import BudgetedRule
 from invarep.models.regressor import Regression
 from invarep.models.scorecard import Scorecard
 from invarep.predictors.classifier import RulePath
-from invarep.predictors.regressor.path import RegressionPath
+from invarep.predictors.regressor import RegressionPath
 from invarep.predictors.scorecard.path import ScorecardPath
 
 

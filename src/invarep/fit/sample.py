@@ -75,6 +75,14 @@ class Sample:
         occurrences = np.bincount(kinds[distinct], self.copies[distinct])
         return (occurrences[kinds] < COMMON_ROW) / self.copies
 
+    @cached_property
+    def merged(self) -> tuple[Array, Any]:
+        """One row for each kind that recurs and for each other row, and what adds the rows up."""
+        n = len(self.kinds)
+        keys = np.where(self.left_out == 0, self.kinds, n + np.arange(n))
+        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+        return first, csr_array((np.ones(n), places, np.arange(n + 1)))
+
     def raw_labels(self, labels: Labels) -> Array:
         raw = np.empty((len(self.x), labels.width))
         labels.write(self.y, self.s, np.arange(len(raw)), raw)

@@ -105,28 +105,25 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
     The attribute gets a gamma of its own. It is often far larger than the target's, and noise in
     the attribute's scores is multiplied into every decision.
     """
-    sample, n_targets = statistics.sample, statistics.table.labels.target_columns.size
-    whiteners = statistics.covariances.whiteners(
-        statistics.covariances.target_contrast, statistics.covariances.sensitive_contrast
-    )
-    crosses = np.hsplit(statistics.covariances.cross_covariance, [n_targets])
-    projection = statistics.covariances.projection(
-        np.hstack(list(map(Whitener.solve, whiteners, crosses)))
-    )
+    sample, covariances = statistics.sample, statistics.covariances
+    n_targets = statistics.table.labels.target_columns.size
+    whiteners = covariances.whiteners(covariances.target_contrast, covariances.sensitive_contrast)
+    crosses = np.hsplit(covariances.cross_covariance, [n_targets])
+    projection = covariances.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
 
     raw, lengths = fitted_and_lengths(projection, whiteners, sample.x)
+    (first, merge), recurring = sample.merged, np.flatnonzero(sample.left_out == 0)
+    raw[recurring] = raw[first[merge.indices[recurring]]]  # or rounding would tell them apart
+    omission = sample.omission(covariances.total.weight)
     for scores, means, (codes, basis), whitener, sketched in zip(
         np.hsplit(raw, [n_targets]),
-        np.hsplit(statistics.covariances.total.mean[-raw.shape[1] :], [n_targets]),
+        np.hsplit(covariances.total.mean[-raw.shape[1] :], [n_targets]),
         ((sample.y.codes, sample.y.basis()), (sample.cells, sample.s.basis())),
         whiteners,
         lengths,
         strict=True,
     ):
-        whitened = WhitenedRows(sample.x, projection, whitener)
-        leverage = Leverage.of(
-            whitened, sample.omission(statistics.covariances.total.weight), sketched
-        )
+        leverage = Leverage.of(WhitenedRows(sample.x, projection, whitener), omission, sketched)
         for some in slices(len(means), COLUMNS_AT_ONCE):
             owners, parts = np.divmod(np.arange(some.start, some.stop), basis.shape[1])
             centred = (codes[:, None] == owners) * basis[:, parts] - means[some]

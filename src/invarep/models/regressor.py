@@ -49,17 +49,14 @@ class ProximalMap:
 
 @dataclass(frozen=True)
 class Lookup:
-    """Predicts the value of the nearest of a few kinds of row."""
+    """Predicts the value of the nearest of a few kinds of row. Only format 2 holds one."""
 
     kinds: Array  # (kinds, 1 + groups): the expected target, then the memberships
     values: Array
 
     def __call__(self, expected: Array, memberships: Array) -> Array:
-        return self.values[self.nearest(expected, memberships)]
-
-    def nearest(self, expected: Array, memberships: Array) -> Array:
         products = np.column_stack([expected, memberships]) @ self.kinds.T
-        return np.argmin(np.sum(self.kinds**2, axis=1) - 2 * products, axis=1)
+        return self.values[np.argmin(np.sum(self.kinds**2, axis=1) - 2 * products, axis=1)]
 
 
 @dataclass(frozen=True)

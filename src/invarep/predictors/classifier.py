@@ -161,9 +161,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
     def _pose(self, raw: Array, p: Array) -> tuple[RuleProblem, Array]:
         """Also return what turns the problem's multipliers into those of a `Rule`."""
         rows, groups, n_cells = self.statistics.population, self.groups, len(self._scores.shares)
-        keys = np.where(rows.left_out == 0, rows.kinds, len(p) + np.arange(len(p)))
-        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
-        merge = sparse.csr_array((np.ones(len(p)), places, np.arange(len(p) + 1)))
+        first, merge = rows.merged
         averages = sparse.vstack([groups.cell_averages, rows.shares[None]], format="csr") @ merge
         averages.sort_indices()
         weights = rows.shares @ merge

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from invarep._errors import Argument, Message, listing
 from invarep._typing import Array, ColumnTypes
+from invarep.criteria import Band
 from invarep.data.schema import Features
 from invarep.fit.labels import ComparedGroups
 from invarep.fit.path import KernelPath, Solution
@@ -20,15 +21,15 @@ from invarep.fit.statistics import Statistics
 from invarep.models.calibration import Calibration, CalibrationCurve
 from invarep.models.regressor import Regression, RegressionRule
 from invarep.predictors.decisions import NEARLY_CONSTANT, NOTICEABLE_EXCESS
-from invarep.predictors.regressor.dual import Band, RegressionProblem, best_rule
-
-# A regressor's budget as a band for the groups' distributions, and where a fit falls short.
+from invarep.predictors.proximal import RegressionProblem, best_rule
 
 CHANCE = 0.05
 """How often some group's distribution may stand out from the others' by sampling alone."""
 
 INSET = 0.25
 """The part of a group's noise by which the dual aims within the band, so that little is pooled."""
+
+NOTICEABLE_LOSS = 0.05
 
 KOLMOGOROV_95 = 1.36
 """Over the root of a group's rows: what its distribution function stays within, 19 times in 20."""
@@ -60,24 +61,28 @@ class DistanceBudget:
             limits += doubt * (np.hypot(max_gap / 2, noise) - max_gap / 2)
         else:
             limits -= self._noise(1 - self.confidence)
-            for own in np.unique(self._fellows, axis=0):  # one group may borrow from all the others
-                neediest = np.where(own, limits, np.inf).argmin()
-                debt = max(-limits[neediest], 0)
-                limits[own] -= debt
-                limits[neediest] += 2 * debt
-        aims = np.maximum(limits - INSET * noise, limits / 2).clip(min=0)
-        return Band(aims, blocks), Band(limits, blocks)
+        limit = Band(limits[:, None], limits[:, None], blocks).lent()
+        inset = np.minimum(INSET * noise[:, None], limit.above / 2)
+        return limit.widened(-np.where(limit.above < 0, limit.above, inset)), limit
 
     def distances(self, below: Array) -> Array:
         """(groups, groups): Kolmogorov-Smirnov distances, and 0 for pairs that are not compared."""
         return cdist(below, below, "chebyshev") * self._pairs
 
-    def caveats(self, max_gap: float, loss: float, distances: Array) -> Iterator[str]:
+    def caveats(self, max_gap: float, loss: float, distances: Array, tied: float) -> Iterator[str]:
+        """`tied` is the part of the loss that is due to rows with equal features."""
         budget, names = Argument("max_gap", max_gap), self.compared.names
-        if self.confidence is not None and self.bands(max_gap)[1].reaches.min() < 0:
+        if self.confidence is not None and self.bands(max_gap)[1].above.min() < 0:
             yield from self._of_confidence(max_gap, self.confidence)
             return
-        if loss > 1 - NEARLY_CONSTANT:
+        if tied > NOTICEABLE_LOSS:
+            yield Message(
+                "Many rows have the same features and must get one prediction. To keep ",
+                budget,
+                f", that costs about {tied:.0%} of the explained variance, which a finer feature "
+                "would win back.",
+            )
+        if loss - tied > 1 - NEARLY_CONSTANT:
             yield Message(
                 "Only a constant prediction, or one hardly better, was found to meet ",
                 budget,
@@ -92,8 +97,8 @@ class DistanceBudget:
                 "These groups have too few rows to verify ",
                 budget,
                 f": {listing(compress(names, unclear))}. The gap on the training rows is "
-                f"{distances.max():.3f}. Sampling noise can account for a miss, but it may be "
-                "real. Add rows, or merge small groups.",
+                f"{distances.max():.3f}, and so few rows cannot tell how much of that is real. Add "
+                "rows, or merge small groups.",
             )
 
     def _of_confidence(self, max_gap: float, confidence: float) -> Iterator[str]:
@@ -137,8 +142,6 @@ class DistanceBudget:
         return self._fellows & (counts[:, None] | counts) & ~np.eye(len(counts), dtype=bool)
 
 
-# A regressor at any budget on the distance between its groups' predictions.
-
 SAMPLE_ROWS = 50_000
 """Rows on which the budget is met. A distance is then known to about 0.01."""
 
@@ -175,31 +178,33 @@ class RegressionPath(KernelPath[Regression]):
         members = np.zeros((compared.cells.size, len(compared)), settings.precision)
         members[compared.cells.ravel()] = (groups.pooling > 0).T.toarray() / groups.shares
         self._units = centre, scale, members
+        first, merge = sample.merged
         self._problem = problem = RegressionProblem(
-            (expected - centre) / scale,
-            cells(raw[:, 2:]).astype(members.dtype) @ members - 1,
-            sample.shares,
-            groups.averages,
-            sample.x.fingerprints(),
+            (expected[first] - centre) / scale,
+            cells(raw[first, 2:]).astype(members.dtype) @ members - 1,
+            sample.shares @ merge,
+            groups.averages @ merge,
         )
         self._budget = DistanceBudget(
             compared,
             groups.sizes,
-            problem.below(problem.expected),
+            problem.below(problem.expected)[1],
             settings.confidence,
             statistics.table.n_labelled,
         )
 
     def solve(self, setting: float | None) -> Solution[Regression]:
         problem, budget = self._problem, self._budget
-        if setting in (None, 1) or not (len(budget.compared) and np.ptp(problem.expected)):
-            gap = budget.distances(budget.unconstrained).max(initial=0)
+        if setting in (None, 1) or not np.ptp(problem.expected):
+            gap = budget.distances(budget.unconstrained).max()
             return Solution(replace(self._free, gap=float(gap)))
-        best = best_rule(problem, *budget.bands(setting))
-        distances = budget.distances(problem.below(best.predicted))
+        best, relaxed = best_rule(problem, *budget.bands(setting))
+        distances = budget.distances(problem.below(best.predicted)[1])
         rule = RegressionRule(*self._units, best.choice, best.pooling)
+        is_coarse = 2 * len(problem.weights) < len(self.statistics.sample.shares)
+        tied = best.loss - relaxed if is_coarse else 0
         model = replace(self._free, gap=float(distances.max()), rule=rule if best.loss else None)
-        return Solution(model, tuple(budget.caveats(setting, best.loss, distances)))
+        return Solution(model, tuple(budget.caveats(setting, best.loss, distances, tied)))
 
     def outputs(self, X: Features) -> Callable[[Regression], Array]:
         raw = self._free.projection(self.schema.encode(X, quiet=True))
