@@ -175,6 +175,15 @@ def test_warnings_along_the_curve_wait_until_their_point_is_chosen():
         frontier.best(0.02)
 
 
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+def test_a_frontier_of_ratios_starts_from_a_rule_that_selects_nobody():
+    y = np.random.default_rng(0).random(2000) < 0.02
+    frontier = traced(FairClassifier(min_ratio=0.9, kernel="linear"), y=y, n_points=4)
+    assert (frontier.points[0].audit.selection_rate, frontier.points[0].ratio) == (0, None)
+    assert "makes any gap small" in repr(frontier)
+    assert "<svg" in frontier._repr_html_()
+
+
 def test_a_rare_class_is_scored_by_balanced_accuracy():
     estimator = FairClassifier(class_weight="balanced")
     found = traced(estimator, y=SMALL.p_repaid < 0.1, n_points=3).to_dict()

@@ -25,10 +25,9 @@ from invarep.frontier.grids import Progress
 from invarep.frontier.holdout import Holdout, check_size, survey_of
 from invarep.frontier.predictors import trace_predictors
 from invarep.frontier.tradeoff import Curve, Point, Tradeoff, Verdict, choose
-from invarep.report.findings import frontier_text
 from invarep.report.page import notebook_view
 from invarep.report.plots import SIZE, draw_frontier
-from invarep.report.tables import frontier_dict, frontier_frame
+from invarep.report.tables import frontier_dict, frontier_frame, frontier_text
 
 LOOPS = {
     "classifier": trace_predictors,

@@ -114,6 +114,13 @@ def test_a_column_whose_meaning_the_outcomes_do_not_show_is_refused(column):
         traced(y, column)
 
 
+def test_a_rate_that_ties_put_out_of_reach_leaves_the_rival_free():
+    options = {"sensitive_features": S, "compare": {"old": NOISY}, "n_points": 2}
+    (verdict,) = trace_frontier(FairClassifier(), X[:, :1] > -2, GOOD, **options).verdicts
+    assert verdict.selection_rate is None
+    assert verdict.rival.selection_rate > verdict.compared.selection_rate + 0.1
+
+
 def test_swaps_mark_a_group_left_out_and_give_a_tiny_ones_count_alone():
     s = np.where(S, "b", "a").astype(object)
     s[-3:], s[-13:-3] = "three", "ten"

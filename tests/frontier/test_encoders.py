@@ -80,7 +80,7 @@ def test_a_model_from_a_frontier_holds_nothing_of_an_earlier_fit():
     earlier = KernelEncoder(kernel="linear").partial_fit(-X, Y, sensitive_features=S)
     fresh, used = (traced(e, Y, n_points=2).best() for e in (clone(earlier), earlier))
     assert len(pickle.dumps(used)) == len(pickle.dumps(fresh))
-    with pytest.raises(InputError, match="partial_fit continues from"):
+    with pytest.raises(InputError, match="a frontier lacks the moments"):
         used.partial_fit(X, Y, sensitive_features=S)
 
 

@@ -138,6 +138,19 @@ def test_rows_of_counts_are_counted_as_people():
     assert found["data"]["rows_used"] == counts.sum()
 
 
+def test_the_curve_ends_where_no_rule_keeps_both_the_budget_and_the_rate():
+    """The one feature is the group, so a rule selects all of a group or none."""
+    x, rate = (S == "a")[:, None], np.mean(S[~LATEST] == "a")
+    estimator = FairClassifier(0.05, selection_rate=round(rate, 2))
+    frontier = trace_frontier(estimator, x, Y, sensitive_features=S, test_rows=LATEST, n_points=4)
+    found = frontier.to_dict()
+    assert [point.setting for point in frontier.points] == [1]
+    assert (found["setting"], found["chosen"]) == (0.05, 0)
+    assert "The curve ends before max_gap=" in found["notes"][-1]
+    with pytest.raises(InputError, match=r"No point has a gap within 0\.05"):
+        frontier.best(0.05)
+
+
 def test_a_selection_rate_is_held_among_all_applicants():
     y = pl.Series(Y).scatter(np.flatnonzero(X["merit"] < -0.3), None)
     with pytest.warns(InvarepWarning, match="have no outcome"):
@@ -190,6 +203,7 @@ def test_bad_test_rows_are_named(test_rows, message):
         traced(FairClassifier(), test_rows=test_rows)
 
 
+@pytest.mark.filterwarnings("ignore:The budget is met by giving points")
 def test_a_scorecards_points_stand_beside_those_without_a_budget():
     options = {"sensitive_features": S, "compare": {"current": CURRENT}, "n_points": 3}
     frontier = trace_frontier(FairScorecard(min_ratio=0.8), X, Y, **options)

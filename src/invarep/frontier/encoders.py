@@ -81,12 +81,9 @@ def trace_encoders(
     if (free := solve(UNCONSTRAINED[settings.dial])).refusal is not None:
         raise InputError(free.refusal)
     if settings.dial == "tau":
-        # A trial that needs no probes is so cheap that it can be aimed again, and misses dropped.
-        wanted, n_rounds = (
-            [settings.setting or 0.0, *[LEACE] * scorer.erases],
-            1 if trials.screens else 3,
-        )
-        taus = spread_taus(lambda tau: trials.exposure(solve(tau)), wanted, n_points, n_rounds)
+        wanted = [settings.setting or 0.0, *[LEACE] * scorer.erases]
+        n_trials = n_points if trials.screens else 3 * n_points  # without probes they are cheap
+        taus = spread_taus(lambda tau: trials.exposure(solve(tau)), wanted, n_points, n_trials)
         solutions, ending = solved_in_turn(solve, "tau", taus, progress)
     else:
         loosest = trials.screen(free.model, validation.output(free.model)).auc or 1.0

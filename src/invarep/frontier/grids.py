@@ -1,13 +1,12 @@
 """Where a frontier sets the dial: evenly along the plot, at values that a person can type."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit
 
 from invarep._errors import Argument, Message
-from invarep._typing import Array
 from invarep.fit.path import Solution
 from invarep.fit.settings import Settings
 from invarep.frontier.tradeoff import UNCONSTRAINED
@@ -23,6 +22,9 @@ FAMILIAR = {"max_gap": (0.1, 0.05, 0.02, 0.01), "min_ratio": (0.95, 0.9, 0.8), "
 
 TAU_RANGE = (0.01, 0.999)
 """tau acts through its log odds, in which its ends stand in for 0 and 1."""
+
+FLAT = 1e-6
+"""Where the exposure does not move, the widest stretch of those log odds is halved."""
 
 
 def along_budgets(
@@ -75,57 +77,32 @@ def solved_in_turn(
 
 
 def spread_taus(
-    exposure: Callable[[float], float], wanted: list[float], n_points: int, n_rounds: int
+    exposure: Callable[[float], float], wanted: list[float], n_points: int, n_trials: int
 ) -> list[float]:
-    """Aim at evenly spaced exposures by interpolating between the values of tau tried so far."""
-    tried = {tau: exposure(tau) for tau in dict.fromkeys([0.0, 1.0, *map(float, wanted)])}
-    levels = np.linspace(tried[0], tried[1], n_points)
-    for level in levels[list(_halving(0, n_points - 1)) * n_rounds]:
-        taus = sorted(tried)
-        if len(taus) >= n_points + (n_rounds - 1) * (n_points - 2):
+    """Values of tau with evenly spaced exposures, among them both ends and those `wanted`.
+
+    Each trial halves the widest step so far. Then those that leave the smallest holes are dropped.
+    """
+    kept = {0.0, 1.0, *map(float, wanted)}
+    exposures = {tau: exposure(tau) for tau in sorted(kept)}
+    taus = sorted(exposures)
+    while len(taus) < n_trials:
+        odds = logit(np.clip(taus, *TAU_RANGE))
+        middles = list(map(_tidy, (odds[:-1] + odds[1:]) / 2))
+        steps = np.abs(np.diff([exposures[tau] for tau in taus])) + FLAT * np.diff(odds)
+        tau = middles[np.argmax(steps * ~np.isin(middles, taus))]
+        if tau in exposures:
             break
-        tau = _aim(taus, np.array([tried[tau] for tau in taus]), level)
-        if tau not in tried:
-            tried[tau] = exposure(tau)
-    return _thinned(tried, wanted, n_points)
-
-
-def _halving(low: int, high: int) -> Iterator[int]:
-    """The numbers between two ends, each halving a widest stretch that is left."""
-    stretches = [(low, high)]
-    for start, end in stretches:
-        if end - start > 1:
-            yield (middle := (start + end) // 2)
-            stretches += [(start, middle), (middle, end)]
-
-
-def _aim(taus: Sequence[float], exposures: Array, level: float) -> float:
-    """A tau whose exposure should be near `level`, or else one in the widest untried stretch."""
-    odds = logit(np.clip(taus, *TAU_RANGE))
-    crossings = np.flatnonzero((exposures[:-1] - level) * (exposures[1:] - level) < 0)
-    if len(crossings):
-        i = crossings[0]
-        share = np.clip((level - exposures[i]) / (exposures[i + 1] - exposures[i]), 0.15, 0.85)
-        if (tau := _tidy(odds[i] + share * (odds[i + 1] - odds[i]))) not in taus:
-            return tau
-    i = np.diff(odds).argmax()
-    return _tidy(odds[i : i + 2].mean())
+        exposures[tau] = exposure(tau)
+        taus = sorted(exposures)
+    while len(taus) > max(n_points, len(kept)):
+        steps = np.abs(np.diff([exposures[tau] for tau in taus]))
+        holes = {i: steps[i - 1] * steps[i] for i, tau in enumerate(taus) if tau not in kept}
+        del taus[min(holes, key=holes.__getitem__)]
+    return taus
 
 
 def _tidy(odds: float) -> float:
     """tau to two significant digits of its distance from the nearer end."""
     tau = float(expit(odds))
     return round(tau, 1 - int(np.floor(np.log10(min(tau, 1 - tau)))))
-
-
-def _thinned(exposures: dict[float, float], wanted: list[float], n_points: int) -> list[float]:
-    """Drop the values of tau that leave the smallest holes, but never an end or a wanted one."""
-    taus = sorted(exposures)
-    while len(taus) > n_points:
-        steps = np.abs(np.diff([exposures[tau] for tau in taus]))
-        inner = range(1, len(taus) - 1)
-        holes = {i: steps[i - 1] * steps[i] for i in inner if taus[i] not in wanted}
-        if not holes:
-            break
-        del taus[min(holes, key=holes.__getitem__)]
-    return taus

@@ -11,7 +11,6 @@ from invarep.auditing.result import Audit, published
 from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import table_bytes
 from invarep.report.audit_findings import audit_findings, audit_summary
-from invarep.report.findings import frontier_findings, frontier_summary
 from invarep.report.page import audit_page, frontier_page
 from invarep.report.plots import frontier_png
 from invarep.report.tables import (
@@ -21,6 +20,7 @@ from invarep.report.tables import (
     fit_command,
     frontier_dict,
     frontier_frame,
+    frontier_summary,
 )
 
 FRONTIER_FILES = ("frontier.json", "frontier.csv", "frontier.png", "report.html")
@@ -33,7 +33,6 @@ __all__ = [
     "audit_findings",
     "audit_summary",
     "fit_command",
-    "frontier_findings",
     "frontier_summary",
     "write_audit",
     "write_frontier",

@@ -1,15 +1,12 @@
 """A frontier in plain words. It says what was measured, and never that a model is fair."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import floor, isnan
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from invarep._display import figure, text_table
+from invarep._display import figure
 from invarep.auditing.result import Audit, ClassGroup, Comparison
 from invarep.auditing.tables import UTILITIES, ratio_text
-from invarep.criteria import criterion_named
 from invarep.frontier.tradeoff import (
     AS_ACCURATE,
     UNCONSTRAINED,
@@ -18,7 +15,6 @@ from invarep.frontier.tradeoff import (
     SwapSet,
     Tradeoff,
     Verdict,
-    audited_point,
 )
 from invarep.models.leakage import RELATED_ROWS, certificate_sentence
 from invarep.report.audit_findings import gap_caveats, ratio_findings, who_differs
@@ -27,10 +23,7 @@ from invarep.report.measures import (
     Measure,
     as_option,
     capital,
-    compared_tables,
     measures_of,
-    setting_text,
-    short_names,
     value_text,
     with_interval,
 )
@@ -47,10 +40,6 @@ LARGE_GROUP = 150
 """With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
 
 NEARLY_ALL = 0.98
-
-PRINTED_POINTS, PRINTED_PARAGRAPHS = 6, 2
-ALSO_PRINTED = ("certified", "neighbors", "ratio", "selected", "gap", "floor")
-"""The first two of these that a frontier has stand beside its own two measures."""
 
 
 def frontier_findings(tradeoff: Tradeoff, spell: Spelling = str) -> list[str]:
@@ -100,51 +89,38 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
         "does not prove that none exists.",
     }[verdict.outcome]
 
-    def both(form: Callable[[Audit], str]) -> str:
-        return f"{form(ours)} against {form(theirs)}"
-
-    scores = both(lambda audit: value_text(audit.utility, audit.utility_range, figure))
+    figures = zip(_headline(ours).items(), _headline(theirs).values(), strict=True)
+    pairs = [f"{what} {own} against {other}" for (what, own), other in figures if own and other]
+    gap = with_interval(difference.gap.value, difference.gap.interval, "+.3f")
     grounds = [
-        f"The best rival has {utility} {scores} and a gap of {both(lambda a: figure(a.gap))}."
-    ]
-    if ours.selection_rate is not None:
-        grounds.append(f"It selects {both(lambda audit: f'{audit.selection_rate:.1%}')}.")
-    if ours.lowest_ratio and theirs.lowest_ratio:
-        ratios = (
-            ratio_text(r.value, ours.min_ratio) for r in (ours.lowest_ratio, theirs.lowest_ratio)
-        )
-        grounds.append("Its lowest ratio is {} against {}.".format(*ratios))
-    grounds += [
-        f"Paired on the same {theirs.n_rows:,} test rows, the difference is {_change(difference)} "
-        f"in {utility} and {with_interval(difference.gap.value, difference.gap.interval, '+.3f')} "
-        f"in the gap. A loss of under {AS_ACCURATE} counts as none.",
-        *_break_even(difference, "the rival", name),
+        f"The best rival has {', '.join(pairs)}. Paired on the same {theirs.n_rows:,} test rows, "
+        f"the difference is {_change(difference)} in {utility} and {gap} in the gap. A loss of "
+        f"under {AS_ACCURATE} counts as none.",
+        *levelling_down(theirs, ours, name),
     ]
     if is_partial and ends is None:
         grounds.append(f"{utility} is known only for the {ours.n_outcomes:,} with an outcome.")
-    grounds += levelling_down(theirs, ours, name)
     if verdict.cutoff is not None:
         grounds.append(
             f"The cutoff in use for {name} is unknown, so it is cut at {verdict.cutoff:.6g}: at "
             "the frontier's selection rate if one is held, and else where it does best. Compare "
             "its decisions to judge another cutoff."
         )
-    return answer, " ".join(grounds)
+    return " ".join([answer, *_break_even(difference, "the rival", name)]), " ".join(grounds)
 
 
 def levelling_down(before: Audit, after: Audit, name: str) -> list[str]:
     """Say so if a gap in the favourable class shrank as the groups' rates fell and none rose."""
-    if before.n_rows != after.n_rows or (after.gap or 0) >= (before.gap or 0):
-        return []
     makes_gap = before.contrast and before.contrast.predicted_class
-    if len(before.classes) > 2 and makes_gap != before.favorable_label:
+    is_its_gap = len(before.classes) == 2 or makes_gap == before.favorable_label
+    if not (before.selection_rate and is_its_gap and before.n_rows == after.n_rows):
         return []
     changes = [
         (new.selection_rate - old.selection_rate, old, new)
-        for old, new in zip(_class_groups(before), _class_groups(after), strict=True)
+        for old, new in zip(_counted(before), _counted(after), strict=True)
         if old.selection_rate is not None and new.selection_rate is not None
     ]
-    if not changes:
+    if not changes or (after.gap or 0) >= (before.gap or 0):
         return []
     fall, old, new = min(changes, key=lambda change: change[0])
     rise = max(change for change, *_ in changes)
@@ -206,59 +182,14 @@ def baseline_name(tradeoff: Tradeoff) -> str:
     return f"random selection of {tradeoff.selection_rate:.1%}"
 
 
-def frontier_summary(
-    tradeoff: Tradeoff, spell: Spelling = as_option
-) -> Iterator[str | list[list[str]]]:
-    """The findings and a few points, for a terminal.
-
-    It yields paragraphs, of which an empty one is a blank line, and tables with their headings.
-    """
-    points, measures = tradeoff.points, measures_of(tradeoff)
-    findings = point_findings(tradeoff, points[tradeoff.chosen], spell)[:PRINTED_PARAGRAPHS]
-    findings += [
-        " ".join([verdict_sentences(v)[0], *_break_even(v.difference, "the rival", f"“{v.name}”")])
-        for v in tradeoff.verdicts
-    ]
-    for finding in (*findings, *tradeoff.notes):
-        yield from ("", finding)
-
-    spread = (round(i * (len(points) - 1) / (PRINTED_POINTS - 1)) for i in range(PRINTED_POINTS))
-    places = {*spread, tradeoff.chosen}
-    rows = [
-        (" *"[i == tradeoff.chosen] + setting_text(tradeoff.dial, points[i].setting), points[i])
-        for i in sorted(places)
-    ]
-    for curve, verdict, audit in compared_models(tradeoff):
-        if audit:
-            rows.append((f" {short_names([curve.name])[0]}", audited_point(audit)))
-        if verdict:
-            rows.append((" its rival", audited_point(verdict.rival)))
-    axes = list(measures)[:2]
-    others = [name for name in ALSO_PRINTED if name in measures and name not in axes][:2]
-    shown = f"{len(places)} of {len(points)} points"
-    yield from ("", f"{shown}, on {tradeoff.n_test:,} test rows, with 95% intervals:")
-    yield [
-        [f" {spell(tradeoff.dial)}", *(measures[name].short for name in axes + others)],
-        *(
-            [label, *(_cell(measures[name], point, name in axes) for name in axes + others)]
-            for label, point in rows
-        ),
-    ]
-    yield from (f"{c.name}: {' '.join(c.notes)}" for c in tradeoff.curves[1:] if c.notes)
-
-
-def frontier_text(tradeoff: Tradeoff) -> str:
-    """The summary for Python."""
-    heading = f"Frontier of {tradeoff.curves[0].name}"
-    if tradeoff.favorable_label is not None:
-        heading += f"; the favourable label is {tradeoff.favorable_label!r}"
-    blocks = [heading, *filter(None, frontier_summary(tradeoff, str))]
-    return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
-
-
-def _cell(measure: Measure, point: Point, with_ends: bool) -> str:
-    ends = measure.ends(point) if with_ends and not measure.range(point) else []
-    return measure.text(point) + f" [{', '.join(ends)}]" * bool(ends)
+def _headline(audit: Audit) -> dict[str, str | None]:
+    rate, ratio = audit.selection_rate, audit.lowest_ratio
+    return {
+        UTILITIES[audit.utility_name]: value_text(audit.utility, audit.utility_range, figure),
+        "a gap of": None if audit.gap is None else figure(audit.gap),
+        "a selection rate of": None if rate is None else f"{rate:.1%}",
+        "a lowest ratio of": ratio and ratio_text(ratio.value, audit.min_ratio),
+    }
 
 
 def _cost(tradeoff: Tradeoff, point: Point) -> list[str]:
@@ -361,35 +292,22 @@ def _no_ratios(audit: Audit, spell: Spelling) -> list[str]:
 
 
 def _noise(point: Point) -> list[str]:
+    """Where chance matters, say so, and name a small group that makes the gap noisy."""
+    assert point.audit
     if isnan(point.gap) or (point.gap_interval[0] > 0 and point.gap >= 2 * point.noise_floor):
         return []
-    chance = f"Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."
-    return [chance, *(_small_groups(point.audit) if point.audit else ())]
-
-
-def _small_groups(audit: Audit) -> list[str]:
-    """Name the group that makes a gap noisy, and say what the large ones show."""
-    tables = compared_tables(audit)
-    groups = [group for table in tables for group in table.groups if group.in_gap]
-    if not groups or (smallest := min(groups, key=lambda g: g.n_rows)).n_rows >= LARGE_GROUP:
-        return []
-    sentences = [
-        f"The smallest group in the gap, “{smallest.name}”, has only {smallest.n_rows} test rows."
-    ]
-    rates = [
-        group.class_rates or () for group in _class_groups(audit) if group.n_rows >= LARGE_GROUP
-    ]
-    is_spread = len(tables) == 1 and not tables[0].is_reference_named  # which the gap then is
-    if len(rates) > 1 and is_spread and not criterion_named(audit.criterion).by_class:
-        widest = np.ptp(rates, axis=0).max()
-        sentences.append(f"Among groups of {LARGE_GROUP} or more, the gap is {widest:.3f}.")
+    sentences = [f"Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."]
+    if (least := min(_counted(point.audit), key=lambda g: g.n_rows)).n_rows < LARGE_GROUP:
+        sentences.append(
+            f"The smallest group in the gap, “{least.name}”, has only {least.n_rows} test rows."
+        )
     return sentences
 
 
-def _class_groups(audit: Audit) -> list[ClassGroup]:
-    """Those in the gap."""
-    groups = (group for table in compared_tables(audit) for group in table.groups)
-    return [group for group in groups if isinstance(group, ClassGroup) and group.in_gap]
+def _counted(audit: Audit) -> list[Any]:
+    """The groups in the gap: of the intersection, or of each attribute."""
+    tables = audit.tables[-1:] if audit.intersections else audit.tables
+    return [group for table in tables for group in table.groups if group.in_gap]
 
 
 def _nearly_constant(tradeoff: Tradeoff, audit: Audit, spell: Spelling) -> list[str]:
@@ -405,20 +323,12 @@ def _nearly_constant(tradeoff: Tradeoff, audit: Audit, spell: Spelling) -> list[
 
 
 def _selection(tradeoff: Tradeoff, point: Point) -> list[str]:
-    free, measures = tradeoff.points[0], measures_of(tradeoff)
-    if not point.audit or point.audit.selection_rate is None:
-        return []
-
-    def figures(point: Point) -> str:
-        known = (measures[name] for name in ("bad", "auc") if name in measures)
-        return " and ".join(f"the {m.title} is {m.text(point)}" for m in known if m.is_known(point))
-
-    sentences = [f"{capital(figures(point))}."] if figures(point) else []
-    if point is not free:
-        before = [f"{measures['selected'].text(free)} are selected", figures(free)]
-        sentences.append(f"With no budget {', '.join(filter(None, before))}.")
-    if point.auc is not None and point.utility_range:
-        sentences.append("The AUC is that of the rows with an outcome.")
+    free, measures, sentences = tradeoff.points[0], measures_of(tradeoff), []
+    for name in ("selected", "bad", "auc"):
+        if (measure := measures.get(name)) and measure.is_known(point):
+            rows = " on the rows with an outcome" * bool(name == "auc" and point.utility_range)
+            before = f", against {measure.text(free)} with no budget" * (point is not free)
+            sentences.append(f"The {measure.title}{rows} is {measure.text(point)}{before}.")
     return sentences
 
 

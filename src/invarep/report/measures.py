@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
 from math import ceil, isnan
 from operator import attrgetter
 
-from invarep.auditing.result import Audit, GroupTable
+from invarep.auditing.result import Audit
 from invarep.auditing.tables import UTILITIES, gap_title, ratio_text
 from invarep.criteria import CRITERIA, criterion_named
 from invarep.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
@@ -102,11 +101,6 @@ def largest_difference(audit: Audit | None) -> str:
     return "the largest difference between two groups"
 
 
-def compared_tables(audit: Audit) -> tuple[GroupTable, ...]:
-    """Those whose groups make the gap: the intersection's, or each attribute's."""
-    return audit.tables[-1:] if audit.intersections else audit.tables
-
-
 def with_interval(value: float, interval: Interval, form: str = ".3f") -> str:
     return f"{value:{form}} (95% interval {interval[0]:{form}} to {interval[1]:{form}})"
 
@@ -116,29 +110,14 @@ def capital(text: str) -> str:
 
 
 def short_names(names: Sequence[str]) -> list[str]:
-    """Keep each long name's start, and the place where it parts from the name most like it."""
-    names = ["".join(c if c.isprintable() else " " for c in name) for name in names]
+    """Keep each long name's start and end. Those that are then alike get their number."""
     short: list[str] = []
-    for place, name in enumerate(names):
-        text = _around(name, max(_parting(name, other) for other in names))
-        short.append(f"{text} ({place + 1})" if text in short else text)
+    for number, name in enumerate(names, 1):
+        text = "".join(c if c.isprintable() else " " for c in name)
+        if len(text) > LONGEST_NAME:
+            text = f"{text[: LONGEST_NAME // 2]}…{text[-LONGEST_NAME // 2 :]}"
+        short.append(f"{text} ({number})" if text in short else text)
     return short
-
-
-def _parting(name: str, other: str) -> int:
-    """The first place at which the two differ, or 0 if they never do."""
-    return next((i for i, (a, b) in enumerate(zip_longest(name, other)) if a != b), 0)
-
-
-def _around(name: str, place: int) -> str:
-    third = LONGEST_NAME // 3
-    if len(name) <= LONGEST_NAME:
-        return name
-    if place < 2 * third:
-        return f"{name[: 2 * third]}…{name[-third:]}"
-    start = min(place - third, len(name) - 2 * third)
-    end = start + 2 * third
-    return f"{name[:third]}…{name[start:end]}" + "…" * (end < len(name))
 
 
 def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:

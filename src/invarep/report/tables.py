@@ -1,4 +1,4 @@
-"""A run as plain data: what was read and how to do it again, and its JSON and CSV."""
+"""A run as tables, in JSON, CSV and a terminal, with what was read and how to do it again."""
 
 import os
 import re
@@ -9,16 +9,30 @@ from typing import Any
 
 import polars as pl
 
-from invarep._display import to_plain
+from invarep._display import text_table, to_plain
 from invarep.auditing.result import QUANTILES, Audit, Group, sections
 from invarep.auditing.tables import TableSection
-from invarep.frontier.tradeoff import Point, Tradeoff
+from invarep.frontier.tradeoff import Point, Tradeoff, audited_point
 from invarep.metrics.cells import Interval
 from invarep.probing.screening import Screening
-from invarep.report.findings import frontier_findings
-from invarep.report.measures import as_option
+from invarep.report.findings import (
+    Spelling,
+    compared_models,
+    frontier_findings,
+    point_findings,
+    verdict_sentences,
+)
+from invarep.report.measures import Measure, as_option, measures_of, setting_text, short_names
 
 FORMAT = 3
+
+PRINTED_POINTS, PRINTED_PARAGRAPHS = 6, 2
+ALSO_PRINTED = ("certified", "neighbors", "ratio", "selected", "gap", "floor")
+"""The first two of these that a frontier has stand beside its own two measures."""
+
+
+BRIEF = {"n_rows", "selection_rate", "impact_ratio", "base_rate", "error_rate"}
+BRIEF |= {"false_positive_rate", "false_negative_rate"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +100,58 @@ def frontier_frame(tradeoff: Tradeoff) -> pl.DataFrame:
     return pl.DataFrame([column for column in frame if column.null_count() < frame.height])
 
 
+def frontier_summary(
+    tradeoff: Tradeoff, spell: Spelling = as_option
+) -> Iterator[str | list[list[str]]]:
+    """The findings and a few points, for a terminal.
+
+    It yields paragraphs, of which an empty one is a blank line, and tables with their headings.
+    """
+    points, measures = tradeoff.points, measures_of(tradeoff)
+    findings = point_findings(tradeoff, points[tradeoff.chosen], spell)[:PRINTED_PARAGRAPHS]
+    findings += [verdict_sentences(verdict)[0] for verdict in tradeoff.verdicts]
+    for finding in (*findings, *tradeoff.notes):
+        yield from ("", finding)
+
+    spread = (round(i * (len(points) - 1) / (PRINTED_POINTS - 1)) for i in range(PRINTED_POINTS))
+    places = {*spread, tradeoff.chosen}
+    rows = [
+        (" *"[i == tradeoff.chosen] + setting_text(tradeoff.dial, points[i].setting), points[i])
+        for i in sorted(places)
+    ]
+    for curve, verdict, audit in compared_models(tradeoff):
+        if audit:
+            rows.append((f" {short_names([curve.name])[0]}", audited_point(audit)))
+        if verdict:
+            rows.append((" its rival", audited_point(verdict.rival)))
+    axes = list(measures)[:2]
+    others = [name for name in ALSO_PRINTED if name in measures and name not in axes][:2]
+    shown = f"{len(places)} of {len(points)} points"
+    yield from ("", f"{shown}, on {tradeoff.n_test:,} test rows, with 95% intervals:")
+    yield [
+        [f" {spell(tradeoff.dial)}", *(measures[name].short for name in axes + others)],
+        *(
+            [label, *(_cell(measures[name], point, name in axes) for name in axes + others)]
+            for label, point in rows
+        ),
+    ]
+    yield from (f"{c.name}: {' '.join(c.notes)}" for c in tradeoff.curves[1:] if c.notes)
+
+
+def frontier_text(tradeoff: Tradeoff) -> str:
+    """The summary for Python."""
+    heading = f"Frontier of {tradeoff.curves[0].name}"
+    if tradeoff.favorable_label is not None:
+        heading += f"; the favourable label is {tradeoff.favorable_label!r}"
+    blocks = [heading, *filter(None, frontier_summary(tradeoff, str))]
+    return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
+
+
+def _cell(measure: Measure, point: Point, with_ends: bool) -> str:
+    ends = measure.ends(point) if with_ends and not measure.range(point) else []
+    return measure.text(point) + f" [{', '.join(ends)}]" * bool(ends)
+
+
 def _point_cells(point: Point) -> dict[str, Any]:
     audit, leakage = point.audit, point.leakage
     gaps = audit.gaps if audit and audit.classes else {}
@@ -140,10 +206,6 @@ def _group_cells(audit: Audit) -> dict[str, float | None]:
             rates = zip(audit.classes, getattr(group, "class_rates", None) or (), strict=False)
             cells |= {f"rate_of_{label}{name}": rate for label, rate in rates}
     return cells
-
-
-BRIEF = {"n_rows", "selection_rate", "impact_ratio", "base_rate", "error_rate"}
-BRIEF |= {"false_positive_rate", "false_negative_rate"}
 
 
 def audit_frame(audit: Audit) -> pl.DataFrame:
