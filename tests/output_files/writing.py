@@ -29,19 +29,31 @@ AUDITS = {
 SINCE_FORMAT_2 = {
     "hiring": "--sensitive sex --prediction score>0.5 --score score --within job --reference M",
 }
+SINCE_FORMAT_3 = {
+    "booked": "--target seen --sensitive group --prediction score>0.3 --true-means true "
+    "--score score --weight people --weight-type counts",
+}
+
+
+def booked():
+    """The rows as counts, with outcomes for the approved alone, and a group of one."""
+    place, seen = pl.int_range(pl.len()), pl.when(pl.col("score") > 0.4).then("repaid")
+    group = pl.when(place > 0).then("sex").otherwise(pl.lit("X"))
+    return pl.read_csv(ROWS).with_columns(seen=seen, people=1 + place % 3, group=group)
 
 
 def write(folder, audits):
     with contextlib.chdir(folder):
         shutil.copy(ROWS, ".")
         for name, options in audits.items():
+            if name in SINCE_FORMAT_3:  # which come last
+                booked().write_csv(ROWS.name)
             assert run(["audit", ROWS.name, *options.split(), "--out", name]) == 0
             for path in Path(name).glob("audit.*"):
                 path.rename(f"audit-{name}{path.suffix}")
             shutil.rmtree(name)
         Path(ROWS.name).unlink()
-    rows = pl.read_csv(ROWS)
-    rows = rows.with_columns(seen=pl.when(pl.col("score") > 0.4).then("repaid"))
+    rows = booked()
     for name, estimator, y, compare in [
         ("classes", FairClassifier(kernel="linear"), "repaid", {"now": rows["score"] > 0.5}),
         ("numbers", FairRegressor(kernel="linear"), "amount", None),
@@ -58,4 +70,4 @@ def write(folder, audits):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
-    write(folder, AUDITS if folder.name == "format-1" else AUDITS | SINCE_FORMAT_2)
+    write(folder, AUDITS | SINCE_FORMAT_2 | SINCE_FORMAT_3)

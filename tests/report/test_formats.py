@@ -17,7 +17,7 @@ STORED = sorted(Path(writing.__file__).parent.glob("format-*/*"))
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("outputs")
-    writing.write(folder, writing.AUDITS | writing.SINCE_FORMAT_2)
+    writing.write(folder, writing.AUDITS | writing.SINCE_FORMAT_2 | writing.SINCE_FORMAT_3)
     return folder
 
 
