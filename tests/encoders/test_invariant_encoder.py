@@ -329,3 +329,11 @@ def test_the_budget_covers_a_subjects_rows_together():
         return roc_auc_score(s[-NEW::16], z.reshape(-1, 16).mean(axis=1))
 
     assert pooled_auc(subjects=subjects[:24_000]) < 0.58 < 0.63 < pooled_auc()
+
+
+def test_rows_that_stand_for_many_are_all_fitted_and_certify_nothing():
+    X, y, s = (values[:6000] for values in rows())
+    counts = np.random.default_rng(0).integers(1, 4, 6000)
+    encoder = InvariantEncoder(n_features=64).fit(X, y, sensitive_features=s, sample_weight=counts)
+    assert encoder.leakage_.certified_gap is None
+    assert "without weights" in encoder.leakage_.uncertified

@@ -110,7 +110,10 @@ class Plan(SamplingPlan):
         rows_a_subject = _rows_a_subject(survey)
         n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned
         inclusion = inclusion_chances(survey, labels, settings.sample_rows)
-        reserves = (survey.n_rows - survey.n_unknown) / rows_a_subject >= settings.reserves_from
+        n_subjects = (survey.n_rows - survey.n_unknown) / rows_a_subject
+        # Rows with weights are no sample of people, so they could certify nothing.
+        is_plain = np.ptp(sample.weight_array()) == 0 and sample.copies().max() == 1
+        reserves = is_plain and n_subjects >= settings.reserves_from
         splits = n_held_out, rows_a_subject, RESERVED_SHARE * reserves
         return cls(settings, schema, labels, inclusion, features, *splits)
 

@@ -9,7 +9,7 @@ dimensions as the labels have features. In an orthonormal basis of that span, ea
 symmetric eigenproblem.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -31,16 +31,10 @@ class Spectrum:
     def of(
         cls, whitener: Whitener, Gy: Array, Gs: Array, precision: float, n_spare: int = 0
     ) -> Self:
-        inner = cls.whitened(whitener.whiten(Gy), whitener.whiten(Gs), precision)
-        spare = _spare_directions(whitener, inner.basis, n_spare)
-        return replace(inner, basis=whitener.unwhiten(inner.basis), spare=spare)
-
-    @classmethod
-    def whitened(cls, target: Array, sensitive: Array, precision: float) -> Self:
-        """The problem in coordinates where C + gamma I is the identity."""
-        target, sensitive = target.astype(np.float64), sensitive.astype(np.float64)
+        target, sensitive = (whitener.whiten(G).astype(np.float64) for G in (Gy, Gs))
         span = _range(np.hstack([target, sensitive]), float(np.finfo(float).eps) ** 1.5)
-        return cls(span, span.T @ target, span.T @ sensitive, span[:, :0], precision)
+        spare = _spare_directions(whitener, span, n_spare)
+        return cls(whitener.unwhiten(span), span.T @ target, span.T @ sensitive, spare, precision)
 
     def solve(self, tau: float, n_components: int | float | None = None) -> tuple[Array, Array]:
         """Return the leading eigenvalues (r,) and their coefficients on phi_x (D, r).

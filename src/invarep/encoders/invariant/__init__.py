@@ -187,7 +187,10 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         if trial.weight and fitted.any():
             trial = trial.fitted(problem[fitted], trial.weight)
         z = trial.centres[trial.codes(problem)]
-        reason = f"the fit keeps rows back for one only from {self.settings.reserves_from:,} up"
+        reason = (
+            f"a fit keeps rows back for one only from {self.settings.reserves_from:,} subjects "
+            "without weights, so run `leakage` on new rows"
+        )
         return measure_leakage(
             self.table, sample.rows, z, fitted, sample.shares, uncertified=reason
         )
@@ -195,7 +198,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
     def _caveats(self, codes: Candidate, setting: float) -> Iterator[str]:
         """Say what the rows leave uncertain, and where hiding has cost much."""
         search, n_codes, dial = self._search, len(codes.quantizer), Argument(self.settings.dial)
-        if self.settings.tau is None and codes.leak > setting - 0.495:
+        if self.settings.tau is None and 0.5 + codes.leak > setting + 0.005:
             yield Message(
                 "The rows are too few to show that z keeps ",
                 Argument("max_leakage", setting),
@@ -211,10 +214,9 @@ class InvariantPath(KernelPath[InvariantEncoding]):
                 dial,
                 ".",
             )
-        free = search.free(search.needed).codes
-        yield from _confounding(
-            self.statistics.sample, self.table.labels, search.problem, free, codes.codes
-        )
+        if (advice := _within_classes(self.table.labels)) and search.problem.owners.size:
+            free = search.free(search.needed)
+            yield from _confounding(search.problem, free.codes, codes.codes, advice)
 
 
 @dataclass(frozen=True)
@@ -334,7 +336,8 @@ def _with_leading_directions(
 
 def _kept_directions(labels: Labels, variances: Array) -> Array:
     """The map from the scores to t: the target's and, more faintly, any of X."""
-    target = np.arange(labels.target_columns.size if labels.target.rank else 0)
+    variances = np.where(variances > 1e-12, variances, 0)  # or else rounding would pass for t
+    target = np.arange(labels.target_columns.size)
     side = np.arange(labels.width, len(variances))
     blocks = [
         np.eye(len(variances))[:, columns] * np.sqrt(share / (variances[columns].sum() or np.inf))
@@ -393,31 +396,23 @@ def _unrolled(rows: Rows, most: int) -> Rows:
     )
 
 
-def _confounding(
-    sample: Sample, labels: Labels, problem: CodingProblem, before: Array, after: Array
-) -> Iterator[str]:
+def _confounding(problem: CodingProblem, before: Array, after: Array, advice: str) -> Iterator[str]:
     """`before` and `after` are the rows' codes, with no weight and with it.
 
-    The part of the target that is judged is the one that the attribute predicts best, so that two
+    The part of t that is judged is the one that goes most with the attribute, so that two
     confounded classes are noticed among many others.
     """
-    if not labels.target.rank or labels.by_class or not problem.owners.size:
-        return
-    members = sample.y.codes[:, None] == np.arange(labels.target.n_groups)
-    target = (members[:, :, None] * sample.y.basis()[:, None]).reshape(len(members), -1)
-    target -= sample.shares @ target
-    weighted = target.T * sample.shares
-    slopes = np.linalg.lstsq(weighted @ target, weighted @ problem.attribute, rcond=1e-9)[0]
-    shared, axes = np.linalg.eigh(slopes.T @ weighted @ problem.attribute)
-    if shared[-1] < CONFOUNDED:
-        return
-    part = replace(problem, kept=target @ slopes @ axes[:, -1:] / np.sqrt(shared[-1]))
-    if (kept := part.explained(after)) < (had := part.explained(before)) / 2:
+    covariances = (problem.kept.T * problem.shares) @ problem.attribute
+    part = problem.kept @ np.linalg.svd(covariances, full_matrices=False)[0][:, :1]
+    part /= np.sqrt(problem.shares @ part**2)
+    shared = np.sum(((part.T * problem.shares) @ problem.attribute) ** 2)
+    had, kept = map(replace(problem, kept=part).explained, (before, after))
+    if shared > CONFOUNDED and kept < had / 2:
         yield Message(
             "The target is confounded with the sensitive attribute, which explains "
-            f"{min(shared[-1], 1):.0%} of it, so hiding one has removed much of the other: z "
-            f"explains {kept:.0%} of it, where it could explain {had:.0%}.",
-            _within_classes(labels),
+            f"{min(shared, 1):.0%} of its prediction, so hiding one has removed much of the other: "
+            f"z keeps {kept:.0%} of that, where it could keep {had:.0%}.",
+            advice,
         )
 
 

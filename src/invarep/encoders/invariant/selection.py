@@ -23,6 +23,7 @@ from scipy.special import chdtri
 from invarep._typing import Array
 from invarep.encoders.invariant.quantizer import CodingProblem, Quantizer
 from invarep.fit.sample import Sample
+from invarep.probing.cross_validation import FULL_GROUP
 
 CODE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 WEIGHTS = (0, 0.3, 1, 3, 9, 27, 81, 243, 729)
@@ -53,7 +54,7 @@ class Reading(NamedTuple):
     floor: float  # the part of it that a heavier weight can only raise
     chance: float  # what the training rows would show of independent codes
     row_leak: float  # the estimate for one row, where `leak` is for a subject's rows together
-    evident: bool  # whether they show more than that could be
+    evident: bool  # whether the training rows show more than chance could
 
 
 NOTHING = Reading(0, 0, 0, 0, evident=False)
@@ -69,6 +70,7 @@ class Question:
     shares: Array  # (rows,), adding up to 1
     subjects: Array | None  # (rows,), if any has several rows
     rows_pooled: float  # that a probe sees together: a subject's, if it has one group
+    importance: Array  # (groups,), adding up to 1: of each one's AUC against the rest
     noise: float  # the AUC by chance, for each unit of `_spread`
     loadings: Array  # (q,): the part of the groups that each column of phi accounts for
 
@@ -80,15 +82,18 @@ class Question:
         sizes = np.bincount(groups, own.shares)
         squares = np.bincount(groups, own.shares**2 / sample.copies[rows])
         variances = squares / sizes**2 + (squares.sum() - squares) / (1 - sizes) ** 2
-        loadings = np.mean(own.means(groups, own.attribute).T ** 2 * sizes / (1 - sizes), axis=1)
+        importance = np.minimum(sizes**2 / squares, FULL_GROUP)
+        importance /= importance.sum()
+        loadings = own.means(groups, own.attribute).T ** 2 @ (importance * sizes / (1 - sizes))
         subjects, rows_pooled = None, 1.0
         if sample.rows.subjects is not None:
             subjects = sample.subjects[rows]
             n_subjects = len(np.unique(subjects))
             if len(np.unique(subjects * len(sizes) + groups)) == n_subjects:
                 rows_pooled = len(rows) / n_subjects
-        mass, noise = problem.shares[rows].sum(), np.sqrt(variances).mean()
-        return cls(rows, mass, groups, own.shares, subjects, rows_pooled, noise, loadings)
+        mass, noise = problem.shares[rows].sum(), importance @ np.sqrt(variances)
+        parts = own.shares, subjects, rows_pooled, importance, noise, loadings
+        return cls(rows, mass, groups, *parts)
 
     def read(self, codes: Array, freedom: Array | float, false_alarms: float) -> Reading:
         codes, n_groups = codes[self.rows], self.groups.max() + 1
@@ -99,7 +104,7 @@ class Question:
         shares = table.sum(axis=1)
         if np.count_nonzero(shares) == 1:
             return NOTHING
-        seen = _auc(table[shares > 0]) - 0.5
+        seen = self.importance @ _aucs(table[shares > 0]) - 0.5
         effect = self._design_effect(codes, shares)
         chance = self.noise * _spread(shares[shares > 0]) * np.sqrt(effect)
         undone = min(float(np.sum(self.loadings * freedom)), 1)
@@ -146,12 +151,12 @@ def questions_about(sample: Sample, problem: CodingProblem) -> Iterator[list[Que
             yield [Question.of(sample, problem, own) for own in asked]
 
 
-def _auc(table: Array) -> float:
-    """The mean over the groups of one against the rest, with the codes ranked by their odds."""
+def _aucs(table: Array) -> Array:
+    """Of each group against the rest, with the codes ranked by their odds."""
     rest = table.sum(axis=1, keepdims=True) - table
     order = np.argsort(table / (table + rest), axis=0)
     own, others = (np.take_along_axis(t / t.sum(axis=0), order, axis=0) for t in (table, rest))
-    return float(np.sum(own * (others.cumsum(axis=0) - others / 2), axis=0).mean())
+    return np.sum(own * (others.cumsum(axis=0) - others / 2), axis=0)
 
 
 def _spread(shares: Array) -> float:
