@@ -157,6 +157,19 @@ def test_a_subjects_rows_together_give_what_no_row_does(tokens):
     assert found.probes[0].probe.startswith("subject-level")
 
 
+def test_subjects_whose_rows_all_have_one_code_count_too():
+    """One group's subjects keep to a code, and the other's change. No single row shows that."""
+    subjects = np.arange(N) // 6
+    z = np.where(S[subjects], OTHER[subjects], NOISE > 0)
+    assert leakage(z, sensitive_features=S[subjects], subjects=subjects).auc > 0.95
+
+
+def test_dead_columns_change_nothing():
+    z, s = np.c_[NOISE + S, AGE][:300], S[:300]
+    padded = leakage(np.pad(z, [(0, 0), (0, 100)]), sensitive_features=s)
+    assert aucs(padded) == pytest.approx(aucs(leakage(z, sensitive_features=s)), abs=0.02)
+
+
 def test_rows_are_not_pooled_by_a_group_that_varies_within_subjects():
     """The mean of a site's few members of a small group would stand out by its noise alone."""
     s = np.arange(N) % 10 == 0

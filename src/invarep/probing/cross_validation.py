@@ -28,7 +28,16 @@ from invarep.data.groups import Grouping
 from invarep.kernel.arrays import slices
 from invarep.metrics.dependence import standardised
 from invarep.models.leakage import TWO_SIDED_95, ProbeScore
-from invarep.probing.probes import MLP, QUICK_PROBES, TABLE_PROBES, TREES, WIDE, Probe, ProbeData
+from invarep.probing.probes import (
+    MLP,
+    QUICK_PROBES,
+    TABLE_PROBES,
+    TREES,
+    WIDE,
+    Probe,
+    ProbeData,
+    narrowed,
+)
 
 FEW_VALUES, ROWS_A_VALUE = 256, 10
 """A z with at most so many values, and on average so many rows for each, is read from tables."""
@@ -165,7 +174,7 @@ class Representation:
         return folds
 
     def by_subject(self, rng: np.random.Generator) -> Self | None:
-        """One row for each subject whose z varies in a stratum: the mean and spread of that z.
+        """One row for each subject that has several in a stratum: the mean and spread of its z.
 
         Its attributes are the mean of each number, and the groups that subjects seldom leave.
         """
@@ -177,17 +186,16 @@ class Representation:
         _, first, unit, sizes = np.unique(
             keys, return_index=True, return_inverse=True, return_counts=True
         )
-        several = np.bincount(unit, rows.values != rows.values[first][unit]) > 0
-        if np.sum(several & ~rows.fitted[first]) < 2 * FEWEST_ROWS:
+        several, are_copies = sizes > 1, np.array_equal(rows.values, rows.values[first][unit])
+        if are_copies or np.sum(several & ~rows.fitted[first]) < 2 * FEWEST_ROWS:
             return None
         mean = sparse.csr_array((1 / sizes[unit], (unit, np.arange(len(unit)))))[several]
         changes = mean @ (rows.s != rows.s[first][unit]) > 0
         if not (kept := rows.is_numeric | (changes.mean(axis=0) < 0.1)).any():
             return None
         if rows.has_few_values:
-            z = (
-                mean @ sparse.eye_array(rows.values.max() + 1, format="csr")[rows.values]
-            ).toarray()
+            one_hot = sparse.eye_array(rows.values.max() + 1, format="csr")[rows.values]
+            z = (mean @ one_hot).toarray()
         else:
             z = standardised(rows.z)
             variances = np.maximum(mean @ z**2 - (mean @ z) ** 2, 0)
@@ -296,28 +304,8 @@ class CrossValidation:
         strata, weights = rows.strata[first], np.bincount(cells, weights)
         z = standardised(rows.z[first], np.float32 if rows.z.shape[1] > WIDE else np.float64)
         z -= _means(z, strata, weights.astype(z.dtype))
-        data = ProbeData(_in_its_span(z), rows.values[first], targets, weights, strata, seed)
+        data = ProbeData(narrowed(z), rows.values[first], targets, weights, strata, seed)
         return data, first, cells
-
-
-def _in_its_span(z: Array) -> Array:
-    """Wide rows of low rank in a few coordinates, which say the same for far less.
-
-    Distances keep their ratios. The axes are turned at random, as the columns were to the span.
-    """
-    width, some = z.shape[1], z[: z.shape[1] // 2 + 1].astype(np.float64)
-    if width <= WIDE:
-        return z
-    squares, combinations = np.linalg.eigh(some @ some.T)
-    kept = squares > 1e-9 * squares[-1]
-    if not 0 < (rank := int(kept.sum())) < len(some):
-        return z
-    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(rank, rank))).Q
-    axes = (some.T @ (combinations[:, kept] / np.sqrt(squares[kept])) @ turn).astype(z.dtype)
-    coordinates = z @ axes
-    if np.abs(z - coordinates @ axes.T).max() > 1e-2:  # other rows leave that span
-        return z
-    return coordinates * (rank / width) ** 0.5
 
 
 class Truth:

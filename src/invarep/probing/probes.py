@@ -128,6 +128,27 @@ class Probe:
         return found
 
 
+def narrowed(z: Array) -> Array:
+    """Without its columns of zeros, and if it is wide but of low rank, in as few coordinates.
+
+    Distances keep their ratios. The axes are turned at random, as the columns were to the span.
+    """
+    z = z[:, z.any(axis=0)] if z.any() else z[:, :1]
+    width, some = z.shape[1], z[: z.shape[1] // 2 + 1].astype(np.float64)
+    if width <= WIDE:
+        return z
+    squares, combinations = np.linalg.eigh(some @ some.T)
+    kept = squares > 1e-9 * squares[-1]
+    if not 0 < (rank := int(kept.sum())) < len(some):
+        return z
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(rank, rank))).Q
+    axes = (some.T @ (combinations[:, kept] / np.sqrt(squares[kept])) @ turn).astype(z.dtype)
+    coordinates = z @ axes
+    if np.abs(z - coordinates @ axes.T).max() > 1e-2:  # other rows leave that span
+        return z
+    return coordinates * (rank / width) ** 0.5
+
+
 def table(data: ProbeData) -> Reader:
     """The mean for each value of z. Given enough rows, no model does better."""
 
