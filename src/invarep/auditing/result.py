@@ -309,7 +309,7 @@ def _withheld(group: AnyGroup) -> AnyGroup:
 
 def _rounded(group: AnyGroup) -> AnyGroup:
     """With each mean, and what follows from it, to the first digit of its interval's radius."""
-    places, rounded = {}, dict[str, Any]()
+    places, rounded = dict[str, int](), dict[str, Any]()
     for mean in "mean_prediction", "mean_score", "standardised_mean_difference":
         low, high = getattr(group, f"{mean}_interval", None) or (0, 0)
         if low < high:
