@@ -38,6 +38,7 @@ ON_PUBLIC_DATA = (
     "encoders",
     "hiding",
     "erasers",
+    "eraser_budget",
 )
 
 

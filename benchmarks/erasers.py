@@ -15,8 +15,7 @@ from sklearn.preprocessing import normalize
 from benchmarks import splits
 from benchmarks.measuring import header, row, timed
 from benchmarks.targets import logistic
-from benchmarks.transport import unprobed
-from invarep import leakage
+from invarep import ConceptEraser, leakage
 from invarep.metrics.utility import explained, neighbors_kept
 
 
@@ -32,17 +31,26 @@ class Embedding:
     @classmethod
     def of(cls, X, y, s, train=None, subjects=None):
         train = np.arange(len(X)) < 2 * len(X) // 3 if train is None else train
+        X = X[:, X.std(axis=0) > 1e-6]  # in a dead column, LEACE's rounding would write the group
         return cls(X.astype(np.float32), y, np.unique(s, return_inverse=True)[1], train, subjects)
 
 
 def run(folder):
     header(
-        *("data", "method", "best probe", "chance", "variance kept", "neighbours kept"),
-        *("task, not retrained", "translation found", "fit without probes, s"),
+        *(
+            "data",
+            "method",
+            "best probe's AUC",
+            "its accuracy",
+            "chance",
+            "variance kept",
+            "neighbours kept",
+        ),
+        *("task, not retrained", "translation found", "fit, s"),
     )
     for name, samples in {
         "reviews": [reviews(folder, seed) for seed in splits.SEEDS],
-        "languages": [replace(languages(folder), seed=seed) for seed in splits.SEEDS],
+        "languages": [languages(folder, seed) for seed in splits.SEEDS],
         "faint digits": [faint_digits()],
         "batches": [batches(4500, 50)],
         "after a ReLU": [after_relu()],
@@ -69,7 +77,7 @@ def figures(data, erase, seconds):
     before, after = data.X[test].astype(float), Z[test]
     kept = explained(before, after, np.ones(len(after))).value, neighbors_kept(before, after)
     translations = np.nan if data.subjects is None else translations_found(Z, data)
-    return found.accuracy, found.chance_accuracy, *kept, task, translations, seconds
+    return found.auc, found.accuracy, found.chance_accuracy, *kept, task, translations, seconds
 
 
 def translations_found(Z, data):
@@ -93,10 +101,10 @@ def quadratic_leace(data):
     return lambda X: eraser(torch.from_numpy(X).double(), s).numpy()
 
 
-def ours(data, *, given=False):
+def ours(data, *, given=False, **parameters):
     subjects = None if data.subjects is None else data.subjects[data.train]
-    X, s = data.X[data.train], data.s[data.train]
-    eraser = unprobed(X, s, subjects=subjects, random_state=data.seed)
+    eraser = ConceptEraser(random_state=data.seed, **parameters)
+    eraser.fit(data.X[data.train], sensitive_features=data.s[data.train], subjects=subjects)
     return partial(eraser.transform, sensitive_features=data.s if given else None)
 
 
@@ -104,8 +112,9 @@ METHODS = {
     "none": lambda data: np.asarray,
     "LEACE": leace,
     "quadratic LEACE": quadratic_leace,
-    "ConceptEraser": ours,
-    "ConceptEraser, groups given": partial(ours, given=True),
+    "ConceptEraser(tau=1)": partial(ours, tau=1),
+    "the same, groups given": partial(ours, tau=1, given=True),
+    "ConceptEraser()": ours,
 }
 
 
@@ -115,11 +124,11 @@ def reviews(folder, seed):
     return Embedding.of(*(np.concatenate([getattr(p, name) for p in parts]) for name in "Xys"))
 
 
-def languages(folder):
+def languages(folder, seed=0):
     """The same sentences in four languages, with their topics."""
     with np.load(Path(folder) / "sib200_languages.npz") as arrays:
         X, y, s, sentences = (arrays[name] for name in ("X", "y", "s", "sentence"))
-    return Embedding.of(X, y, s, sentences % 5 < 3, sentences)
+    return replace(Embedding.of(X, y, s, sentences % 5 < 3, sentences), seed=seed)
 
 
 def faint_digits():
@@ -130,18 +139,18 @@ def faint_digits():
     return Embedding.of(np.round(X[order] * (1 - s[:, None] / 5)), y[order], s)
 
 
-def batches(n, d):
+def batches(n, d, seed=0):
     """Eight clusters, each of which is shifted in its own way in each of three batches."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     y, s = rng.integers(0, 8, n), rng.integers(0, 3, n)
     centres = rng.normal(0, 1.5, (8, 1, d)) + rng.normal(0, 0.7, (3, d))
     centres += rng.normal(0, 0.4, (8, 3, d))
     return Embedding.of(rng.standard_normal((n, d), np.float32) + centres[y, s], y, s)
 
 
-def after_relu(n=4500):
+def after_relu(n=4500, seed=0):
     """128 units, half of them 0 in any row, on 24 numbers that depend on class and group."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     y, s = rng.integers(0, 5, n), rng.integers(0, 2, n)
     hidden = rng.normal(size=(n, 24)) + rng.normal(size=(5, 24))[y] + rng.normal(0, 0.7, (2, 24))[s]
     return Embedding.of(np.maximum(hidden @ rng.normal(0, 0.2, (24, 128)), 0), y, s)

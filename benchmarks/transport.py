@@ -5,8 +5,6 @@ import scipy.linalg
 
 from benchmarks.measuring import header, row
 from invarep import ConceptEraser, leakage
-from invarep.data.rows import Batches, Rows
-from invarep.estimators.base import fitted, fitter_of
 
 
 def run():
@@ -14,17 +12,11 @@ def run():
     for apart, given in (8, False), (1, True), (1, False):
         new, s, cost = gaussians(6000, 2, d=16, apart=apart)
         for n in 300, 3000, 30_000:
-            eraser = unprobed(*gaussians(n, 1, d=16, apart=apart)[:2])
+            X, groups, _ = gaussians(n, 1, d=16, apart=apart)
+            eraser = ConceptEraser(tau=1).fit(X, sensitive_features=groups)
             Z = eraser.transform(new, sensitive_features=s if given else None)
             figures = leakage(Z, sensitive_features=s).auc, move(new, Z) / cost
             row(apart, "given" if given else "guessed", n, *(f"{v:.3f}" for v in figures))
-
-
-def unprobed(X, s, y=None, *, sample_weight=None, subjects=None, **parameters):
-    """A fitted eraser, without the time that its probes take."""
-    eraser = ConceptEraser(1, **parameters)
-    rows = Rows.of(X, y, s, sample_weight, subjects)
-    return fitted(eraser, fitter_of(eraser).path(Batches(rows.batches)).unprobed(eraser.tau).model)
 
 
 def gaussians(n, seed, *, d=6, apart=8.0, unlike=0.4):

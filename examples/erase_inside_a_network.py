@@ -40,7 +40,8 @@ network = nn.Sequential(body, head)
 learn(network, network.parameters(), steps=200)
 report("before", network)
 
-eraser = ConceptEraser().fit(body(X[train]), sensitive_features=scanner[train])
+# 1,200 rows cannot hold all 12 directions to the default budget, and the head needs them all.
+eraser = ConceptEraser(max_leakage=0.65).fit(body(X[train]), sensitive_features=scanner[train])
 network = nn.Sequential(body, as_module(eraser), head)
 report("erased", network)
 

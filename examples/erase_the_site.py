@@ -44,9 +44,11 @@ def made_up_reviews(n_rows=3000):
 
 
 def leace(X, site):
+    """On the live columns. In a dead one, LEACE's rounding would write a trace of the site."""
+    live = X.std(axis=0) > 1e-6
     concept = torch.from_numpy(site[:, None] == np.unique(site)).double()
-    eraser = LeaceEraser.fit(torch.from_numpy(X).double(), concept)
-    return lambda X: eraser(torch.from_numpy(X).double()).numpy()
+    eraser = LeaceEraser.fit(torch.from_numpy(X[:, live]).double(), concept)
+    return lambda X: eraser(torch.from_numpy(X[:, live]).double()).numpy()
 
 
 def compare(X, sentiment, site):

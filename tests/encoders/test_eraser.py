@@ -288,7 +288,7 @@ def test_a_given_point_is_probed_and_warned_of(recwarn):
 def test_a_warning_when_little_of_x_is_left():
     rng = np.random.default_rng(0)
     s = rng.integers(0, 5, 600)
-    with pytest.warns(InvarepWarning, match="groups overlap.*keeps only 0%"):
+    with pytest.warns(InvarepWarning, match="so many directions.*keeps only 0%"):
         transport(rng.normal(size=(600, 2)) + rng.normal(size=(5, 2))[s], s)
 
 

@@ -246,9 +246,9 @@ class ErasurePath(ModelPath[Erasure]):
         is_wide = point.tau > 0.5 and point.rank is None
         if is_wide and (kept := self._trial.variance_kept(point)) < COSTLY * fit.within_cells:
             yield Message(
-                "The groups overlap and differ in many directions, so the eraser keeps only "
-                f"{max(kept, 0):.0%} of the variance of X. Where each row's group is known, pass "
-                "it to transform. Otherwise merge groups, or use a looser ",
+                "The groups differ in so many directions that the eraser keeps only "
+                f"{max(kept, 0):.0%} of the variance of X. If they overlap and each row's group is "
+                "known, pass it to transform. Otherwise merge groups, or use a looser ",
                 Argument(self.settings.dial),
                 ".",
             )
