@@ -72,6 +72,25 @@ def test_fill_values_do_not_erase_a_column(kernel, fill, count, tmp_path):
     assert accuracy() > clean - 0.02 > 0.74  # without the column it is 0.68
 
 
+@pytest.mark.parametrize("share", [0.2, 0.7])
+@pytest.mark.parametrize("fill", [-9999, 998, 1e9])
+def test_nor_do_they_in_many_rows(fill, share):
+    X, y, s = biased(3000)
+    is_known = np.random.default_rng(0).random(len(X)) > share
+    filled = np.where(is_known[:, None], X[:, 1:2], fill)
+    z = small(KernelEncoder, tau=0, kernel="gaussian").fit_transform(filled, y, sensitive_features=s)
+    assert np.corrcoef(z[is_known, 0], X[is_known, 1])[0, 1] > 0.9
+    assert z[is_known].std() > 0.5
+
+
+def test_a_top_tier_is_a_real_value():
+    X, _, s = biased(1000)
+    days = np.array([1, 7, 30, 365])[np.digitize(X[:, 1], [-0.5, 0.5, 1.7])]
+    encoder = KernelEncoder(0, kernel="linear").fit(days[:, None], X[:, 1], sensitive_features=s)
+    z = encoder.transform([[0], [30], [365]])[:, 0]
+    assert (z[2] - z[0]) / (z[1] - z[0]) == pytest.approx(365 / 30)
+
+
 def test_nor_does_one_that_the_sample_of_a_large_input_misses():
     X, y, s = biased(150_000)
     X[np.random.default_rng(0).integers(len(X), size=5), np.arange(5)] = 1e20

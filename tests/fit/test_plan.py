@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.metrics import r2_score
 
 from invarep import FairClassifier, FairRegressor, InputError, InvarepWarning, KernelEncoder
@@ -37,8 +38,11 @@ def test_a_code_in_many_targets_stops_the_fit():
         worth > 3,
         worth + 1000 * (X[:, 0] > 1.6),
         (worth + 100) * (X[:, 2] < 1.6),
+        np.array([1, 7, 30, 365])[np.digitize(worth, [-1, 1, 3.5])],
+        np.where(worth > 4, 100, np.exp(worth / 4)),
+        np.exp(worth) * np.where(worth == worth.max(), 10, 1),
     ],
-    ids=["skewed", "mostly zero", "rare", "second mode", "some zeros"],
+    ids=["skewed", "mostly zero", "rare", "second mode", "some zeros", "tiers", "a limit", "tail"],
 )
 def test_skewed_amounts_are_left_as_they_are(amounts):
     model = small(FairRegressor, max_gap=None).fit(X, amounts * 1.0, sensitive_features=s)
@@ -53,7 +57,11 @@ def test_numbers_that_act_as_codes_stop_the_fit_until_their_type_is_given(kind):
     small(kind, sensitive_type="continuous").fit(X, y, sensitive_features=district)
 
 
-@pytest.mark.parametrize("effect", [lambda v: 0 * v, lambda v: v / 15, lambda v: (v / 15 - 3) ** 2])
+@pytest.mark.parametrize(
+    "effect",
+    [lambda v: 0 * v, lambda v: v / 15, lambda v: (v / 15 - 3) ** 2, lambda v: 4.0 * (v == 18)],
+    ids=["none", "straight", "curved", "the least value apart"],
+)
 def test_whole_numbers_that_act_as_a_quantity_need_no_name(effect):
     years = rng.integers(18, 75, len(X))
     shifted = X + effect(years)[:, None] * [1, 0, 0, 1, 0]
@@ -107,25 +115,39 @@ def test_a_tuned_gamma_too_small_for_float32_gets_float64(noise, is_exact):
     assert np.array_equal(tuned.transform(X[:, :2]), double.transform(X[:, :2])) == is_exact
 
 
-def batches(job):
-    frame, encoder = pd.DataFrame({"a": X[:, 0], "job": job}), small(KernelEncoder)
-    for rows in np.split(np.arange(3000), 3):
-        encoder.partial_fit(frame.iloc[rows], y[rows], sensitive_features=s[rows])
+@pytest.mark.filterwarnings("error::invarep.InvarepWarning")
+@pytest.mark.parametrize("kernel", ["tabular", "gaussian", "linear", "exact"])
+@pytest.mark.parametrize("begin", ["fit", "partial_fit"])
+def test_partial_fit_learns_the_categories_that_come_late(kernel, begin):
+    late, draws = np.arange(1500) >= 500, np.random.default_rng(0).integers(3, size=(2, 1500))
+    job = np.where(late, np.array(["cook", "zookeeper", "nurse"])[draws[0]], "nurse")
+    job = np.where(np.arange(1500) % 7, job, None)
+    shift = np.where(late, np.array(["day", "night", None])[draws[1]], "day")
+    frame = pd.DataFrame({"a": X[:1500, 1], "b": np.exp(X[:1500, 2]), "job": job, "shift": shift})
+    target = frame["a"] + 2.0 * (job == "cook") - 2.0 * (job == "zookeeper") + pd.isna(shift)
+    noisy, group = target + X[:1500, 3], np.arange(1500) % 2
+    encoder = KernelEncoder(0, kernel=kernel, n_features=128, target_kernel="linear")
+    getattr(encoder, begin)(frame[~late], noisy[~late], sensitive_features=group[~late])
+    if kernel == "exact":
+        with pytest.raises(InputError, match=r"new categories.*kernel='gaussian'"):
+            encoder.partial_fit(frame[late], noisy[late], sensitive_features=group[late])
+        return
+    encoder.partial_fit(frame[late], noisy[late], sensitive_features=group[late])
+    assert np.corrcoef(encoder.transform(frame)[:, 0], target)[0, 1] > 0.95
+    if kernel == "linear":
+        whole = clone(encoder).set_params(regularization=encoder.regularization_)
+        z = whole.fit_transform(frame, noisy, sensitive_features=group)
+        np.testing.assert_allclose(encoder.transform(frame), z, atol=0.01)
 
 
-def test_partial_fit_stops_at_a_category_that_it_cannot_learn():
-    job = rng.choice(["nurse", "clerk"], 3000).astype(object)
-    job[-2:] = "spy"  # too rare for any fit
+def test_but_not_one_that_too_few_rows_have():
+    frame = pd.DataFrame({"a": X[:, 0], "job": ["nurse", "clerk"] * 1499 + ["spy"] * 2})
+    encoder = small(KernelEncoder).partial_fit(frame[:900], y[:900], sensitive_features=s[:900])
     with pytest.warns(InvarepWarning, match="2 in 'job'"):
-        batches(job)
-    job[-40:] = "cook"
-    with pytest.raises(
-        InputError, match=r"'job' has categories that the first batch lacked.*'cook'"
-    ):
-        batches(job)
+        encoder.partial_fit(frame[900:], y[900:], sensitive_features=s[900:])
 
 
-def test_and_at_a_fill_value_that_would_outweigh_the_earlier_batches():
+def test_partial_fit_stops_at_a_fill_value_that_would_outweigh_the_earlier_batches():
     encoder = KernelEncoder(kernel="linear").partial_fit(X, y, sensitive_features=s)
     before = encoder.transform(X)
     with pytest.raises(InputError, match="'x1' has a value so far out"):

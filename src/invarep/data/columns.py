@@ -1,8 +1,9 @@
 """What training shows of a feature column: its scale, its levels and its range."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -21,9 +22,17 @@ EMBEDDING_COLUMNS = 64
 FARTHEST = 1e12
 """Standard deviations at which a value is held, so that its square fits float32."""
 
-WILD_FACTOR, MOST_WILD, WILD_VALUES = 5, 0.1, 3
-"""Wild values are this many times as far from the median as any other. They are at most this
-share of the rows, and this many of the different values or 1% of them."""
+WILD_FACTOR, WILDEST_FACTOR = 5, 100
+"""A wild value is at least the first times as far out as any other. No tail explains the second."""
+
+WILD_VALUES, WILD_SHARE = 3, 0.01
+"""A column has at most so many different wild values, or this share of its different values."""
+
+TAIL_VALUES, TAIL_ODDS = 15, 3_000
+"""A tail is judged by so many values. It explains a gap that it leaves once in so many columns."""
+
+FILL_VALUE = re.compile(r"-?(9+[6-9]|(\d)\2\2+|999+\.9+)|-9")
+"""As "unknown" is coded: 99, 998, -9999, 1111."""
 
 
 @dataclass(frozen=True)
@@ -120,35 +129,42 @@ def winsorized(numbers: Array) -> Array:
 def fences(numbers: Array) -> tuple[Array, Array]:
     """Return bounds for each column that has wild values, and infinite ones for the rest.
 
-    A fill value or a slip lies beyond a wide gap, with few others. A heavy tail has no such gap,
-    and a second mode has many different values.
+    Distances are from the median of a column's different values, which a fill value does not move
+    however many rows have it.
     """
     low, high = np.full((2, numbers.shape[1]), np.inf) * [[-1], [1]]
-    some = _some(numbers).astype(np.float64)
+    some = np.sort(_some(numbers).astype(np.float64), axis=0)
+    some[1:][some[1:] == some[:-1]] = np.nan
     (median,) = _quantiles(some, [0.5])
-    away = np.where(some == median, np.nan, np.abs(some - median))
-    (usual,) = _quantiles(away, [1 - 1.5 * MOST_WILD])  # which spares most columns a closer look
+    (usual,) = _quantiles(np.abs(some - median), [0.9], without=WILD_VALUES)
     farthest = np.fmax(np.fmax.reduce(numbers) - median, median - np.fmin.reduce(numbers))
-    for column in np.flatnonzero(~(farthest / WILD_FACTOR <= usual)):
-        values = numbers[~np.isnan(numbers[:, column]), column].astype(np.float64)
-        if reach := _tame_reach(values):
-            tame = values[np.abs(values - np.median(values)) <= reach]
-            low[column], high[column] = tame.min() - reach / 8, tame.max() + reach / 8
+    for column in np.flatnonzero(farthest / WILD_FACTOR > usual):  # few need a closer look
+        known = numbers[~np.isnan(numbers[:, column]), column]
+        low[column], high[column] = _fences(known.astype(np.float64))
     return low, high
 
 
-def _tame_reach(values: Array) -> float:
-    """How far from the median the values inside the gap lie, or 0 if there is no gap."""
-    if not len(values):
-        return 0
+def _fences(column: Array) -> tuple[float, float]:
+    """Wild values are few, and lie beyond a gap that the other values do not explain.
+
+    In a few rows they are slips, unless the tail is heavy enough to leave such a gap by chance. In
+    many they are real, as a top tier or a limit is, unless they are spelled as fill values are.
+    """
+    values, counts = np.unique(column, return_counts=True)
     away = np.abs(values - np.median(values))
-    distances, counts = np.unique(away[away > 0], return_counts=True)
-    beyond = counts.sum() - np.cumsum(counts)[:-1]
-    gaps = (distances[1:] / WILD_FACTOR > distances[:-1]) & (beyond <= 1 + MOST_WILD * counts.sum())
-    gaps[: -max(WILD_VALUES, len(distances) // 100)] = False
-    if np.count_nonzero(values == 0) > max(WILD_VALUES, TAIL * len(values)):  # "none" is an amount
-        gaps &= distances[:-1] >= away[values == 0][0]
-    return float(distances[gaps.argmax()]) if gaps.any() else 0.0
+    order = np.argsort(away)
+    values, counts, away = values[order], counts[order], away[order]
+    fewest = max(len(values) - max(WILD_VALUES, int(WILD_SHARE * len(values))), 2)
+    for n in fewest + np.flatnonzero(away[fewest:] / WILD_FACTOR > away[fewest - 1 : -1]):
+        reach, gap = away[n - 1], WILDEST_FACTOR
+        if counts[n:].max() <= WILD_VALUES and n >= 2 * TAIL_VALUES:
+            tail = away[n - TAIL_VALUES : n]
+            gap = min(gap, TAIL_ODDS ** np.log(tail / tail[0]).mean())  # by Hill's estimate
+        is_fill = all(FILL_VALUE.fullmatch(f"{value:.12g}") for value in values[n:])
+        is_none = counts[n:][values[n:] == 0].sum() > WILD_VALUES  # which is an amount
+        if is_fill or (away[n] / gap > reach and not is_none):
+            return values[:n].min() - reach / 8, values[:n].max() + reach / 8
+    return -np.inf, np.inf
 
 
 def _is_embedding(numbers: Array, spread: Array) -> bool:
@@ -197,13 +213,12 @@ class Levels:
         """Whether so many rows without a known level are more than the rare ones explain."""
         return count > (STRAY_VALUES + (self.pooled + BULK) * n_rows if self.pooled else 0)
 
-    def lacking(self, column: pl.Series) -> list[str | None]:
-        """The column's other levels, if they have enough of its rows that a fit would miss them."""
-        others = level_text(column.filter(self.codes(column) < 0)).alias("level")
-        tally = others.value_counts().sort("count", "level", descending=True)
-        common = tally.filter(pl.col("count") >= FEWEST_ROWS_A_LEVEL)["count"].sum()
-        is_bulk = len(others) > STRAY_VALUES + (self.pooled + BULK) * len(column)
-        return tally["level"].to_list() if is_bulk or common > TAIL * len(column) else []
+    def including(self, column: pl.Series, copies: Array, room: int) -> Self:
+        """With the commonest of a later batch's new levels, after the known ones."""
+        is_new = self.codes(column) < 0
+        found = _common_levels(column.filter(is_new), copies[is_new])
+        values = *self.values, *found.top_k(room, by=["rows", "level"])["level"].sort()
+        return replace(self, values=tuple(sorted(values, key=lambda value: value is None)))
 
     def _as_written(self, column: pl.Series) -> pl.Series:
         """In a few rows, a reader takes levels such as "007" or "TRUE" for numbers or booleans."""
@@ -231,11 +246,7 @@ def choose_levels(
     columns: Sequence[pl.Series], copies: Array, room: int, *, is_sample: bool = False
 ) -> tuple[Levels, ...]:
     """Keep the levels that enough rows have, or the commonest if there is no `room` for all."""
-    tallies = [
-        pl.DataFrame({"level": level_text(column), "rows": copies}).group_by("level").sum()
-        for column in columns
-    ]
-    common = [tally.filter(pl.col("rows") >= FEWEST_ROWS_A_LEVEL) for tally in tallies]
+    common = [_common_levels(column, copies) for column in columns]
     sizes = np.sort(np.concatenate([[], *(tally["rows"] for tally in common)]))
     cut = sizes[-room - 1] if len(sizes) > room else 0
     chosen, crowded, total = [], [], copies.sum()
@@ -255,6 +266,11 @@ def choose_levels(
             f"{listing(crowded)} are treated alike, which may cost accuracy. Merge them yourself."
         )
     return tuple(chosen)
+
+
+def _common_levels(column: pl.Series, copies: Array) -> pl.DataFrame:
+    tally = pl.DataFrame({"level": level_text(column), "rows": copies}).group_by("level").sum()
+    return tally.filter(pl.col("rows") >= FEWEST_ROWS_A_LEVEL)
 
 
 def _check_not_amounts(column: pl.Series) -> None:
@@ -322,9 +338,12 @@ def _some(numbers: Array) -> Array:
     return numbers[np.sort(np.random.default_rng(0).choice(len(numbers), most, replace=False))]
 
 
-def _quantiles(numbers: Array, shares: list[float]) -> Array:
-    """Of each column's known values. `np.nanquantile` would loop over the columns."""
-    last = np.maximum(np.count_nonzero(~np.isnan(numbers), axis=0) - 1, 0)
+def _quantiles(numbers: Array, shares: list[float], without: int = 0) -> Array:
+    """Of each column's known values, `without` so many of the largest.
+
+    `np.nanquantile` would loop over the columns.
+    """
+    last = np.maximum(np.count_nonzero(~np.isnan(numbers), axis=0) - 1 - without, 0)
     places = np.rint(np.outer(shares, last)).astype(int)
     return np.take_along_axis(np.sort(numbers, axis=0), places, axis=0)
 

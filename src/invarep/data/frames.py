@@ -18,6 +18,7 @@ from datetime import UTC, date, timedelta
 from decimal import Decimal
 from functools import cache
 from itertools import combinations
+from multiprocessing import parent_process
 from threading import Thread
 from typing import Any, get_args
 
@@ -221,7 +222,7 @@ def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 @cache
 def _check_polars_runs(process: int) -> None:
     """A fork copies none of the threads that polars has started, and it would wait for ever."""
-    if process == IMPORTED_IN:
+    if process == IMPORTED_IN and parent_process() is None:
         return
     trial = Thread(target=pl.Series([1, 0]).sort, daemon=True)
     trial.start()

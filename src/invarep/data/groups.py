@@ -21,7 +21,7 @@ MIN_GROUP_SIZE = 30
 """Below this many rows a rate is uncertain by up to 0.18 either way."""
 
 AGE = re.compile(r"\bage\b")
-CODE = re.compile(r"(code|zip|tract|district|county|fips|\bid)$")
+CODE = re.compile(r"(code|zip|district|county|fips|\btract|\bid)$")
 
 YES, NO = {"1", "true", "t", "yes", "y"}, {"0", "-1", "false", "f", "no", "n"}
 OPPOSITES = ({"bad", "good"}, {"fail", "pass"}, {"failed", "passed"})
@@ -159,17 +159,17 @@ def possible_codes(
 ) -> list[str]:
     """The columns taken for continuous only by their many values, though those may be codes.
 
-    Those are whole numbers named as codes, or ones that recur and are no ages. Given `responses`,
+    Those are whole numbers, other than ages, that are named as codes or recur. Given `responses`,
     such as the rows' features or predictions, the latter count only where they act as codes.
     """
 
     def may_be_codes(column: pl.Series) -> bool:
         known = column.drop_nulls()
-        if not (known % 1 == 0).all():
+        if AGE.search(words_of(column.name)) or not (known % 1 == 0).all():
             return False
         if CODE.search(words_of(column.name)):
             return True
-        if known.n_unique() > len(known) / 2 or AGE.search(words_of(column.name)):
+        if known.n_unique() > len(known) / 2:
             return False
         rows = column.is_not_null().to_numpy()
         return not responses or any(_act_as_codes(known.to_numpy(), r[rows]) for r in responses())
@@ -195,7 +195,8 @@ def _act_as_codes(values: Array, responses: Array) -> bool:
     """Whether neighbouring values differ in the responses nearly as much as any two do.
 
     This is an analysis of variance: what the single values explain, beyond what neighbouring pairs
-    of them do. The columns are pooled, and tested as if they were one.
+    of them do. A quantity may jump, at a threshold or at 0, but that shows in only one of the two
+    ways to pair the values. The columns are pooled, and tested as if they were one.
     """
     _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
     order = np.argsort(codes, kind="stable")
@@ -203,9 +204,12 @@ def _act_as_codes(values: Array, responses: Array) -> bool:
     z = ((z - z.mean(axis=0)) / z.std(axis=0).clip(min=1e-30)).clip(-3, 3)  # no tail decides
     z -= z.mean(axis=0)
     sums = np.add.reduceat(z, np.cumsum(sizes) - sizes)
-    pairs = np.arange(0, len(sizes), 2)
-    single = np.sum(sums**2 / sizes[:, None])
-    paired = np.sum(np.add.reduceat(sums, pairs) ** 2 / np.add.reduceat(sizes, pairs)[:, None])
+
+    def between(starts: Array) -> float:
+        return np.sum(np.add.reduceat(sums, starts) ** 2 / np.add.reduceat(sizes, starts)[:, None])
+
+    each = np.arange(len(sizes))
+    single, paired = between(each), max(between(each[::2]), between(np.r_[0, each[1::2]]))
     noise, freedom = (np.sum(z**2) - single) / (len(z) - len(sizes)), len(sizes) // 2
     rough, explained = single - paired - freedom * noise, single - (len(sizes) - 1) * noise
     return bool(rough > max(explained / 8, 5 * noise * np.sqrt(2 * freedom)))

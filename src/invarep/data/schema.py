@@ -12,15 +12,7 @@ from numpy.typing import DTypeLike
 
 from invarep._errors import COLUMNS, Argument, InputError, listing, suggestion
 from invarep._typing import Array, Data
-from invarep.data.columns import (
-    FEWEST_ROWS_A_LEVEL,
-    Levels,
-    Ranges,
-    Scaling,
-    Unseen,
-    choose_levels,
-    winsorized,
-)
+from invarep.data.columns import Levels, Ranges, Scaling, Unseen, choose_levels, winsorized
 from invarep.data.frames import (
     as_array,
     as_column,
@@ -169,16 +161,20 @@ class Schema:
             return Encoded(self, X, np.empty((len(X), 0), np.int32), dtype)
         return self.encode(X, dtype, quiet=True)
 
-    def check_batch(self, X: Features, *, is_linear: bool) -> None:
-        """Before more rows are learned from: stop at what the first batch made no room for."""
+    def including(self, X: Features, copies: Array) -> tuple[Self, Array]:
+        """With a later batch's new levels, and before which of the matrix's columns each goes."""
         frame = self._own_columns(X) if self.levels else pl.DataFrame()
+        start, wider, places = self.scaling.width, [], list[int]()
         for name, levels in self.levels_by_name.items():
-            if lacking := levels.lacking(frame[name]):
-                raise InputError(
-                    f"Column {name!r} has categories that the first batch lacked, such as "
-                    f"{listing(lacking, most=3)}, so they cannot be learned. Start again with a "
-                    f"batch that has {FEWEST_ROWS_A_LEVEL} rows of each, or fit all rows at once."
-                )
+            room = max(MOST_COLUMNS - self.width - len(places), 0) if levels.values else 0
+            wider.append(levels.including(frame[name], copies, room))
+            n_new = len(wider[-1].values) - len(levels.values)
+            start += len(levels.values)
+            places += [start - (None in levels.values[-1:])] * n_new
+        return replace(self, levels=tuple(wider)), np.array(places, int)
+
+    def check_batch(self, X: Features, *, is_linear: bool) -> None:
+        """Warn of surprises in a later batch, and stop at a value that a line cannot bear."""
         numbers = self.scaling.apply(self.encode(X).numbers, np.float64, self.numeric_names)
         if is_linear and (wild := np.abs(numbers - winsorized(numbers)) > FAR_OUT).any():
             raise InputError(

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from invarep._errors import InputError
+from invarep._errors import Argument, InputError
 from invarep._typing import Array
 from invarep.data.groups import favorable_mask
 from invarep.data.rows import Batches, Rows, Source
@@ -20,6 +20,7 @@ from invarep.fit.labels import Contingency
 from invarep.fit.plan import Plan, Sums, surveyed
 from invarep.fit.sample import Sample, with_outcome, without_outcome
 from invarep.fit.settings import KernelSettings
+from invarep.kernel.choice import with_levels
 from invarep.kernel.features import Projection, Stacked
 from invarep.kernel.moments import Moments, contrast, pooled
 from invarep.kernel.ridge import Whitener, balance_parts, choose_gammas
@@ -156,22 +157,33 @@ class Statistics:
         return cls(plan, source.reduce(plan.measure))
 
     def extended(self, rows: Rows) -> "Statistics":
-        """With more rows under the same feature map, making room for new classes and groups."""
+        """With more rows, and with room made for their new levels, classes and groups."""
         if len(rows) == 0:
             return self
-        labels, width = self.plan.labels, self.plan.features.width
-        rows = labels.named_as_before(rows)
-        self.plan.schema.check_batch(
-            rows.on_cpu().X, is_linear=self.plan.settings.kernel == "linear"
-        )
-        plan = replace(self.plan, labels=labels.including(rows))
-        classes, groups, columns = labels.places_in(plan.labels)
-        positions = np.append(np.arange(width), width + columns)
-        folds = [f.widened(positions, width + plan.labels.width) for f in self.sums.folds]
+        old, X = self.plan, rows.on_cpu().X
+        rows = old.labels.named_as_before(rows)
+        schema, levels = old.schema.including(X, rows.copies())
+        if len(levels) and old.settings.is_exact:
+            raise InputError(
+                "This batch has new categories, but the exact kernel's features are the first "
+                "batch's rows. Fit all rows at once, or use ",
+                Argument("kernel", "gaussian"),
+                ".",
+            )
+        schema.check_batch(X, is_linear=old.settings.kernel == "linear")
+        rng = np.random.default_rng([old.settings.seed, schema.width])
+        features, new = with_levels(old.features, levels, rng)
+        plan = replace(old, schema=schema, features=features, labels=old.labels.including(rows))
+
+        classes, groups, columns = old.labels.places_in(plan.labels)
+        is_old = np.insert(np.ones(old.features.width, bool), new, False)
+        positions = np.append(np.flatnonzero(is_old), features.width + columns)
+        folds = [f.widened(positions, features.width + plan.labels.width) for f in self.sums.folds]
         counts = np.zeros((plan.labels.target.n_groups, plan.labels.sensitive.n_groups), int)
         counts[np.ix_(classes, groups)] = self.sums.counts
-        added = Batches(rows.batches).reduce(plan.measure)
-        return replace(self, plan=plan, sums=Sums(tuple(folds), counts, ()) + added)
+        sums = Sums(tuple(folds), counts, ()) + Batches(rows.batches).reduce(plan.measure)
+        penalties = np.broadcast_to(self.settled_penalties, old.features.width)
+        return Statistics(plan, sums, np.insert(penalties, new, penalties[new - 1]))
 
     def condensed(self, gamma: float) -> "Statistics":
         """Without the folds, which take most of the memory, and so with gamma settled."""

@@ -108,6 +108,30 @@ def for_labels(
     return Landmarks.pick(distinct[spread_out], bandwidth, most=most, tolerance=LABEL_TOLERANCE)
 
 
+def with_levels(
+    features: FeatureMap, places: Array, rng: np.random.Generator
+) -> tuple[FeatureMap, Array]:
+    """Take in more one-hot columns, before `places`, and treat them as the last column is.
+
+    Earlier rows are 0 there, so their features stay as they were. Any new features are 0 for them
+    too, and the places of those are returned.
+    """
+    none = places[:0]
+    match features:
+        case Stacked(parts):
+            wider, own = zip(*(with_levels(part, places, rng) for part in parts), strict=True)
+            starts = np.cumsum([0, *(part.width for part in parts)])
+            return Stacked(wider), np.concatenate(list(map(np.add, own, starts)))
+        case Ranked(inner):
+            return replace(features, features=with_levels(inner, places, rng)[0]), none
+        case Fourier(frequencies):
+            new = rng.normal(0, frequencies[-1].std(), (len(places), features.width))
+            return replace(features, frequencies=np.insert(frequencies, places, new, axis=0)), none
+        case Linear(gains, low, high):
+            return Linear(*(np.insert(a, places, a[-1]) for a in (gains, low, high))), places
+    return features, none
+
+
 FEW_COLUMNS = 512
 """So many cost too little to be worth a change of basis."""
 
