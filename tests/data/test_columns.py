@@ -78,7 +78,9 @@ def test_nor_do_they_in_many_rows(fill, share):
     X, y, s = biased(3000)
     is_known = np.random.default_rng(0).random(len(X)) > share
     filled = np.where(is_known[:, None], X[:, 1:2], fill)
-    z = small(KernelEncoder, tau=0, kernel="gaussian").fit_transform(filled, y, sensitive_features=s)
+    z = small(KernelEncoder, tau=0, kernel="gaussian").fit_transform(
+        filled, y, sensitive_features=s
+    )
     assert np.corrcoef(z[is_known, 0], X[is_known, 1])[0, 1] > 0.9
     assert z[is_known].std() > 0.5
 

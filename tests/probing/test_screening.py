@@ -85,6 +85,17 @@ def test_one_class_of_many_may_honestly_lie_apart():
     assert giveaways(columns, kind) == {"fine": "values"}
 
 
+def test_so_may_many_classes_lie_in_order():
+    kind = np.arange(N) % 12
+    assert giveaways({"length": kind + NOISE / 2, "copy": 7 * kind}, kind) == {"copy": "values"}
+
+
+def test_several_giveaways_are_named_in_one_warning():
+    X = np.c_[NOISE, Y ^ (LUCK < 0.005), Y]
+    with pytest.warns(InvarepWarning, match=r"'x2' gives the target away.*same goes for 'x1'\.$"):
+        FairClassifier(None, kernel="linear").fit(X, Y, sensitive_features=S)
+
+
 @pytest.mark.parametrize("width", [3, 200])
 @pytest.mark.parametrize(
     ("kind", "y"), [(FairClassifier, Y), (FairRegressor, NOISE), (KernelEncoder, Y)]

@@ -145,9 +145,9 @@ class KernelEncoder(Encoder[ClosedForm]):
     ) -> Self:
         """Add a batch of rows; the arguments are those of `fit`.
 
-        The first call freezes the column types, the categories and the feature map, so its X should
-        be typical: a later batch stops at a category that it lacked. Classes and groups may first
-        appear in any batch, and a subject may have rows in several.
+        The first call freezes the columns' types and scales and the feature map, so its numbers
+        should be typical. Categories, classes and groups may first appear in any batch, and a
+        subject may have rows in several.
         """
         fitter, earlier = fitter_of(self), getattr(self, "_statistics", None)
         if earlier is None and hasattr(self, "_model"):

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
-from invarep._errors import FEWEST_ROWS, warn
+from invarep._errors import FEWEST_ROWS, listing, warn
 from invarep._typing import Array, ColumnType, ColumnTypes, Data
 from invarep.data.frames import as_column, as_frame, check_lengths
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns
@@ -30,6 +30,9 @@ MAX_ROWS, MIN_ROWS, MAX_CELLS = 20_000, 2_000, 2_000_000
 
 GIVES_AWAY = 0.98
 """An AUC or rank correlation that an honest single column hardly ever has."""
+
+DECIDES = 0.95
+"""Such a column also gets this share of a class right. Honest ones only put classes in order."""
 
 PURE = 0.99
 """Values that mean one class this surely, for half of that class's rows, give it away too."""
@@ -113,9 +116,11 @@ def warn_of_giveaways(rows: Rows, target_type: ColumnTypes) -> None:
     rows = rows[np.sort(rng.permutation(len(rows))[:wanted])]
     assert rows.y is not None
     if target := Response.of(rows.y.to_series(), is_continuous, rng):
-        for name, column in _likeliest(rows.X, target).items():
-            if found := _giveaway(name, _bin_codes(column), target):
-                warn(str(found))
+        columns = _likeliest(rows.X, target).items()
+        if found := [g for name, c in columns if (g := _giveaway(name, _bin_codes(c), target))]:
+            first, *others = sorted(found, key=lambda giveaway: -giveaway.score)
+            rest = f" The same goes for {listing(other.column for other in others)}."
+            warn(str(first), rest if others else "")
 
 
 def _likeliest(X: Features, target: "Response") -> dict[str, pl.Series]:
@@ -267,9 +272,18 @@ def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
         if score >= GIVES_AWAY or marked:
             return Giveaway(name, "missingness", "auc", score)
     score = target.score(bins)
-    if score >= GIVES_AWAY or (target.measure == "auc" and _marks_a_class(target.counts(bins))):
-        return Giveaway(name, "values", target.measure, score)
-    return None
+    is_given = score >= GIVES_AWAY
+    if target.measure == "auc":
+        counts = target.counts(bins)
+        is_given = (is_given and _balanced_accuracy(counts) >= DECIDES) or _marks_a_class(counts)
+    return Giveaway(name, "values", target.measure, score) if is_given else None
+
+
+def _balanced_accuracy(counts: Array) -> float:
+    """Of each bin's likeliest class in one half of the rows, on the other half."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    guesses = shares.argmax(axis=2, keepdims=True)
+    return float(np.take_along_axis(shares[::-1], guesses, axis=2).sum() / (2 * counts.shape[2]))
 
 
 def _marks_a_class(counts: Array) -> bool:
