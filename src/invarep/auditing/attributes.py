@@ -16,7 +16,6 @@ from invarep.criteria import Criterion
 from invarep.data.groups import REFERENCE, Grouping, Groups, families, reference_values
 from invarep.metrics.cells import Cells, Mixture, Sampling, shares_of
 from invarep.metrics.strata import CellName, Strata
-from invarep.metrics.utility import separation
 from invarep.metrics.variables import MixedColumns
 
 Status: TypeAlias = Literal["compared", "small", "unknown"]
@@ -77,9 +76,10 @@ class AuditedRows:
 
     def auc(self, scores: Array) -> float | None:
         """For the favourable outcome, on the rows that have an outcome; None if all are alike."""
-        known = Cells.everyone(self.design).among(self.known)
-        area = separation(known, scores, self.good)[0].item()
-        return None if np.isnan(area) else area
+        weights, levels = self.design.weights * self.known, np.unique_inverse(scores)[1]
+        good, bad = (np.bincount(levels, weights * own) for own in (self.good, ~self.good))
+        pairs = good.sum() * bad.sum()
+        return float(min(good @ (bad.cumsum() - bad / 2) / pairs, 1)) if pairs else None
 
     def bad_rates(self, cells: Cells | Mixture) -> Array:
         """(n_groups, 2): the least and the most that each share of unfavourable outcomes can be."""

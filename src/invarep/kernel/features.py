@@ -111,6 +111,14 @@ class Fourier(FeatureMap):
         waves = cos(self._angles(x, coefficients.dtype), dtype)
         return waves @ coefficients * (2 / self.width) ** 0.5
 
+    def write_sparsely(self, x: Array, out: Array) -> None:
+        """The bare cosines, which saves going over them again."""
+        library(x).cos(self._angles(x, out.dtype), out=out)
+
+    def accumulate(self, values: Array) -> Array:
+        values *= (2 / self.width) ** 0.5
+        return values
+
     def _angles(self, x: Array, dtype: DTypeLike) -> Array:
         angles = as_type(x, dtype) @ as_type(self.frequencies, dtype)
         angles += self.phases
@@ -311,6 +319,12 @@ class Ranked(FeatureMap):
 
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
         return self.features.project(self._scores(x, coefficients.dtype), coefficients, dtype)
+
+    def write_sparsely(self, x: Array, out: Array) -> None:
+        self.features.write_sparsely(self._scores(x, out.dtype), out)
+
+    def accumulate(self, values: Array) -> Array:
+        return self.features.accumulate(values)
 
     def _scores(self, x: Array, dtype: DTypeLike) -> Array:
         scores = library(x).empty_like(x, dtype=dtype)

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_curve
 
 from invarep._errors import InputError, check_share
 from invarep._typing import Array
+from invarep.kernel.arrays import slices
 from invarep.metrics.cells import Cells, Estimate, Interval, Sampling, critical_value
 from invarep.metrics.rates import Rates, paired_variance
 
@@ -206,6 +207,9 @@ def _nearest(rows: Array) -> Array:
     return np.argpartition(distances, k)[:, :k]
 
 
+CELLS_AT_ONCE = 500
+
+
 def label_bound(
     counts: Array,
     gaps: Iterable[float],
@@ -268,11 +272,16 @@ def label_bound(
     upper = np.r_[np.ones(size), (joint / shares).ravel(), np.ones(n_classes)]
     cost, A = -(shares * worth).ravel() @ c, sparse.vstack([r - c, *sums, above_low], "csc")
 
-    def best(gap: float) -> float:
-        """Always feasible, since all groups can have the same rates."""
-        least = np.r_[np.zeros(size), totals, np.zeros(len(held))]
-        most = np.r_[np.ones(size), totals, np.full(len(held), min(gap, 1))]
-        rows = LinearConstraint(A, least, most)
-        return min(-milp(cost, constraints=rows, bounds=Bounds(0, upper)).fun, 1.0)
+    def best(gaps: Array) -> Array:
+        """Several at once, since setting a small program up takes longer than solving it.
 
-    return np.array(list(map(best, gaps)))
+        Each is feasible, since all groups can have the same rates.
+        """
+        count, least = len(gaps), np.r_[np.zeros(size), totals, np.zeros(len(held))]
+        most = np.r_[*(np.r_[np.ones(size), totals, np.full(len(held), gap)] for gap in gaps)]
+        rows = LinearConstraint(sparse.block_diag([A] * count), np.tile(least, count), most)
+        x = milp(np.tile(cost, count), constraints=rows, bounds=Bounds(0, np.tile(upper, count))).x
+        return np.minimum(-x.reshape(count, -1) @ cost, 1)
+
+    batches = slices(len(gaps), max(CELLS_AT_ONCE // size, 1))
+    return np.concatenate([[], *(best(np.minimum(gaps[some], 1)) for some in batches)])

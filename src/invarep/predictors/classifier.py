@@ -37,7 +37,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
     """A solve starts from that of the nearest budget so far, and looks at all their rules."""
 
     settings_type = RuleSettings
-    _last: tuple[Features, tuple[Array, Array]] | None = None  # decisions and scores share rows
+    _last: tuple[Features, Callable[[BudgetedRule], Array]] | None = None
 
     def __init__(self, statistics: Statistics, settings: RuleSettings) -> None:
         super().__init__(statistics, settings)
@@ -88,17 +88,12 @@ class RulePath(ClassifierPath[BudgetedRule]):
         return Solution(model, caveats, None if is_held else self._refusal(setting))
 
     def outputs(self, X: Features) -> Callable[[BudgetedRule], Array]:
-        estimates, classes = self._estimates(X), np.array(self.table.classes)
-        return lambda model: classes[model.rule.scores(*estimates).argmax(axis=1)]
+        scores, classes = self._scorer(X), np.array(self.table.classes)
+        return lambda model: classes.take(np.arange(len(classes)) @ winners(scores(model)))
 
     def favorable_scores(self, X: Features) -> Callable[[BudgetedRule], Array]:
-        estimates = self._estimates(X)
-
-        def lead(model: BudgetedRule) -> Array:
-            scores, k = model.rule.scores(*estimates), self.table.favorable
-            return scores[:, k] - np.delete(scores, k, axis=1).max(axis=1)
-
-        return lead
+        scores, k = self._scorer(X), self.table.favorable
+        return lambda model: (own := scores(model))[k] - np.delete(own, k, axis=0).max(axis=0)
 
     def _search(self, dual: RuleDual) -> Found:
         now, free = dual.constraints, self._free[0]
@@ -197,10 +192,15 @@ class RulePath(ClassifierPath[BudgetedRule]):
         )
         return problem, scale / means
 
-    def _estimates(self, X: Features) -> tuple[Array, Array]:
+    def _scorer(self, X: Features) -> Callable[[BudgetedRule], Array]:
+        """What gives any model's scores for these rows, as (classes, rows)."""
         if self._last is None or self._last[0] is not X:
             x = self.schema.encode(X, quiet=True)
-            self._last = X, self._scores(self._projection(x), x)
+            values, memberships = (part.T.copy() for part in self._scores(self._projection(x), x))
+            self._last = (
+                X,
+                lambda m: values - m.rule.multipliers.T @ memberships + m.rule.offsets[:, None],
+            )
         return self._last[1]
 
 
