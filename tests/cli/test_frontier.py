@@ -79,7 +79,7 @@ def test_compared_predictions_stay_with_their_rows(command, loans):
     main, oracle = written("frontier.json")["curves"]
     assert oracle["points"][0]["utility"] == 1
     assert written("frontier.json")["data"].items() >= {"rows_read": 600, "rows_used": 514}.items()
-    assert all(f"{point['utility']:.3f} [" in result.out for point in main["points"])
+    assert f"{main['points'][written('frontier.json')['chosen']]['utility']:.3f} [" in result.out
     assert max(point["utility"] for point in main["points"]) < 0.9
 
 

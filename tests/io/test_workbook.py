@@ -73,10 +73,11 @@ def test_parts_hold_the_rows(read, small_batches):
 
 
 @pytest.mark.parametrize(
-    "other", [[["See Data"]], [["column", "meaning"], ["x", "a number"], ["y", "a letter"]] * 50]
+    "other", [[["See Data"]], [["column", "meaning"], *[["x", "a number"], ["y", "a letter"]] * 50]]
 )
 def test_the_only_sheet_with_the_columns_is_read_whatever_its_size(read, other):
-    assert read(workbook(Notes=other, Data=TABLE), "a.xlsx", needed=("X>=5", "y")).n_rows == 10
+    for needed in [("X>=5", "y"), ("y",)]:
+        assert read(workbook(Notes=other, Data=TABLE), "a.xlsx", needed=needed).n_rows == 10
 
 
 @pytest.mark.parametrize("other", [[["y", "x"], ["b", 1]], [[11, "a", 2]]])

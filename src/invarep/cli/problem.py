@@ -318,6 +318,7 @@ def _survey(subcommand: str, options: Options, rows: Rows) -> Survey:
     return survey_batch(rows, **shared)
 
 
-def _sensitive_type(options: Options) -> str | list[str]:
+def _sensitive_type(options: Options) -> Any:
+    """One type for all attributes, or a list of one for each. `Options` has checked them."""
     types = options.sensitive_type or ["continuous" if options.sensitive_probabilities else "auto"]
     return types[0] if len(types) == 1 else list(types)

@@ -128,9 +128,11 @@ class Workbook(Grid):
 
 
 def _has_names(head: pl.DataFrame, needed: Collection[str]) -> bool:
-    """Tell whether a row names two of these columns. A list of their meanings names one a row."""
+    """Tell whether the header names two of these columns, or the only one."""
     ways = [{fold_name(text), fold_name(re.split("[<>=!]", text)[0])} for text in needed]
-    rows = ({fold_name(cell) for cell in row if cell} for row in head.iter_rows())
+    filled = [[cell for cell in row if cell] for row in head.iter_rows()]
+    fullest = filled.index(max(filled, key=len))  # the header, or a row next to it
+    rows = (set(map(fold_name, row)) for row in filled[: fullest + 2])
     return any(sum(bool(way & row) for way in ways) >= min(2, len(ways)) for row in rows)
 
 
