@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -86,9 +86,7 @@ def suggestion(given: object, choices: Collection[object]) -> str:
 
 def check_choice(name: str | Argument, given: object, choices: Collection[object]) -> None:
     """Refuse an argument that is not one of `choices`."""
-    if not any(
-        given is choice or (isinstance(given, str) and given == choice) for choice in choices
-    ):
+    if not (isinstance(given, Hashable) and given in choices):
         raise InputError(name, f" cannot be {given!r}. {suggestion(given, choices)}")
 
 

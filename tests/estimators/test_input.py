@@ -243,3 +243,24 @@ def test_limits_are_refused(estimator, shape, n_classes, n_groups, message):
     y, s = ((np.arange(shape[0]) % n).astype(str) for n in (n_classes, n_groups))
     with pytest.raises(InputError, match=message):
         estimator.fit(np.zeros(shape), y, sensitive_features=s)
+
+
+def test_flags_and_weights_may_come_as_numpy_and_pandas_give_them():
+    X, y, s = biased(600)
+    weights = 1 + np.abs(X[:, 0])
+    plain, other = (
+        FairClassifier(kernel="linear", intersections=flag)
+        .fit(X, y, sensitive_features=s, sample_weight=given)
+        .predict_proba(X)
+        for flag, given in ((True, weights), (np.True_, pd.DataFrame(weights)))
+    )
+    np.testing.assert_array_equal(plain, other)
+
+
+@pytest.mark.parametrize(
+    "given", [{"bandwidth": np.ones(2)}, {"sensitive_type": None}, {"categorical_features": 1.5}]
+)
+def test_a_parameter_of_the_wrong_type_is_an_input_error(given):
+    X, y, s = biased(100)
+    with pytest.raises(InputError, match=r"cannot be|not a column"):
+        FairClassifier(**given).fit(X, y, sensitive_features=s)

@@ -102,6 +102,12 @@ def test_a_fit_that_would_leave_most_rows_unconstrained_stops(kind):
         small(kind).fit(X[:700], y[:700], sensitive_features=site[:700])
 
 
+def test_and_names_the_option_for_a_quantity_of_few_values():
+    schooling = np.arange(300) % 15
+    with pytest.raises(InputError, match="a quantity, pass sensitive_type='continuous'"):
+        small(FairClassifier).fit(X[:300], y[:300], sensitive_features=schooling)
+
+
 @pytest.mark.parametrize(("noise", "is_exact"), [(0, True), (1, False)])
 def test_a_tuned_gamma_too_small_for_float32_gets_float64(noise, is_exact):
     target = np.sin(X[:, 0]) + noise * rng.normal(size=len(X))

@@ -129,13 +129,15 @@ def as_weights(sample_weight: Data, n_rows: int, weight_type: WeightType = "auto
     check_choice(Argument("weight_type"), weight_type, get_args(WeightType))
     if sample_weight is None:
         return np.ones(n_rows)
-    weights = np.asarray(as_array(sample_weight, "sample_weight"), dtype=np.float64)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
+    given = as_array(sample_weight, "sample_weight")
+    if given.shape not in ((), (n_rows,), (n_rows, 1)):
         raise InputError(
-            f"sample_weight has shape {weights.shape}, expected ({n_rows},). Pass one weight a row."
+            f"sample_weight has shape {given.shape}, expected ({n_rows},). Pass one weight a row."
         )
+    try:
+        weights = np.full(n_rows, given.ravel(), np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError("sample_weight holds other things than numbers. Correct it.") from error
     if bad := np.count_nonzero(~np.isfinite(weights) | (weights < 0)):
         raise InputError(f"{bad:,} sample weights are negative or not finite. Correct them.")
     if weight_type == "counts" and (bad := np.count_nonzero(weights % 1)):
@@ -187,15 +189,21 @@ def is_reordered(index: Any, other: Any) -> bool:
 
 
 def check_complete(frame: pl.DataFrame, name: str) -> None:
-    """Refuse missing and infinite values, counting the rows that have them."""
+    """Refuse missing and infinite values."""
+    if count := count_missing(frame, name):
+        raise missing_rows_error(name, count)
+
+
+def count_missing(frame: pl.DataFrame, name: str) -> int:
+    """Count the rows that lack a value, and refuse infinity."""
     for column in frame:
         if column.dtype.is_float() and (count := column.is_infinite().sum()):
             raise InputError(
-                f"{name} has infinity in {count:,} rows of column {column.name!r}. "
-                "Correct or remove those rows."
+                Argument(name),
+                f" contains infinity in {count:,} rows of column {column.name!r}. Correct or "
+                "remove those rows.",
             )
-    if any(column.has_nulls() for column in frame):
-        raise missing_rows_error(name, frame.height - frame.drop_nulls().height)
+    return frame.height - frame.drop_nulls().height
 
 
 def complete_rows(frame: pl.DataFrame) -> Array:

@@ -127,7 +127,7 @@ class Grouping:
 
 def column_types(frame: pl.DataFrame, types: ColumnTypes) -> dict[str, ColumnType]:
     """Spell out the caller's choice for each column. Only a numeric one is left "auto"."""
-    chosen = [types] * frame.width if isinstance(types, str) else list(types)
+    chosen: list[Any] = list(types) if np.ndim(types) else [types] * frame.width
     if len(chosen) != frame.width:
         raise InputError(
             f"{len(chosen)} types were given for {frame.width} columns. Give one each."

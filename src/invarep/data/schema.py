@@ -324,7 +324,7 @@ def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[s
     """Resolve a parameter that picks columns by name, by place or with a mask."""
     if marks is None:
         return []
-    marks = [marks] if isinstance(marks, str | int | np.integer) else list(marks)
+    marks = list(marks) if np.iterable(marks) and not isinstance(marks, str) else [marks]
     if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
         if len(marks) != len(names):
             raise InputError(

@@ -134,13 +134,14 @@ def is_whole(column: pl.Series) -> bool:
 
 def _is_key(column: pl.Series, rows: Rows) -> bool:
     words, known = words_of(column.name), column.drop_nulls()
-    is_text = column.dtype == pl.String
-    is_named = bool(KEY_NAME.search(words) or (is_text and PERSON_NAME.search(words)))
-    if not (is_named if is_text else is_whole(known.head(FEWEST_KEYS)) and is_whole(known)):
-        return False
-    count = known.n_unique()
+    if column.dtype == pl.String:
+        is_named = may_be_key = bool(KEY_NAME.search(words) or PERSON_NAME.search(words))
+    else:
+        is_named = bool(KEY_NAME.search(words))
+        may_be_key = is_whole(known) and (is_named or _is_serial(known))
+    count = known.n_unique() if may_be_key else 0
     n_repeats = len(known) - count
-    if count < FEWEST_KEYS or n_repeats < 2 * FEWEST_KEYS or not (is_named or _is_serial(known)):
+    if count < FEWEST_KEYS or n_repeats < 2 * FEWEST_KEYS:
         return False
 
     def tells(owners: Array, least_turns: float) -> bool:
@@ -156,7 +157,8 @@ def _is_key(column: pl.Series, rows: Rows) -> bool:
 
 def _is_serial(numbers: pl.Series) -> bool:
     span = np.ptp(numbers.to_numpy().astype(np.float64)) + 1
-    return bool(FEWEST_UNNAMED_KEYS <= span <= numbers.n_unique() / 0.9)
+    is_in_reach = FEWEST_UNNAMED_KEYS <= span <= len(numbers) / 0.9  # before the dearer count
+    return bool(is_in_reach and span <= numbers.n_unique() / 0.9)
 
 
 def _by_key(rows: Rows, place: int) -> Rows:
@@ -239,8 +241,8 @@ def _prints(X: Features) -> Array:
 def as_numbers(X: Features) -> Array:
     """With text as its place in sorted order, and a missing value as less than any other."""
     if isinstance(X, pl.DataFrame) or X.dtype.kind not in "biuf":
-        columns = (c.rank("dense") if c.dtype == pl.String else c for c in as_frame(X, "X"))
-        X = np.column_stack([c.to_physical().cast(pl.Float64).to_numpy() for c in columns])
+        ranked = as_frame(X, "X").with_columns(pl.col(pl.String).rank("dense"))
+        X = ranked.select(pl.all().to_physical().cast(pl.Float64)).to_numpy()
     x = winsorized(np.where(np.isfinite(X), X, np.nan))
     return np.where(np.isnan(x), np.fmin.reduce(x, initial=0) - 1, x)
 

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from invarep._errors import CLASSES, GROUPS, Argument, InputError
+from invarep._errors import CLASSES, GROUPS
 from invarep._typing import Array, ColumnTypes
-from invarep.data.frames import MAX_NUMERIC_LEVELS, missing_rows_error, stacked
+from invarep.data.frames import MAX_NUMERIC_LEVELS, count_missing, missing_rows_error, stacked
 from invarep.data.groups import column_types
 from invarep.data.rows import Rows
 
@@ -45,10 +45,8 @@ class Census:
 
     @classmethod
     def of(cls, rows: Rows, target_type: ColumnTypes, sensitive_type: ColumnTypes) -> Self:
-        columns, undecided = (
-            [pl.repeat(1, len(rows), dtype=pl.Int64, eager=True).alias("count")],
-            set(),
-        )
+        columns = [pl.ones(len(rows), pl.Int64, eager=True).alias("count")]
+        undecided = set()
         for role, frame, types in (("y", rows.y, target_type), ("s", rows.s, sensitive_type)):
             if frame is None:
                 continue
@@ -102,11 +100,11 @@ class Survey:
         target_type: ColumnTypes,
         sensitive_type: ColumnTypes,
     ) -> Self:
-        missing = [_count_missing(rows.y, "y"), _count_missing(rows.s, "sensitive_features")]
+        unlabelled = 0 if rows.y is None else count_missing(rows.y, "y")
         return cls(
             Reservoir.of(rows, rows.row_draws(seed, "survey"), size),
             Census.of(rows, target_type, sensitive_type),
-            np.array(missing),
+            np.array([unlabelled, count_missing(rows.s, "sensitive_features")]),
         )
 
     def __add__(self, other: Self) -> "Survey":
@@ -133,15 +131,3 @@ class Survey:
 def _has_many_values(column: pl.Series) -> bool:
     parts = (column.head(10 * MAX_NUMERIC_LEVELS), column)  # the head usually settles it
     return any(part.drop_nulls().n_unique() > MAX_NUMERIC_LEVELS for part in parts)
-
-
-def _count_missing(frame: pl.DataFrame | None, name: str) -> int:
-    if frame is None:
-        return 0
-    for column in frame:
-        if column.dtype.is_float() and column.is_infinite().any():
-            raise InputError(
-                Argument(name),
-                f" contains infinity in column {column.name!r}. Correct or remove those rows.",
-            )
-    return frame.height - frame.drop_nulls().height

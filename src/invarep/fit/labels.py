@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from invarep._errors import GROUPS, Argument, InputError, Message, listing, warn
+from invarep._errors import GROUPS, Argument, InputError, Message, is_number, listing, warn
 from invarep._typing import Array, Label
 from invarep.data.columns import Scaling
 from invarep.data.frames import check_complete, complete_rows
@@ -24,7 +24,7 @@ from invarep.data.groups import (
     families,
     favorable_index,
     favorable_mask,
-    quintile_edges,
+    quintiles,
     reference_values,
 )
 from invarep.data.rows import Rows
@@ -83,10 +83,7 @@ class Variable:
         self, continuous: pl.DataFrame, weights: Array, has_blanks: bool = False
     ) -> Self:
         """Cut every group further, by the quintiles of these columns."""
-        edges = {
-            c.name: quintile_edges(c.drop_nulls().to_numpy(), weights[c.is_not_null().to_numpy()])
-            for c in continuous
-        }
+        edges = quintiles(continuous, "continuous", weights)
         bins = [[*range(len(cuts) + 1), *[None] * has_blanks] for cuts in edges.values()]
         GROUPS.check(self.n_groups * prod(map(len, bins)), "The sensitive attribute, in quintiles,")
         keys = tuple(key + cell for key in self.grouping.keys for cell in product(*bins))
@@ -382,12 +379,16 @@ class Contingency:
             )
 
     def _of_small_groups(self, outcome: str) -> Message:
+        grouping = self.labels.sensitive.grouping
+        n_numbers = sum(len(key) == 1 and is_number(key[0]) for key in grouping.keys)
+        quantity = " If they are a quantity, pass ", Argument("sensitive_type", "continuous"), "."
         return Message(
             f"These groups have fewer than {self.settings.min_group_size} training rows and "
             f"{outcome}: {listing(self.compared.too_small, most=20)}. Merge them with others, or "
             "lower ",
             Argument("min_group_size"),
             ".",
+            *(quantity if n_numbers > 5 else ()),  # and so more groups than quintiles make
         )
 
 

@@ -125,14 +125,14 @@ class KernelSettings(Settings):
     @property
     def least_gamma(self) -> float:
         """The smallest that may be tuned, where both it and the precision are left to the fit."""
-        is_left = all(isinstance(v, str) and v == "auto" for v in (self.regularization, self.dtype))
+        is_left = _is_auto(self.regularization) and _is_auto(self.dtype)
         has_moments = self.has_features and self.estimator is None
         return SMALL_GAMMA if is_left and has_moments and self.precision == "float32" else 0
 
     @property
     def precision(self) -> str:
         """The dtype of the features and their products."""
-        if not (isinstance(self.dtype, str) and self.dtype == "auto"):
+        if not _is_auto(self.dtype):
             try:
                 return np.dtype(self.dtype).name
             except TypeError:
@@ -167,9 +167,13 @@ class BudgetSettings(KernelSettings):
         return self.budget.dial
 
 
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def _check_scale(name: str, value: Any, *, may_be_zero: bool = False) -> None:
     is_finite = isinstance(value, Real) and np.isfinite(float(value))
-    if value != "auto" and not (is_finite and (value > 0 or (may_be_zero and value == 0))):
+    if not (_is_auto(value) or (is_finite and (value > 0 or (may_be_zero and value == 0)))):
         wanted = "a number of 0 or more" if may_be_zero else "a positive number"
         raise InputError(Argument(name), f" cannot be {value!r}. Give {wanted}, or 'auto'.")
 

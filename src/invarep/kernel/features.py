@@ -54,7 +54,7 @@ class FeatureMap(ABC):
         self.write(x, out)
 
     def accumulate(self, values: Array) -> Array:
-        """Apply that linear map in place, along the first axis."""
+        """Apply that linear map in place, to the first `width` entries along the first axis."""
         return values
 
 
@@ -116,7 +116,7 @@ class Fourier(FeatureMap):
         library(x).cos(self._angles(x, out.dtype), out=out)
 
     def accumulate(self, values: Array) -> Array:
-        values *= (2 / self.width) ** 0.5
+        values[: self.width] *= (2 / self.width) ** 0.5
         return values
 
     def _angles(self, x: Array, dtype: DTypeLike) -> Array:

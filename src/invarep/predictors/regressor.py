@@ -156,6 +156,7 @@ class RegressionSettings(BudgetSettings):
 class RegressionPath(KernelPath[Regression]):
     task = "regressor"
     settings_type = RegressionSettings
+    settings: RegressionSettings
 
     def __init__(self, statistics: Statistics, settings: RegressionSettings) -> None:
         super().__init__(statistics, settings)

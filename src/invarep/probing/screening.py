@@ -271,11 +271,14 @@ def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
             score, marked = _separation(target.values, present[target.rows] == 1), False
         if score >= GIVES_AWAY or marked:
             return Giveaway(name, "missingness", "auc", score)
-    score = target.score(bins)
-    is_given = score >= GIVES_AWAY
+    is_marked = False
     if target.measure == "auc":
         counts = target.counts(bins)
-        is_given = (is_given and _balanced_accuracy(counts) >= DECIDES) or _marks_a_class(counts)
+        is_marked = _marks_a_class(counts)
+        if not (is_marked or _balanced_accuracy(counts) >= DECIDES):
+            return None
+    score = target.score(bins)
+    is_given = is_marked or score >= GIVES_AWAY
     return Giveaway(name, "values", target.measure, score) if is_given else None
 
 
