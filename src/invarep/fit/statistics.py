@@ -10,6 +10,7 @@ from operator import is_
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from invarep._errors import Argument, InputError
 from invarep._typing import Array
@@ -58,11 +59,11 @@ class Covariances:
         width = self.plan.features.width
         return self.total.covariance(slice(width), slice(width, None))
 
-    def whiteners(self, *targets: Array) -> list[Whitener]:
+    def whiteners(self, *targets: Array, dtype: DTypeLike = np.float64) -> list[Whitener]:
         """Factorise at the caller's gamma, or at the best for each `raw labels @ targets`."""
         given, x = self.plan.settings.regularization, slice(self.plan.features.width)
         gammas = [given] * len(targets) if not isinstance(given, str) else self._tuned(targets)
-        covariance, least = self.total.covariance(x, x), self.plan.settings.least_gamma
+        covariance, least = self.total.covariance(x, x, dtype), self.plan.settings.least_gamma
         return [
             Whitener.of(covariance, max(gamma, least), self.precision, self.penalties)
             for gamma in gammas

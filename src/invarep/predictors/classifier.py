@@ -25,7 +25,8 @@ from invarep.predictors.search import Found, best_rule
 NOTICEABLE_PART, NOTICEABLE_ROWS = 0.01, 3
 """A kind that holds so much of a cell can keep a rule from landing on the budget."""
 
-NOTICEABLE_COST = 0.005
+NOTICEABLE_COST, TOO_DEAR = 0.005, 0.05
+"""In accuracy: what ties may cost untold, and what may go on a gap that chance explains."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,18 +58,9 @@ class RulePath(ClassifierPath[BudgetedRule]):
         return other
 
     def solve(self, setting: float | None) -> Solution[BudgetedRule]:
-        problem, (rule, free) = self._problem, self._free
+        problem, (_, free) = self._problem, self._free
         constraints = self.groups.constraints(self.settings.budget.at(setting))
-        rates = free.rates[:, constraints.classes]
-        is_within = np.all(constraints.excess(rates) + constraints.margins(rates) <= 0)
-        reached, is_held, relaxed = free, self.miss(free.selected) <= 2, np.nan
-        if not is_within:
-            found = self._search(
-                RuleDual(problem, constraints, rates, self.settings.selection_rate)
-            )
-            rule, is_held, relaxed = found.rule, found.is_feasible, found.relaxed
-            reached = self._performance(rule)
-
+        rule, reached, is_held, relaxed = self._best(constraints)
         constant = float(np.max(problem.values @ problem.weights))
         gap, ratio, caveats = self.assess(setting, reached, free, constant, relaxed)
         favorable = None if self.table.favorable_label is None else problem.favorable
@@ -94,6 +86,18 @@ class RulePath(ClassifierPath[BudgetedRule]):
     def favorable_scores(self, X: Features) -> Callable[[BudgetedRule], Array]:
         scores, k = self._scorer(X), self.table.favorable
         return lambda model: (own := scores(model))[k] - np.delete(own, k, axis=0).max(axis=0)
+
+    def _best(self, constraints: Constraints) -> tuple[Array, Performance, bool, float]:
+        """Return a rule, what it does, whether it keeps a selection rate, and `Found.relaxed`."""
+        rule, free = self._free
+        rates, held = free.rates[:, constraints.classes], self.settings.selection_rate
+        if np.any(constraints.excess(rates) + constraints.margins(rates) > 0):
+            found = self._search(RuleDual(self._problem, constraints, rates, held))
+            reached = self._performance(found.rule)
+            is_dear = not found.is_feasible or free.value - reached.value > TOO_DEAR
+            if not is_dear or constraints.overrun(rates, constraints.leeway(rates)).max() > 0:
+                return found.rule, reached, found.is_feasible, found.relaxed
+        return rule, free, self.miss(free.selected) <= 2, np.nan
 
     def _search(self, dual: RuleDual) -> Found:
         now, free = dual.constraints, self._free[0]

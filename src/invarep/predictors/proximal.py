@@ -73,11 +73,12 @@ class RegressionProblem:
     def sample(self) -> tuple[Array, Array, Array]:
         """The options' values, the memberships and the weights of the rows that the solves see."""
         size = max(FEWEST_ROWS, ROWS_OF_A_GROUP * self.averages.shape[0])
-        drawn = self.ranked_rows(self.expected, (np.arange(size) + 0.5) / size)
-        rows, counts = np.unique(drawn, return_counts=True)
-        weights = counts * self.weights[rows] / self.even_weights[rows]
-        weights, memberships = _single(weights / weights.sum()), _single(self.memberships[rows])
-        values = -((self.knots[:, None] - _single(self.expected[rows])) ** 2)
+        rows = self.ranked_rows(self.expected, (np.arange(size) + 0.5) / size)
+        drawn = _single(np.column_stack([self.expected[rows], self.memberships[rows]]))
+        distinct, places = np.unique(drawn, axis=0, return_inverse=True)
+        weights = np.bincount(places.ravel(), self.weights[rows] / self.even_weights[rows])
+        weights, memberships = _single(weights / weights.sum()), distinct[:, 1:]
+        values = -((self.knots[:, None] - distinct[:, 0]) ** 2)
         return values, memberships - weights @ memberships, weights
 
     def loss(self, predicted: Array) -> float:
@@ -166,6 +167,7 @@ def _rounds(problem: RegressionProblem, band: Band) -> Iterator[tuple[ProximalMa
     prices = np.zeros((memberships.shape[1], PIECES))
     now = Multipliers(np.array([prices, prices]), prices)
     inertia, curvatures = INERTIA / widths, np.outer(weights @ memberships**2 / 2 + 0.2, 1 / widths)
+    band = Band(_single(band.above), _single(band.below), band.blocks)
     predicted, bias = problem.expected, None
     yield ProximalMap(problem.knots, prices), predicted
 

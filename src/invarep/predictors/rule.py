@@ -287,10 +287,12 @@ class RuleDual:
     @cached_property
     def pooling(self) -> Any:
         """(groups and bounds, cells). It is sparse only where that is quicker."""
-        pooling, cells = self.problem.pooling, [bound.cell for bound in self._bounds]
-        picks = sparse.eye_array(pooling.shape[1], format="csr")[cells] if cells else pooling[:0]
-        pooling = sparse.vstack([pooling, picks], format="csr")
-        return pooling.toarray() if pooling.shape[1] < 100 else pooling
+        pooling = self.problem.pooling
+        picks = np.zeros((len(self._bounds), pooling.shape[1]))
+        picks[np.arange(len(picks)), [bound.cell for bound in self._bounds]] = 1
+        if pooling.shape[1] < 100:
+            return np.vstack([pooling.toarray(), picks])
+        return sparse.vstack([pooling, picks], format="csr")
 
     @cached_property
     def spreads(self) -> Array:
