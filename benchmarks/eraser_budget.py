@@ -2,7 +2,7 @@
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
@@ -12,7 +12,6 @@ from benchmarks.erasers import Embedding, after_relu, batches, languages, ours, 
 from benchmarks.measuring import header, row, verdict
 from benchmarks.targets import logistic
 from invarep import ConceptEraser
-from invarep.metrics.utility import variance_kept
 
 MOST_AUC, ADAPTING_ROWS = 0.55 + 0.04, 200
 
@@ -41,7 +40,8 @@ def measured(data):
     Z, test = ours(data)(data.X), ~data.train
     task = logistic().fit(data.X[data.train], data.y[data.train])
     accuracies = (task.score(rows[test], data.y[test]) for rows in (Z, data.X))
-    return outside_auc(Z, data), variance_kept(data.X[test], Z[test]).value, *accuracies
+    kept = r2_score(data.X[test], Z[test], multioutput="variance_weighted")
+    return outside_auc(Z, data), kept, *accuracies
 
 
 def outside_auc(Z, data):
