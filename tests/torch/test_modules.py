@@ -121,6 +121,13 @@ def test_export_with_any_number_of_rows(name):
     torch.testing.assert_close(program.module()(x), module(x))
 
 
+@pytest.mark.parametrize("name", ["gaussian", "LEACE", "overlapping"])
+def test_a_module_can_be_compiled(name):
+    fitted, x, _ = case(name)
+    module = as_module(fitted)
+    torch.testing.assert_close(torch.compile(module, backend="eager")(x), module(x))
+
+
 @pytest.mark.parametrize("name", ["gaussian", "LEACE"])
 def test_an_exported_file_loads(name):
     fitted, x, _ = case(name)

@@ -30,7 +30,7 @@ TO_THE_ENCODER = Message(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LinearErasure:
     """x -> x - (x - mean) readers writers, an oblique projection along the rows of `writers`."""
 
@@ -45,7 +45,7 @@ class LinearErasure:
         return replace(self, readers=self.readers[:, directions], writers=self.writers[directions])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GaussianTransport:
     """T_c(x) = (x - means[c]) maps[c] + centres[c], the optimal transport of cell c."""
 
@@ -72,7 +72,7 @@ class GaussianTransport:
         return by_cell(self.move, x, cells, self.n_cells)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Anchors:
     """Soft neighbourhoods around some points."""
 
@@ -88,7 +88,7 @@ class Anchors:
         return z @ self.directions + self.offsets
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LocalScores:
     """What a row's neighbourhood adds to each cell's score, where the cells are not Gaussian."""
 
@@ -99,7 +99,7 @@ class LocalScores:
         return softmax(self.anchors.nearness(x)) @ self.scores
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LocalShift:
     """z -> kept z + sum over anchors j of share_j(z, cell) shifts[cell, j].
 
@@ -120,7 +120,7 @@ class LocalShift:
         return self.kept * z + by_cell(shift, shares, cells, self.offsets.shape[0])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rescaling:
     """z -> centre + gain (z - centre) / |z - centre|^power.
 
@@ -138,7 +138,7 @@ class Rescaling:
         return self.centre + self.gain * z / squares ** (self.power / 2)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MarginalTransport:
     """z_j -> the value at its rank in its cell, in the barycentre of the cells' columns j of x."""
 
@@ -160,7 +160,7 @@ class MarginalTransport:
         return as_type(low + along.clip(0, 1) * (heights[below + 1, each] - low), z.dtype)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BlendedTransport:
     """x -> x + sum over cells c of a_c (T_c(x) - x), with a = P(cell | x) gains."""
 
@@ -173,7 +173,7 @@ class BlendedTransport:
         return x + sum(memberships[:, cell, None] * move for cell, move in enumerate(moves))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Narrowing:
     """The orthogonal projection onto some axes through the mean."""
 
@@ -184,7 +184,7 @@ class Narrowing:
         return self.mean + (z - self.mean) @ self.axes @ self.axes.T
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Newcomer:
     """A group that came after the fit. Its rows are moved onto a fitted group's, its host's."""
 
@@ -197,7 +197,7 @@ class Newcomer:
         return (x - self.mean if self.map is None else (x - self.mean) @ self.map) + self.centre
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chain:
     """The full transport: guess each row's cell, and move it as that cell's rows move."""
 

@@ -164,7 +164,7 @@ def newcomer(model: Erasure, x: Array) -> Newcomer:
     found = prior + belief * (found - prior)
 
     start, end = np.linalg.cholesky([found, wanted])
-    optimal = whitener(found) @ scipy.linalg.orthogonal_procrustes(start, end)[0] @ end.T
+    optimal = whitener(found) @ _rotation(start, end) @ end.T
     change = (optimal - np.eye(d)) @ onto_span(wanted - added, added)
     return Newcomer(host, own.mean, centre, (np.eye(d) + change).astype(np.float32))
 
@@ -284,6 +284,15 @@ def _images(covariances: Sequence[Array], shares: Array) -> list[Array]:
     """
     factors = np.linalg.cholesky(covariances)
     start = np.linalg.cholesky(np.tensordot(shares, covariances, 1))
-    rotations = np.array([scipy.linalg.orthogonal_procrustes(L, start)[0] for L in factors])
+    rotations = np.array([_rotation(L, start) for L in factors])
     B = np.tensordot(shares, factors @ rotations, 1)
     return list(rotations @ B.T)
+
+
+def _rotation(start: Array, end: Array) -> Array:
+    """The orthogonal Q for which start Q is nearest to end.
+
+    SciPy's routine has BLAS threads of its own, which fight NumPy's for the cores.
+    """
+    left, _, right = np.linalg.svd(start.T @ end)
+    return left @ right
