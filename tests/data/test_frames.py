@@ -62,8 +62,11 @@ def test_a_type_has_the_same_values_by_every_route(tmp_path, kind):
     frame.to_parquet(tmp_path / "a.parquet")
     table = open_table(tmp_path / "a.parquet")
     for data in (frame, pa.Table.from_pandas(frame), table.collect()):
-        assert as_column(data, "X").to_list() == [first, None]
-    assert write_table(table.verbatim(["x"]).batches(), tmp_path / "kept.csv") == 2
+        column = as_column(data, "X")
+        if column.dtype == pl.Datetime:  # a model reads the moment, in whatever zone
+            column = column.dt.epoch("us").cast(pl.Datetime("us"))
+        assert column.to_list() == [first, None]
+    assert write_table(table.aligned(["x"]).batches(), tmp_path / "kept.csv") == 2
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 cannot write this file")

@@ -166,6 +166,18 @@ def test_a_quantity_is_a_feature_whatever_its_name(name):
     assert small(FairClassifier, max_gap=None).fit(X, y, sensitive_features=s).score(X, y) > 0.85
 
 
+@pytest.mark.filterwarnings("error:.*whose row", "error:.*subjects")
+@pytest.mark.parametrize("share", [0.01, 0.02])
+def test_so_is_a_score_whose_values_mostly_have_no_row_of_a_small_group(share):
+    rng = np.random.default_rng(0)
+    score, s = rng.integers(300, 851, (6000, 1)), rng.random(6000) < share
+    y = score[:, 0] + 60 * rng.normal(size=6000) > 600
+    model = small(FairClassifier, max_gap=None).fit(
+        np.c_[score, noise(score)], y, sensitive_features=s
+    )
+    assert model.score(np.c_[score, noise(score)], y) > 0.85
+
+
 @pytest.mark.filterwarnings("error:.*whose row")
 def test_so_is_a_day_whose_rows_are_kept_together():
     X, _, s = biased(2000)

@@ -113,7 +113,7 @@ def test_marked_codes_are_categories_whether_they_come_as_integers_floats_or_tex
 def test_a_column_of_many_levels_keeps_the_frequent_ones():
     level = np.where(X[:, 1] > 1, "common", np.arange(400).astype(str))
     frame = pl.DataFrame({"a": X[:, 0], "level": level})
-    model = small(KernelEncoder).fit(frame, y, sensitive_features=s)
+    model = small(KernelEncoder, categorical_features="level").fit(frame, y, sensitive_features=s)
     common, rare, new = (
         model.transform(pl.DataFrame({"a": 0.0, "level": value}))
         for value in ("common", "0", "new")

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from invarep._errors import InputError, listing, warn
+from invarep._errors import Argument, InputError, listing, warn
 from invarep._typing import Array
 from invarep.data.frames import level_text
 from invarep.kernel.arrays import as_type, beside, library
@@ -257,8 +257,6 @@ def choose_levels(
         if float(tally["rows"].sum()) - float(kept["rows"].sum()) > NOTICEABLE * total:
             crowded.append(column.name)
         pooled = max(total - kept["rows"].sum(), is_sample) / total
-        if pooled > 1 / 2:
-            _check_not_amounts(column)
         chosen.append(Levels(tuple(kept["level"].sort(nulls_last=True)), float(pooled)))
     if crowded:
         warn(
@@ -273,17 +271,17 @@ def _common_levels(column: pl.Series, copies: Array) -> pl.DataFrame:
     return tally.filter(pl.col("rows") >= FEWEST_ROWS_A_LEVEL)
 
 
-def _check_not_amounts(column: pl.Series) -> None:
-    """Of a column whose levels are mostly rare, as they are if it holds numbers or dates."""
-    if column.dtype != pl.String:
-        return
+def check_not_amounts(column: pl.Series) -> None:
+    """Of text whose levels are mostly rare, as they are if it holds numbers or dates."""
     text = column.drop_nulls().str.strip_chars()
     words = text.filter(text.cast(pl.Float64, strict=False).is_null())
     if 0 < 2 * len(words) < len(text) and words.n_unique() <= 2 * WILD_VALUES:
         raise InputError(
             f"Column {column.name!r} holds mostly numbers, but as text, since it also has "
             f"{listing(words.unique(maintain_order=True), most=3)}. As categories they would teach "
-            "nothing. Make those cells numbers or missing, or leave the column out."
+            "nothing. Make those cells numbers or missing, or name the column in ",
+            Argument("categorical_features"),
+            ".",
         )
     if 2 * text.str.contains(NUMBER_OR_DATE).sum() > len(text):
         warn(

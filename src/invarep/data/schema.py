@@ -12,7 +12,15 @@ from numpy.typing import DTypeLike
 
 from invarep._errors import COLUMNS, Argument, InputError, listing, suggestion
 from invarep._typing import Array, Data
-from invarep.data.columns import Levels, Ranges, Scaling, Unseen, choose_levels, winsorized
+from invarep.data.columns import (
+    Levels,
+    Ranges,
+    Scaling,
+    Unseen,
+    check_not_amounts,
+    choose_levels,
+    winsorized,
+)
 from invarep.data.frames import (
     as_array,
     as_column,
@@ -111,6 +119,9 @@ class Schema:
         copies = np.ones(len(X)) if copies is None else copies
         chosen = iter(choose_levels(used, copies, room, is_sample=is_sample))
         levels = tuple(Levels((), 1) if c.name in ignored else next(chosen) for c in categories)
+        for column, own in zip(categories, levels, strict=True):
+            if own.pooled > 1 / 2 and column.name not in marked:
+                check_not_amounts(column)
         return cls(names, isinstance(X, pl.DataFrame), kinds, scaling, levels, ranges)
 
     @cached_property

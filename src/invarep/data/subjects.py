@@ -110,7 +110,8 @@ def find_keys(rows: Rows) -> dict[int, str]:
     """The places and names of the columns that say whose row each is.
 
     A name or serial numbers only raise the question. It is settled by the values: each belongs to
-    one of the given subjects, or to one group and often not to that of its neighbour.
+    one of the given subjects, or to one group and often not to that of its neighbour. Where nearly
+    all rows are in one group most values do so by chance, which does not count.
     """
     X = rows.X
     if isinstance(X, pl.DataFrame):
@@ -144,10 +145,15 @@ def _is_key(column: pl.Series, rows: Rows) -> bool:
     if count < FEWEST_KEYS or n_repeats < 2 * FEWEST_KEYS:
         return False
 
+    def pairs(owners: Array) -> pl.DataFrame:
+        return pl.DataFrame({"key": column, "owner": owners}).drop_nulls().unique()
+
     def tells(owners: Array, least_turns: float) -> bool:
-        pairs = pl.DataFrame({"key": column, "owner": owners}).drop_nulls().unique().sort("key")
-        is_nested = pairs.height - count <= 0.02 * n_repeats
-        return is_nested and len(pairs["owner"].rle()) > least_turns * count
+        found = pairs(owners).sort("key")
+        if (strays := found.height - count) > 0.02 * n_repeats:
+            return False
+        by_chance = pairs(np.random.default_rng(0).permutation(owners)).height - count
+        return by_chance > 10 * (strays + 1) and len(found["owner"].rle()) > least_turns * count
 
     if is_named and rows.subjects is not None and tells(rows.subjects, 0.9):
         return True
