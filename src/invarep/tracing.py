@@ -170,9 +170,9 @@ def trace_frontier(
         score is drawn across its cutoffs. A model that was trained on these rows will look better
         than it is.
     n_points : int, optional
-        By default 25 for a predictor and 8 for an encoder, spread evenly in the gap. Budgets
-        that give the same model count once, and the curve ends where no model keeps the budget,
-        so there may be fewer.
+        By default 25 for a predictor, 8 for an encoder and 5 for an eraser. Budgets that give the
+        same model count once, and the curve ends where none keeps the budget, so there may be
+        fewer.
     validation_size, test_size : float or int, default=0.2
         A number of rows, or a share of them. A share is cut down to 100,000 rows, or fewer for a
         table of over 100 columns.

@@ -68,6 +68,15 @@ def test_a_rule_that_is_nearly_constant_is_called_so():
     assert "set selection_rate" in said(frontier)
 
 
+@pytest.mark.parametrize("dial", [{"max_gap": 0.05}, {"min_ratio": 0.9}])
+@pytest.mark.parametrize("drift", [0, 1.5])
+def test_a_budget_that_the_test_rows_refute_is_said_to_be_missed(dial, drift):
+    latest = np.arange(N) >= 4000
+    x = X + np.outer(drift * (latest & B), [1, 0, 0])
+    frontier = traced(x[:, 0] + NOISE > 0.5, FairClassifier(**dial), x, test_rows=latest)
+    assert ("misses its budget" in said(frontier)) == bool(drift)
+
+
 def test_a_group_that_makes_the_gap_noisy_is_named():
     s = np.where(np.arange(N) < 100, "few", S)
     assert "in the gap, “few”, has only 2" in said(traced(X[:, 0] > 0.5, sensitive_features=s))

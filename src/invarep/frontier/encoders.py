@@ -42,8 +42,11 @@ from invarep.models.leakage import Leakage
 
 Map: TypeAlias = Callable[[Array], Array]
 
-N_POINTS = 8
-"""Fewer than a predictor's, since each is probed."""
+N_POINTS = {"encoder": 8, "eraser": 5}
+"""Fewer than a predictor's, since each is probed, and an eraser's in all of X's columns."""
+
+LOOSEST = {"encoder": 1.0, "eraser": 0.75}
+"""The budgets are spread below this AUC, so that an eraser's few go where much is hidden."""
 
 LEACE = 0.5
 """The tau at which an eraser is the linear one, and its path has a corner."""
@@ -71,7 +74,7 @@ def trace_encoders(
     progress: Progress,
 ) -> tuple[Tradeoff, list[Any]]:
     """Return what was measured, and the model at each point, from the least constrained on."""
-    sizes, n_points = path.table.counts.sum(axis=1), n_points or N_POINTS
+    sizes, n_points = path.table.counts.sum(axis=1), n_points or N_POINTS[path.task]
     validation, test = holdout.measuring(path, balanced=sizes.max() > LOPSIDED * sizes.sum())
     scorer = Scorer(validation, test)
     compared = read_compared(compare, validation, test)
@@ -86,7 +89,8 @@ def trace_encoders(
         taus = spread_taus(lambda tau: trials.exposure(solve(tau)), wanted, n_points, n_trials)
         solutions, ending = solved_in_turn(solve, "tau", taus, progress)
     else:
-        loosest = trials.screen(free.model, validation.output(free.model)).auc or 1.0
+        screened = trials.screen(free.model, validation.output(free.model))
+        loosest = min(screened.auc or 1.0, LOOSEST[path.task])
         solutions, ending = along_budgets(
             solve, settings, free, loosest, trials.of, n_points, progress
         )

@@ -199,7 +199,7 @@ def _overlooked(audit: Audit) -> Iterator[str]:
 
 def _allowance(audit: Audit) -> Iterator[str]:
     if audit.compared_interval and audit.compared_interval != audit.gap_interval:
-        text = f"The interval allows for {_joined(audit.uncounted)}"
+        text = f"The interval allows for {joined(audit.uncounted)}"
         is_telling = audit.compared_interval[0] > 0  # or else it would read as an all-clear
         yield text + f"; without them it is {_span(audit.compared_interval)}" * is_telling + "."
 
@@ -257,7 +257,7 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
             named = [r.qualified(briefly=briefly or len(low) > MOST_IN_FULL) for r in low]
             by = f"by {' and '.join(table.columns)}, " * (len(audit.tables) > 1)
             text = f"{by}against {quoted(low[0].against)}, the {name} is under {title} for "
-            text += f"{_joined(named)}.{_rare_reference(table, low[0].against)}"
+            text += f"{joined(named)}.{_rare_reference(table, low[0].against)}"
             under.append((low[0].doubt[:2], capital(text)))
         elif ratios:
             is_open = any(ratio.interval[0] < line for ratio in ratios)
@@ -292,7 +292,7 @@ def _single_strata(audit: Audit) -> Iterator[str]:
     if named := [text for *_, text in sorted(under)[:MOST_IN_FULL]]:
         named += [f"{rest:,} more"] if (rest := len(under) - len(named)) else []
         title = line_title(line)
-        yield f"In single strata, the impact ratio is under {title} for {_joined(named)}."
+        yield f"In single strata, the impact ratio is under {title} for {joined(named)}."
 
 
 def _rare_reference(table: GroupTable, name: str) -> str:
@@ -388,7 +388,7 @@ def _utility(audit: Audit) -> Iterator[str]:
         ) + rows * (audit.n_outcomes < audit.n_rows)
 
 
-def _joined(items: Sequence[str]) -> str:
+def joined(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 

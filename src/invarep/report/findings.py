@@ -17,7 +17,7 @@ from invarep.frontier.tradeoff import (
     Verdict,
 )
 from invarep.models.leakage import RELATED_ROWS, certificate_sentence
-from invarep.report.audit_findings import gap_caveats, ratio_findings, who_differs
+from invarep.report.audit_findings import gap_caveats, joined, ratio_findings, who_differs
 from invarep.report.measures import (
     DIALS,
     Measure,
@@ -40,6 +40,9 @@ LARGE_GROUP = 150
 """With fewer rows, a group's rate has a standard error of up to 0.04 or more."""
 
 NEARLY_ALL = 0.98
+
+BOUNDED = {"max_gap": "gap", "min_ratio": "ratio", "max_leakage": "probe"}
+"""The measure that each dial is a budget for."""
 
 
 def frontier_findings(tradeoff: Tradeoff, spell: Spelling = str) -> list[str]:
@@ -93,8 +96,9 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
     pairs = [f"{what} {own} against {other}" for (what, own), other in figures if own and other]
     gap = with_interval(difference.gap.value, difference.gap.interval, "+.3f")
     grounds = [
-        f"The best rival has {', '.join(pairs)}. Paired on the same {theirs.n_rows:,} test rows, "
-        f"the difference is {_change(difference)} in {utility} and {gap} in the gap. A loss of "
+        f"The best rival has {joined(pairs)}. Paired on the same {theirs.n_rows:,} test rows, the "
+        f"difference is {_change(difference)} in {utility} and "
+        f"{'not measurable' if None in (ours.gap, theirs.gap) else gap} in the gap. A loss of "
         f"under {AS_ACCURATE} counts as none.",
         *levelling_down(theirs, ours, name),
     ]
@@ -218,6 +222,11 @@ def _cost(tradeoff: Tradeoff, point: Point) -> list[str]:
         loss = round(free.utility, 3) - round(point.utility, 3)
         price = f"costs {loss:.3f} in {utility.title}" if loss > 0 else f"costs no {utility.title}"
         sentences.append(f"{moves} and {price}, leaving {utility.text(point)}.")
+    if BOUNDED.get(tradeoff.dial) == across.short and (ends := across.interval(point)):
+        is_missed = ends[1] < point.setting if across.short == "ratio" else ends[0] > point.setting
+        sentences += [
+            "On these rows it misses its budget by more than chance explains."
+        ] * is_missed
     if has_baseline(tradeoff) and point.utility_interval[0] <= tradeoff.constant_utility:
         baseline = f"{baseline_name(tradeoff)} ({tradeoff.constant_utility:.3f})"
         sentences.append(f"That is not clearly better than a {baseline}.")
@@ -281,7 +290,7 @@ def _ratio_caveats(audit: Audit) -> list[str]:
     ratio = audit.lowest_ratio
     if ratio is None or ratio.interval == ratio.compared_interval:
         return []
-    uncounted = " and ".join(audit.uncounted)
+    uncounted = joined(audit.uncounted)
     ends = " to ".join(ratio_text(end, audit.min_ratio) for end in ratio.compared_interval)
     return [f"The ratio's interval allows for {uncounted}; without them it is {ends}."]
 
@@ -347,12 +356,10 @@ def _hiding(tradeoff: Tradeoff, point: Point) -> list[str]:
         return ["The test rows are too few to probe, so it is not known what is hidden."]
     if found.related_rows:
         return [RELATED_ROWS]
-    best, (low, high) = found.probes[0], found.auc_interval or (0, 1)
+    best, (_, high) = found.probes[0], found.auc_interval or (0, 1)
     if best.strength > best.luck:
         within = "" if best.within is None else f" within class “{best.within}”"
-        is_over = tradeoff.dial == "max_leakage" and low > point.setting
-        over = ", by more than the budget allows" * is_over
-        sentence = f"The {best.probe} probe can read “{best.attribute}”{within}{over}."
+        sentence = f"The {best.probe} probe can read “{best.attribute}”{within}."
     else:
         sentence = f"No probe beats luck, which does not rule out an AUC of {high:.3f}."
     return [sentence, *[certificate_sentence(found)] * (tradeoff.task == "encoder")]
