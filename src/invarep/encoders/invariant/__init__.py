@@ -8,7 +8,6 @@ code that `quantizer` chooses from both, at the point that `selection` finds.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -17,15 +16,10 @@ from sklearn.utils.extmath import randomized_svd
 from invarep._errors import COMPONENTS, Argument, Message, check_auc, check_count, check_share
 from invarep._typing import Array
 from invarep.data.rows import Rows
-from invarep.data.schema import Features, Schema
+from invarep.data.schema import Features
 from invarep.encoders.held_out import held_out_rows, measure_leakage, within_budget
 from invarep.encoders.invariant.quantizer import CodingProblem, principal_axes
-from invarep.encoders.invariant.selection import (
-    MOST_UNPROVEN,
-    Candidate,
-    CodeSearch,
-    questions_about,
-)
+from invarep.encoders.invariant.selection import UNPROVEN, Candidate, CodeSearch, questions_about
 from invarep.fit.labels import Labels
 from invarep.fit.path import KernelPath, Solution
 from invarep.fit.sample import Sample
@@ -97,7 +91,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         super().__init__(statistics, settings)
 
         self._held_out = held_out_rows(statistics.sample, settings.seed)
-        self._scores = scores = Scores.of(statistics, settings.n_components)
+        self._scores = scores = Scores(statistics, settings.n_components)
         questions = list(questions_about(statistics.sample, scores.problem))
         rank = self.table.labels.target.rank
         self._search = CodeSearch(scores.problem, questions, scores.classes, rank, settings.n_codes)
@@ -156,17 +150,16 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         the same features before.
         """
         search, problem, sample = self._search, self._scores.problem, self.statistics.sample
-        _, kinds, counts = np.unique(
-            sample.x.fingerprints(), return_inverse=True, return_counts=True
-        )
-        looked_up = (counts[kinds] > 1) * (1 + (problem.memberships[:, :1].sum(axis=1) > 0))
+        kinds = np.unique_all(sample.x.fingerprints())
+        recurs = kinds.counts[kinds.inverse_indices] > 1
+        looked_up = recurs * (1 + (problem.memberships[:, :1].sum(axis=1) > 0))
         for codes in search.free(search.supported(budget - 0.5)[0]).codes, looked_up:
             if (reading := search.read(codes)).evident and reading.leak > budget - 0.5:
                 return False
         found = self._left_out_leakage
         low, high = found.auc_interval or (0, 1)
         # Where probes read anything, more rows would read more. Where X tells nothing, z cannot.
-        leeway = 0 if low > 0.5 else MOST_UNPROVEN if problem.owners.size else 0.5
+        leeway = 0 if low > 0.5 else UNPROVEN if problem.owners.size else 0.5
         return bool(within_budget(found, budget)) and high <= budget + leeway
 
     @cached_property
@@ -219,62 +212,43 @@ class InvariantPath(KernelPath[InvariantEncoding]):
             yield from _confounding(search.problem, free.codes, codes.codes, advice)
 
 
-@dataclass(frozen=True)
 class Scores:
     """Ridge scores of the labels and X's leading directions, and the linear maps to t, M and z."""
 
-    schema: Schema
-    gamma: float
-    projection: Projection  # gives the raw scores
-    scoring: Scoring  # calibrates them
-    raw: Array  # of the sample, each row as if left out
-    mean: Array  # of the calibrated scores
-    to_kept: Array  # (scores, r)
-    to_memberships: Array  # (scores, q)
-    to_z: Array  # (r, columns): the principal axes of t, at unit variance
-    problem: CodingProblem
-    classes: Array  # (rows,): the likeliest, or 0
-
-    @classmethod
-    def of(cls, statistics: Statistics, n_components: int | None) -> Self:
-        sample, labels, rank = (
-            statistics.sample,
-            statistics.table.labels,
-            statistics.table.labels.target.rank,
-        )
-        width = n_components or min(rank or sample.x.schema.width, DEFAULT_COMPONENTS)
-        projection, gamma, raw = ridge_scores(statistics)
-        scoring = _scoring(raw, sample, labels)
-        if width > rank:
+    def __init__(self, statistics: Statistics, n_components: int | None) -> None:
+        sample, labels = statistics.sample, statistics.table.labels
+        self.schema, shares = statistics.plan.schema, sample.shares
+        width = n_components or min(labels.target.rank or self.schema.width, DEFAULT_COMPONENTS)
+        projection, self.gamma, raw = ridge_scores(statistics)
+        self.scoring = _scoring(raw, sample, labels)
+        if width > labels.target.rank:
             projection, raw = _with_leading_directions(projection, raw, sample, width)
-        scores = scoring(raw).astype(np.float64)
-        classes = scores[:, : scoring.n_targets].argmax(axis=1) * bool(scoring.classes)
-        scores -= (mean := sample.shares @ scores)
+        self.projection, self.raw = projection, raw  # the sample's, each row as if left out
+        scores = self.scoring(raw).astype(np.float64)
+        self.mean = shares @ scores
+        likeliest = scores[:, : self.scoring.n_targets].argmax(axis=1)
+        self.classes = likeliest * bool(self.scoring.classes)
+        scores -= self.mean
 
-        to_kept = _kept_directions(labels, sample.shares @ scores**2)
-        axes = principal_axes(raw @ to_kept, sample.shares)[:, :width]
-        scales = np.sqrt(sample.shares @ (raw @ to_kept @ axes) ** 2)
-        to_z = (axes / scales.clip(1e-30))[:, scales > 1e-4 * scales[0]]
-        to_z = np.pad(to_z, [(0, 0), (0, max((n_components or 1) - to_z.shape[1], 0))])
+        # z is along the principal axes of t, at unit variance.
+        self.to_kept = _kept_directions(labels, shares @ scores**2)
+        axes = principal_axes(raw @ self.to_kept, shares)[:, :width]
+        scales = np.sqrt(shares @ (raw @ self.to_kept @ axes) ** 2)
+        axes = (axes / scales.clip(1e-30))[:, scales > 1e-4 * scales[0]]
+        self.to_z = np.pad(axes, [(0, 0), (0, max((n_components or 1) - axes.shape[1], 0))])
+        self.mixing = self.to_kept @ self.to_z  # from the raw scores to the continuous z
 
-        to_attribute, slopes, owners = _priced_directions(statistics, raw, scores)
-        to_memberships = to_attribute * slopes
-        columns = (
-            scores @ to_kept,
-            scores @ to_memberships,
-            _attribute(sample, labels, to_attribute),
-        )
-        kept, memberships, attribute = (c.astype(projection.dtype) for c in columns)
+        directions, slopes, owners = _priced_directions(statistics, raw, scores)
+        self.to_memberships = directions * slopes
         constrained = statistics.table.constrained.ravel()[sample.cells]
-        strata = np.where(constrained, sample.y.codes * labels.by_class, -1)
-        problem = CodingProblem(kept, memberships, attribute, sample.shares, strata, owners)
-        maps = mean, to_kept, to_memberships, to_z
-        return cls(sample.x.schema, gamma, projection, scoring, raw, *maps, problem, classes)
-
-    @property
-    def mixing(self) -> Array:
-        """From the raw scores to the continuous z."""
-        return self.to_kept @ self.to_z
+        self.problem = CodingProblem(
+            kept=(scores @ self.to_kept).astype(projection.dtype),
+            memberships=(scores @ self.to_memberships).astype(projection.dtype),
+            attribute=_attribute(sample, labels, directions).astype(projection.dtype),
+            shares=shares,
+            strata=np.where(constrained, sample.y.codes * labels.by_class, -1),
+            owners=owners,
+        )
 
     def continuous(self) -> InvariantEncoding:
         coefficients = self.projection.coefficients @ self.mixing

@@ -14,7 +14,7 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -37,7 +37,7 @@ FALSE_ALARMS = 0.01
 MOST_CHANCE = 1.25
 """Times the budget. Where chance alone gives more, the estimate is too rough to choose by."""
 
-MOST_UNPROVEN = 0.05
+UNPROVEN = 0.05
 """How far over the budget sampling error may put the estimate before classes must share codes."""
 
 NEARLY_FREE = 0.04
@@ -60,47 +60,34 @@ class Reading(NamedTuple):
 NOTHING = Reading(0, 0, 0, 0, evident=False)
 
 
-@dataclass(frozen=True)
 class Question:
     """Some groups that a probe tries to tell apart, within one stratum."""
 
-    rows: Array
-    mass: float  # their share of all rows
-    groups: Array  # (rows,), numbered from 0
-    shares: Array  # (rows,), adding up to 1
-    subjects: Array | None  # (rows,), if any has several rows
-    rows_pooled: float  # that a probe sees together: a subject's, if it has one group
-    importance: Array  # (groups,), adding up to 1: of each one's AUC against the rest
-    noise: float  # the AUC by chance, for each unit of `_spread`
-    loadings: Array  # (q,): the part of the groups that each column of phi accounts for
-
-    @classmethod
-    def of(cls, sample: Sample, problem: CodingProblem, groups: Array) -> Self:
+    def __init__(self, sample: Sample, problem: CodingProblem, groups: Array) -> None:
         """`groups` is -1 for the rows that are not asked about."""
-        rows = np.flatnonzero(groups >= 0)
-        groups, own = np.unique(groups[rows], return_inverse=True)[1], problem[rows]
+        self.rows = rows = np.flatnonzero(groups >= 0)
+        self.groups = groups = np.unique(groups[rows], return_inverse=True)[1]
+        own = problem[rows]
+        self.shares, self.mass = own.shares, problem.shares[rows].sum()
         sizes = np.bincount(groups, own.shares)
         squares = np.bincount(groups, own.shares**2 / sample.copies[rows])
+        counted = np.minimum(sizes**2 / squares, FULL_GROUP)
+        self.importance = counted / counted.sum()  # of each group's AUC against the rest
         variances = squares / sizes**2 + (squares.sum() - squares) / (1 - sizes) ** 2
-        importance = np.minimum(sizes**2 / squares, FULL_GROUP)
-        importance /= importance.sum()
-        loadings = own.means(groups, own.attribute).T ** 2 @ (importance * sizes / (1 - sizes))
-        subjects, rows_pooled = None, 1.0
-        if sample.rows.subjects is not None:
-            subjects = sample.subjects[rows]
-            n_subjects = len(np.unique(subjects))
-            if len(np.unique(subjects * len(sizes) + groups)) == n_subjects:
-                rows_pooled = len(rows) / n_subjects
-        mass, noise = problem.shares[rows].sum(), importance @ np.sqrt(variances)
-        parts = own.shares, subjects, rows_pooled, importance, noise, loadings
-        return cls(rows, mass, groups, *parts)
+        self.noise = self.importance @ np.sqrt(variances)  # times `_spread`, the AUC by chance
+        # The part of the groups that each column of phi accounts for.
+        means = own.means(groups, own.attribute)
+        self.loadings = means.T**2 @ (self.importance * sizes / (1 - sizes))
+        # A probe sees a subject's rows together, if they are all of one group.
+        self.subjects = np.unique(sample.subjects[rows], return_inverse=True)[1]
+        n_subjects = self.subjects.max() + 1
+        has_one_group = len(np.unique(self.subjects * len(sizes) + groups)) == n_subjects
+        self.rows_pooled = len(rows) / n_subjects if has_one_group else 1
 
     def read(self, codes: Array, freedom: Array | float, false_alarms: float) -> Reading:
-        codes, n_groups = codes[self.rows], self.groups.max() + 1
-        table = np.bincount(
-            codes * n_groups + self.groups, self.shares, (codes.max() + 1) * n_groups
-        )
-        table = table.reshape(-1, n_groups)
+        codes, n_groups = codes[self.rows], len(self.importance)
+        cells = codes * n_groups + self.groups
+        table = np.bincount(cells, self.shares, (codes.max() + 1) * n_groups).reshape(-1, n_groups)
         shares = table.sum(axis=1)
         if np.count_nonzero(shares) == 1:
             return NOTHING
@@ -120,7 +107,7 @@ class Question:
 
         It is above 1 where a subject keeps its group, and below where each is seen in every group.
         """
-        if self.subjects is None:
+        if self.subjects.max() + 1 == len(codes):
             return 1
         terms = self.shares * (self.groups % 2 - self.shares @ (self.groups % 2))
         scaled = csr_array((terms / np.sqrt(shares[codes]), (self.subjects, codes)))
@@ -148,7 +135,7 @@ def questions_about(sample: Sample, problem: CodingProblem) -> Iterator[list[Que
     for groups in ways:
         asked = [np.where(rows, groups, -1) for rows in strata if np.ptp(groups[rows])]
         if asked:
-            yield [Question.of(sample, problem, own) for own in asked]
+            yield [Question(sample, problem, own) for own in asked]
 
 
 def _aucs(table: Array) -> Array:
@@ -325,5 +312,5 @@ def _safe_side(path: list[Candidate], budget: float, *, is_last: bool) -> list[C
     least = min(candidate.leak for candidate in path)
     found = next(candidate for candidate in path if candidate.leak <= 1.1 * least)
     is_noise = not found.reading.evident or found.leak <= 1.5 * found.reading.chance
-    is_near = found.reading.row_leak <= budget + MOST_UNPROVEN or is_last or not is_evident
+    is_near = found.reading.row_leak <= budget + UNPROVEN or is_last or not is_evident
     return [found] if is_noise and is_near else []
