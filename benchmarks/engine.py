@@ -10,7 +10,6 @@ from invarep import KernelEncoder
 from invarep.data.rows import Batches
 from invarep.encoders.closed_form import ClosedFormPath
 from invarep.estimators.base import fitter_of
-from invarep.fit.statistics import Statistics
 
 WIDTH, GAMMA = 1024, 1e-4
 
@@ -81,7 +80,7 @@ def many_taus():
     encoder = KernelEncoder(kernel="gaussian", n_features=2048, regularization=GAMMA)
     X, y, s = problem(10_000, 64)
     fitter = fitter_of(encoder)
-    statistics = Statistics.of(Batches(fitter.rows(X, y, s).batches), fitter.settings)
+    statistics = fitter.path(Batches(fitter.rows(X, y, s).batches)).statistics
     taus = np.linspace(0, 0.96, 25)
     B = statistics.covariances.total.covariance(slice(2048), slice(2048)) + GAMMA * np.eye(2048)
     Gy, Gs = (

@@ -70,13 +70,13 @@ def linked(source: Source, survey: Survey) -> tuple[Source, Survey]:
     if link := find_linker(source, survey):
         source = source.where(link)
         survey = replace(survey, sample=replace(survey.sample, rows=link(survey.sample.rows)))
-    return source, replace(survey, is_linked=True)
+    return source, survey
 
 
 def find_linker(source: Source, survey: Survey) -> Linker | None:
     """Return what gives any batch of this source its subjects, or None if there is no need."""
     sample, n_rows = survey.sample.rows, survey.n_rows
-    if sample.subjects is not None or survey.is_linked:
+    if sample.subjects is not None:
         return None
     for place, name in find_keys(sample).items():
         warn(f"Rows with the same {name!r} are kept together, as one subject's.", *REMEDY)

@@ -88,7 +88,6 @@ class Survey:
     sample: Reservoir
     census: Census
     missing: Array  # rows without a value: (of y, of s)
-    is_linked: bool = False  # whether subjects have been looked for, and the sample has any found
 
     @classmethod
     def of(

@@ -1,7 +1,6 @@
 """The scikit-learn shell around a `Fitter` and its model, and the way to get at both."""
 
 from copy import copy
-from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -12,12 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from invarep._errors import InputError
 from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import check_aligned
-from invarep.data.rows import Batches, Rows, Source
+from invarep.data.rows import Batches, Source
 from invarep.data.schema import Encoded
-from invarep.data.subjects import linked
 from invarep.data.survey import Survey
 from invarep.fit.path import Fitter, M, ModelPath
-from invarep.fit.plan import first_pass
+from invarep.fit.plan import surveyed
 from invarep.models.encoders import Encoding
 from invarep.probing.screening import warn_of_giveaways
 
@@ -155,12 +153,8 @@ def screened_path(
     fitter: Fitter[M], source: Source, survey: Survey | None = None, *, is_linked: bool = False
 ) -> ModelPath[M]:
     """Fit the path, and name any feature that gives its target away."""
-    source = source.where(Rows.weighted)
-    survey = survey or replace(first_pass(source, fitter.settings), is_linked=is_linked)
-    source, survey = linked(source, survey)
+    source, survey = surveyed(source, fitter.settings, survey, is_linked=is_linked)
     path = fitter.path(source, survey)
-    if survey.sample.rows.weights is not None:
-        path.weight_type = "counts" if survey.sample.rows.are_counts else "sampling"
     if path.task != "eraser":
         warn_of_giveaways(survey.sample.rows, fitter.settings.target_type)
     return path

@@ -15,6 +15,7 @@ from invarep.data.rows import Rows, Source
 from invarep.data.schema import Features, Schema
 from invarep.data.survey import Survey
 from invarep.fit.labels import Contingency
+from invarep.fit.plan import surveyed
 from invarep.fit.settings import Settings
 from invarep.fit.statistics import Statistics
 from invarep.models.base import Model
@@ -59,8 +60,8 @@ class ModelPath(ABC, Generic[M]):
 
     @classmethod
     @abstractmethod
-    def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
-        """Make two passes over the rows, or one if their `survey` has been made already."""
+    def of(cls, source: Source, settings: Any, survey: Survey) -> Self:
+        """Make the second pass over rows that have been `surveyed`."""
 
     @abstractmethod
     def solve(self, setting: Any) -> Solution[M]:
@@ -102,7 +103,7 @@ class KernelPath(ModelPath[M]):
         self.schema, self.table = statistics.plan.schema, statistics.table
 
     @classmethod
-    def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
+    def of(cls, source: Source, settings: Any, survey: Survey) -> Self:
         statistics = Statistics.of(source, settings, survey)
         statistics.table.check_constrained()
         statistics.table.warn_of_small_groups()
@@ -141,4 +142,10 @@ class Fitter(Generic[M]):
         return rows
 
     def path(self, source: Source, survey: Survey | None = None) -> ModelPath[M]:
-        return self.kind.of(source, self.settings, survey)
+        """A source that comes with its survey has been `surveyed`."""
+        if survey is None:
+            source, survey = surveyed(source, self.settings)
+        path, sample = self.kind.of(source, self.settings, survey), survey.sample.rows
+        if sample.weights is not None:
+            path.weight_type = "counts" if sample.are_counts else "sampling"
+        return path

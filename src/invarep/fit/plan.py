@@ -98,6 +98,7 @@ class Plan(SamplingPlan):
 
     @classmethod
     def draw_up(cls, survey: Survey, settings: KernelSettings) -> Self:
+        survey.check_complete(settings.allow_missing_sensitive, settings.allow_missing_target)
         if settings.is_exact:
             EXACT_ROWS.check(survey.n_rows, "The input to the exact kernel")
         sample = survey.sample.rows
@@ -146,12 +147,12 @@ class Plan(SamplingPlan):
 
 
 def surveyed(
-    source: Source, settings: Settings, survey: Survey | None = None
+    source: Source, settings: Settings, survey: Survey | None = None, *, is_linked: bool = False
 ) -> tuple[Source, Survey]:
-    """Make the first pass unless it has been made, and give the rows the subjects that it shows."""
+    """Make the first pass unless it has been made, and find the subjects unless `is_linked`."""
+    source = source.where(Rows.weighted)
     survey = survey or first_pass(source, settings)
-    survey.check_complete(settings.allow_missing_sensitive, settings.allow_missing_target)
-    return linked(source, survey)
+    return (source, survey) if is_linked else linked(source, survey)
 
 
 def survey_batch(

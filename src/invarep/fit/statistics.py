@@ -123,11 +123,7 @@ class Statistics:
     unlabelled: Sums | None = None  # of the rows without an outcome, put in the last class
 
     @classmethod
-    def of(
-        cls, source: Source, settings: KernelSettings, survey: Survey | None = None
-    ) -> "Statistics":
-        source = source.where(Rows.weighted)
-        source, survey = surveyed(source, settings, survey)
+    def of(cls, source: Source, settings: KernelSettings, survey: Survey) -> "Statistics":
         plan = Plan.draw_up(survey, settings)
         _check_variety(plan)
         if plan.labels.target.grouping.columns:

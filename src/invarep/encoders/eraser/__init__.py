@@ -112,7 +112,7 @@ class ErasurePath(ModelPath[Erasure]):
     settings: ErasureSettings
 
     @classmethod
-    def of(cls, source: Source, settings: Any, survey: Survey | None = None) -> Self:
+    def of(cls, source: Source, settings: Any, survey: Survey) -> Self:
         linear = settings.kernel == "linear"
         return cls(ErasureFit.of(source, settings, survey, linear=linear), settings)
 

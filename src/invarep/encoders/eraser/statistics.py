@@ -23,7 +23,7 @@ from invarep.data.survey import Survey
 from invarep.encoders.eraser.matching import CellSample, fit_chain, independent_rows
 from invarep.encoders.eraser.transport import FLOOR, Covariation, gaussian_transport
 from invarep.fit.labels import Contingency
-from invarep.fit.plan import SamplingPlan, first_pass, inclusion_chances, read_labels, surveyed
+from invarep.fit.plan import SamplingPlan, first_pass, inclusion_chances, read_labels
 from invarep.fit.sample import Sample
 from invarep.fit.settings import Settings
 from invarep.kernel.arrays import Matrix, beside, library, slices
@@ -167,8 +167,8 @@ class ErasureFit:
     table: Contingency  # of all rows, also in a fit that leaves some out
 
     @classmethod
-    def of(cls, source: Source, settings: Settings, survey: Survey | None, *, linear: bool) -> Self:
-        source, survey = surveyed(*_with_large_groups(source, settings, survey))
+    def of(cls, source: Source, settings: Settings, survey: Survey, *, linear: bool) -> Self:
+        source, survey = _with_large_groups(source, settings, survey)
         plan, seen = ErasurePlan.draw_up(survey, settings, linear=linear), survey.sample.rows
         fence = Fence.of(plan.schema.encode(seen.X, quiet=True)[:], plan.cells(seen))
         sums = source.where(partial(plan.tame, fence)).reduce(plan.measure)
@@ -339,12 +339,8 @@ class ErasureFit:
         return centring @ axes[:, kept] / np.sqrt(variances[kept])
 
 
-def _with_large_groups(
-    source: Source, settings: Settings, survey: Survey | None
-) -> tuple[Source, Settings, Survey]:
+def _with_large_groups(source: Source, settings: Settings, survey: Survey) -> tuple[Source, Survey]:
     """Leave out the rows whose attribute is missing, and then those of the smallest groups."""
-    source = source.where(Rows.weighted)
-    survey = survey or first_pass(source, settings)
     survey.check_complete(settings.allow_missing_sensitive)
     if survey.n_unknown:
         survey = first_pass(source := source.where(_with_attribute), settings)
@@ -365,7 +361,7 @@ def _with_large_groups(
             )
             source = source.where(partial(_outside, groups, small))
             survey = first_pass(source, settings)
-    return source, settings, survey
+    return source, survey
 
 
 def _with_attribute(rows: Rows) -> Rows:
