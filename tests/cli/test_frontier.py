@@ -58,7 +58,8 @@ def test_what_could_mislead_is_said_in_the_words_of_the_command(command, loans):
     loans.with_columns(leak=leak, community=side).write_csv("loans.csv")
     result = command("frontier loans.csv --target outcome --sensitive community --out out")
     page = Path("out/report.html").read_text(encoding="utf-8")
-    assert "too good to be true. Column 'leak' gives the target away" in result.out
+    assert (result.out + result.err).count("Column 'leak' gives the target away") == 1
+    assert page.count("gives the target away") == 1
     assert "lower --min-group-size" in page
     assert "min_group_size" not in page
 
@@ -116,13 +117,22 @@ def test_a_report_is_never_written_over_the_data(command, loans):
     assert "is the input" in command(line, status=2).err
 
 
-def test_demo(command, monkeypatch):
-    from invarep.datasets import make_lending
+def test_the_demo_shows_both_halves_on_one_screen(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    result = command("demo --out out")
+    lines = result.out.splitlines()
+    assert (result.err, len(lines) <= 45, max(map(len, lines)) <= 80) == ("", True, True)
+    assert {f.name for f in Path("out").iterdir()} == {*FRONTIER_FILES, "demo-loans.csv", "encoder"}
+    assert {file.name for file in Path("out/encoder").iterdir()} == FRONTIER_FILES
 
-    monkeypatch.setattr("invarep.cli.commands.make_lending", lambda: make_lending(800))
-    command("demo --out out")
-    assert {file.name for file in Path("out").iterdir()} == {*FRONTIER_FILES, "demo-loans.csv"}
-    assert len(written("frontier.json")["curves"]) == 2
+    opening = " ".join(lines[:15])
+    decisions, encoder = written("frontier.json"), written("encoder/frontier.json")
+    assert decisions["findings"][0] in opening
+    assert encoder["findings"][0] in opening
+    assert decisions["verdicts"][0]["outcome"] == "found"
+    chosen = encoder["curves"][0]["points"][encoder["chosen"]]
+    bound = float(re.search(r"Certified: .*? above (0\.\d+)", opening)[1])
+    assert chosen["gap"] < chosen["leakage"]["certified_gap"] <= bound < 0.1
 
 
 def test_adult_as_published(command, data_dir):

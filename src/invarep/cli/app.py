@@ -86,7 +86,7 @@ TO_DEMO = TO_FOLDER.replace(default=Path("invarep-demo"))
 TO_MODEL = _path("out", "MODEL", "The model file to write.")
 TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
 
-_add("demo", "Trace the frontier of a generated table of loans, beside a scorecard.", TO_DEMO)
+_add("demo", "Show what decisions and an encoder cost, on generated loans.", TO_DEMO)
 _add(
     "frontier loans.csv --target repaid --sensitive sex --out dir",
     "Show what each gap between groups costs, and write a report.",

@@ -1,7 +1,7 @@
 """The subcommands that learn from a file or audit it: `fit`, `frontier`, `audit` and `demo`."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,7 @@ from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import check_table_path, check_writable, table_bytes, write_table
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, best_figures, certificate_sentence
+from invarep.report.findings import verdict_sentences
 from invarep.tracing import trace
 
 RATE_ROWS = 10_000
@@ -112,35 +113,44 @@ def run_frontier(data: Path, out: Path, options: Options, terminal: Terminal) ->
     with cluster(options.scheduler, terminal):
         problem = give_roles("frontier", open_file(data, options, terminal), options, terminal)
         describe(problem, terminal)
-        tradeoff, _ = trace(
-            problem.estimator(),
-            problem.source(),
-            survey=problem.survey(),
-            compare=partial(_compared, problem) if problem.readings else None,
-            test_rows=problem.overview.test_rows if options.test else None,
-            random_state=options.seed,
-            progress=partial(terminal.progress, "Tracing"),
-        )
-    tradeoff = _respelled(tradeoff)
-    context = context_of(
-        problem, terminal.warnings, out, _fit_command(problem, _seen_from(out, data))
-    )
-    chosen = tradeoff.points[tradeoff.chosen]
-    for note in chosen.notes:
-        terminal.warn(note)
-    terminal.progress("Writing the report")
-    paths = report.write_frontier(tradeoff, out, context)
+        tradeoff = _traced(problem, terminal)
+    context = _reported(tradeoff, problem, data, out, terminal)
 
     terminal.summarise(report.frontier_summary(tradeoff))
-    for giveaway in problem.screening.giveaways:
-        terminal.summarise(["", f"These figures may be too good to be true. {giveaway}"])
     from_here = replace(context, fit_command=_fit_command(problem, str(data)))
     command = partial(report.fit_command, from_here, tradeoff.dial)
-    terminal.show("", "To fit the marked point on all rows:", command(chosen.setting))
+    marked = command(tradeoff.points[tradeoff.chosen].setting)
+    terminal.show("", "To fit the marked point on all rows:", marked)
     for verdict in tradeoff.verdicts:
         rival = command(tradeoff.setting_of(verdict), verdict.selection_rate)
         terminal.show("", f"To fit the rival of {verdict.name}:", rival)
-    terminal.summarise(["", _written(paths)])
+    terminal.summarise(["", f"Wrote {', '.join(report.FRONTIER_FILES)} to {out}"])
+
+
+def _traced(problem: Problem, terminal: Terminal) -> Tradeoff:
+    tradeoff, _ = trace(
+        problem.estimator(),
+        problem.source(),
+        survey=problem.survey(),
+        compare=partial(_compared, problem) if problem.readings else None,
+        test_rows=problem.overview.test_rows if problem.options.test else None,
+        random_state=problem.options.seed,
+        progress=partial(terminal.progress, "Tracing"),
+    )
+    return _respelled(tradeoff)
+
+
+def _reported(
+    tradeoff: Tradeoff, problem: Problem, data: Path, out: Path, terminal: Terminal
+) -> report.Context:
+    """Write the frontier's files, and return what they say of the run."""
+    fit_command = _fit_command(problem, _seen_from(out, data))
+    context = context_of(problem, terminal.warnings, out, fit_command)
+    for note in tradeoff.points[tradeoff.chosen].notes:
+        terminal.warn(note)
+    terminal.progress("Writing the report")
+    report.write_frontier(tradeoff, out, context)
+    return context
 
 
 def _compared(problem: Problem, positions: Array) -> dict[str, pl.Series]:
@@ -200,8 +210,9 @@ def run_audit(data: Path, out: Path, options: Options, terminal: Terminal) -> No
     describe(problem, terminal)
     measured = _measure(problem, terminal)
     measured = replace(measured, notes=tuple(map(as_options, measured.notes)))
-    paths = report.write_audit(measured, out, context_of(problem, terminal.warnings, out))
-    terminal.summarise([*report.audit_summary(measured), "", _written(paths)])
+    report.write_audit(measured, out, context_of(problem, terminal.warnings, out))
+    written = f"Wrote {', '.join(report.AUDIT_FILES)} to {out}"
+    terminal.summarise([*report.audit_summary(measured), "", written])
 
 
 def _check_cutoff(problem: Problem) -> None:
@@ -238,17 +249,32 @@ def _measure(problem: Problem, terminal: Terminal) -> Audit:
     )
 
 
-OPTIONS = Options(
-    target=["outcome"], sensitive=["community"], favorable="repaid", compare=["current_score>=0.5"]
-)
-
-
 def run_demo(out: Path, _: Options, terminal: Terminal) -> None:
-    """Trace the frontier of a generated table."""
-    data = out / "demo-loans.csv"
+    """Trace a frontier of decisions and one of encoders, on a generated table of loans."""
+    data, loans = out / "demo-loans.csv", make_lending().frame
+    shared = partial(Options, target=["outcome"], sensitive=["community"])
+    halves = {
+        "Decisions": (out, shared(compare=["current_score>=0.5"])),
+        "Encoder": (out / "encoder", shared(drop=["current_score"], encoder=True)),
+    }
     check_writable(data)
-    write_table(make_lending().frame, data)
-    run_frontier(data, out, OPTIONS, terminal)
+    for folder, _options in halves.values():
+        _check_folder(folder, report.FRONTIER_FILES)
+    write_table(loans, data)
+
+    terminal.say(f"What treating two communities alike costs, in {len(loans):,} generated loans:")
+    tables = []
+    for half, (folder, options) in halves.items():
+        problem = give_roles("frontier", open_file(data, options, terminal), options, terminal)
+        tradeoff = _traced(problem, terminal)
+        _reported(tradeoff, problem, data, folder, terminal)
+        finding, *_, caption, table = filter(None, report.frontier_summary(tradeoff))
+        verdicts = (verdict_sentences(verdict)[0] for verdict in tradeoff.verdicts)
+        terminal.summarise(["", f"{half}. {finding}", *verdicts])
+        tables += ["", f"{half}: {caption}", table]
+    terminal.summarise(tables)
+    pages = (f"{half}: {folder / 'report.html'}" for half, (folder, _) in halves.items())
+    terminal.show("", *pages, f"The loans: {data}", "For your own table: invarep frontier --help")
 
 
 def _check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:
@@ -260,7 +286,3 @@ def _check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:
             )
     for name in names:
         check_writable(folder / name, *inputs)
-
-
-def _written(paths: Sequence[Path]) -> str:
-    return f"Wrote {', '.join(path.name for path in paths)} to {paths[0].parent}"
