@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from invarep import FairClassifier, FairRegressor, InvarepWarning, KernelEncoder
+from invarep import FairClassifier, FairRegressor, InvarepWarning, KernelEncoder, trace_frontier
+from invarep.data.rows import Rows
 from invarep.datasets import fetch_adult, make_lending
 from invarep.probing.screening import Screening, find_identifiers, screen
 
@@ -16,8 +17,12 @@ Y, S = rng.random(N) < 0.2, rng.integers(2, size=N)
 DAYS = np.datetime64("2001-01-01") + np.arange(N)
 
 
+def screened(columns, y, s):
+    return screen(Rows.of(pl.DataFrame(columns), y, s))
+
+
 def giveaways(columns, y):
-    return {found.column: found.by for found in screen(columns, y, sensitive_features=S).giveaways}
+    return {found.column: found.by for found in screened(columns, y, S).giveaways}
 
 
 @pytest.mark.parametrize("n", [200, N])
@@ -65,9 +70,7 @@ def test_columns_that_give_a_class_away():
 
 def test_a_rank_that_tells_of_the_target_is_no_key():
     columns = {"rank": np.argsort(np.argsort(Y + NOISE)), "key": np.argsort(LUCK)}
-    assert [found.column for found in screen(columns, Y, sensitive_features=S).identifiers] == [
-        "key"
-    ]
+    assert [found.column for found in screened(columns, Y, S).identifiers] == ["key"]
 
 
 def test_a_column_that_the_decision_fills_in_gives_even_a_common_class_away():
@@ -107,6 +110,14 @@ def test_a_fit_names_a_column_that_gives_the_target_away(kind, y, width):
         kind(kernel="linear").fit(X, y, sensitive_features=S)
 
 
+def test_a_frontier_names_a_text_that_gives_the_target_away_among_many_columns():
+    rng = np.random.default_rng(1)
+    status = np.where(Y, "b", np.where(LUCK < 0.5, "a", "c"))  # in an order that tells nothing
+    X = pl.DataFrame(rng.normal(size=(N, 100)) + Y[:, None] / 2).with_columns(status=status)
+    with pytest.warns(InvarepWarning, match="'status' gives the target away"):
+        trace_frontier(KernelEncoder(kernel="linear"), X, Y, sensitive_features=S, n_points=2)
+
+
 def test_columns_that_give_an_amount_away():
     columns = {
         "logarithm": -np.log(AMOUNT),
@@ -124,7 +135,7 @@ def test_proxies_are_ranked_by_held_out_scores():
         "age": LUCK.round(1),
     }
     s = {"sex": [None, *S[1:]], "age": LUCK}
-    age, shift, spread, noise = screen(columns, None, sensitive_features=s).proxies
+    age, shift, spread, noise = screened(columns, None, s).proxies
     assert [p.column for p in (age, shift, spread, noise)] == ["age", "shift", "spread", "noise"]
     assert (age.attribute, age.measure, shift.attribute) == ("age", "rank_correlation", "sex")
     assert shift.score == pytest.approx(roc_auc_score(S, columns["shift"]), abs=0.02)
@@ -132,21 +143,21 @@ def test_proxies_are_ranked_by_held_out_scores():
 
 
 def test_a_few_rows_give_no_findings():
-    found = screen({"a": [1, 2, 3]}, [0, 1, 0], sensitive_features=["x", "y", "x"])
+    found = screened({"a": [1, 2, 3]}, [0, 1, 0], ["x", "y", "x"])
     assert found == Screening(identifiers=(), giveaways=(), proxies=())
 
 
 def test_the_lending_table():
     loans = make_lending(5000)
     X = loans.frame.drop("outcome", "community")
-    found = screen(X, loans.y, sensitive_features=loans.sensitive_features)
+    found = screened(X, loans.y, loans.sensitive_features)
     assert [identifier.column for identifier in found.identifiers] == ["loan_id"]
     assert (found.giveaways, found.proxies[0].column) == ((), "district")
 
 
 def test_adult(data_dir):
     adult = fetch_adult(data_dir)
-    found = screen(adult.X, adult.y, sensitive_features=adult.sensitive_features["sex"])
+    found = screened(adult.X, adult.y, adult.sensitive_features["sex"])
     assert (found.identifiers, found.giveaways) == ((), ())
     assert found.proxies[0].column == "relationship"
     assert not find_identifiers(adult.X.head(300))

@@ -280,13 +280,9 @@ def _screened(problem: Problem) -> Problem:
         for column in columns
         if _counts_rows(column, problem.overview.rows_read)
     ]
+    X = pl.DataFrame([column for column in columns if column.name not in keys] or columns)
     screening = screen(
-        pl.DataFrame([column for column in columns if column.name not in keys] or columns),
-        rows.y if len(roles.targets) == 1 else None,
-        sensitive_features=rows.s,
-        target_type="categorical" if problem.classes else "auto",
-        sensitive_type=_sensitive_type(options),
-        random_state=options.seed,
+        replace(rows, X=X), options.target_type, _sensitive_type(options), options.seed
     )
     found = {i.column: i for i in (*screening.identifiers, *counters)}
     found = {name: i for name, i in found.items() if name not in roles.requested}

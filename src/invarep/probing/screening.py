@@ -12,8 +12,8 @@ import polars as pl
 from scipy.stats import rankdata
 
 from invarep._errors import FEWEST_ROWS, listing, warn
-from invarep._typing import Array, ColumnType, ColumnTypes, Data
-from invarep.data.frames import as_column, as_frame, check_lengths
+from invarep._typing import Array, ColumnTypes
+from invarep.data.frames import as_column, as_frame
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns
 from invarep.data.rows import Rows
 from invarep.data.schema import Features, column_names
@@ -102,9 +102,15 @@ class Screening:
 
 
 def warn_of_giveaways(rows: Rows, target_type: ColumnTypes) -> None:
-    """Name the features that are the target in disguise. Of many, only the likeliest are tried."""
+    if found := find_giveaways(rows, target_type):
+        rest = f" The same goes for {listing(other.column for other in found[1:])}."
+        warn(str(found[0]), rest if found[1:] else "")
+
+
+def find_giveaways(rows: Rows, target_type: ColumnTypes) -> tuple[Giveaway, ...]:
+    """Return the features that are the target in disguise, the plainest first."""
     if rows.y is None or rows.y.width > 1:
-        return
+        return ()
     is_continuous = bool(continuous_columns(rows.y, target_type))
     if rows.subjects is not None:  # or a subject's rows in one half would tell those in the other
         firsts = np.unique(rows.subjects, return_index=True)[1]
@@ -115,62 +121,57 @@ def warn_of_giveaways(rows: Rows, target_type: ColumnTypes) -> None:
     rng = np.random.default_rng(0)
     rows = rows[np.sort(rng.permutation(len(rows))[:wanted])]
     assert rows.y is not None
-    if target := Response.of(rows.y.to_series(), is_continuous, rng):
-        columns = _likeliest(rows.X, target).items()
-        if found := [g for name, c in columns if (g := _giveaway(name, _bin_codes(c), target))]:
-            first, *others = sorted(found, key=lambda giveaway: -giveaway.score)
-            rest = f" The same goes for {listing(other.column for other in others)}."
-            warn(str(first), rest if others else "")
+    if not (target := Response.of(rows.y.to_series(), is_continuous, rng)):
+        return ()
+    found = (
+        _giveaway(name, _bin_codes(c), target) for name, c in _likeliest(rows.X, target).items()
+    )
+    return tuple(sorted(filter(None, found), key=lambda giveaway: -giveaway.score))
 
 
 def _likeliest(X: Features, target: "Response") -> dict[str, pl.Series]:
+    """Of many columns, those that go most with the target, and all text, which has no order."""
     names, places = column_names(X), np.arange(X.shape[1])
     if len(names) > CHECKED_COLUMNS:
         some = slice(None, None, 1 + 4 * len(target.rows) // MIN_ROWS)
         x = as_numbers(X[target.rows[some]])
         x -= x.mean(axis=0)
         likeness = np.abs(target.values[some] @ x) / np.linalg.norm(x, axis=0).clip(min=1e-30)
-        places = np.sort(np.argsort(-likeness)[:CHECKED_COLUMNS])
+        is_text = [dtype == pl.String for dtype in getattr(X, "dtypes", ())]
+        places = np.union1d(np.argsort(-likeness)[:CHECKED_COLUMNS], np.flatnonzero(is_text))
     return {names[place]: as_column(X[:, place], "X") for place in places.tolist()}
 
 
 def screen(
-    X: Data,
-    y: Data,
-    *,
-    sensitive_features: Data,
-    target_type: ColumnType = "auto",
+    rows: Rows,
+    target_type: ColumnTypes = "auto",
     sensitive_type: ColumnTypes = "auto",
     random_state: int = 0,
 ) -> Screening:
-    """Screen the columns of X on a sample of the rows. Any value may be missing, and y None."""
-    frame, s = as_frame(X, "X"), as_frame(sensitive_features, "sensitive_features")
-    target = None if y is None else as_column(y, "y")
-    check_lengths(X=frame, y=target, sensitive_features=s)
-    identifiers, rng = find_identifiers(frame), np.random.default_rng(random_state)
+    """Screen the features on a sample of the rows. Any value may be missing."""
+    frame, rng = as_frame(rows.X, "X"), np.random.default_rng(random_state)
     n_rows = min(int(np.clip(MAX_CELLS // frame.width, MIN_ROWS, MAX_ROWS)), frame.height)
-    rows = np.sort(rng.choice(frame.height, n_rows, replace=False))
+    some = np.sort(rng.choice(frame.height, n_rows, replace=False))
 
     def outcomes(columns: pl.DataFrame, types: ColumnTypes) -> dict[str, Response]:
         continuous = continuous_columns(columns, types)
-        found = {c.name: Response.of(c[rows], c.name in continuous, rng) for c in columns}
+        found = {c.name: Response.of(c[some], c.name in continuous, rng) for c in columns}
         return {name: outcome for name, outcome in found.items() if outcome}
 
-    targets = {} if target is None else outcomes(target.to_frame(), target_type)
-    attributes, giveaways, proxies = outcomes(s, sensitive_type), [], []
+    targets = {} if rows.y is None else outcomes(rows.y, target_type)
+    attributes, proxies = outcomes(rows.s, sensitive_type), []
     identifiers = tuple(  # a rank or a large amount may look like a key, but tells of the target
         found
-        for found in identifiers
+        for found in find_identifiers(frame)
         if found.reason != OWN_NUMBER
-        or not any(t.is_told_by(_bin_codes(frame[found.column][rows])) for t in targets.values())
+        or not any(t.is_told_by(_bin_codes(frame[found.column][some])) for t in targets.values())
     )
-    for column in frame.drop(identifier.column for identifier in identifiers)[rows]:
+    for column in frame.drop(identifier.column for identifier in identifiers)[some]:
         bins, name = _bin_codes(column), column.name
-        giveaways += [found for o in targets.values() if (found := _giveaway(name, bins, o))]
         if scores := [Proxy(name, a, o.measure, o.score(bins)) for a, o in attributes.items()]:
             proxies.append(max(scores, key=lambda proxy: proxy.strength))
     proxies.sort(key=lambda proxy: -proxy.strength)
-    return Screening(identifiers, tuple(giveaways), tuple(proxies))
+    return Screening(identifiers, find_giveaways(rows, target_type), tuple(proxies))
 
 
 def _bin_codes(column: pl.Series) -> Array:

@@ -47,7 +47,7 @@ class Context:
     columns_left_out: Mapping[str, str] = field(default_factory=dict)  # name: why
     rows_left_out: Mapping[str, int] = field(default_factory=dict)  # why: how many
     notes: Sequence[str] = ()  # how the file was read
-    warnings: Sequence[str] = ()  # those of `screening` are shown without being listed here
+    warnings: Sequence[str] = ()
     screening: Screening | None = None
     fit_command: Sequence[str] = ()  # ["invarep", "fit", ...] from the report's folder, no dial
     record: Mapping[str, Any] | None = None  # version, command, seed, sha256, libraries
