@@ -149,3 +149,27 @@ in_child(lambda: encoder.transform(X))
 def test_a_forked_worker_works_where_it_can_and_else_names_spawn():
     done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True)
     assert done.stdout.split() == ["0", "0", "2"]
+
+
+IMPORTING_LATE = """
+import multiprocessing, signal, sys, polars as pl
+
+def work():
+    signal.alarm(60)
+    import invarep
+    try:
+        invarep.audit(None, [0, 1] * 40, sensitive_features=["a"] * 40 + ["b"] * 40)
+    except invarep.InputError as stop:
+        sys.exit("spawn" not in str(stop))
+
+pl.DataFrame({"a": range(1000)}).group_by("a").len().sort("a")
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start()
+worker.join()
+sys.exit(worker.exitcode)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+def test_nor_does_a_worker_hang_that_imports_invarep_after_the_fork():
+    assert subprocess.run([sys.executable, "-c", IMPORTING_LATE], check=False).returncode == 0

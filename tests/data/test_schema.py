@@ -9,7 +9,7 @@ from invarep.data.schema import Schema
 
 
 def fingerprints(X):
-    return Schema.infer(X[:1], np.ones(1)).encode(X, quiet=True).fingerprints().tolist()
+    return Schema.infer(X[:1], np.ones(1)).encode(X).fingerprints().tolist()
 
 
 def as_documented(row):

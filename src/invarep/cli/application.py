@@ -154,7 +154,7 @@ class Applier:
 
     def _on_data(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Unseen]:
         X = pl.DataFrame([frame[name] for name in self.features])
-        x = self.model.schema.encode(X, quiet=True)
+        x = self.model.schema.encode(X)
         groups = [sides(attribute, frame) for attribute in self.attributes]
         s = Rows.of(X, None, pl.DataFrame(groups)).s if groups else None
         in_file = dict(zip(_used(self.model.schema), self.features, strict=True))

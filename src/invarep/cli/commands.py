@@ -84,7 +84,7 @@ def _decisions(model: Any, problem: Problem, dial: str, setting: Any) -> str:
         return f"{gap}."
     rows = problem.survey().sample.rows
     rows = rows[np.argsort(rows.row_draws(0, "selected"))[:RATE_ROWS]]
-    selected = model(model.schema.encode(rows.X, quiet=True)) == problem.favorable
+    selected = model(model.schema.encode(rows.X)) == problem.favorable
     rate = np.average(selected, weights=rows.weights)
     ratio = (
         "" if model.ratio is None else f", and its lowest impact ratio {ratio_text(model.ratio)}"

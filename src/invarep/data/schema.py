@@ -144,10 +144,8 @@ class Schema:
         """Columns of the matrix: numbers, then flags for missing numbers, then one-hot levels."""
         return self.scaling.width + sum(len(levels.values) for levels in self.levels)
 
-    def encode(
-        self, X: Features, dtype: DTypeLike = np.float64, *, quiet: bool = False
-    ) -> "Encoded":
-        """Prepare rows to be read as a matrix, and unless `quiet` warn of any surprises."""
+    def encode(self, X: Features, dtype: DTypeLike = np.float64) -> "Encoded":
+        """Prepare rows to be read as a matrix."""
         categories: list[pl.Series] = []
         if _is_matrix(X) and not self.levels:
             numbers = np.asarray(X)
@@ -161,16 +159,13 @@ class Schema:
             start += len(levels.values)
             if levels.are_news(int(np.count_nonzero(own < 0)), len(X)):
                 unseen += Unseen.of_categories(column.filter(own < 0))
-        x = Encoded(self, numbers, codes, dtype, unseen)
-        if not quiet:
-            x.unseen().warn()
-        return x
+        return Encoded(self, numbers, codes, dtype, unseen)
 
     def encode_in_place(self, X: Data, dtype: DTypeLike = np.float64) -> "Encoded":
-        """As a quiet `encode`, but numbers that are on a GPU stay there."""
+        """As `encode`, but numbers that are on a GPU stay there."""
         if on_device(X) and not self.levels:
             return Encoded(self, X, np.empty((len(X), 0), np.int32), dtype)
-        return self.encode(X, dtype, quiet=True)
+        return self.encode(X, dtype)
 
     def including(self, X: Features, copies: Array) -> tuple[Self, Array]:
         """With a later batch's new levels, and before which of the matrix's columns each goes."""
@@ -186,7 +181,9 @@ class Schema:
 
     def check_batch(self, X: Features, *, is_linear: bool) -> None:
         """Warn of surprises in a later batch, and stop at a value that a line cannot bear."""
-        numbers = self.scaling.apply(self.encode(X).numbers, np.float64, self.numeric_names)
+        x = self.encode(X)
+        x.unseen().warn()
+        numbers = self.scaling.apply(x.numbers, np.float64, self.numeric_names)
         if is_linear and (wild := np.abs(numbers - winsorized(numbers)) > FAR_OUT).any():
             raise InputError(
                 f"Column {self.numeric_names[wild.any(axis=0).argmax()]!r} has a value so far out "
@@ -381,13 +378,9 @@ class NativeSchema(Schema):
     def wanted(self) -> tuple[str, ...] | None:
         return self.names if self.named else None
 
-    def encode(
-        self, X: Features, dtype: DTypeLike = np.float64, *, quiet: bool = False
-    ) -> "NativeRows":
-        """New categories are the estimator's business, and are not warned of."""
-        x = super().encode(X, dtype, quiet=True)
-        if not quiet:
-            replace(x, new_categories=Unseen()).unseen().warn()
+    def encode(self, X: Features, dtype: DTypeLike = np.float64) -> "NativeRows":
+        """New categories are the estimator's business, and are not recorded."""
+        x = super().encode(X, dtype)
         frame = X if isinstance(X, pl.DataFrame) else None
         if not self.named:
             X = X if frame is None else frame.to_numpy()

@@ -72,7 +72,7 @@ class ModelPath(ABC, Generic[M]):
 
     def outputs(self, X: Features) -> Callable[[M], Array]:
         """Prepare some rows once, and return what applies any of this path's models to them."""
-        x = self.schema.encode(X, quiet=True)
+        x = self.schema.encode(X)
         return lambda model: model(x)
 
     # A frontier also asks these. The defaults are for a model that selects nobody, and keeps no

@@ -106,7 +106,7 @@ class Plan(SamplingPlan):
         schema = infer_schema(survey, settings)
         features = _feature_map(schema, sample, settings)
         if settings.spanned and len(sample) == survey.n_rows < schema.width:
-            features = narrowed(features, schema.encode(sample.X, quiet=True)[:])
+            features = narrowed(features, schema.encode(sample.X)[:])
         tuned = settings.regularization == "auto"
         rows_a_subject = _rows_a_subject(survey)
         n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned
@@ -189,7 +189,7 @@ def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> Feat
     if settings.kernel == "linear":
         FEATURES.check(schema.width, "The linear kernel")
         return Linear.identity(schema.width)
-    x, weights = schema.encode(sample.X, quiet=True), sample.weight_array()
+    x, weights = schema.encode(sample.X), sample.weight_array()
     numbers = schema.scaling.apply(x.numbers, np.float64, schema.numeric_names)
     bandwidth = settings.bandwidth
     if isinstance(bandwidth, str):

@@ -42,7 +42,7 @@ class Sample:
         shares = weights / chances
         return cls(
             rows=rows,
-            x=plan.schema.encode(rows.X, quiet=True),
+            x=plan.schema.encode(rows.X),
             y=y,
             s=s,
             cells=np.where(s.codes < 0, -1, s.codes + strata * labels.sensitive.n_groups).clip(-1),

@@ -181,7 +181,7 @@ class Scorer:
             return []
         rows = Rows.concatenate([held.rows for held in parts])
         if rows.y is None:
-            values = path.schema.encode(rows.X, quiet=True)[:]
+            values = path.schema.encode(rows.X)[:]
         else:
             categorical = path.table.labels.target.grouping.columns
             values = np.hstack([_unit_variance(c, c.name in categorical) for c in rows.y])

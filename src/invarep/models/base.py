@@ -19,10 +19,12 @@ class Model(ABC):
         """Return z, or one prediction a row."""
 
     def read(self, X: Data, owner: str = "the model") -> Encoded:
-        """Check rows as a caller holds them, and prepare them. A frame is matched by name."""
+        """Check a caller's rows, and warn of any surprises. A frame is matched by name."""
         features = as_features(X, self.schema.wanted)
         self.schema.check_columns(features, owner)
-        return self.schema.encode(features)
+        x = self.schema.encode(features)
+        x.unseen().warn()
+        return x
 
     def apply(self, X: Data) -> Array:
         return self(self.read(X))

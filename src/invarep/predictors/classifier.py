@@ -199,7 +199,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
     def _scorer(self, X: Features) -> Callable[[BudgetedRule], Array]:
         """What gives any model's scores for these rows, as (classes, rows)."""
         if self._last is None or self._last[0] is not X:
-            x = self.schema.encode(X, quiet=True)
+            x = self.schema.encode(X)
             values, memberships = (part.T.copy() for part in self._scores(self._projection(x), x))
             self._last = (
                 X,

@@ -208,5 +208,5 @@ class RegressionPath(KernelPath[Regression]):
         return Solution(model, tuple(budget.caveats(setting, best.loss, distances, tied)))
 
     def outputs(self, X: Features) -> Callable[[Regression], Array]:
-        raw = self._free.projection(self.schema.encode(X, quiet=True))
+        raw = self._free.projection(self.schema.encode(X))
         return lambda model: model.predict(raw)

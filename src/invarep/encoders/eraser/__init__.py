@@ -133,7 +133,7 @@ class ErasurePath(ModelPath[Erasure]):
 
     def outputs(self, X: Features) -> Callable[[Erasure], Array]:
         """The narrowed points share one run of the chain."""
-        x = self.schema.encode(X, quiet=True)
+        x = self.schema.encode(X)
         full = cache(lambda: self._fit.at(1)(x))
 
         def output(model: Erasure) -> Array:
@@ -338,7 +338,7 @@ class Trial:
     def _erased(self, tau: float, rows: Rows, given: bool) -> Array:
         """As `transform` rounds them, which may hide a small mark or be one; in the fit's units."""
         model = self.fit.at(tau)
-        x = model.schema.encode(rows.X, quiet=True)
+        x = model.schema.encode(rows.X)
         return replace(x, numbers=model(x, rows.s if given else None), dtype=np.float32)[:]
 
 

@@ -170,7 +170,7 @@ class ErasureFit:
     def of(cls, source: Source, settings: Settings, survey: Survey, *, linear: bool) -> Self:
         source, survey = _with_large_groups(source, settings, survey)
         plan, seen = ErasurePlan.draw_up(survey, settings, linear=linear), survey.sample.rows
-        fence = Fence.of(plan.schema.encode(seen.X, quiet=True)[:], plan.cells(seen))
+        fence = Fence.of(plan.schema.encode(seen.X)[:], plan.cells(seen))
         sums = source.where(partial(plan.tame, fence)).reduce(plan.measure)
         table = Contingency(plan.labels, sums.counts, settings)
         if not table.constrained.any():
@@ -376,7 +376,7 @@ def _in_one_unit(rows: Rows) -> Schema:
     """With the columns only centred and all scaled alike, which keeps distances as they are."""
     schema = Schema.infer(rows.X, rows.weight_array())
     check_numeric(schema)
-    check_present(x := schema.encode(rows.X, quiet=True))
+    check_present(x := schema.encode(rows.X))
     centre = np.median(numbers := x.numbers.astype(float), axis=0)
     (unit,) = _usual(np.abs(numbers - centre).mean(axis=1, keepdims=True), np.floor)
     scaling = Scaling(centre, np.full(len(centre), unit), np.empty(0, int), shared=True)

@@ -106,7 +106,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         return self._solved(setting)[0]
 
     def outputs(self, X: Features) -> Callable[[InvariantEncoding], Array]:
-        raw = self._scores.projection(self.schema.encode(X, quiet=True))
+        raw = self._scores.projection(self.schema.encode(X))
         return lambda model: model.codebook(raw) if model.codebook else raw @ self._scores.mixing
 
     def with_leakage(

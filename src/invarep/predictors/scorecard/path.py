@@ -138,7 +138,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         return Solution(model, (*caveats, *self._proxies(card, free)), refusal)
 
     def favorable_scores(self, X: Features) -> Callable[[Scorecard], Array]:
-        x = self.schema.encode(X, quiet=True)
+        x = self.schema.encode(X)
         return lambda model: model.score(x)
 
     def _calibration(self, totals: Array) -> CalibrationCurve:
