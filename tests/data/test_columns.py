@@ -93,7 +93,7 @@ def test_a_top_tier_is_a_real_value():
     assert (z[2] - z[0]) / (z[1] - z[0]) == pytest.approx(365 / 30)
 
 
-def test_nor_does_one_that_the_sample_of_a_large_input_misses():
+def test_a_fill_value_that_the_sample_of_a_large_input_misses_is_held_too():
     X, y, s = biased(150_000)
     X[np.random.default_rng(0).integers(len(X), size=5), np.arange(5)] = 1e20
     z = KernelEncoder(0, kernel="linear").fit(X, y, sensitive_features=s).transform(np.eye(5))
