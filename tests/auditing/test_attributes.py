@@ -111,21 +111,21 @@ def test_numbers_of_a_known_kind_need_no_warning(name, kind, n_groups):
 @pytest.mark.parametrize(
     "name", ["Unknown", "Race Not Available", "Decline to state", "N/A", "PREFER_NOT_TO_SAY"]
 )
-def test_those_who_gave_no_answer_are_shown_and_are_not_the_reference(name):
+def test_those_who_gave_no_answer_are_a_group_but_not_the_reference(name):
     rows = repeated(*selecting(F=450, M=500), (name, None, 1, 90), (name, None, 0, 10))
-    with pytest.warns(InvarepWarning, match=f"missing in 100 rows.*{name}"):
+    with pytest.warns(InvarepWarning, match=f"{name}.*no ratio is taken against it"):
         result = audit(**rows)
-    (table,) = result.tables
-    silent = next(group for group in table.groups if group.name == name)
-    assert (table.reference, table.n_unknown, result.lowest_ratio.reference) == ("M", 100, "M")
-    assert (result.gap, silent.impact_ratio) == pytest.approx((0.05, 1.8))
-    assert audit(**rows, reference_group=name).gap == pytest.approx(0.45)
+    (table,), lowest = result.tables, result.lowest_ratio
+    assert (table.reference, lowest.reference, lowest.value) == ("M", "M", pytest.approx(0.9))
+    assert {g.name: g.impact_ratio for g in table.groups} == {"F": 0.9, "M": 1, name: 1.8}
+    assert result.gap == pytest.approx(0.45)
+    assert audit(**rows, reference_group=name).lowest_ratio.value == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("names", [("Declared", "Not declared"), ("EU", "NA", "APAC")])
-def test_a_level_that_only_sounds_like_no_answer_is_a_group(names):
-    rows = repeated(*selecting(**dict.fromkeys(names, 500) | {names[1]: 200}))
-    assert audit(**rows).gap == pytest.approx(0.3)
+def test_a_level_that_only_sounds_like_no_answer_can_be_the_highest(names):
+    rows = repeated(*selecting(**dict.fromkeys(names, 500) | {names[1]: 800}))
+    assert audit(**rows).tables[0].reference == names[1]
 
 
 @pytest.mark.parametrize(("size", "reference"), [(20, "rare"), (15, "b"), (4, "b")])

@@ -72,7 +72,7 @@ def test_small_and_unknown_groups_are_shown_but_not_compared():
         result = audit([*Y, *[1] * 45], [*PREDICTED, *[1] * 45], sensitive_features=s)
     small, unknown = (str(warning.message) for warning in caught)
     assert "'X'" in small
-    assert "missing in 40 rows" in unknown
+    assert "missing in 40 of the rows" in unknown
     assert result.gap == pytest.approx(PREDICTED[MALE].mean() - PREDICTED[~MALE].mean())
     (table,) = as_json(result)["tables"]
     assert [g["status"] for g in table["groups"]] == ["compared", "compared", "small", "unknown"]

@@ -228,7 +228,7 @@ def test_an_interval_spans_the_regression_and_the_weighting():
         ({"sensitive_features": {"a": 100 * rng.random(N)}}, "not percentages"),
         ({"sensitive_features": rng.random((N, 2))}, "add up to"),
         ({"sensitive_features": np.full((N, 2), 0.5)}, "cannot tell these groups apart"),
-        ({"sensitive_features": {"a": rng.random(N)}, "reference_group": "z"}, "cannot be 'z'"),
+        ({"sensitive_features": {"a": rng.random(N)}, "reference_group": "z"}, "'z', which is not"),
     ],
 )
 def test_what_cannot_be_probabilities_is_refused(options, message):

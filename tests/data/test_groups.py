@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from invarep import FairClassifier, InputError, KernelEncoder, load, save
+from invarep import FairClassifier, InputError, KernelEncoder, audit, load, save, trace_frontier
 from invarep.metrics import demographic_parity_gap, equal_opportunity_gap
 from tests.samples import biased
 
@@ -84,3 +84,21 @@ def test_so_do_an_encoder_and_a_measure_of_equal_opportunity():
     with pytest.raises(InputError, match="favorable_label"):
         equal_opportunity_gap(lapsed, y, sensitive_features=s)
     assert demographic_parity_gap(lapsed, y, sensitive_features=s) > 0.1
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+@pytest.mark.parametrize("shift", [-2, 2])
+def test_a_fit_its_frontier_and_an_audit_agree_on_those_who_gave_no_answer(shift):
+    rng, n = np.random.default_rng(3), 3000
+    s = rng.choice(["F", "M", "Not stated"], n, p=[0.4, 0.4, 0.2])
+    X = rng.normal(size=(n, 3)) + np.outer(s == "Not stated", [shift, 0, 0])
+    y, test = X[:, 0] + X[:, 1] + rng.normal(size=n) > 0, np.arange(n) >= 2000
+    frontier = trace_frontier(
+        FairClassifier(kernel="linear"), X, y, sensitive_features=s, test_rows=test, n_points=3
+    )
+    for point in frontier.points[0], frontier.points[-1]:
+        predicted = frontier.best(max_gap=point.setting).predict(X[test])
+        result = audit(y[test], predicted, sensitive_features=s[test])
+        assert result.gap == pytest.approx(np.ptp([predicted[s[test] == g].mean() for g in set(s)]))
+        assert (result.gap, result.lowest_ratio.value) == pytest.approx((point.gap, point.ratio))
+    assert frontier.points[-1].gap < 0.15 < 0.3 < frontier.points[0].gap

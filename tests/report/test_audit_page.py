@@ -112,7 +112,7 @@ def test_the_impact_ratio_is_in_sight_on_a_phone(visit, pages):
 
 
 def test_each_warning_is_shown_once_and_before_the_tables(visit, pages):
-    result = audit(None, SELECTED, sensitive_features=S["race"].fill_null("Rather not say"))
+    result = audit(None, SELECTED, sensitive_features=S["race"])
     warnings = ["The favourable outcome is a guess.", *result.notes]
     context = Context(
         file_name="t.csv", target=None, sensitive=["s"], rows_read=N, rows_used=N, warnings=warnings

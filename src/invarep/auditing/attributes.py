@@ -1,6 +1,5 @@
 """The rows of an audit, and the partitions of them that it shows and compares."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,10 +9,10 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from invarep._errors import FEWEST_ROWS, Argument, InputError, check_choice, listing
+from invarep._errors import FEWEST_ROWS, Argument, InputError, listing
 from invarep._typing import Array, ColumnType, Label
 from invarep.criteria import Criterion
-from invarep.data.groups import REFERENCE, Grouping, Groups, families, reference_values
+from invarep.data.groups import Grouping, Groups, Key, families, reference_values
 from invarep.metrics.cells import Cells, Mixture, Sampling, shares_of
 from invarep.metrics.strata import CellName, Strata
 from invarep.metrics.variables import MixedColumns
@@ -33,15 +32,6 @@ PROBABILITIES = Argument("sensitive_type", "probabilities")
 
 ROUNDING = 0.03
 """Probabilities written with two decimals add up to within this of 1."""
-
-NO_ANSWER = re.compile(
-    r"\b(unknown|undisclosed|unspecified|unstated|unanswered|undeclared|withheld|n/a"
-    r"|no (answer|response)|(prefer|choose|chose|rather)s? not|declines?d? to"
-    r"|(do|does|did) ?n.t (wish|want|know|answer|say|disclose|self)"
-    r"|not (available|provided|applicable|reported|specified|stated|disclosed|declared|known"
-    r"|answered|identified|given|recorded))\b|^(\?|null|unk|missing|refused|declined)$",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,17 +105,14 @@ class Partition:
     rows: AuditedRows
     cells: Cells | Mixture
     groups: Groups
-    no_answer: Array  # marks those of people who did not give the attribute
     strata: Array  # ascending
     within: Sequence[str | None] = (None,)  # the strata's names
 
     @classmethod
-    def of(
-        cls, rows: AuditedRows, cells: Cells | Mixture, groups: Groups, no_answer: Array
-    ) -> Self:
+    def of(cls, rows: AuditedRows, cells: Cells | Mixture, groups: Groups) -> Self:
         """Of the groups that have rows."""
-        kept = cells.counts > 0
-        return cls(rows, cells.only(kept), groups.only(kept), no_answer[kept], 0 * kept[kept])
+        places = np.flatnonzero(kept := cells.counts > 0)
+        return cls(rows, cells.only(kept), groups.at(places), np.zeros_like(places))
 
     def split(self, controls: Controls) -> Self:
         """Where rows have nobody to be compared with, the cell that they lack is kept, empty."""
@@ -138,9 +125,8 @@ class Partition:
         else:
             kept[n_known == 1, (~kept & ~groups.unknown).argmax(axis=1)[n_known == 1]] = True
         (strata, own), cells = np.nonzero(kept), cells.only(kept.ravel())
-        names, sizes = [groups.names[group] for group in own], self.rows.class_sizes(cells)
-        groups = replace(groups, names=names, unknown=groups.unknown[own], sizes=sizes)
-        return type(self)(self.rows, cells, groups, self.no_answer[own], strata, controls.names)
+        groups = replace(groups.at(own), sizes=self.rows.class_sizes(cells))
+        return type(self)(self.rows, cells, groups, strata, controls.names)
 
     @property
     def codes(self) -> Array:
@@ -168,7 +154,7 @@ class Partition:
         counts, groups = self.cells.counts, self.groups
         large = groups.compared & (counts >= min(groups.min_size, FEWEST_SHOWN))
         counted = (self.shares >= RARE) & (self.cells.support >= FEWEST_SHOWN) & ~groups.unknown
-        return (large | counted) & ~self.no_answer
+        return (large | counted) & ~groups.unstated
 
     @cached_property
     def statuses(self) -> list[Status]:
@@ -222,7 +208,8 @@ def compared_cells(
     known = np.concatenate([~p.groups.unknown for p, _ in parts])
     n_rows = known * (cells.counts + (undecided.counts if undecided else 0))
     kept = known & (np.bincount(codes, n_rows)[codes] > 0)
-    strata = Strata(cells, names, codes, leaders, blank, undecided)
+    unstated = np.concatenate([p.groups.unstated for p, _ in parts])
+    strata = Strata(cells, names, codes, leaders, blank, unstated, undecided)
     return strata.only(kept), large[kept], lacks_reference[kept]
 
 
@@ -241,7 +228,7 @@ class Attributes:
         rows = self.shown[0].rows
         cells = Cells.everyone(rows.design)
         groups = Groups.of(Grouping((), {}, ((),)), rows.class_sizes(cells), 0, {})
-        return Partition.of(rows, cells, groups, groups.unknown)
+        return Partition.of(rows, cells, groups)
 
     @cached_property
     def within(self) -> dict[Partition, Partition]:
@@ -259,27 +246,20 @@ class Attributes:
         intersections: bool,
         training: tuple[AuditedRows, pl.DataFrame] | None,
     ) -> Self:
-        """`edges` cut the continuous columns. Any `training` rows decide the groups' sizes.
-
-        Those who gave no answer are an unknown group, unless a fit has taken them for a group.
-        """
+        """`edges` cut the continuous columns. Any `training` rows decide the groups' sizes."""
         both = s if training is None else pl.concat([s, training[1]], how="vertical_relaxed")
         references = reference_values(tuple(s.columns), reference_group)
-        silent = {c.name: _non_answers(c, references.get(c.name)) for c in both}
 
         def partition(columns: tuple[str, ...]) -> Partition:
             grouping = Grouping.cut(pl.DataFrame([both[name] for name in columns]), edges)
             codes, others = np.split(grouping.codes(both), [s.height])
-            levels = (zip(columns, key, strict=True) for key in grouping.keys)
-            no_answer = np.array([any(v in silent[name] for name, v in key) for key in levels])
-            cells = Cells.of(codes, rows.design, len(no_answer))
+            cells = Cells.of(codes, rows.design, len(grouping.keys))
             if training is None:
-                groups = Groups.of(grouping, rows.class_sizes(cells), min_size, references)
-                groups = replace(groups, unknown=groups.unknown | no_answer)
+                sizes = rows.class_sizes(cells)
             else:
-                seen = Cells.of(others, training[0].design, len(no_answer))
-                groups = Groups.of(grouping, training[0].class_sizes(seen), min_size, references)
-            return Partition.of(rows, cells, groups, no_answer)
+                seen = Cells.of(others, training[0].design, cells.n_groups)
+                sizes = training[0].class_sizes(seen)
+            return Partition.of(rows, cells, Groups.of(grouping, sizes, min_size, references))
 
         judged = families(s.columns, intersections)
         splits = dict.fromkeys([*((name,) for name in s.columns), *judged])
@@ -287,7 +267,7 @@ class Attributes:
         known, continuous = ~np.any([c.is_null().to_numpy() for c in s], axis=0), None
         if edges and known.sum() > 1:
             types: list[ColumnType] = [
-                "continuous" if c in edges else "categorical" for c in silent
+                "continuous" if c in edges else "categorical" for c in s.columns
             ]
             continuous = known, MixedColumns.read(s.filter(known), "sensitive_features", types)
         deciding = "rows" if training is None else "training rows"
@@ -307,30 +287,20 @@ class Attributes:
                 ".",
             )
         names, probabilities = _probabilities(s)
-        if reference_group is not None:
-            check_choice(REFERENCE, reference_group, names)
-        silent = _non_answers(pl.Series(names), reference_group)
-        unknown = np.array([name in silent for name in names])
+        keys: list[Key] = [(name,) for name in names]
         if (missing := np.isnan(probabilities.sum(axis=1))).any():
             probabilities = np.column_stack([np.where(missing[:, None], 0, probabilities), missing])
-            names, unknown = [*names, "group unknown"], np.append(unknown, True)
-        if np.linalg.matrix_rank(probabilities) < len(names):
+            keys.append((None,))
+        if np.linalg.matrix_rank(probabilities) < len(keys):
             raise InputError(
                 f"The probabilities of {listing(names)} cannot tell these groups apart: some "
                 "column is all 0, constant, or a multiple of another. Merge or drop it."
             )
-        cells = Mixture.of(probabilities, rows.design)
-        sizes = rows.class_sizes(cells)
-        groups = Groups(("group",), names, unknown, sizes, min_size, reference_group)
-        partition = Partition(rows, cells, groups, unknown, np.zeros(len(names), np.intp))
+        cells, grouping = Mixture.of(probabilities, rows.design), Grouping(("group",), {}, (*keys,))
+        references = reference_values(grouping.columns, reference_group)
+        groups = Groups.of(grouping, rows.class_sizes(cells), min_size, references)
+        partition = Partition(rows, cells, groups, np.zeros(len(keys), np.intp))
         return cls([partition], [partition])
-
-
-def _non_answers(column: pl.Series, reference: Any) -> set[str]:
-    """The levels that say that no answer was given, unless they are what is being compared."""
-    levels = set(column.drop_nulls().unique() if column.dtype == pl.String else ())
-    found = {level for level in levels - {reference} if NO_ANSWER.search(level.replace("_", " "))}
-    return found if len(levels - found) > 1 else set()
 
 
 def _probabilities(s: pl.DataFrame) -> tuple[list[str], Array]:

@@ -290,12 +290,18 @@ class Auditor:
             if cells.stranded:
                 stranded = listing(map(str, cells.stranded))
                 notes[0] += f" That leaves no group to compare with {stranded}."
-        for partition in shown:
-            (column, *others), unknown = partition.groups.columns, partition.groups.unknown
-            if not others and (missing := int(partition.cells.counts[unknown].sum())):
+        for partition in (p for p in shown if len(p.groups.columns) == 1):
+            groups = partition.groups
+            if missing := int(partition.cells.counts[groups.unknown].sum()):
                 notes.append(
-                    f"The attribute {column!r} is missing in {missing:,} row{'s' * (missing > 1)}. "
-                    f"Shown, not compared: {listing(compress(partition.groups.names, unknown))}."
+                    f"The attribute {groups.columns[0]!r} is missing in {missing:,} of the rows. "
+                    f"Shown, not compared: {listing(compress(groups.names, groups.unknown))}."
+                )
+            if silent := listing(compress(groups.names, groups.unstated)):
+                notes.append(
+                    f"The gap counts {silent} like any group, but no ratio is taken against it. To "
+                    "leave out those who gave no answer, make it a missing value, as the command's "
+                    "--missing does."
                 )
         return (*self.caveats, *notes)
 

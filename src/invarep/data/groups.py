@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from numbers import Real
 from typing import Any, Self, get_args
 
@@ -40,6 +39,15 @@ HARM = re.compile(
     r"|\b(bad|late|died|dead|fired|left|loss|no[nt]?|never)\b|^flag$|!="
 )
 """A 1 in a column of such a name may be the bad outcome, so the caller is asked."""
+
+NO_ANSWER = re.compile(
+    r"\b(unknown|undisclosed|unspecified|unstated|unanswered|undeclared|withheld|n/a"
+    r"|no (answer|response)|(prefer|choose|chose|rather)s? not|declines?d? to"
+    r"|(do|does|did) ?n.t (wish|want|know|answer|say|disclose|self)"
+    r"|not (available|provided|applicable|reported|specified|stated|disclosed|declared|known"
+    r"|answered|identified|given|recorded))\b|^(\?|null|unk|missing|refused|declined)$",
+    re.IGNORECASE,
+)
 
 REFERENCE = Argument("reference_group")
 
@@ -310,11 +318,14 @@ class Groups:
 
     The fit and the audit both ask this. A row that lacks an attribute is in an unknown group
     wherever that attribute plays a part, and counts like any other row wherever it does not.
+    A level such as "Not stated" is a group, so that no list of words can take rows out of a gap or
+    a budget. It is only no yardstick: an audit takes no ratio against it.
     """
 
     columns: tuple[str, ...]
     names: list[str]
     unknown: Array  # (groups,): some column is missing
+    unstated: Array  # (groups,): some column says that no answer was given
     sizes: Array  # (classes + 1, groups): the rows of each class, and last those with no outcome
     min_size: int
     reference: str | None = None  # the group that the others are compared with, if one is named
@@ -327,12 +338,18 @@ class Groups:
         names = grouping.names if grouping.columns else ["all rows"]
         place = find_reference(grouping, references)
         unknown = np.array([None in key for key in grouping.keys])
+        unstated = _unstated(grouping) & (np.arange(len(names)) != place)
         reference = None if place is None else names[place]
-        return cls(grouping.columns, names, unknown, sizes, min_size, reference)
+        return cls(grouping.columns, names, unknown, unstated, sizes, min_size, reference)
 
-    def only(self, kept: Array) -> Self:
-        names = list(compress(self.names, kept))
-        return replace(self, names=names, unknown=self.unknown[kept], sizes=self.sizes[:, kept])
+    def at(self, places: Array) -> Self:
+        return replace(
+            self,
+            names=[self.names[place] for place in places],
+            unknown=self.unknown[places],
+            unstated=self.unstated[places],
+            sizes=self.sizes[:, places],
+        )
 
     @cached_property
     def compared(self) -> Array:
@@ -357,6 +374,17 @@ class Groups:
         """A row with no outcome counts, unless rows are compared within their classes."""
         sizes = self.sizes[:-1] if criterion.by_class else self.sizes
         return criterion.cell_sizes(sizes, is_favorable) * ~self.unknown
+
+
+def _unstated(grouping: Grouping) -> Array:
+    """Beside just one other level, such words are what is being compared."""
+    marks = np.zeros(len(grouping.keys), bool)
+    for levels in zip(*grouping.keys, strict=True):
+        words = {level for level in levels if isinstance(level, str)}
+        silent = {word for word in words if NO_ANSWER.search(word.replace("_", " "))}
+        if len(words - silent) > 1:
+            marks |= [level in silent for level in levels]
+    return marks
 
 
 def families(columns: Sequence[str], intersections: bool) -> list[tuple[str, ...]]:

@@ -177,7 +177,8 @@ def _strata(
     cells = cells.split(codes, shape[0])
     large = cells.counts >= max(min_group_size, 1)
     names = [CellName(name) for name in grouping.names] * shape[0]
-    strata = Strata(cells, names, np.arange(len(large)) // shape[1], large, ~large).only(large)
+    codes = np.arange(len(large)) // shape[1]
+    strata = Strata(cells, names, codes, large, ~large, ~large).only(large)
     if not strata.n_pairs:
         raise too_few_rows(min_group_size, "rows to compare")
     return kept, strata

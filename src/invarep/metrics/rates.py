@@ -217,7 +217,7 @@ class RateGap(PairedGap):
 
     def lowest_ratio(self, favorable: int) -> Contrast | None:
         """The lowest ratio of two cells' favourable rates; None if no leader has any."""
-        (high, low), values = self.strata.pairs, self._shares[:, favorable]
+        (high, low), values = self._ratio_pairs, self._shares[:, favorable]
         rates = Rates(values, self.strata.cells.counts)
         ratios = rates.over(rates, (low, high))
         if np.isnan(ratios).all():
@@ -229,12 +229,12 @@ class RateGap(PairedGap):
 
     def ratio_interval(self, favorable: int) -> Interval:
         """From the least lower end of any pair's ratio to the least upper end."""
-        (high, low), n_pairs, lowest, highest = self.strata.pairs, self.strata.n_pairs, np.inf, 0
+        (high, low), n_pairs, lowest, highest = self._ratio_pairs, self.strata.n_pairs, np.inf, 0
         for least, most in self._bounds(favorable, 1):
             lowest = min(lowest, least.least_over(most, (low, high)).min())
             upper = most.among(n_pairs).most_over(least.among(n_pairs), (low, high))
             highest = max(highest, upper.min())
-        is_mutual = self.strata.leaders[low].any()  # so that one way round, a ratio is at most 1
+        is_mutual = np.isin(low, high).any()  # so that one way round, a ratio is at most 1
         return float(lowest), float(min(highest, 1) if is_mutual else highest)
 
     def noise_floor(self, seed: int) -> float:
@@ -247,6 +247,10 @@ class RateGap(PairedGap):
             for rates in chance_rates(sizes, shares, N_DRAWS, rng)
         ]
         return float(np.concatenate(gaps).mean())
+
+    @cached_property
+    def _ratio_pairs(self) -> tuple[Array, Array]:
+        return pairs_within(self.strata.codes, self.strata.leaders & ~self.strata.unstated)
 
     @cached_property
     def _tallies(self) -> list[Array]:

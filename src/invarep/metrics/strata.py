@@ -58,12 +58,13 @@ class Strata:
     codes: Array  # of the strata, ascending
     leaders: Array  # marks the cells that others can fall short of: all, or a named reference
     blank: Array  # marks those whose predictions are taken to be unknown
+    unstated: Array  # marks those that no ratio is taken against
     undecided: Cells | Mixture | None = None  # rows that may belong to a cell, but have no outcome
     draws: dict[Any, Any] = field(default_factory=dict, init=False)  # that serve any predictions
 
     def only(self, kept: Array) -> Self:
         names, undecided = list(compress(self.names, kept)), self.undecided
-        marks = self.codes[kept], self.leaders[kept], self.blank[kept]
+        marks = self.codes[kept], self.leaders[kept], self.blank[kept], self.unstated[kept]
         return type(self)(self.cells.only(kept), names, *marks, undecided and undecided.only(kept))
 
     @cached_property
