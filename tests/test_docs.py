@@ -11,11 +11,10 @@ import pytest
 
 from invarep.cli.app import run
 
-pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+pytestmark = pytest.mark.filterwarnings("error::invarep.InvarepWarning")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-QUOTE_THEIR_OUTPUT = ("tutorial-hiring.md", "tutorial-review.md")
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
     for path in sorted(ROOT.glob("src/**/*.py"))
@@ -28,11 +27,11 @@ def text_of(page):
 
 
 def steps(page):
-    """A page's Python, and in a tutorial or the README its command lines too."""
+    """A page's Python, and its command lines but for the paper's long ones."""
     for language, code in BLOCK.findall(text_of(page)):
         if language == "python":
             yield code
-        elif page.name.startswith(("README", "tutorial")):
+        elif page.name != "paper.md":
             lines = code.replace("\\\n", "").splitlines()
             lines = (shlex.split(line, comments=True) for line in lines)
             yield from (words[1:] for words in lines if words[:1] == ["invarep"])
@@ -48,12 +47,9 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
             exec(compile(step, page.name, "exec"), names)
         else:
             assert run(step) == 0, step
-    if page.name in QUOTE_THEIR_OUTPUT:
-        printed = [line.split() for line in capsys.readouterr().out.splitlines()]
-        quoted = "".join(
-            re.findall(r"^```text\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)
-        )
-        assert [line for line in quoted.splitlines() if line.split() not in printed] == []
+    printed = [line.split() for line in capsys.readouterr().out.splitlines()]
+    quoted = "".join(re.findall(r"^```text\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL))
+    assert [line for line in quoted.splitlines() if line.split() not in printed] == []
 
 
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
@@ -61,7 +57,7 @@ def test_the_examples_in_docstrings_hold(module):
     assert doctest.testmod(import_module(module)).failed == 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("C*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
         target = page.parent / file if file else page
