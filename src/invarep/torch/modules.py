@@ -38,7 +38,7 @@ def as_module(fitted: Encoder[Any]) -> torch.nn.Module:
     >>> from invarep import ConceptEraser
     >>> site = torch.arange(600) % 2
     >>> X = torch.randn(600, 4) + site[:, None]
-    >>> erase = as_module(ConceptEraser().fit(X, sensitive_features=site))
+    >>> erase = as_module(ConceptEraser(tau=1).fit(X, sensitive_features=site))
     >>> erase(X.reshape(20, 30, 4)).shape
     torch.Size([20, 30, 4])
     """
