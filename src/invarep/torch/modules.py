@@ -36,11 +36,11 @@ def as_module(fitted: Encoder[Any]) -> torch.nn.Module:
     Examples
     --------
     >>> from invarep import ConceptEraser
-    >>> site = torch.arange(600) % 2
-    >>> X = torch.randn(600, 4) + site[:, None]
-    >>> erase = as_module(ConceptEraser(tau=1).fit(X, sensitive_features=site))
-    >>> erase(X.reshape(20, 30, 4)).shape
-    torch.Size([20, 30, 4])
+    >>> site = torch.arange(3000) % 2
+    >>> X = torch.randn(3000, 4) + site[:, None]
+    >>> erase = as_module(ConceptEraser().fit(X, sensitive_features=site))
+    >>> erase(X.reshape(100, 30, 4)).shape
+    torch.Size([100, 30, 4])
     """
     if not isinstance(fitted, Encoder):
         raise InputError(
