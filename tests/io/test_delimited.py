@@ -6,6 +6,7 @@ import pickle
 from datetime import date
 from unittest.mock import patch
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -275,7 +276,7 @@ def with_totals(total, above=False):
     for team in "abc":
         pay = [1000.5 + 7 * i + ord(team) for i in range(12)]
         rows = [f"{team};p{i};{amount}" for i, amount in enumerate(pay)]
-        summed = total.format(team=team, pay=sum(pay))
+        summed = total.format(team=team, pay=sum(pay), mean=sum(pay) / 12)
         lines += [summed, *rows] if above else [*rows, summed]
     return "\n".join(lines).replace(".", ",") + "\n"
 
@@ -287,6 +288,10 @@ def with_totals(total, above=False):
         ("{team};SUB-TOTAL;{pay}", False),
         ("{team};Summe {team};{pay:.0f}", False),
         ("{team};Total;{pay}", True),
+        ("{team} Average;;{mean}", False),
+        ("{team};Total;{mean:.1f}", True),
+        ("{team} Count;12;", False),
+        ("{team};Total;{pay}\n{team};Mean;{mean}\n{team};Count;12", False),
     ],
 )
 def test_subtotals_are_no_rows(read, small_batches, total, above):
@@ -298,6 +303,17 @@ def test_subtotals_are_no_rows(read, small_batches, total, above):
 
 def test_a_total_that_adds_nothing_up_is_a_row(read):
     assert read(with_totals("{team};Total loss;90000")).n_rows == 39
+
+
+@pytest.mark.parametrize("n", [12, 40, 2000])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_rating_of_average_is_data(read, n, is_sorted):
+    for seed in range(5):
+        score = np.random.default_rng(seed).normal(50, 10, n).round()
+        frame = pl.DataFrame({"score": score, "year": 2024, "hired": (score > 55).astype(int)})
+        rating = np.array(["Poor", "Average", "Good"])[np.searchsorted([45, 55], score)]
+        frame = frame.with_columns(rating=rating).sort("rating" if is_sorted else "year")
+        assert read(frame.write_csv()).n_rows == n
 
 
 ROW = st.tuples(

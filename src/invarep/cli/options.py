@@ -108,7 +108,9 @@ class Options:
     """One command line. What was not given, or is not the subcommand's, has its default."""
 
     keep: Sequence[str] = option(
-        GENERAL, "COLS", "Columns to copy to the output, as they are written.", ())
+        GENERAL, "COLS",
+        "Columns to copy to the output, untyped. Text files' cells lose the spaces around them. "
+        "In CSV output, text that a spreadsheet would run gets a leading apostrophe.", ())
     scores: bool = flag(
         GENERAL, "Add each class's probability, with and without the correction.", only=PREDICT)
     reasons: int | None = option(

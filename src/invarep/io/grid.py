@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import count, product
+from itertools import count
 from operator import or_
 from typing import TypeAlias
 
@@ -15,8 +15,9 @@ from invarep._errors import COLUMNS, InputError
 from invarep.data.frames import frame_name
 from invarep.io.cells import counted, looks_like_value
 from invarep.io.headers import (
+    ANY_TOTAL,
     FOOTER_ROWS,
-    TOTAL_LABEL,
+    TOTAL_LABELS,
     Layout,
     Record,
     are_totals,
@@ -52,7 +53,7 @@ class Grid(RawTable):
         self.selection = _Selection(layout, self._name_fields())
         self._chunks: list[Chunk] = []
         self._skipped: dict[str, pl.Series] = {}  # the numbers of the rows, by the reason
-        self._judged: set[str] = set()  # the fields that have a label like a total's
+        self._are_totals: dict[tuple[str, str], bool] = {}  # by the field and the label
         self.dtypes = dict.fromkeys(self.selection.fields, pl.String())
         if "separator" in self.learned:
             cells = {cell for row in head[-20:] for cell in row.cells}
@@ -105,17 +106,22 @@ class Grid(RawTable):
         return frame.filter(~skipped)
 
     def _find_totals(self, frame: pl.DataFrame) -> None:
-        """Judge each field in which a row is first labelled as a total."""
-        keys = [key for key in self.selection.fields.values() if key not in self._judged]
-        cells = pl.concat([frame[LINE].clear().cast(str), *(frame[key] for key in keys)])
-        for place in cells.str.contains(TOTAL_LABEL).arg_true():
-            if (key := keys[place // frame.height]) not in self._judged:
-                self._judged.add(key)
-                row = frame.drop(LINE, FIELDS).row(place % frame.height, named=True)
-                columns = [other for other, cell in row.items() if looks_like_value(cell)]
-                numbers = list(product(columns, self.marks_in_head or DECIMAL_MARKS))
-                if are_totals((chunk for _, chunk in self.chunks()), key, numbers):
-                    self.selection = replace(self.selection, labels=(*self.selection.labels, key))
+        """Judge each kind of label, in each field, where a row first has it."""
+        keys = list(self.selection.fields.values())
+        cells = pl.concat(frame[key] for key in keys)
+        places = cells.str.contains(ANY_TOTAL).arg_true()
+        for label in TOTAL_LABELS:
+            own = places.filter(cells[places].str.contains(label))
+            for place in own.filter((own // frame.height).is_first_distinct()):
+                field, row = divmod(place, frame.height)
+                if (found := (keys[field], label)) not in self._are_totals:
+                    columns = [key for key in keys if looks_like_value(frame[key][row])]
+                    self._are_totals[found] = bool(columns) and any(
+                        are_totals((chunk for _, chunk in self.chunks()), *found, columns, mark)
+                        for mark in self.marks_in_head or DECIMAL_MARKS
+                    )
+        labels = tuple(found for found, is_total in self._are_totals.items() if is_total)
+        self.selection = replace(self.selection, labels=labels)
 
     def _refuse_ragged(self, frame: pl.DataFrame) -> None:
         width = self.layout.width
@@ -175,7 +181,7 @@ class _Selection:
 
     layout: Layout
     fields: Mapping[str, str]
-    labels: tuple[str, ...] = ()  # the fields in which totals are labelled
+    labels: tuple[tuple[str, str], ...] = ()  # of totals: each a field and a pattern
     last_line: int = 0
 
     def blanks_in(self, frame: pl.DataFrame) -> pl.Series:
@@ -189,7 +195,7 @@ class _Selection:
         return _rows_equal(frame, header) & (len(header) == self.layout.width > 1)
 
     def totals_in(self, frame: pl.DataFrame) -> pl.Series:
-        labelled = (frame[key].str.contains(TOTAL_LABEL) for key in self.labels)
+        labelled = (frame[key].str.contains(label) for key, label in self.labels)
         return reduce(or_, labelled, pl.repeat(False, frame.height, eager=True))
 
     def load(self, chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:

@@ -24,8 +24,15 @@ _TOTAL = re.compile(
     r"(grand |sub)?totals?( \w+)?:?|(sum|summe|gesamt|gesamtergebnis|totale|totaal|average):?", re.I
 )
 _ENOUGH_TOTALS = 10
-_TOTAL_WORDS = "(sub)?total[es]?|totaal|sum|(zwischen)?summe|(gesamt)?ergebnis|gesamt"
-TOTAL_LABEL = rf"(?i)^.{{0,40}}\b({_TOTAL_WORDS})\b.{{0,40}}$"
+_TOTAL_WORDS = (
+    "(sub)?total[es]?|totaal|sum|(zwischen)?summe|(gesamt)?ergebnis|gesamt",
+    "average|avg|mean|mittelwert|durchschnitt|moyenne|promedio",
+    "count|anzahl",
+)
+ANY_TOTAL, *TOTAL_LABELS = (
+    rf"(?i)^.{{0,40}}\b({words})\b.{{0,40}}$" for words in ("|".join(_TOTAL_WORDS), *_TOTAL_WORDS)
+)
+_ROUNDING = 0.05  # of a printed mean, in standard deviations
 _REMARK = re.compile(r"#|```|\x1a|\(?\d+ (rows?|records?)\b|(source|notes?)\b.*:", re.I)
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
@@ -249,27 +256,40 @@ def footer_length(frame: pl.DataFrame) -> int:
 
 
 def are_totals(
-    frames: Iterable[pl.DataFrame], key: str, numbers: Sequence[tuple[str, str]]
+    frames: Iterable[pl.DataFrame], key: str, label: str, columns: Sequence[str], mark: str
 ) -> bool:
-    """Tell whether the rows with a `TOTAL_LABEL` in `key` add up their neighbours in some column.
+    """Tell whether the rows with this label in `key` add up, average or count their neighbours.
 
-    The word alone settles nothing, since a loss or an operation can be total too. `numbers` are
-    the columns to try, each with a decimal mark.
+    The word alone settles nothing, since a loss can be total too, and a rating average. `columns`
+    hold the figures, with this decimal mark.
     """
     totals: list[Array] = []
-    runs = [np.zeros(1 + len(numbers))]  # the rows between totals: their count, and their sums
+    runs = [np.zeros((4, len(columns)))]  # between totals: the rows, cells, sums and squares
     for frame in frames:
-        parsed = (parse_numbers(frame[column], mark) for column, mark in numbers)
-        table = np.nan_to_num(np.column_stack([np.ones(frame.height), *parsed]))
-        places = np.flatnonzero(frame[key].str.contains(TOTAL_LABEL))
-        totals += list(table[places])
-        table[places] = 0
-        first, *others = np.add.reduceat(table, np.r_[0, places])
+        x = np.column_stack([parse_numbers(frame[column], mark) for column in columns])
+        places = np.flatnonzero(frame[key].str.contains(label))
+        totals += list(x[places])
+        is_data = frame.select(
+            pl.any_horizontal(pl.col(pl.String) != "") & ~pl.col(key).str.contains(ANY_TOTAL)
+        ).to_numpy()
+        terms = np.nan_to_num(np.stack([np.ones_like(x), np.isfinite(x), x, x * x]) * is_data)
+        first, *others = np.add.reduceat(terms.swapaxes(0, 1), np.r_[0, places])
         runs += [runs.pop() + first, *others]
         if len(totals) >= _ENOUGH_TOTALS:
             break
-    for run in map(np.array, (runs[:-1], runs[1:])):  # a total stands below its rows, or above
-        adds_up = np.isclose(totals, run, rtol=1e-3) & (np.abs(totals) > 1)
-        if (long := run[:, 0] > 1).any() and adds_up[long].mean(axis=0).max() > 0.5:
-            return True
-    return False
+    return any(_agree(np.array(totals), np.array(run)) for run in (runs[:-1], runs[1:]))
+
+
+def _agree(figures: Array, runs: Array) -> bool:
+    """Compare each total's figures with one run of rows, which stands above it or below."""
+    rows, cells, sums, squares = runs.swapaxes(0, 1)
+    long, means = rows[:, 0] > 1, sums / cells.clip(1)
+    adds_up = np.isclose(figures, sums, rtol=1e-3) & (np.abs(figures) > 1)
+    if long.any() and adds_up[long].mean(axis=0).max() > 0.5:
+        return True
+    # Any row may be near the mean in some column, so this must hold for most figures, and twice.
+    spread = np.sqrt((squares / cells.clip(1) - means**2).clip(0))
+    repeats = np.isclose(figures, means) & (spread <= 1e-6 * np.abs(means))  # such as the year
+    agree = (np.abs(figures - means) < _ROUNDING * spread) | (figures == rows) | (figures == cells)
+    n_agree, n_figures = (agree & ~repeats)[long].sum(), (np.isfinite(figures) & ~repeats).sum()
+    return bool(n_agree >= max(2, n_figures / 2))
