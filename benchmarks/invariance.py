@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from benchmarks.attributes import MARKS, Problem, accuracy, outside_auc
 from benchmarks.measuring import header, row, verdict
-from invarep import InvariantEncoder
+from invarep import InputError, InvariantEncoder
 
 SEEDS = range(1000, 1060)
 """No default was chosen on these."""
@@ -35,9 +35,15 @@ def run(seeds=SEEDS, n_simulations=N_SIMULATIONS):
         row(f"mean AUC where groups differ in: {mark}", f"{own.mean():.3f}", "", "")
 
     slack = np.array([certificate_slack(seed) for seed in range(n_simulations)])
+    slack = slack[~np.isnan(slack)]
     held = np.mean(slack >= 0)
     measured = f"{held:.1%}, by {slack.mean():.3f} on average"
-    row("certificates that hold", measured, "at least 95%", verdict(held >= 0.95))
+    row(
+        f"of {len(slack)} certificates, those that hold",
+        measured,
+        "at least 95%",
+        verdict(held >= 0.95),
+    )
 
 
 def cost(problem):
@@ -65,7 +71,10 @@ def certificate_slack(seed, n_rows=6000):
     s, y = rng.random((2, n_rows)) < [chances[drawn], expit(kinds @ to_class)[drawn]]
     budget = rng.choice([0.52, 0.55, 0.6])
     encoder = InvariantEncoder(max_leakage=budget, n_codes=8, kernel="linear", random_state=seed)
-    encoder.fit(kinds[drawn], y, sensitive_features=s)
+    try:
+        encoder.fit(kinds[drawn], y, sensitive_features=s)
+    except InputError:  # the class and the group follow the same direction
+        return np.nan
     codes = np.unique(encoder.transform(kinds), axis=0, return_inverse=True)[1]
     differences = np.bincount(codes, chances / chances.sum() - (1 - chances) / (1 - chances).sum())
     return encoder.leakage_.certified_gap - np.abs(differences).sum() / 2

@@ -56,7 +56,7 @@ def rows():
     return biased(8000 + NEW)
 
 
-@pytest.mark.parametrize("budget", [0.52, 0.56, 0.62])
+@pytest.mark.parametrize("budget", np.array([0.52, 0.56, 0.62]))
 def test_the_budget_is_kept_and_used(budget):
     X, y, s = rows()
     _, z = fit(X, y, s, max_leakage=budget)

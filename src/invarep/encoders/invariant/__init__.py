@@ -112,18 +112,18 @@ class InvariantPath(KernelPath[InvariantEncoding]):
     def with_leakage(
         self, found: Solution[InvariantEncoding], setting: float, leakage: Leakage
     ) -> Solution[InvariantEncoding]:
-        least = leakage.auc_interval[0] if leakage.auc_interval else 0
+        found = replace(found, model=replace(found.model, leakage=leakage))
+        least, _ = leakage.auc_interval or (0, 1)
+        if self.settings.tau is not None or least <= setting + 0.02:
+            return found
         over = Message(
             f"On held-out rows the best probe has {best_figures(leakage)}, which is more than ",
             Argument("max_leakage", setting),
-            " and chance explain. If several rows belong to one person or text, pass ",
+            " and chance explain. Lower it, or if several rows belong together, pass ",
             Argument("subjects"),
-            ". Otherwise lower ",
-            Argument("n_codes"),
             ".",
         )
-        is_over = self.settings.tau is None and least > setting + 0.02
-        return Solution(replace(found.model, leakage=leakage), found.caveats + (over,) * is_over)
+        return replace(found, caveats=(*found.caveats, over))
 
     def _solved(self, setting: float) -> tuple[Solution[InvariantEncoding], Candidate | None]:
         """Also return the codes, unless z is continuous."""
