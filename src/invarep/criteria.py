@@ -117,6 +117,11 @@ class Constraints:
     sizes: Array  # (groups,): effective numbers of rows
     confidence: float | None = None
 
+    @property
+    def binds(self) -> bool:
+        """Whether any rates could break them."""
+        return self.factor > 0 and self.bound < 1
+
     def excess(self, rates: Array) -> Array:
         """(pairs, classes): A r - b, which is positive where a constraint is broken."""
         return self.factor * rates[self.high] - rates[self.low] - self.bound

@@ -91,13 +91,16 @@ class RulePath(ClassifierPath[BudgetedRule]):
         """Return a rule, what it does, whether it keeps a selection rate, and `Found.relaxed`."""
         rule, free = self._free
         rates, held = free.rates[:, constraints.classes], self.settings.selection_rate
-        if np.any(constraints.excess(rates) + constraints.margins(rates) > 0):
+        is_held = self.miss(free.selected) <= 2
+        is_within = np.all(constraints.excess(rates) + constraints.margins(rates) <= 0)
+        if not (is_within and is_held) and constraints.binds:
             found = self._search(RuleDual(self._problem, constraints, rates, held))
             reached = self._performance(found.rule)
             is_dear = not found.is_feasible or free.value - reached.value > TOO_DEAR
-            if not is_dear or constraints.overrun(rates, constraints.leeway(rates)).max() > 0:
+            is_noise = constraints.overrun(rates, constraints.leeway(rates)).max() <= 0
+            if not (is_dear and is_noise and is_held):
                 return found.rule, reached, found.is_feasible, found.relaxed
-        return rule, free, self.miss(free.selected) <= 2, np.nan
+        return rule, free, is_held, np.nan
 
     def _search(self, dual: RuleDual) -> Found:
         now, free = dual.constraints, self._free[0]

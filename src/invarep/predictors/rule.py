@@ -231,7 +231,8 @@ class RuleDual:
         for count in range(MAX_ROUNDS):
             now, smoothed = self._measure(iterate)
             yield now
-            if now.error <= 1 or work <= 0 or iterate.temperature < COLDEST:
+            is_spent = work <= 0 or iterate.temperature < COLDEST or np.abs(now.rule).max() > 100
+            if now.error <= 1 or is_spent:
                 return
             rates = now.smooth_rates
             if converged and now.is_too_hot:

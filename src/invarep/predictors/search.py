@@ -8,7 +8,7 @@ Two searches then look for other multipliers, so that the rule keeps to its form
 - Where kinds are all there is, the rules are few and far apart. Simulated annealing tries them.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -26,7 +26,7 @@ WORK, WORK_ON_TIES = 3e8, 7e7
 SETTLED = 1e-3
 """A kind that is still split at this temperature lies on the boundary."""
 
-MOST_SPLIT = 4
+MOST_SPLIT, DEPTH, MARGIN = 4, 2, 0.01
 
 NEAR_MISS, NEAR_MISS_ERRORS = 0.0025, 0.7
 """A rate may be this much further out, up to so many standard errors, if that gains far more."""
@@ -39,7 +39,7 @@ RETREATS = list(np.linspace(0, 1, 21)[1:-1])
 
 CHAINS, MOST_MOVES, SAMPLED_ROWS = 64, 300, 400
 
-STAGES = (0.2, 1), (1, 3), (3, 30)
+STAGES = (0.2, 1), (1, 3), (3, 20), (20, 200)
 """The value that a chain is charged for each unit of excess, as it rises in each stage."""
 
 HEAT = 0.02
@@ -84,21 +84,21 @@ def _promising(found: list[Candidate]) -> list[Array]:
     return [own.rule for own in sorted(found, key=lambda own: own.outside - own.worth)[:4]]
 
 
-def _until_split(dual: RuleDual, start: Iterate, bounded: Collection[int] = ()) -> Iterator[Round]:
-    """The dual's rounds, until only splitting a kind that is not `bounded` would satisfy them."""
-    for now in dual.rounds(start, WORK_ON_TIES if len(dual.problem.kinds) else WORK):
+def _until_split(dual: RuleDual, start: Iterate, share: float = 1) -> Iterator[Round]:
+    """The dual's rounds, until it is plain that only splitting a kind would satisfy them."""
+    for now in dual.rounds(start, share * (WORK_ON_TIES if len(dual.problem.kinds) else WORK)):
         yield now
-        is_settled = now.iterate.temperature < SETTLED and now.smooth_error < 10
-        if is_settled and set(_split(dual, now)).difference(bounded):
+        if now.iterate.temperature < SETTLED and now.smooth_error < 10 and len(_split(dual, now)):
             return
 
 
 def _split(dual: RuleDual, now: Round) -> Array:
-    """The places of the few kinds that the smoothing splits most, if that is more than noise."""
-    problem = dual.problem
-    splits = (1 - now.chances.max(axis=0)) * problem.weights[problem.kinds]
+    """The places of the few kinds whose splitting moves some rate most, if noticeably."""
+    parts = dual.pooling @ dual.problem.averages[:, dual.problem.kinds].toarray()
+    reach = np.max(parts / now.limits.tolerances.min(axis=1, keepdims=True), axis=0)
+    splits = (1 - now.chances.max(axis=0)) * reach
     places = np.argsort(-splits)[:MOST_SPLIT]
-    return places[splits[places] > 0.2 / problem.n_rows**0.5]
+    return places[splits[places] > 3]
 
 
 def _retreats(dual: RuleDual, now: Round) -> list[Array]:
@@ -112,20 +112,16 @@ def _retreats(dual: RuleDual, now: Round) -> list[Array]:
 
 
 def _dive(dual: RuleDual, now: Round, start: Iterate, label: int) -> Iterator[Round]:
-    """Solve again with the split kinds bound to get this class, and once more if others split."""
-    bounded: list[int] = []
-    for _ in range(2):
-        places = [place for place in _split(dual, now) if place not in bounded]
-        if now.is_optimal or not places:
+    """Solve again with the split kinds bound to get this class, for as long as some are split."""
+    for _ in range(DEPTH):
+        if now.is_optimal or not len(places := _split(dual, now)):
             return
-        bounded += places
         bounds = [_whole(dual, now.rule, dual.problem.kinds[place], label) for place in places]
         dual = replace(dual, bounds=(*dual.bounds, *bounds))
         ends = np.full(len(places), len(start.multipliers.centres))
         multipliers = Multipliers(*(np.insert(own, ends, 0, axis=-2) for own in start.multipliers))
-        yield from (
-            rounds := list(_until_split(dual, start._replace(multipliers=multipliers), bounded))
-        )
+        rounds = list(_until_split(dual, start._replace(multipliers=multipliers)))
+        yield from rounds
         now = rounds[-1]
         start = start._replace(multipliers=now.iterate.multipliers)
 
@@ -134,7 +130,7 @@ def _whole(dual: RuleDual, rule: Array, kind: int, label: int) -> Bound:
     """The bound by which a kind gets this class, with all in its cell that are as near to it."""
     problem, classes = dual.problem, dual.constraints.classes
     cell = int(problem.averages[:, [kind]].toarray().argmax())
-    moved = rule + problem.offset(label, problem.deficits(rule, label)[kind] + 10 * SETTLED)
+    moved = rule + problem.offset(label, problem.deficits(rule, label)[kind] + MARGIN)
     rates = problem.rates(winners(problem.scores(moved)))[cell, classes]
     is_given = classes == label
     return Bound(cell, np.where(is_given, rates, -UNLIMITED), np.where(is_given, UNLIMITED, rates))
@@ -206,9 +202,12 @@ class _Search:
             np.resize(starts, (CHAINS, *starts[0].shape)),
             np.random.default_rng(len(starts)),
         )
+        problem = self.dual.problem
         for penalties in STAGES:
             chains, best = _Annealer(self, chains[0]).run(chains, penalties, rng)
             yield from map(self.of_rule, best)
+            if (held := self.dual.selection_rate) is not None:
+                yield self.of_rule(problem.shifted(best[0], problem.favorable, [held])[0])
 
 
 class _Annealer:
@@ -235,7 +234,7 @@ class _Annealer:
         self, rules: Array, penalties: tuple[float, float], rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Return where the chains end, the leader first, and the best rules that they met."""
-        cost = 2 * OVERHEAD + CHAINS * self.values.size / 3
+        cost = 2 * OVERHEAD + CHAINS * (self.values.size / 3 + 3 * self.bias[1].size)
         n_moves = int(np.clip(WORK_ON_TIES / 2 / len(STAGES) / cost, 1, MOST_MOVES))
         figures, best, records = self._figures(rules), rules.copy(), np.full(CHAINS, -np.inf)
         for count, penalty in enumerate(np.geomspace(*penalties, n_moves)):
