@@ -83,3 +83,28 @@ def test_a_table_of_such_groups_alone_has_their_counts(tmp_path):
     result = audit(None, [1, 1, 1, 0, 1, 0, 0, 0], control_features=np.zeros(8), **options)
     assert result.tables[0].groups[0].impact_ratio == pytest.approx(1 / 3)
     assert "Nobody" not in sent_on(result, tmp_path)
+
+
+@pytest.mark.parametrize(("n_people", "is_shown"), [(1, False), (4, False), (5, True)])
+def test_many_rows_of_few_people_are_not_shown(n_people, is_shown, tmp_path):
+    rare = np.arange(N) < 60
+    subjects = np.where(rare, np.arange(N) % n_people, 100 + np.arange(N) // 12)
+    s, pay = np.where(rare, "z", np.where(subjects % 2, "a", "b")), np.where(rare, 91234, PAY)
+    result = audit(None, pay + 0.25, sensitive_features=s, subjects=subjects)
+    assert result.tables[0].groups[-1].n_subjects == n_people
+    assert ("91234" in sent_on(result, tmp_path)) == is_shown
+
+
+def test_rounding_keeps_small_errors_and_is_declared(tmp_path):
+    """Pay varies by thousands, and is predicted 40 too high, give or take 10."""
+    offer = PAY + 40 + (OFFER - 5e4) / 800
+    result = audit(PAY, offer, sensitive_features=RACE)
+    overall = result.to_dict()["overall"]
+    assert overall["mean_error"] == pytest.approx(np.mean(offer - PAY), abs=0.5)
+    assert "rounded" in sent_on(result, tmp_path)
+    assert "rounded" not in sent_on(audit(PAY, offer, sensitive_features=SEX), tmp_path)
+
+
+def test_a_flat_prediction_does_not_leave_the_mean_target_exact():
+    result = audit(PAY, 5e4 + OFFER / 1e6, sensitive_features=RACE)
+    assert result.to_dict()["overall"]["mean_target"] % 100 == 0

@@ -100,9 +100,9 @@ def test_a_score_alone_is_told_once():
 
 def test_a_highest_group_of_few_rows_is_pointed_out():
     cells = [*selecting(A=400, B=400), ("C", None, 1, 20), ("C", None, 0, 12)]
-    assert "“C” has only 32 rows, so its lead may be luck" in finding(*cells)
-    assert "luck" not in finding(*cells, reference_group="C")
-    assert "luck" not in finding(*selecting(A=400, B=600))
+    assert "“C” has only 32 rows, so its own rate is uncertain" in finding(*cells)
+    assert "uncertain" not in finding(*cells, reference_group="C")
+    assert "uncertain" not in finding(*selecting(A=400, B=600))
 
 
 def test_a_stratum_under_the_line_is_named_though_the_pooled_ratio_clears_it():

@@ -362,7 +362,8 @@ class Auditor:
         if self._cells(criterion.name).counted is None:
             where = " with the same outcome" if criterion.by_class else " in the same stratum"
             size = self.attributes.shown[0].groups.min_size
-            return f"no two groups to compare have {size:,} rows each{where}"
+            rows = f"{size:,} rows each" if size > 1 else "rows"
+            return f"no two groups to compare have {rows}{where}"
         return None
 
     @cached_property

@@ -69,6 +69,8 @@ class Tabulator:
             "share": partition.shares,
             "under_two_percent": (partition.shares < RARE) & ~groups.unknown,
         }
+        if rows.design.subjects is not None and isinstance(cells, Cells):
+            figures["n_subjects"] = cells.n_subjects
         kind, members = ClassGroup if rows.classes else NumericGroup, defaultdict[int, Any](list)
         for stratum, *values in zip(partition.strata, *map(_plain, figures.values()), strict=True):
             members[stratum].append(kind(**dict(zip(figures, values, strict=True))))

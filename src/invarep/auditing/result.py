@@ -35,6 +35,7 @@ class Group:
     in_gap: bool  # some of its rows are part of the gap's value
     share: float  # of the table's rows, unweighted
     under_two_percent: bool
+    n_subjects: int | None = None  # if some subjects of the audit have several rows
     n_outcomes: int | None = None  # the rows that errors, and AUC and KS, are taken over
     # Of the scores, with their favourable end as the high one in all but the mean.
     n_scores: int | None = None  # the rows that have one
@@ -51,6 +52,11 @@ class Group:
     auc: float | None = None
     auc_interval: Interval | None = None
     ks: float | None = None  # between the scores of its favourable outcomes and of its others
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether its figures are nearly those of single people."""
+        return _is_few(self.n_subjects or self.n_rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,7 +223,7 @@ class Audit:
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as plain data that can be written as JSON.
 
-        There and in print, a group of under five rows has its count alone.
+        There and in print, a group of under five rows, or subjects, has its counts alone.
         """
         return to_plain(published(self))
 
@@ -251,7 +257,7 @@ class Comparison:
 
 
 def published(audit: Audit) -> Audit:
-    """The audit as it may be sent on: with no figure of fewer than five rows.
+    """The audit as it may be sent on: with no figure of fewer than five rows or subjects.
 
     A table's means less those of a finer table would give such figures back, so in all but the
     finest they are then rounded to their noise. Counts of decisions stay exact.
@@ -266,7 +272,7 @@ def published(audit: Audit) -> Audit:
         is_finest = (len(table.columns), table.within is not None) == finest
         return replace(table, groups=groups if is_finest else tuple(map(_rounded, groups)))
 
-    few = {(t.columns, t.within, g.name) for t in tables for g in t.groups if _is_few(g.n_rows)}
+    few = {(t.columns, t.within, g.name) for t in tables for g in t.groups if g.is_withheld}
 
     def named(pair: Contrast | None) -> Contrast | None:
         cells = (
@@ -286,7 +292,7 @@ def published(audit: Audit) -> Audit:
 
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 
-COUNTS = "name", "n_rows", "status", "in_gap", "share", "under_two_percent"
+COUNTS = "name", "n_rows", "n_subjects", "status", "in_gap", "share", "under_two_percent"
 ERRORS = "mean_target", "mean_error", "mean_absolute_error", "root_mean_squared_error"
 OF_OUTCOMES = (*ERRORS, "base_rate", "error_rate", "precision", "false_", "auc")
 OF_SCORES = "n_above_median", "mean_score", "above_median", "standardised_", "ks", "auc"
@@ -298,7 +304,7 @@ def _is_few(count: int | None) -> bool:
 
 
 def _withheld(group: AnyGroup) -> AnyGroup:
-    if _is_few(group.n_rows):
+    if group.is_withheld:
         return type(group)(**{field: getattr(group, field) for field in COUNTS})
     starts = OF_OUTCOMES * _is_few(group.n_outcomes) + OF_SCORES * _is_few(group.n_scores)
     if not starts:
@@ -308,19 +314,22 @@ def _withheld(group: AnyGroup) -> AnyGroup:
 
 
 def _rounded(group: AnyGroup) -> AnyGroup:
-    """With each mean, and what follows from it, to the first digit of its interval's radius."""
-    places, rounded = dict[str, int](), dict[str, Any]()
+    """With each mean, and its interval, to the first digit of its own noise."""
+    noise = {}
     for mean in "mean_prediction", "mean_score", "standardised_mean_difference":
         low, high = getattr(group, f"{mean}_interval", None) or (0, 0)
-        if low < high:
-            fields = mean, f"{mean}_interval", *(ERRORS if mean == "mean_prediction" else ())
-            places |= dict.fromkeys(fields, -math.floor(math.log10((high - low) / 2)))
-    for field, digits in places.items():
-        if isinstance(value := getattr(group, field), tuple):
-            rounded[field] = tuple(round(end, digits) for end in value)
-        elif value is not None:
-            rounded[field] = round(value, digits)
-    return replace(group, **rounded)
+        noise[mean] = noise[f"{mean}_interval"] = (high - low) / 2
+    if spread := getattr(group, "root_mean_squared_error", None):
+        noise |= dict.fromkeys(ERRORS, 2 * spread / math.sqrt(group.n_outcomes or 1))
+    noise["mean_target"] = noise["mean_prediction"] + noise.get("mean_error", 0)
+
+    def rounded(value: Any, radius: float) -> Any:
+        if isinstance(value, tuple):
+            return tuple(rounded(end, radius) for end in value)
+        return value and round(value, -math.floor(math.log10(radius))) + 0.0  # never -0.0
+
+    changes = {f: rounded(getattr(group, f), radius) for f, radius in noise.items() if radius > 0}
+    return replace(group, **changes)
 
 
 def median_side(audit: Audit) -> str:
@@ -331,7 +340,8 @@ def median_side(audit: Audit) -> str:
 
 def sections(audit: Audit) -> dict[str, TableSection]:
     by_class = CRITERIA[audit.criterion].by_class
-    return sections_of(audit.tables, audit.classes, audit.min_ratio, by_class=by_class)
+    tables = audit.tables + audit.tables_within
+    return sections_of(tables, audit.classes, audit.min_ratio, by_class=by_class)
 
 
 def text_tables(audit: Audit) -> Iterator[tuple[TableSection, list[list[list[str]]]]]:

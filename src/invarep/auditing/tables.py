@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from invarep._errors import listing
 from invarep._typing import Label
-from invarep.auditing.attributes import FEWEST_SHOWN
 from invarep.criteria import CRITERIA
 from invarep.metrics.rates import FOUR_FIFTHS
 
@@ -147,8 +146,8 @@ def scoring_columns(line: float) -> Iterator[TableColumn]:
     yield TableColumn("above_median_ratio", "Impact ratio", "ratio", ratio, meaning)
 
 
-def score_columns(means: Sequence[float]) -> Iterator[TableColumn]:
-    yield TableColumn("mean_score", "Mean score", "mean score", _amount_form(means))
+def score_columns(means: Sequence[float], caveat: str) -> Iterator[TableColumn]:
+    yield TableColumn("mean_score", "Mean score", "mean score", _amount_form(means), caveat)
     meaning = (
         "SMD, the standardised mean difference, is how far a group's mean is more favourable than "
         "the reference's, in their pooled standard deviation."
@@ -162,10 +161,10 @@ def score_columns(means: Sequence[float]) -> Iterator[TableColumn]:
     yield TableColumn("ks", "KS", "KS", PLAIN, meaning)
 
 
-def numeric_columns(amounts: Sequence[float]) -> Iterator[TableColumn]:
+def numeric_columns(amounts: Sequence[float], caveat: str) -> Iterator[TableColumn]:
     form = _amount_form(amounts)
     yield ROWS
-    yield TableColumn("mean_prediction", "Mean prediction", "mean", form)
+    yield TableColumn("mean_prediction", "Mean prediction", "mean", form, caveat)
     meaning = "The middle half runs from a group's lower to its upper quartile of predictions."
     yield TableColumn(
         "quantiles", "Middle half", None, lambda q: f"{form(q[1])} to {form(q[3])}", meaning
@@ -190,6 +189,11 @@ RATIOS = ("impact_ratio", "adjusted_ratio", "above_median_ratio")
 """The fields that are marked when they are under the line."""
 
 DISTANCES = ("standardised_mean_difference", "ks_distance")
+
+ROUNDED = (
+    "Means over several groups are rounded to their noise, so that subtraction does not give back "
+    "those that are not shown."
+)
 
 MOST_CLASSES = 5
 """This many classes with long names fit across a sheet of paper."""
@@ -231,9 +235,9 @@ class TableSection:
         marks = [] if group.in_gap else [f"{status}not in the gap"]
         if self._is_short(group):
             marks.append(f"too few with outcome {listing(group.small_classes, most=3)}")
-        if group.n_rows < FEWEST_SHOWN:
-            marks.append("too few rows to show")
-        elif group.under_two_percent and any(column.field in RATIOS for column in self.columns):
+        if group.is_withheld:
+            marks.append(f"too few {'subjects' if group.n_subjects else 'rows'} to show")
+        if group.under_two_percent and any(column.field in RATIOS for column in self.columns):
             marks.append("under 2% of the rows")
         return marks
 
@@ -282,7 +286,7 @@ def sections_of(
         columns = [*first, *filled] if filled else []
         return TableSection(title, columns, line, by_class or OUTCOMES in first)
 
-    found = {}
+    found, caveat = {}, ROUNDED * any(group.is_withheld for group in groups)
     if hasattr(groups[0], "class_rates"):
         is_selecting = any(group.selection_rate is not None for group in groups)
         if is_selecting:
@@ -302,9 +306,9 @@ def sections_of(
         found["errors"] = section("Errors", error_columns(), OUTCOMES)
         found["bad"] = section("Bad rates", range_columns())
     else:
-        wanted = numeric_columns(amounts("mean_prediction", "mean_absolute_error"))
+        wanted = numeric_columns(amounts("mean_prediction", "mean_absolute_error"), caveat)
         found["main"] = section("Predictions and errors", wanted)
     found["scoring"] = section("Scoring rates and impact ratios", scoring_columns(line))
-    found["scores"] = section("The score", score_columns(amounts("mean_score")))
+    found["scores"] = section("The score", score_columns(amounts("mean_score"), caveat))
     filled = {name: section for name, section in found.items() if section.columns}
     return {"main": section("Groups", [ROWS])} | filled

@@ -132,6 +132,10 @@ class Cells:
         return self.counts
 
     @cached_property
+    def n_subjects(self) -> Array:
+        return np.bincount(self._units[1], minlength=self.n_groups)
+
+    @cached_property
     def totals(self) -> Array:
         return self.sums(self.weights)
 

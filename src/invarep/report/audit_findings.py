@@ -25,7 +25,7 @@ from invarep.metrics.strata import Contrast
 from invarep.report.measures import capital, with_interval
 
 MOST_IN_FULL = 3
-"""A longer list of groups leaves their intervals to the table."""
+"""A longer list of groups leaves their intervals to the table. One of intersections ends there."""
 
 TOO_FEW = ", though the rows are too few to rule that out"
 
@@ -121,9 +121,10 @@ def _gap(audit: Audit) -> Iterator[str]:
     if named := [t.reference for t in audit.tables if t.is_reference_named]:
         references = named[-1:] if audit.intersections else named
         scope.append("against " + " and ".join(map(quoted, references)))
+    rest = ", allowing for the rest" * bool(audit.uncounted)
     yield capital(
-        f"{''.join(part + ', ' for part in scope)}the {name} is "
-        f"{with_interval(audit.gap, audit.gap_interval)}, where chance alone would give about "
+        f"{''.join(part + ', ' for part in scope)}the {name} is {audit.gap:.3f} (95% interval "
+        f"{_span(audit.gap_interval)}{rest}), where chance alone would give about "
         f"{audit.noise_floor:.3f}."
     )
 
@@ -205,12 +206,11 @@ def _allowance(audit: Audit) -> Iterator[str]:
 
 
 def _unknown(audit: Audit) -> Iterator[str]:
-    if n_unknown := max(table.n_unknown for table in audit.tables):
-        rows = f"is unknown in {n_unknown:,} of the rows, which"
-        if len(audit.tables) == 1:
-            yield f"The group {rows} the gap leaves out."
-        else:
-            yield f"An attribute {rows} are compared only by the others."
+    alone = [table for table in audit.tables if len(table.columns) == 1]
+    for table in (table for table in alone if table.n_unknown):
+        fate = "compares only by any other attribute" if len(alone) > 1 else "leaves out"
+        what = quoted(table.columns[0]) if len(alone) > 1 else "The group"
+        yield f"{what} is unknown in {table.n_unknown:,} of the rows, which the gap {fate}."
 
 
 @dataclass(frozen=True)
@@ -255,6 +255,7 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
         counted += [ratio for ratio in ratios if not ratio.is_small]
         if low := [ratio for ratio in ratios if ratio.value < line]:
             named = [r.qualified(briefly=briefly or len(low) > MOST_IN_FULL) for r in low]
+            named = _first_few(named) if len(table.columns) > 1 else named
             by = f"by {' and '.join(table.columns)}, " * (len(audit.tables) > 1)
             text = f"{by}against {quoted(low[0].against)}, the {name} is under {title} for "
             text += f"{joined(named)}.{_rare_reference(table, low[0].against)}"
@@ -289,8 +290,7 @@ def _single_strata(audit: Audit) -> Iterator[str]:
             if ratio.value < line and not ratio.is_small:
                 text = f"{ratio.qualified(briefly=True)} within {quoted(table.within)}"
                 under.append((ratio.interval[1], ratio.value, text))
-    if named := [text for *_, text in sorted(under)[:MOST_IN_FULL]]:
-        named += [f"{rest:,} more"] if (rest := len(under) - len(named)) else []
+    if named := _first_few([text for *_, text in sorted(under)]):
         title = line_title(line)
         yield f"In single strata, the impact ratio is under {title} for {joined(named)}."
 
@@ -299,7 +299,7 @@ def _rare_reference(table: GroupTable, name: str) -> str:
     """The highest rate is often that of a rare group, whose noise then drowns every other."""
     for group in () if table.is_reference_named else table.groups:
         if group.name == name and (group.under_two_percent or group.status == "small"):
-            return f" {quoted(name)} has only {group.n_rows:,} rows, so its lead may be luck."
+            return f" {quoted(name)} has only {group.n_rows:,} rows, so its own rate is uncertain."
     return ""
 
 
@@ -348,7 +348,7 @@ def _scores(audit: Audit) -> Iterator[str]:
     if audit.is_cut_at_median:
         yield f"Those rates are the shares {past}."
         if not audit.n_outcomes:
-            example = f"'risk<{audit.median_score:g}'"
+            example = f"'COLUMN<{audit.median_score:g}'"
             yield f"For another cutoff, or if low is good, give one as in --prediction {example}."
     elif audit.favorable_label is not None or not audit.classes:
         yield f"{_direction(audit)} A group's scoring rate is its share {past}."
@@ -390,6 +390,11 @@ def _utility(audit: Audit) -> Iterator[str]:
 
 def joined(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def _first_few(items: Sequence[str]) -> list[str]:
+    rest = len(items) - MOST_IN_FULL
+    return [*items[:MOST_IN_FULL], f"{rest:,} more"] if rest > 1 else [*items]
 
 
 def _span(interval: Interval) -> str:
