@@ -109,7 +109,7 @@ def test_numbers_of_a_known_kind_need_no_warning(name, kind, n_groups):
 
 
 @pytest.mark.parametrize(
-    "name", ["Unknown", "Race Not Available", "Decline to state", "N/A", "PREFER_NOT_TO_SAY"]
+    "name", ["Unknown", "Race Not Available", "Decline to state", "N/A", "", "PREFER_NOT_TO_SAY"]
 )
 def test_those_who_gave_no_answer_are_a_group_but_not_the_reference(name):
     rows = repeated(*selecting(F=450, M=500), (name, None, 1, 90), (name, None, 0, 10))

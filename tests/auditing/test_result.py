@@ -61,7 +61,7 @@ def test_a_group_of_under_five_has_its_count_alone(size, is_shown):
     result = audit(OFFER > 5e4, selected, scores=PAY, sensitive_features=s)
     group = result.to_dict()["tables"][0]["groups"][-1]
     filled = {field for field, value in group.items() if value not in (None, [])}
-    counts = {"name", "n_rows", "status", "in_gap", "share", "under_two_percent"}
+    counts = {"name", "n_rows", "status", "in_gap", "unstated", "share", "under_two_percent"}
     assert (filled > counts) if is_shown else (filled == counts)
 
 

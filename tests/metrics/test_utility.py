@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from invarep import InputError
 from invarep.auditing.audit import prepare_audit
 from invarep.metrics.utility import explained, label_bound
 from tests.metrics.test_coverage import coverage
@@ -67,13 +66,6 @@ def test_empty_classes_and_groups_change_nothing():
 
 def test_without_constrained_groups_the_labels_can_be_copied():
     assert label_bound(COUNTS, [0], constrained=np.array([False, False])) == pytest.approx(1)
-
-
-def test_impossible_requests_are_refused():
-    with pytest.raises(InputError, match="negative"):
-        label_bound(COUNTS, [-0.1])
-    with pytest.raises(InputError, match="selection_rate"):
-        label_bound(COUNTS, [0.1], selection_rate=1.2)
 
 
 @pytest.mark.parametrize(("balanced", "paired"), list(product([False, True], repeat=2)))

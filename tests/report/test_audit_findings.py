@@ -172,3 +172,34 @@ def test_four_fifths_is_evidence_and_no_presumption():
 def test_with_missing_outcomes_accuracy_is_a_range():
     cells = [(s, y, p, n) for s in "AB" for y, p, n in [(1, 1, 50), (0, 1, 10), (None, 0, 40)]]
     assert "accuracy is anywhere from 0.500 to 0.900" in finding(*cells)
+
+
+@pytest.mark.parametrize("reference", [None, "M"])
+def test_nobody_is_under_four_fifths_of_those_who_gave_no_answer(reference):
+    def said(name):
+        return finding(*selecting(F=450, M=500, **{name: 700}), reference_group=reference)
+
+    assert "No group has its impact ratio under" in said("Undisclosed")
+    assert "four fifths of" not in said("Undisclosed")
+    assert "four fifths of “X”" in said("X") if reference else "Against “X”" in said("X")
+
+
+def test_unknown_rows_are_counted_for_each_attribute():
+    place = np.arange(600)
+    s = {
+        "sex": np.where(place < 20, None, np.resize(["F", "M"], 600)).tolist(),
+        "race": np.where(place >= 570, None, np.resize([*"abc"], 600)).tolist(),
+    }
+    text = " ".join(audit_findings(audit(None, place % 5 == 0, sensitive_features=s)))
+    assert "“sex” is unknown in 20 of" in text
+    assert "“race” is unknown in 30 of" in text
+
+
+def test_every_group_of_an_attribute_is_named_but_only_the_surest_intersections():
+    place = np.arange(7000)
+    s = {"sex": place % 2, "race": np.array([*"abcdefg"])[place % 7]}
+    selected = place // 14 % 10 < np.where(place % 7, 3, 9)
+    findings = audit_findings(audit(None, selected, sensitive_features=s))
+    by_race, by_both = (text for text in findings if "is under four fifths for" in text)
+    assert all(f"“{race}” at 0.333" in by_race for race in "bcdefg")
+    assert (by_both.count(" at 0.333"), by_both.endswith("and 9 more.")) == (3, True)

@@ -1,4 +1,4 @@
-"""The rows of an audit, and the partitions of them that it shows and compares."""
+"""The rows of an audit, their partitions into groups, and the cells that a gap is taken over."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,15 @@ import polars as pl
 from invarep._errors import FEWEST_ROWS, Argument, InputError, listing
 from invarep._typing import Array, ColumnType, Label
 from invarep.criteria import Criterion
-from invarep.data.groups import Grouping, Groups, Key, families, reference_values
+from invarep.data.groups import (
+    Grouping,
+    Groups,
+    Key,
+    families,
+    possible_codes,
+    quintiles,
+    reference_values,
+)
 from invarep.metrics.cells import Cells, Mixture, Sampling, shares_of
 from invarep.metrics.strata import CellName, Strata
 from invarep.metrics.variables import MixedColumns
@@ -94,6 +102,13 @@ class Controls:
     codes: Array
     names: Sequence[str]
 
+    @classmethod
+    def of(cls, frame: pl.DataFrame, weights: Array) -> Self:
+        """Whole numbers that recur are strata as they are. Other numbers are cut into fifths."""
+        edges = quintiles(frame.drop(possible_codes(frame, "auto")), "auto", weights)
+        grouping = Grouping.cut(frame, edges, "The control feature")
+        return cls(grouping.columns, grouping.codes(frame), grouping.names)
+
 
 @dataclass(frozen=True, eq=False)
 class Partition:
@@ -128,11 +143,9 @@ class Partition:
         groups = replace(groups.at(own), sizes=self.rows.class_sizes(cells))
         return type(self)(self.rows, cells, groups, strata, controls.names)
 
-    @property
-    def codes(self) -> Array:
-        """Each row's cell."""
-        assert isinstance(self.cells, Cells)
-        return self.cells.groups
+    def cell_names(self, true_class: Label | None) -> list[CellName]:
+        cells = zip(self.groups.names, self.strata, strict=True)
+        return [CellName(name, self.groups.columns, true_class, self.within[i]) for name, i in cells]
 
     @cached_property
     def known(self) -> Cells | Mixture:
@@ -167,50 +180,10 @@ class Partition:
     def small_classes(self) -> list[tuple[Label, ...]]:
         """For each cell, the true classes of which it has too few rows to compare."""
         sizes = self.groups.sizes[:-1]
-        small = (sizes < self.groups.min_size) & self._occurs(sizes)
-        return [tuple(compress(self.rows.classes, column)) for column in small.T]
-
-    def _occurs(self, sizes: Array) -> Array:
-        """For each row of sizes by cell, whether the cell's stratum has any."""
         starts = np.searchsorted(self.strata, np.arange(self.strata[-1] + 1))
-        return np.add.reduceat(sizes, starts, axis=1)[:, self.strata] > 0
-
-
-def compared_cells(
-    partitions: Sequence[Partition], criterion: Criterion
-) -> tuple[Strata, Array, Array]:
-    """All cells of known groups that the criterion looks at, with two masks.
-
-    One marks the large cells, and the other those whose named reference is not large. These are
-    paired with each other too, so that what they do show is not lost.
-    """
-    rows = partitions[0].rows
-    is_favorable = np.append(rows.is_favorable, False)
-    by_row = criterion.strata(rows.y, is_favorable)
-    wanted = np.unique(criterion.strata(np.arange(len(rows.classes) or 1), is_favorable))
-    parts = [(partition, code) for partition in partitions for code in wanted[wanted >= 0]]
-    kind: Any = type(partitions[0].cells)
-    cells, undecided = kind.stack([p.cells.among(by_row == code) for p, code in parts]), None
-    if criterion.by_class and not rows.known.all():
-        undecided = kind.stack([p.cells.among(~rows.known) for p, _ in parts])
-    names = [
-        CellName(name, p.groups.columns, rows.classes[code] if criterion.by_class else None, within)
-        for p, code in parts
-        for name, within in zip(p.groups.names, np.array(p.within, object)[p.strata], strict=True)
-    ]
-    sizes = {p: p.groups.large_cells(criterion, rows.is_favorable) for p in partitions}
-    large = np.concatenate([sizes[p][code] for p, code in parts]) & (cells.totals > 0)
-    codes = np.concatenate([p.strata + i * len(p.within) for i, (p, _) in enumerate(parts)])
-    is_reference = np.concatenate([p.is_reference for p, _ in parts])
-    lacks_reference = np.bincount(codes, is_reference & ~large)[codes] > 0
-    leaders = is_reference | (np.bincount(codes, is_reference & large)[codes] == 0)
-    blank = ~large & (cells.counts < FEWEST_SHOWN)
-    known = np.concatenate([~p.groups.unknown for p, _ in parts])
-    n_rows = known * (cells.counts + (undecided.counts if undecided else 0))
-    kept = known & (np.bincount(codes, n_rows)[codes] > 0)
-    unstated = np.concatenate([p.groups.unstated for p, _ in parts])
-    strata = Strata(cells, names, codes, leaders, blank, unstated, undecided)
-    return strata.only(kept), large[kept], lacks_reference[kept]
+        in_stratum = np.add.reduceat(sizes, starts, axis=1)[:, self.strata] > 0
+        small = (sizes < self.groups.min_size) & in_stratum
+        return [tuple(compress(self.rows.classes, column)) for column in small.T]
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,6 +274,77 @@ class Attributes:
         groups = Groups.of(grouping, rows.class_sizes(cells), min_size, references)
         partition = Partition(rows, cells, groups, np.zeros(len(keys), np.intp))
         return cls([partition], [partition])
+
+
+@dataclass(frozen=True, eq=False)
+class CriterionCells:
+    """The cells that one criterion's gap is taken over, and those that its interval allows for."""
+
+    counted: Strata | None  # None if no two cells are large enough
+    whole: Strata | None  # None if `counted` leaves nothing out
+    small: Sequence[CellName]  # too few rows, or none
+    stranded: Sequence[CellName]  # enough rows, but no cell to be compared with
+
+    @classmethod
+    def of(cls, criterion: Criterion, attributes: Attributes) -> Self:
+        """As in a fit, a row that the intersections leave out counts for each attribute alone."""
+        judged, shown = attributes.judged, attributes.shown
+        found = cls._of(criterion, [attributes.within.get(p, p) for p in judged])
+        if len(judged) < len(shown) and (found.small or judged[-1].groups.unknown.any()):
+            return cls._of(criterion, [attributes.within.get(p, p) for p in shown[::-1]])
+        return found
+
+    @classmethod
+    def _of(cls, criterion: Criterion, partitions: Sequence[Partition]) -> Self:
+        """Cells whose reference is not large are paired with each other, but do not count."""
+        rows = partitions[0].rows
+        is_favorable = np.append(rows.is_favorable, False)
+        by_row = criterion.strata(rows.y, is_favorable)
+        wanted = np.unique(criterion.strata(np.arange(len(rows.classes) or 1), is_favorable))
+        parts = [(partition, code) for partition in partitions for code in wanted[wanted >= 0]]
+        kind: Any = type(partitions[0].cells)
+        cells, undecided = kind.stack([p.cells.among(by_row == code) for p, code in parts]), None
+        if criterion.by_class and not rows.known.all():
+            undecided = kind.stack([p.cells.among(~rows.known) for p, _ in parts])
+        labels = rows.classes if criterion.by_class else [None]
+        names = [name for p, code in parts for name in p.cell_names(labels[code])]
+        sizes = {p: p.groups.large_cells(criterion, rows.is_favorable) for p in partitions}
+        large = np.concatenate([sizes[p][code] for p, code in parts]) & (cells.totals > 0)
+        codes = np.concatenate([p.strata + i * len(p.within) for i, (p, _) in enumerate(parts)])
+        is_reference = np.concatenate([p.is_reference for p, _ in parts])
+        lacks_reference = np.bincount(codes, is_reference & ~large)[codes] > 0
+        leaders = is_reference | (np.bincount(codes, is_reference & large)[codes] == 0)
+        blank = ~large & (cells.counts < FEWEST_SHOWN)
+        known = np.concatenate([~p.groups.unknown for p, _ in parts])
+        n_rows = known * (cells.counts + (undecided.counts if undecided else 0))
+        kept = known & (np.bincount(codes, n_rows)[codes] > 0)
+        unstated = np.concatenate([p.groups.unstated for p, _ in parts])
+        strata = Strata(cells, names, codes, leaders, blank, unstated, undecided)
+        counts = kept & large & ~lacks_reference
+        counts[counts] = strata.only(counts).paired
+        counted = replace(strata, undecided=None).only(counts) if counts.any() else None
+        whole = strata.only(kept)
+        is_partial = whole.n_pairs and (whole.undecided or not counts[kept].all())
+        small, stranded = (list(compress(names, kept & m)) for m in (~large, large & ~counts))
+        return cls(counted, whole if is_partial else None, small, stranded)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether rows without an outcome may belong to its cells."""
+        return bool(self.whole and self.whole.undecided)
+
+    @property
+    def uncounted(self) -> tuple[str, ...]:
+        """What a gap's interval allows for, though its value does not."""
+        small, stranded = (
+            listing(map(str, cells), most=2) for cells in (self.small, self.stranded)
+        )
+        parts = {
+            f"the groups with too few rows ({small})": small,
+            f"those with no group to be compared with ({stranded})": stranded,
+            "the rows without an outcome": self.is_open,
+        }
+        return tuple(filter(parts.get, parts))
 
 
 def _probabilities(s: pl.DataFrame) -> tuple[list[str], Array]:

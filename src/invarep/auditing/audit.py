@@ -25,14 +25,12 @@ from invarep.data.frames import (
 from invarep.data.groups import (
     MIN_GROUP_SIZE,
     REFERENCE,
-    Grouping,
     continuous_columns,
     favorable_index,
     no_favorable_error,
-    possible_codes,
     quintiles,
 )
-from invarep.metrics.cells import Sampling, critical_value
+from invarep.metrics.cells import critical_value
 from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.metrics.strata import too_few_rows
 from invarep.metrics.variables import (
@@ -86,8 +84,8 @@ def audit(
         The decisions, or the predicted numbers. None selects the rows on the favourable side of the
         median of `scores`: above it, unless the outcomes say that low scores are better.
     sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
-        A continuous column is cut at its quintiles. Rows with a missing value, or one such as
-        "Not stated", form groups that are shown but not compared.
+        A continuous column is cut at its quintiles. Rows with a missing value are shown but not
+        compared. A level such as "Not stated" is compared, but no ratio is taken against it.
     scores : array-like of shape (n_rows,), optional
         Adds AUC, KS, the standardised mean difference and the share above the median. A score
         that is lower in the rows given the favourable outcome is read in reverse.
@@ -161,7 +159,6 @@ def audit(
         intersections=intersections,
         min_ratio=min_ratio,
         min_group_size=min_group_size,
-        target_type=target_type,
         sensitive_type=sensitive_type,
         weight_type=weight_type,
         balanced=balanced,
@@ -193,7 +190,6 @@ def prepare_audit(
     control_features: Data = None,
     min_ratio: float = FOUR_FIFTHS,
     min_group_size: int = MIN_GROUP_SIZE,
-    target_type: ColumnType = "auto",
     sensitive_type: ColumnTypes | Literal["probabilities"] = "auto",
     sample_weight: Data = None,
     weight_type: WeightType = "auto",
@@ -222,7 +218,7 @@ def prepare_audit(
     truth, s = None if truth is None else _outcome_column(truth.filter(kept)), s.filter(kept)
 
     if classes is None:
-        classes = [] if truth is None else _classes(truth, truth, target_type, None)[0]
+        classes = [] if truth is None else _classes(truth, truth, "auto", None)[0]
     _check_target(asked, truth, classes, favorable_label, balanced)
     favorable = _favorable(truth, classes, favorable_label, name)
     if classes and favorable is None and asked.compares is not every_class:
@@ -240,7 +236,7 @@ def prepare_audit(
             s, rows, edges, min_group_size, reference_group, intersections, fitted
         )
     if control is not None:
-        attributes = replace(attributes, controls=_controls(control.filter(kept), design))
+        attributes = replace(attributes, controls=Controls.of(control.filter(kept), design.weights))
     caveats = weights_note(sample_weight, len(kept), weight_type)
     _check_groups(attributes, [Message(" ", caveat) for caveat in caveats])
     return Auditor(kept, rows, attributes, asked, balanced, min_ratio, random_state, caveats)
@@ -272,14 +268,6 @@ def _training_rows(
     kept, design = read_sampling(frame.height, sample_weight, weight_type)
     y = _outcomes(_outcome_column(y), rows.classes, frame.height)
     return replace(rows, y=y[kept], design=design), frame.filter(kept)
-
-
-def _controls(frame: pl.DataFrame, design: Sampling) -> Controls:
-    """Whole numbers that recur are strata as they are. Other numbers are cut into fifths."""
-    coded = possible_codes(frame, "auto")
-    types: list[ColumnType] = ["categorical" if c in coded else "auto" for c in frame.columns]
-    grouping = Grouping.cut(frame, quintiles(frame, types, design.weights), "The control feature")
-    return Controls(grouping.columns, grouping.codes(frame), grouping.names)
 
 
 def _classes(

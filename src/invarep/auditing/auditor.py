@@ -1,16 +1,15 @@
 """Rows prepared once, against which many predictions can then be measured cheaply."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import compress
-from typing import Self
 
 import numpy as np
 
 from invarep._errors import listing
 from invarep._typing import Array, Data, Label
-from invarep.auditing.attributes import Attributes, AuditedRows, Partition, compared_cells
+from invarep.auditing.attributes import Attributes, AuditedRows, CriterionCells, Partition
 from invarep.auditing.figures import AuditedScores, Tabulator
 from invarep.auditing.result import Audit, AuditedGap, AuditedRatio, Comparison, published
 from invarep.criteria import CRITERIA, Criterion, every_class
@@ -19,7 +18,7 @@ from invarep.metrics.cells import Cells, Gap, Interval, Sampling, shares_of
 from invarep.metrics.dependence import Dependence, measure_hsic
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import CellName, Contrast, PairedGap, Strata, too_few_rows
+from invarep.metrics.strata import Contrast, PairedGap, Strata, too_few_rows
 from invarep.metrics.utility import Accuracy, RSquared, UtilityName, label_bound
 from invarep.metrics.variables import (
     MixedColumns,
@@ -28,53 +27,6 @@ from invarep.metrics.variables import (
     predicted_codes,
     read_scores,
 )
-
-
-@dataclass(frozen=True, eq=False)
-class CriterionCells:
-    """The cells that one criterion's gap is taken over, and those that its interval allows for."""
-
-    counted: Strata | None  # None if no two cells are large enough
-    whole: Strata | None  # None if `counted` leaves nothing out
-    small: Sequence[CellName]  # too few rows, or none
-    stranded: Sequence[CellName]  # enough rows, but no cell to be compared with
-
-    @classmethod
-    def of(cls, criterion: Criterion, attributes: Attributes) -> Self:
-        """As in a fit, a row that the intersections leave out counts for each attribute alone."""
-        judged, shown = attributes.judged, attributes.shown
-        found = cls._of(criterion, [attributes.within.get(p, p) for p in judged])
-        if len(judged) < len(shown) and (found.small or judged[-1].groups.unknown.any()):
-            return cls._of(criterion, [attributes.within.get(p, p) for p in shown[::-1]])
-        return found
-
-    @classmethod
-    def _of(cls, criterion: Criterion, partitions: Sequence[Partition]) -> Self:
-        whole, large, lacks_reference = compared_cells(partitions, criterion)
-        counts = large & ~lacks_reference
-        counts[counts] = whole.only(counts).paired
-        counted = replace(whole, undecided=None).only(counts) if counts.any() else None
-        is_partial = whole.n_pairs and (whole.undecided or not counts.all())
-        small, stranded = (list(compress(whole.names, m)) for m in (~large, large & ~counts))
-        return cls(counted, whole if is_partial else None, small, stranded)
-
-    @property
-    def is_open(self) -> bool:
-        """Whether rows without an outcome may belong to its cells."""
-        return bool(self.whole and self.whole.undecided)
-
-    @property
-    def uncounted(self) -> tuple[str, ...]:
-        """What a gap's interval allows for, though its value does not."""
-        small, stranded = (
-            listing(map(str, cells), most=2) for cells in (self.small, self.stranded)
-        )
-        parts = {
-            f"the groups with too few rows ({small})": small,
-            f"those with no group to be compared with ({stranded})": stranded,
-            "the rows without an outcome": self.is_open,
-        }
-        return tuple(filter(parts.get, parts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,7 +197,7 @@ class Auditor:
         return float(max(found))
 
     def label_bound(
-        self, gaps: Iterable[float], selection_rate: float | None = None
+        self, gaps: Sequence[float], selection_rate: float | None = None
     ) -> Array | None:
         """Return the best utility that any predictor has on these rows at each parity gap.
 

@@ -65,6 +65,7 @@ class Tabulator:
             "n_rows": cells.counts,
             "status": partition.statuses,
             "in_gap": in_gap,
+            "unstated": groups.unstated,
             "n_outcomes": partition.known.counts,
             "share": partition.shares,
             "under_two_percent": (partition.shares < RARE) & ~groups.unknown,

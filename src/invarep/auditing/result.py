@@ -33,6 +33,7 @@ class Group:
     n_rows: int
     status: Status
     in_gap: bool  # some of its rows are part of the gap's value
+    unstated: bool  # its name says that no answer was given, so no ratio is taken against it
     share: float  # of the table's rows, unweighted
     under_two_percent: bool
     n_subjects: int | None = None  # if some subjects of the audit have several rows
@@ -292,7 +293,7 @@ def published(audit: Audit) -> Audit:
 
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 
-COUNTS = "name", "n_rows", "n_subjects", "status", "in_gap", "share", "under_two_percent"
+COUNTS = "name", "n_rows", "n_subjects", "status", "in_gap", "unstated", "share", "under_two_percent"
 ERRORS = "mean_target", "mean_error", "mean_absolute_error", "root_mean_squared_error"
 OF_OUTCOMES = (*ERRORS, "base_rate", "error_rate", "precision", "false_", "auc")
 OF_SCORES = "n_above_median", "mean_score", "above_median", "standardised_", "ks", "auc"

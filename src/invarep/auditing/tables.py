@@ -237,8 +237,9 @@ class TableSection:
             marks.append(f"too few with outcome {listing(group.small_classes, most=3)}")
         if group.is_withheld:
             marks.append(f"too few {'subjects' if group.n_subjects else 'rows'} to show")
-        if group.under_two_percent and any(column.field in RATIOS for column in self.columns):
-            marks.append("under 2% of the rows")
+        if any(column.field in RATIOS for column in self.columns):
+            marks += ["under 2% of the rows"] * group.under_two_percent
+            marks += ["never the reference"] * group.unstated
         return marks
 
     def text_rows(self, table: Tabulated) -> list[list[str]]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from invarep._errors import FEWEST_ROWS, Argument, InputError, listing
 from invarep._typing import Array, Data
-from invarep.auditing.attributes import FEWEST_SHOWN, Partition
+from invarep.auditing.attributes import Partition
 from invarep.auditing.auditor import Auditor
 from invarep.auditing.result import Audit, Comparison, Group
 from invarep.criteria import every_class
@@ -202,7 +202,7 @@ def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:
         changes = partition.cells.means(1.0 * ours - theirs)
         for place, group in enumerate(groups):
             known = group.name, group.n_rows, group.in_gap
-            if group.n_rows < FEWEST_SHOWN:
+            if group.is_withheld:
                 yield Swap(*known)
                 continue
             (bad_in, range_in), (bad_out, range_out) = (_bad_rate(*r[place]) for r in ranges)

@@ -97,7 +97,6 @@ class HeldRows:
             intersections=settings.intersections,
             min_ratio=self.min_ratio,
             min_group_size=settings.min_group_size,
-            target_type="categorical" if classes else "continuous",
             sensitive_type=self.sensitive_types,
             sample_weight=rows.weights,
             weight_type=rows.weight_type,

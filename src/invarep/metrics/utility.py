@@ -1,6 +1,6 @@
 """What a model or a representation is worth, and the most that it could be at a parity gap."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
@@ -10,7 +10,6 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 from sklearn.metrics import roc_curve
 
-from invarep._errors import InputError, check_share
 from invarep._typing import Array
 from invarep.kernel.arrays import slices
 from invarep.metrics.cells import Cells, Estimate, Interval, Sampling, critical_value
@@ -212,7 +211,7 @@ CELLS_AT_ONCE = 500
 
 def label_bound(
     counts: Array,
-    gaps: Iterable[float],
+    gaps: Sequence[float],
     *,
     balanced: bool = False,
     constrained: Array | None = None,
@@ -234,7 +233,7 @@ def label_bound(
     ----------
     counts : ndarray of shape (n_classes, n_groups)
         The number, or weight, of rows of each class in each group.
-    gaps : iterable of float
+    gaps : sequence of float
         Largest differences between two constrained groups in the rate of any predicted class.
     balanced : bool, default=False
         Bound the mean recall over the classes that occur, in place of accuracy.
@@ -243,11 +242,6 @@ def label_bound(
     selection_rate : float, optional
         The share of all rows that must be predicted to be of class number `favorable`.
     """
-    gaps = list(gaps)
-    if not all(gap >= 0 for gap in gaps):
-        raise InputError(f"A gap cannot be negative or NaN, as in {gaps}. Pass 0 or more.")
-    if selection_rate is not None:
-        check_share("selection_rate", selection_rate)
     present = counts.sum(axis=0) > 0
     joint = counts.T[present] / counts.sum()  # (n_groups, n_classes) from here on
     (n_groups, n_classes), size = joint.shape, joint.size

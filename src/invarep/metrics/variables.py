@@ -80,9 +80,8 @@ def read_sampling(
     keys = subject_keys(subjects)
     check_lengths(sensitive_features=kept, subjects=keys)
     distinct, codes = np.unique(keys[kept], return_inverse=True)
-    return kept, replace(design, subjects=codes) if len(distinct) < design.count(
-        kept[kept]
-    ) else design
+    some_recur = len(distinct) < design.count(kept[kept])
+    return kept, replace(design, subjects=codes if some_recur else None)
 
 
 def weights_note(sample_weight: Data, n_rows: int, weight_type: WeightType) -> tuple[str, ...]:

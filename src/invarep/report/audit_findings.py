@@ -11,6 +11,7 @@ from invarep.auditing.result import (
     MOST_PRINTED,
     Audit,
     ClassGroup,
+    Group,
     GroupTable,
     NumericGroup,
     median_side,
@@ -215,12 +216,15 @@ def _unknown(audit: Audit) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class _Ratio:
-    group: str
-    is_small: bool
+    group: Group
     value: float
     interval: Interval
     against: str
     line: float
+
+    @property
+    def is_small(self) -> bool:
+        return self.group.status == "small"
 
     @property
     def doubt(self) -> tuple[bool, bool, float]:
@@ -232,7 +236,7 @@ class _Ratio:
         remarks = [] if briefly else [f"95% interval {low} to {high}"]
         remarks += ["few rows"] * self.is_small
         remarks += ["may be chance"] * (self.value < self.line and self.interval[1] >= 1)
-        return f"{quoted(self.group)} at {value}" + f" ({'; '.join(remarks)})" * bool(remarks)
+        return f"{quoted(self.group.name)} at {value}" + f" ({'; '.join(remarks)})" * bool(remarks)
 
 
 def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:
@@ -242,8 +246,7 @@ def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:
     against = next(references, str(table.reference))
     for group in groups:
         if interval := intervals[group.name]:
-            value = getattr(group, field)
-            yield _Ratio(group.name, group.status == "small", value, interval, against, line)
+            yield _Ratio(group, getattr(group, field), interval, against, line)
 
 
 def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) -> Iterator[str]:
@@ -275,10 +278,11 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
     yield from (text for _, text in sorted(under, key=lambda found: found[0]))
     if clear and not is_clear:
         yield f"No group's {name} is under {title} by {', or by '.join(clear)}."
-    if counted and (highest := max(counted, key=lambda ratio: ratio.value)).value * line > 1:
+    stated = [ratio for ratio in counted if not ratio.group.unstated]
+    if stated and (highest := max(stated, key=lambda ratio: ratio.value)).value * line > 1:
         yield (
             f"The reference, {quoted(highest.against)}, is itself under {title} of "
-            f"{quoted(highest.group)}, at {ratio_text(1 / highest.value, line)}."
+            f"{quoted(highest.group.name)}, at {ratio_text(1 / highest.value, line)}."
         )
 
 
