@@ -145,7 +145,9 @@ class Partition:
 
     def cell_names(self, true_class: Label | None) -> list[CellName]:
         cells = zip(self.groups.names, self.strata, strict=True)
-        return [CellName(name, self.groups.columns, true_class, self.within[i]) for name, i in cells]
+        return [
+            CellName(name, self.groups.columns, true_class, self.within[i]) for name, i in cells
+        ]
 
     @cached_property
     def known(self) -> Cells | Mixture:

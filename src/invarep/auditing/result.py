@@ -293,7 +293,16 @@ def published(audit: Audit) -> Audit:
 
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 
-COUNTS = "name", "n_rows", "n_subjects", "status", "in_gap", "unstated", "share", "under_two_percent"
+COUNTS = (
+    "name",
+    "n_rows",
+    "n_subjects",
+    "status",
+    "in_gap",
+    "unstated",
+    "share",
+    "under_two_percent",
+)
 ERRORS = "mean_target", "mean_error", "mean_absolute_error", "root_mean_squared_error"
 OF_OUTCOMES = (*ERRORS, "base_rate", "error_rate", "precision", "false_", "auc")
 OF_SCORES = "n_above_median", "mean_score", "above_median", "standardised_", "ks", "auc"

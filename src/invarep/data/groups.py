@@ -45,7 +45,7 @@ NO_ANSWER = re.compile(
     r"|no (answer|response)|(prefer|choose|chose|rather)s? not|declines?d? to"
     r"|(do|does|did) ?n.t (wish|want|know|answer|say|disclose|self)"
     r"|not (available|provided|applicable|reported|specified|stated|disclosed|declared|known"
-    r"|answered|identified|given|recorded))\b|^(\?|null|unk|missing|refused|declined)$",
+    r"|answered|identified|given|recorded))\b|^(\?|\s*|nan|null|unk|missing|refused|declined)$",
     re.IGNORECASE,
 )
 
