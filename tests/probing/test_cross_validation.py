@@ -32,6 +32,27 @@ def test_a_numeric_attributes_auc_is_the_mean_over_its_cuts():
     assert found.rank_correlation == pytest.approx(spearmanr(Z, s).statistic, abs=0.002)
 
 
+def test_a_z_that_tells_the_middle_from_both_ends_has_the_auc_of_that_distance():
+    distance = np.exp((Z + NOISE) / 4)
+    s = distance * np.random.default_rng(1).choice([-1, 1], N)
+    found = leakage(Z, sensitive_features=s)
+    assert found.auc == pytest.approx(leakage(Z, sensitive_features=distance).auc, abs=0.005)
+    assert found.auc > 0.85 > 0.03 > found.rank_correlation
+
+
+def test_a_z_that_tells_alternate_fifths_has_their_auc():
+    fifths = np.digitize(NOISE, np.quantile(NOISE, [0.2, 0.4, 0.6, 0.8]))
+    found, groups = (leakage(fifths % 2, sensitive_features=s).auc for s in (NOISE, fifths))
+    assert found == pytest.approx(groups, abs=0.005)
+    assert found > 0.75
+
+
+def test_a_small_group_that_is_given_away_counts_in_full():
+    s = np.where(np.arange(N) < 40, 2, Z % 2)
+    z = np.where(s == 2, 2, NOISE > 0)
+    assert leakage(z, sensitive_features=s).auc == pytest.approx((0.5 + 0.5 + 1) / 3, abs=0.01)
+
+
 @pytest.mark.parametrize("copies", [1, 3])
 def test_on_noise_the_best_probe_owes_nothing_to_luck(copies):
     """At a rate of 5%, more than 5 intervals of 40 miss with a chance of 1 in 70."""

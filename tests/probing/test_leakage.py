@@ -105,75 +105,31 @@ def test_probes_learn_from_the_fitted_rows_and_are_scored_on_the_others():
     assert found.auc > 0.85 > 0.7 > leakage(z[~fitted], sensitive_features=s[~fitted]).auc
 
 
-def test_a_subject_is_never_on_both_sides():
-    subjects = np.arange(N) // 4
-    rng, s = np.random.default_rng(0), S[subjects]
-    z = rng.normal(size=(N // 4, 8))[subjects] + rng.normal(size=(N, 8)) / 20
+def test_quiet_columns_of_noise_do_not_drown_the_loud_ones():
+    z = np.random.default_rng(0).normal(scale=0.03, size=(N, 60))
+    z[:, 0], z[:, 1] = NOISE, AGE + (S - 0.5) * 1.5 * NOISE
+    svm = cross_val_score(SVC(), z, S, scoring="roc_auc", cv=3).mean()
+    assert leakage(z, sensitive_features=S).auc > svm - 0.02 > 0.7
+
+
+def test_many_groups_in_fine_stripes_of_one_column():
+    rng = np.random.default_rng(0)
+    s, z = rng.integers(20, size=N), rng.normal(size=(N, 8))
+    z[:, 3] = np.round(z[:, 3]) + s / 20 + NOISE / 20
     assert leakage(z, sensitive_features=s).auc > 0.8
-    found = leakage(z, sensitive_features=s, subjects=subjects, fitted_rows=np.arange(N) % 4 == 0)
-    assert found.auc_interval[0] < 0.5 < found.auc_interval[1]
-    assert {score.learned_from for score in found.probes} == {"new rows"}
+    assert leakage(z, sensitive_features=rng.permutation(s)).auc < 0.53
 
 
-def test_translations_on_both_sides_are_reported_and_not_taken_for_safety():
-    sentences, s = np.arange(N) // 2, np.arange(N) % 2
-    rng = np.random.default_rng(0)
-    z = rng.normal(size=(N // 2, 8))[sentences] + rng.normal(size=(N, 8)) / 20
-    with pytest.warns(InvarepWarning, match="far below chance.*subjects"):
-        found = leakage(z, sensitive_features=s)
-    assert (found.related_rows, found.auc_interval[1]) == (True, 1)
-    assert "do not show that the attribute is hidden" in repr(found)
-    assert not leakage(z, sensitive_features=s, subjects=sentences).related_rows
-
-
-@pytest.mark.parametrize("copies", [2, 10, 1 + np.arange(400) % 3], ids=["2", "10", "1 to 3"])
-def test_repeated_rows_are_not_recognised(copies):
-    rows = np.arange(400).repeat(copies)
-    z = np.random.default_rng(0).normal(size=(400, 4))
-    assert leakage(z[rows], sensitive_features=S[rows]).auc < 0.56
-
-
-def test_values_that_recur_among_strangers_are_looked_up():
-    rng = np.random.default_rng(0)
-    district = rng.integers(300, size=3000)
-    assert leakage(rng.normal(size=300)[district], sensitive_features=district % 2).auc > 0.9
-
-
-@pytest.mark.parametrize(
-    "tokens",
-    [
-        lambda noise, s: noise + 0.25 * s,
-        lambda noise, s: noise * (1 + 0.25 * s),
-        lambda noise, s: noise + 0.3 * s > 0,
-    ],
-    ids=["mean", "spread", "codes"],
-)
-def test_a_subjects_rows_together_give_what_no_row_does(tokens):
-    subjects = np.arange(200).repeat(40)
-    z = tokens(np.random.default_rng(0).normal(size=len(subjects)), S[subjects])
-    options = {"sensitive_features": S[subjects], "max_rows": 1500}
-    found = leakage(z, subjects=subjects, **options)
-    assert found.auc > 0.78 > 0.62 > leakage(z, **options).auc
-    assert found.probes[0].probe.startswith("subject-level")
-
-
-def test_subjects_whose_rows_all_have_one_code_count_too():
-    """One group's subjects keep to a code, and the other's change. No single row shows that."""
-    subjects = np.arange(N) // 6
-    z = np.where(S[subjects], OTHER[subjects], NOISE > 0)
-    assert leakage(z, sensitive_features=S[subjects], subjects=subjects).auc > 0.95
+def test_text_with_many_levels_is_neither_pooled_nor_certified():
+    level = np.random.default_rng(0).integers(600, size=3000)
+    found = leakage({"word": [f"w{i}" for i in level]}, sensitive_features=level % 2)
+    assert (found.auc > 0.9, found.certified_gap) == (True, None)
 
 
 def test_dead_columns_change_nothing():
     z, s = np.c_[NOISE + S, AGE][:300], S[:300]
     padded = leakage(np.pad(z, [(0, 0), (0, 100)]), sensitive_features=s)
     assert aucs(padded) == pytest.approx(aucs(leakage(z, sensitive_features=s)), abs=0.02)
-
-
-def test_rows_are_not_pooled_by_a_group_that_varies_within_subjects():
-    """The mean of a site's few members of a small group would stand out by its noise alone."""
-    s = np.arange(N) % 10 == 0
-    assert leakage(NOISE, sensitive_features=s, subjects=np.arange(N) // 20).auc < 0.56
 
 
 def test_small_cells_are_pooled_over_the_classes():

@@ -11,8 +11,9 @@ from invarep.data.rows import Rows, uniform_draws
 from invarep.fit.labels import Contingency
 from invarep.fit.sample import Sample
 from invarep.models.leakage import RELATED_ROWS, Leakage, ProbeScore, best_figures
-from invarep.probing.cross_validation import N_FOLDS, Representation
+from invarep.probing.cross_validation import N_FOLDS
 from invarep.probing.leakage import SAMPLING_WEIGHTS, certified, check_subjects, run_probes
+from invarep.probing.representation import Representation
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.25, 3000
 """That many rows give an AUC to about 0.02."""
@@ -75,8 +76,8 @@ def measure_leakage(
             rows.s,
             smooth.columns if smooth else (),
             table.classes if settings.by_class else [None],
+            rows.subjects,
             strata=strata,
-            subjects=rows.subject_codes(),
             weights=rows.weight_array() if weights is None else weights,
             copies=copies,
             fitted=fitted,

@@ -73,10 +73,12 @@ class Leakage:
     auc : float or None
         The best probe's AUC, less what being the best of several owes to luck. Chance is 0.5.
         For groups it is the mean of each against the rest. For a continuous attribute it is the
-        mean over its cuts, about (1 + rank correlation) / 2. `max_leakage` bounds this figure.
+        mean over its cuts, about (1 + rank correlation) / 2, or if higher the AUC for its distance
+        from the median, or for its fifths. `max_leakage` bounds this figure.
     certified_gap : float or None
         With probability 0.95 no model of z, however strong, has a larger gap between two groups
-        under the criterion. A continuous attribute is cut into fifths.
+        under the criterion. A continuous attribute is cut into fifths. The rows, or their
+        subjects, must be independent.
     uncertified : str or None
         Why there is no `certified_gap`.
     accuracy, chance_accuracy : float or None
@@ -193,7 +195,10 @@ def certificate_sentence(found: Leakage) -> str:
         return f"There is no certified gap: {found.uncertified}."
     gap = "a parity gap" if found.criterion == "demographic_parity" else "a gap within a class"
     bound = math.ceil(found.certified_gap * 1000) / 1000
-    return f"Certified: no model of z has {gap} above {bound:.3f}, with probability 0.95."
+    return (
+        f"Certified: no model of z has {gap} above {bound:.3f}, with probability 0.95, "
+        "if the rows or their subjects are independent."
+    )
 
 
 def _cells(score: ProbeScore) -> list[str]:

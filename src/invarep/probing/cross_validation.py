@@ -1,4 +1,4 @@
-"""Rows of a representation, how they are split for the probes, and how the probes are scored.
+"""How the probes are trained and scored.
 
 Every figure is an AUC. For a target t that is 1 in a group and 0 outside it, or that is a numeric
 attribute, and with F and R the centred ranks of a probe's estimates and of t,
@@ -11,45 +11,23 @@ The AUC is thus a sum of one term for each row. Adding up each subject's terms b
 them gives covariances that allow for related rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import polars as pl
 from scipy import sparse
 
 from invarep._errors import FEWEST_ROWS
 from invarep._typing import Array, Label
-from invarep.data.frames import complete_rows
-from invarep.data.groups import Grouping
-from invarep.kernel.arrays import slices
-from invarep.metrics.dependence import standardised
+from invarep.data.columns import winsorized
+from invarep.metrics.dependence import TINY, standardised
 from invarep.models.leakage import TWO_SIDED_95, ProbeScore
-from invarep.probing.probes import (
-    MLP,
-    QUICK_PROBES,
-    TABLE_PROBES,
-    TREES,
-    WIDE,
-    Probe,
-    ProbeData,
-    narrowed,
-)
-
-FEW_VALUES, ROWS_A_VALUE = 256, 10
-"""A z with at most so many values, and on average so many rows for each, is read from tables."""
-
-MOST_COUNTED = 200_000
-"""People that a table is made of, where each row stands for several."""
-
-MOST_POOLED = 30_000_000
-"""Numbers in z, past which only a sample of the subjects have their rows taken together."""
-
-COMMON_VALUE = 5
-"""A value of z that occurs this often will occur in new rows too. Rarer equal rows are copies."""
+from invarep.probing import probes
+from invarep.probing.probes import WIDE, Probe, ProbeData, narrowed
+from invarep.probing.representation import FEW_VALUES, Attribute, Representation
 
 N_FOLDS, N_TABLE_FOLDS = 3, 5
 ENOUGH_SCORED = 3000
@@ -58,164 +36,28 @@ ENOUGH_SCORED = 3000
 FULL_GROUP = 100
 """Scored rows from which a group counts in full in the mean AUC. Smaller ones add mostly noise."""
 
+BEYOND_DOUBT = 3.3
+"""Standard errors above chance, from which a smaller group counts in full too."""
+
+VIEWS = np.array([[1, 0, 0, 0, 0, 0, 0], [0, 1, 0, 0, 0, 0, 0], [0, 0, 1, 1, 1, 1, 1]])
+"""A number is read three ways, from seven targets: its rank, the rank of that rank's distance from
+the middle, and its fifths as groups. The last two see what does not rise or fall with it."""
+
 LARGE_CLASS = 300
 """Scored rows from which a class is also looked at by itself."""
 
 MOST_BOOSTED = 16
-"""Targets for which trees are grown, since each takes a model of its own."""
+"""Targets for which trees are boosted, since each takes a model of its own. More share a forest."""
 
 N_BATCHES = 2048
 """Subjects are summed in so many batches, over which the AUCs' covariances are taken."""
 
 
 @dataclass(frozen=True)
-class Attribute:
-    name: str
-    groups: Sequence[str] | None  # the names of its codes, or None if it is numeric
-
-
-@dataclass(frozen=True)
-class Representation:
-    """Rows of z, with what is known of each."""
-
-    attributes: Sequence[Attribute]
-    classes: Sequence[Label | None]  # of each stratum
-    z: Array
-    values: Array  # a code for each different row of z
-    s: Array  # (rows, attributes): numbers, or group codes
-    strata: Array  # probes work within each
-    subjects: Array  # codes from 0
-    weights: Array
-    copies: Array  # the independent observations in each row: its weight if weights are counts
-    fitted: Array  # marks the rows that the encoder saw: probes learn from them, and score none
-
-    @classmethod
-    def of(
-        cls,
-        z: Array,
-        s: pl.DataFrame,
-        continuous: Sequence[str],
-        classes: Sequence[Label | None],
-        **columns: Array,
-    ) -> Self:
-        """Leave out the rows that have no stratum (-1), no weight or no attribute."""
-        kept = np.flatnonzero(
-            (columns["strata"] >= 0) & (columns["weights"] > 0) & complete_rows(s)
-        )
-        z = z if len(kept) == len(z) else z[kept]
-        columns = {name: column[kept] for name, column in columns.items()}
-        attributes, numbers = _read_attributes(s[kept], continuous)
-        return cls(attributes, classes, z, _value_codes(z), numbers, **columns)
-
-    def __getitem__(self, rows: Array) -> Self:
-        own: dict[str, Any] = {
-            n: v[rows] for n, v in vars(self).items() if isinstance(v, np.ndarray)
-        }
-        return replace(self, **own)
-
-    @property
-    def is_numeric(self) -> Array:
-        return np.array([attribute.groups is None for attribute in self.attributes])
-
-    @property
-    def joint_groups(self) -> Array:
-        """The intersection of the categorical attributes."""
-        return np.where(self.is_numeric[-1], 0, self.s[:, -1]).astype(np.intp)
-
-    @property
-    def has_few_values(self) -> bool:
-        return self.values.max() < min(FEW_VALUES, self.copies[~self.fitted].sum() / ROWS_A_VALUE)
-
-    def counted(self, rng: np.random.Generator) -> Self:
-        """With a row for each of the observations, or of a sample of them."""
-        if self.copies.max() == 1:
-            return self
-        counts = rng.binomial(self.copies.astype(int), min(MOST_COUNTED / self.copies.sum(), 1))
-        rows = self[np.repeat(np.arange(len(counts)), counts)]
-        subjects, ones = np.arange(counts.sum()), np.ones(counts.sum())
-        return replace(rows, subjects=subjects, weights=rows.weights / rows.copies, copies=ones)
-
-    def with_copies_joined(self) -> Self:
-        """Make one subject of equal rows, unless subjects are known or the value is a common one.
-
-        Where every count is a multiple of k, the table was repeated k times.
-        """
-        if np.bincount(self.subjects).max() > 1:
-            return self
-        counts = np.bincount(self.values)
-        is_rare = counts[self.values] < COMMON_VALUE * np.gcd.reduce(counts)
-        return replace(self, subjects=np.where(is_rare, self.values, len(counts) + self.subjects))
-
-    def sample(self, most: int, rng: np.random.Generator) -> Self:
-        """Up to `most` new rows and as many fitted ones, shuffled, with the shares of the groups.
-
-        A fitted row is left out if its subject has a new one, which a probe would know by sight.
-        """
-        fitted = self.fitted & ~np.isin(self.subjects, self.subjects[~self.fitted])
-        chosen = []
-        for mask in (~self.fitted, fitted):
-            rows = rng.permutation(np.flatnonzero(mask))
-            if len(rows) > most:
-                rows = rows[np.lexsort((self.s[rows, -1], self.strata[rows]))]
-                rows = rows[np.arange(most) * len(rows) // most]
-            chosen.append(rows)
-        return self[rng.permutation(np.concatenate(chosen))]
-
-    def folds(self, n_folds: int) -> Array:
-        """Each new row's fold, and -1 for the fitted rows.
-
-        Subjects are dealt out in turn along the strata and groups, so that the folds are alike.
-        """
-        rows = np.flatnonzero(~self.fitted)
-        _, first, subject = np.unique(self.subjects[rows], return_index=True, return_inverse=True)
-        order = np.lexsort((first, self.s[rows[first], -1], self.strata[rows[first]]))
-        folds = np.full(len(self.z), -1)
-        folds[rows] = np.argsort(order)[subject] % n_folds
-        return folds
-
-    def by_subject(self, rng: np.random.Generator) -> Self | None:
-        """One row for each subject that has several in a stratum: the mean and spread of its z.
-
-        Its attributes are the mean of each number, and the groups that subjects seldom leave.
-        """
-        if np.bincount(self.subjects).max() == 1:
-            return None
-        is_drawn = rng.random(self.subjects.max() + 1) < MOST_POOLED / self.z.size
-        rows = self[is_drawn[self.subjects]]
-        keys = (rows.subjects * (self.strata.max() + 1) + rows.strata) * 2 + rows.fitted
-        _, first, unit, sizes = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True
-        )
-        several, are_copies = sizes > 1, np.array_equal(rows.values, rows.values[first][unit])
-        if are_copies or np.sum(several & ~rows.fitted[first]) < 2 * FEWEST_ROWS:
-            return None
-        mean = sparse.csr_array((1 / sizes[unit], (unit, np.arange(len(unit)))))[several]
-        changes = mean @ (rows.s != rows.s[first][unit]) > 0
-        if not (kept := rows.is_numeric | (changes.mean(axis=0) < 0.1)).any():
-            return None
-        if rows.has_few_values:
-            one_hot = sparse.eye_array(rows.values.max() + 1, format="csr")[rows.values]
-            z = (mean @ one_hot).toarray()
-        else:
-            z = standardised(rows.z)
-            variances = np.maximum(mean @ z**2 - (mean @ z) ** 2, 0)
-            spreads = variances if z.shape[1] <= WIDE else variances.mean(axis=1, keepdims=True)
-            z = np.hstack([mean @ z, np.sqrt(spreads)])
-        pooled = rows[first[several]]
-        return replace(
-            pooled,
-            attributes=list(compress(rows.attributes, kept)),
-            z=z,
-            values=np.arange(len(z)),
-            s=np.where(rows.is_numeric, mean @ rows.s, pooled.s)[:, kept],
-            weights=mean @ rows.weights,
-        )
-
-
-@dataclass(frozen=True)
 class Reading:
-    score: ProbeScore
-    noise: Array  # (N_BATCHES,): the product of two readings' is the covariance of their AUCs
+    score: ProbeScore  # with the highest of the AUCs
+    aucs: Array  # (views,)
+    noise: Array  # (views, N_BATCHES): the product of two rows is the covariance of their AUCs
     is_extra: bool  # of one class, or of subjects. There may be many, each of few rows
 
 
@@ -252,8 +94,8 @@ class CrossValidation:
             splits.append((folds < 0, (folds >= 0) & (folds < self.n_scored)))
         ends = np.cumsum([truth.targets.shape[1] for truth in self.truths])[:-1]
         readings: list[Reading] = []
-        for probe in self._probes(data, quickly):
-            found = probe.estimates(data, splits)
+        for probe, own_data in self._probes(data, quickly):
+            found = probe.estimates(own_data, splits)
             sources = [np.sum(found[: self.n_scored], axis=0), *found[self.n_scored :]]
             for source, estimates in zip(("new rows", "fitted rows"), sources, strict=False):
                 ranks = _centred_ranks(estimates, blocks, data.weights)
@@ -269,19 +111,33 @@ class CrossValidation:
                 break
         return readings
 
-    def _probes(self, data: ProbeData, quickly: bool) -> Sequence[Probe]:
-        if self.is_table or quickly:
-            return TABLE_PROBES if self.is_table else QUICK_PROBES
-        return [*QUICK_PROBES, MLP, *[TREES] * (data.targets.shape[1] <= MOST_BOOSTED)]
+    def _probes(self, data: ProbeData, quickly: bool) -> Iterator[tuple[Probe, ProbeData]]:
+        """Each probe with what it reads, the quick ones first."""
+        scaled = replace(data, z=narrowed(data.z))
+        if self.is_table:
+            yield from ((probe, scaled) for probe in probes.TABLE_PROBES)
+            return
+        yield from ((probe, scaled) for probe in probes.QUICK_PROBES)
+        if len(np.unique(data.values)) < 0.95 * len(data.values):
+            yield probes.TABLE, scaled
+        if (spreads := _unequal_spreads(self.rows.z)) is not None:
+            unscaled = replace(data, z=narrowed(data.z * spreads.astype(data.z.dtype)))
+            yield from ((probe, unscaled) for probe in probes.UNSCALED_PROBES)
+        if not quickly:
+            yield probes.MLP, scaled
+            yield probes.TREES if data.is_main.sum() <= MOST_BOOSTED else probes.FOREST, scaled
 
     def _targets(self, attribute: Attribute, s: Array) -> Array:
-        """A numeric attribute's ranks, or an indicator for each group that is large enough."""
+        """Those of a number's `VIEWS`, or an indicator for each group that is large enough."""
         rows, least = self.rows, self.min_group_size
         new = ~rows.fitted
         if attribute.groups is None:
             is_large = new.sum() >= least and len(np.unique(rows.subjects[new])) >= N_FOLDS
             self.too_small += [attribute.name] * (not is_large)
-            return _centred_ranks(s[:, None], rows.strata, self.weights)[:, : int(is_large)]
+            ranks = _centred_ranks(s[:, None], rows.strata, self.weights)
+            distances = _centred_ranks(np.abs(ranks), rows.strata, self.weights)
+            fifths = np.floor(5 * ranks + 2.5) == np.arange(5)
+            return np.hstack([ranks, distances, fifths]) if is_large else np.empty(0)
         codes, count = s.astype(np.intp), len(attribute.groups)
         pairs = np.unique(rows.subjects[new] * count + codes[new]) % count
         sizes, n_subjects = (np.bincount(each, minlength=count) for each in (codes[new], pairs))
@@ -304,8 +160,12 @@ class CrossValidation:
         strata, weights = rows.strata[first], np.bincount(cells, weights)
         z = standardised(rows.z[first], np.float32 if rows.z.shape[1] > WIDE else np.float64)
         z -= _means(z, strata, weights.astype(z.dtype))
-        data = ProbeData(narrowed(z), rows.values[first], targets, weights, strata, seed)
-        return data, first, cells
+        is_main = np.concatenate([truth.is_main for truth in self.truths])
+        return (
+            ProbeData(z, rows.values[first], targets, is_main, weights, strata, seed),
+            first,
+            cells,
+        )
 
 
 class Truth:
@@ -315,6 +175,8 @@ class Truth:
         self, attribute: Attribute, s: Array, targets: Array, trial: CrossValidation
     ) -> None:
         self.attribute, self.targets, self.overlap = attribute, targets, trial.overlap
+        self.views = VIEWS if attribute.groups is None else np.ones((1, targets.shape[1]))
+        self.is_main = self.views[:2].any(axis=0)
         scored, rows = trial.scored, trial.rows
         self.s, self.members, self.strata = s[scored], targets[scored], rows.strata[scored]
         self.shares = trial.weights[scored] / trial.weights[scored].sum()
@@ -333,18 +195,21 @@ class Truth:
         for label, rows in self.scopes:
             shares, truth = self.shares[rows] / self.shares[rows].sum(), self.ranks[rows]
             variances = shares @ truth**2
-            counts = np.minimum(np.count_nonzero(self.members[rows], axis=0), FULL_GROUP)
-            if not (counts := counts * (variances > 1e-12)).any():
+            if not (varies := variances > 1e-12).any():
                 continue
-            scales = counts / counts.sum() / (2 * np.maximum(variances, 1e-12))
-            covariances = shares @ (ranks[rows] * truth)
-            residuals = ranks[rows] - truth * covariances / np.maximum(variances, 1e-12)
-            noise = np.bincount(
-                self.batches[rows], shares * (residuals * truth @ scales), N_BATCHES
-            )
-            noise *= np.sqrt(self.overlap if source == "new rows" else 1)
-            auc, error = np.clip(0.5 + covariances @ scales, 0, 1), np.linalg.norm(noise)
-            noise *= min(1, (1 - auc) / (error or 1))  # a perfect ranking does not vary
+            variances, overlap = variances.clip(1e-12), self.overlap if source == "new rows" else 1
+            slopes = shares @ (ranks[rows] * truth) / variances  # each is 2 AUC - 1
+            sizes = np.count_nonzero(self.members[rows], axis=0)
+            is_plain = slopes * np.sqrt(3 * sizes / overlap) > BEYOND_DOUBT
+            counts = self.views * varies * np.where(is_plain, FULL_GROUP, sizes.clip(0, FULL_GROUP))
+            counts = counts[counts.any(axis=1)]
+            scales = counts / counts.sum(axis=1, keepdims=True) / 2
+            aucs = np.clip(0.5 + scales @ slopes, 0, 1)
+            terms = (scales / variances) @ ((ranks[rows] - truth * slopes) * truth).T * shares
+            noise = np.array([np.bincount(self.batches[rows], each, N_BATCHES) for each in terms])
+            errors = np.linalg.norm(noise, axis=1).clip(TINY)
+            # A perfect ranking does not vary.
+            noise *= (np.minimum(errors * np.sqrt(overlap), 1 - aucs) / errors)[:, None]
             if self.attribute.groups is None:
                 figures = self._fit(estimates[rows, 0], ranks[rows, 0], rows, shares)
             else:
@@ -354,11 +219,12 @@ class Truth:
                 self.attribute.name,
                 label,
                 chance_margin=0,
-                auc=float(auc),
+                auc=float(aucs.max()),
                 learned_from=source,
-                standard_error=float(np.linalg.norm(noise)),
+                standard_error=float(np.linalg.norm(noise[0])),
             )
-            readings.append(Reading(replace(score, **figures), noise, not isinstance(rows, slice)))
+            is_extra = not isinstance(rows, slice)
+            readings.append(Reading(replace(score, **figures), aucs, noise, is_extra))
         return readings
 
     @cached_property
@@ -396,26 +262,17 @@ class Truth:
         }
 
 
-def _read_attributes(s: pl.DataFrame, continuous: Sequence[str]) -> tuple[list[Attribute], Array]:
-    """Each column and, last, the categorical ones together; and their numbers or group codes."""
-    attributes = [Attribute(name, None) for name in continuous]
-    values = [s[name].cast(pl.Float64).to_numpy() for name in continuous]
-    names = [name for name in s.columns if name not in continuous]
-    for columns in [[name] for name in names] + ([names] if len(names) > 1 else []):
-        grouping = Grouping.of(s[columns], "categorical")
-        attributes.append(Attribute(", ".join(columns), grouping.names))
-        values.append(grouping.codes(s))
-    return attributes, np.column_stack(values).astype(np.float64)
+def _unequal_spreads(z: Array) -> Array | None:
+    """Those of z's columns, if a minority hold its variance: standardising would drown them.
 
-
-def _value_codes(z: Array) -> Array:
-    """Number the different rows. Two share a code by accident less than once in 4e9 pairs."""
-    factors = np.random.default_rng(0).integers(2**64, size=2 * z.shape[1], dtype=np.uint64)
-    hashes = [factors[:0]] + [
-        np.add(z[rows], 0.0, dtype=np.float64, order="C").view(np.uint32) @ factors  # -0 is 0
-        for rows in slices(len(z), 1 + 2**16 // z.shape[1])
-    ]
-    return np.unique(np.concatenate(hashes), return_inverse=True)[1]
+    Their squares have mean 1, and those that add next to nothing to a distance are 0.
+    """
+    some = winsorized(z[:512]).astype(np.float64)
+    variances = np.var((some - some[0]) / np.abs(some).max(initial=TINY), axis=0)
+    if variances.sum() ** 2 >= np.count_nonzero(variances) / 2 * np.sum(variances**2):
+        return None
+    variances *= variances > 0.01 * variances.mean()
+    return np.sqrt(variances * np.count_nonzero(variances) / variances.sum())
 
 
 def _means(values: Array, parts: Array, weights: Array) -> Array:

@@ -12,7 +12,7 @@ from invarep._errors import FEWEST_ROWS, Argument, InputError, check_count, list
 from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.criteria import Criterion, criterion_named
 from invarep.data.frames import as_frame, as_weights, check_aligned, check_complete, check_lengths
-from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_mask, quintile_edges
+from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_mask
 from invarep.data.rows import subject_keys
 from invarep.metrics.cells import ALPHA, critical_value
 from invarep.metrics.dependence import measure_hsic, measure_kcc
@@ -24,8 +24,9 @@ from invarep.metrics.variables import (
     relative_weights,
 )
 from invarep.models.leakage import RELATED_ROWS, Dependence, Leakage, ProbeScore
-from invarep.probing.cross_validation import N_FOLDS, CrossValidation, Reading, Representation
-from invarep.probing.screening import level_codes
+from invarep.probing.cross_validation import N_FOLDS, CrossValidation, Reading
+from invarep.probing.representation import Representation
+from invarep.probing.screening import MAX_LEVELS, level_codes
 
 N_DRAWS = 1000
 """Of the noise that takes the luck out of the best AUC, and as many of the opposite sign."""
@@ -113,7 +114,7 @@ def leakage(
     check_complete(frame, "Z")
     n_rows = frame.height
     classes, strata = _strata(y, n_rows, criterion_named(criterion), favorable_label)
-    keys = np.arange(n_rows) if subjects is None else subject_keys(subjects)
+    keys = None if subjects is None else subject_keys(subjects)
     continuous = continuous_columns(s, sensitive_type)
     given, are_counts = as_weights(sample_weight, n_rows, weight_type), weight_type == "counts"
     check_subjects(s, continuous, keys)
@@ -122,8 +123,8 @@ def leakage(
         s,
         continuous,
         classes,
+        keys,
         strata=strata,
-        subjects=np.unique(keys, return_inverse=True)[1],
         weights=relative_weights(given, n_rows),
         copies=given if are_counts and subjects is None else np.ones(n_rows),
         fitted=_mask(fitted_rows, n_rows),
@@ -172,14 +173,14 @@ def run_probes(
         most = max(TABLE_CELLS // (rows.joint_groups.max() + 1), most_rows)
         sample = rows.counted(rng).sample(most, rng)
     else:
-        sample = rows.with_copies_joined().sample(most_rows, rng)
+        sample = rows.sample(most_rows, rng)
     by_row = CrossValidation(sample, min_group_size, is_table=is_table)
     readings = by_row.readings(seed, quickly, stop_above)
-    if readings and (pooled := rows.by_subject(rng)):
+    for pooled in rows.by_subject(rng) if readings else ():
         by_subject = CrossValidation(pooled.sample(most_rows, rng), FEWEST_ROWS, is_table=False)
         for reading in by_subject.readings(seed, quickly, stop_above):
             score = replace(reading.score, probe=f"subject-level {reading.score.probe}")
-            readings.append(Reading(score, reading.noise, is_extra=True))
+            readings.append(replace(reading, score=score, is_extra=True))
     n_rows = int(np.sum(~sample.fitted))
     if not readings:
         return Leakage(n_rows, criterion, not_probed=tuple(by_row.too_small))
@@ -197,13 +198,14 @@ def _best(readings: list[Reading], rng: np.random.Generator) -> tuple[list[Probe
     So the first can choose the probe and the second measure it, which is data fission (Leiner et
     al., 2023). An extra reading counts only if it is beyond luck.
     """
-    luck, scores, noises = critical_value(len(readings)), [], []
+    luck, scores, counted = critical_value(sum(len(each.aucs) for each in readings)), [], []
     for reading in readings:
         score = replace(reading.score, chance_margin=luck * reading.score.standard_error)
         if score.strength > score.luck or not reading.is_extra:
             scores.append(score)
-            noises.append(reading.noise)
-    aucs, factor = np.array([score.auc for score in scores]), np.linalg.qr(np.array(noises).T, "r")
+            counted.append(reading)
+    aucs = np.concatenate([each.aucs for each in counted])
+    factor = np.linalg.qr(np.vstack([each.noise for each in counted]).T, "r")
     draws = rng.standard_normal((N_DRAWS, len(factor))) @ factor
     draws = np.vstack([draws, -draws])
     chosen = np.argmax(aucs + draws / 2, axis=1)
@@ -236,9 +238,7 @@ def certified(
         return replace(found, uncertified=objection or reason)
     if not rows.has_few_values:
         return replace(found, uncertified="z takes too many values for these rows")
-    numbers = rows.s[:, rows.is_numeric].T
-    fifths = [np.searchsorted(quintile_edges(column, rows.weights), column) for column in numbers]
-    groups = np.unique([rows.joint_groups, *fifths], axis=1, return_inverse=True)[1]
+    groups = np.unique(rows.groups, axis=0, return_inverse=True)[1]
     gap = _certified_gap(rows, groups, is_new, ALPHA / n_choices)
     if gap >= 1:
         reason = "z may give a group away: it does, or the group has too few new subjects to tell"
@@ -278,9 +278,9 @@ def _certified_gap(rows: Representation, groups: Array, is_new: Array, delta: fl
     return float(worst)
 
 
-def check_subjects(s: pl.DataFrame, continuous: Sequence[str], subjects: Array) -> None:
+def check_subjects(s: pl.DataFrame, continuous: Sequence[str], subjects: Array | None) -> None:
     """Refuse an attribute whose groups, large as they may be, have too few subjects to split."""
-    for column in s.drop(continuous):
+    for column in () if subjects is None else s.drop(continuous):
         rows = pl.DataFrame({"group": column, "subject": subjects}).drop_nulls()
         groups = rows.group_by("group").agg(pl.len(), pl.col("subject").n_unique())
         sizes = groups.filter(pl.col("len") >= FEWEST_ROWS)["subject"]
@@ -338,6 +338,9 @@ def _matrix(frame: pl.DataFrame) -> Array:
         if column.dtype != pl.String:
             return column.to_physical().to_numpy()
         codes = level_codes(column)
-        return codes[:, None] == np.unique(codes)
+        is_pooled = codes == MAX_LEVELS  # a number for each of these keeps their rows apart
+        return np.c_[
+            codes[:, None] == np.unique(codes), is_pooled * column.rank("dense").to_numpy()
+        ]
 
     return np.column_stack([columns(column) for column in frame])

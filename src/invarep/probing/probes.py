@@ -13,7 +13,8 @@ from typing import Self, TypeAlias
 import numpy as np
 import scipy.linalg
 import sklearn
-from sklearn.ensemble import HistGradientBoostingRegressor
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPRegressor
@@ -35,6 +36,9 @@ RIDGE = 2
 
 N_NEIGHBOURS = 32
 
+N_TREES, SPLIT_TARGETS = 24, 16
+"""Of the forest, whose splits are judged on so many random mixtures of the targets."""
+
 VALIDATION_SHARE, MAX_ROUNDS = 0.2, 200
 PATIENCE = 8
 """Rounds or epochs without a better validation loss before a probe stops."""
@@ -53,6 +57,7 @@ class ProbeData:
     z: Array  # standardised, and centred within each stratum
     values: Array  # a code for each different row of z
     targets: Array  # (rows, targets), centred within each stratum
+    is_main: Array  # marks the targets that the slow probes learn too
     weights: Array  # in rows
     strata: Array
     seed: int
@@ -107,12 +112,13 @@ class ProbeData:
 class Probe:
     name: str
     prepare: Callable[[ProbeData], Reader]
-    is_shared: bool = False  # one model for all strata, which finds what small ones have in common
+    is_slow: bool = False  # then one model serves all strata, and learns the main targets alone
 
     def estimates(self, data: ProbeData, splits: Sequence[tuple[Array, Array]]) -> list[Array]:
         """For each pair of masks, learn from the first and fill in the rows of the second."""
         found = [np.zeros_like(data.targets) for _ in splits]
-        parts = [(np.arange(len(data.z)), data)] if self.is_shared else data.by_stratum
+        parts = [(np.arange(len(data.z)), data)] if self.is_slow else data.by_stratum
+        columns = np.flatnonzero(data.is_main | (not self.is_slow))
         with (
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
             sklearn.config_context(
@@ -123,8 +129,8 @@ class Probe:
                 read = self.prepare(part)
                 for estimates, masks in zip(found, splits, strict=True):
                     taught, scored = (np.flatnonzero(mask[rows]) for mask in masks)
-                    if len(scored) and len(taught) >= (FEWEST_TAUGHT if self.is_shared else 2):
-                        estimates[rows[scored]] = read(taught, scored)
+                    if len(scored) and len(taught) >= (FEWEST_TAUGHT if self.is_slow else 2):
+                        estimates[np.ix_(rows[scored], columns)] = read(taught, scored)
         return found
 
 
@@ -203,7 +209,7 @@ def _ridge(data: ProbeData, features: Array, penalty: Array, taught: Array, scor
     normal = design.T @ design + penalty.astype(dtype)
     normal[np.diag_indices_from(normal)] *= 1 + 1000 * np.finfo(dtype).eps  # landmarks may repeat
     covariances = design.T @ (data.weighted_targets(taught) / roots).astype(dtype)
-    return features[scored] @ scipy.linalg.lu_solve(scipy.linalg.lu_factor(normal.T), covariances)
+    return features[scored] @ np.linalg.solve(normal, covariances)
 
 
 def neighbours(data: ProbeData) -> Reader:
@@ -237,29 +243,50 @@ def boosted_trees(data: ProbeData) -> Reader:
             tol=1e-5,
             random_state=data.seed,
         )
-        columns = _best_columns(data.z[rows], data.targets[rows])
-        estimates = []
-        for target, chosen in zip(data.targets.T, columns.T, strict=True):
-            z = data.with_strata(data.z[:, chosen])
+        targets, estimates = data.targets[:, data.is_main], []
+        for target, gains in zip(targets.T, _gains(data.z[rows], targets[rows]).T, strict=True):
+            z = data.with_strata(data.z[:, np.argsort(-gains)[:WIDE]])
             estimates.append(model.fit(z[rows], target[rows]).predict(z[scored]))
         return np.column_stack(estimates)
 
     return read
 
 
-def _best_columns(z: Array, targets: Array) -> Array:
-    """(at most `WIDE`, targets): the columns in which one cut explains most of each target."""
+def forest(data: ProbeData) -> Reader:
+    """Extremely randomised trees for all targets at once. A leaf estimates them by its mean."""
+    targets = data.targets[:, data.is_main]
+    mixed = targets @ np.random.default_rng(data.seed).normal(
+        size=(targets.shape[1], SPLIT_TARGETS)
+    )
+
+    def read(taught: Array, scored: Array) -> Array:
+        rows = data.resampled(taught)
+        gains = _gains(data.z[rows], mixed[rows]).sum(axis=1)
+        z = data.with_strata(data.z[:, np.argsort(-gains)[: WIDE // 2]])
+        model = ExtraTreesRegressor(N_TREES, min_samples_leaf=8, random_state=data.seed)
+        estimates = np.zeros((len(scored), targets.shape[1]))
+        for leaves in model.fit(z[rows], mixed[rows]).apply(z).T:
+            sums = sparse.csr_array((np.ones(len(rows)), (leaves[rows], rows)), (len(z),) * 2)
+            estimates += (sums @ targets)[leaves[scored]] / sums.sum(axis=1)[leaves[scored], None]
+        return estimates / N_TREES
+
+    return read
+
+
+def _gains(z: Array, targets: Array) -> Array:
+    """(columns, targets): the most of each target that one cut of each column explains."""
     targets, gains = (targets - targets.mean(axis=0)).astype(z.dtype), []
     for cuts in np.quantile(z[:512], np.linspace(0.1, 0.9, 9), axis=0).astype(z.dtype):
         above = (z > cuts).astype(z.dtype)
         shares = above.mean(axis=0)[:, None]
         gains.append((above.T @ targets) ** 2 / (shares * (1 - shares) + 1 / len(z)))
-    return np.argsort(-np.max(gains, axis=0), axis=0)[:WIDE]
+    return np.max(gains, axis=0)
 
 
 def mlp(data: ProbeData) -> Reader:
-    z, spread = data.with_strata(data.leading), data.targets.std() or 1
-    targets = (data.targets / spread).astype(np.float32)
+    z, targets = data.with_strata(data.leading), data.targets[:, data.is_main]
+    spread = targets.std() or 1
+    targets = (targets / spread).astype(np.float32)
 
     def read(taught: Array, scored: Array) -> Array:
         rows = data.resampled(taught)
@@ -279,18 +306,21 @@ def mlp(data: ProbeData) -> Reader:
     return read
 
 
+TABLE = Probe("table of counts", table)
 WIDE_KERNEL = Probe("wide kernel", partial(kernel, narrow=False))
+NARROW_KERNEL = Probe("narrow kernel", partial(kernel, narrow=True))
+NEIGHBOURS = Probe("nearest neighbours", neighbours)
+MLP = Probe("MLP", mlp, is_slow=True)
+TREES = Probe("boosted trees", boosted_trees, is_slow=True)
+FOREST = Probe("forest", forest, is_slow=True)
 
-TABLE_PROBES = (Probe("table of counts", table), WIDE_KERNEL)
-"""For a z with few values. The kernel lets values that lie close share their rows."""
+TABLE_PROBES = (TABLE, WIDE_KERNEL, NARROW_KERNEL)
+"""For a z with few values. The kernels let values that lie close share their rows."""
 
-QUICK_PROBES = (
-    WIDE_KERNEL,
-    Probe("linear", linear),
-    Probe("narrow kernel", partial(kernel, narrow=True)),
-    Probe("nearest neighbours", neighbours),
-)
+QUICK_PROBES = (WIDE_KERNEL, Probe("linear", linear), NARROW_KERNEL, NEIGHBOURS)
 """Those without iterations, the likeliest to find a leak first."""
 
-MLP = Probe("MLP", mlp, is_shared=True)
-TREES = Probe("boosted trees", boosted_trees, is_shared=True)
+UNSCALED_PROBES = [
+    replace(each, name=f"unscaled {each.name}") for each in (WIDE_KERNEL, NEIGHBOURS)
+]
+"""For z in its own units, as many who receive it will use it."""
