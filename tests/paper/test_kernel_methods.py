@@ -15,7 +15,7 @@ from invarep.paper.kernel_methods import (
     SpectralMethod,
     exact_spectrum,
 )
-from invarep.paper.splits import label_features
+from invarep.paper.protocol import label_features
 
 L, D, SPECTRAL = CLOSED_FORMS
 SETTINGS = {**START, "learning_rate": 1e-2}

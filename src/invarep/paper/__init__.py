@@ -7,6 +7,6 @@ embeddings the same rows, heads and measures. Only `evaluate` needs PyTorch.
 from invarep.paper.evaluation import error_bound, evaluate
 from invarep.paper.figures import plot
 from invarep.paper.points import Point
-from invarep.paper.splits import Rows, Splits, load_splits
+from invarep.paper.protocol import Rows, Splits, load_splits
 
 __all__ = ["Point", "Rows", "Splits", "error_bound", "evaluate", "load_splits", "plot"]

@@ -20,14 +20,17 @@ from invarep.paper.points import Point
 from invarep.paper.protocol import (
     Candidate,
     Protocol,
+    Rows,
     Search,
     Settings,
+    Splits,
     Stage,
     check_torch,
+    label_features,
     protocol_for,
     search,
+    standardized,
 )
-from invarep.paper.splits import Rows, Splits, label_features, standardized
 
 Embedding: TypeAlias = Sequence[Array]
 """The training, validation and test rows of z, each of shape (n_rows, width)."""

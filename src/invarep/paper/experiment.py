@@ -38,11 +38,12 @@ from invarep.paper.protocol import (
     Protocol,
     Search,
     Settings,
+    Splits,
     Task,
     check_torch,
+    load_splits,
     protocol_for,
 )
-from invarep.paper.splits import Splits, load_splits
 
 FORMAT = 3
 """Of results.json."""

@@ -45,8 +45,20 @@ from invarep.paper.points import (
     Method,
     Point,
 )
-from invarep.paper.protocol import PENALTY_TAU, Candidate, Protocol, Search, Settings, Stage, search
-from invarep.paper.splits import Rows, Splits, common_bandwidth, encoded, label_features
+from invarep.paper.protocol import (
+    PENALTY_TAU,
+    Candidate,
+    Protocol,
+    Rows,
+    Search,
+    Settings,
+    Splits,
+    Stage,
+    common_bandwidth,
+    encoded,
+    label_features,
+    search,
+)
 
 START = {"sigma_x": 1.0, "sigma_y": 1.0, "sigma_s": 1.0, "gamma": 1e-4}
 """Where the paper starts its search."""

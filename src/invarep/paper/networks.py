@@ -15,8 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from invarep._typing import Array
-from invarep.paper.protocol import Protocol
-from invarep.paper.splits import Splits, standardized
+from invarep.paper.protocol import Protocol, Splits, standardized
 
 LEAK = 0.1
 """The slope below zero. The paper's layers of two and four units often die under a plain ReLU."""

@@ -12,8 +12,7 @@ from scipy import stats
 
 from invarep._errors import InputError
 from invarep._typing import Array
-from invarep.paper.protocol import TASKS, Protocol, Search, Settings, Task
-from invarep.paper.splits import Splits
+from invarep.paper.protocol import TASKS, Protocol, Search, Settings, Splits, Task
 
 DATA, LABEL, SPECTRAL, ADVERSARIAL, HSIC = "D", "L", "Spectral-ARL", "ARL", "HSIC"
 INVARIANT, FAIR = "InvariantEncoder", "FairClassifier"

@@ -20,8 +20,17 @@ from invarep.paper.networks import (
     n_outputs,
 )
 from invarep.paper.points import ADVERSARIAL, HSIC, Method, Point
-from invarep.paper.protocol import Candidate, Protocol, Search, Settings, Stage, search
-from invarep.paper.splits import Splits, label_features, standardized
+from invarep.paper.protocol import (
+    Candidate,
+    Protocol,
+    Search,
+    Settings,
+    Splits,
+    Stage,
+    label_features,
+    search,
+    standardized,
+)
 
 N_WAVES = 64
 """Of the kernel on z. They are drawn anew for each batch, so on average the kernel is exact."""
