@@ -129,3 +129,12 @@ def test_kept_columns_of_a_typed_file_are_copied_exactly(command, loans, model):
     loans.head(2).hstack(frame).write_parquet("new.parquet")
     command("predict --keep x,big,text,kind --missing 7 --out out.parquet", model, "new.parquet")
     assert_frame_equal(pl.read_parquet("out.parquet").drop("prediction"), frame, check_exact=True)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "npz"])
+def test_a_kept_vector_stays_one_column(command, loans, model, suffix):
+    e = np.arange(6, dtype=np.float32).reshape(2, 3)
+    loans.head(2).with_columns(e=pl.Series(e)).write_parquet("new.parquet")
+    command(f"predict --keep e --out out.{suffix}", model, "new.parquet")
+    out = np.load("out.npz") if suffix == "npz" else pl.read_parquet("out.parquet")
+    np.testing.assert_array_equal(out["e"], e, strict=True)

@@ -141,7 +141,7 @@ def test_adult_as_published(command, data_dir):
         "race,sex,capital-gain,capital-loss,hours-per-week,native-country,income"
     )
     line = f"frontier --names {names} --target income --sensitive sex --drop race --out out"
-    assert re.search("accuracy +gap +ratio +selected", command(line, data_dir / "adult.data").out)
+    assert re.search("accuracy +gap +floor", command(line, data_dir / "adult.data").out)
     free, *_, strict = written("frontier.json")["curves"][0]["points"]
     assert free["utility"] > 0.86 > strict["utility"] > 0.83
     assert free["gap"] > 0.15 > 0.03 > strict["gap"]

@@ -59,7 +59,7 @@ def test_a_predicted_class_may_be_absent_from_the_target(audited):
     [
         ("p", ["accept", "deny"], ["good", "bad"], [], "such as 'p=accept'"),
         ("p", [0, 1], [1, 2], [], "holds scores"),
-        ("p>1", [1, 2, 3], ["a", "b", "c"], [], "3 classes"),
+        ("p>1", [1, 2, 3], ["a", "b", "c"], [], "classes are 'a', 'b', 'c'"),
         ("p>1", [1, 2], [1, 2], ["--target-type=continuous"], "target is continuous"),
     ],
 )
@@ -97,3 +97,17 @@ def test_a_meaning_that_the_outcomes_leave_open_is_asked_for(audited, text, valu
 def test_a_plainly_good_name_says_what_true_means(audited, text, values):
     columns = {"default": [None, 0, 1], text.split("=")[0]: values}
     assert audited(columns, "--target=default", "--favorable=0", "--prediction", text) == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "rates"),
+    [
+        ({"p": [0, 0]}, "--prediction=p", [0, 0]),
+        ({"p": [3, 4]}, "--prediction=p>=1", [1, 1]),
+        ({"p": ["refused", "refused"]}, "--prediction=p --favorable=hired", [0, 0]),
+        ({"y": [1, 1], "p": [1, 0]}, "--target=y --prediction=p", [1, 0]),
+        ({"y": ["repaid"] * 2, "p": ["Repaid", "Lost"]}, "--target=y --prediction=p", [1, 0]),
+    ],
+)
+def test_an_audit_may_find_that_all_rows_have_one_class(audited, columns, options, rates):
+    assert audited(columns, *options.split()) == rates

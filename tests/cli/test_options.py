@@ -25,13 +25,13 @@ def test_help_shows_the_options_that_were_declared_for_it(command, monkeypatch, 
     text = command(name, "--help").out
     shown = re.findall(r"^[│| *]+(--[\w-]+)", text, re.MULTILINE)
     assert "<bool>" not in text
-    for option, declared in DECLARED.items():
-        assert (flag_of(option) in shown) == (name in declared.commands)
+    own = {flag_of(option) for option, declared in DECLARED.items() if name in declared.commands}
+    assert set(shown) & set(map(flag_of, DECLARED)) == own
 
 
 def test_the_manual_names_no_option_that_does_not_exist():
     docs = Path(__file__).parents[2] / "docs"
-    text = "".join((docs / name).read_text("utf-8") for name in ("command.md", "input-files.md"))
+    text = "".join((docs / name).read_text("utf-8") for name in ("command.md", "formats.md"))
     assert set(re.findall(r"--\w[\w-]*", text)) <= {*map(flag_of, DECLARED), "--out", "--help"}
 
 

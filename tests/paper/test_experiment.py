@@ -3,11 +3,9 @@ from dataclasses import replace
 
 import polars as pl
 import pytest
-import typer
-from typer.testing import CliRunner
 
 from invarep import InputError
-from invarep.cli.app import reproduce
+from invarep.cli import app
 from invarep.paper import Point, load_splits, splits
 from invarep.paper.experiment import plan, run_experiment, run_steps
 from invarep.paper.points import METHODS, Method, read_points
@@ -26,16 +24,16 @@ FILES = [
 
 
 def run(*arguments):
-    app = typer.Typer()
-    app.command()(reproduce)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert app.run(["reproduce", *map(str, arguments)]) == 0
 
 
-def test_the_synthetic_command_writes_every_file(few_rows, tmp_path):
-    result = run("synthetic", *SMALL, "--out", tmp_path)
+def test_the_synthetic_command_writes_every_file(few_rows, tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    run("synthetic", *SMALL, "--out", tmp_path)
+    result = capsys.readouterr()
     assert sorted(file.name for file in tmp_path.glob("*.*")) == FILES
-    assert "synthetic-classes, seed 0: tuning ARL" in result.stderr
-    assert "L dominates D in dep_y against dep_s: not judged with one seed." in result.stdout
+    assert "synthetic-classes, seed 0: tuning ARL" in result.err
+    assert "L dominates D in dep_y against dep_s: not judged with one seed." in result.out
 
     document = json.loads((tmp_path / "results.json").read_text())
     assert len(document["points"]) == len(read_points(tmp_path)) == 2 * (6 * 2 + 2)
@@ -43,8 +41,8 @@ def test_the_synthetic_command_writes_every_file(few_rows, tmp_path):
     for found in document["searches"]:
         assert {**found["chosen"], "tau": 0.5} in [trial["settings"] for trial in found["trials"]]
 
-    again = run("synthetic", *SMALL, "--settings", tmp_path, "--out", tmp_path)
-    assert "tuning" not in again.stderr
+    run("synthetic", *SMALL, "--settings", tmp_path, "--out", tmp_path)
+    assert "tuning" not in capsys.readouterr().err
     assert json.loads((tmp_path / "results.json").read_text())["points"] == document["points"]
 
 

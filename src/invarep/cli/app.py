@@ -6,8 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
 from importlib import import_module
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -17,7 +16,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from invarep._errors import InputError
-from invarep.cli.options import DECLARED, Options
+from invarep.cli.options import APPLIES, Options, parameters_of
 from invarep.cli.terminal import Terminal
 
 MISTAKE = 2
@@ -47,44 +46,35 @@ app = typer.Typer(
 )
 
 
-def _path(name: str, metavar: str, help: str) -> Parameter:
+def _argument(name: str, metavar: str | None, help: str, kind: Any = Path) -> Parameter:
     info = (typer.Option if name == "out" else typer.Argument)(metavar=metavar, help=help)
-    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[Path, info])
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[kind, info])
 
 
-def _add(example: str, summary: str, *paths: Parameter) -> None:
+def _add(example: str, summary: str, *arguments: Parameter) -> None:
     """Add a subcommand, `run_NAME`. Its module is imported on use, so that --help is quick."""
     name = example.split()[0]
+    module = f"invarep.cli.{'application' if name in APPLIES else 'commands'}"
 
     def call(context: typer.Context, **given: Any) -> None:
-        places = [given.pop(path.name) for path in paths]
+        values = [given.pop(argument.name) for argument in arguments]
         options = Options(**{key: value for key, value in given.items() if value is not None})
-        module = import_module(f"invarep.cli.{'application' if MODEL in paths else 'commands'}")
-        getattr(module, f"run_{name}")(*places, options, context.obj)
+        getattr(import_module(module), f"run_{name}")(*values, options, context.obj)
 
-    own = [
-        DECLARED[field.name].for_typer(
-            name, field.name, list[str] if field.default == () else field.type
-        )
-        for field in fields(Options)
-        if name in DECLARED[field.name].commands
-    ]
     context = Signature.from_callable(call).parameters["context"]
-    call.__signature__ = Signature([context, *paths, *own])  # type: ignore[attr-defined]
-    _command(example, summary)(call)
-
-
-def _command(example: str, summary: str) -> Callable[[Callable[..., None]], object]:
+    call.__signature__ = Signature([context, *arguments, *parameters_of(name)])  # type: ignore[attr-defined]
     text = f"Example: invarep {example}\n\n{summary}"
-    return app.command(example.split()[0], cls=_Subcommand, help=text, short_help=summary)
+    app.command(name, cls=_Subcommand, help=text, short_help=summary)(call)
 
 
-DATA = _path("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a folder of Parquet files.")
-MODEL = _path("model", "MODEL", "A file written by fit.")
-TO_FOLDER = _path("out", "DIR", "The folder for the results.")
+DATA = _argument("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a Parquet folder.")
+MODEL = _argument("model", "MODEL", "A file written by fit.")
+TO_FOLDER = _argument("out", "DIR", "The folder for the results.")
 TO_DEMO = TO_FOLDER.replace(default=Path("invarep-demo"))
-TO_MODEL = _path("out", "MODEL", "The model file to write.")
-TO_TABLE = _path("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
+TO_MODEL = _argument("out", "MODEL", "The model file to write.")
+TO_TABLE = _argument("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
+TO_RUN = _argument("out", "DIR", "The folder for the results. Give it again to resume a run.")
+EXPERIMENT = _argument("experiment", None, "Which one to run.", Literal["synthetic", "adult"])
 
 _add("demo", "Show what decisions and an encoder cost, on generated loans.", TO_DEMO)
 _add(
@@ -119,83 +109,12 @@ _add(
     DATA,
     TO_FOLDER,
 )
-
-
-@_command(
+_add(
     "reproduce synthetic --quick --out dir",
     "Run one of the paper's experiments, and write its tables and figures.",
+    EXPERIMENT,
+    TO_RUN,
 )
-def reproduce(
-    experiment: Annotated[
-        Literal["synthetic", "adult"], typer.Argument(help="Which experiment to run.")
-    ],
-    out: Annotated[
-        Path,
-        typer.Option(
-            metavar="DIR", help="Folder for the results. Give it again to resume a killed run."
-        ),
-    ],
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Fewer seeds, epochs and values of tau; smaller grids.")
-    ] = False,
-    as_published: Annotated[
-        bool,
-        typer.Option(
-            "--as-published",
-            help="Only the paper's curves, with its 500 epochs, exact kernel and every positive "
-            "eigenvalue. On Adult it takes 7 GB, and hours without --settings.",
-        ),
-    ] = False,
-    seeds: Annotated[
-        int | None, typer.Option(metavar="N", help="How many seeds to run: 5, or 2 with --quick.")
-    ] = None,
-    epochs: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Epochs of an encoder, and the most for a head."),
-    ] = None,
-    tau: Annotated[
-        list[float] | None,
-        typer.Option(
-            metavar="WEIGHT",
-            help="A value of tau, at least 0 and below 1. Repeat it to make the grid.",
-        ),
-    ] = None,
-    settings: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="Skip the searches, and take the settings that this run chose."
-        ),
-    ] = None,
-    device: Annotated[
-        str, typer.Option(metavar="NAME", help="The PyTorch device, such as cuda.")
-    ] = "cpu",
-    data: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            help="Folder with adult.data and adult.test. By default INVAREP_DATA, or a download.",
-        ),
-    ] = None,
-) -> None:
-    from invarep.paper.experiment import run_experiment
-
-    results = run_experiment(
-        experiment,
-        out,
-        quick=quick,
-        as_published=as_published,
-        seeds=seeds,
-        epochs=epochs,
-        taus=tau or None,
-        settings=settings,
-        device=device,
-        folder=data,
-        progress=lambda message: typer.echo(message, err=True),
-    )
-    for verdict in results.verdicts:
-        typer.echo(verdict)
-    typer.echo(f"The steps took {results.cpu_seconds / 60:.1f} minutes of CPU time.")
-    typer.echo(f"Wrote results.json, points.csv, summary.csv and four figures to {out}")
 
 
 def _show_version(wanted: bool) -> None:

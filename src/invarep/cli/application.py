@@ -1,11 +1,10 @@
 """`predict` and `transform`: a saved model on a new file, one row out for each row in."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -37,9 +36,6 @@ from invarep.models.eraser import Erasure
 from invarep.models.file import ModelFile
 from invarep.models.scorecard import Scorecard
 
-Outputs: TypeAlias = Callable[[Any, Encoded, pl.DataFrame | None], pl.DataFrame]
-"""From a model, a batch and its attribute if that was given, to the columns to write."""
-
 
 def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     file = ModelFile.read(model)
@@ -53,23 +49,8 @@ def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: 
             f"{holds}, whose decisions are not sums of points. Leave out --reasons, or fit with "
             "--scorecard."
         )
-    _write_outputs(file, partial(_outputs, options), (model, data, out), options, terminal)
-
-
-def _outputs(options: Options, model: Any, x: Encoded, _: object) -> pl.DataFrame:
-    def by_class(name: str, values: Array) -> pl.DataFrame:
-        return pl.from_numpy(values, [f"{name}_{label}" for label in model.classes], orient="row")
-
-    columns = [pl.Series("prediction", model(x))]
-    if isinstance(model, Scorecard) and (options.scores or options.reasons):
-        columns.append(pl.Series("score", model.score(x)).cast(pl.Int64))
-    if options.scores:
-        columns.extend(by_class("probability", model.probabilities(x)))
-    if options.scores and isinstance(model, BudgetedRule):
-        columns.extend(by_class("outcome_probability", model.outcome_probabilities(x)))
-    if options.reasons:
-        columns.extend(model.reasons(x, options.reasons))
-    return pl.DataFrame(columns)
+    check_writable(out, model, data)
+    _apply(file, data, out, options, terminal)
 
 
 def run_transform(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
@@ -84,24 +65,11 @@ def run_transform(model: Path, data: Path, out: Path, options: Options, terminal
             f"{model.name} holds {file.estimator}, which never looks at the attribute. Leave out "
             "--sensitive, which is for an eraser."
         )
-    _write_outputs(file, _encoded, (model, data, out), options, terminal)
-
-
-def _encoded(model: Encoding, x: Encoded, s: pl.DataFrame | None) -> pl.DataFrame:
-    values = model(x, s) if isinstance(model, Erasure) else model(x)
-    return pl.from_numpy(values, model.output_names, orient="row")
-
-
-def _write_outputs(
-    file: ModelFile,
-    outputs: Outputs,
-    paths: tuple[Path, Path, Path],
-    options: Options,
-    terminal: Terminal,
-) -> None:
-    """The paths are those of the model, the data and the output."""
-    model, data, out = paths
     check_writable(out, model, data)
+    _apply(file, data, out, options, terminal)
+
+
+def _apply(file: ModelFile, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
     check_table_path(out)
     opened = open_file(data, options, terminal, file.extras.get("reader"), _used(file.model.schema))
     header = opened.header
@@ -113,15 +81,15 @@ def _write_outputs(
     table = _as_in_the_fit(opened, file.model, features, told).aligned(kept)
     terminal.note(table.notices)
 
-    vectors = _vectors(file.model, features, header, out)
-    applier = Applier(file.model, outputs, features, attributes, kept, vectors)
+    applier = Applier(
+        file.model, options, features, attributes, kept, _vectors(file.model, header, out)
+    )
+    passes = Passes(table, terminal, bool(options.scheduler))
     unseen = Unseen()
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal unseen
-        for frame, found in Passes(table, terminal, bool(options.scheduler)).map(
-            "Applying", applier
-        ):
+        for frame, found in passes.map("Applying", applier):
             unseen += found
             yield frame
 
@@ -138,11 +106,11 @@ class Applier:
     """The work on one batch, which can be sent to another process."""
 
     model: Model
-    outputs: Outputs
+    options: Options
     features: Sequence[str]  # under the file's names, in the order of the schema
     attributes: Sequence[Condition]  # which an eraser may be told
     kept: Sequence[str]
-    vectors: Mapping[str, Sequence[str]]  # the outputs to write as one column
+    vectors: Sequence[tuple[str, Sequence[str]]]  # the columns to write as one, with its name
 
     def __call__(self, batch: pl.DataFrame) -> tuple[pl.DataFrame, Unseen]:
         if GAP not in batch.columns or not batch[GAP].any():
@@ -158,16 +126,42 @@ class Applier:
         groups = [sides(attribute, frame) for attribute in self.attributes]
         s = Rows.of(X, None, pl.DataFrame(groups)).s if groups else None
         in_file = dict(zip(_used(self.model.schema), self.features, strict=True))
-        outputs = {in_file.get(c.name, c.name): c for c in self.outputs(self.model, x, s)}
-        for name, columns in self.vectors.items():
-            outputs[name] = pl.Series(pl.DataFrame([outputs.pop(c) for c in columns]).to_numpy())
-        kept = {}
-        for name in self.kept:  # one named like an output, such as last month's "prediction"
+        made = _outputs(self.model, x, s, self.options)
+        outputs = self._gathered({in_file.get(column.name, column.name): column for column in made})
+        kept = self._gathered({name: frame[KEPT + name] for name in self.kept})
+        renamed = {}
+        for name, column in kept.items():  # one may be named like an output, as last month's is
             apart = name
-            while apart in outputs or (apart != name and apart in self.kept):
+            while apart in outputs or (apart != name and apart in kept):
                 apart += "_input"
-            kept[apart] = frame[KEPT + name]
-        return pl.DataFrame(kept | outputs), x.unseen()
+            renamed[apart] = column
+        return pl.DataFrame(renamed | outputs), x.unseen()
+
+    def _gathered(self, columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
+        for name, own in self.vectors:
+            if columns.keys() >= set(own):
+                columns[name] = pl.Series(pl.DataFrame([columns.pop(c) for c in own]).to_numpy())
+        return columns
+
+
+def _outputs(model: Any, x: Encoded, s: pl.DataFrame | None, options: Options) -> pl.DataFrame:
+    if isinstance(model, Encoding):
+        values = model(x, s) if isinstance(model, Erasure) else model(x)
+        return pl.from_numpy(values, model.output_names, orient="row")
+
+    def by_class(name: str, values: Array) -> pl.DataFrame:
+        return pl.from_numpy(values, [f"{name}_{label}" for label in model.classes], orient="row")
+
+    columns = [pl.Series("prediction", model(x))]
+    if isinstance(model, Scorecard) and (options.scores or options.reasons):
+        columns.append(pl.Series("score", model.score(x)).cast(pl.Int64))
+    if options.scores:
+        columns.extend(by_class("probability", model.probabilities(x)))
+    if options.scores and isinstance(model, BudgetedRule):
+        columns.extend(by_class("outcome_probability", model.outcome_probabilities(x)))
+    if options.reasons:
+        columns.extend(model.reasons(x, options.reasons))
+    return pl.DataFrame(columns)
 
 
 def _as_in_the_fit(
@@ -231,13 +225,9 @@ def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tup
     )
 
 
-def _vectors(
-    model: Model, features: Sequence[str], header: Header, out: Path
-) -> dict[str, Sequence[str]]:
-    """The columns to write as one: an embedding that came as one, and in an npz file z too."""
+def _vectors(model: Model, header: Header, out: Path) -> list[tuple[str, Sequence[str]]]:
+    """What came as one column is written as one where the format can, and in an npz so is z."""
     suffix = out.suffix.lower()
-    if not isinstance(model, Encoding) or suffix not in (*PARQUET_SUFFIXES, ".npz"):
-        return {}
-    if tuple(model.output_names) != model.schema.names:
-        return {"z": model.output_names} if suffix == ".npz" else {}
-    return {name: own for name, own in header.arrays.items() if set(features).issuperset(own)}
+    if suffix == ".npz" and isinstance(model, Encoding) and not isinstance(model, Erasure):
+        return [*header.arrays.items(), ("z", model.output_names)]
+    return [*header.arrays.items()] if suffix in (*PARQUET_SUFFIXES, ".npz") else []

@@ -1,6 +1,7 @@
-"""The subcommands that learn from a file or audit it: `fit`, `frontier`, `audit` and `demo`."""
+"""The subcommands that learn or measure: `fit`, `frontier`, `audit`, `demo` and `reproduce`."""
 
 import os
+import sys
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -275,6 +276,18 @@ def run_demo(out: Path, _: Options, terminal: Terminal) -> None:
     terminal.summarise(tables)
     pages = (f"{half}: {folder / 'report.html'}" for half, (folder, _) in halves.items())
     terminal.show("", *pages, f"The loans: {data}", "For your own table: invarep frontier --help")
+
+
+def run_reproduce(experiment: str, out: Path, options: Options, terminal: Terminal) -> None:
+    """Run one of the paper's experiments."""
+    from invarep.paper.experiment import run_experiment  # which needs PyTorch
+
+    given = {DECLARED[name].argument or name: value for name, value in options.given().items()}
+    progress = partial(terminal.say, stream=sys.stderr)
+    results = run_experiment(experiment, out, **given, progress=progress)
+    terminal.show(*map(str, results.verdicts))
+    terminal.say(f"The steps took {results.cpu_seconds / 60:.1f} minutes of CPU time.")
+    terminal.say(f"Wrote results.json, points.csv, summary.csv and four figures to {out}")
 
 
 def _check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:

@@ -72,16 +72,14 @@ class Condition:
         return met.alias(str(self))
 
     def check(self, column: pl.Series) -> None:
-        """Refuse a listed value that is not in `column`: all of it, or its distinct values."""
+        """Refuse an empty column, or a listed value that is not among its distinct values."""
+        if column.is_empty():
+            raise InputError(f"Column {self.column!r} is empty. Name another, or check --missing.")
         self.apply(column.to_frame(self.column))
-        if self.lists_values:
-            for value, matches in self._matches(column).items():
-                if not matches:
-                    choices = column.drop_nulls().unique().sort().to_list()
-                    raise InputError(
-                        f"Column {self.column!r} has no value {value!r}. "
-                        + (suggestion(value, choices) if choices else "It is empty.")
-                    )
+        for value, matches in self._matches(column).items() if self.lists_values else ():
+            if not matches:
+                remedy = suggestion(value, column.sort().to_list())
+                raise InputError(f"Column {self.column!r} has no value {value!r}. {remedy}")
 
     def _matches(self, column: pl.Series) -> dict[str, list[Any]]:
         """Map each listed value to the column's own values that it stands for."""

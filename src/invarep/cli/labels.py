@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
 from invarep._errors import Argument, InputError, listing, suggestion
 from invarep._typing import Label
+from invarep.auditing.audit import PAIRS
 from invarep.cli.conditions import Condition
 from invarep.cli.passes import Overview
 from invarep.cli.roles import Roles
@@ -15,7 +17,7 @@ from invarep.io.cells import LOOSE_TRUTH, fold, fold_name, parse_numbers
 from invarep.metrics.variables import BEYOND_DOUBT, Kind, kind_of, lean
 
 
-def classes_of(overview: Overview, roles: Roles) -> list[Label]:
+def classes_of(overview: Overview, roles: Roles, favorable: str | None) -> list[Label]:
     """The sorted classes of the one target, or none if there is no such thing."""
     y = overview.sample.y
     if y is None or y.width > 1 or (counts := overview.counts("y", y.columns[0])) is None:
@@ -25,6 +27,9 @@ def classes_of(overview: Overview, roles: Roles) -> list[Label]:
     subject = f"The {role} {str(roles.outcomes[0])!r}"
     if not classes:
         raise InputError(f"{subject} is empty in every row used. Check --{role} and --missing.")
+    if len(classes) == 1 and roles.is_audit:  # nobody was hired, or every loan was repaid
+        columns = (overview.values[c] for c in roles.predictions if not c.operator)
+        return _with_another(classes[0], [*chain(*columns), favorable])
     if len(classes) == 1:
         raise InputError(
             f"{subject} is {classes[0]!r} in every row used, so there is nothing to tell apart. "
@@ -36,6 +41,14 @@ def classes_of(overview: Overview, roles: Roles) -> list[Label]:
             f"Check --{role}, or merge rare classes."
         )
     return classes
+
+
+def _with_another(label: Label, named: Sequence[Label | None]) -> list[Label]:
+    """The classes, where all rows have one. A yes implies a no, and others may be `named`."""
+    if pair := next((pair for pair in PAIRS if label in pair), None):
+        return [type(label)(one) for one in pair]  # type: ignore[call-arg]
+    others = (one for one in named if isinstance(one, str) and isinstance(label, str))
+    return sorted({fold(str(one)): one for one in (*others, label)}.values())
 
 
 def find_label(text: str, classes: Sequence[Label], option: str | Argument) -> Label:
@@ -154,8 +167,6 @@ def read_classes(
     flags: dict[Label, Label] = {True: True, False: False}  # each value, as yes or no
     labels = None
     if condition.operator is None and not (values.dtype == pl.Boolean and true_means is not None):
-        if values.is_empty():
-            raise InputError(f"Column {name!r} is empty. Name a column of predictions.")
         if labels := _respelled(condition, values, target, classes, truth.dtype):
             flags = {value: _meaning(value) for value in values}
             if len(classes) != 2 or set(flags.values()) != {True, False}:
@@ -164,7 +175,7 @@ def read_classes(
             return PredictionColumn(name, condition, kind)
     if len(classes) != 2:
         raise InputError(
-            f"{name!r} is true or false, but the target has {len(classes)} classes. Name a column "
+            f"{name!r} is true or false, but the classes are {listing(classes)}. Name a column "
             "of predicted classes, or make the target a condition too."
         )
     met = PredictionColumn(name, condition, "decision", flags).apply(frame)

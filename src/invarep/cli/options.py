@@ -4,11 +4,11 @@ An option with an `argument` reaches the estimator or the audit under that name,
 model that lacks it, and stands for it in the library's messages, all with no further code.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from inspect import Parameter
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -41,20 +41,6 @@ class Declaration:
     def commands(self) -> tuple[str, ...]:
         return self.only or self.section.commands
 
-    def for_typer(self, subcommand: str, name: str, kind: Any) -> Parameter:
-        """As a function's parameter. It is None, or False, if it is not given."""
-        option = typer.Option(
-            flag_of(name),
-            metavar=self.metavar,
-            help=self.help,
-            rich_help_panel=self.section.title,
-        )
-        absent = False if kind is bool else None
-        default = Parameter.empty if subcommand in self.required_by else absent
-        return Parameter(
-            name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
-        )
-
 
 def option(section: Section, metavar: str, help: str, default: Any = None, **more: Any) -> Any:
     """A field of `Options`. With the default `()`, the option can be repeated."""
@@ -66,7 +52,7 @@ def flag(section: Section, help: str, **more: Any) -> Any:
 
 
 def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
@@ -77,6 +63,7 @@ FEATURES = Section("Features", FITS)
 MEASURES = Section("Measures", COLUMNS.commands)
 MODEL = Section("Model", FITS)
 READING = Section("Reading", (*COLUMNS.commands, *APPLIES))
+PAPER = Section(None, ("reproduce",))
 
 
 def _check_seed(name: str, seed: int) -> None:
@@ -276,6 +263,22 @@ class Options:
     sheet: str | None = option(READING, "NAME", "A sheet's name, or number from 1.")
     missing: Sequence[str] = option(
         READING, "VALUES", "More cells that mean missing, as in --missing=-999,refused.", ())
+
+    quick: bool = flag(PAPER, "Fewer seeds, epochs and values of tau; smaller grids.")
+    as_published: bool = flag(
+        PAPER, "Only the paper's curves, with its 500 epochs, exact kernel and every positive "
+        "eigenvalue. On Adult it takes 7 GB, and hours without --settings.")
+    seeds: int | None = option(PAPER, "N", "How many seeds to run: 5, or 2 with --quick.")
+    epochs: int | None = option(PAPER, "N", "Epochs of an encoder, and the most for a head.")
+    tau_: Sequence[float] = option(
+        PAPER, "WEIGHT", "A value of tau, at least 0 and below 1. Repeat it to make the grid.", (),
+        argument="taus")
+    settings: str | None = option(
+        PAPER, "DIR", "Skip the searches, and take the settings that this run chose.")
+    device: str | None = option(PAPER, "NAME", "The PyTorch device, such as cuda. By default cpu.")
+    data: str | None = option(
+        PAPER, "DIR", "The folder with adult.data and adult.test. By default INVAREP_DATA, or a "
+        "download.", argument="folder")
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -314,3 +317,17 @@ class Options:
 
 
 DECLARED: dict[str, Declaration] = {field.name: field.metadata["is"] for field in fields(Options)}
+
+
+def parameters_of(subcommand: str) -> Iterator[Parameter]:
+    """A subcommand's options as Typer takes them. One that is not given is None, or False."""
+    for own in fields(Options):
+        declared = DECLARED[own.name]
+        if subcommand not in declared.commands:
+            continue
+        kind = list[get_args(own.type)] if own.default == () else own.type  # type: ignore[misc]
+        shown = {"help": declared.help, "rich_help_panel": declared.section.title}
+        typed = Annotated[kind, typer.Option(flag_of(own.name), metavar=declared.metavar, **shown)]
+        absent = False if kind is bool else None
+        default = Parameter.empty if subcommand in declared.required_by else absent
+        yield Parameter(own.name, Parameter.KEYWORD_ONLY, default=default, annotation=typed)

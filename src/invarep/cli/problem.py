@@ -265,7 +265,8 @@ class Problem:
 def _surveyed(subcommand: str, options: Options, passes: Passes, roles: Roles) -> Problem:
     overview = overview_of(passes, roles, partial(_survey, subcommand, options))
     overview.check()
-    problem = Problem(subcommand, options, passes, roles, overview, classes_of(overview, roles))
+    classes = classes_of(overview, roles, options.favorable)
+    problem = Problem(subcommand, options, passes, roles, overview, classes)
     check_task(options, problem.task)
     return problem
 

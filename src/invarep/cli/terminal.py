@@ -119,8 +119,15 @@ class Terminal:
     def progress(self, stage: str, done: int = 0, total: int | None = None) -> None:
         """Show a bar on standard error, if that is a terminal, until something is printed."""
         if self._stage != (stage, total) and sys.stderr.isatty():
+            from rich import console, markup, progress
+
             self.clear()
-            self._bar, self._stage = _started_bar(stage, total), (stage, total)
+            self._stage, screen = (stage, total), console.Console(file=sys.stderr)
+            self._bar = progress.Progress(
+                console=screen, transient=True, redirect_stdout=False, redirect_stderr=False
+            )
+            self._bar.add_task(markup.escape(printable(stage)), total=total)
+            self._bar.start()
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=done)
 
@@ -128,25 +135,6 @@ class Terminal:
         if self._bar:
             self._bar.stop()
         self._bar = self._stage = None
-
-
-def _started_bar(stage: str, total: int | None) -> "Progress":
-    from rich import progress
-    from rich.console import Console
-
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        console=Console(file=sys.stderr),
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    bar.add_task(printable(stage), total=total)
-    bar.start()
-    return bar
 
 
 def as_options(message: str) -> str:
