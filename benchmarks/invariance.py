@@ -77,4 +77,4 @@ def certificate_slack(seed, n_rows=6000):
         return np.nan
     codes = np.unique(encoder.transform(kinds), axis=0, return_inverse=True)[1]
     differences = np.bincount(codes, chances / chances.sum() - (1 - chances) / (1 - chances).sum())
-    return encoder.leakage_.certified_gap - np.abs(differences).sum() / 2
+    return (encoder.leakage_.certified_gap or np.nan) - np.abs(differences).sum() / 2
