@@ -38,7 +38,8 @@ class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
         Compare each group with this one. Only shortfalls in the favourable prediction count, so
         no group is held back for being above it.
     intersections : bool
-        With several attributes, compare their combinations. False compares each by itself.
+        With several attributes, compare their combinations, and each by itself too if some are
+        too small or incomplete. False compares each by itself only.
     confidence : float, optional
         The probability, such as 0.95, with which the budget holds in the population. Without it
         the budget is aimed at, and the true gap is above it about half of the time.
@@ -50,7 +51,8 @@ class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
         unless y is named as a harm such as "default". Where there is none, a ratio, a reference
         group, a selection rate and equal opportunity ask for it.
     selection_rate : float, optional
-        Hold the overall rate of the favourable prediction at this share.
+        Hold the overall rate of the favourable prediction at this share. If ties or the budget
+        put that out of reach, `fit` stops.
     class_weight : "balanced" or mapping from class to weight, optional
         "balanced" maximises balanced accuracy, which suits rare classes.
     estimator : scikit-learn classifier, optional
@@ -64,7 +66,8 @@ class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
         the training labels tell which class it favours.
     allow_missing_target : bool
         Accept rows whose y is None or NaN, such as declined applicants. The scores are learned
-        from the others, and the budget and the selection rate are met over all.
+        from the others, and the budget and the selection rate are met over all, also for a group
+        in which nobody has an outcome.
     kernel, n_features, bandwidth, regularization, categorical_features, dtype, random_state
         As for `KernelEncoder`.
     sensitive_type, min_group_size

@@ -20,7 +20,7 @@ from invarep.kernel.arrays import BLOCK_CELLS, slices
 from invarep.models.classifier import BaseScore, BudgetedRule, Rule
 from invarep.predictors.decisions import ClassifierPath, DecisionSettings, Performance
 from invarep.predictors.rule import HOTTEST, RuleDual, RuleProblem, winners
-from invarep.predictors.search import Found, best_rule
+from invarep.predictors.search import Found, search_beyond
 
 NOTICEABLE_PART, NOTICEABLE_ROWS = 0.01, 3
 """A kind that holds so much of a cell can keep a rule from landing on the budget."""
@@ -115,7 +115,11 @@ class RulePath(ClassifierPath[BudgetedRule]):
             start = found.iterate._replace(temperature=float(warmth))
         else:
             start = dual.cold_start(free)
-        found = best_rule(dual, start, [free, *(found.rule for _, found in alike)])
+        rounds = list(dual.rounds(start))
+        if rounds[-1].is_optimal:
+            found = Found(rounds[-1].rule, True, rounds[-1].iterate)
+        else:
+            found = search_beyond(dual, rounds, [free, *(found.rule for _, found in alike)])
         if found.is_feasible:
             self._solved.append((now, found))
         return found

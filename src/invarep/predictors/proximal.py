@@ -168,7 +168,7 @@ def _rounds(problem: RegressionProblem, band: Band) -> Iterator[tuple[ProximalMa
     now = Multipliers(np.array([prices, prices]), prices)
     inertia, curvatures = INERTIA / widths, np.outer(weights @ memberships**2 / 2 + 0.2, 1 / widths)
     band = Band(_single(band.above), _single(band.below), band.blocks)
-    predicted, bias = problem.expected, None
+    predicted, bias = problem.expected, prices
     yield ProximalMap(problem.knots, prices), predicted
 
     def estimate(prices: Array) -> tuple[float, Array]:
@@ -177,13 +177,14 @@ def _rounds(problem: RegressionProblem, band: Band) -> Iterator[tuple[ProximalMa
 
     def objective(moved: Array) -> tuple[float, Array]:
         (value, rates), move = estimate(moved), moved - prices
-        return value + np.vdot(move, inertia * move / 2 - bias), rates + bias - inertia * move
+        value += float(np.vdot(move, inertia * move / 2 - bias))
+        return value, rates + bias - inertia * move
 
     for count in range(MAX_ROUNDS):
         temperature = max(HOTTEST * COOLING**count, COLDEST)
         dual = SmoothedDual.of(*problem.sample, _cumulative(prices), temperature)
         measured = problem.rates(predicted) - estimate(prices)[1]
-        bias = _single(measured if bias is None else bias + DAMPING * (measured - bias))
+        bias = _single(bias + (DAMPING if count else 1) * (measured - bias))
         now, _ = minimise_in_band(
             objective, band, now, curvatures, 1e-4, stiffness=1 / widths, steps=MAX_STEPS
         )

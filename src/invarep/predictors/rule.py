@@ -43,6 +43,15 @@ It halves while a price keeps its direction, and is four times as strong, or thi
 STIFFNESS = 3
 """How readily a band's centre moves, over how readily the rate of all rows does."""
 
+SETTLED, MOST_SPLIT = 1e-3, 4
+"""A kind that is still split at this temperature lies on the boundary."""
+
+RUNAWAY = 100
+"""A multiplier that tells of bounds which cannot all be met."""
+
+WORK, WORK_ON_TIES = 3e8, 7e7
+"""Scores that the rounds may work out, at some 2e8 a second. Counting keeps a fit repeatable."""
+
 OVERHEAD, FEWEST_EVALUATIONS = 15_000, 300
 """The scores that could be worked out in the time of a call, and the calls that any size gets."""
 
@@ -222,35 +231,39 @@ class RuleDual:
     selection_rate: float | None
     bounds: tuple[Bound, ...] = ()
 
-    def rounds(self, start: Iterate, work: float) -> Iterator[Round]:
-        """Go on until a round is optimal, or the solves have worked out about so many scores."""
+    def rounds(self, iterate: Iterate) -> Iterator[Round]:
+        """Go on until a round is optimal, only a split kind would do, or the work is spent."""
+        work = WORK_ON_TIES if len(self.problem.kinds) else WORK
         work = max(work, FEWEST_EVALUATIONS * self._cost(0))
         steps = int(np.clip(work / self._cost(0) / 8, FEWEST_STEPS, MOST_STEPS))
-        iterate, inertia, converged = start, np.array(INERTIA), True
-        move = np.zeros_like(start.multipliers.centres)
+        inertia, converged = np.array(INERTIA), True
+        move = np.zeros_like(iterate.multipliers.centres)
         for count in range(MAX_ROUNDS):
             now, smoothed = self._measure(iterate)
             yield now
-            is_spent = work <= 0 or iterate.temperature < COLDEST or np.abs(now.rule).max() > 100
-            if now.error <= 1 or is_spent:
+            if work <= 0 or self._is_last(now):
                 return
             rates = now.smooth_rates
             if converged and now.is_too_hot:
                 smoothed = smoothed.cooled(COOLING)
                 rates = self.rates(softmax(smoothed.logits.copy())[0])
-            step = _Step(
-                self,
-                now,
-                smoothed.sampled(self._sample_size(count), self.problem.influence),
-                rates,
-                inertia,
-            )
+            sample = smoothed.sampled(self._sample_size(count), self.problem.influence)
+            step = _Step(self, now, sample, rates, inertia)
             multipliers, converged = step.solve(steps)
+            iterate = Iterate(multipliers, sample.temperature)
+            work -= step.evaluations * self._cost(count) + 4 * self.problem.values.size
+
             last, move = move, now.limits.aim.prices(multipliers.sides) - step.start
             grown = np.maximum(4 * inertia, AFTER_A_TURN)
             inertia = np.select([move * last < 0, move * last > 0], [grown, inertia / 2], inertia)
-            iterate = Iterate(multipliers, smoothed.temperature)
-            work -= step.evaluations * self._cost(count) + 4 * self.problem.values.size
+
+    def split(self, now: Round) -> Array:
+        """The places of the few kinds whose splitting moves some rate most, if noticeably."""
+        parts = self.pooling @ self.problem.averages[:, self.problem.kinds].toarray()
+        reach = np.max(parts / now.limits.tolerances.min(axis=1, keepdims=True), axis=0)
+        splits = (1 - now.chances.max(axis=0)) * reach
+        places = np.argsort(-splits)[:MOST_SPLIT]
+        return places[splits[places] > 3]
 
     def cold_start(self, free: Array) -> Iterate:
         """At the rule without a budget, whose only multipliers are offsets."""
@@ -266,7 +279,7 @@ class RuleDual:
     def rule(self, prices: Array) -> Array:
         """From prices on the rates to multipliers (cells, classes)."""
         rule = self.problem.offset(0, 0)
-        rule[:, self.constraints.classes] = self._unpooling @ prices
+        rule[:, self.constraints.classes] = self.pooling.T @ prices
         return rule
 
     def limits(self, rates: Array) -> Limits:
@@ -308,6 +321,12 @@ class RuleDual:
     def fair_prices(self) -> Array:
         affordable = AFFORDABLE / self.free.size / self.constraints.standard_errors(self.free)
         return self.padded(np.maximum(self.problem.shares[:, None], affordable), 1)
+
+    def _is_last(self, now: Round) -> bool:
+        temperature = now.iterate.temperature
+        if now.error <= 1 or temperature < COLDEST or np.abs(now.rule).max() > RUNAWAY:
+            return True
+        return temperature < SETTLED and now.smooth_error < 10 and len(self.split(now)) > 0
 
     def _cost(self, count: int) -> float:
         """Of one evaluation in that round."""
@@ -370,10 +389,6 @@ class RuleDual:
         """The band's blocks and factors."""
         blocks = np.append(self.constraints.blocks, np.full(len(self._bounds), -1))
         return blocks, np.where(blocks < 0, 1, self.constraints.factor)[:, None]
-
-    @cached_property
-    def _unpooling(self) -> Any:
-        return self.pooling.T
 
 
 def _error(limits: Limits, multipliers: Multipliers, rates: Array) -> float:

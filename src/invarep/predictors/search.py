@@ -1,4 +1,4 @@
-"""The best deterministic rule, also where the dual does not settle on one.
+"""The best deterministic rule where the dual does not settle on one.
 
 Rows with equal features change sides together. The dual would split such a kind, and no rule can.
 Two searches then look for other multipliers, so that the rule keeps to its formula.
@@ -18,15 +18,19 @@ import numpy as np
 from invarep._typing import Array
 from invarep.criteria import UNLIMITED, Band, selection_band
 from invarep.fit.dual import Multipliers
-from invarep.predictors.rule import HOTTEST, OVERHEAD, Bound, Iterate, Round, RuleDual, winners
+from invarep.predictors.rule import (
+    HOTTEST,
+    OVERHEAD,
+    WORK_ON_TIES,
+    Bound,
+    Iterate,
+    Round,
+    RuleDual,
+    winners,
+)
 
-WORK, WORK_ON_TIES = 3e8, 7e7
-"""Scores that a solve may work out, at some 2e8 a second. Counting them keeps a fit repeatable."""
-
-SETTLED = 1e-3
-"""A kind that is still split at this temperature lies on the boundary."""
-
-MOST_SPLIT, DEPTH, MARGIN = 4, 2, 0.01
+DEPTH, MARGIN = 2, 0.01
+"""A dive's solves, and how near to a kind's score the rows are that go along with it."""
 
 NEAR_MISS, NEAR_MISS_ERRORS = 0.0025, 0.7
 """A rate may be this much further out, up to so many standard errors, if that gains far more."""
@@ -59,13 +63,11 @@ class Candidate(NamedTuple):
     rule: Array
 
 
-def best_rule(dual: RuleDual, start: Iterate, others: list[Array]) -> Found:
+def search_beyond(dual: RuleDual, rounds: list[Round], others: list[Array]) -> Found:
     """`others` are worth a look, such as the rule without a budget and those of other budgets."""
-    rounds = list(_until_split(dual, start))
-    if (last := rounds[-1]).is_optimal:
-        return Found(last.rule, True, last.iterate)
+    last = rounds[-1]
     restart = next((r for r in rounds if r.iterate.temperature < HOTTEST / 2), last).iterate
-    split = _split(dual, last)
+    split = dual.split(last)
     search = _Search(dual, is_tied=bool(len(split)) or not last.is_sound)
     found = [*map(search.of_round, rounds), *map(search.of_rule, others + _retreats(dual, last))]
     if len(dual.problem.weights) <= 2 * SAMPLED_ROWS and len(dual.problem.kinds):
@@ -84,23 +86,6 @@ def _promising(found: list[Candidate]) -> list[Array]:
     return [own.rule for own in sorted(found, key=lambda own: own.outside - own.worth)[:4]]
 
 
-def _until_split(dual: RuleDual, start: Iterate, share: float = 1) -> Iterator[Round]:
-    """The dual's rounds, until it is plain that only splitting a kind would satisfy them."""
-    for now in dual.rounds(start, share * (WORK_ON_TIES if len(dual.problem.kinds) else WORK)):
-        yield now
-        if now.iterate.temperature < SETTLED and now.smooth_error < 10 and len(_split(dual, now)):
-            return
-
-
-def _split(dual: RuleDual, now: Round) -> Array:
-    """The places of the few kinds whose splitting moves some rate most, if noticeably."""
-    parts = dual.pooling @ dual.problem.averages[:, dual.problem.kinds].toarray()
-    reach = np.max(parts / now.limits.tolerances.min(axis=1, keepdims=True), axis=0)
-    splits = (1 - now.chances.max(axis=0)) * reach
-    places = np.argsort(-splits)[:MOST_SPLIT]
-    return places[splits[places] > 3]
-
-
 def _retreats(dual: RuleDual, now: Round) -> list[Array]:
     """The constant rules, and some between this one and the best of those, or the held rate."""
     problem = dual.problem
@@ -114,13 +99,13 @@ def _retreats(dual: RuleDual, now: Round) -> list[Array]:
 def _dive(dual: RuleDual, now: Round, start: Iterate, label: int) -> Iterator[Round]:
     """Solve again with the split kinds bound to get this class, for as long as some are split."""
     for _ in range(DEPTH):
-        if now.is_optimal or not len(places := _split(dual, now)):
+        if now.is_optimal or not len(places := dual.split(now)):
             return
         bounds = [_whole(dual, now.rule, dual.problem.kinds[place], label) for place in places]
         dual = replace(dual, bounds=(*dual.bounds, *bounds))
         ends = np.full(len(places), len(start.multipliers.centres))
         multipliers = Multipliers(*(np.insert(own, ends, 0, axis=-2) for own in start.multipliers))
-        rounds = list(_until_split(dual, start._replace(multipliers=multipliers)))
+        rounds = list(dual.rounds(start._replace(multipliers=multipliers)))
         yield from rounds
         now = rounds[-1]
         start = start._replace(multipliers=now.iterate.multipliers)
