@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from invarep.paper import load_splits, splits
+from invarep.paper import load_splits
 from invarep.paper.protocol import protocol_for
 
 
 @pytest.fixture
 def few_rows(monkeypatch):
-    monkeypatch.setattr(splits, "SYNTHETIC_ROWS", (1000, 400, 400))
-    monkeypatch.setattr(splits, "ADULT_ROWS", (1500, 600, 600))
+    monkeypatch.setattr("invarep.paper.protocol.SYNTHETIC_ROWS", (1000, 400, 400))
+    monkeypatch.setattr("invarep.paper.protocol.ADULT_ROWS", (1500, 600, 600))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from invarep import InputError
 from invarep.cli import app
-from invarep.paper import Point, load_splits, splits
+from invarep.paper import Point, load_splits
 from invarep.paper.experiment import plan, run_experiment, run_steps
 from invarep.paper.points import METHODS, Method, read_points
 from invarep.paper.protocol import TASKS, Search, protocol_for
@@ -47,7 +47,7 @@ def test_the_synthetic_command_writes_every_file(few_rows, tmp_path, capsys, mon
 
 
 def test_as_published_runs_the_papers_curves_with_every_positive_eigenvalue(monkeypatch, tmp_path):
-    monkeypatch.setattr(splits, "SYNTHETIC_ROWS", (200, 100, 100))
+    monkeypatch.setattr("invarep.paper.protocol.SYNTHETIC_ROWS", (200, 100, 100))
     run("synthetic", *SMALL, "--as-published", "--out", tmp_path)
     points = pl.read_csv(tmp_path / "points.csv")
     assert set(points["method"]) == {"L", "D", "Spectral-ARL", "ARL", "Constant"}

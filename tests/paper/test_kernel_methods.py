@@ -6,7 +6,7 @@ import scipy.linalg
 from scipy.spatial.distance import cdist
 
 from invarep import KernelEncoder
-from invarep.paper import load_splits, splits
+from invarep.paper import load_splits
 from invarep.paper.kernel_methods import (
     CLOSED_FORMS,
     D_METHOD,
@@ -46,7 +46,7 @@ def test_the_solution_is_that_of_the_dense_eigenproblem(tau, bandwidth, gamma):
 
 
 def test_adult_gets_the_embedding_of_the_estimators_exact_kernel(data_dir, monkeypatch, protocol):
-    monkeypatch.setattr(splits, "ADULT_ROWS", (400, 50, 50))
+    monkeypatch.setattr("invarep.paper.protocol.ADULT_ROWS", (400, 50, 50))
     adult = load_splits("adult", folder=data_dir)
     exact, settings = replace(protocol, n_features=None), {**START, "sigma_x": 3.0}
     z = D_METHOD.solve(adult, exact, settings)(0.8).z[0]
