@@ -191,8 +191,7 @@ def test_unknown_rows_are_counted_for_each_attribute():
         "race": np.where(place >= 570, None, np.resize([*"abc"], 600)).tolist(),
     }
     text = " ".join(audit_findings(audit(None, place % 5 == 0, sensitive_features=s)))
-    assert "“sex” is unknown in 20 of" in text
-    assert "“race” is unknown in 30 of" in text
+    assert "“sex” is unknown in 20 and “race” is unknown in 30 of the rows" in text
 
 
 def test_every_group_of_an_attribute_is_named_but_only_the_surest_intersections():

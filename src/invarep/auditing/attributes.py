@@ -22,7 +22,7 @@ from invarep.data.groups import (
     reference_values,
 )
 from invarep.metrics.cells import Cells, Mixture, Sampling, shares_of
-from invarep.metrics.strata import CellName, Strata
+from invarep.metrics.strata import CellName, Strata, too_few_rows
 from invarep.metrics.variables import MixedColumns
 
 Status: TypeAlias = Literal["compared", "small", "unknown"]
@@ -276,6 +276,19 @@ class Attributes:
         groups = Groups.of(grouping, rows.class_sizes(cells), min_size, references)
         partition = Partition(rows, cells, groups, np.zeros(len(keys), np.intp))
         return cls([partition], [partition])
+
+    def check_comparable(self, *advice: str) -> None:
+        """Stop unless some two groups are large enough, and any named reference is."""
+        least, rows = self.shown[0].groups.min_size, self.deciding
+        if all(partition.groups.compared.sum() < 2 for partition in self.shown):
+            raise too_few_rows(least, f"{rows} to compare", *advice)
+        for partition in self.judged:
+            if (name := partition.groups.reference) is None:
+                continue
+            if not partition.groups.compared[partition.is_reference].any():
+                cause = f"The reference group {name!r} has fewer than {max(least, 1):,} {rows}. "
+                remedy = "Choose a larger one, or lower ", Argument("min_group_size"), "."
+                raise InputError(cause, *remedy, *advice)
 
 
 @dataclass(frozen=True, eq=False)

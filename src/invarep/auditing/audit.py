@@ -32,7 +32,6 @@ from invarep.data.groups import (
 )
 from invarep.metrics.cells import critical_value
 from invarep.metrics.rates import FOUR_FIFTHS
-from invarep.metrics.strata import too_few_rows
 from invarep.metrics.variables import (
     BEYOND_DOUBT,
     as_numbers,
@@ -238,7 +237,7 @@ def prepare_audit(
     if control is not None:
         attributes = replace(attributes, controls=Controls.of(control.filter(kept), design.weights))
     caveats = weights_note(sample_weight, len(kept), weight_type)
-    _check_groups(attributes, [Message(" ", caveat) for caveat in caveats])
+    attributes.check_comparable(*(Message(" ", caveat) for caveat in caveats))
     return Auditor(kept, rows, attributes, asked, balanced, min_ratio, random_state, caveats)
 
 
@@ -398,18 +397,3 @@ def _check_target(
         if given:
             cause = " needs class labels, but the target is continuous. Leave it out, or pass "
             raise InputError(option, cause, Argument("target_type", "categorical"), ".")
-
-
-def _check_groups(attributes: Attributes, advice: Sequence[str]) -> None:
-    judged, rows = [partition.groups for partition in attributes.judged], attributes.deciding
-    if all(partition.groups.compared.sum() < 2 for partition in attributes.shown):
-        raise too_few_rows(judged[0].min_size, f"{rows} to compare", *advice)
-    for partition, groups in zip(attributes.judged, judged, strict=True):
-        if groups.reference is not None and not groups.compared[partition.is_reference].any():
-            raise InputError(
-                f"The reference group {groups.reference!r} has fewer than "
-                f"{max(groups.min_size, 1):,} {rows}. Choose a larger one, or lower ",
-                Argument("min_group_size"),
-                ".",
-                *advice,
-            )

@@ -207,11 +207,11 @@ def _allowance(audit: Audit) -> Iterator[str]:
 
 
 def _unknown(audit: Audit) -> Iterator[str]:
-    alone = [table for table in audit.tables if len(table.columns) == 1]
-    for table in (table for table in alone if table.n_unknown):
-        fate = "compares only by any other attribute" if len(alone) > 1 else "leaves out"
-        what = quoted(table.columns[0]) if len(alone) > 1 else "The group"
-        yield f"{what} is unknown in {table.n_unknown:,} of the rows, which the gap {fate}."
+    unknown = {t.columns[0]: t.n_unknown for t in audit.tables if len(t.columns) == 1}
+    if len(unknown) == 1 and (n := audit.tables[0].n_unknown):
+        yield f"The group is unknown in {n:,} of the rows, which the gap leaves out."
+    elif counts := [f"{quoted(name)} is unknown in {n:,}" for name, n in unknown.items() if n]:
+        yield f"{joined(counts)} of the rows. Those count only for the attributes that they have."
 
 
 @dataclass(frozen=True)
