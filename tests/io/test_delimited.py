@@ -316,6 +316,35 @@ def test_a_rating_of_average_is_data(read, n, is_sorted):
         assert read(frame.write_csv()).n_rows == n
 
 
+@pytest.mark.parametrize(
+    "footer",
+    [
+        ";;{sum}",
+        ";;\n;;{sum}\n\nSource: payroll",
+        "Mean;;1011\nMedian;;1011\nMin;;1000\nMax;;1023\nStd. dev;;7",
+    ],
+)
+def test_figures_on_the_whole_table_are_no_rows(read, small_batches, footer):
+    pay = np.arange(24) + 1000.25
+    text = "team;who;pay\n" + "".join(f"a;p{i};{amount}\n" for i, amount in enumerate(pay))
+    table = read(text + footer.format(sum=pay.sum()))
+    assert table.collect()["pay"].to_list() == list(pay)
+    for last in (";;99999", "Max;p;1023"):
+        assert read(text + last).n_rows == 25
+
+
+def test_a_first_row_of_missing_markers_is_no_row_of_units(read):
+    text = "a,b,c\nExempt,Exempt,Exempt\n" + "1,2,3\n4,5,6\n" * 3
+    table = read(text, missing=("Exempt",))
+    assert table.collect().row(0) == read(text, hints=table.hints).collect().row(0) == (None,) * 3
+
+
+def test_zero_needs_no_unit(read):
+    assert read("x,y\n0,a\n5%,b\n0.0,c\n0%,d\n").collect()["x"].to_list() == [0, 0.05, 0, 0]
+    with pytest.raises(InputError, match="has the unit"):
+        read("x,y\n0,a\n5%,b\n3,c\n")
+
+
 ROW = st.tuples(
     st.text("abé,;|\t\"' \n", max_size=6).map(lambda text: f"<{text}>"),
     st.none() | st.integers(-(10**15), 10**15),

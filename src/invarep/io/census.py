@@ -123,6 +123,7 @@ def _shape() -> pl.Expr:
     value = pl.col("value")
     is_short = (_CELL.str.len_bytes() <= len("-123.456")) & (value.abs() >= 1)
     bits = (
+        value == 0,
         _is_fraction(value),
         _CELL.str.contains(".", literal=True),
         _CELL.str.contains("[eE]"),
@@ -196,6 +197,7 @@ def _traits() -> dict[str, pl.Expr]:
         "either order": pl.col("dmy") != pl.col("mdy"),
         "code": pl.col("plain") & _CELL.str.contains(_CODE),
         "bound": _CELL.str.contains(BOUND) & pl.coalesce(DECIMAL_MARKS).is_not_null(),
+        "bare zero": (pl.coalesce(DECIMAL_MARKS) == 0) & (pl.col("unit") == ""),
         "short year": pl.col("short_year"),
         "time": moment != moment.dt.truncate("1d"),
     }

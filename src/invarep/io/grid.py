@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import count
@@ -22,6 +22,7 @@ from invarep.io.headers import (
     Record,
     are_totals,
     describe,
+    ends_in_sums,
     find_layout,
     footer_length,
 )
@@ -78,7 +79,7 @@ class Grid(RawTable):
         self.runs = [(self.path, partial(self.selection.load, chunk)) for chunk in self._chunks]
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (self.selection.rows(frame, columns) for _, frame in self.chunks())
+        return (self.selection.rows(frame, columns) for frame in self._reread())
 
     def _above_the_footer(self) -> Iterator[pl.DataFrame]:
         held = None  # the last rows so far, which may turn out to be a footer
@@ -95,8 +96,18 @@ class Grid(RawTable):
             filled = (held["0"] != "").arg_true()
             yield held.head(filled[-1] + 1 if len(filled) else 0)
         elif held is not None:
-            is_footer = pl.int_range(held.height, 0, -1, eager=True) <= footer_length(held)
+            length = footer_length(held)
+            end = held.head(held.height - length)
+            length += any(ends_in_sums(end, self._reread(), mark) for mark in self._marks)
+            is_footer = pl.int_range(held.height, 0, -1, eager=True) <= length
             yield self._counting(held, is_footer, "below the table")
+
+    def _reread(self) -> Iterator[pl.DataFrame]:
+        return (frame for _, frame in self.chunks())
+
+    @property
+    def _marks(self) -> Collection[str]:
+        return self.marks_in_head or DECIMAL_MARKS
 
     def _counting(self, frame: pl.DataFrame, skipped: pl.Series, why: str) -> pl.DataFrame:
         """Leave out these rows, and keep their numbers for a notice."""
@@ -117,8 +128,7 @@ class Grid(RawTable):
                 if (found := (keys[field], label)) not in self._are_totals:
                     columns = [key for key in keys if looks_like_value(frame[key][row])]
                     self._are_totals[found] = bool(columns) and any(
-                        are_totals((chunk for _, chunk in self.chunks()), *found, columns, mark)
-                        for mark in self.marks_in_head or DECIMAL_MARKS
+                        are_totals(self._reread(), *found, columns, mark) for mark in self._marks
                     )
         labels = tuple(found for found, is_total in self._are_totals.items() if is_total)
         self.selection = replace(self.selection, labels=labels)
@@ -166,7 +176,7 @@ class Grid(RawTable):
     def _copies(self, names: Mapping[str, str]) -> set[str]:
         """Return the fields that equal an earlier one in name and in every cell."""
         groups = _alike({key: name for key, name in names.items() if name})
-        for _, frame in self.chunks() if groups else ():
+        for frame in self._reread() if groups else ():
             groups = [
                 same for keys in groups for same in _alike({k: tuple(frame[k]) for k in keys})
             ]

@@ -5,7 +5,7 @@ A notice gives the number of a skipped line and never its words, since it goes i
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from invarep._errors import InputError
+from invarep._errors import FEWEST_ROWS, InputError
 from invarep._typing import Array
 from invarep.io.cells import MISSING, counted, fold, looks_like_value, parse_numbers, shorten, tidy
 from invarep.io.raw import Hints, ReadOptions
@@ -21,8 +21,10 @@ from invarep.io.raw import Hints, ReadOptions
 HEAD_ROWS = 200  # the header is sought among this many rows
 FOOTER_ROWS = 20  # totals and notes are sought among this many last rows
 _TOTAL = re.compile(
-    r"(grand |sub)?totals?( \w+)?:?|(sum|summe|gesamt|gesamtergebnis|totale|totaal|average):?", re.I
+    r"(grand |sub)?totals?( \w+)?:?|(sum|summe|gesamt|gesamtergebnis|totale|totaal|average|mean):?",
+    re.I,
 )
+_STATISTIC = re.compile(r"(median|min(imum)?|max(imum)?|count|sd|st\.? ?d\w*\.?( dev\w*)?):?", re.I)
 _ENOUGH_TOTALS = 10
 _TOTAL_WORDS = (
     "(sub)?total[es]?|totaal|sum|(zwischen)?summe|(gesamt)?ergebnis|gesamt",
@@ -63,7 +65,7 @@ def find_layout(
     rows = [row for row in records if any(row.cells)]
     if not rows:
         raise InputError(f"{file} is empty. Check that the export finished.")
-    head = _Head(rows, word)
+    head = _Head(rows, word, {*MISSING, *options.missing, *hints.get("missing", ())})
     top = head.at(options.header_row) if options.header_row else head.top()
     below = [row for row in rows if row.line > top.line]
     given = options.names or _hinted_names(top, hints, options)
@@ -94,13 +96,13 @@ def describe(cells: list[str]) -> str:
 class _Head:
     """The first rows that are not blank."""
 
-    def __init__(self, rows: list[Record], word: str) -> None:
-        self.rows, self.word = rows, word
+    def __init__(self, rows: list[Record], word: str, missing: Collection[str]) -> None:
+        self.rows, self.word, self.missing = rows, word, missing
         lower = rows[len(rows) // 2 :]  # clear of titles
         lengths = Counter(len(row.cells) for row in lower)
         self.width = max(lengths, key=lambda length: (lengths[length], length))
         self.fullest = min(self.width, max(_filled(row) for row in rows))
-        self.value_columns = [i for i in range(self.width) if _mostly_values(lower, i)]
+        self.value_columns = [i for i in range(self.width) if self._mostly_values(lower[-20:], i)]
 
     def at(self, line: int) -> Record:
         for row in self.rows:
@@ -146,7 +148,7 @@ class _Head:
         """Tell a row that has words over the numbers, and no real entry over the text."""
         if self.width > 1 and not "".join(row.cells).strip("-="):  # no units, or an underline
             return True
-        units = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
+        units = self._over_values(row)
         others = [(i, cell) for i, cell in enumerate(row.cells) if i not in self.value_columns]
         if not units or any(re.match(r"\W*\d", cell) for cell in units) or self.width == 1:
             return False
@@ -162,12 +164,20 @@ class _Head:
         return not (is_comment or is_detail) and 2 * (_filled(row) + unnamed_index) > self.fullest
 
     def _is_heading(self, row: Record) -> bool:
-        cells = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
+        cells = self._over_values(row)
         return bool(cells) and not any(re.match(r"\W*\d", cell) for cell in cells)
 
     def _is_data(self, row: Record) -> bool:
-        cells = [cell for i in self.value_columns if (cell := _cell(row, i)) not in MISSING]
+        cells = self._over_values(row)
         return len(row.cells) >= self.width and bool(cells) and all(map(looks_like_value, cells))
+
+    def _over_values(self, row: Record) -> list[str]:
+        """The row's cells in the columns that hold numbers or dates."""
+        return [cell for i in self.value_columns if (cell := _cell(row, i)) not in self.missing]
+
+    def _mostly_values(self, rows: list[Record], index: int) -> bool:
+        cells = [cell for row in rows if (cell := _cell(row, index)) not in self.missing]
+        return 2 * sum(map(looks_like_value, cells)) > len(cells)
 
 
 def _hinted_names(top: Record, hints: Hints, options: ReadOptions) -> tuple[str, ...] | None:
@@ -210,11 +220,6 @@ def _reach(row: Record) -> int:
     return max(i for i, cell in enumerate(row.cells) if cell)
 
 
-def _mostly_values(rows: list[Record], index: int, most: int = 20) -> bool:
-    cells = [cell for row in rows[-most:] if (cell := _cell(row, index)) not in MISSING]
-    return 2 * sum(map(looks_like_value, cells)) > len(cells)
-
-
 def _is_numbered(row: Record) -> bool:
     """Tell column names such as 0, 1, 2 or 2023, 2024."""
     values = [cell for cell in row.cells if looks_like_value(cell)]
@@ -250,9 +255,28 @@ def footer_length(frame: pl.DataFrame) -> int:
         # A lone word may be a row cut short, unless a gap or its wording sets it apart.
         if is_total or (is_lone and (_REMARK.match(label) or line > before[-2] + 1)):
             length = place
-        elif not is_lone:
+        elif not (is_lone or _STATISTIC.fullmatch(label)):  # which go only with a total above
             break
     return length
+
+
+def ends_in_sums(end: pl.DataFrame, frames: Iterable[pl.DataFrame], mark: str) -> bool:
+    """Tell a last row with no label, whose every cell is the sum of its column.
+
+    `end` is the last rows of `frames`, which are read only if that row stands out among them.
+    """
+    if end.height < FEWEST_ROWS:
+        return False
+    columns = [column.name for column in end.select(pl.col(pl.String)) if column[-1]]
+    *above, last = np.abs(_figures(end.tail(HEAD_ROWS), columns, mark))
+    if np.isnan(last).any() or not (last > np.nan_to_num(above).max(axis=0)).mean() > 0.5:
+        return False
+    sums = sum(np.nansum(_figures(frame, columns, mark), axis=0) for frame in frames)
+    return np.allclose(np.abs(sums), 2 * last, rtol=1e-3)
+
+
+def _figures(frame: pl.DataFrame, columns: Sequence[str], mark: str) -> Array:
+    return np.column_stack([parse_numbers(frame[column], mark) for column in columns])
 
 
 def are_totals(
@@ -266,7 +290,7 @@ def are_totals(
     totals: list[Array] = []
     runs = [np.zeros((4, len(columns)))]  # between totals: the rows, cells, sums and squares
     for frame in frames:
-        x = np.column_stack([parse_numbers(frame[column], mark) for column in columns])
+        x = _figures(frame, columns, mark)
         places = np.flatnonzero(frame[key].str.contains(label))
         totals += list(x[places])
         is_data = frame.select(

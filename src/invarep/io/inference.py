@@ -203,7 +203,8 @@ class Inference:
         if not census.units:
             return
         unit, tally = min(census.units.items(), key=lambda item: item[1].cells)
-        if len(census.units) > 1 or (tally.cells < census.filled and not is_currency(unit)):
+        n_bare = census.filled - tally.cells - census.tallies["bare zero"].cells
+        if len(census.units) > 1 or (n_bare and not is_currency(unit)):
             raise InputError(
                 f"In column {name!r}, {self._at(tally)} has the unit {unit!r}, and other cells "
                 f"do not. Write them all alike{self._or_text(name)}."
