@@ -120,7 +120,7 @@ def trees_on_z(split, **parameters):
 
 
 def line_on_z(split):
-    encoder = fitted(InvariantEncoder(max_leakage=0.56), split)
+    encoder = fitted(InvariantEncoder(max_leakage=0.55), split)
     z_train, z = encoder.transform(split.train.X), encoder.transform(split.test.X)
     r2 = LinearRegression().fit(z_train, split.train.y).score(z, split.test.y)
     return {"r2": r2, "rank correlation": probed(split, z_train, z).rank_correlation}
@@ -160,7 +160,7 @@ TARGETS = [
            keeps(0.295, {"gap": 0.035})),
     Target("InvariantEncoder, Adult, equalized odds", adult, partial(trees_on_z, **odds),
            keeps(0.86, {"gap": 0.055})),
-    Target("InvariantEncoder at 0.56, communities", splits.communities, line_on_z,
+    Target("InvariantEncoder at 0.55, communities", splits.communities, line_on_z,
            keeps(0.25, {"rank correlation": 0.15}, "r2")),
     Target("FairRegressor(0.05), law", splits.law, regressor,
            keeps(0.02, {"gap less floor": 0.05}, "r2")),

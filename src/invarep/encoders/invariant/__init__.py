@@ -311,7 +311,7 @@ def _with_leading_directions(
 def _kept_directions(labels: Labels, variances: Array) -> Array:
     """The map from the scores to t: the target's and, more faintly, any of X."""
     variances = np.where(variances > 1e-12, variances, 0)  # or else rounding would pass for t
-    target = np.arange(labels.target_columns.size)
+    target = np.arange(labels.target_columns.size if labels.target.rank else 0)
     side = np.arange(labels.width, len(variances))
     blocks = [
         np.eye(len(variances))[:, columns] * np.sqrt(share / (variances[columns].sum() or np.inf))
