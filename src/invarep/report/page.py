@@ -38,7 +38,6 @@ from invarep.report.measures import (
 )
 from invarep.report.plots import (
     SIZE,
-    draw_bound,
     draw_criteria,
     draw_frontier,
     draw_probes,
@@ -183,12 +182,12 @@ def _drawings(tradeoff: Tradeoff) -> dict[str, Callable[..., None] | None]:
     measures, is_audited = measures_of(tradeoff), tradeoff.points[0].audit is not None
     has_criteria = tradeoff.task != "eraser" and other_criteria(tradeoff)
     hides_gap = tradeoff.task == "encoder" and is_audited and list(measures)[1] == "probe"
+    whole = partial(draw_frontier, across="gap", reach=np.inf)
     return {
         "frontier": draw_frontier,
-        "gap": partial(draw_frontier, across="gap") if hides_gap else None,
+        "gap": whole if hides_gap or tradeoff.bound else None,
         "neighbors": partial(draw_frontier, up="neighbors") if "neighbors" in measures else None,
         "probes": draw_probes if "probe" in measures else None,
-        "bound": draw_bound if tradeoff.bound else None,
         "criteria": draw_criteria if has_criteria else None,
     }
 

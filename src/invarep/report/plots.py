@@ -25,7 +25,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
 from invarep._typing import Array
-from invarep.auditing.tables import UTILITIES, gap_title
+from invarep.auditing.tables import gap_title
 from invarep.frontier.tradeoff import Point, Tradeoff, audited_point
 from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.report.findings import (
@@ -42,7 +42,6 @@ SIZE, PNG_SIZE = (7.6, 4.5), (8.0, 4.7)
 CAPTION_WIDTH = 120  # characters
 FALLBACK_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
 """Used, where installed, for the scripts that matplotlib's own font lacks."""
-
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, INK, GREY, PALE = "#0072b2", "#1d2630", "#66707a", "#e6e9ec"
@@ -104,7 +103,11 @@ def drawn(draw: Callable[[Axes], None], size: tuple[float, float], dpi: int) -> 
 
 
 def draw_frontier(
-    ax: Axes, tradeoff: Tradeoff, across: str | None = None, up: str = "utility"
+    ax: Axes,
+    tradeoff: Tradeoff,
+    across: str | None = None,
+    up: str = "utility",
+    reach: float = FARTHEST_GUIDE,
 ) -> None:
     """Draw one of `measures_of` against another, by default the frontier's own two."""
     measures = measures_of(tradeoff)
@@ -124,11 +127,13 @@ def draw_frontier(
     corners = np.concatenate(shown)
     (left, low), (right, high) = np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)
     series |= _mark_across(ax, tradeoff, across, left, right)
-    guides, levels = _mark_up(ax, tradeoff, across, low, high) if up == "utility" else ({}, [])
-    low, high = min([low, *levels]), max([high, *levels])
+    if up == "utility":
+        reach *= max(high - low, 1e-9)
+        guides, levels = _mark_up(ax, tradeoff, across, low - reach, high + reach)
+        series, low, high = series | guides, min([low, *levels]), max([high, *levels])
     margin = 0.06 * max(high - low, 0.01)
     ax.set_ylim(low - margin, high + margin)
-    _finish(ax, x.title, y.title, series | guides)
+    _finish(ax, x.title, y.title, series)
 
 
 def _label_points(ax: Axes, tradeoff: Tradeoff) -> None:
@@ -226,33 +231,21 @@ def _mark_across(
 
 
 def _mark_up(
-    ax: Axes, tradeoff: Tradeoff, across: str, low: float, high: float
+    ax: Axes, tradeoff: Tradeoff, across: str, lowest: float, highest: float
 ) -> tuple[dict[str, Any], list[float]]:
     """Draw the baseline and the bound. Return them, and those of their levels to keep in view."""
-    reach = FARTHEST_GUIDE * (high - low)
     guides, levels = {}, []
     if has_baseline(tradeoff):
         label, level = baseline_name(tradeoff).capitalize(), tradeoff.constant_utility
-        if level >= low - reach:
+        if level >= lowest:
             levels.append(level)
         else:
             label += f": {level:.3f}, below the plot"
         guides[label] = ax.axhline(level, c=GREY, ls=":", lw=1.3)
-    if (bound := tradeoff.bound) and across == "gap" and min(bound.utilities) <= high + reach:
-        levels.append(min(max(bound.utilities), high + reach))
+    if (bound := tradeoff.bound) and across == "gap" and min(bound.utilities) <= highest:
+        levels.append(min(max(bound.utilities), highest))
         (guides["Label-space bound"],) = ax.plot(bound.gaps, bound.utilities, "--", c=INK, lw=1.1)
     return guides, levels
-
-
-def draw_bound(ax: Axes, tradeoff: Tradeoff) -> None:
-    """The models between the baseline and the best that the labels allow."""
-    assert tradeoff.bound
-    models = np.transpose([(point.gap, point.utility) for point in tradeoff.points])
-    (line,) = ax.plot(*models, "o-", c=BLUE, ms=3, lw=1.5)
-    (bound,) = ax.plot(tradeoff.bound.gaps, tradeoff.bound.utilities, "--", c=INK, lw=1.1)
-    floor = ax.axhline(tradeoff.constant_utility, c=GREY, ls=":", lw=1.3)
-    series = {"Label-space bound": bound, "Models": line, capital(baseline_name(tradeoff)): floor}
-    _finish(ax, gap_title(tradeoff.gap_name), UTILITIES[tradeoff.utility_name], series)
 
 
 def draw_criteria(ax: Axes, tradeoff: Tradeoff) -> None:
