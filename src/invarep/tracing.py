@@ -18,7 +18,7 @@ from invarep.data.rows import Batches, Rows, Source
 from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator, fitted, fitter_of, screened_path
 from invarep.fit.sample import with_outcome
-from invarep.fit.settings import Settings, draw_seed
+from invarep.fit.settings import draw_seed
 from invarep.frontier.comparison import Compare
 from invarep.frontier.encoders import trace_encoders
 from invarep.frontier.grids import Progress
@@ -28,13 +28,6 @@ from invarep.frontier.tradeoff import Curve, Point, Tradeoff, Verdict, choose
 from invarep.report.page import notebook_view
 from invarep.report.plots import SIZE, draw_frontier
 from invarep.report.tables import frontier_dict, frontier_frame, frontier_text
-
-LOOPS = {
-    "classifier": trace_predictors,
-    "regressor": trace_predictors,
-    "encoder": trace_encoders,
-    "eraser": trace_encoders,
-}
 
 UNLABELLED = (
     "They count in the groups' gaps. The models learn from the others, which may be unlike them."
@@ -248,8 +241,10 @@ def trace(
     check_size("test_size", test_size)
 
     source = source.where(Rows.weighted)
-    survey = survey or source.reduce(partial(_survey, settings=settings, sizes=sizes, seed=seed))
-    _check_labels(survey, settings.allow_missing_sensitive)
+    types = {"target_type": settings.target_type, "sensitive_type": settings.sensitive_type}
+    survey = survey or source.reduce(partial(survey_of, seed=seed, sizes=sizes, **types))
+    has_one_target = (y := survey.sample.rows.y) is not None and y.width == 1
+    survey.check_complete(settings.allow_missing_sensitive, allow_missing_y=has_one_target)
     holdout = Holdout.of(source, survey, sizes, seed, test_rows)
     training, notes = holdout.training, holdout.notes
     if (n_missing := survey.missing[0]) and fitter.kind.task == "classifier":
@@ -261,29 +256,14 @@ def trace(
     for note in notes:
         warn(note)
 
-    loop, path = LOOPS[fitter.kind.task], screened_path(fitter, training, is_linked=True)
+    path = screened_path(fitter, training, is_linked=True)
+    loop = trace_encoders if path.task in ("encoder", "eraser") else trace_predictors
     tradeoff, models = loop(fitter.name, path, holdout, compare, n_points, progress)
     estimators = (
         fitted(estimator, model, **{tradeoff.dial: point.setting})
         for model, point in zip(models, tradeoff.points, strict=True)
     )
     return replace(tradeoff, notes=notes + tradeoff.notes), tuple(estimators)
-
-
-def _survey(rows: Rows, settings: Settings, sizes: tuple[float, float], seed: int) -> Survey:
-    return survey_of(
-        rows,
-        seed=seed,
-        target_type=settings.target_type,
-        sensitive_type=settings.sensitive_type,
-        sizes=sizes,
-    )
-
-
-def _check_labels(survey: Survey, allow_missing_sensitive: bool) -> None:
-    """One target may be missing in some rows."""
-    y = survey.sample.rows.y
-    survey.check_complete(allow_missing_sensitive, allow_missing_y=y is not None and y.width == 1)
 
 
 def _by_position(compare: Data, rows: Rows) -> Compare | None:

@@ -90,6 +90,44 @@ def test_the_break_even_is_where_the_two_are_equally_accurate(selective):
     assert said in repr(selective)
 
 
+@pytest.mark.parametrize("dial", [{"max_gap": 0.05}, {"min_ratio": 0.8}])
+def test_the_break_even_is_that_of_a_rival_whose_gap_is_surely_smaller(dial):
+    """The rival that is least at risk from the missing outcomes is the incumbent's twin."""
+    estimator = FairClassifier(**dial, kernel="linear")
+    (verdict,) = traced(seen(APPROVED), APPROVED, estimator).verdicts
+    assert verdict.outcome == "possible"
+    assert verdict.difference.gap.interval[1] < 0
+    assert verdict.rival.gap > verdict.compared.gap / 2  # and no stricter than that takes
+
+
+def test_a_score_is_not_cut_where_the_outcomes_of_the_approved_would_have_it():
+    """Of those, most are good, so it would do best by selecting everyone."""
+    frontier = traced(seen(X[:, 0] > 0), X[:, 0], FairClassifier(kernel="linear"))
+    selected = frontier.verdicts[0].compared.selection_rate
+    assert selected == pytest.approx(frontier.points[0].audit.selection_rate, abs=0.04)
+    assert 0.5 < selected < 0.95
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_a_short_table_of_counts_is_compared_as_its_people_are(is_marked):
+    people = pd.DataFrame({"old": X[:, 0] > 0, "s": S, "y": 1 * GOOD, "test": TEST & is_marked})
+    table = people.value_counts().reset_index()
+    frontier = trace_frontier(
+        FairClassifier(),
+        table[["old"]],
+        table.y,
+        sensitive_features=table.s,
+        sample_weight=table["count"],
+        weight_type="counts",
+        compare=table[["old"]],
+        test_rows=table.test if is_marked else None,
+        n_points=2,
+    )
+    compared = frontier.verdicts[0].compared
+    assert compared.n_rows > 1000
+    assert compared.utility == pytest.approx(np.mean(people.old == GOOD), abs=0.03)
+
+
 def test_a_few_missing_outcomes_leave_a_clear_verdict_standing():
     assert traced(seen(np.arange(N) % 50 > 0), NOISY).verdicts[0].outcome == "found"
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from invarep import FairClassifier, trace_frontier
+from invarep import ConceptEraser, FairClassifier, trace_frontier
 
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
 
@@ -80,6 +80,32 @@ def test_a_budget_that_the_test_rows_refute_is_said_to_be_missed(dial, drift):
 def test_a_group_that_makes_the_gap_noisy_is_named():
     s = np.where(np.arange(N) < 100, "few", S)
     assert "in the gap, “few”, has only 2" in said(traced(X[:, 0] > 0.5, sensitive_features=s))
+
+
+def test_of_groups_of_one_size_none_is_blamed():
+    text = said(traced(X[:1000, 0] > 0.5, X=X[:1000], sensitive_features=S[:1000]))
+    assert "Chance alone" in text
+    assert "has only" not in text
+
+
+def test_where_no_intersection_is_large_enough_it_speaks_of_the_attribute():
+    s = {name: RNG.choice(list("abcdefghijkl"), N) for name in ("town", "trade")}
+    text = said(traced(X[:, 0] > 0.5, sensitive_features={"side": S} | s))
+    assert "By side, the share given “True” goes from" in text
+    assert "Chance alone" in text
+
+
+def test_what_is_printed_holds_the_chosen_points_caveats():
+    frontier = traced(B, X=X[:, 2:])
+    note, *_ = frontier.points[frontier.to_dict()["chosen"]].notes
+    assert note in repr(frontier)
+    assert note[:30] in frontier._repr_html_()
+
+
+def test_a_figure_that_rests_on_some_outcomes_says_so():
+    y, eraser = np.where(OTHER > 0, MERIT, np.nan)[:600], ConceptEraser()
+    frontier = traced(y, eraser, X[:600], sensitive_features=S[:600], n_points=2)
+    assert "on the erased ones that have an outcome" in said(frontier)
 
 
 def test_warnings_and_tables_cut_a_number_at_the_same_places():

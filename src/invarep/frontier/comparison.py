@@ -15,7 +15,6 @@ from invarep.auditing.auditor import Auditor
 from invarep.auditing.result import Audit, Comparison, Group
 from invarep.criteria import every_class
 from invarep.data.frames import as_frame, caller_name, check_complete
-from invarep.fit.sample import has_outcome
 from invarep.frontier.grids import budget_grid, solved_in_turn
 from invarep.frontier.holdout import HeldRows
 from invarep.frontier.tradeoff import (
@@ -39,7 +38,6 @@ compared model: labels, a bare score or booleans, any of which may be missing.""
 CUTOFF_SHARES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]
 """A score is cut so as to select these shares of the validation rows."""
 
-
 OFF_SCALE = (
     "It errs more than a constant prediction does, so it may be a score on another scale than "
     "the target. Its gap holds all the same, but its R² means little."
@@ -60,21 +58,20 @@ class HeldColumn:
 
     present: Array  # marks the rows that have a value; all else is of those rows
     values: pl.Series
-    weights: Array
     auditor: Auditor
 
     @classmethod
     def of(cls, column: pl.Series, held: HeldRows) -> Self:
         present, rows = column.is_not_null().to_numpy(), held.rows
-        known = has_outcome(rows)
-        if (n_scored := np.sum(present & known)) < FEWEST_ROWS:
+        known, count = held.auditor.rows.known, held.auditor.design.count
+        if (n_scored := count(present & known)) < FEWEST_ROWS:
             raise InputError(
-                f"it has a value in only {n_scored} of {known.sum():,} held-out rows that have an "
+                f"it has a value in only {n_scored} of {count(known):,} held-out rows that have an "
                 "outcome. Fill it in, or leave it out."
             )
         check_complete(column.drop_nulls().to_frame(), "it")
         auditor = held.auditor if present.all() else replace(held, rows=rows[present]).auditor
-        return cls(present, column.drop_nulls(), rows.weight_array()[present], auditor)
+        return cls(present, column.drop_nulls(), auditor)
 
     def cut(self, cutoff: float, sign: int) -> Self:
         """With a score turned into labels. It is favourable from the cutoff on towards `sign`."""
@@ -96,7 +93,7 @@ class ComparedModel:
 def read_compared(
     compare: Compare | None, validation: HeldRows, test: HeldRows, rate: float | None = None
 ) -> list[ComparedModel]:
-    """`rate` is the selection rate that the frontier holds, if any."""
+    """A bare score is judged where it selects `rate` of the rows, or else where it does best."""
     if compare is None:
         return []
     if not test.has_one_target:
@@ -104,7 +101,7 @@ def read_compared(
             Argument("compare"), " needs one target to score predictions against. Leave it out."
         )
     parts, models = (validation, test), []
-    positions = np.sort(np.concatenate([held.rows.position_array() for held in parts]))
+    positions = np.union1d(validation.rows.position_array(), test.rows.position_array())
     for column in as_frame(compare(positions), "compare"):
         name = caller_name(column.name)
         try:
@@ -128,10 +125,7 @@ def read_compared(
 def _score(
     name: str, validation: HeldColumn, test: HeldColumn, values: pl.Series, rate: float | None
 ) -> ComparedModel:
-    """Cut a score or a decision.
-
-    A score is judged where it selects at the frontier's held `rate`, or else where it does best.
-    """
+    """Cut a score or a decision."""
     auditor, rows, sign = validation.auditor, validation.auditor.rows, _direction(validation, test)
     favorable = rows.classes[int(rows.is_favorable[1])]
     if len(values) <= 2:
@@ -141,7 +135,7 @@ def _score(
 
     def cutoffs_at(shares: Data) -> list[float]:
         scores = sign * as_numbers(validation.values, "it")
-        found = np.quantile(scores, shares, method="inverted_cdf", weights=validation.weights)
+        found = np.quantile(scores, shares, method="inverted_cdf", weights=rows.design.weights)
         return (sign * np.unique(found) + 0.0).tolist()
 
     cutoffs = cutoffs_at(CUTOFF_SHARES)
@@ -167,8 +161,10 @@ def _direction(*parts: HeldColumn) -> int:
     rows = [part.auditor.rows for part in parts]
     known = np.concatenate([own.known for own in rows])
     good = np.concatenate([own.is_favorable[own.y] for own in rows])
-    values, weights = pl.concat(p.values for p in parts), np.concatenate([p.weights for p in parts])
-    if abs(leaning := lean(values.filter(known), good[known], weights[known])) < BEYOND_DOUBT:
+    weights = np.concatenate([own.design.weights for own in rows])
+    leaning = lean(pl.concat(p.values for p in parts).filter(known), good[known], weights[known])
+    n_people = sum(own.design.count(own.known) for own in rows)
+    if abs(leaning) * np.sqrt(n_people / known.sum()) < BEYOND_DOUBT:
         raise InputError(
             "the outcomes do not show which class its high values stand for. Give its decisions, "
             f"spelled as the classes are: {listing(rows[0].classes)}."
@@ -241,14 +237,14 @@ def judge(
     else:
         loosest = theirs.auditor.gap_value(theirs.values)
 
-    def merit(budget: float) -> float:
-        """Of the rivals that convince, the one with the smallest gap is the one to offer."""
-        ours = validation.output(rivals[budget].model)[theirs.present]
-        return min(_evidence(theirs.auditor.compare(ours, theirs.values)), CONVINCING)
-
     rivals = {UNCONSTRAINED[dial]: free}
     rivals |= solved_in_turn(held.solve, dial, budget_grid(dial, loosest, N_BUDGETS))[0]
-    budget = max(reversed(rivals), key=merit)
+    outputs = {budget: validation.output(found.model) for budget, found in rivals.items()}
+    merits = {
+        budget: _merit(theirs.auditor.compare(ours[theirs.present], theirs.values))
+        for budget, ours in outputs.items()
+    }
+    budget = max(reversed(merits), key=merits.__getitem__)  # of equals, the strictest
 
     model, present, auditor = rivals[budget].model, compared.test.present, compared.test.auditor
     predicted = test.output(model)
@@ -269,13 +265,21 @@ def judge(
     )
 
 
-def _evidence(difference: Comparison) -> float:
-    """Standard errors by which the weaker of the two claims holds, with the worst outcomes."""
+def _merit(difference: Comparison) -> tuple[float, ...]:
+    """Orders rivals by the verdict that they can hope for, and then by how surely.
+
+    Failing one that seems as accurate with the worst outcomes, the most accurate of those with a
+    surely smaller gap shows what such a gap costs, or what the outcomes would have to be.
+    """
     utility, gap = difference.utility, difference.gap
     least = difference.utility_range[0] if difference.utility_range else utility.value
     leads = np.array([least + AS_ACCURATE, -gap.value])
     radii = np.array([least - utility.interval[0], gap.interval[1] - gap.value])
-    return float(critical_value() * np.min(leads / np.maximum(radii, 1e-9)))
+    as_accurate, smaller = critical_value() * leads / np.maximum(radii, 1e-9)  # standard errors
+    weaker = min(as_accurate, smaller, CONVINCING)
+    if weaker <= 0 and gap.interval[1] < 0:
+        return 0, min(smaller, CONVINCING), least
+    return (weaker,)
 
 
 def _outcome(difference: Comparison, ours: Audit, theirs: Audit) -> Outcome:

@@ -1,6 +1,6 @@
 """Validation and test rows, set aside from a source of any size to measure a path's models on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
@@ -135,41 +135,42 @@ class Holdout:
         unlinked = Batches(pool.batches) if is_small else source
         source = linked(unlinked, survey)[0]
         has_subjects = pool.subjects is not None or source is not unlinked
+        by_people = pool.weight_type == "counts" and not has_subjects
 
         test = None
         if test_rows is not None:
-            _check_test_rows(len(test_rows), n_rows)
-            chosen = source.where(partial(_at, positions=test_rows, inside=True))
-            source = source.where(partial(_at, positions=test_rows, inside=False))
+            _check_test_rows(len(test_rows), n_rows, 1 if by_people else FEWEST_ROWS)
+            chosen = source.where(lambda rows: _at(rows, test_rows, inside=True))
+            source = source.where(lambda rows: _at(rows, test_rows, inside=False))
             test = _gathered(chosen, _most_rows(0, width), seed)
             pool, n_rows = _at(pool, test_rows, inside=False), n_rows - len(test_rows)
         wanted = sizes[: 2 if test is None else 1]
-        if pool.weight_type == "counts" and not has_subjects:
+        if by_people:
             return cls._of_people(source, wanted, test, _most_rows(0, width) / n_rows, seed)
         counts = [_count(size, n_rows, width) for size in wanted]
         _check_counts(counts, n_rows)
         if has_subjects:  # the survey's sample holds parts of subjects, and none that were found
             share = 1 if is_small else sum(counts) / n_rows
-            pool = _gathered(source.where(partial(_drawn, share=share, seed=seed)), n_rows, seed)
+            drawn = source.where(lambda rows: rows[rows.draws(seed, "frontier") < share])
+            pool = _gathered(drawn, n_rows, seed)
         pool = pool[np.argsort(pool.position_array())]
         dealt = _deal(pool, survey.census, counts, seed)
 
-        keep = partial(_training, held=np.concatenate([_keys(part) for part in dealt]))
-        parts = dealt if test is None else [*dealt, test]
-        for name, part in zip(("validation", "test"), parts, strict=True):
-            _check_part(name, part)
-        notes = tuple(_shared_subjects(test, source)) if test is not None and has_subjects else ()
-        if not is_small:
-            return cls(source.where(keep), parts[0], parts[1], None, seed, notes)
-        kept = keep(pool)
-        return cls(Batches(kept.batches), parts[0], parts[1], kept, seed, notes)
+        validation, tested = dealt if test is None else [*dealt, test]
+        _check_part("validation", validation)
+        _check_part("test", tested)
+        notes = _shared_subjects(test, source) if test is not None and has_subjects else ()
+        keep = partial(_without, keys=np.concatenate([_keys(part) for part in dealt]))
+        kept = keep(pool) if is_small else None
+        training = source.where(keep) if kept is None else Batches(kept.batches)
+        return cls(training, validation, tested, kept, seed, notes)
 
     @classmethod
     def _of_people(
         cls, source: Source, sizes: Sequence[float], test: Rows | None, most: float, seed: int
     ) -> Self:
         """Deal the people of each row. A row of counts may be all those who had one outcome."""
-        n_people = source.reduce(_count_people)
+        n_people = source.reduce(lambda rows: int(rows.weight_array().sum()))
         shares = [min(size, most) if size < 1 else size / n_people for size in sizes]
         _check_counts([round(share * n_people) for share in shares], n_people)
         *held, training = (
@@ -258,10 +259,6 @@ def _people(rows: Rows, shares: Sequence[float], part: int, seed: int) -> Rows:
     return replace(rows, weights=[*parts, left][part]).weighted()
 
 
-def _count_people(rows: Rows) -> int:
-    return int(rows.weight_array().sum())
-
-
 def _firsts(codes: Array) -> Array:
     return np.unique(codes, return_index=True)[1]
 
@@ -274,11 +271,11 @@ def _count(size: float, n_rows: int, width: int) -> int:
     return min(round(size * n_rows), _most_rows(size, width)) if size < 1 else int(size)
 
 
-def _check_test_rows(count: int, n_rows: int) -> None:
-    if not FEWEST_ROWS <= count < n_rows:
+def _check_test_rows(count: int, n_rows: int, fewest: int) -> None:
+    if not fewest <= count < n_rows:
         raise InputError(
             Argument("test_rows"),
-            f" marks {count:,} of the {n_rows:,} rows. Mark at least {FEWEST_ROWS}, and leave the "
+            f" marks {count:,} of the {n_rows:,} rows. Mark at least {fewest}, and leave the "
             "others to learn from.",
         )
 
@@ -308,42 +305,32 @@ def _check_part(name: str, rows: Rows) -> None:
         )
 
 
-def _shared_subjects(test: Rows, others: Source) -> Iterator[str]:
+def _shared_subjects(test: Rows, others: Source) -> tuple[str, ...]:
     tested = np.unique(_keys(test))
-    n_shared = others.reduce(partial(_count_among, keys=tested))
-    if n_shared:
-        yield Message(
-            f"{n_shared:,} rows outside ",
-            Argument("test_rows"),
-            " belong to subjects who also have rows inside. The figures hold for returning "
-            "subjects, and may be too good for new ones.",
-        )
+    n_shared = others.reduce(lambda rows: int(np.isin(_keys(rows), tested).sum()))
+    note = Message(
+        f"{n_shared:,} rows outside ",
+        Argument("test_rows"),
+        " belong to subjects who also have rows inside. The figures hold for returning "
+        "subjects, and may be too good for new ones.",
+    )
+    return (note,) if n_shared else ()
 
 
 def _gathered(source: Source, size: int, seed: int) -> Rows:
-    rows = source.reduce(partial(_reservoir, size=size, seed=seed)).rows
-    return rows[np.argsort(rows.position_array())]
-
-
-def _reservoir(rows: Rows, size: int, seed: int) -> Reservoir:
-    return Reservoir.of(rows, rows.row_draws(seed, "test"), size)
+    """A random sample of at most this size, in the source's order."""
+    sample = source.reduce(lambda rows: Reservoir.of(rows, rows.row_draws(seed, "test"), size))
+    return sample.rows[np.argsort(sample.rows.position_array())]
 
 
 def _keys(rows: Rows) -> Array:
+    """What is dealt whole: each row's subject, or else its own position."""
     return rows.position_array() if rows.subjects is None else rows.subjects
 
 
-def _count_among(rows: Rows, keys: Array) -> int:
-    return int(np.isin(_keys(rows), keys).sum())
+def _without(rows: Rows, keys: Array) -> Rows:
+    return rows[~np.isin(_keys(rows), keys)]
 
 
 def _at(rows: Rows, positions: Array, inside: bool) -> Rows:
     return rows[np.isin(rows.position_array(), positions, invert=not inside)]
-
-
-def _drawn(rows: Rows, share: float, seed: int) -> Rows:
-    return rows[rows.draws(seed, "frontier") < share]
-
-
-def _training(rows: Rows, held: Array) -> Rows:
-    return rows[~np.isin(_keys(rows), held)]

@@ -17,14 +17,7 @@ from invarep.fit.settings import BudgetSettings
 from invarep.frontier.comparison import Compare, judge, label_bound, read_compared, swap_set
 from invarep.frontier.grids import Progress, along_budgets
 from invarep.frontier.holdout import HeldRows, Holdout
-from invarep.frontier.tradeoff import (
-    CardRow,
-    Curve,
-    Driver,
-    Point,
-    Tradeoff,
-    audited_point,
-)
+from invarep.frontier.tradeoff import CardRow, Curve, Driver, Point, Tradeoff, audited_point
 from invarep.metrics.cells import Estimate
 from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.models.scorecard import Scorecard
@@ -51,16 +44,16 @@ def trace_predictors(
 ) -> tuple[Tradeoff, list[Any]]:
     """Return what was measured, and the model at each point, from the unconstrained one on."""
     settings = cast("BudgetSettings", path.settings)
-    dial, rate = settings.dial, settings.selection_rate
+    rate = settings.selection_rate
     validation, test = holdout.measuring(
         path, settings.class_weight == "balanced", settings.budget.min_ratio or FOUR_FIFTHS
     )
-    compared = read_compared(compare, validation, test, rate)
 
     # Solve, from loose to strict. A budget is the figure aimed at, so even budgets spread evenly.
     if (free := path.solve(None)).refusal is not None:
         raise InputError(free.refusal)
-    loosest = (free.model.ratio or 0) if dial == "min_ratio" else free.model.gap
+    compared = read_compared(compare, validation, test, rate or _likely_rate(free, validation))
+    loosest = (free.model.ratio or 0) if settings.dial == "min_ratio" else free.model.gap
     solutions, ending = along_budgets(
         path.solve,
         settings,
@@ -107,6 +100,18 @@ def trace_predictors(
         bound=label_bound(curves, test, rate),
         verdicts=tuple(judge(other, validation, test, rate) for other in compared),
     ), models
+
+
+def _likely_rate(free: Solution[Any], validation: HeldRows) -> float | None:
+    """The share that this model selects, if outcomes are missing.
+
+    On the outcomes of the approved alone, a compared score would do best by selecting everyone.
+    """
+    auditor, rows = validation.auditor, validation.auditor.rows
+    if rows.known.all() or not rows.classes:
+        return None
+    is_selected = rows.is_favorable[auditor.read(validation.output(free.model))]
+    return float(np.average(is_selected, weights=rows.design.weights))
 
 
 def _validated(point: Point, solution: Solution[Any], validation: HeldRows) -> Point:

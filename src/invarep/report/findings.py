@@ -106,9 +106,9 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
         grounds.append(f"{utility} is known only for the {ours.n_outcomes:,} with an outcome.")
     if verdict.cutoff is not None:
         grounds.append(
-            f"The cutoff in use for {name} is unknown, so it is cut at {verdict.cutoff:.6g}: at "
-            "the frontier's selection rate if one is held, and else where it does best. Compare "
-            "its decisions to judge another cutoff."
+            f"The cutoff in use for {name} is unknown, so it is cut at {verdict.cutoff:.6g}: "
+            "where it does best or, if a rate is held or outcomes are missing, to select as many "
+            "as the model with no budget. Compare its decisions to judge another cutoff."
         )
     return " ".join([answer, *_break_even(difference, "the rival", name)]), " ".join(grounds)
 
@@ -248,7 +248,8 @@ def _break_even(difference: Comparison, ours: str, theirs: str) -> list[str]:
     if share is None or share >= 1:
         return []
     claim = "is less accurate than" if share < 0 else "is as accurate as"
-    condition, most = ("even if", "none") if share < 0 else ("if", f"at most {floor(100 * share)}%")
+    condition = "even if" if share < 0 else "if"
+    most = "none" if share < 0.01 else f"at most {floor(100 * share)}%"
     if difference.n_newly_selected == n:
         condition += (
             f" {most} of the {n:,} that it newly selects, whose outcomes are missing, go bad"
@@ -270,9 +271,10 @@ def _who_differs(free: Audit, audit: Audit) -> list[str]:
     groups: dict[str, Any] = {group.name: group for group in table.groups}
     rates = (groups[name].class_rates for name in (first.group, first.reference))
     low, high = (own[audit.classes.index(first.predicted_class)] for own in rates)
-    sentence = (
-        f"The share given “{first.predicted_class}” goes from {first.rate:.1%} to {low:.1%} for "
-        f"“{first.group}”, and from {first.reference_rate:.1%} to {high:.1%} for "
+    by = f"by {' and '.join(first.columns)}, " * (len(audit.tables) > 1)
+    sentence = capital(
+        f"{by}the share given “{first.predicted_class}” goes from {first.rate:.1%} to {low:.1%} "
+        f"for “{first.group}”, and from {first.reference_rate:.1%} to {high:.1%} for "
         f"“{first.reference}”."
     )
     is_same = here is None or (
@@ -306,7 +308,8 @@ def _noise(point: Point) -> list[str]:
     if isnan(point.gap) or (point.gap_interval[0] > 0 and point.gap >= 2 * point.noise_floor):
         return []
     sentences = [f"Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."]
-    if (least := min(_counted(point.audit), key=lambda g: g.n_rows)).n_rows < LARGE_GROUP:
+    least, *_, most = sorted(_counted(point.audit), key=lambda group: group.n_rows)
+    if least.n_rows < min(LARGE_GROUP, most.n_rows / 2):
         sentences.append(
             f"The smallest group in the gap, “{least.name}”, has only {least.n_rows} test rows."
         )
@@ -314,9 +317,8 @@ def _noise(point: Point) -> list[str]:
 
 
 def _counted(audit: Audit) -> list[Any]:
-    """The groups in the gap: of the intersection, or of each attribute."""
-    tables = audit.tables[-1:] if audit.intersections else audit.tables
-    return [group for table in tables for group in table.groups if group.in_gap]
+    """The groups in the gap: of each attribute, and of their intersection."""
+    return [group for table in audit.tables for group in table.groups if group.in_gap]
 
 
 def _nearly_constant(tradeoff: Tradeoff, audit: Audit, spell: Spelling) -> list[str]:
@@ -370,10 +372,12 @@ def _downstream(tradeoff: Tradeoff, point: Point) -> list[str]:
     measures, free, sentences = measures_of(tradeoff), tradeoff.points[0], []
     if point.neighbors_kept is not None:
         sentences.append(f"Rows keep {point.neighbors_kept:.0%} of their nearest neighbours.")
-    if downstream := measures.get("downstream"):
+    if (downstream := measures.get("downstream")) and point.audit:
+        known = " that have an outcome" * (point.audit.n_outcomes < point.audit.n_rows)
         sentences.append(
             f"A linear model that was trained on the original rows has {downstream.short} "
-            f"{downstream.text(point)} on the erased ones, against {downstream.text(free)} before."
+            f"{downstream.text(point)} on the erased ones{known}, against {downstream.text(free)} "
+            "before."
         )
     if point.audit:
         gap = measures["gap"]

@@ -139,11 +139,12 @@ def frontier_summary(
 
 
 def frontier_text(tradeoff: Tradeoff) -> str:
-    """The summary for Python."""
+    """The summary for Python. The command has warned of the chosen point's notes by now."""
     heading = f"Frontier of {tradeoff.curves[0].name}"
     if tradeoff.favorable_label is not None:
         heading += f"; the favourable label is {tradeoff.favorable_label!r}"
-    blocks = [heading, *filter(None, frontier_summary(tradeoff, str))]
+    notes = tradeoff.points[tradeoff.chosen].notes
+    blocks = [heading, *filter(None, frontier_summary(tradeoff, str)), *notes]
     return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
 
 
