@@ -49,11 +49,16 @@ from invarep.metrics.utility import explained
 from invarep.models.eraser import Erasure, check_present
 from invarep.models.leakage import Leakage, best_figures
 
+CRITERIA = "demographic_parity", "equalized_odds"
+
 RANKS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 48, *(2**power for power in range(6, 13)))
 """The numbers of directions that are tried. Each of the first holds much, and is cheap to probe."""
 
-NEGLIGIBLE_SHARE = 1 / 6
-"""With a smaller share of the rows held out, the trial fit is kept. It errs a tenth more."""
+AMPLE_ROWS = 8000
+"""A trial fit to this many is returned as it was probed. All rows would err only a little less."""
+
+PLAIN = 0.7
+"""From this AUC on, the probes see a mark in the covariances, and the formula leaves it to them."""
 
 STRICT_TAU = 0.9
 """From here up the caller is asking for independence, and is told if it does not hold."""
@@ -77,9 +82,7 @@ class ErasureSettings(Settings):
     min_group_size: int = SMALLEST_CELL
 
     def __post_init__(self) -> None:
-        check_choice(
-            Argument("criterion"), self.criterion, ("demographic_parity", "equalized_odds")
-        )
+        check_choice(Argument("criterion"), self.criterion, CRITERIA)
         check_choice(Argument("kernel"), self.kernel, ("auto", "linear"))
         super().__post_init__()
         if self.tau is not None:
@@ -119,8 +122,8 @@ class ErasurePath(ModelPath[Erasure]):
     def __init__(self, whole: ErasureFit, settings: ErasureSettings) -> None:
         self.settings, self.schema, self.table = settings, whole.plan.schema, whole.table
         self._is_linear, self._trial = settings.kernel == "linear", Trial(whole)
-        negligible = self._trial.n_held_out < NEGLIGIBLE_SHARE * self.table.n_labelled
-        self._fit = self._trial.fit if negligible and not self._is_linear else whole
+        is_ample = self.table.n_labelled - self._trial.n_held_out >= AMPLE_ROWS
+        self._fit = self._trial.fit if is_ample and settings.dial == "max_leakage" else whole
 
     def solve(self, setting: float) -> Solution[Erasure]:
         point, found = self._solved(setting)
@@ -203,16 +206,17 @@ class ErasurePath(ModelPath[Erasure]):
         return self._mark(point) <= budget + TOLERANCE
 
     def _mark(self, point: Point) -> float:
-        return float(self._fit.marks(linear=point == LEACE)[(point.rank or self.schema.width) - 1])
+        """The AUC that the fit's own errors allow a probe."""
+        rank = point.rank or self.schema.width
+        means, both = (_auc(self._fit.error(rank, linear=linear)) for linear in (True, False))
+        return means if point == LEACE else max(means, min(both, PLAIN))
 
     def _cost(self, rank: int, budget: float) -> str:
         """Say what narrowing has cost, and the two ways to keep more."""
         trial, d = self._trial, self.schema.width
         needed = max(trial.leakage(FULL).auc or 0, self._mark(FULL) - TOLERANCE, budget + 0.01)
         wider = min(4 * rank, d)
-        growth = (
-            ndtri(self._mark(Point(1, wider))) / ndtri(self._mark(Point(1, rank)) + 1e-9)
-        ) ** 2
+        growth = self._fit.error(wider) / (self._fit.error(rank) or 1)
         n_rows = float(f"{self.table.n_labelled * growth:.1e}")
         own, full, between = map(trial.variance_kept, (Point(1, rank), FULL, Point(1, wider)))
         return Message(
@@ -252,6 +256,11 @@ class ErasurePath(ModelPath[Erasure]):
                 Argument(self.settings.dial),
                 ".",
             )
+
+
+def _auc(squared_distance: float) -> float:
+    """Of the best probe, between two Gaussians at this squared Mahalanobis distance."""
+    return float(ndtr(np.sqrt(squared_distance / 2)))
 
 
 def _only_a_constant(found: Leakage, budget: float) -> str:
@@ -370,7 +379,7 @@ def adapted(model: Erasure, X: Data, s: pl.DataFrame, budget: float) -> Solution
         own = own[Fence.of(centred, one_cell).contains(centred, one_cell)]
         newcomers.append(newcomer(model, own))
         # The fitted groups' means are known far better, so only this one's error counts.
-        if (auc := ndtr(np.sqrt(model.rank / (2 * len(own))))) > budget + TOLERANCE:
+        if (auc := _auc(model.rank / len(own))) > budget + TOLERANCE:
             needed = model.rank / (2 * ndtri(max(budget, 0.51)) ** 2)
             caveats.append(
                 Message(

@@ -10,7 +10,6 @@ from itertools import compress
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
 
 from invarep._errors import ERASED_COLUMNS, FEATURES, Argument, InputError, listing, warn
 from invarep._typing import Array
@@ -223,17 +222,16 @@ class ErasureFit:
         worth = independent_rows(sample.weights, sample.subjects, sample.cells)
         return float(self.sums.counts.sum() * worth / len(sample.rows))
 
-    def marks(self, *, linear: bool = False) -> Array:
-        """(d,): the AUC that the fit's own errors allow a probe, with 1, 2, ... axes kept.
+    def error(self, rank: int, *, linear: bool = False) -> float:
+        """The squared Mahalanobis distance that the fit's own errors put between groups' new rows.
 
-        On new rows they are differences between the groups. Those in the means add up over the
-        axes, and those in the covariances over the pairs of axes. The latter are harder to learn,
-        and count by the half that a probe finds with as many rows as the fit had.
+        Those in the means add up over the axes that are kept, and those in the covariances over
+        the pairs of axes. The latter are harder to learn, and count by the half that a probe finds
+        with as many rows as the fit had. The `linear` erasure fits no covariances.
         """
         (_, credences), (_, erased) = self._gaussian, self._transport
         belief = 0 if linear else erased.shares @ credences[erased.cells] ** 2
-        errors = self._errors * (1 + belief * np.arange(1, len(self._errors) + 1) / 2)
-        return ndtr(np.sqrt(np.cumsum(errors) / 2))
+        return float(self._errors[:rank] @ (1 + belief * np.arange(1, rank + 1) / 2))
 
     @cached_property
     def within_cells(self) -> float:
