@@ -85,8 +85,8 @@ def test_a_table_of_such_groups_alone_has_their_counts(tmp_path):
     assert "Nobody" not in sent_on(result, tmp_path)
 
 
-@pytest.mark.parametrize(("n_people", "is_shown"), [(1, False), (4, False), (5, True)])
-def test_many_rows_of_few_people_are_not_shown(n_people, is_shown, tmp_path):
+@pytest.mark.parametrize(("n_people", "is_shown"), [(1, False), (3, True)])
+def test_many_rows_of_one_person_are_not_shown(n_people, is_shown, tmp_path):
     rare = np.arange(N) < 60
     subjects = np.where(rare, np.arange(N) % n_people, 100 + np.arange(N) // 12)
     s, pay = np.where(rare, "z", np.where(subjects % 2, "a", "b")), np.where(rare, 91234, PAY)

@@ -56,8 +56,8 @@ class Group:
 
     @property
     def is_withheld(self) -> bool:
-        """Whether its figures are nearly those of single people."""
-        return _is_few(self.n_subjects or self.n_rows)
+        """Whether its figures are those of one person, or nearly so."""
+        return _is_few(self.n_rows) or self.n_subjects == 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,7 +224,7 @@ class Audit:
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as plain data that can be written as JSON.
 
-        There and in print, a group of under five rows, or subjects, has its counts alone.
+        There and in print, a group of under five rows, or of one subject, has its counts alone.
         """
         return to_plain(published(self))
 
@@ -258,7 +258,7 @@ class Comparison:
 
 
 def published(audit: Audit) -> Audit:
-    """The audit as it may be sent on: with no figure of fewer than five rows or subjects.
+    """The audit as it may be sent on: with no figure of fewer than five rows, or of one subject.
 
     A table's means less those of a finer table would give such figures back, so in all but the
     finest they are then rounded to their noise. Counts of decisions stay exact.

@@ -233,7 +233,9 @@ class TableSection:
         if self._is_short(group):
             marks.append(f"too few with outcome {listing(group.small_classes, most=3)}")
         if group.is_withheld:
-            marks.append(f"too few {'subjects' if group.n_subjects else 'rows'} to show")
+            marks.append(
+                "one subject, not shown" if group.n_subjects == 1 else "too few rows to show"
+            )
         if any(column.field in RATIOS for column in self.columns):
             marks += ["under 2% of the rows"] * group.under_two_percent
             marks += ["never the reference"] * group.unstated
@@ -248,6 +250,7 @@ class TableSection:
             mark = " (small cell)" * self._is_short(group)
             if not group.in_gap:
                 mark = " (small)" if group.status == "small" else " (not in gap)"
+            mark += " (one subject)" * (group.n_subjects == 1)
             rows.append([group.name + mark, *(self._text(column, group) for column in shown)])
         return rows
 
