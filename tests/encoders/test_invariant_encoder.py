@@ -339,9 +339,8 @@ def test_rows_that_stand_for_many_are_all_fitted_and_certify_nothing():
     assert "without weights" in encoder.leakage_.uncertified
 
 
-def test_without_a_target_the_free_z_is_the_principal_components():
+def test_without_a_target_the_free_z_is_linear_in_x():
+    """The score of the one constant class is all rounding, and must not pass for a target."""
     X, _, s = rows()
-    X = X * [1, 2, 3, 4, 5] + X[:, :1]
-    table = pl.DataFrame(X).with_columns(kind=np.where(X[:, 1] > 0, "a", "b"))
-    _, z = fit(table, None, s, 8000, tau=0, n_components=2)
-    assert r2(np.column_stack([X, X[:, 1] > 0])[-NEW:], z) > 0.999
+    _, z = fit(X, None, s, 8000, tau=0, n_components=2, regularization=1e-6, n_features=512)
+    assert r2(X[-NEW:], z) > 0.999
