@@ -24,6 +24,8 @@ N_POPULATIONS = 40
 
 def run(folder):
     on_adult(folder)
+    print()
+    on_mortgages(folder)
     print("\nOn generated populations, beside the best rule of any form:\n")
     on_populations(range(N_POPULATIONS))
 
@@ -52,6 +54,20 @@ def on_adult(folder):
     against_target(f"AUC at min_ratio={RATIO}", "", fair[0], least=0.9)
     against_target("its ratio", "", fair[2], least=0.76, most=0.86)
     against_target("its fit, to a `FairClassifier`'s", "", fair[4] / rule[4], most=3)
+
+
+def on_mortgages(folder):
+    header("mortgages by race", "AUC", "accuracy", "table rows", "most rows of a column")
+    for gap in (None, 0.02):
+        found = []
+        for split in (splits.mortgages(folder, seed) for seed in splits.SEEDS):
+            train, test = split.train, split.test
+            card = FairScorecard(gap).fit(train.X, train.y, sensitive_features=train.s)
+            auc = roc_auc_score(test.y, card.decision_function(test.X))
+            lengths = card.points_["column"].value_counts()["count"]
+            found.append([auc, card.score(test.X, test.y), lengths.sum(), lengths.max()])
+        auc, accuracy, length, longest = np.mean(found, axis=0)
+        row(f"max_gap={gap}", *f"{auc:.4f} {accuracy:.4f} {length:.0f} {longest:.0f}".split())
 
 
 def contenders():
