@@ -1,12 +1,13 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import scipy.linalg
 from scipy.spatial.distance import cdist
 
 from invarep import KernelEncoder
-from invarep.paper import load_splits
+from invarep.paper import Splits, load_splits
 from invarep.paper.kernel_methods import (
     CLOSED_FORMS,
     D_METHOD,
@@ -48,6 +49,8 @@ def test_the_solution_is_that_of_the_dense_eigenproblem(tau, bandwidth, gamma):
 def test_adult_gets_the_embedding_of_the_estimators_exact_kernel(data_dir, monkeypatch, protocol):
     monkeypatch.setattr("invarep.paper.protocol.ADULT_ROWS", (400, 50, 50))
     adult = load_splits("adult", folder=data_dir)
+    common = pl.selectors.numeric() | pl.selectors.by_name("sex", "relationship")  # no rare levels
+    adult = Splits("adult", 0, *(replace(rows, table=rows.table.select(common)) for rows in adult))
     exact, settings = replace(protocol, n_features=None), {**START, "sigma_x": 3.0}
     z = D_METHOD.solve(adult, exact, settings)(0.8).z[0]
     encoder = KernelEncoder(0.8, kernel="exact", bandwidth=3, regularization=1e-4, min_group_size=1)
@@ -71,8 +74,8 @@ def test_spectral_arl_is_not_curve_d_again_on_categories(data_dir, few_rows, pro
     protocol, settings = replace(protocol, taus=(0.0, 0.9), epochs=1), {**SETTINGS, "sigma_x": 10}
     with pytest.warns(match="rows"):
         d, spectral = (method.trace(adult, protocol, settings) for method in (D, SPECTRAL))
-    assert d[0].kcc == pytest.approx(spectral[0].kcc, abs=1e-3)
-    assert not np.isclose(d[1].kcc, spectral[1].kcc, atol=1e-3)
+    assert d[0].dep_s == pytest.approx(spectral[0].dep_s, rel=1e-3)
+    assert d[1].dep_s != pytest.approx(spectral[1].dep_s, rel=0.1)
 
 
 def test_on_the_training_rows_the_curves_are_ordered_as_the_theorems_say(classes, protocol):

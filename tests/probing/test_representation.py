@@ -85,6 +85,16 @@ def test_rare_values_are_looked_up_if_their_rows_are_no_copies():
     assert leakage(rng.normal(size=(500, 5))[kind], sensitive_features=s).auc > 0.75
 
 
+def test_a_long_table_of_counts_is_read_as_its_people_are():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(300, size=3000)
+    z, s = rng.normal(size=(300, 3)), (kind + (rng.random(3000) < 0.3)) % 2
+    cells, counts = np.unique(np.c_[kind, s], axis=0, return_counts=True)
+    options = {"sensitive_features": cells[:, 1], "sample_weight": counts, "weight_type": "counts"}
+    people = leakage(z[kind], sensitive_features=s).auc
+    assert leakage(z[cells[:, 0]], **options).auc > people - 0.02 > 0.6
+
+
 @pytest.mark.parametrize("shift", [0, 0.5])
 @pytest.mark.parametrize("numeric", [False, True])
 def test_a_difference_in_rows_per_subject_is_no_leak_and_hides_none(numeric, shift):

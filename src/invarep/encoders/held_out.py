@@ -8,9 +8,10 @@ from invarep._errors import Argument, Message, listing
 from invarep._typing import Array
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, uniform_draws
+from invarep.data.subjects import REMEDY
 from invarep.fit.labels import Contingency
 from invarep.fit.sample import Sample
-from invarep.models.leakage import RELATED_ROWS, Leakage, ProbeScore, best_figures
+from invarep.models.leakage import RELATED_ROWS, Leakage, best_figures
 from invarep.probing.cross_validation import N_FOLDS
 from invarep.probing.leakage import SAMPLING_WEIGHTS, certified, check_subjects, run_probes
 from invarep.probing.representation import Representation
@@ -111,31 +112,21 @@ def within_budget(found: Leakage, max_leakage: float) -> bool | None:
     return None if is_vague and low <= max_leakage < high else found.auc <= max_leakage
 
 
-def leakage_caveats(found: Leakage, *remedy: str | Argument, was_dependent: bool) -> Iterator[str]:
-    """Say so if a probe read the attribute, or if there was one to hide and none could have."""
+def leakage_caveats(found: Leakage, *remedy: str | Argument) -> Iterator[str]:
+    """Say so if a probe read the attribute, or if none could have."""
     best = f"{best_figures(found)} on {found.n_rows:,} held-out rows"
-    high = (found.auc_interval or (0, 0))[1] * 2 - 1
     too_few = "The rows are too few to show that the sensitive attribute is hidden: "
-    if read := next(filter(_reads_the_attribute, found.probes), None):
+    if read := next((p for p in found.probes if p.strength > max(NOTICEABLE, p.luck)), None):
         within = "" if read.within is None else f" in class {read.within}"
         yield Message(
             f"Probes still read {read.attribute!r}{within}: the best has {best}. ", *remedy
         )
     elif found.related_rows:
-        yield Message(
-            RELATED_ROWS, " To say which rows belong together, pass ", Argument("subjects"), "."
-        )
-    elif not found.probes:
-        yield Message(too_few, "no two groups have enough held-out rows for a probe. Add rows.")
-    elif was_dependent and high > SERIOUS:
-        yield Message(
-            too_few, f"the best probe has {best}. Add rows, or run `leakage` on new ones."
-        )
-    elif was_dependent and found.not_probed:
-        yield Message(
-            too_few, f"{listing(found.not_probed)} could not be probed. Add rows, or merge groups."
-        )
-
-
-def _reads_the_attribute(score: ProbeScore) -> bool:
-    return score.strength > max(NOTICEABLE, score.luck)
+        yield Message(RELATED_ROWS, *REMEDY)
+    elif not found.auc_interval:
+        yield f"{too_few}no two groups have enough held-out rows for a probe. Add rows."
+    elif 2 * found.auc_interval[1] - 1 > SERIOUS:
+        yield f"{too_few}the best probe has {best}. Add rows, or run `leakage` on new ones."
+    elif found.not_probed:
+        small = listing(found.not_probed)
+        yield f"{too_few}{small} could not be probed. Add rows, or merge groups."

@@ -49,6 +49,9 @@ LARGE_CLASS = 300
 MOST_BOOSTED = 16
 """Targets for which trees are boosted, since each takes a model of its own. More share a forest."""
 
+CONSTANT = 1e-12
+"""A variance of ranks that is only rounding."""
+
 N_BATCHES = 2048
 """Subjects are summed in so many batches, over which the AUCs' covariances are taken."""
 
@@ -87,7 +90,8 @@ class CrossValidation:
     def readings(self, seed: int, quickly: bool, stop_above: float) -> list[Reading]:
         if not self.truths:
             return []
-        data, first, cells = self._data(seed)
+        first, cells = self._cells()
+        data = self._data(first, cells, seed)
         folds, blocks = self.folds[first], self.blocks[first]
         splits = [((folds >= 0) & (folds != k), folds == k) for k in range(self.n_scored)]
         if np.sum(self.rows.fitted) >= FEWEST_ROWS:
@@ -118,7 +122,7 @@ class CrossValidation:
             yield from ((probe, scaled) for probe in probes.TABLE_PROBES)
             return
         yield from ((probe, scaled) for probe in probes.QUICK_PROBES)
-        if len(np.unique(data.values)) < 0.95 * len(data.values):
+        if self.rows.recur:
             yield probes.TABLE, scaled
         if (spreads := _unequal_spreads(self.rows.z)) is not None:
             unscaled = replace(data, z=narrowed(data.z * spreads.astype(data.z.dtype)))
@@ -146,26 +150,24 @@ class CrossValidation:
         large = np.flatnonzero(is_large) if is_large.sum() > 1 else np.empty(0)
         return (codes[:, None] == (large[1:] if count == 2 else large)).astype(float)
 
-    def _data(self, seed: int) -> tuple[ProbeData, Array, Array]:
-        """What the probes learn from, one row of each of its cells, and the cell of each row."""
+    def _cells(self) -> tuple[Array, Array]:
+        """Return a row of each cell, and each row's cell. Only in a table has a cell several."""
+        if not self.is_table:
+            return np.arange(len(self.folds)), np.arange(len(self.folds))
+        keys = self.blocks * FEW_VALUES + self.rows.values
+        _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
+        order = np.argsort(first)  # the rows' own, which is random
+        return first[order], np.argsort(order)[cells]
+
+    def _data(self, first: Array, cells: Array, seed: int) -> ProbeData:
         rows, weights = self.rows, self.weights
-        first = cells = np.arange(len(weights))
-        if self.is_table:
-            keys = self.blocks * FEW_VALUES + rows.values
-            _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
-            order = np.argsort(first)
-            first, cells = first[order], np.argsort(order)[cells]
         targets = np.hstack([truth.targets for truth in self.truths])
         targets = _means(targets - _means(targets, rows.strata, weights), cells, weights)[first]
         strata, weights = rows.strata[first], np.bincount(cells, weights)
         z = standardised(rows.z[first], np.float32 if rows.z.shape[1] > WIDE else np.float64)
         z -= _means(z, strata, weights.astype(z.dtype))
         is_main = np.concatenate([truth.is_main for truth in self.truths])
-        return (
-            ProbeData(z, rows.values[first], targets, is_main, weights, strata, seed),
-            first,
-            cells,
-        )
+        return ProbeData(z, rows.values[first], targets, is_main, weights, strata, seed)
 
 
 class Truth:
@@ -193,23 +195,11 @@ class Truth:
         """One for all rows and one for each large class, where the attribute varies."""
         readings = []
         for label, rows in self.scopes:
-            shares, truth = self.shares[rows] / self.shares[rows].sum(), self.ranks[rows]
-            variances = shares @ truth**2
-            if not (varies := variances > 1e-12).any():
+            shares = self.shares[rows] / self.shares[rows].sum()
+            overlap = self.overlap if source == "new rows" else 1
+            aucs, noise = self._aucs(ranks[rows], rows, shares, overlap)
+            if not len(aucs):
                 continue
-            variances, overlap = variances.clip(1e-12), self.overlap if source == "new rows" else 1
-            slopes = shares @ (ranks[rows] * truth) / variances  # each is 2 AUC - 1
-            sizes = np.count_nonzero(self.members[rows], axis=0)
-            is_plain = slopes * np.sqrt(3 * sizes / overlap) > BEYOND_DOUBT
-            counts = self.views * varies * np.where(is_plain, FULL_GROUP, sizes.clip(0, FULL_GROUP))
-            counts = counts[counts.any(axis=1)]
-            scales = counts / counts.sum(axis=1, keepdims=True) / 2
-            aucs = np.clip(0.5 + scales @ slopes, 0, 1)
-            terms = (scales / variances) @ ((ranks[rows] - truth * slopes) * truth).T * shares
-            noise = np.array([np.bincount(self.batches[rows], each, N_BATCHES) for each in terms])
-            errors = np.linalg.norm(noise, axis=1).clip(TINY)
-            # A perfect ranking does not vary.
-            noise *= (np.minimum(errors * np.sqrt(overlap), 1 - aucs) / errors)[:, None]
             if self.attribute.groups is None:
                 figures = self._fit(estimates[rows, 0], ranks[rows, 0], rows, shares)
             else:
@@ -226,6 +216,25 @@ class Truth:
             is_extra = not isinstance(rows, slice)
             readings.append(Reading(replace(score, **figures), aucs, noise, is_extra))
         return readings
+
+    def _aucs(
+        self, ranks: Array, rows: Array | slice, shares: Array, overlap: float
+    ) -> tuple[Array, Array]:
+        """For each view that varies in these rows, the mean AUC of its targets, and its noise."""
+        truth, sizes = self.ranks[rows], np.count_nonzero(self.members[rows], axis=0)
+        variances = np.maximum(shares @ truth**2, CONSTANT)
+        slopes = shares @ (ranks * truth) / variances  # 2 AUC - 1, of variance 1 / (3 sizes)
+        is_plain = slopes * np.sqrt(3 * sizes / overlap) > BEYOND_DOUBT
+        counts = np.where(is_plain, FULL_GROUP, sizes.clip(max=FULL_GROUP)) * (variances > CONSTANT)
+        counts = (self.views * counts)[self.views @ counts > 0]
+        scales = counts / counts.sum(axis=1, keepdims=True) / 2
+        aucs = np.clip(0.5 + scales @ slopes, 0, 1)
+        terms = (scales / variances) @ ((ranks - truth * slopes) * truth).T * shares
+        noise = np.zeros((len(aucs), N_BATCHES))
+        for sums, own, auc in zip(noise, terms, aucs, strict=True):
+            sums += np.bincount(self.batches[rows], own, N_BATCHES) * np.sqrt(overlap)
+            sums *= min(1, (1 - auc) / (np.linalg.norm(sums) or 1))  # a perfect ranking is certain
+        return aucs, noise
 
     @cached_property
     def _group_shares(self) -> Array:
@@ -257,7 +266,7 @@ class Truth:
         powers, s = np.vander(estimates, 4) * roots[:, None], self._numbers[rows] * roots
         errors = s - powers @ np.linalg.lstsq(powers, s)[0]
         return {
-            "rank_correlation": float(shares @ (ranks * truth) / scale) if scale > 1e-12 else 0.0,
+            "rank_correlation": float(shares @ (ranks * truth) / max(scale, CONSTANT)),
             "r2": float(1 - errors @ errors / (s @ s or 1) * len(s) / max(len(s) - 3, 1)),
         }
 

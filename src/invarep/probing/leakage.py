@@ -14,6 +14,7 @@ from invarep.criteria import Criterion, criterion_named
 from invarep.data.frames import as_frame, as_weights, check_aligned, check_complete, check_lengths
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_mask
 from invarep.data.rows import subject_keys
+from invarep.data.subjects import REMEDY
 from invarep.metrics.cells import ALPHA, critical_value
 from invarep.metrics.dependence import measure_hsic, measure_kcc
 from invarep.metrics.variables import (
@@ -32,6 +33,9 @@ N_DRAWS = 1000
 """Of the noise that takes the luck out of the best AUC, and as many of the opposite sign."""
 
 N_SHUFFLES = 10
+
+MOST_COUNTED = 200_000
+"""People that a table is made of, where each row stands for several."""
 
 TABLE_CELLS = 1_000_000
 """Rows times groups, past which even a table is made from a sample."""
@@ -144,7 +148,7 @@ def leakage(
     if found.not_probed:
         warn(f"Too few rows to probe (it takes {enough}): {listing(found.not_probed)}.")
     if found.related_rows:
-        warn(RELATED_ROWS, " To say which rows belong together, pass ", Argument("subjects"), ".")
+        warn(RELATED_ROWS, *REMEDY)
     return certified(
         found, rows, None if are_counts or not np.ptp(rows.weights) else SAMPLING_WEIGHTS
     )
@@ -171,9 +175,9 @@ def run_probes(
     rng = np.random.default_rng(seed)
     if is_table := rows.has_few_values:
         most = max(TABLE_CELLS // (rows.joint_groups.max() + 1), most_rows)
-        sample = rows.counted(rng).sample(most, rng)
+        sample = rows.counted(MOST_COUNTED, rng).sample(most, rng)
     else:
-        sample = rows.sample(most_rows, rng)
+        sample = (rows.counted(2 * most_rows, rng) if rows.recur else rows).sample(most_rows, rng)
     by_row = CrossValidation(sample, min_group_size, is_table=is_table)
     readings = by_row.readings(seed, quickly, stop_above)
     for pooled in rows.by_subject(rng) if readings else ():

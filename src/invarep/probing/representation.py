@@ -21,9 +21,6 @@ from invarep.probing.probes import WIDE
 FEW_VALUES, ROWS_A_VALUE = 256, 10
 """A z with at most so many values, and on average so many rows for each, is read from tables."""
 
-MOST_COUNTED = 200_000
-"""People that a table is made of, where each row stands for several."""
-
 MOST_POOLED = 30_000_000
 """Numbers in z, past which only a sample of the subjects have their rows taken together."""
 
@@ -109,6 +106,11 @@ class Representation:
     def has_few_values(self) -> bool:
         return self.values.max() < min(FEW_VALUES, self.copies[~self.fitted].sum() / ROWS_A_VALUE)
 
+    @property
+    def recur(self) -> bool:
+        """Whether many rows have the z of another."""
+        return np.count_nonzero(np.bincount(self.values)) < 0.95 * len(self.values)
+
     def _copies(self) -> Array:
         """Subjects for a z of many values: one for all the rows of a rare value.
 
@@ -144,11 +146,11 @@ class Representation:
             return np.cumsum(np.diff(kinds, prepend=kinds[0]) != 0)
         return self.subjects
 
-    def counted(self, rng: np.random.Generator) -> Self:
+    def counted(self, most: int, rng: np.random.Generator) -> Self:
         """With a row for each of the observations, or of a sample of them."""
         if self.copies.max() == 1:
             return self
-        counts = rng.binomial(self.copies.astype(int), min(MOST_COUNTED / self.copies.sum(), 1))
+        counts = rng.binomial(self.copies.astype(int), min(most / self.copies.sum(), 1))
         rows = self[np.repeat(np.arange(len(counts)), counts)]
         subjects, ones = np.arange(counts.sum()), np.ones(counts.sum())
         return replace(rows, subjects=subjects, weights=rows.weights / rows.copies, copies=ones)

@@ -155,7 +155,7 @@ class ErasurePath(ModelPath[Erasure]):
         if self.settings.dial == "tau" and setting >= STRICT_TAU:
             option = Argument("kernel", "linear") if self._is_linear else Argument("tau")
             remedy = "To keep a budget, leave out ", option, "."
-            caveats += tuple(leakage_caveats(leakage, *remedy, was_dependent=True))
+            caveats += tuple(leakage_caveats(leakage, *remedy))
         return Solution(replace(found.model, leakage=leakage), caveats)
 
     def _solved(self, setting: float) -> tuple[Point, Solution[Erasure]]:
