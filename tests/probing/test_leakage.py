@@ -201,6 +201,17 @@ def test_the_certificate_counts_subjects_that_the_encoder_never_saw():
     assert found.certified_gap == pytest.approx(by_the_formula(CODES[500:], S[500:]))
 
 
+def test_dates_blank_classes_and_a_mask_of_ones_are_read_as_a_fit_reads_them():
+    days = np.argsort(np.argsort(NOISE)) * 10
+    born, numbered = (leakage(CODES, sensitive_features=s) for s in (days.astype("M8[D]"), days))
+    assert born.auc == pytest.approx(numbered.auc)
+    options, known = {"criterion": "equalized_odds", "sensitive_features": S}, AGE < 1
+    found = leakage(CODES, y=np.where(known, OTHER, np.nan), **options)
+    assert found.n_rows == known.sum()
+    marked = (leakage(CODES, sensitive_features=S, fitted_rows=mask) for mask in (known, 1 * known))
+    assert next(marked) == next(marked)
+
+
 def test_a_table_of_counts_is_certified_as_its_people_are():
     cells, counts = np.unique(np.c_[CODES, S], axis=0, return_counts=True)
     options = {"sensitive_features": cells[:, 1], "sample_weight": counts, "weight_type": "counts"}
@@ -217,8 +228,9 @@ def test_the_certificate_holds_where_the_total_variation_is_known():
         assert truth <= gap < truth + 0.6
 
 
-def test_the_certificate_tells_apart_values_that_rounding_would_merge():
-    found = leakage(np.c_[1e12 * OTHER, 1e-12 * S], sensitive_features=S)
+@pytest.mark.parametrize("z", [np.c_[1e12 * OTHER, 1e-12 * S], 2**60 + S])
+def test_the_certificate_tells_apart_values_that_rounding_would_merge(z):
+    found = leakage(z, sensitive_features=S)
     assert (found.auc, found.certified_gap) == (pytest.approx(1), None)
 
 
@@ -253,7 +265,8 @@ def test_an_absent_certificate_has_its_reason(z, options, reason):
         (NOISE, {"sensitive_features": S * 0}, "nothing to probe"),
         (NOISE, {"subjects": OTHER}, "several subjects"),
         (NOISE, {"subjects": S}, "one or two subjects each.*more rows would not help.*subjects"),
-        (NOISE, {"fitted_rows": OTHER}, "True or False"),
+        (NOISE, {"fitted_rows": np.arange(N)}, "True or False"),
+        (NOISE, {"sensitive_features": np.full(N, np.nan)}, "nothing to probe"),
         (NOISE, {"fitted_rows": S >= 0}, "nothing to probe"),
         (NOISE, {"min_group_size": 2}, "min_group_size"),
     ],

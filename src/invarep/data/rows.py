@@ -59,8 +59,8 @@ class Rows:
             X=X, y=y, sensitive_features=s, sample_weight=sample_weight, subjects=subjects
         )
         X, template = X if on_device(X) else as_features(X), template_of(X)
-        y = None if y is None else _as_labels(y, "y")
-        s = _as_labels(s, "sensitive_features")
+        y = None if y is None else as_labels(y, "y")
+        s = as_labels(s, "sensitive_features")
         subjects = None if subjects is None else subject_keys(subjects)
         check_lengths(X=X, y=y, sensitive_features=s, subjects=subjects)
         weights = None if sample_weight is None else as_weights(sample_weight, len(X), weight_type)
@@ -196,7 +196,7 @@ def no_rows_error() -> InputError:
     )
 
 
-def _as_labels(data: Data, name: str) -> pl.DataFrame:
+def as_labels(data: Data, name: str) -> pl.DataFrame:
     """As a frame in which a date, such as a date of birth, is a number of years."""
     columns = [
         column.dt.epoch("d") / 365.2425 + 1970 if column.dtype in (pl.Date, pl.Datetime) else column

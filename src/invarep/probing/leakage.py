@@ -13,7 +13,7 @@ from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.criteria import Criterion, criterion_named
 from invarep.data.frames import as_frame, as_weights, check_aligned, check_complete, check_lengths
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_mask
-from invarep.data.rows import subject_keys
+from invarep.data.rows import as_labels, subject_keys
 from invarep.data.subjects import REMEDY
 from invarep.metrics.cells import ALPHA, critical_value
 from invarep.metrics.dependence import measure_hsic, measure_kcc
@@ -22,6 +22,7 @@ from invarep.metrics.variables import (
     class_codes,
     complete_column,
     distinct_labels,
+    partial_column,
     relative_weights,
 )
 from invarep.models.leakage import RELATED_ROWS, Dependence, Leakage, ProbeScore
@@ -74,7 +75,7 @@ def leakage(
     sensitive_features : array-like of shape (n_rows,) or (n_rows, n_columns)
         Each column is probed, and so is the intersection of the categorical ones.
     y : array-like of shape (n_rows,), optional
-        Class labels, for the conditional criteria.
+        Class labels, for the conditional criteria. Rows that lack one are left out.
     subjects : array-like of shape (n_rows,), optional
         Whose rows they are. A probe never learns from a subject that it is scored on, and also
         sees each subject's rows together. Without them, the rows must be independent.
@@ -113,7 +114,7 @@ def leakage(
     check_aligned(
         Z=Z, sensitive_features=sensitive_features, sample_weight=sample_weight, **columns
     )
-    frame, s = as_frame(Z, "Z"), as_frame(sensitive_features, "sensitive_features")
+    frame, s = as_frame(Z, "Z"), as_labels(sensitive_features, "sensitive_features")
     check_lengths(Z=frame, sensitive_features=s, **columns)
     check_complete(frame, "Z")
     n_rows = frame.height
@@ -302,11 +303,9 @@ def _mask(fitted_rows: Data, n_rows: int) -> Array:
     if fitted_rows is None:
         return np.zeros(n_rows, bool)
     column = complete_column(fitted_rows, "fitted_rows")
-    if column.dtype != pl.Boolean:
-        raise InputError(
-            Argument("fitted_rows"), f" holds {column.dtype} values. Pass True or False a row."
-        )
-    return column.to_numpy()
+    if not set(column.unique()) <= {False, True}:
+        raise InputError(Argument("fitted_rows"), " is no mask. Pass True or False for each row.")
+    return column.cast(pl.Boolean).to_numpy()
 
 
 def _check_sizes(min_group_size: int, max_rows: int) -> None:
@@ -328,7 +327,7 @@ def _strata(
     asked = Argument("criterion", criterion.name)
     if y is None:
         raise InputError(asked, " probes within classes. Pass their labels as y.")
-    column = complete_column(y, "y")
+    column = partial_column(y, "y")
     if column.dtype.is_float() and continuous_columns(column.to_frame()):
         raise InputError(asked, " needs class labels, but y is continuous. Bin it.")
     classes = distinct_labels(column, "y")
@@ -340,7 +339,9 @@ def _strata(
 def _matrix(frame: pl.DataFrame) -> Array:
     def columns(column: pl.Series) -> Array:
         if column.dtype != pl.String:
-            return column.to_physical().to_numpy()
+            values = column.to_physical().to_numpy()
+            is_long = values.dtype.kind in "iu" and (values > 2**53).all() and len(values)
+            return values - values.min() if is_long else values  # or floats would merge them
         codes = level_codes(column)
         is_pooled = codes == MAX_LEVELS  # a number for each of these keeps their rows apart
         return np.c_[

@@ -244,7 +244,7 @@ def _read_attributes(s: pl.DataFrame, continuous: Sequence[str]) -> tuple[list[A
     for columns in [[name] for name in names] + ([names] if len(names) > 1 else []):
         grouping = Grouping.of(s[columns], "categorical")
         attributes.append(Attribute(", ".join(columns), grouping.names))
-        values.append(grouping.codes(s))
+        values.append(grouping.codes(s) if len(s) else np.empty(0))
     return attributes, np.column_stack(values).astype(np.float64)
 
 
