@@ -128,6 +128,14 @@ def test_a_short_table_of_counts_is_compared_as_its_people_are(is_marked):
     assert compared.utility == pytest.approx(np.mean(people.old == GOOD), abs=0.03)
 
 
+def test_a_class_that_only_the_test_rows_have_does_not_turn_a_score_round():
+    y = np.where(TEST & (np.arange(N) % 50 == 0), "west", np.where(GOOD, "south", "north"))
+    frontier = traced(y, X[:, 0], FairClassifier(kernel="linear"))
+    (verdict,) = frontier.verdicts
+    decided = np.where(X[:, 0] >= verdict.cutoff, "south", "north")
+    assert verdict.compared.utility == pytest.approx(np.mean((decided == y)[TEST]))
+
+
 def test_a_few_missing_outcomes_leave_a_clear_verdict_standing():
     assert traced(seen(np.arange(N) % 50 > 0), NOISY).verdicts[0].outcome == "found"
 

@@ -71,6 +71,13 @@ def test_best_keeps_the_leakage_budget_that_is_asked_for_or_else_the_estimators(
         frontier.best(max_leakage=0.4)
 
 
+def test_where_one_model_keeps_every_budget_best_has_the_one_that_was_asked_for():
+    frontier = traced(InvariantEncoder(max_leakage=0.6), Y, X[:, 1:])
+    *_, own, strictest = frontier.points
+    assert (own.setting, own.utility) == (0.6, strictest.utility)
+    assert frontier.best().max_leakage == 0.6
+
+
 def test_a_leakage_budget_is_only_asked_of_a_frontier_along_it():
     with pytest.raises(InputError, match="runs along tau"):
         traced(KernelEncoder(kernel="linear"), Y, n_points=2).best(max_leakage=0.6)

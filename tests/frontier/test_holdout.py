@@ -54,6 +54,14 @@ def test_every_row_is_in_one_part():
     assert y[parts[2]].mean() == pytest.approx(y.mean(), abs=0.005)
 
 
+def test_test_rows_of_one_group_are_named_as_the_cause():
+    late, X = np.arange(600) >= 400, np.random.default_rng(1).normal(size=(600, 2))
+    with pytest.raises(InputError, match="The test rows cannot be measured"):
+        trace_frontier(
+            FairClassifier(), X, X[:, 0] > 0, sensitive_features=coins(600) | late, test_rows=late
+        )
+
+
 def test_rare_classes_are_shared_out_and_always_trained_on():
     y = np.random.default_rng(0).permutation(np.r_[np.zeros(975), np.ones(15), 2 + np.arange(10)])
     training, validation, test = split(y)

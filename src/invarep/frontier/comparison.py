@@ -73,12 +73,16 @@ class HeldColumn:
         auditor = held.auditor if present.all() else replace(held, rows=rows[present]).auditor
         return cls(present, column.drop_nulls(), auditor)
 
+    @property
+    def passing(self) -> int:
+        """Of two learned classes, the favourable one, or else the second."""
+        return int(self.auditor.rows.favorable != 0)
+
     def cut(self, cutoff: float, sign: int) -> Self:
-        """With a score turned into labels. It is favourable from the cutoff on towards `sign`."""
-        rows, passes = self.auditor.rows, sign * as_numbers(self.values, "it") >= sign * cutoff
-        return replace(
-            self, values=pl.Series(rows.classes).gather(1 * (passes == rows.is_favorable[1]))
-        )
+        """With a score turned into labels. It passes from the cutoff on towards `sign`."""
+        passes = sign * as_numbers(self.values, "it") >= sign * cutoff
+        codes = np.where(passes, self.passing, 1 - self.passing)
+        return replace(self, values=pl.Series(self.auditor.rows.classes).gather(codes))
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,7 @@ def _score(
 ) -> ComparedModel:
     """Cut a score or a decision."""
     auditor, rows, sign = validation.auditor, validation.auditor.rows, _direction(validation, test)
-    favorable = rows.classes[int(rows.is_favorable[1])]
+    favorable = rows.classes[validation.passing]
     if len(values) <= 2:
         level = sorted(values)[-1 if sign > 0 else 0]
         note = f"{level} is read as predicting {favorable!r}, which it goes with in the data."
@@ -157,10 +161,10 @@ def _score(
 
 
 def _direction(*parts: HeldColumn) -> int:
-    """1 if high values go with the favourable class, or else the last; -1 if low ones do."""
+    """1 if high values go with the passing class; -1 if low ones do."""
     rows = [part.auditor.rows for part in parts]
     known = np.concatenate([own.known for own in rows])
-    good = np.concatenate([own.is_favorable[own.y] for own in rows])
+    good = np.concatenate([own.y == parts[0].passing for own in rows])
     weights = np.concatenate([own.design.weights for own in rows])
     leaning = lean(pl.concat(p.values for p in parts).filter(known), good[known], weights[known])
     n_people = sum(own.design.count(own.known) for own in rows)

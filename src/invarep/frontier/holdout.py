@@ -186,7 +186,13 @@ class Holdout:
     ) -> tuple[HeldRows, HeldRows]:
         """The validation rows and the test rows, for a path that learned from the others."""
         held = HeldRows(self.validation, path, self.all_training, self.seed, balanced, min_ratio)
-        return held, replace(held, rows=self.test)
+        test, _ = replace(held, rows=self.test), held.auditor
+        try:
+            _ = test.auditor
+        except InputError as error:
+            cause = "The test rows cannot be measured. A group that they lack counts as empty. "
+            raise InputError(cause, *error.args) from None
+        return held, test
 
     def some_training(self, size: int) -> Rows:
         return _gathered(self.training.where(with_outcome), size, self.seed)

@@ -248,7 +248,8 @@ def choose(
         points = _best_hidden(points)  # since that utility is highest where nothing is
     if not tradeoff.encodes and tradeoff.points[0].utility_range:
         return min(points)  # the known outcomes would favour a model that selects the unknown
-    return max(points, key=lambda place: (points[place].validation_utility, place))
+    # Of equals, the estimator's own budget, whose caveats are those of its fit; then the strictest.
+    return max(points, key=lambda i: (points[i].validation_utility, i == tradeoff.chosen, i))
 
 
 def _within_leakage(points: dict[int, Point], tradeoff: Tradeoff, most: float) -> dict[int, Point]:

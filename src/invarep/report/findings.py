@@ -262,7 +262,7 @@ def _break_even(difference: Comparison, ours: str, theirs: str) -> list[str]:
 def _who_differs(free: Audit, audit: Audit) -> list[str]:
     """What makes the gap with no budget and what became of it; and what surely makes it now."""
     first, here = free.contrast, audit.contrast
-    if audit is free or first is None:
+    if audit is free or first is None or first.value <= 0:
         return who_differs(audit)
     now = _after("Here", who_differs(audit)) if audit.gap_interval[0] > 0 else []
     if first.true_class is not None or not audit.classes:
