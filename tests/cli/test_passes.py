@@ -58,6 +58,18 @@ def test_counts_and_compared_rows_span_the_batches(command, loans, monkeypatch):
     assert curves[1]["points"][0]["utility"] == 1
 
 
+def test_compared_rows_outside_the_sample_are_read_again(command, monkeypatch):
+    monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 1_000)
+    monkeypatch.setattr("invarep.frontier.holdout._most_rows", lambda *_: 200)
+    frame = make_lending(4_000).frame.select("age", "credit_score", "community", "outcome")
+    known = pl.when(pl.int_range(pl.len()) % 9 > 0).then("community")
+    write_parts(frame.with_columns(community=known, oracle="outcome"), "parts")
+    line = f"frontier parts --target outcome --sensitive community {KNOWN} --compare oracle"
+    command(f"{line} --test age>=55 --out out")
+    curves = json.loads(Path("out/frontier.json").read_text())["curves"]
+    assert curves[1]["points"][0]["utility"] == 1
+
+
 def test_a_cluster_gives_the_local_result(command, loans):
     distributed = pytest.importorskip("distributed")
     known = pl.when(pl.int_range(pl.len()) >= 250).then("community")

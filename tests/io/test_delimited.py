@@ -398,3 +398,14 @@ def test_adult(data_dir):
     )
     both = pl.concat([train.collect(), test.collect()])
     assert (both.height, both.drop_nulls().height, both["income"].n_unique()) == (48_842, 45_222, 2)
+
+
+@pytest.mark.parametrize("separator", ["tab", "TAB", "\t", r"\t", r"\x09"])
+def test_a_separator_may_be_spelled_out(read, separator):
+    assert read(CLEAN.replace(",", "\t"), separator=separator).collect().rows() == ROWS
+
+
+@pytest.mark.parametrize("given", [{"separator": "||"}, {"encoding": "klingon"}, {"header_row": 0}])
+def test_an_option_that_cannot_be_used_is_refused(read, given):
+    with pytest.raises(InputError, match="cannot be"):
+        read(CLEAN, **given)

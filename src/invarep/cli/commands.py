@@ -35,6 +35,7 @@ from invarep.models.leakage import NOT_MEASURED, best_figures, certificate_sente
 from invarep.report.findings import verdict_sentences
 from invarep.tracing import trace
 
+SUGGESTED_MODEL = "model.safetensors"
 RATE_ROWS = 10_000
 """Enough to give a share to the nearest per cent."""
 
@@ -103,9 +104,6 @@ def _columns(model: Encoding) -> str:
         f"{made} On {found.n_rows:,} rows that the fit did not see, the best probe reads the "
         f"attribute from them with {best_figures(found)}. {certificate_sentence(found)}"
     )
-
-
-SUGGESTED_MODEL = "model.safetensors"
 
 
 def run_frontier(data: Path, out: Path, options: Options, terminal: Terminal) -> None:
@@ -269,7 +267,7 @@ def run_demo(out: Path, _: Options, terminal: Terminal) -> None:
         problem = give_roles("frontier", open_file(data, options, terminal), options, terminal)
         tradeoff = _traced(problem, terminal)
         _reported(tradeoff, problem, data, folder, terminal)
-        finding, *_, caption, table = filter(None, report.frontier_summary(tradeoff))
+        finding, *_others, caption, table = filter(None, report.frontier_summary(tradeoff))
         verdicts = (verdict_sentences(verdict)[0] for verdict in tradeoff.verdicts)
         terminal.summarise(["", f"{half}. {finding}", *verdicts])
         tables += ["", f"{half}: {caption}", table]

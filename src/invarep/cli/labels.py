@@ -46,7 +46,7 @@ def classes_of(overview: Overview, roles: Roles, favorable: str | None) -> list[
 def _with_another(label: Label, named: Sequence[Label | None]) -> list[Label]:
     """The classes, where all rows have one. A yes implies a no, and others may be `named`."""
     if pair := next((pair for pair in PAIRS if label in pair), None):
-        return [type(label)(one) for one in pair]  # type: ignore[call-arg]
+        return [type(label)(one) for one in pair]
     others = (one for one in named if isinstance(one, str) and isinstance(label, str))
     return sorted({fold(str(one)): one for one in (*others, label)}.values())
 

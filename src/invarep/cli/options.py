@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from inspect import Parameter
+from types import GenericAlias
 from typing import Annotated, Any, get_args
 
 import typer
@@ -325,9 +326,10 @@ def parameters_of(subcommand: str) -> Iterator[Parameter]:
         declared = DECLARED[own.name]
         if subcommand not in declared.commands:
             continue
-        kind = list[get_args(own.type)] if own.default == () else own.type  # type: ignore[misc]
-        shown = {"help": declared.help, "rich_help_panel": declared.section.title}
-        typed = Annotated[kind, typer.Option(flag_of(own.name), metavar=declared.metavar, **shown)]
+        kind: Any = GenericAlias(list, get_args(own.type)) if own.default == () else own.type
+        shown: Any = {"help": declared.help, "rich_help_panel": declared.section.title}
+        info = typer.Option(flag_of(own.name), metavar=declared.metavar, **shown)
         absent = False if kind is bool else None
         default = Parameter.empty if subcommand in declared.required_by else absent
+        typed: Any = Annotated[kind, info]
         yield Parameter(own.name, Parameter.KEYWORD_ONLY, default=default, annotation=typed)

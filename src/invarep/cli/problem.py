@@ -282,9 +282,8 @@ def _screened(problem: Problem) -> Problem:
         if _counts_rows(column, problem.overview.rows_read)
     ]
     X = pl.DataFrame([column for column in columns if column.name not in keys] or columns)
-    screening = screen(
-        replace(rows, X=X), options.target_type, _sensitive_type(options), options.seed
-    )
+    target_type: Any = options.target_type
+    screening = screen(replace(rows, X=X), target_type, _sensitive_type(options), options.seed)
     found = {i.column: i for i in (*screening.identifiers, *counters)}
     found = {name: i for name, i in found.items() if name not in roles.requested}
     screening = Screening(

@@ -28,9 +28,7 @@ from invarep.io.raw import RawTable, Stamp, row_ranges
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {"a Delta": "_delta_log", "an Iceberg": "metadata/*.metadata.json*", "a Hudi": ".hoodie"}
-
-
-_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
+TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 _NAIVE_NANOSECONDS = pl.Datetime("ns", None)
 _BATCHES_A_READ = 16
 """Each read within a row group unpacks a page and a dictionary of every column. Reading this many
@@ -169,7 +167,7 @@ def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
         return pl.Int128() if {a, b} & {pl.UInt64(), pl.Int128()} else pl.Int64()
     if a.is_numeric() and b.is_numeric():
         return pl.Float64()
-    return a if a.base_type() == b.base_type() or (a in _TEXT and b in _TEXT) else None
+    return a if a.base_type() == b.base_type() or (a in TEXT_TYPES and b in TEXT_TYPES) else None
 
 
 class Npz(Columnar):

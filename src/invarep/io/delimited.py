@@ -32,8 +32,6 @@ _ENCODING_BYTES = 16_000_000
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _R_HEADER = re.compile(r'"[^"]*"( "[^"]*")+\n')
 _NAME_OVER_NUMBERS = re.compile(r"[^\t;,|\n]*(\n\s*-?[0-9.]+(,[0-9]+)? *)+\n?")
-
-
 CHUNK_CHARS = 4_000_000
 COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fixed cost
 HEAD_CHARS = 2_000_000

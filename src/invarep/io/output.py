@@ -24,11 +24,10 @@ from invarep._errors import InputError
 from invarep._files import is_stream, replacing
 from invarep._typing import Array
 from invarep.data.frames import as_text, caller_name
-from invarep.io.columnar import PARQUET_SUFFIXES, walk
+from invarep.io.columnar import PARQUET_SUFFIXES, TEXT_TYPES, walk
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _BINARY = (*PARQUET_SUFFIXES, ".npz")
-_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 _FORMULA = r"^(?:\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r])"  # the full-width signs count too
 _HARMLESS = r"^\s*[-+]\p{Sc}?(?:[0-9][0-9.,]*|[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?%?\s*$"
 _GZIP_LEVEL = 6  # the default, 9, takes several times as long to gain a percent or so
@@ -144,7 +143,7 @@ def _write_text(frames: Iterable[pl.DataFrame], path: Path, file: IO[bytes]) -> 
 def _escaped(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested():
         raise InputError(f"Column {column.name!r} has type {column.dtype}. Write it to Parquet.")
-    if column.dtype in (*_TEXT, pl.Duration):
+    if column.dtype in (*TEXT_TYPES, pl.Duration):
         return _escape_formulas(as_text(column)).alias(column.name)
     return column
 
@@ -176,7 +175,7 @@ def _write_npz(frames: Iterable[pl.DataFrame], spool: IO[bytes], file: IO[bytes]
 
 def _as_array(column: pl.Series) -> Array:
     """An archive has no nulls: a missing number or truth is NaN, and missing text is empty."""
-    if column.dtype in _TEXT:
+    if column.dtype in TEXT_TYPES:
         return as_text(column).fill_null("").to_numpy().astype(str)
     has_holes = column.dtype == pl.Boolean and column.has_nulls()
     values = (column.cast(pl.Float32) if has_holes else column).to_numpy()
