@@ -1,7 +1,6 @@
 """The baselines that train a network as the encoder: against an adversary (ARL), or on HSIC."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -41,22 +40,7 @@ N_LANDMARKS = 64
 EPSILON = 1e-6
 
 
-class TrainingPenalty(ABC):
-    """What a trained encoder pays for revealing s."""
-
-    s: Tensor  # (1, columns, training rows), in the form that a call reads
-
-    @abstractmethod
-    def __init__(
-        self, splits: Splits, protocol: Protocol, shape: Settings, rates: Sequence[float]
-    ) -> None: ...
-
-    @abstractmethod
-    def __call__(self, z: Tensor, s: Tensor, damping: float) -> Tensor:
-        """Return what each member pays for a batch."""
-
-
-class Adversary(TrainingPenalty):
+class Adversary:
     """Learns to predict s from z. The encoder gains its loss, as a share of the best constant's."""
 
     def __init__(
@@ -73,7 +57,7 @@ class Adversary(TrainingPenalty):
         return -loss(self.network(z), s) / self.unit
 
 
-class HsicPenalty(TrainingPenalty):
+class HsicPenalty:
     """HSIC with Gaussian kernels, as a share of that of s with itself."""
 
     def __init__(
@@ -98,7 +82,7 @@ class HsicPenalty(TrainingPenalty):
 @dataclass(frozen=True)
 class TrainedMethod:
     name: str
-    penalty: type[TrainingPenalty]
+    penalty: type[Adversary | HsicPenalty]  # what each member pays for revealing s in a batch
 
     @property
     def method(self) -> Method:
