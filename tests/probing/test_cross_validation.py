@@ -53,6 +53,14 @@ def test_a_small_group_that_is_given_away_counts_in_full():
     assert leakage(z, sensitive_features=s).auc == pytest.approx((0.5 + 0.5 + 1) / 3, abs=0.01)
 
 
+def test_a_perfect_ranking_of_few_rows_is_not_certain():
+    s = np.arange(20) % 2
+    few, many = (
+        leakage(np.tile(s, k), sensitive_features=np.tile(s, k), min_group_size=10) for k in (1, 50)
+    )
+    assert few.auc_interval[0] < 0.9 < 0.99 < many.auc_interval[0]
+
+
 @pytest.mark.parametrize("copies", [1, 3])
 def test_on_noise_the_best_probe_owes_nothing_to_luck(copies):
     """At a rate of 5%, more than 5 intervals of 40 miss with a chance of 1 in 70."""

@@ -197,9 +197,9 @@ class Truth:
         for label, rows in self.scopes:
             shares = self.shares[rows] / self.shares[rows].sum()
             overlap = self.overlap if source == "new rows" else 1
-            aucs, noise = self._aucs(ranks[rows], rows, shares, overlap)
-            if not len(aucs):
+            if np.max(shares @ self.ranks[rows] ** 2) <= CONSTANT:
                 continue
+            aucs, noise, error = self._aucs(ranks[rows], rows, shares, overlap)
             if self.attribute.groups is None:
                 figures = self._fit(estimates[rows, 0], ranks[rows, 0], rows, shares)
             else:
@@ -211,7 +211,7 @@ class Truth:
                 chance_margin=0,
                 auc=float(aucs.max()),
                 learned_from=source,
-                standard_error=float(np.linalg.norm(noise[0])),
+                standard_error=error,
             )
             is_extra = not isinstance(rows, slice)
             readings.append(Reading(replace(score, **figures), aucs, noise, is_extra))
@@ -219,8 +219,11 @@ class Truth:
 
     def _aucs(
         self, ranks: Array, rows: Array | slice, shares: Array, overlap: float
-    ) -> tuple[Array, Array]:
-        """For each view that varies in these rows, the mean AUC of its targets, and its noise."""
+    ) -> tuple[Array, Array, float]:
+        """Return each view's mean AUC over its targets, their noise, and the first one's error.
+
+        A few rows may agree by chance, so the error is at least what one of them could change.
+        """
         truth, sizes = self.ranks[rows], np.count_nonzero(self.members[rows], axis=0)
         variances = np.maximum(shares @ truth**2, CONSTANT)
         slopes = shares @ (ranks * truth) / variances  # 2 AUC - 1, of variance 1 / (3 sizes)
@@ -234,7 +237,8 @@ class Truth:
         for sums, own, auc in zip(noise, terms, aucs, strict=True):
             sums += np.bincount(self.batches[rows], own, N_BATCHES) * np.sqrt(overlap)
             sums *= min(1, (1 - auc) / (np.linalg.norm(sums) or 1))  # a perfect ranking is certain
-        return aucs, noise
+        one_row = min(np.linalg.norm(scales[0] / variances) / (4 * len(shares)), 0.5)
+        return aucs, noise, float(max(np.linalg.norm(noise[0]), one_row))
 
     @cached_property
     def _group_shares(self) -> Array:
