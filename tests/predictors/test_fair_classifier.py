@@ -6,17 +6,24 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score
 
-from invarep import FairClassifier, InvarepWarning, metrics
+from invarep import FairClassifier, InvarepWarning
 from tests.samples import biased, rate_gap
 
 pytestmark = pytest.mark.filterwarnings("error")
 GAPS = {
-    "demographic_parity": metrics.demographic_parity_gap,
-    "equalized_odds": metrics.equalized_odds_gap,
-    "equal_opportunity": metrics.equal_opportunity_gap,
+    "demographic_parity": lambda y, predicted, s: widest_gap(predicted, s),
+    "equalized_odds": lambda y, predicted, s: max(
+        widest_gap(predicted[y == k], s[y == k]) for k in np.unique(y)
+    ),
+    "equal_opportunity": lambda y, predicted, s: widest_gap(predicted[y == 1], s[y == 1]),
 }
 X, y, s = biased(12_000)
 X_new, y_new, s_new = biased(30_000, seed=1)
+
+
+def widest_gap(predicted, s):
+    groups = np.unique(s, axis=0, return_inverse=True)[1].ravel()
+    return max(rate_gap(predicted == k, groups) for k in np.unique(predicted))
 
 
 def fit(X=X, y=y, s=s, max_gap=0.05, **parameters):
@@ -27,8 +34,8 @@ def fit(X=X, y=y, s=s, max_gap=0.05, **parameters):
 def test_the_budget_holds_on_new_rows_at_a_modest_cost(criterion):
     free, fair = (fit(max_gap=gap, criterion=criterion).predict(X_new) for gap in (None, 0.05))
     gap = GAPS[criterion]
-    assert gap(y_new, free, sensitive_features=s_new) > 2 * 0.05
-    assert 0.02 < gap(y_new, fair, sensitive_features=s_new) < 0.075
+    assert gap(y_new, free, s_new) > 2 * 0.05
+    assert 0.02 < gap(y_new, fair, s_new) < 0.075
     assert np.mean(fair == y_new) > np.mean(free == y_new) - 0.04
 
 
@@ -41,7 +48,7 @@ def test_several_classes_and_intersecting_groups(criterion):
 
     (y3, s4), (y3_new, s4_new) = labels(X, s), labels(X_new, s_new)
     free, fair = (fit(X, y3, s4, gap, criterion=criterion).predict(X_new) for gap in (None, 0.05))
-    gaps = [GAPS[criterion](y3_new, p, sensitive_features=s4_new) for p in (free, fair)]
+    gaps = [GAPS[criterion](y3_new, p, s4_new) for p in (free, fair)]
     assert gaps[1] < 0.09 < gaps[0]
     assert np.mean(fair == y3_new) > 0.85 * np.mean(free == y3_new)
 
@@ -173,5 +180,5 @@ def test_equal_odds_stay_accurate_when_a_visible_group_is_easier_to_predict():
 
     X1, y1, s1 = rows(50_000, 1)
     predicted = fit(*rows(20_000, 0), max_gap=0.02, criterion="equalized_odds").predict(X1)
-    assert metrics.equalized_odds_gap(y1, predicted, sensitive_features=s1) < 0.05
+    assert GAPS["equalized_odds"](y1, predicted, s1) < 0.05
     assert np.mean(predicted == y1) > 0.83  # a constant gets 0.765, and no budget 0.854

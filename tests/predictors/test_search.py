@@ -67,6 +67,18 @@ def test_no_better_grade_is_declined_where_a_worse_one_is_approved(form, criteri
     assert not inversions(approved, grade, group)
 
 
+def test_a_grade_is_not_skipped_for_the_group_that_crowds_it():
+    rng, n = np.random.default_rng(0), 10_000
+    grade = rng.integers(5, size=n)
+    p = np.array([0.1, 0.2, 0.7, 0.75, 0.9])[grade]
+    group = rng.random(n) < np.where(grade == 3, 0.95, 0.3)
+    group[grade == 0] = rng.random(np.sum(grade == 0)) < 0.1
+    assert rate_gap(np.isin(grade, [2, 4]), group) < 0.2 < rate_gap(grade >= 2, group)
+    model = fit(p[:, None], rng.random(n) < p, group, 0.2, base_score=0)
+    assert not inversions(model.predict(p[:, None]), grade, np.zeros(n))
+    assert 0 < model.gap_ < 0.2
+
+
 def test_it_says_what_the_ties_cost():
     X, y, group, _ = graded(1)
     with pytest.warns(InvarepWarning) as caught:
