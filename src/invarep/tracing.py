@@ -241,8 +241,10 @@ def trace(
     check_size("test_size", test_size)
 
     source = source.where(Rows.weighted)
-    types = {"target_type": settings.target_type, "sensitive_type": settings.sensitive_type}
-    survey = survey or source.reduce(partial(survey_of, seed=seed, sizes=sizes, **types))
+    target, sensitive = settings.target_type, settings.sensitive_type
+    survey = survey or source.reduce(
+        partial(survey_of, seed=seed, target_type=target, sensitive_type=sensitive, sizes=sizes)
+    )
     has_one_target = (y := survey.sample.rows.y) is not None and y.width == 1
     survey.check_complete(settings.allow_missing_sensitive, allow_missing_y=has_one_target)
     holdout = Holdout.of(source, survey, sizes, seed, test_rows)

@@ -51,6 +51,13 @@ def test_each_groups_rate_with_no_budget_stands_beside_the_chosen_one(visit, awk
     ]
 
 
+def test_under_equal_opportunity_the_rate_that_it_compares_comes_first(visit, report):
+    found = report(LOANS[:900], f"{OPTIONS} --linear --criterion equal_opportunity")
+    row = visit(found.page).locator(".changes:visible tbody tr").first.inner_text().split("\t")
+    groups = (p["audit"]["tables"][0]["groups"][0] for p in (found.points[0], chosen(found)))
+    assert row[1:3] == [f"{group['false_negative_rate']:.1%}" for group in groups]
+
+
 def test_a_tiny_group_is_marked_in_every_table_and_shows_its_count_alone(visit, report):
     frame = LOANS.with_columns(
         community=pl.when(pl.int_range(1500) >= 1497).then(pl.lit("Few")).otherwise("community"),

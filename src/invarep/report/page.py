@@ -22,7 +22,7 @@ from matplotlib.colors import to_hex
 
 from invarep.auditing.result import Audit, published, sections
 from invarep.auditing.tables import UTILITIES, TableSection, gap_title
-from invarep.criteria import CRITERIA
+from invarep.criteria import CRITERIA, every_class
 from invarep.frontier.tradeoff import CardRow, Tradeoff, audited_point
 from invarep.report import findings
 from invarep.report.audit_findings import audit_findings
@@ -168,10 +168,12 @@ def compared_rates(free: Audit, audit: Audit) -> TableSection:
     found = sections(audit)
     columns = {(c.field, c.place): c for section in found.values() for c in section.columns}
     pairs = (pair for pair in (free.contrast, audit.contrast) if pair and audit.classes)
-    wanted: list[tuple[str, int | None]] = [("mean_prediction", None), ("selection_rate", None)]
+    fields = ["mean_prediction", "selection_rate"]
+    if (criterion := CRITERIA[audit.criterion]).by_class:  # first, to be in sight on a phone
+        both = ["false_positive_rate"] * (criterion.compares is every_class)
+        fields = ["false_negative_rate", *both, *fields]
+    wanted: list[tuple[str, int | None]] = [(field, None) for field in fields]
     wanted += [("class_rates", audit.classes.index(pair.predicted_class)) for pair in pairs]
-    if CRITERIA[audit.criterion].by_class:
-        wanted += [("false_positive_rate", None), ("false_negative_rate", None)]
     kept = [columns[key] for key in dict.fromkeys(wanted) if key in columns]
     titled = (c if c.place is None else replace(c, title=f"Given “{c.title}”") for c in kept)
     return replace(found["main"], columns=list(titled) or found["main"].columns[1:2])
