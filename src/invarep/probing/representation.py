@@ -109,7 +109,7 @@ class Representation:
     @property
     def recur(self) -> bool:
         """Whether many rows have the z of another."""
-        return np.count_nonzero(np.bincount(self.values)) < 0.95 * len(self.values)
+        return bool(np.count_nonzero(np.bincount(self.values)) < 0.95 * len(self.values))
 
     def _copies(self) -> Array:
         """Subjects for a z of many values: one for all the rows of a rare value.
