@@ -377,6 +377,15 @@ def test_it_stops_where_any_direction_gives_the_group_away():
         ConceptEraser().fit(flags, sensitive_features=s)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_it_stops_there_also_where_the_held_out_rows_are_too_few_to_show_it(seed):
+    rng = np.random.default_rng(seed)
+    s = rng.integers(0, 2, 400)
+    grades = np.round(rng.normal(size=(400, 3)) + s[:, None] * [0.8, 0, 0.3]).clip(-1, 2)
+    with pytest.raises(InputError, match="Only a constant"):
+        ConceptEraser().fit(grades, sensitive_features=s)
+
+
 def test_with_too_few_rows_to_tell_it_takes_the_safe_side():
     X, s, _ = gaussians(60, 1, d=20)
     with pytest.warns(InvarepWarning, match="too few to show.*1 of the 20 directions"):

@@ -47,12 +47,15 @@ from invarep.fit.settings import Settings
 from invarep.kernel.choice import LabelKernel
 from invarep.metrics.utility import explained
 from invarep.models.eraser import Erasure, check_present
-from invarep.models.leakage import Leakage, best_figures
+from invarep.models.leakage import NOT_MEASURED, Leakage, best_figures
 
 CRITERIA = "demographic_parity", "equalized_odds"
 
 RANKS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 48, *(2**power for power in range(6, 13)))
 """The numbers of directions that are tried. Each of the first holds much, and is cheap to probe."""
+
+FEWEST_PROBED = 100
+"""On fewer rows, a probe's luck is as large as what it could find."""
 
 AMPLE_ROWS = 8000
 """A trial fit to this many is returned as it was probed. All rows would err only a little less."""
@@ -167,7 +170,11 @@ class ErasurePath(ModelPath[Erasure]):
         if point == IDENTITY:
             return point, Solution(model)
         found = self._trial.leakage(point)
-        if found.auc_interval and found.auc_interval[0] > setting:
+        if not within_budget(found, setting):
+            seen = self._trial.on_all_rows(point)
+            if within_budget(seen, setting) is False:
+                return point, Solution(model, refusal=_only_a_constant(seen, setting))
+        if found.n_rows >= FEWEST_PROBED and (found.auc_interval or (0, 1))[0] > setting:
             return point, Solution(model, refusal=_only_a_constant(found, setting))
         if model.chain and not self._trial.hides_given_groups(point, setting):
             model = replace(model, chain=replace(model.chain, if_known=None))
@@ -199,7 +206,8 @@ class ErasurePath(ModelPath[Erasure]):
     def _keeps(self, budget: float, point: Point, *, quickly: bool = False) -> bool:
         verdict = within_budget(self._trial.leakage(point, budget, quickly=quickly), budget)
         if verdict is None:  # the rows are too few for the probes to tell, so go by the formula
-            return point.tau == 1 and self._mark(point) <= budget
+            is_safe = point.tau == 1 and self._mark(point) <= budget
+            return is_safe and within_budget(self._trial.on_all_rows(point), budget) is not False
         return verdict
 
     def _may_keep(self, point: Point, budget: float) -> bool:
@@ -322,6 +330,17 @@ class Trial:
             )
             self._found[point, given, quickly] = found, budget
         return found
+
+    def on_all_rows(self, point: Point) -> Leakage:
+        """With the fitted rows scored too. They flatter the point, so what they show is there.
+
+        That finds what too few held-out rows cannot, such as kinds of row that can be looked up.
+        """
+        if len(self._rows) < FEWEST_PROBED:
+            return NOT_MEASURED
+        z, fitted = self._output(point.tau), np.zeros(len(self._rows), bool)
+        z = self.fit.narrowing(point.rank)(z) if point.rank else z
+        return measure_leakage(self.fit.table, self._rows, z, fitted, self._weights)
 
     def hides_given_groups(self, point: Point, budget: float) -> bool:
         """Whether the point also keeps the budget when `transform` is told the groups.
