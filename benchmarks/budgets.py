@@ -17,7 +17,9 @@ from invarep import FairClassifier, InvarepWarning
 from invarep.data.rows import Batches
 from invarep.estimators.base import fitter_of
 
-N_POPULATIONS = 300
+SEEDS = range(2000, 2300)
+"""These shaped no part of the solver. After mending it on them, take others."""
+
 FEWEST_ROWS, MOST_ROWS, ROWS_OF_A_GROUP = 20_000, 100_000, 1_000
 """Ample rows: enough for the smallest compared group, within these bounds."""
 
@@ -107,5 +109,5 @@ def report(found):
             print(f"  {getattr(trial, name):.3g}  {trial.description}")
 
 
-def run(seeds=range(N_POPULATIONS)):
+def run(seeds=SEEDS):
     report([trial for seed in seeds for trial in trials(seed)])

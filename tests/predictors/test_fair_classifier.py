@@ -37,6 +37,7 @@ def test_the_budget_holds_on_new_rows_at_a_modest_cost(criterion):
     assert gap(y_new, free, s_new) > 2 * 0.05
     assert 0.02 < gap(y_new, fair, s_new) < 0.075
     assert np.mean(fair == y_new) > np.mean(free == y_new) - 0.04
+    assert (widest_gap(fair, s_new) < 0.1) == (criterion == "demographic_parity")
 
 
 @pytest.mark.parametrize("criterion", ["demographic_parity", "equalized_odds"])
