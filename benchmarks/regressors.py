@@ -24,7 +24,7 @@ from invarep import FairRegressor, InvarepWarning
 from invarep.data.rows import Batches
 from invarep.estimators.base import fitter_of
 
-N_POPULATIONS, GAPS, LEVELS = 100, (0.02, 0.05, 0.1, 0.25), 24
+SEEDS, GAPS, LEVELS = range(100, 200), (0.02, 0.05, 0.1, 0.25), 24
 FEWEST_ROWS, MOST_ROWS, ROWS_OF_A_GROUP = 10_000, 50_000, 1_000
 
 SHAPES = {
@@ -233,7 +233,7 @@ def report(found):
             print(f"  {getattr(result, name):.3g}  {result.description}")
 
 
-def report_confidence(seeds=range(N_POPULATIONS)):
+def report_confidence(seeds=SEEDS):
     """On the populations whose groups differ, at a budget that their rows can support."""
     header("confidence", "true gap within 0.1", "constant", "mean R²")
     seeds = [seed for seed in seeds if "invisible" not in landscape(seed).description]
@@ -247,7 +247,7 @@ def report_confidence(seeds=range(N_POPULATIONS)):
         row(confidence, within, constant, f"{np.mean([result.r2 for result in found]):.3f}")
 
 
-def run(seeds=range(N_POPULATIONS)):
+def run(seeds=SEEDS):
     report([result for seed in seeds for result in results(seed)])
     print()
     report_confidence(seeds)
