@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks import engine, splits
 from benchmarks.measuring import against_target, clocked, targets_header
@@ -39,7 +40,15 @@ def beside_trees(split):
     rule = partial(frontier, FairClassifier(), n_points=25)
     compare("its 25-point frontier", rule, "trees", boost, most=2.5)
     encoder = partial(frontier, InvariantEncoder())
-    compare("an `InvariantEncoder` frontier", encoder, "trees", boost, most=10, rounds=1)
+    with threadpool_limits(1):
+        compare(
+            "an `InvariantEncoder` frontier, on one thread",
+            encoder,
+            "trees",
+            boost,
+            most=10,
+            rounds=1,
+        )
 
 
 def start_up(train):

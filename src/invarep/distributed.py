@@ -247,9 +247,9 @@ def paired(arguments: Mapping[str, Data]) -> tuple[list[Delayed], list[int]]:
     arrays = {name: _sized(array) for name, array in arrays.items()}
     if frames and any(hasattr(data, "iloc") for data in in_memory.values()):
         indexes = compute(*map(delayed(_index), together))
-        check_aligned(
-            **{min(frames): indexes[0].append(list(indexes[1:])).to_series()}, **in_memory
-        )
+        whole = indexes[0].append(list(indexes[1:])).to_series()
+        if not any(shuffles):  # after one, `_joined` asks for more than equal indexes
+            check_aligned(**{min(frames): whole}, **in_memory)
         lengths: Sequence[int] = list(map(len, indexes))
     else:
         lengths = compute(*map(delayed(_length), together)) if frames else arrays["X"].chunks[0]

@@ -82,7 +82,7 @@ def test_what_was_shuffled_apart_is_refused(frame, step, apart):
 def test_an_index_of_keys_shows_whether_rows_match(frame):
     X, y = frame.set_index("s")[["a"]], TABLE.set_index("s").y
     np.testing.assert_array_equal(*one_pass(paired({"X": X, "y": y})[0]))
-    with pytest.raises(InputError, match="may not be in one order"):
+    with pytest.raises(InputError, match="same pandas index in different orders"):
         one_pass(paired({"X": dd.from_pandas(TABLE, 1), "y": TABLE.y[::-1]})[0])
 
 

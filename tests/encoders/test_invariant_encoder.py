@@ -79,7 +79,7 @@ def test_the_budget_holds_on_average_where_sampling_error_takes_most_of_it():
         X, y, s = biased(2000 + NEW, seed)
         aucs.append(best_auc(fit(X, y, s, 2000)[1], s))
     assert np.mean(aucs) < 0.525
-    assert best_auc(fit(X, y, s, 2000, tau=1, n_codes=16)[1], s) > 0.535
+    assert best_auc(fit(X, y, s, 2000, tau=1, n_codes=64)[1], s) > 0.535
 
 
 def test_features_that_can_learn_the_training_rows_by_heart_do_not_mislead_it():

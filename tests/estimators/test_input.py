@@ -157,15 +157,25 @@ def test_constant_empty_and_duplicated_columns_change_nothing_of_a_linear_fit(ga
         (np.random.default_rng(0).normal(size=(40, 300)), y[:40], s[:40]),
         (X, y, y),
         (X[:2], [0, 1], [0, 1]),
-        (np.column_stack([s, s]), y, s),
         (np.where(X > 3, 1e300, X), y, s),
         (X, y, np.column_stack([s, X[:, 2]])),
     ],
-    ids=["constant", "wide", "s is y", "two rows", "x is s", "outliers", "mixed s"],
+    ids=["constant", "wide", "s is y", "two rows", "outliers", "mixed s"],
 )
 def test_degenerate_problems_give_finite_results(kind, case):
     model = small(kind, min_group_size=1).fit(case[0], case[1], sensitive_features=case[2])
     assert np.isfinite(output(model, case[0])).all()
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+@each_estimator
+def test_features_that_are_the_attribute_give_a_finite_result_or_stop_an_encoder_that_hides(kind):
+    model, same = small(kind, min_group_size=1), np.column_stack([s, s])
+    if kind is InvariantEncoder:
+        with pytest.raises(InputError, match="Only a constant z would keep max_leakage"):
+            model.fit(same, y, sensitive_features=s)
+    else:
+        assert np.isfinite(output(model.fit(same, y, sensitive_features=s), same)).all()
 
 
 @each_estimator

@@ -18,20 +18,22 @@ from tests.samples import ESTIMATORS, biased, output, small
 pytestmark = pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
 
 
-def groups_for(X):
+def groups_for(X, weights=None):
     """An attribute that follows from a row's contents, so that repeating a row repeats it."""
     try:
         first = np.nan_to_num(np.asarray(X).real.astype(float)[:, 0])
     except (TypeError, ValueError, IndexError, NotImplementedError):
         return np.arange(X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))) % 2
-    return np.unique(first, return_inverse=True)[1] % 2
+    counted = first[np.asarray(weights) > 0] if np.shape(weights) == first.shape else first
+    return np.searchsorted(np.unique(counted), first) % 2
 
 
 class Supplied:
     """The checks cannot pass `sensitive_features`, so these subclasses make it up."""
 
     def fit(self, X, y=None, sample_weight=None):
-        return super().fit(X, y, sensitive_features=groups_for(X), sample_weight=sample_weight)
+        s = groups_for(X, None if sample_weight is None else np.asarray(sample_weight))
+        return super().fit(X, y, sensitive_features=s, sample_weight=sample_weight)
 
 
 class CheckedKernelEncoder(Supplied, KernelEncoder):

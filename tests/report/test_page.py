@@ -69,7 +69,7 @@ def test_a_tiny_group_is_marked_in_every_table_and_shows_its_count_alone(visit, 
     assert len(rows) == 6
     for row in rows:
         assert "not in the gap" in row
-        assert re.findall(r"\d+", row) in ([], ["3"])
+        assert re.findall(r"\d+", row.replace("under 2% of the rows", "")) in ([], ["3"])
 
 
 def test_advice_names_the_commands_options(visit, report):
