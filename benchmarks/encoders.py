@@ -61,12 +61,13 @@ def linear_probe(z_train, s_train, z, s):
 
 
 def as_arrays(parts):
-    """Embeddings as they are; a table one-hot and standardised.
+    """Embeddings without their dead columns; a table one-hot and standardised.
 
     Rare levels are pooled. A column of zeros would show a linear method's correction in the clear.
     """
     if isinstance(parts[0].X, np.ndarray):
-        return [part.X.astype(float) for part in parts]
+        is_alive = parts[0].X.std(axis=0) > 1e-6
+        return [part.X[:, is_alive].astype(float) for part in parts]
     frames = for_trees(*(part.X for part in parts))
     text = list(frames[0].select_dtypes("category"))
     levels = OneHotEncoder(min_frequency=0.01, handle_unknown="ignore", sparse_output=False)
