@@ -14,8 +14,7 @@ from sklearn.base import clone
 from invarep._errors import InputError, check_count, warn
 from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import as_column, as_frame, check_aligned, check_lengths, is_frame
-from invarep.data.rows import Batches, Rows, Source
-from invarep.data.survey import Survey
+from invarep.data.rows import Batches, Rows, Source, Survey
 from invarep.estimators.base import Estimator, fitted, fitter_of, screened_path
 from invarep.fit.sample import with_outcome
 from invarep.fit.settings import draw_seed

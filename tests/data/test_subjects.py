@@ -7,9 +7,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from invarep import FairClassifier, InputError, InvarepWarning, KernelEncoder, save
-from invarep.data.rows import Batches, Rows
+from invarep.data.rows import Batches, Rows, Survey
 from invarep.data.subjects import find_linker
-from invarep.data.survey import Survey
 from tests.samples import biased, small
 
 

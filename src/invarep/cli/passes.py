@@ -19,8 +19,7 @@ from invarep.cli.conditions import Condition
 from invarep.cli.options import DECLARED, READING, Options
 from invarep.cli.roles import Roles, rows_of, select
 from invarep.cli.terminal import Terminal
-from invarep.data.rows import BATCH_CELLS, BATCH_ROWS, Batches, Rows, Source
-from invarep.data.survey import Survey
+from invarep.data.rows import BATCH_CELLS, BATCH_ROWS, Batches, Rows, Source, Survey
 from invarep.io import Hints, ReadOptions, Table, TableFile
 from invarep.io.cells import split_list
 

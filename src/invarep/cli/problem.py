@@ -26,10 +26,9 @@ from invarep.cli.roles import Roles
 from invarep.cli.terminal import Terminal
 from invarep.criteria import Criterion, criterion_named
 from invarep.data.groups import favorable_index
-from invarep.data.rows import Rows, Source
+from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import Kind
 from invarep.data.subjects import find_keys
-from invarep.data.survey import Survey
 from invarep.estimators.base import Estimator
 from invarep.fit.plan import survey_batch
 from invarep.fit.settings import draw_seed

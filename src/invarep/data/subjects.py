@@ -19,9 +19,8 @@ from invarep._typing import Array
 from invarep.data.columns import winsorized
 from invarep.data.frames import as_column, as_frame
 from invarep.data.groups import quintile_edges, words_of
-from invarep.data.rows import Rows, Source, row_keys
+from invarep.data.rows import Reservoir, Rows, Source, Survey, row_keys
 from invarep.data.schema import Features
-from invarep.data.survey import Reservoir, Survey
 from invarep.kernel.arrays import slices
 
 KEY_NAME = re.compile(r"\b(id|ssn|uu?id|guid|key|no|nr|num|number)$|^id\b")

@@ -11,9 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from invarep._errors import InputError
 from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import check_aligned
-from invarep.data.rows import Batches, Source
+from invarep.data.rows import Batches, Source, Survey
 from invarep.data.schema import Encoded
-from invarep.data.survey import Survey
 from invarep.fit.path import Fitter, M, ModelPath
 from invarep.fit.plan import surveyed
 from invarep.models.encoders import Encoding

@@ -11,15 +11,13 @@ from invarep.data.groups import MIN_GROUP_SIZE
 from invarep.data.rows import Batches
 from invarep.data.schema import as_features
 from invarep.encoders.closed_form import ClosedFormPath, ClosedFormSettings, at_tau
-from invarep.encoders.invariant import DEFAULT_LEAKAGE, InvariantPath
+from invarep.encoders.invariant.path import DEFAULT_LEAKAGE, InvariantPath
 from invarep.estimators.base import Encoder, fitted, fitter_of
 from invarep.fit.path import ModelPath
 from invarep.fit.statistics import Statistics
 from invarep.kernel.choice import Kernel, LabelKernel
 from invarep.models.encoders import ClosedForm, InvariantEncoding
 from invarep.models.leakage import Leakage
-
-# The paper's closed form as a scikit-learn transformer.
 
 
 class KernelEncoder(Encoder[ClosedForm]):
@@ -187,9 +185,6 @@ class KernelEncoder(Encoder[ClosedForm]):
     def _keep(self, path: ModelPath[ClosedForm]) -> None:
         super()._keep(path)
         self._statistics = cast("ClosedFormPath", path).statistics.condensed(self._model.gamma)
-
-
-# The closed form refined until probes cannot read the sensitive attribute.
 
 
 class InvariantEncoder(Encoder[InvariantEncoding]):

@@ -6,7 +6,7 @@ from sklearn.utils import Tags
 
 from invarep._typing import Array, ColumnTypes, Data
 from invarep.data.rows import Rows
-from invarep.encoders.eraser import ErasurePath, adapted
+from invarep.encoders.eraser.path import ErasurePath, adapted
 from invarep.estimators.base import Encoder, fitted, model_of
 from invarep.models.eraser import Erasure
 from invarep.models.leakage import Leakage

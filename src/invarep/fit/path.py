@@ -11,9 +11,8 @@ from sklearn.utils.validation import column_or_1d
 from invarep._errors import InputError, warn
 from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import as_labels
-from invarep.data.rows import Rows, Source
+from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import Features, Schema
-from invarep.data.survey import Survey
 from invarep.fit.labels import Contingency
 from invarep.fit.plan import surveyed
 from invarep.fit.settings import Settings

@@ -22,10 +22,9 @@ from invarep._typing import Array, ColumnTypes
 from invarep.data.columns import FEWEST_ROWS_A_LEVEL, WILD_VALUES, fences
 from invarep.data.frames import complete_rows
 from invarep.data.groups import codes_error, possible_codes
-from invarep.data.rows import Rows, Source
+from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
 from invarep.data.subjects import as_numbers, find_keys, linked
-from invarep.data.survey import Survey
 from invarep.fit.labels import Labels, Smooth, Variable
 from invarep.fit.settings import KernelSettings, Settings
 from invarep.fit.trees import makes_forests

@@ -15,8 +15,7 @@ from numpy.typing import DTypeLike
 from invarep._errors import Argument, InputError
 from invarep._typing import Array
 from invarep.data.groups import favorable_mask
-from invarep.data.rows import Batches, Rows, Source
-from invarep.data.survey import Survey
+from invarep.data.rows import Batches, Rows, Source, Survey
 from invarep.fit.labels import Contingency
 from invarep.fit.plan import Plan, Sums, surveyed
 from invarep.fit.sample import Sample, with_outcome, without_outcome

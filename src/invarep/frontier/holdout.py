@@ -15,9 +15,8 @@ from invarep._typing import Array, ColumnType, ColumnTypes, Label
 from invarep.auditing.audit import prepare_audit
 from invarep.auditing.auditor import Auditor
 from invarep.data.groups import Grouping
-from invarep.data.rows import Batches, Rows, Source
+from invarep.data.rows import Batches, Census, Reservoir, Rows, Source, Survey
 from invarep.data.subjects import linked
-from invarep.data.survey import Census, Reservoir, Survey
 from invarep.fit.path import ModelPath
 from invarep.fit.sample import has_outcome, with_outcome
 from invarep.metrics.rates import FOUR_FIFTHS

@@ -57,8 +57,6 @@ from invarep.models.regressor import Lookup, Pooling, ProximalMap, Regression, R
 from invarep.models.scorecard import Scorecard, Term
 from invarep.models.scorers import Forest, NoScorer, Scorers, TreeBlock, TreeScorer
 
-# The model format: every stored part, with its tag and its keys.
-
 FORMAT = 3
 
 
@@ -207,9 +205,6 @@ def unpack(node: Any, arrays: Mapping[str, Array]) -> Any:
         case {"type": tag, **own}:
             return PARTS[tag].read({str(key): unpack(item, arrays) for key, item in own.items()})
     return node
-
-
-# The model file: one safetensors file of arrays, with the rest as JSON in its metadata.
 
 
 @dataclass(frozen=True)

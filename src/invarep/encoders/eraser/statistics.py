@@ -16,9 +16,8 @@ from invarep._typing import Array
 from invarep.data.columns import Scaling
 from invarep.data.frames import complete_rows
 from invarep.data.groups import Grouping
-from invarep.data.rows import Rows, Source
+from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import Schema
-from invarep.data.survey import Survey
 from invarep.encoders.eraser.matching import CellSample, fit_chain, independent_rows
 from invarep.encoders.eraser.transport import FLOOR, Covariation, gaussian_transport
 from invarep.fit.labels import Contingency

@@ -1,0 +1,411 @@
+"""The eraser's path: from X, through LEACE and the full transport, to ever fewer directions.
+
+A trial fit leaves some rows out, and probes on those find the least move that keeps the budget.
+Width is what costs: the errors in two groups' fitted means, of n rows each in k directions, are
+themselves a mark of the group, and give a probe an AUC of up to Phi(sqrt(k / n)). The held-out rows
+are too few to teach a probe all of that mark, so a point must also keep near the budget by formula.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtr, ndtri
+
+from invarep._errors import (
+    FEWEST_ROWS,
+    Argument,
+    InputError,
+    Message,
+    check_auc,
+    check_choice,
+    check_share,
+    listing,
+)
+from invarep._typing import Array, Data
+from invarep.data.frames import complete_rows
+from invarep.data.rows import Rows, Source, Survey
+from invarep.data.schema import Features
+from invarep.encoders.eraser.matching import WELL_APART
+from invarep.encoders.eraser.statistics import SMALLEST_CELL, ErasureFit, Fence
+from invarep.encoders.eraser.transport import newcomer
+from invarep.encoders.held_out import (
+    MOST_HELD_OUT,
+    held_out_rows,
+    leakage_caveats,
+    measure_leakage,
+    within_budget,
+)
+from invarep.fit.path import ModelPath, Solution
+from invarep.fit.settings import Settings
+from invarep.kernel.choice import LabelKernel
+from invarep.metrics.utility import explained
+from invarep.models.eraser import Erasure, check_present
+from invarep.models.leakage import NOT_MEASURED, Leakage, best_figures
+
+CRITERIA = "demographic_parity", "equalized_odds"
+
+RANKS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 48, *(2**power for power in range(6, 13)))
+"""The numbers of directions that are tried. Each of the first holds much, and is cheap to probe."""
+
+FEWEST_PROBED = 100
+"""On fewer rows, a probe's luck is as large as what it could find."""
+
+AMPLE_ROWS = 8000
+"""A trial fit to this many is returned as it was probed. All rows would err only a little less."""
+
+PLAIN = 0.7
+"""From this AUC on, the probes see a mark in the covariances, and the formula leaves it to them."""
+
+STRICT_TAU = 0.9
+"""From here up the caller is asking for independence, and is told if it does not hold."""
+
+CONFOUNDED = 0.1
+"""The share of a target's variance that an attribute explains if the two agree 2 times in 3."""
+
+COSTLY = 0.5
+"""The caller is told when a smaller share of the variance is kept."""
+
+TOLERANCE = 0.04
+"""An AUC this far over the budget is more than the error of its estimate."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErasureSettings(Settings):
+    tau: float | None
+    max_leakage: float
+    kernel: str
+    sensitive_kernel: LabelKernel = "linear"
+    min_group_size: int = SMALLEST_CELL
+
+    def __post_init__(self) -> None:
+        check_choice(Argument("criterion"), self.criterion, CRITERIA)
+        check_choice(Argument("kernel"), self.kernel, ("auto", "linear"))
+        super().__post_init__()
+        if self.tau is not None:
+            check_share("tau", self.tau)
+        check_auc("max_leakage", self.max_leakage)
+
+    @property
+    def dial(self) -> str:
+        return "max_leakage" if self.tau is None and self.kernel != "linear" else "tau"
+
+    @property
+    def setting(self) -> float | None:
+        return 1.0 if super().setting is None else super().setting
+
+
+class Point(NamedTuple):
+    """A place on the path. With a `rank`, only that many of the leading directions are kept."""
+
+    tau: float
+    rank: int | None = None
+
+
+IDENTITY, LEACE, HALFWAY, FULL = Point(0), Point(0.5), Point(0.75), Point(1)
+
+
+class ErasurePath(ModelPath[Erasure]):
+    task = "eraser"
+    needs_target = False
+    settings_type = ErasureSettings
+    settings: ErasureSettings
+
+    @classmethod
+    def of(cls, source: Source, settings: Any, survey: Survey) -> Self:
+        linear = settings.kernel == "linear"
+        return cls(ErasureFit.of(source, settings, survey, linear=linear), settings)
+
+    def __init__(self, whole: ErasureFit, settings: ErasureSettings) -> None:
+        self.settings, self.schema, self.table = settings, whole.plan.schema, whole.table
+        self._is_linear, self._trial = settings.kernel == "linear", Trial(whole)
+        is_ample = self.table.n_labelled - self._trial.n_held_out >= AMPLE_ROWS
+        self._fit = self._trial.fit if is_ample and settings.dial == "max_leakage" else whole
+
+    def solve(self, setting: float) -> Solution[Erasure]:
+        point, found = self._solved(setting)
+        if found.refusal:
+            return found
+        return self.with_leakage(found, setting, self._trial.leakage(point))
+
+    def unprobed(self, setting: float) -> Solution[Erasure]:
+        return self._solved(setting)[1]
+
+    def outputs(self, X: Features) -> Callable[[Erasure], Array]:
+        """The narrowed points share one run of the chain."""
+        x = self.schema.encode(X)
+        full = cache(lambda: self._fit.at(1)(x))
+
+        def output(model: Erasure) -> Array:
+            if model.rank == self.schema.width:
+                return model(x)
+            z, scaling = replace(x, numbers=full(), dtype=np.float32)[:], self.schema.scaling
+            z = self._fit.narrowing(model.rank)(z)
+            return (scaling.centre + z * scaling.scale).astype(full().dtype)
+
+        return output
+
+    def with_leakage(
+        self, found: Solution[Erasure], setting: float, leakage: Leakage
+    ) -> Solution[Erasure]:
+        caveats = found.caveats
+        if self.settings.dial == "tau" and setting >= STRICT_TAU:
+            option = Argument("kernel", "linear") if self._is_linear else Argument("tau")
+            remedy = "To keep a budget, leave out ", option, "."
+            caveats += tuple(leakage_caveats(leakage, *remedy))
+        return Solution(replace(found.model, leakage=leakage), caveats)
+
+    def _solved(self, setting: float) -> tuple[Point, Solution[Erasure]]:
+        if self.settings.dial == "tau":
+            point = Point(setting / 2 if self._is_linear else setting)
+            return point, Solution(self._fit.at(*point), tuple(self._caveats(point)))
+        point = IDENTITY if setting == 1 else self._least_move(setting)
+        model, caveats = self._fit.at(*point), tuple(self._caveats(point))
+        if point == IDENTITY:
+            return point, Solution(model)
+        found = self._trial.leakage(point)
+        if not within_budget(found, setting):
+            seen = self._trial.on_all_rows(point)
+            if within_budget(seen, setting) is False:
+                return point, Solution(model, refusal=_only_a_constant(seen, setting))
+        if found.n_rows >= FEWEST_PROBED and (found.auc_interval or (0, 1))[0] > setting:
+            return point, Solution(model, refusal=_only_a_constant(found, setting))
+        if model.chain and not self._trial.hides_given_groups(point, setting):
+            model = replace(model, chain=replace(model.chain, if_known=None))
+        if not within_budget(found, setting):
+            caveats += (_unproven(model, found, setting),)
+        elif point.rank and self._trial.variance_kept(point) < COSTLY:
+            caveats += (self._cost(point.rank, setting),)
+        return point, Solution(model, caveats)
+
+    def _least_move(self, budget: float) -> Point:
+        """Of the points that keep the budget. Failing those, the narrowest."""
+        keeps, kept, d = partial(self._keeps, budget), self._trial.variance_kept, self.schema.width
+        if keeps(IDENTITY):
+            return IDENTITY
+        wide = [point for point in (LEACE, HALFWAY, FULL) if self._may_keep(point, budget)]
+        best = next(filter(keeps, sorted(wide, key=kept, reverse=True)), None)
+        if best and kept(best) >= kept(FULL):
+            return best
+
+        narrow = [Point(1, rank) for rank in RANKS if rank < d]
+        narrow = [point for point in narrow if point.rank == 1 or self._may_keep(point, budget)]
+        narrow = [point for point in narrow if not best or kept(point) > kept(best)]
+        # The quick probes find the place, and the slow ones seldom move it.
+        end = bisect_left(narrow, True, key=lambda point: not keeps(point, quickly=True))
+        if end and not keeps(narrow[end - 1]):
+            end = bisect_left(narrow, True, hi=end - 1, key=lambda point: not keeps(point))
+        return narrow[end - 1] if end else best or [*narrow, FULL][0]
+
+    def _keeps(self, budget: float, point: Point, *, quickly: bool = False) -> bool:
+        verdict = within_budget(self._trial.leakage(point, budget, quickly=quickly), budget)
+        if verdict is None:  # the rows are too few for the probes to tell, so go by the formula
+            is_safe = point.tau == 1 and self._mark(point) <= budget
+            return is_safe and within_budget(self._trial.on_all_rows(point), budget) is not False
+        return verdict
+
+    def _may_keep(self, point: Point, budget: float) -> bool:
+        return self._mark(point) <= budget + TOLERANCE
+
+    def _mark(self, point: Point) -> float:
+        """The AUC that the fit's own errors allow a probe."""
+        rank = point.rank or self.schema.width
+        means, both = (_auc(self._fit.error(rank, linear=linear)) for linear in (True, False))
+        return means if point == LEACE else max(means, min(both, PLAIN))
+
+    def _cost(self, rank: int, budget: float) -> str:
+        """Say what narrowing has cost, and the two ways to keep more."""
+        trial, d = self._trial, self.schema.width
+        needed = max(trial.leakage(FULL).auc or 0, self._mark(FULL) - TOLERANCE, budget + 0.01)
+        wider = min(4 * rank, d)
+        growth = self._fit.error(wider) / (self._fit.error(rank) or 1)
+        n_rows = float(f"{self.table.n_labelled * growth:.1e}")
+        own, full, between = map(trial.variance_kept, (Point(1, rank), FULL, Point(1, wider)))
+        return Message(
+            "To keep ",
+            Argument("max_leakage", budget),
+            f", the eraser keeps {rank} of the {d} directions of X, and {max(own, 0):.0%} of its "
+            "variance. With ",
+            Argument("max_leakage", math.ceil(100 * needed) / 100),
+            f" it would keep them all, and {full:.0%}. About {n_rows:,.0f} rows may keep {wider} "
+            f"directions, and {between:.0%}.",
+        )
+
+    def _caveats(self, point: Point) -> Iterator[str]:
+        """What any erasure leaves undone, or takes with it."""
+        fit, by_class = self._fit, self.settings.by_class
+        if point == IDENTITY:
+            return
+        if small := self.table.compared.too_small:
+            yield Message(
+                f"These have fewer than {SMALLEST_CELL} rows, too few to hide in, so the eraser "
+                f"neither learns nor stores them: {listing(small)}. Merge them with others."
+            )
+        if not by_class and fit.confounding > CONFOUNDED:
+            yield Message(
+                "The target is confounded with the sensitive attribute, which explains up to "
+                f"{fit.confounding:.0%} of its variance. That part of the target is erased too. "
+                "To keep y's classes, and erase within them, pass ",
+                Argument("criterion", "equalized_odds"),
+                ".",
+            )
+        is_wide = point.tau > 0.5 and point.rank is None
+        if is_wide and (kept := self._trial.variance_kept(point)) < COSTLY * fit.within_cells:
+            yield Message(
+                "The groups differ in so many directions that the eraser keeps only "
+                f"{max(kept, 0):.0%} of the variance of X. If they overlap and each row's group is "
+                "known, pass it to transform. Otherwise merge groups, or use a looser ",
+                Argument(self.settings.dial),
+                ".",
+            )
+
+
+def _auc(squared_distance: float) -> float:
+    """Of the best probe, between two Gaussians at this squared Mahalanobis distance."""
+    return float(ndtr(np.sqrt(squared_distance / 2)))
+
+
+def _only_a_constant(found: Leakage, budget: float) -> str:
+    return Message(
+        "Only a constant would keep ",
+        Argument("max_leakage", budget),
+        f": with one direction of X left, the best probe still has {best_figures(found)}. Raise "
+        "it, or use ",
+        Argument("InvariantEncoder"),
+        ", which can hide more but gives up the columns of X.",
+    )
+
+
+def _unproven(model: Erasure, found: Leakage, budget: float) -> str:
+    cause, remedy = "The rows are too few", Message("Add rows")
+    if found.related_rows:
+        cause = "Related rows, such as copies or translations, leave the probes unable"
+        remedy = Message("Say which belong together with ", Argument("subjects"))
+    return Message(
+        f"{cause} to show that the eraser keeps ",
+        Argument("max_leakage", budget),
+        f". To be safe, it keeps {model.rank} of the {model.schema.width} directions of X. ",
+        remedy,
+        ", or choose a point yourself with ",
+        Argument("tau"),
+        ".",
+    )
+
+
+class Trial:
+    """A fit that leaves some rows out, and what its points do on those. All is worked out once."""
+
+    def __init__(self, whole: ErasureFit) -> None:
+        sample, seed = whole.sample, whole.plan.settings.seed
+        held_out = held_out_rows(sample, seed)
+        held_out &= min(held_out.sum(), (~held_out).sum()) >= FEWEST_ROWS
+        self.fit = whole.without(held_out) if held_out.any() else whole
+        self.n_held_out = int(held_out.sum())
+
+        taught = sample.rows.row_draws(seed, "probed") < MOST_HELD_OUT / np.sum(~held_out)
+        probed = held_out | taught
+        self._rows, self._weights = sample.rows[probed], sample.shares[probed]
+        self._fitted = ~held_out[probed]
+        self._new = np.flatnonzero(held_out[probed] | ~held_out.any())
+        self._outputs: dict[tuple[float, bool], Array] = {}
+        self._found: dict[tuple[Point, bool, bool], tuple[Leakage, float]] = {}
+
+    def leakage(
+        self, point: Point, budget: float = 1, *, given: bool = False, quickly: bool = False
+    ) -> Leakage:
+        """Probing ends at the first that is over the `budget`, so that figure may be too low."""
+        found, stopped_above = self._found.get((point, given, quickly), (None, 0))
+        if found is None or stopped_above < (found.auc or 0) <= budget:
+            fitted = self._fitted & (point != IDENTITY)  # X itself has learned from no row
+            z, table = self._output(point.tau, given), self.fit.table
+            z = self.fit.narrowing(point.rank)(z) if point.rank else z
+            found = measure_leakage(
+                table, self._rows, z, fitted, self._weights, quickly=quickly, stop_above=budget
+            )
+            self._found[point, given, quickly] = found, budget
+        return found
+
+    def on_all_rows(self, point: Point) -> Leakage:
+        """With the fitted rows scored too. They flatter the point, so what they show is there.
+
+        That finds what too few held-out rows cannot, such as kinds of row that can be looked up.
+        """
+        if len(self._rows) < FEWEST_PROBED:
+            return NOT_MEASURED
+        z, fitted = self._output(point.tau), np.zeros(len(self._rows), bool)
+        z = self.fit.narrowing(point.rank)(z) if point.rank else z
+        return measure_leakage(self.fit.table, self._rows, z, fitted, self._weights)
+
+    def hides_given_groups(self, point: Point, budget: float) -> bool:
+        """Whether the point also keeps the budget when `transform` is told the groups.
+
+        That moves the rows less, but the fit's errors then mark the true group and not a guess.
+        """
+        some = self._new[:: len(self._new) // 1000 + 1]
+        changes = self._erased(1, self._rows[some], given=True) - self._output(1)[some]
+        if np.mean(np.abs(changes).max(axis=1) > 1e-3) < WELL_APART:
+            return True
+        return within_budget(self.leakage(point, budget, given=True), budget) is not False
+
+    def variance_kept(self, point: Point) -> float:
+        x, z = (self._output(tau)[self._new] for tau in (0, point.tau))
+        z = self.fit.narrowing(point.rank)(z) if point.rank else z
+        return explained(x, z, self._weights[self._new]).value if np.ptp(x, axis=0).any() else 1
+
+    def _output(self, tau: float, given: bool = False) -> Array:
+        if (tau, given) not in self._outputs:
+            self._outputs[tau, given] = self._erased(tau, self._rows, given)
+        return self._outputs[tau, given]
+
+    def _erased(self, tau: float, rows: Rows, given: bool) -> Array:
+        """As `transform` rounds them, which may hide a small mark or be one; in the fit's units."""
+        model = self.fit.at(tau)
+        x = model.schema.encode(rows.X)
+        return replace(x, numbers=model(x, rows.s if given else None), dtype=np.float32)[:]
+
+
+def adapted(model: Erasure, X: Data, s: pl.DataFrame, budget: float) -> Solution[Erasure]:
+    """The model with a newcomer for each group of these rows that it does not know."""
+    if (groups := model.groups) is None:
+        raise InputError(
+            "This eraser holds no groups to add to, since its attribute is a number or it was "
+            "stored without them. Fit it again, with the new rows too."
+        )
+    # The fit's ranges say nothing of a new group's values, so they are no longer warned of.
+    model = replace(model, schema=replace(model.schema, ranges=None))
+    check_present(x := model.read(X, "ConceptEraser"))
+    s, n_known = model.attribute(s), len(groups.keys)
+    new = s.filter((groups.codes(s) < 0) & complete_rows(s))
+    for name, edges in groups.edges.items():
+        new = new.with_columns(pl.Series(name, np.searchsorted(edges, new[name])))
+    groups = replace(groups, keys=(*groups.keys, *new.unique().sort(pl.all()).rows()))
+    codes, newcomers, caveats = groups.codes(s), [], []
+    for code, name in enumerate(groups.names[n_known:], n_known):
+        rows = np.flatnonzero(codes == code)
+        if len(rows) < SMALLEST_CELL:
+            raise InputError(
+                f"The new group {name!r} has {len(rows)} rows, too few to hide in. Pass at least "
+                f"{SMALLEST_CELL}, and better a few hundred."
+            )
+        own, one_cell = x[rows], np.zeros_like(rows)
+        centred = own - np.median(own, axis=0)
+        own = own[Fence.of(centred, one_cell).contains(centred, one_cell)]
+        newcomers.append(newcomer(model, own))
+        # The fitted groups' means are known far better, so only this one's error counts.
+        if (auc := _auc(model.rank / len(own))) > budget + TOLERANCE:
+            needed = model.rank / (2 * ndtri(max(budget, 0.51)) ** 2)
+            caveats.append(
+                Message(
+                    f"From {len(own):,} rows, the error in the mean of {name!r} may give a probe "
+                    f"an AUC of up to {auc:.2f}. About {needed:,.0f} rows would keep ",
+                    Argument("max_leakage", budget),
+                    ".",
+                )
+            )
+    wider = replace(model, groups=groups, newcomers=(*model.newcomers, *newcomers))
+    return Solution(wider, tuple(caveats))
