@@ -85,6 +85,18 @@ def test_nor_do_they_in_many_rows(fill, share):
     assert z[is_known].std() > 0.5
 
 
+@pytest.mark.parametrize("code", [1111, -9999])
+def test_a_code_in_many_rows_can_reverse_what_another_column_means(code):
+    def rows(n, seed):
+        X = np.random.default_rng(seed).uniform(-1, 1, (n, 6))
+        X[:, 0] = np.where(X[:, 5] > 0.9, code, np.rint(5 + 4.49 * X[:, 0]))
+        return X[:, :5], (X[:, 1] > 0) ^ (X[:, 0] == code), X[:, 2] > 0
+
+    (X, y, s), (X_new, y_new, _) = rows(4000, 0), rows(10_000, 1)
+    model, is_coded = FairClassifier(None).fit(X, y, sensitive_features=s), X_new[:, 0] == code
+    assert model.score(X_new[is_coded], y_new[is_coded]) > 0.75  # slow waves get 0.68 or less
+
+
 def test_a_top_tier_is_a_real_value():
     X, _, s = biased(1000)
     days = np.array([1, 7, 30, 365])[np.digitize(X[:, 1], [-0.5, 0.5, 1.7])]

@@ -33,8 +33,8 @@ def test_steps_find_a_rare_spike_that_quantiles_of_the_rows_miss():
     [
         Linear.identity(3),
         Landmarks.pick(x, 1.0),
-        choice.tabular(x, np.ones(80), Fourier.draw(3, 16, 1.0, rng), rng),
-        choice.tabular(np.exp(3 * x), np.ones(80), Fourier.draw(3, 16, 1.0, rng), rng),
+        choice.tabular(x, np.isnan(x), np.ones(80), Fourier.draw(3, 16, 1.0, rng), rng),
+        choice.tabular(np.exp(3 * x), np.isnan(x), np.ones(80), Fourier.draw(3, 16, 1.0, rng), rng),
     ],
 )
 def test_projecting_equals_multiplying_the_features(features):
@@ -45,7 +45,9 @@ def test_projecting_equals_multiplying_the_features(features):
 
 def test_the_steps_of_many_columns_share_one_allowance():
     wide = np.random.default_rng(2).normal(size=(500, 60))
-    features = choice.tabular(wide, np.ones(500), Fourier.draw(60, 16, 1.0, rng), rng)
+    features = choice.tabular(
+        wide, np.isnan(wide), np.ones(500), Fourier.draw(60, 16, 1.0, rng), rng
+    )
     assert 60 * 4 < features.width - 16 - 60 <= choice.EDGES_IN_ALL
 
 
@@ -62,7 +64,9 @@ def test_a_lognormal_column_is_mapped_to_its_logarithm():
 
 @pytest.mark.parametrize("x", [normal, normal > 3, 0 * normal], ids=["normal", "flag", "constant"])
 def test_other_columns_are_left_alone(x):
-    assert NormalScores.of(x.astype(float), 0, np.ones(len(x))) is None
+    gaussian = Fourier.draw(3, 16, 1.0, rng)
+    features = choice.tabular(x.astype(float), np.isnan(x), np.ones(len(x)), gaussian, rng)
+    assert features.parts[0] is gaussian
 
 
 def test_weights_count_as_repeats():

@@ -201,7 +201,9 @@ def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> Feat
     if settings.kernel == "gaussian" or (settings.kernel == "auto" and schema.scaling.shared):
         return Fourier.draw(schema.width, settings.n_features or 1024, bandwidth, rng)
     gaussian = Fourier.draw(schema.width, settings.n_features or 512, bandwidth, rng)
-    features = tabular(numbers[:, : len(schema.numeric_names)], weights, gaussian, rng)
+    numbers = numbers[:, : len(schema.numeric_names)]
+    is_wild = (numbers <= schema.scaling.low) | (numbers >= schema.scaling.high)
+    features = tabular(numbers, is_wild, weights, gaussian, rng)
     FEATURES.check(features.width, "The tabular kernel")
     return features
 

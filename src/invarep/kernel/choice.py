@@ -33,6 +33,12 @@ LINEAR_IN_ALL = 4096
 LINEAR_GAIN = 0.2
 """Gives a column's line about the variance of the slowest wave in its steps."""
 
+HEAVY_KURTOSIS = 8
+"""A normal column has 3, and an exponential one 9."""
+
+CODE_SHARE = 0.005
+"""Wild values in more of the rows than this are a code with a meaning, and not slips."""
+
 CAUCHY_SCALE = 0.4
 """Of the frequencies along a column with heavy tails. Most are slower, and a few far faster."""
 
@@ -56,12 +62,14 @@ def typical_bandwidth(x: Array, weights: Array, indicators: Array | float = 0) -
     return float(np.sqrt(variance)) if variance > 0 else 1.0
 
 
-def tabular(x: Array, weights: Array, gaussian: Fourier, rng: np.random.Generator) -> FeatureMap:
+def tabular(
+    x: Array, is_wild: Array, weights: Array, gaussian: Fourier, rng: np.random.Generator
+) -> FeatureMap:
     """Add to a Gaussian kernel a line for every column, and steps for the numbers.
 
     The Gaussian part finds interactions; the steps give each column the sharp, uneven response
-    that makes boosted trees hard to beat on tables. `x` holds the numbers, which come first. The
-    kernel's other columns are 0 or 1.
+    that makes boosted trees hard to beat on tables. `x` holds the numbers, which come first, and
+    `is_wild` marks those that were held at a fence. The kernel's other columns are 0 or 1.
     """
     parts: list[FeatureMap] = [gaussian]
     n_numeric, width = x.shape[1], len(gaussian.frequencies)
@@ -72,27 +80,34 @@ def tabular(x: Array, weights: Array, gaussian: Fourier, rng: np.random.Generato
     if (most := min(EDGES_PER_COLUMN, EDGES_IN_ALL // max(n_numeric, 1))) >= 2:
         steps = (Steps.place(x, column, weights, most) for column in range(n_numeric))
         parts.extend(step for step in steps if step.width > 1)  # one step repeats the line
-        parts[0] = _for_heavy_tails(x, weights, gaussian, rng)
+        has_code = weights @ is_wild > CODE_SHARE * weights.sum()
+        parts[0] = _for_heavy_tails(x, has_code, weights, gaussian, rng)
     return Stacked(tuple(parts))
 
 
 def _for_heavy_tails(
-    x: Array, weights: Array, gaussian: Fourier, rng: np.random.Generator
+    x: Array, has_code: Array, weights: Array, gaussian: Fourier, rng: np.random.Generator
 ) -> FeatureMap:
     """Along columns with heavy tails, make the kernel a Laplacian one of their normal scores.
 
     Such columns are amounts, which act through limits and ratios. The Laplacian kernel can follow
-    those, and its frequencies are Cauchy: one normal number divided by another.
+    those, and its frequencies are Cauchy: one normal number divided by another. A code is a tail
+    too. It is held just past the other values, and slow waves could not tell it from them.
     """
-    heavy = tuple(
-        filter(None, (NormalScores.of(x, column, weights) for column in range(x.shape[1])))
-    )
+    columns = (c for c in range(x.shape[1]) if has_code[c] or _is_heavy(x[:, c], weights))
+    heavy = tuple(filter(None, (NormalScores.of(x, column, weights) for column in columns)))
     if not heavy:
         return gaussian
     frequencies = gaussian.frequencies.copy()
     divisors = np.abs(rng.standard_normal((len(heavy), gaussian.width))).clip(min=0.01)
     frequencies[[scores.column for scores in heavy]] *= CAUCHY_SCALE / divisors
     return Ranked(replace(gaussian, frequencies=frequencies), heavy)
+
+
+def _is_heavy(column: Array, weights: Array) -> bool:
+    shares = weights / weights.sum()
+    squares = (column - shares @ column) ** 2
+    return bool(shares @ squares**2 > HEAVY_KURTOSIS * (shares @ squares) ** 2)
 
 
 def for_labels(

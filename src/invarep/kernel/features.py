@@ -265,9 +265,6 @@ def gaussian_kernel(a: Array, b: Array, bandwidth: float) -> Array:
     return np.exp(distances, out=distances)
 
 
-HEAVY_KURTOSIS = 8
-"""A normal column has 3, and an exponential one 9."""
-
 KNOTS = np.linspace(-3.5, 3.5, 29)
 """The normal scores near which a column's map is exact. Between them it is straight."""
 
@@ -285,12 +282,9 @@ class NormalScores:
 
     @classmethod
     def of(cls, x: Array, column: int, weights: Array) -> Self | None:
-        """None if the column's tails are light, or it has only two values."""
+        """None if the column has only two values."""
         shares = weights / weights.sum()
-        squares = (x[:, column] - shares @ x[:, column]) ** 2
-        variance = shares @ squares
-        if shares @ squares**2 <= HEAVY_KURTOSIS * variance**2:
-            return None
+        variance = shares @ (x[:, column] - shares @ x[:, column]) ** 2
         values, inverse = np.unique(x[:, column], return_inverse=True)
         if len(values) <= 2:
             return None
