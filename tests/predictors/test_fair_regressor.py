@@ -122,3 +122,9 @@ def test_it_says_what_ties_cost():
 
 def test_constant_features_give_the_mean():
     np.testing.assert_allclose(fit(0.05, X=0 * X).predict(0 * X[:2]), y.mean())
+
+
+def test_a_strict_budget_is_used_where_the_groups_are_noisy():
+    (result,) = results(129, gaps=[0.02])
+    assert result.r2 > 2 / 3 * result.best
+    assert result.breach < 2

@@ -29,6 +29,9 @@ CHANCE = 0.05
 INSET = 0.25
 """The part of a group's noise by which the dual aims within the band, so that little is pooled."""
 
+MOST_INSET = 0.1
+"""Of the band. At a strict budget, what a regressor can explain is in proportion to its room."""
+
 NOTICEABLE_LOSS = 0.05
 
 KOLMOGOROV_95 = 1.36
@@ -62,7 +65,7 @@ class DistanceBudget:
         else:
             limits -= self._noise(1 - self.confidence)
         limit = Band(limits[:, None], limits[:, None], blocks).lent()
-        inset = np.minimum(INSET * noise[:, None], limit.above / 2)
+        inset = np.minimum(INSET * noise[:, None], MOST_INSET * limit.above)
         return limit.widened(-np.where(limit.above < 0, limit.above, inset)), limit
 
     def distances(self, below: Array) -> Array:
