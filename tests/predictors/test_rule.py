@@ -1,5 +1,7 @@
 """The classifier's rule where rows are not tied, beside the linear program that it solves."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -130,3 +132,12 @@ def test_a_rule_is_found_where_the_dual_is_hard_to_solve(seed):
         assert trial.shortfall < 0.01
         assert not trial.false_alarm
         assert trial.selection_miss < 0.015
+
+
+@pytest.mark.parametrize(
+    "seed", [2167, 2140, 69], ids=["ten classes", "large kinds at a held rate", "clumps"]
+)
+def test_the_strictest_budgets_keep_most_of_what_can_be_gained(seed):
+    for trial in islice(budgets.trials(seed), 2):
+        assert not trial.collapses
+        assert not trial.false_alarm

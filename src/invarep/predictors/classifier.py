@@ -61,8 +61,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
         problem, (_, free) = self._problem, self._free
         constraints = self.groups.constraints(self.settings.budget.at(setting))
         rule, reached, is_held, relaxed = self._best(constraints)
-        constant = float(np.max(problem.values @ problem.weights))
-        gap, ratio, caveats = self.assess(setting, reached, free, constant, relaxed)
+        gap, ratio, caveats = self.assess(setting, reached, free, problem.constant_value, relaxed)
         favorable = None if self.table.favorable_label is None else problem.favorable
         multipliers = rule * self._units[:, None]
         model = BudgetedRule(
@@ -116,7 +115,8 @@ class RulePath(ClassifierPath[BudgetedRule]):
         else:
             start = dual.cold_start(free)
         rounds = list(dual.rounds(start))
-        if rounds[-1].is_optimal:
+        floor = self._problem.constant_value if dual.selection_rate is None else 0
+        if rounds[-1].is_optimal and rounds[-1].value >= floor:
             found = Found(rounds[-1].rule, True, rounds[-1].iterate)
         else:
             found = search_beyond(dual, rounds, [free, *(found.rule for _, found in alike)])

@@ -2,7 +2,7 @@
 
 A round measures the true groups' rates, and moves the prices as the estimated groups suggest.
 Rounds go on until the hard rule is within the budget and leaves no value unclaimed. The temperature
-falls only after a solve that converged, and only if the smoothing is what keeps the rule from that.
+falls only if the smoothing is what keeps the rule from that, and not an unfinished solve.
 
 Some of what is measured is sampling noise, and correcting that would cost much and gain nothing on
 new rows. So as a price grows excessive, a Huber term discounts the rate, as far as noise explains.
@@ -24,6 +24,9 @@ MAX_ROUNDS, FEWEST_STEPS, MOST_STEPS = 30, 30, 150
 
 HOTTEST, COLDEST, COOLING = 0.03, 1e-5, 0.3
 """In units of value. Single precision cannot resolve a colder boundary."""
+
+BLURRED = 3
+"""With so many times the smoothed rule's error, the hard one gains nothing from a finer solve."""
 
 RESOLUTION = 2e-6
 """Scores nearer than this are tied: single precision may order them either way on new rows."""
@@ -121,6 +124,11 @@ class RuleProblem:
         cuts, reached = (levels[possible] + levels[possible + 1]) / 2, reached[possible]
         nearest = (cuts[np.abs(reached - share).argmin()] for share in shares)
         return [multipliers + self.offset(label, cut) for cut in nearest]
+
+    @cached_property
+    def constant_value(self) -> float:
+        """Of the best rule that gives all rows one class."""
+        return float(np.max(self.values @ self.weights))
 
     @cached_property
     def influence(self) -> Array:
@@ -244,7 +252,7 @@ class RuleDual:
             if work <= 0 or self._is_last(now):
                 return
             rates = now.smooth_rates
-            if converged and now.is_too_hot:
+            if (converged or now.error > BLURRED * now.smooth_error) and now.is_too_hot:
                 smoothed = smoothed.cooled(COOLING)
                 rates = self.rates(softmax(smoothed.logits.copy())[0])
             sample = smoothed.sampled(self._sample_size(count), self.problem.influence)

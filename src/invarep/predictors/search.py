@@ -97,15 +97,17 @@ def _retreats(dual: RuleDual, now: Round) -> list[Array]:
 
 
 def _dive(dual: RuleDual, now: Round, start: Iterate, label: int) -> Iterator[Round]:
-    """Solve again with the split kinds bound to get this class, for as long as some are split."""
+    """Solve again with the split kinds bound to get this class, then bind any more or go on."""
     for _ in range(DEPTH):
-        if now.is_optimal or not len(places := dual.split(now)):
+        places = dual.split(now)
+        if now.is_optimal or not (len(places) or dual.bounds):
             return
         bounds = [_whole(dual, now.rule, dual.problem.kinds[place], label) for place in places]
         dual = replace(dual, bounds=(*dual.bounds, *bounds))
         ends = np.full(len(places), len(start.multipliers.centres))
         multipliers = Multipliers(*(np.insert(own, ends, 0, axis=-2) for own in start.multipliers))
-        rounds = list(dual.rounds(start._replace(multipliers=multipliers)))
+        temperature = (start if bounds else now.iterate).temperature
+        rounds = list(dual.rounds(Iterate(multipliers, temperature)))
         yield from rounds
         now = rounds[-1]
         start = start._replace(multipliers=now.iterate.multipliers)
@@ -130,9 +132,12 @@ class _Judge:
     miss_cost: float
 
     def __call__(self, values: Array | float, rates: Array) -> tuple[Array, Array]:
-        """Return how far they are outside what is acceptable, and their worth."""
+        """Return how far they are outside what is acceptable, and their worth.
+
+        A fair price reverses all of a group's decisions, so the compared classes share it.
+        """
         excess, miss, outside = (np.maximum(band.excess(rates), 0) for band in self.bands)
-        costs = (self.fair_prices * excess).sum((-2, -1)) + self.miss_cost * miss.max((-2, -1))
+        costs = (self.fair_prices * excess).sum(-2).mean(-1) + self.miss_cost * miss.max((-2, -1))
         return outside.sum((-2, -1)), values - costs
 
 
@@ -213,6 +218,8 @@ class _Annealer:
         decisions = winners(scores)
         rates, (own_value, own_rates, _) = self.dual.rates(decisions), self._measure(centre[None])
         self.bias = problem.value(decisions) - own_value, rates - own_rates
+        selected, self.weights = decisions[problem.favorable], weights
+        self.unseen_selected = selected @ problem.weights - selected[rows] @ weights
         self.judge = search.judge(rates, self.dual.leeway)
 
     def run(
@@ -223,7 +230,7 @@ class _Annealer:
         n_moves = int(np.clip(WORK_ON_TIES / 2 / len(STAGES) / cost, 1, MOST_MOVES))
         figures, best, records = self._figures(rules), rules.copy(), np.full(CHAINS, -np.inf)
         for count, penalty in enumerate(np.geomspace(*penalties, n_moves)):
-            moved = rules + self._moves(rng)
+            moved = self._at_held_rate(rules + self._moves(rng), rng)
             outside, worth, _ = (new := self._figures(moved)).T
             merits = np.where(outside > 0, -1 - outside, worth)
             better = merits > records + 1e-6
@@ -255,6 +262,21 @@ class _Annealer:
         cells[:, -1] = np.where(cells.any(axis=1), -pivots, 1)
         classes = some(n_classes, 0.5) * 10 ** rng.triangular(-3, -0.2, 0.4, (CHAINS, 1))
         return cells[:, :, None] * classes[:, None, :]
+
+    def _at_held_rate(self, rules: Array, rng: np.random.Generator) -> Array:
+        """With the offsets that keep any selection rate, which hardly a move would by chance."""
+        problem, k = self.dual.problem, self.dual.problem.favorable
+        if (held := self.dual.selection_rate) is None or len(self.weights) < 2:
+            return rules
+        scores = self.values - rules.mT.astype(np.float32) @ self.memberships.T
+        deficits = np.delete(scores, k, axis=1).max(axis=1) - scores[:, k]
+        order = np.argsort(deficits)
+        reached = np.cumsum(self.weights[order], axis=1)[:, :-1] + self.unseen_selected
+        wanted = held + selection_band(held, problem.n_rows) * rng.uniform(-1, 1, (CHAINS, 1))
+        last = np.abs(reached - wanted).argmin(axis=1, keepdims=True)
+        beside = np.take_along_axis(order, last + np.arange(2), axis=1)
+        rules[:, -1, k] -= np.take_along_axis(deficits, beside, axis=1).mean(axis=1)
+        return rules
 
     def _figures(self, rules: Array) -> Array:
         """(rules, 3): how far each is outside what is acceptable, its worth, and its value."""
