@@ -171,6 +171,18 @@ def test_a_conditional_criterion_hides_s_within_classes_and_not_across_them(crit
     assert accuracy(z, y) > 0.8
 
 
+@pytest.mark.parametrize("budget", [0.52, 0.6])
+def test_large_classes_that_tell_nothing_do_not_excuse_a_small_one(budget):
+    rng = np.random.default_rng(1)
+    y, s = rng.choice(3, 20_000 + NEW, p=[0.45, 0.45, 0.1]), rng.integers(2, size=20_000 + NEW)
+    X = np.column_stack([1.5 * y + (y == 2) * s, (y == 2) * (1 + 2 * s)])
+    X += rng.normal(size=X.shape)
+    _, z = fit(X, y, s, 20_000, criterion="equalized_odds", max_leakage=budget)
+    own = y[-NEW:] == 2
+    assert best_auc(z[own], s[-NEW:][own]) < budget + 0.04
+    assert accuracy(z, y) > 0.7
+
+
 def test_tau_trades_the_task_against_leakage():
     X, y, s = rows()
     z = [fit(X, y, s, tau=tau)[1] for tau in (0, 0.75, 1)]

@@ -100,7 +100,9 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         found, codes = self._solved(setting)
         if found.refusal:
             return found
-        return self.with_leakage(found, setting, self._leakage(found.model, codes))
+        leakage = self._leakage(found.model, codes)
+        found = self.with_leakage(found, setting, leakage)
+        return replace(found, refusal=self._excess(setting, leakage))
 
     def unprobed(self, setting: float) -> Solution[InvariantEncoding]:
         return self._solved(setting)[0]
@@ -113,17 +115,21 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         self, found: Solution[InvariantEncoding], setting: float, leakage: Leakage
     ) -> Solution[InvariantEncoding]:
         found = replace(found, model=replace(found.model, leakage=leakage))
+        excess = self._excess(setting, leakage)
+        return replace(found, caveats=(*found.caveats, excess)) if excess else found
+
+    def _excess(self, setting: float, leakage: Leakage) -> str | None:
+        """Say so if held-out rows are surely over the budget."""
         least, _ = leakage.auc_interval or (0, 1)
         if self.settings.tau is not None or least <= setting + 0.02:
-            return found
-        over = Message(
+            return None
+        return Message(
             f"On held-out rows the best probe has {best_figures(leakage)}, which is more than ",
             Argument("max_leakage", setting),
             " and chance explain. Lower it, or if several rows belong together, pass ",
             Argument("subjects"),
             ".",
         )
-        return replace(found, caveats=(*found.caveats, over))
 
     def _solved(self, setting: float) -> tuple[Solution[InvariantEncoding], Candidate | None]:
         """Also return the codes, unless z is continuous."""

@@ -186,13 +186,17 @@ class CodeSearch:
         self._paths: dict[int, list[Candidate]] = {}
 
     def read(self, codes: Array, freedom: Array | float = 0) -> Reading:
-        """The worst of each figure over the ways of grouping, with the strata pooled."""
+        """The worst of each figure over the ways of grouping, with the strata pooled.
+
+        A stratum that evidently leaks also counts by itself, or larger ones would dilute it.
+        """
         false_alarms = FALSE_ALARMS / max(sum(map(len, self.questions)), 1)
         worst = np.array(NOTHING, float)
         for strata in self.questions:
             readings = [asked.read(codes, freedom, false_alarms) for asked in strata]
             pooled = np.average(readings, axis=0, weights=[asked.mass for asked in strata])
-            worst = np.maximum(worst, pooled)
+            alone = [own._replace(floor=0, chance=0) for own in readings if own.evident]
+            worst = np.max([worst, pooled, *alone], axis=0)
         leak, floor, chance, row_leak, evident = worst
         return Reading(leak, floor, chance, row_leak, evident > 0)
 
