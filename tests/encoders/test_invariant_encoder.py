@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from invarep import InputError, InvarepWarning, InvariantEncoder, KernelEncoder
+from invarep.encoders.invariant import selection
 from tests.samples import biased
 
 pytestmark = pytest.mark.filterwarnings(
@@ -181,6 +182,12 @@ def test_large_classes_that_tell_nothing_do_not_excuse_a_small_one(budget):
     own = y[-NEW:] == 2
     assert best_auc(z[own], s[-NEW:][own]) < budget + 0.04
     assert accuracy(z, y) > 0.7
+
+
+def test_a_fit_stops_if_held_out_rows_show_a_leak_that_its_estimate_missed(monkeypatch):
+    monkeypatch.setattr(selection.CodeSearch, "read", lambda *_: selection.NOTHING)
+    with pytest.raises(InputError, match=r"On held-out rows .* more than max_leakage=0.52"):
+        fit(*rows())
 
 
 def test_tau_trades_the_task_against_leakage():

@@ -139,8 +139,9 @@ def test_small_cells_are_pooled_over_the_classes():
     assert leakage(y + NOISE / 10, **options).auc < 0.53
 
 
-def test_a_leak_in_one_large_class_is_not_averaged_away():
-    y = np.arange(N) % 3
+@pytest.mark.parametrize("class_rows", [N // 3, 100])
+def test_a_leak_in_one_class_is_not_averaged_away(class_rows):
+    y = np.where(np.arange(N) < class_rows, 1, np.arange(N) % 2 * 2)
     z = NOISE + 3 * S * (y == 1)
     found = leakage(z, sensitive_features=S, y=y, criterion="equalized_odds")
     assert (found.auc > 0.95, found.probes[0].within) == (True, 1)

@@ -43,8 +43,8 @@ VIEWS = np.array([[1, 0, 0, 0, 0, 0, 0], [0, 1, 0, 0, 0, 0, 0], [0, 0, 1, 1, 1, 
 """A number is read three ways, from seven targets: its rank, the rank of that rank's distance from
 the middle, and its fifths as groups. The last two see what does not rise or fall with it."""
 
-LARGE_CLASS = 300
-"""Scored rows from which a class is also looked at by itself."""
+LARGE_CLASS = 50
+"""Scored rows from which a class is also looked at by itself. It counts only beyond luck."""
 
 MOST_BOOSTED = 16
 """Targets for which trees are boosted, since each takes a model of its own. More share a forest."""
