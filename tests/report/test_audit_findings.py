@@ -60,6 +60,12 @@ def test_groups_of_the_same_name_are_told_apart_by_their_attribute():
     assert "mean predictions are 5,000 and 6,000" in text
 
 
+def test_an_unsettled_gap_does_not_deny_what_one_ratio_shows():
+    cells = selecting(A=500, B=500, C=500, D=500, E=500, F=440)
+    text = finding(*cells, ("G", None, 0, 2), ("G", None, 1, 2))
+    assert "do not settle this gap. Read each group's own ratio" in text
+
+
 def test_an_all_clear_needs_every_group_compared():
     alike = selecting(A=500, B=500)
     assert ALL_CLEAR in finding(*alike)

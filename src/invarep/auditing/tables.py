@@ -190,7 +190,7 @@ RATIOS = ("impact_ratio", "adjusted_ratio", "above_median_ratio")
 
 DISTANCES = ("standardised_mean_difference", "ks_distance")
 
-ROUNDED = "Means may be rounded, so that subtraction does not give back those that are not shown."
+ROUNDED = "Means and SMDs may be rounded, so that subtraction gives back none that is withheld."
 
 MOST_CLASSES = 5
 """This many classes with long names fit across a sheet of paper."""

@@ -143,6 +143,8 @@ def _evidence(audit: Audit) -> Iterator[str]:
             yield f"{among.strip()} groups differ by more than chance explains."
     elif audit.gap is None or audit.overlooked:
         return
+    elif audit.uncounted and min(p_values, default=1) < ALPHA:
+        yield "These rows do not settle this gap. Read each group's own ratio, which can be surer."
     elif audit.uncounted:
         yield "These rows do not settle whether the groups differ."
     elif high == 0:
