@@ -24,7 +24,7 @@ from invarep import FairRegressor, InvarepWarning
 from invarep.data.rows import Batches
 from invarep.estimators.base import fitter_of
 
-SEEDS, GAPS, LEVELS = range(100, 200), (0.02, 0.05, 0.1, 0.25), 24
+SEEDS, GAPS, LEVELS = range(5000, 5100), (0.02, 0.05, 0.1, 0.25), 24
 FEWEST_ROWS, MOST_ROWS, ROWS_OF_A_GROUP = 10_000, 50_000, 1_000
 
 SHAPES = {
