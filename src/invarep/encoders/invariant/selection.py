@@ -196,7 +196,7 @@ class CodeSearch:
             readings = [asked.read(codes, freedom, false_alarms) for asked in strata]
             pooled = np.average(readings, axis=0, weights=[asked.mass for asked in strata])
             alone = [own._replace(floor=0, chance=0) for own in readings if own.evident]
-            worst = np.max([worst, pooled, *alone], axis=0)
+            worst = np.vstack([worst, pooled, *alone]).max(axis=0)
         leak, floor, chance, row_leak, evident = worst
         return Reading(leak, floor, chance, row_leak, evident > 0)
 
