@@ -187,7 +187,7 @@ def test_large_classes_that_tell_nothing_do_not_excuse_a_small_one(budget):
 def test_a_fit_stops_if_held_out_rows_show_a_leak_that_its_estimate_missed(monkeypatch):
     monkeypatch.setattr(selection.CodeSearch, "read", lambda *_: selection.NOTHING)
     with pytest.raises(InputError, match=r"On held-out rows .* more than max_leakage=0.52"):
-        fit(*rows())
+        fit(*rows(), 8000)
 
 
 def test_tau_trades_the_task_against_leakage():

@@ -102,7 +102,8 @@ class InvariantPath(KernelPath[InvariantEncoding]):
             return found
         leakage = self._leakage(found.model, codes)
         found = self.with_leakage(found, setting, leakage)
-        return replace(found, refusal=self._excess(setting, leakage))
+        # Without reserved rows the probes read a trial fit, which can leak where this one does not.
+        return replace(found, refusal=self._excess(setting, leakage)) if self._reserve else found
 
     def unprobed(self, setting: float) -> Solution[InvariantEncoding]:
         return self._solved(setting)[0]
