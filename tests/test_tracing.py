@@ -82,7 +82,8 @@ def test_a_point_shows_its_estimator_on_the_test_rows(frontier, loans):
 
 @pytest.mark.parametrize("kind", [FairClassifier, FairRegressor])
 def test_a_predictors_dependence_is_the_papers(kind):
-    data = replace(SMALL, y=SMALL.y if kind is FairClassifier else pl.Series(SMALL.p_repaid))
+    data = make_lending(8000)  # on 400 test rows, chance alone gives a gap of 0.1
+    data = replace(data, y=data.y if kind is FairClassifier else pl.Series(data.p_repaid))
     frontier = traced(kind(kernel="linear"), data, n_points=2, test_rows=latest(data))
     X, y, s = (part.filter(latest(data)) for part in (data.X, data.y, data.sensitive_features))
     model, y = frontier.best(0.1), y.to_numpy()
