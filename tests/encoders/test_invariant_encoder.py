@@ -178,10 +178,10 @@ def test_large_classes_that_tell_nothing_do_not_excuse_a_small_one(budget):
     y, s = rng.choice(3, 20_000 + NEW, p=[0.45, 0.45, 0.1]), rng.integers(2, size=20_000 + NEW)
     X = np.column_stack([1.5 * y + (y == 2) * s, (y == 2) * (1 + 2 * s)])
     X += rng.normal(size=X.shape)
-    _, z = fit(X, y, s, 20_000, criterion="equalized_odds", max_leakage=budget)
-    own = y[-NEW:] == 2
-    assert best_auc(z[own], s[-NEW:][own]) < budget + 0.04
+    encoder, z = fit(X, y, s, 20_000, criterion="equalized_odds", max_leakage=budget)
     assert accuracy(z, y) > 0.7
+    of_that_class = np.column_stack([3 + s, 1 + 2 * s]) + rng.normal(size=X.shape)
+    assert best_auc(encoder.transform(of_that_class), s) < budget + 0.04
 
 
 def test_a_fit_stops_if_held_out_rows_show_a_leak_that_its_estimate_missed(monkeypatch):
