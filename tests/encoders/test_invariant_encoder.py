@@ -178,7 +178,7 @@ def test_large_classes_that_tell_nothing_do_not_excuse_a_small_one(budget):
     y, s = rng.choice(3, 20_000 + NEW, p=[0.45, 0.45, 0.1]), rng.integers(2, size=20_000 + NEW)
     X = np.column_stack([1.5 * y + (y == 2) * s, (y == 2) * (1 + 2 * s)])
     X += rng.normal(size=X.shape)
-    encoder, z = fit(X, y, s, 20_000, criterion="equalized_odds", max_leakage=budget)
+    encoder, z = fit(X, y, s, 20_000, criterion="equalized_odds", max_leakage=budget, n_codes=6)
     assert accuracy(z, y) > 0.7
     of_that_class = np.column_stack([3 + s, 1 + 2 * s]) + rng.normal(size=X.shape)
     assert best_auc(encoder.transform(of_that_class), s) < budget + 0.04
