@@ -76,6 +76,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def counted(count: int, one: str, several: str = "") -> str:
+    """Put words after a count: "1 row" or "2 rows", and if both forms are given, "1 row has"."""
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
 def suggestion(given: object, choices: Collection[object]) -> str:
     """Return a sentence that offers the closest choice, or else lists them."""
     folded = {str(choice).casefold(): choice for choice in choices}
