@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from invarep.paper import load_splits
+from invarep.paper.evaluation import Bench
 from invarep.paper.protocol import protocol_for
 
 
@@ -26,3 +27,8 @@ def regression(few_rows):
 def protocol():
     quick = protocol_for("synthetic-classes", quick=True, epochs=30)
     return replace(quick, batch_size=100, patience=3, head=(16,), encoder=(16,))
+
+
+@pytest.fixture
+def bench(protocol):
+    return lambda method, splits, **changes: Bench(method, splits, replace(protocol, **changes))

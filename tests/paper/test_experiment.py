@@ -6,10 +6,11 @@ import pytest
 
 from invarep import InputError
 from invarep.cli import app
-from invarep.paper import Point, load_splits
-from invarep.paper.experiment import plan, run_experiment, run_steps
-from invarep.paper.points import METHODS, Method, read_points
-from invarep.paper.protocol import TASKS, Search, protocol_for
+from invarep.paper import experiment, load_splits
+from invarep.paper.experiment import run_experiment
+from invarep.paper.methods import METHODS, Method
+from invarep.paper.points import read_points
+from invarep.paper.protocol import TASKS, protocol_for
 
 SMALL = ["--quick", "--seeds", "1", "--epochs", "1", "--tau", "0.8", "--tau", "0"]
 FILES = [
@@ -73,59 +74,61 @@ def test_adult_has_every_curve_under_the_bound(few_rows, data_dir, tmp_path):
         assert (bound.filter(pl.col("dpv") >= dpv)["accuracy"] >= accuracy).all()
 
 
-class Recorder:
-    """A method that notes its calls, and can be killed at a seed."""
+@pytest.fixture
+def recorded(few_rows, monkeypatch, tmp_path):
+    """Runs one method on three seeds, and returns the seeds they were tuned on, and its calls."""
+    rows = load_splits("synthetic-classes")
+    monkeypatch.setattr(experiment, "TASKS", ("synthetic-classes", "adult"))
+    monkeypatch.setattr(experiment, "verdicts", lambda task, points: ())
+    monkeypatch.setattr(experiment, "_tables_and_figures", lambda points: {})
+    monkeypatch.setattr(
+        experiment, "load_splits", lambda task, seed, folder: replace(rows, task=task, seed=seed)
+    )
 
-    def __init__(self, killed_at=None):
-        self.calls, self.killed_at = [], killed_at
+    def run(name="synthetic", killed_at=None, **options):
+        calls = []
 
-    def tune(self, splits, protocol):
-        self.calls.append(f"tune {splits.seed}")
-        return Search({"tuned_on": splits.seed})
+        def tune(bench):
+            calls.append(f"tune {bench.splits.seed}")
+            return {"chosen": {"tuned_on": bench.splits.seed}, "trials": []}
 
-    def trace(self, splits, protocol, settings):
-        if splits.seed == self.killed_at:
-            raise KeyboardInterrupt
-        self.calls.append(f"trace {splits.seed}")
-        return [Point(splits.task, "Recorder", splits.seed, settings["tuned_on"])]
+        def trace(bench, settings):
+            if bench.splits.seed == killed_at:
+                raise KeyboardInterrupt
+            calls.append(f"trace {bench.splits.seed}")
+            return [bench.point(settings["tuned_on"])]
 
-    def run(self, protocol, folder, task="synthetic-classes", settings=None):
-        steps = list(plan(task, protocol, [Method("Recorder", self.trace, self.tune)], seeds=3))
-        given = settings and {step: settings for step in steps if step.is_search}
-        records = run_steps(
-            steps, lambda _, seed: load_splits("synthetic-classes", seed), folder, len, given
-        )
-        return [point["setting"] for record in records for point in record.get("points", ())]
+        monkeypatch.setattr(experiment, "METHODS", {"Recorder": Method(trace, tune)})
+        results = run_experiment(name, tmp_path, seeds=3, **options)
+        return [point.setting for point in results.points], calls
+
+    return run
 
 
-def test_a_killed_run_resumes_with_the_settings_that_it_had_chosen(few_rows, protocol, tmp_path):
+TRACES = ["trace 0", "trace 1", "trace 2"]
+
+
+def test_a_killed_run_resumes_with_the_settings_that_it_had_chosen(recorded):
     with pytest.raises(KeyboardInterrupt):
-        Recorder(killed_at=1).run(protocol, tmp_path)
-    resumed = Recorder()
-    assert resumed.run(protocol, tmp_path) == [0, 0, 0]
-    assert resumed.calls == ["trace 1", "trace 2"]
+        recorded(killed_at=1)
+    assert recorded() == ([0, 0, 0], TRACES[1:])
 
 
-def test_a_changed_protocol_reuses_only_what_it_leaves_valid(few_rows, protocol, tmp_path):
-    Recorder().run(protocol, tmp_path)
-    other_taus, other_epochs = Recorder(), Recorder()
-    other_taus.run(replace(protocol, taus=(0.1,)), tmp_path)
-    other_epochs.run(replace(protocol, epochs=1), tmp_path)
-    assert other_taus.calls == ["trace 0", "trace 1", "trace 2"]
-    assert other_epochs.calls == ["tune 0", *other_taus.calls]
+def test_a_changed_protocol_reuses_only_what_it_leaves_valid(recorded):
+    recorded()
+    assert recorded(taus=[0.1])[1] == TRACES
+    assert recorded(epochs=1)[1] == ["tune 0", *TRACES]
 
 
-def test_given_settings_replace_the_search_and_the_curves_that_it_led_to(
-    few_rows, protocol, tmp_path
-):
-    Recorder().run(protocol, tmp_path)
-    told = Recorder()
-    assert told.run(protocol, tmp_path, settings={"tuned_on": 7}) == [7, 7, 7]
-    assert told.calls == ["trace 0", "trace 1", "trace 2"]
+def test_given_settings_replace_the_search_and_the_curves_that_it_led_to(recorded, tmp_path):
+    recorded()
+    file = tmp_path / "results.json"
+    file.write_text(file.read_text().replace('"tuned_on": 0', '"tuned_on": 7'))
+    assert recorded(settings=tmp_path) == ([7, 7, 7], TRACES)
 
 
-def test_each_seed_of_adult_is_tuned_on_its_own_rows(few_rows, protocol, tmp_path):
-    assert Recorder().run(protocol, tmp_path, "adult") == [0, 1, 2]
+def test_each_seed_of_adult_is_tuned_on_its_own_rows(recorded):
+    assert recorded("adult")[0] == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

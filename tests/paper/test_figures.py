@@ -9,9 +9,7 @@ import pytest
 
 from invarep import InputError
 from invarep.paper import Point, plot
-from invarep.paper.points import (
-    read_points,
-)
+from invarep.paper.points import read_points
 
 ROOT = Path(__file__).parents[2]
 TASK = "synthetic-classes"
@@ -26,7 +24,7 @@ def test_points_of_format_1_are_read_and_drawn_without_the_objective():
     folder = Path(__file__).with_name("format-1")
     points = read_points(folder)
     assert len(points) == len(plot(folder).axes[0].lines[0].get_xydata()) == 9
-    assert (points[0].n_positive, points[0].dep_y, points[0].dep_s) == (15, None, None)
+    assert points["n_positive", "dep_y", "dep_s"].row(0) == (15, None, None)
     with pytest.raises(InputError, match="Run `invarep reproduce` again"):
         plot(folder, objective=True)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from invarep.paper import Point
-from invarep.paper.points import PAPER_METHODS, covered, stored_points, summarize, verdicts
+from invarep.paper.points import as_table, stored_points, summarize, verdicts
 from invarep.paper.protocol import PROTOCOLS, TASKS
 
 TASK = "synthetic-classes"
@@ -20,7 +20,9 @@ def judged(arl, rng, *, noise=0.01, arl_noise=0.01, seeds=5):
                 Point(TASK, method, seed, setting, accuracy=y, kcc=x, dep_y=y, dep_s=x)
                 for setting, (x, y) in enumerate(noisy)
             ]
-    return [each.finding for each in verdicts(TASK, points) if "ARL" in each.claim.split()]
+    return [
+        each.finding for each in verdicts(TASK, as_table(points)) if "ARL" in each.claim.split()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -55,18 +57,24 @@ def test_one_seed_gives_no_verdict():
 
 @pytest.mark.parametrize(
     ("point", "expected"),
-    [((0.5, 0.69), 1), ((0.5, 0.71), 0), ((0.1, 0.0), 0), ((0.2, 0.5), 1), ((1.0, 0.9), 1)],
+    [((0.5, 0.69), 1), ((0.5, 0.71), 0), ((0.1, 0.2), 0), ((0.2, 0.5), 1), ((1.0, 0.9), 1)],
 )
 def test_a_curve_covers_what_is_under_it_and_to_its_right(point, expected):
-    curve = np.array([[0.8, 0.9], [0.2, 0.5], [0.9, 0.6]])
-    assert covered(curve, np.array([point])) == expected
+    points = [
+        Point(TASK, method, seed, setting, accuracy=y, kcc=x, dep_y=y, dep_s=x)
+        for method, curve in {"L": [(0.8, 0.9), (0.2, 0.5), (0.9, 0.6)], "D": [point]}.items()
+        for seed in range(2)
+        for setting, (x, y) in enumerate(curve)
+    ]
+    constant = [Point(TASK, "Constant", seed, 0, accuracy=0.1, kcc=0) for seed in range(2)]
+    assert (next(verdicts(TASK, as_table(points + constant))).finding != "failed") == expected
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_stored_results_have_five_seeds_at_the_protocols_values_of_tau(task):
     means, protocol = summarize(stored_points()).filter(task=task), PROTOCOLS[task]
     assert set(means["seeds"]) == {5}
-    for method in PAPER_METHODS:
+    for method in ("L", "D", "Spectral-ARL", "ARL", "HSIC"):
         assert tuple(means.filter(method=method)["setting"]) == protocol.taus
     assert tuple(means.filter(method="InvariantEncoder")["setting"]) == protocol.invariant_taus
 
@@ -78,4 +86,8 @@ def test_a_lower_error_is_the_better_one():
         for method, mse in (errors | {"Constant": 1.0}).items()
         for seed, kcc in enumerate((0.5, 0.5))
     ]
-    assert [each.finding for each in verdicts(task, points)][:3] == ["held", "held", "failed"]
+    assert [each.finding for each in verdicts(task, as_table(points))][:3] == [
+        "held",
+        "held",
+        "failed",
+    ]

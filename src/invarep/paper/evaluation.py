@@ -4,11 +4,11 @@ Only the heads need PyTorch, so it is imported when they are first trained.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -18,30 +18,28 @@ from invarep.data.frames import as_array
 from invarep.metrics import demographic_parity_gap, dep, kcc
 from invarep.paper.points import Point
 from invarep.paper.protocol import (
-    Candidate,
     Protocol,
     Rows,
-    Search,
     Settings,
     Splits,
-    Stage,
-    check_torch,
     label_features,
     protocol_for,
-    search,
     standardized,
 )
 
 Embedding: TypeAlias = Sequence[Array]
 """The training, validation and test rows of z, each of shape (n_rows, width)."""
 
-PARTS = ("training", "validation", "test")
+TUNING_TAU = 0.5
+"""The paper does not say at which tau it tunes. At 0 the settings that concern s do nothing."""
+
+TRADE_OFF_TAUS = {"sigma_s": 0.95, "game_rate": 0.5, "width": 0.5, "adversary_steps": 0.5}
+"""These settings govern how hard s is penalised, so the target's loss is lowest where they do
+nothing. They are judged by (1 - tau) loss + tau KCC instead, each at its tau. At 0.5 the bandwidths
+on s can differ by less than the noise."""
 
 ROUNDING = 1e-6
 """Embeddings may come in single precision, where a direction this much shorter is noise."""
-
-A = 0.22
-"""The constant of the paper's proof, which divides the error among three U-statistics."""
 
 
 def evaluate(
@@ -83,106 +81,136 @@ def evaluate(
     >>> [point.dimension for point in evaluate(kept, splits, name="First columns", epochs=2)]
     [2, 4]
     """
-    protocol = protocol_for(splits.task, epochs=epochs, device=device)
+    bench = Bench(name, splits, protocol_for(splits.task, epochs=epochs, device=device))
     if not isinstance(embeddings, Mapping) or not embeddings:
         raise InputError("Pass embeddings as {setting: (train_z, validation_z, test_z), ...}.")
     checked = {setting: _checked(setting, z, splits) for setting, z in embeddings.items()}
-    check_torch(device)
     middle = sorted(checked)[len(checked) // 2]
-    rate = tune_head(checked[middle], splits, protocol).chosen["learning_rate"]
-    return score(name, checked, rate, splits, protocol)
+    return bench.score(checked, bench.tune_head(checked[middle])["chosen"])
 
 
-def _checked(setting: float, embedding: Sequence[Data], splits: Splits) -> list[Array]:
+def _checked(setting: float, embedding: Sequence[Data], splits: Splits) -> Embedding:
     if not isinstance(setting, Real) or not math.isfinite(setting):
         raise InputError(f"A setting cannot be {setting!r}. Key each embedding by a number.")
-    if len(embedding) != len(PARTS):
+    if len(embedding) != 3:
         raise InputError(
             f"The embedding at {setting} has {len(embedding):,} parts. "
             "Pass three: z for the training, validation and test rows."
         )
     parts: list[Array] = []
-    for part, data, rows in zip(PARTS, embedding, splits, strict=True):
+    for part, data, rows in zip(("training", "validation", "test"), embedding, splits, strict=True):
         subject = f"The {part} embedding at {setting}"
-        z = _as_matrix(data, subject)
-        expected = (len(rows.y), max((parts[0] if parts else z).shape[1], 1))
-        if z.shape != expected:
+        z = as_array(data, subject)
+        if z.ndim not in (1, 2) or z.dtype.kind not in "biuf":
+            raise InputError(f"{subject} is not a matrix of numbers. Pass (rows, width).")
+        if n := np.count_nonzero(~np.isfinite(z)):
+            raise InputError(f"{subject} has {n:,} values that are NaN or infinite. Correct them.")
+        parts.append((z[:, None] if z.ndim == 1 else z).astype(np.float64))
+        if parts[-1].shape != (expected := (len(rows.y), max(parts[0].shape[1], 1))):
             raise InputError(
-                f"{subject} has shape {z.shape}, expected {expected}. "
+                f"{subject} has shape {parts[-1].shape}, expected {expected}. "
                 "Embed every row of each split, in order, with one encoder."
             )
-        parts.append(z)
     return parts
 
 
-def _as_matrix(data: Data, subject: str) -> Array:
-    z = as_array(data, subject)
-    if z.ndim not in (1, 2) or z.dtype.kind not in "biuf":
-        raise InputError(f"{subject} is not a matrix of numbers. Pass (rows, width).")
-    if bad := np.count_nonzero(~np.isfinite(z)):
-        raise InputError(f"{subject} has {bad:,} values that are NaN or infinite. Correct them.")
-    return (z[:, None] if z.ndim == 1 else z).astype(np.float64)
+class Search(TypedDict):
+    chosen: Settings
+    trials: list[dict[str, Any]]  # "settings", and their "loss" and "kcc" on the validation rows
 
 
-def try_out(
-    embeddings: Sequence[Embedding], settings: list[Settings], splits: Splits, protocol: Protocol
-) -> list[Candidate]:
-    """Judge each embedding on the validation rows, with the learning rate in its settings."""
-    from invarep.paper.networks import fit_heads
+@dataclass(frozen=True)
+class Bench:
+    """What a method is tuned and measured on: one seed's rows of a task, under a protocol."""
 
-    heads = fit_heads(embeddings, [each["learning_rate"] for each in settings], splits, protocol)
-    distinct = {id(z): z for z in embeddings}  # a search over learning rates repeats one
-    leaks = {key: dependence(z[1], z[0], splits.validation) for key, z in distinct.items()}
-    return [
-        Candidate(each, head.loss, leaks[id(z)])
-        for each, head, z in zip(settings, heads, embeddings, strict=True)
-    ]
+    method: str
+    splits: Splits
+    protocol: Protocol
 
+    def search(
+        self,
+        start: Settings,
+        grids: Mapping[str, Sequence[float]],
+        embed: Callable[[list[Settings]], list[Embedding]],
+    ) -> Search:
+        """Settle each grid in turn on the validation rows, with the rest held, as the paper does.
 
-def tune_head(z: Embedding, splits: Splits, protocol: Protocol) -> Search:
-    def attempt(settings: list[Settings]) -> list[Candidate]:
-        return try_out([z] * len(settings), settings, splits, protocol)
+        `embed` gets a grid's settings at once, tau among them, but none that it has had before.
+        """
+        from invarep.paper.networks import fit_heads
 
-    return search({}, [Stage("learning_rate", protocol.learning_rates)], attempt)
+        splits, chosen, trials = self.splits, dict(start), []
+        made: dict[frozenset[tuple[str, float]], tuple[Embedding, float]] = {}
+        for name, grid in grids.items():
+            tau = TRADE_OFF_TAUS.get(name, TUNING_TAU)
+            candidates = [{**chosen, "tau": tau, name: value} for value in grid]
+            # The learning rate is the head's, and leaves the embedding as it is.
+            keys = [frozenset((each | {"learning_rate": 0}).items()) for each in candidates]
+            new = [key for key in dict.fromkeys(keys) if key not in made]
+            for key, z in zip(new, embed([dict(key) for key in new]), strict=True):
+                made[key] = z, dependence(z[1], z[0], splits.validation)
+            embeddings, leaks = zip(*(made[key] for key in keys), strict=True)
+            rates = [each["learning_rate"] for each in candidates]
+            losses, _ = fit_heads(embeddings, rates, splits, self.protocol)
+            for settings, loss, leak in zip(candidates, losses, leaks, strict=True):
+                trials.append({"settings": settings, "loss": loss, "kcc": leak})
+            weight = tau if name in TRADE_OFF_TAUS else 0
+            costs = (1 - weight) * np.array(losses) + weight * np.array(leaks)
+            chosen[name] = grid[int(costs.argmin())]
+        return Search(chosen=chosen, trials=trials)
 
+    def tune_head(self, z: Embedding) -> Search:
+        grids = {"learning_rate": self.protocol.learning_rates}
+        return self.search({}, grids, lambda candidates: [z] * len(candidates))
 
-def score(
-    method: str,
-    embeddings: Mapping[float, Embedding],
-    learning_rate: float,
-    splits: Splits,
-    protocol: Protocol,
-    in_plane: Mapping[float, Embedding] | None = None,
-) -> list[Point]:
-    """Train a head on the embedding at each setting, and measure both on the test rows.
+    def score(
+        self,
+        embeddings: Mapping[float, Embedding],
+        settings: Settings,
+        in_plane: Mapping[float, Embedding] | None = None,
+    ) -> list[Point]:
+        """Train a head on the embedding at each setting, and measure both on the test rows.
 
-    `in_plane` are embeddings that the method made for the width and the kernels of `place`.
-    """
-    from invarep.paper.networks import fit_heads
+        `in_plane` are embeddings that the method made for the width and the kernels of `place`.
+        """
+        from invarep.paper.networks import fit_heads
 
-    rates = [learning_rate] * len(embeddings)
-    heads = fit_heads(list(embeddings.values()), rates, splits, protocol)
-    points = []
-    for (setting, z), head in zip(embeddings.items(), heads, strict=True):
-        dep_y, dep_s = place(in_plane[setting] if in_plane else z, splits, protocol.plane_width)
-        leak, width = dependence(z[2], z[0], splits.test), z[0].shape[1]
-        point = measure(method, setting, head.predictions, splits)
-        points.append(replace(point, kcc=leak, dimension=width, dep_y=dep_y, dep_s=dep_s))
-    return points
+        rates = [settings["learning_rate"]] * len(embeddings)
+        _, predictions = fit_heads(list(embeddings.values()), rates, self.splits, self.protocol)
+        points = []
+        for (setting, z), predicted in zip(embeddings.items(), predictions, strict=True):
+            dep_y, dep_s = self.place((in_plane or embeddings)[setting])
+            measures = {"kcc": dependence(z[2], z[0], self.splits.test), "dimension": z[0].shape[1]}
+            points.append(self.point(setting, predicted, dep_y=dep_y, dep_s=dep_s, **measures))
+        return points
 
+    def point(self, setting: float, predicted: Array | None = None, **measures: Any) -> Point:
+        """Add to these measures those of any predictions for the test rows."""
+        y, groups = self.splits.test.y, self.splits.test.groups
+        if predicted is not None and y.ndim > 1:
+            measures["mse"] = float(np.mean((predicted - y) ** 2 / y.var(axis=0)))
+        elif predicted is not None:
+            measures["accuracy"] = float(np.mean(predicted == y))
+            measures["dpv"] = None if groups is None else violation(predicted, groups)
+        return Point(self.splits.task, self.method, self.splits.seed, float(setting), **measures)
 
-def measure(method: str, setting: float, predicted: Array, splits: Splits) -> Point:
-    """Measure predictions for the test rows."""
-    test, regression = splits.test, splits.test.y.ndim > 1
-    return Point(
-        splits.task,
-        method,
-        splits.seed,
-        float(setting),
-        accuracy=None if regression else float(np.mean(predicted == test.y)),
-        mse=float(np.mean((predicted - test.y) ** 2 / test.y.var(axis=0))) if regression else None,
-        dpv=None if test.groups is None else violation(predicted, test.groups),
-    )
+    def place(self, embedding: Embedding) -> tuple[float, float]:
+        """Return dep(z, y) and dep(z, s) on the test rows: the plane of the paper's theorems.
+
+        Both grow with the width of z. So it is whitened, and if it is wider than the protocol's
+        `plane_width` it keeps the directions that say most of y on the training rows.
+        """
+        (train, _, z), test, width = embedding, self.splits.test, self.protocol.plane_width
+        if z.shape[1] > width:
+            whitener = _whitener(train)
+            left = np.linalg.svd((train @ whitener).T @ self._target, full_matrices=False)[0]
+            z = z @ whitener @ left[:, :width]
+        z = z @ _whitener(z)
+        return (_dep(z, test.y), _dep(z, test.sensitive)) if z.size else (0.0, 0.0)
+
+    @cached_property
+    def _target(self) -> Array:
+        return label_features(self.splits.train.y)
 
 
 def dependence(z: Array, train_z: Array, rows: Rows) -> float:
@@ -193,21 +221,6 @@ def dependence(z: Array, train_z: Array, rows: Rows) -> float:
 def violation(predicted: Array, groups: Array) -> float:
     """DPV. As in the paper, every group counts, even one of 30 rows."""
     return demographic_parity_gap(None, predicted, sensitive_features=groups, min_group_size=1)
-
-
-def place(embedding: Sequence[Array], splits: Splits, width: int) -> tuple[float, float]:
-    """Return dep(z, y) and dep(z, s) on the test rows, with z whitened and at most `width` wide.
-
-    That is the plane of the paper's theorems. Both grow with the width, so a wider z keeps the
-    directions that say most of y on the training rows.
-    """
-    train, _, z = embedding
-    if z.shape[1] > width:
-        whitener = _whitener(train)
-        left = np.linalg.svd((train @ whitener).T @ _target(splits.train), full_matrices=False)[0]
-        z = z @ whitener @ left[:, :width]
-    z = z @ _whitener(z)
-    return (_dep(z, splits.test.y), _dep(z, splits.test.sensitive)) if z.size else (0.0, 0.0)
 
 
 def _whitener(z: Array) -> Array:
@@ -222,11 +235,6 @@ def _whitener(z: Array) -> Array:
 
 def _dep(z: Array, labels: Array) -> float:
     return dep(z, labels, sensitive_type="categorical" if labels.ndim == 1 else "continuous")
-
-
-@lru_cache(maxsize=1)
-def _target(rows: Rows) -> Array:
-    return label_features(rows.y)
 
 
 def error_bound(
@@ -261,4 +269,5 @@ def error_bound(
         raise InputError(f"max_square cannot be {max_square!r}. Pass the largest square in z.")
     if not 0 < delta < 1:
         raise InputError(f"delta cannot be {delta!r}. Pass a probability between 0 and 1.")
-    return n_components * max_square * math.sqrt(math.log(6 / delta) / (A**2 * n_rows))
+    a = 0.22  # the proof's constant, which divides the error among three U-statistics
+    return n_components * max_square * math.sqrt(math.log(6 / delta) / (a**2 * n_rows))

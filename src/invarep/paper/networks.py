@@ -1,21 +1,23 @@
-"""Many small networks trained as one, and the heads that read the target from an embedding.
+"""The heads that read the target from an embedding, and the encoders that ARL and HSIC train.
 
-A step's overhead is then paid once for all of them. Tensors are (members, columns, rows): with the
-rows last, even a layer of four units is a long contiguous product, and a softmax over a few
-classes vectorises.
+Many small networks are trained as one, so that a step's overhead is paid once for all of them.
+Tensors are (members, columns, rows): with the rows last, even a layer of four units is a long
+contiguous product, and a softmax over a few classes vectorises.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from invarep._typing import Array
-from invarep.paper.protocol import Protocol, Splits, standardized
+from invarep.paper.protocol import Protocol, Settings, Splits, label_features, standardized
 
 LEAK = 0.1
 """The slope below zero. The paper's layers of two and four units often die under a plain ReLU."""
@@ -23,8 +25,20 @@ LEAK = 0.1
 CHUNK_ROWS = 512
 """Few enough rows that a layer's output stays in the cache."""
 
+MIN_GAIN = 5e-4
+"""A fall in validation loss below this share of the best constant's would not show on a figure."""
+
+N_WAVES = 64
+"""Of the kernel on z. They are drawn anew for each batch, so on average the kernel is exact."""
+
+N_LANDMARKS = 64
+"""Of the kernel on a continuous s, as many as `KernelEncoder` takes."""
+
 # PyTorch's defaults for AdamW, since the paper names no others.
 BETAS, EPSILON, WEIGHT_DECAY = (0.9, 0.999), 1e-8, 1e-2
+
+Penalty: TypeAlias = Callable[[Tensor, Tensor, float], Tensor]
+"""What each member pays for revealing s, from a batch of z and of s, and the epoch's damping."""
 
 
 class Stack:
@@ -140,85 +154,127 @@ def batches(
     return zip(*(tensor.tensor_split(count, dim=2) for tensor in shuffled), strict=True)
 
 
-MIN_GAIN = 5e-4
-"""A fall in validation loss below this share of the best constant's would not show on a figure."""
-
-
-@dataclass(frozen=True)
-class Head:
-    """A trained head, at its best epoch on the validation rows."""
-
-    loss: float  # on the validation rows, as a share of the best constant's
-    predictions: Array  # for the test rows: class codes, or values in the units of y
-
-
 def fit_heads(
     embeddings: Sequence[Sequence[Array]],
     rates: Sequence[float],
     splits: Splits,
     protocol: Protocol,
-) -> list[Head]:
-    """Train a head on each embedding: its training, validation and test rows, in that order."""
-    y = splits.train.y
-    train_z, validation_z, test_z = (_stacked(embeddings, i, protocol.device) for i in range(3))
-    train_y, validation_y = (
-        as_target(part, y, protocol.device) for part in (y, splits.validation.y)
-    )
+) -> tuple[list[float], list[Array]]:
+    """Train a head on each embedding, and keep it at its best epoch on the validation rows.
+
+    Return the losses there, as shares of the best constant's, and the predictions for the test
+    rows: class codes, or values in the units of y.
+    """
+    y, device = splits.train.y, protocol.device
+    train_z, validation_z, test_z = (_stacked(embeddings, part, device) for part in range(3))
+    train_y, validation_y = as_target(y, y, device), as_target(splits.validation.y, y, device)
     widths = [train.shape[1] for train, _, _ in embeddings]
-    heads = Stack(widths, (*protocol.head, n_outputs(train_y)), rates, splits.seed, protocol.device)
-    train, validation = (train_z, train_y), (validation_z, validation_y)
+    heads = Stack(widths, (*protocol.head, n_outputs(train_y)), rates, splits.seed, device)
+
+    unit, generator = constant_loss(train_y), torch.Generator().manual_seed(splits.seed)
+    best = heads.weights.detach().clone()
+    running = torch.arange(len(best), device=device)
+    lowest = torch.full((len(best),), torch.inf, device=device)
+    best_epoch = torch.zeros_like(running)
     # A head that reads y perfectly has subnormal gradients, on which a CPU is five times slower.
     torch.set_flush_denormal(True)
     try:
-        losses = _train(heads, train, validation, splits.seed, protocol)
+        for epoch in range(1, protocol.epochs + 1):
+            for z, target in batches((train_z[running], train_y), protocol.batch_size, generator):
+                heads.descend(loss(heads(z), target))
+            losses = loss(heads.outputs(validation_z[running]), validation_y) / unit
+            better = losses < lowest[running] - MIN_GAIN
+            improved = running[better]
+            best[improved], lowest[improved] = heads.weights.detach()[better], losses[better]
+            best_epoch[improved] = epoch
+            hopeful = epoch - best_epoch[running] < (protocol.patience or protocol.epochs)
+            if not hopeful.any():
+                break
+            running = running[hopeful]
+            heads.keep(hopeful)
     finally:
         torch.set_flush_denormal(False)
-    return list(map(Head, losses.tolist(), _predict(heads, test_z, y)))
 
-
-def _train(
-    heads: Stack,
-    train: tuple[Tensor, Tensor],
-    validation: tuple[Tensor, Tensor],
-    seed: int,
-    protocol: Protocol,
-) -> Tensor:
-    """Leave each head at its best epoch, and return the validation losses as `Head` has them."""
-    unit = constant_loss(train[1])
-    generator = torch.Generator().manual_seed(seed)
-    best = heads.weights.detach().clone()
-    running = torch.arange(len(best), device=best.device)
-    lowest = torch.full((len(best),), torch.inf, device=best.device)
-    best_epoch = torch.zeros_like(running)
-    for epoch in range(1, protocol.epochs + 1):
-        for z, y in batches((train[0][running], train[1]), protocol.batch_size, generator):
-            heads.descend(loss(heads(z), y))
-        losses = loss(heads.outputs(validation[0][running]), validation[1]) / unit
-        better = losses < lowest[running] - MIN_GAIN
-        improved = running[better]
-        best[improved], lowest[improved] = heads.weights.detach()[better], losses[better]
-        best_epoch[improved] = epoch
-        hopeful = epoch - best_epoch[running] < (protocol.patience or protocol.epochs)
-        if not hopeful.any():
-            break
-        running = running[hopeful]
-        heads.keep(hopeful)
     heads.weights = best
-    return lowest
-
-
-def _predict(heads: Stack, z: Tensor, train_y: Array) -> list[Array]:
-    outputs = heads.outputs(z).mT.cpu().numpy()  # (members, rows, outputs)
-    if train_y.ndim == 1:
-        return list(outputs.argmax(axis=2))
-    return list(outputs * train_y.std(axis=0) + train_y.mean(axis=0))
+    outputs = heads.outputs(test_z).mT.cpu().numpy()  # (members, rows, outputs)
+    predicted = outputs.argmax(axis=2) if y.ndim == 1 else outputs * y.std(axis=0) + y.mean(axis=0)
+    return lowest.tolist(), list(predicted)
 
 
 def _stacked(embeddings: Sequence[Sequence[Array]], part: int, device: str) -> Tensor:
-    """Standardise one split of every embedding, and pad them to one width."""
-    width = max(z[0].shape[1] for z in embeddings)
-    padded = (
-        np.pad(standardized(z[part], z[0]), ((0, 0), (0, width - z[0].shape[1])))
-        for z in embeddings
-    )
-    return torch.cat([as_tensor(z, device) for z in padded])
+    """Standardise one split of every embedding, and pad them with zeros to one width."""
+    columns = [as_tensor(standardized(z[part], z[0]), device)[0] for z in embeddings]
+    return pad_sequence(columns, batch_first=True)
+
+
+def fit_encoders(
+    members: Sequence[Settings], splits: Splits, protocol: Protocol
+) -> list[list[Array]]:
+    """Train encoders that differ only in tau and in their rate, and return their embeddings.
+
+    The encoder and the predictor descend (1 - tau) loss_y + tau penalty, with the loss as a share
+    of the best constant's, so that tau weighs like with like. With "adversary_steps" the penalty
+    is ARL's, and without them HSIC.
+    """
+    device = protocol.device
+    x, y = as_tensor(splits.train.X, device), as_target(splits.train.y, splits.train.y, device)
+    tau = torch.tensor([member["tau"] for member in members], device=device)
+    rates, width = [member["game_rate"] for member in members], int(members[0]["width"])
+    weight_y = (1 - tau) / constant_loss(y)
+
+    def network(inputs: int, *layers: int, role: int) -> Stack:
+        return Stack([inputs] * len(members), layers, rates, 3 * splits.seed + role, device)
+
+    encoder = network(x.shape[1], *protocol.encoder, width, role=0)
+    predictor = network(width, *protocol.head, n_outputs(y), role=1)
+    if steps := int(members[0].get("adversary_steps", 0)):
+        s = as_target(splits.train.sensitive, splits.train.sensitive, device)
+        adversary = network(width, *protocol.head, n_outputs(s), role=2)
+        penalty = adversarial(adversary, steps, constant_loss(s))
+    else:
+        features = label_features(splits.train.sensitive, most=N_LANDMARKS)
+        s, penalty = as_tensor(features, device), hsic(features, splits.seed)
+
+    generator = torch.Generator().manual_seed(splits.seed)
+    for epoch in range(protocol.adversarial_epochs):
+        # At a constant rate two players circle an equilibrium and never settle on it.
+        damping = (1 + math.cos(math.pi * epoch / protocol.adversarial_epochs)) / 2
+        for batch_x, batch_y, batch_s in batches((x, y, s), protocol.batch_size, generator):
+            # Unless z is standardised, the encoder escapes its penalty by shifting and rescaling.
+            z = functional.layer_norm(encoder(batch_x), batch_x.shape[-1:])
+            value = weight_y * loss(predictor(z), batch_y) + tau * penalty(z, batch_s, damping)
+            gradients = torch.autograd.grad(value.sum(), (encoder.weights, predictor.weights))
+            encoder.step(gradients[0], damping)
+            predictor.step(gradients[1], damping)
+
+    outputs = [encoder.outputs(as_tensor(rows.X, device)).mT.cpu().numpy() for rows in splits]
+    return [[standardized(part, z[0]) for part in z] for z in zip(*outputs, strict=True)]
+
+
+def adversarial(adversary: Stack, steps: int, unit: float) -> Penalty:
+    """The adversary learns to predict s from z. The encoder gains its loss, in this unit."""
+
+    def penalty(z: Tensor, s: Tensor, damping: float) -> Tensor:
+        for _ in range(steps):
+            adversary.descend(loss(adversary(z.detach()), s), damping)
+        return -loss(adversary(z), s) / unit
+
+    return penalty
+
+
+def hsic(features: Array, seed: int) -> Penalty:
+    """HSIC with Gaussian kernels, as a share of that of s with itself. `features` are of s."""
+    unit = float(((features.T @ features / len(features)) ** 2).sum())
+    generator = torch.Generator().manual_seed(seed)
+
+    def penalty(z: Tensor, s: Tensor, damping: float) -> Tensor:
+        _, width, n_rows = z.shape
+        # Against a bandwidth set by the variance, the encoder hides its rows behind a few outliers.
+        z = z / (z.diff(dim=2).abs() + 1e-6).sqrt().mean(dim=2, keepdim=True).square()
+        frequencies = torch.randn(N_WAVES, width, generator=generator) / math.sqrt(width)
+        phases = 2 * math.pi * torch.rand(N_WAVES, 1, generator=generator)
+        waves = torch.cos(frequencies.to(z) @ z + phases.to(z))
+        covariances = waves @ (s[0] - s[0].mean(dim=1, keepdim=True)).T / n_rows
+        return 2 / N_WAVES * covariances.square().sum(dim=(1, 2)) / unit
+
+    return penalty

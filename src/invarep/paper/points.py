@@ -1,10 +1,10 @@
 """Measured points, the CSV file that holds them, and the paper's claims judged by them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -12,29 +12,23 @@ from scipy import stats
 
 from invarep._errors import InputError
 from invarep._typing import Array
-from invarep.paper.protocol import TASKS, Protocol, Search, Settings, Splits, Task
+from invarep.paper.protocol import Task
 
-DATA, LABEL, SPECTRAL, ADVERSARIAL, HSIC = "D", "L", "Spectral-ARL", "ARL", "HSIC"
-INVARIANT, FAIR = "InvariantEncoder", "FairClassifier"
-BOUND, FLOOR, CONSTANT = "Label-space bound", "Noise floor", "Constant"
-PAPER_METHODS = (LABEL, DATA, SPECTRAL, ADVERSARIAL, HSIC)
-OUR_METHODS = (INVARIANT, FAIR, BOUND, FLOOR, CONSTANT)
-METHODS = PAPER_METHODS + OUR_METHODS
+Plane: TypeAlias = tuple[str, str]
+"""The columns of a dependence and of a utility."""
 
-Measure = Literal["accuracy", "mse", "kcc", "dpv", "dep_y", "dep_s"]
-Plane = tuple[Measure, Measure]
 AXES: dict[Task, Plane] = {
     "synthetic-regression": ("kcc", "mse"),
     "synthetic-classes": ("kcc", "accuracy"),
     "adult": ("dpv", "accuracy"),
 }
-"""The dependence and the utility on which each task is judged."""
-
 OBJECTIVE: Plane = ("dep_s", "dep_y")
 """The plane that the paper's theorems are about."""
 
-DECIMALS = 5
-"""More than 10,000 test rows can resolve, and few enough to keep the files small."""
+CLAIMED = (("L", "D"), ("D", "Spectral-ARL"), ("D", "ARL"), ("D", "HSIC"))
+"""Each first curve is said to dominate the second."""
+
+CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -76,51 +70,30 @@ class Point:
     dep_s: float | None = None
 
 
-@dataclass(frozen=True)
-class Method:
-    """What measures the points of a curve, after a search for its settings if it has any."""
-
-    name: str
-    trace: Callable[[Splits, Protocol, Settings], list[Point]]
-    tune: Callable[[Splits, Protocol], Search] | None = None
-    tasks: tuple[Task, ...] = TASKS
-
-
-_KEYS = {"task": pl.String, "method": pl.String, "seed": pl.Int64, "setting": pl.Float64}
-_VALUES = {
-    **dict.fromkeys(("accuracy", "mse", "kcc", "dpv"), pl.Float64),
-    **dict.fromkeys(("dimension", "n_positive"), pl.Int64),
-    **dict.fromkeys(("dep_y", "dep_s"), pl.Float64),
-}
+SCHEMA = pl.DataFrame([Point("adult", "", 0, 0.0)]).schema
+"""Of a table of points. polars takes it from the annotations."""
 
 
 def as_table(points: Iterable[Point]) -> pl.DataFrame:
-    return pl.DataFrame([asdict(point) for point in points], schema={**_KEYS, **_VALUES})
+    return pl.DataFrame([vars(point) for point in points], SCHEMA)
 
 
-def summarize(points: Iterable[Point]) -> pl.DataFrame:
+def summarize(points: pl.DataFrame) -> pl.DataFrame:
     """Return one row for each task, method and setting, with the mean and "_std" over seeds."""
-    values = pl.col(*_VALUES)
+    values = pl.exclude("task", "method", "seed", "setting")
     return (
-        as_table(points)
-        .sort("setting", maintain_order=True)
+        points.sort("task", "method", "setting", maintain_order=True)
         .group_by("task", "method", "setting", maintain_order=True)
         .agg(pl.len().alias("seeds"), values.mean(), values.std().name.suffix("_std"))
-        .sort("task", "method", maintain_order=True)
     )
 
 
-def rounded(table: pl.DataFrame) -> pl.DataFrame:
-    return table.with_columns(pl.col(pl.Float64).exclude("setting").round(DECIMALS))
-
-
-def stored_points() -> list[Point]:
+def stored_points() -> pl.DataFrame:
     """Return the five-seed points that come with the package: each experiment's points.csv."""
-    files = sorted(Path(__file__).with_name("results").glob("*.csv"))
-    return [point for file in files for point in read_points(file)]
+    return pl.concat(map(read_points, sorted(Path(__file__).with_name("results").glob("*.csv"))))
 
 
-def read_points(path: str | os.PathLike[str]) -> list[Point]:
+def read_points(path: str | os.PathLike[str]) -> pl.DataFrame:
     """Read a points.csv, or the one in a folder that `invarep reproduce` wrote."""
     file = Path(path) / "points.csv" if Path(path).is_dir() else Path(path)
     remedy = "Pass the folder that `invarep reproduce` wrote, or its points.csv."
@@ -130,50 +103,37 @@ def read_points(path: str | os.PathLike[str]) -> list[Point]:
         table = pl.read_csv(file.read_bytes(), infer_schema=False)
         if "dep_y" not in table:  # format 1
             table = table.with_columns(dep_y=None, dep_s=None)
-        table = table.select(pl.col(name).cast(kind) for name, kind in (_KEYS | _VALUES).items())
+        return table.select(SCHEMA.names()).cast(SCHEMA)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{file} is not a table of points. {remedy}") from error
-    return [Point(**row) for row in table.iter_rows(named=True)]
-
-
-CLAIMED = ((LABEL, DATA), (DATA, SPECTRAL), (DATA, ADVERSARIAL))
-"""Each first curve is said to dominate the second."""
-
-Finding: TypeAlias = Literal["held", "failed", "not distinguishable", "not judged with one seed"]
-ONE_SEED: Finding = "not judged with one seed"
-
-CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Verdict:
     task: Task
     claim: str
     measures: str
-    finding: Finding
+    finding: str
 
     def __str__(self) -> str:
         return f"{self.task}: {self.claim} in {self.measures}: {self.finding}."
 
 
-def verdicts(task: Task, points: Sequence[Point]) -> Iterator[Judgement]:
-    table = as_table(points).filter(task=task)
-    judged = table["seed"].n_unique() > 1
-    for plane in (AXES[task], OBJECTIVE):
-        for leader, rival in (*CLAIMED, (DATA, HSIC)):
+def verdicts(task: Task, points: pl.DataFrame) -> Iterator[Verdict]:
+    """Judge each claim by the noise between seeds: held, failed, or not distinguishable."""
+    table = points.filter(task=task)
+    unjudged = "not judged with one seed" if table["seed"].n_unique() == 1 else None
+    for x, y in (AXES[task], OBJECTIVE):
+        for leader, rival in CLAIMED:
             if rival in table["method"]:
-                yield Judgement(
-                    task,
-                    f"{leader} dominates {rival}",
-                    "{1} against {0}".format(*plane),
-                    _dominates(table, leader, rival, plane) if judged else ONE_SEED,
-                )
+                finding = unjudged or _dominates(table, leader, rival, (x, y))
+                yield Verdict(task, f"{leader} dominates {rival}", f"{y} against {x}", finding)
     for measure in reversed(AXES[task]):
-        claim = f"{ADVERSARIAL} varies more between seeds than {DATA}"
-        yield Judgement(task, claim, measure, _varies_more(table, measure) if judged else ONE_SEED)
+        finding = unjudged or _varies_more(table, measure)
+        yield Verdict(task, "ARL varies more between seeds than D", measure, finding)
 
 
-def _dominates(table: pl.DataFrame, leader: str, rival: str, plane: Plane) -> Finding:
+def _dominates(table: pl.DataFrame, leader: str, rival: str, plane: Plane) -> str:
     """It fails if the rival is clearly ahead anywhere, and else holds if the leader is."""
     if _is_ahead(table, rival, leader, plane):
         return "failed"
@@ -183,15 +143,11 @@ def _dominates(table: pl.DataFrame, leader: str, rival: str, plane: Plane) -> Fi
 def _is_ahead(table: pl.DataFrame, method: str, other: str, plane: Plane) -> bool:
     """Whether a point at its worst still beats the other curve and a constant at their best."""
     points = _shifted(table, method, plane, -1)
-    useful = points[points[:, 1] > _shifted(table, CONSTANT, plane, 1)[0, 1]]
-    return covered(_shifted(table, other, plane, 1), useful) < len(useful)
-
-
-def covered(curve: Array, others: Array) -> int:
-    """Count the `others` on or under the curve. Rows are (dependence, utility to maximise)."""
+    useful = points[points[:, 1] > _shifted(table, "Constant", plane, 1)[0, 1]]
+    curve = _shifted(table, other, plane, 1)
     curve = curve[np.lexsort((curve[:, 1], curve[:, 0]))]
-    reach = np.maximum.accumulate(curve[:, 1])
-    return int(np.sum(np.interp(others[:, 0], curve[:, 0], reach, left=-np.inf) >= others[:, 1]))
+    reach = np.interp(useful[:, 0], curve[:, 0], np.maximum.accumulate(curve[:, 1]), left=-np.inf)
+    return bool(np.any(useful[:, 1] > reach))
 
 
 def _shifted(table: pl.DataFrame, method: str, plane: Plane, towards_better: int) -> Array:
@@ -201,15 +157,14 @@ def _shifted(table: pl.DataFrame, method: str, plane: Plane, towards_better: int
     return values.mean(axis=0) + towards_better * margins * (-1, 1)
 
 
-def _varies_more(table: pl.DataFrame, measure: str) -> Finding:
+def _varies_more(table: pl.DataFrame, measure: str) -> str:
     """Levene's test in Welch's form, on each seed's mean distance from the curve of means."""
-    curves = (_by_seed(table, method, [measure]) for method in (ADVERSARIAL, DATA))
+    curves = (_by_seed(table, method, [measure]) for method in ("ARL", "D"))
     first, second = (np.abs(curve - curve.mean(axis=0)).mean(axis=(1, 2)) for curve in curves)
-    if (
-        len(first) < 3
-        or not stats.ttest_ind(first, second, equal_var=False).pvalue < 1 - CONFIDENCE
-    ):
-        return "not distinguishable"  # two seeds are always equally far from their mean
+    # Two seeds are always equally far from their mean.
+    p_value = stats.ttest_ind(first, second, equal_var=False).pvalue if len(first) > 2 else 1
+    if not p_value < 1 - CONFIDENCE:
+        return "not distinguishable"
     return "held" if first.mean() > second.mean() else "failed"
 
 

@@ -1,13 +1,12 @@
-"""The paper's protocol: each task's rows and settings, and the search that chooses among those.
+"""The paper's protocol: each task's rows, and the sizes and grids that it is run with.
 
-The settings are the paper's where it gives them. docs/paper.md lists the others.
+They are the paper's where it gives them. docs/paper.md lists the others.
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -21,20 +20,9 @@ from invarep.kernel.features import Landmarks
 
 Task: TypeAlias = Literal["synthetic-regression", "synthetic-classes", "adult"]
 TASKS: tuple[Task, ...] = get_args(Task)
-EXPERIMENTS: dict[str, tuple[Task, ...]] = {
-    "synthetic": ("synthetic-regression", "synthetic-classes"),
-    "adult": ("adult",),
-}
 
-SEEDS, QUICK_SEEDS = 5, 2
-
-TUNING_TAU = 0.5
-"""The paper does not say at which tau it tunes. At 0 the settings that concern s do nothing."""
-
-PENALTY_TAU = 0.95
-"""Where the bandwidth on s is tuned. At 0.5 its candidates can differ by less than the noise."""
-
-PUBLISHED_EPOCHS = 500
+Settings: TypeAlias = dict[str, float]
+"""A value from each of a method's grids, by name."""
 
 SYNTHETIC_ROWS = (6_000, 6_000, 6_000)
 ADULT_ROWS = (25_222, 10_000, 10_000)
@@ -113,8 +101,15 @@ def load_splits(
     ((6000, 4), (6000,), (6000, 4))
     """
     check_choice("task", task, TASKS)
-    table, y, s, groups = _adult(folder) if task == "adult" else _synthetic(task, seed)
-    sizes = ADULT_ROWS if task == "adult" else SYNTHETIC_ROWS
+    if task == "adult":
+        sizes, data = ADULT_ROWS, fetch_adult(folder)
+        table, y = data.frame.drop("income"), (data.y == ">50K").cast(pl.Int64).to_numpy()
+        s = data.sensitive_features.to_dummies().cast(pl.Float64).to_numpy()
+        groups = Grouping.of(data.sensitive_features).codes(data.sensitive_features)
+    else:
+        kind: Any = "regression" if task == "synthetic-regression" else "classification"
+        sizes, data = SYNTHETIC_ROWS, make_synthetic(sum(SYNTHETIC_ROWS), seed, task=kind)
+        table, y, s, groups = data.X, data.y.to_numpy(), data.sensitive_features.to_numpy(), None
     parts = np.split(np.random.default_rng(seed).permutation(len(y)), np.cumsum(sizes))[:3]
     X = encoded(table, table[parts[0]])
     train, validation, test = (
@@ -132,31 +127,13 @@ def standardized(values: Array, train: Array) -> Array:
 
 def encoded(table: pl.DataFrame, train: pl.DataFrame) -> Array:
     """Standardise the numbers, and make one column of each category that the training rows have."""
-    return np.column_stack([_encoded(column, train[column.name]) for column in table])
-
-
-def _synthetic(task: Task, seed: int) -> tuple[pl.DataFrame, Array, Array, Array | None]:
-    rows = sum(SYNTHETIC_ROWS)
-    data = make_synthetic(
-        rows, seed, task="regression" if task == "synthetic-regression" else "classification"
-    )
-    return data.X, data.y.to_numpy(), data.sensitive_features.to_numpy(), None
-
-
-def _adult(
-    folder: str | os.PathLike[str] | None,
-) -> tuple[pl.DataFrame, Array, Array, Array | None]:
-    data = fetch_adult(folder)
-    s = data.sensitive_features
-    y = (data.frame["income"] == ">50K").cast(pl.Int64).to_numpy()
-    indicators = s.to_dummies().cast(pl.Float64).to_numpy()
-    return data.frame.drop("income"), y, indicators, Grouping.of(s).codes(s)
-
-
-def _encoded(column: pl.Series, train: pl.Series) -> Array:
-    if column.dtype.is_numeric():
-        return standardized(column.to_numpy(), train.to_numpy())
-    return np.column_stack([(column == level).to_numpy() for level in train.unique().sort()])
+    columns = []
+    for column, seen in zip(table, train, strict=True):
+        if column.dtype.is_numeric():
+            columns.append(standardized(column.to_numpy(), seen.to_numpy()))
+        else:
+            columns += [(column == level).to_numpy() for level in seen.unique().sort()]
+    return np.column_stack(columns)
 
 
 def label_features(
@@ -261,10 +238,23 @@ def protocol_for(
 ) -> Protocol:
     """Return a task's protocol with the caller's changes. `epochs` applies to every network."""
     protocol = replace(PROTOCOLS[task], device=device)
-    if as_published:
-        protocol = _published(protocol)
+    if as_published:  # takes back every departure from the paper that saves time or memory
+        protocol = replace(protocol, epochs=500, adversarial_epochs=500, patience=None)
+        protocol = replace(protocol, n_features=None, kept_share=None)
     if quick:
-        protocol = _smaller(protocol)
+        protocol = replace(
+            protocol,
+            epochs=max(protocol.epochs // 10, 2),
+            adversarial_epochs=max(protocol.adversarial_epochs // 6, 2),
+            n_features=protocol.n_features and protocol.n_features // 4,
+            taus=(0.0, 0.5, 0.8, 0.95),
+            invariant_taus=(0.0, 1.0),
+            learning_rates=(1e-2, 1e-3),
+            bandwidths=(1.0, 1e1),
+            gammas=(1e-4,),
+            widths=protocol.widths[:1],
+            adversary_steps=(1,),
+        )
     if epochs is not None:
         check_count("epochs", epochs, least=1)
         protocol = replace(protocol, epochs=int(epochs), adversarial_epochs=int(epochs))
@@ -273,38 +263,11 @@ def protocol_for(
             raise InputError(f"tau cannot be {list(taus)}. Give values of at least 0 and below 1.")
         grid = tuple(sorted(set(map(float, taus))))
         protocol = replace(protocol, taus=grid, invariant_taus=grid)
+    _check_torch(device)
     return protocol
 
 
-def _published(protocol: Protocol) -> Protocol:
-    """Take back every departure from the paper that saves time or memory."""
-    return replace(
-        protocol,
-        epochs=PUBLISHED_EPOCHS,
-        patience=None,
-        adversarial_epochs=PUBLISHED_EPOCHS,
-        n_features=None,
-        kept_share=None,
-    )
-
-
-def _smaller(protocol: Protocol) -> Protocol:
-    return replace(
-        protocol,
-        epochs=max(protocol.epochs // 10, 2),
-        adversarial_epochs=max(protocol.adversarial_epochs // 6, 2),
-        n_features=protocol.n_features and protocol.n_features // 4,
-        taus=(0.0, 0.5, 0.8, 0.95),
-        invariant_taus=(0.0, 1.0),
-        learning_rates=(1e-2, 1e-3),
-        bandwidths=(1.0, 1e1),
-        gammas=(1e-4,),
-        widths=protocol.widths[:1],
-        adversary_steps=(1,),
-    )
-
-
-def check_torch(device: str) -> None:
+def _check_torch(device: str) -> None:
     """Refuse at once if PyTorch, which is optional, is missing or cannot compute on `device`."""
     try:
         import torch
@@ -320,61 +283,3 @@ def check_torch(device: str) -> None:
         raise InputError(
             f"PyTorch cannot use the device {device!r}: {reason}. Try 'cpu'."
         ) from None
-
-
-Settings: TypeAlias = Mapping[str, float]
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """What some settings, tau among them, gave on the validation rows."""
-
-    settings: Settings
-    loss: float  # of the head, as a share of the best constant's
-    kcc: float
-
-    @property
-    def trade_off(self) -> float:
-        tau = self.settings["tau"]
-        return (1 - tau) * self.loss + tau * self.kcc
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One setting's grid.
-
-    The paper judges everything by the target's loss. A setting that governs how hard s is
-    penalised is judged by the trade-off instead, since the loss is lowest when it does nothing.
-    """
-
-    name: str
-    candidates: Sequence[float]
-    judged_by: Literal["loss", "trade_off"] = "loss"
-    tau: float = TUNING_TAU
-
-
-@dataclass(frozen=True)
-class Search:
-    chosen: Settings
-    trials: Sequence[Candidate] = ()
-
-
-def search(
-    start: Settings, stages: Sequence[Stage], attempt: Callable[[list[Settings]], list[Candidate]]
-) -> Search:
-    """Settle each stage in turn on the validation rows, with the others held, as the paper does.
-
-    `attempt` gets a whole stage at once.
-    """
-    chosen: Settings = start
-    trials: list[Candidate] = []
-    for stage in stages:
-        held = {**chosen, "tau": stage.tau}
-        candidates: list[Settings] = [{**held, stage.name: value} for value in stage.candidates]
-        tried = [trial.settings for trial in trials]
-        if new := [candidate for candidate in candidates if candidate not in tried]:
-            trials += attempt(new)
-        contenders = [trial for trial in trials if trial.settings in candidates]
-        best = min(contenders, key=attrgetter(stage.judged_by))
-        chosen = {**chosen, stage.name: best.settings[stage.name]}
-    return Search(chosen, trials)

@@ -8,18 +8,14 @@ from scipy.spatial.distance import cdist
 
 from invarep import KernelEncoder
 from invarep.paper import Splits, load_splits
-from invarep.paper.kernel_methods import (
-    CLOSED_FORMS,
-    D_METHOD,
-    L_METHOD,
-    START,
-    SpectralMethod,
-    exact_spectrum,
-)
+from invarep.paper.methods import METHODS, START, closed_form, exact_spectrum
 from invarep.paper.protocol import label_features
 
-L, D, SPECTRAL = CLOSED_FORMS
 SETTINGS = {**START, "learning_rate": 1e-2}
+
+
+def trace(bench, settings=SETTINGS):
+    return METHODS[bench.method].trace(bench, settings)
 
 
 def gram(a, b, bandwidth):
@@ -46,43 +42,51 @@ def test_the_solution_is_that_of_the_dense_eigenproblem(tau, bandwidth, gamma):
     np.testing.assert_allclose(z @ z.T, reference @ reference.T, atol=1e-5)
 
 
-def test_adult_gets_the_embedding_of_the_estimators_exact_kernel(data_dir, monkeypatch, protocol):
+def test_adult_gets_the_embedding_of_the_estimators_exact_kernel(data_dir, monkeypatch, bench):
     monkeypatch.setattr("invarep.paper.protocol.ADULT_ROWS", (400, 50, 50))
     adult = load_splits("adult", folder=data_dir)
     common = pl.selectors.numeric() | pl.selectors.by_name("sex", "relationship")  # no rare levels
     adult = Splits("adult", 0, *(replace(rows, table=rows.table.select(common)) for rows in adult))
-    exact, settings = replace(protocol, n_features=None), {**START, "sigma_x": 3.0}
-    z = D_METHOD.solve(adult, exact, settings)(0.8).z[0]
+    _, (z, _, _) = closed_form(bench("D", adult, n_features=None), {**START, "sigma_x": 3.0})(0.8)
     encoder = KernelEncoder(0.8, kernel="exact", bandwidth=3, regularization=1e-4, min_group_size=1)
     encoder.fit(adult.train.table, adult.train.y, sensitive_features=adult.train.groups)
     np.testing.assert_allclose(z, encoder.transform(adult.train.table), atol=1e-6)
 
 
-def test_only_the_gaussian_kernel_on_s_lowers_kcc(classes, protocol):
-    protocol = replace(protocol, taus=(0.0, 0.9), n_features=256)
-    (d_free, d_fair), (_, spectral_fair) = (
-        method.trace(classes, protocol, SETTINGS) for method in (D, SPECTRAL)
+def test_only_the_gaussian_kernel_on_s_lowers_kcc(classes, bench):
+    benches = (
+        bench(m, classes, taus=(0.0, 0.9), n_features=256) for m in ("L", "D", "Spectral-ARL")
     )
-    l_free, _ = L.trace(classes, protocol, {**SETTINGS, "sigma_x": 10})  # it has 24 columns, not 4
+    l_free, _ = trace(next(benches), {**SETTINGS, "sigma_x": 10})  # it has 24 columns, not 4
+    (d_free, d_fair), (_, spectral_fair) = map(trace, benches)
     assert d_fair.kcc < min(d_free.kcc, spectral_fair.kcc) - 0.1
     assert 0.5 < d_fair.accuracy < d_free.accuracy < l_free.accuracy
     assert d_fair.dimension < d_fair.n_positive == 15
 
 
-def test_spectral_arl_is_not_curve_d_again_on_categories(data_dir, few_rows, protocol):
+def test_spectral_arl_is_not_curve_d_again_on_categories(data_dir, few_rows, bench):
     adult = load_splits("adult", folder=data_dir)
-    protocol, settings = replace(protocol, taus=(0.0, 0.9), epochs=1), {**SETTINGS, "sigma_x": 10}
+    benches = (bench(method, adult, taus=(0.0, 0.9), epochs=1) for method in ("D", "Spectral-ARL"))
     with pytest.warns(match="rows"):
-        d, spectral = (method.trace(adult, protocol, settings) for method in (D, SPECTRAL))
+        d, spectral = (trace(each, {**SETTINGS, "sigma_x": 10}) for each in benches)
     assert d[0].dep_s == pytest.approx(spectral[0].dep_s, rel=1e-3)
     assert d[1].dep_s != pytest.approx(spectral[1].dep_s, rel=0.1)
 
 
-def test_on_the_training_rows_the_curves_are_ordered_as_the_theorems_say(classes, protocol):
+def test_on_the_training_rows_the_curves_are_ordered_as_the_theorems_say(classes, bench):
     tau, same_rows = 0.7, replace(classes, test=classes.train)
-    exact = replace(protocol, n_features=None, taus=(tau,), epochs=1)
-    settings = {**START, "learning_rate": 1e-2}
-    methods = L_METHOD, D_METHOD, SpectralMethod("Spectral-ARL", "linear")
-    points = [method.trace(same_rows, exact, settings)[0] for method in methods]
+    exact = {"n_features": None, "taus": (tau,), "epochs": 1}
+    points = [trace(bench(method, same_rows, **exact))[0] for method in ("L", "D", "Spectral-ARL")]
     on_labels, on_data, linear = ((1 - tau) * p.dep_y - tau * p.dep_s for p in points)
     assert on_labels > on_data > linear
+
+
+@pytest.mark.parametrize("method", ["D", "ARL", "HSIC"])
+def test_tuning_never_looks_at_the_test_rows(method, classes, bench):
+    def tuned(splits):
+        small = bench(method, splits, epochs=2, adversarial_epochs=2, widths=(2, 1), n_features=32)
+        return METHODS[method].tune(small)
+
+    found = tuned(classes)
+    assert tuned(replace(classes, test=classes.train)) == found
+    assert tuned(replace(classes, validation=classes.test)) != found
