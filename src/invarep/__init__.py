@@ -7,8 +7,7 @@ from invarep._errors import InputError, InvarepWarning
 
 if TYPE_CHECKING:
     from invarep.auditing.audit import audit
-    from invarep.estimators.encoders import InvariantEncoder, KernelEncoder
-    from invarep.estimators.eraser import ConceptEraser
+    from invarep.estimators.encoders import ConceptEraser, InvariantEncoder, KernelEncoder
     from invarep.estimators.predictors import FairClassifier, FairRegressor, FairScorecard
     from invarep.estimators.storage import load, save
     from invarep.probing.leakage import leakage
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `invarep --help` does not wait for the numerical stack.
 _HOMES = {
-    "ConceptEraser": "estimators.eraser",
+    "ConceptEraser": "estimators.encoders",
     "FairClassifier": "estimators.predictors",
     "FairRegressor": "estimators.predictors",
     "FairScorecard": "estimators.predictors",

@@ -1,7 +1,8 @@
 """The scikit-learn shell around a `Fitter` and its model, and the way to get at both."""
 
 from copy import copy
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -10,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from invarep._errors import InputError
 from invarep._typing import Array, Data, WeightType
-from invarep.data.frames import check_aligned
 from invarep.data.rows import Batches, Source, Survey
 from invarep.data.schema import Encoded
 from invarep.fit.path import Fitter, M, ModelPath
@@ -22,8 +22,20 @@ E = TypeVar("E", bound="Estimator[Any]")
 Z = TypeVar("Z", bound=Encoding)
 
 
+@dataclass_transform(eq_default=False)
+def with_parameters(cls: type[E]) -> type[E]:
+    """Give a class the constructor that scikit-learn asks for, which only stores its fields.
+
+    It does not stay a dataclass. Dask knows one by its fields alone, and would confuse two fits.
+    """
+    made: Any = dataclass(repr=False, eq=False)(cls)
+    for name in (*made.__dataclass_fields__, "__dataclass_fields__"):
+        delattr(cls, name)
+    return cls
+
+
 class Estimator(BaseEstimator, Generic[M]):
-    """A subclass stores its parameters, and names the path that it is one point of."""
+    """A subclass lists its parameters, and names the path that it is one point of."""
 
     __metadata_request__fit: ClassVar = {"sensitive_features": True, "subjects": True}
 
@@ -100,20 +112,10 @@ class Estimator(BaseEstimator, Generic[M]):
         return tags
 
 
-class AlignedScore:
-    """Goes before scikit-learn's mixin, whose `score` would pair any rows by position."""
-
-    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
-        """Return a classifier's accuracy on these rows, or a regressor's R²."""
-        check_aligned(X=X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)  # type: ignore[misc]
-
-
 class Encoder(TransformerMixin, Estimator[Z]):
     def transform(self, X: Data) -> Array:
         """Return z, of shape (n_rows, n_components_). A frame's columns are matched by name."""
-        x = self._read(X)
-        return self._model(x)
+        return model_of(self)(self._read(X))
 
     def get_feature_names_out(self, input_features: Data = None) -> Array:
         """Return the names of z's columns: z0, z1, ..."""

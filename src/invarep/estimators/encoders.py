@@ -1,25 +1,28 @@
-"""The encoders: the paper's closed form, and the one that hides the attribute from any probe."""
+"""The transformers: the paper's closed form, codes that hide the attribute, and the eraser."""
 
-from dataclasses import replace
-from typing import Any, ClassVar, Self, cast
+from dataclasses import KW_ONLY, replace
+from typing import Any, ClassVar, Literal, Self, cast
 
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags
 
 from invarep._errors import InputError, check_share
 from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.data.groups import MIN_GROUP_SIZE
-from invarep.data.rows import Batches
+from invarep.data.rows import Batches, Rows
 from invarep.data.schema import as_features
 from invarep.encoders.closed_form import ClosedFormPath, ClosedFormSettings, at_tau
+from invarep.encoders.eraser.path import ErasurePath, adapted
 from invarep.encoders.invariant.path import DEFAULT_LEAKAGE, InvariantPath
-from invarep.estimators.base import Encoder, fitted, fitter_of
+from invarep.estimators.base import Encoder, fitted, fitter_of, model_of, with_parameters
 from invarep.fit.path import ModelPath
 from invarep.fit.statistics import Statistics
 from invarep.kernel.choice import Kernel, LabelKernel
 from invarep.models.encoders import ClosedForm, InvariantEncoding
+from invarep.models.eraser import Erasure
 from invarep.models.leakage import Leakage
 
 
+@with_parameters
 class KernelEncoder(Encoder[ClosedForm]):
     """The encoder z = f(x) that maximises (1 - tau) dep(z, y) - tau dep(z, s), in closed form.
 
@@ -82,54 +85,31 @@ class KernelEncoder(Encoder[ClosedForm]):
     __metadata_request__partial_fit: ClassVar = {"sensitive_features": True, "subjects": True}
 
     _path = ClosedFormPath
-    _statistics: Statistics  # kept for `partial_fit`
 
-    def __init__(
-        self,
-        tau: float = 0.5,
-        *,
-        n_components: int | float | None = None,
-        criterion: str = "demographic_parity",
-        kernel: Kernel = "auto",
-        n_features: int | None = None,
-        bandwidth: float | str = "auto",
-        regularization: float | str = "auto",
-        target_kernel: LabelKernel = "gaussian",
-        target_bandwidth: float | str = "auto",
-        target_type: ColumnTypes = "auto",
-        sensitive_kernel: LabelKernel = "gaussian",
-        sensitive_bandwidth: float | str = "auto",
-        sensitive_type: ColumnTypes = "auto",
-        categorical_features: Data = None,
-        favorable_label: Label | None = None,
-        min_group_size: int = MIN_GROUP_SIZE,
-        dtype: Any = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.tau = tau
-        self.n_components = n_components
-        self.criterion = criterion
-        self.kernel = kernel
-        self.n_features = n_features
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.target_kernel = target_kernel
-        self.target_bandwidth = target_bandwidth
-        self.target_type = target_type
-        self.sensitive_kernel = sensitive_kernel
-        self.sensitive_bandwidth = sensitive_bandwidth
-        self.sensitive_type = sensitive_type
-        self.categorical_features = categorical_features
-        self.favorable_label = favorable_label
-        self.min_group_size = min_group_size
-        self.dtype = dtype
-        self.random_state = random_state
+    tau: float = 0.5
+    _: KW_ONLY
+    n_components: int | float | None = None
+    criterion: str = "demographic_parity"
+    kernel: Kernel = "auto"
+    n_features: int | None = None
+    bandwidth: float | str = "auto"
+    regularization: float | str = "auto"
+    target_kernel: LabelKernel = "gaussian"
+    target_bandwidth: float | str = "auto"
+    target_type: ColumnTypes = "auto"
+    sensitive_kernel: LabelKernel = "gaussian"
+    sensitive_bandwidth: float | str = "auto"
+    sensitive_type: ColumnTypes = "auto"
+    categorical_features: Data = None
+    favorable_label: Label | None = None
+    min_group_size: int = MIN_GROUP_SIZE
+    dtype: Any = "auto"
+    random_state: Any = 0
 
     def with_tau(self, tau: float) -> Self:
         """Return a fitted copy at another tau, without touching the data."""
-        check_is_fitted(self)
         check_share("tau", tau)
-        return fitted(self, at_tau(self._model, tau, self.n_components).accepted(), tau=tau)
+        return fitted(self, at_tau(model_of(self), tau, self.n_components).accepted(), tau=tau)
 
     def partial_fit(
         self,
@@ -172,10 +152,8 @@ class KernelEncoder(Encoder[ClosedForm]):
             earlier.plan.schema.check_columns(rows.X, fitter.name)
             statistics = earlier.extended(rows)
         statistics.table.warn_of_small_groups()
-        self._model, self._statistics = (
-            ClosedFormPath(statistics, settings).at(self.tau),
-            statistics,
-        )
+        self._model = ClosedFormPath(statistics, settings).at(self.tau)
+        self._statistics = statistics
         return self
 
     @property
@@ -187,6 +165,7 @@ class KernelEncoder(Encoder[ClosedForm]):
         self._statistics = cast("ClosedFormPath", path).statistics.condensed(self._model.gamma)
 
 
+@with_parameters
 class InvariantEncoder(Encoder[InvariantEncoding]):
     """The most useful representation z from which no probe reads the attribute beyond a budget.
 
@@ -237,45 +216,130 @@ class InvariantEncoder(Encoder[InvariantEncoding]):
 
     _path = InvariantPath
 
-    def __init__(
-        self,
-        tau: float | None = None,
-        *,
-        max_leakage: float = DEFAULT_LEAKAGE,
-        n_codes: int | None = None,
-        n_components: int | None = None,
-        criterion: str = "demographic_parity",
-        favorable_label: Label | None = None,
-        kernel: Kernel = "auto",
-        n_features: int | None = None,
-        bandwidth: float | str = "auto",
-        regularization: float | str = "auto",
-        target_type: ColumnTypes = "auto",
-        sensitive_type: ColumnTypes = "auto",
-        categorical_features: Data = None,
-        min_group_size: int = MIN_GROUP_SIZE,
-        allow_missing_sensitive: bool = False,
-        dtype: Any = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.tau = tau
-        self.max_leakage = max_leakage
-        self.n_codes = n_codes
-        self.n_components = n_components
-        self.criterion = criterion
-        self.favorable_label = favorable_label
-        self.kernel = kernel
-        self.n_features = n_features
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.target_type = target_type
-        self.sensitive_type = sensitive_type
-        self.categorical_features = categorical_features
-        self.min_group_size = min_group_size
-        self.allow_missing_sensitive = allow_missing_sensitive
-        self.dtype = dtype
-        self.random_state = random_state
+    tau: float | None = None
+    _: KW_ONLY
+    max_leakage: float = DEFAULT_LEAKAGE
+    n_codes: int | None = None
+    n_components: int | None = None
+    criterion: str = "demographic_parity"
+    favorable_label: Label | None = None
+    kernel: Kernel = "auto"
+    n_features: int | None = None
+    bandwidth: float | str = "auto"
+    regularization: float | str = "auto"
+    target_type: ColumnTypes = "auto"
+    sensitive_type: ColumnTypes = "auto"
+    categorical_features: Data = None
+    min_group_size: int = MIN_GROUP_SIZE
+    allow_missing_sensitive: bool = False
+    dtype: Any = "auto"
+    random_state: Any = 0
 
     @property
     def leakage_(self) -> Leakage:
         return self._model.leakage
+
+
+@with_parameters
+class ConceptEraser(Encoder[Erasure]):
+    """Erases an attribute from an embedding, and keeps its columns and units.
+
+    Models and indexes that were built on X go on working on the result. Each row is moved along
+    the optimal transport from its likeliest group to a distribution that all groups share. Where
+    the rows are too few to match the groups in every direction, only the leading ones are kept.
+    X must be numeric, with no missing values.
+
+    Parameters
+    ----------
+    tau : float between 0 and 1, optional
+        Your own point, in place of `max_leakage`. 0 leaves X as it is, 0.5 is the linear erasure
+        (LEACE), and 1 is the full transport, with every direction kept. Between those, rows move
+        in straight lines.
+    max_leakage : float between 0.5 and 1
+        The most that the best probe's AUC may be on new rows. The fit takes the least move that
+        keeps to it.
+    kernel : {"auto", "linear"}
+        "linear" fits LEACE alone, with no budget, and `tau` is then the share of it that is
+        applied. It is quicker, and has no limit on columns times groups.
+    criterion : {"demographic_parity", "equalized_odds"}
+        Erase over all rows, or within each class of y. That keeps the classes where they differ
+        between the groups, and with them what the class tells of the group.
+    allow_missing_sensitive : bool
+        Leave rows without the attribute out of the fit, in place of refusing them.
+    target_type, sensitive_type, random_state
+        As for `KernelEncoder`.
+
+    Attributes
+    ----------
+    leakage_ : Leakage
+        What probes found on rows that a trial fit did not see, with their groups guessed.
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> site = rng.integers(0, 2, 2000)
+    >>> X = rng.normal(size=(2000, 4)) + site[:, None]
+    >>> Z = ConceptEraser().fit(X, sensitive_features=site).transform(X)
+    >>> Z[site == 0].mean().round(1), Z[site == 1].mean().round(1)
+    (np.float64(0.5), np.float64(0.5))
+    """
+
+    __metadata_request__transform: ClassVar = {"sensitive_features": True}
+
+    _path = ErasurePath
+
+    tau: float | None = None
+    _: KW_ONLY
+    max_leakage: float = 0.55
+    kernel: Literal["auto", "linear"] = "auto"
+    criterion: Literal["demographic_parity", "equalized_odds"] = "demographic_parity"
+    allow_missing_sensitive: bool = False
+    target_type: ColumnTypes = "auto"
+    sensitive_type: ColumnTypes = "auto"
+    random_state: Any = 0
+
+    def transform(self, X: Data, *, sensitive_features: Data = None) -> Array:
+        """Return X with the attribute erased: float32 for float32 or float16, and else float64.
+
+        Parameters
+        ----------
+        X : array, tensor, or pandas or polars frame of shape (n_rows, n_features_in_)
+            A frame's columns are matched by name.
+        sensitive_features : array-like of shape (n_rows,) or (n_rows, n_attributes), optional
+            Without it, or where it is missing, each row's group is guessed. Pass it where it is
+            known, as a batch is: groups that overlap are then hidden at a smaller move.
+        """
+        s = None if sensitive_features is None else Rows.of(X, None, sensitive_features).s
+        return model_of(self)(self._read(X), s)
+
+    def adapt(self, X: Data, *, sensitive_features: Data) -> Self:
+        """Return a fitted copy that also knows the new groups among these rows.
+
+        The rows need no labels, and a few hundred of each group will do. Those of groups that the
+        eraser knows are ignored, and the output for those groups stays as it was. A new group is
+        never guessed, so name it to `transform`. `leakage_` is still that of the fitted groups.
+
+        Parameters
+        ----------
+        X : array, tensor, or pandas or polars frame of shape (n_rows, n_features_in_)
+        sensitive_features : array-like of shape (n_rows,) or (n_rows, n_attributes)
+        """
+        model, s = model_of(self), Rows.of(X, None, sensitive_features).s
+        budget = self.max_leakage if self.tau is None and self.kernel != "linear" else 1
+        return fitted(self, adapted(model, X, s, budget).accepted())
+
+    def fit_transform(self, X: Data, y: Data = None, **fit_params: Any) -> Array:
+        """Fit, and transform these rows as new ones would be: with their groups guessed."""
+        return self.fit(X, y, **fit_params).transform(X)
+
+    @property
+    def leakage_(self) -> Leakage:
+        return self._model.leakage
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = False
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

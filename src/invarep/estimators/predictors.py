@@ -1,7 +1,8 @@
 """The predictors that keep the gap between groups within a budget."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -9,8 +10,9 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from invarep._typing import Array, ColumnTypes, Data, Label
+from invarep.data.frames import check_aligned
 from invarep.data.groups import MIN_GROUP_SIZE
-from invarep.estimators.base import AlignedScore, Estimator
+from invarep.estimators.base import Estimator, model_of, with_parameters
 from invarep.kernel.choice import Kernel
 from invarep.models.classifier import BudgetedRule
 from invarep.models.regressor import Regression
@@ -19,8 +21,43 @@ from invarep.predictors.classifier import RulePath
 from invarep.predictors.regressor import RegressionPath
 from invarep.predictors.scorecard.path import ScorecardPath
 
+C = TypeVar("C", bound=BudgetedRule | Scorecard)
 
-class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
+
+class AlignedScore:
+    """Goes before scikit-learn's mixin, whose `score` would pair any rows by position."""
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Return a classifier's accuracy on these rows, or a regressor's R²."""
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)  # type: ignore[misc]
+
+
+class Classifier(AlignedScore, ClassifierMixin, Estimator[C]):
+    def predict(self, X: Data) -> Array:
+        """Return each row's class, as it was spelled in `fit`."""
+        return model_of(self)(self._read(X))
+
+    @property
+    def classes_(self) -> Array:
+        return np.array(self._model.classes)
+
+    @property
+    def favorable_label_(self) -> Label | None:
+        favorable = self._model.favorable
+        return None if favorable is None else self._model.classes[favorable]
+
+    @property
+    def gap_(self) -> float:
+        return self._model.gap
+
+    @property
+    def ratio_(self) -> float:
+        return np.nan if self._model.ratio is None else self._model.ratio
+
+
+@with_parameters
+class FairClassifier(Classifier[BudgetedRule]):
     """The most accurate deterministic classifier found that keeps within `max_gap` or `min_ratio`.
 
     The budget is set on scores that were made without each row's own labels, so it carries over
@@ -97,57 +134,28 @@ class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
 
     _path = RulePath
 
-    def __init__(
-        self,
-        max_gap: float | None = 0.02,
-        *,
-        min_ratio: float | None = None,
-        reference_group: Any = None,
-        intersections: bool = True,
-        confidence: float | None = None,
-        criterion: str = "demographic_parity",
-        favorable_label: Label | None = None,
-        selection_rate: float | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        estimator: Any = None,
-        base_score: Data = None,
-        kernel: Kernel = "auto",
-        n_features: int | None = None,
-        bandwidth: float | str = "auto",
-        regularization: float | str = "auto",
-        sensitive_type: ColumnTypes = "auto",
-        categorical_features: Data = None,
-        min_group_size: int = MIN_GROUP_SIZE,
-        allow_missing_target: bool = False,
-        dtype: Any = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.max_gap = max_gap
-        self.min_ratio = min_ratio
-        self.reference_group = reference_group
-        self.intersections = intersections
-        self.confidence = confidence
-        self.criterion = criterion
-        self.favorable_label = favorable_label
-        self.selection_rate = selection_rate
-        self.class_weight = class_weight
-        self.estimator = estimator
-        self.base_score = base_score
-        self.kernel = kernel
-        self.n_features = n_features
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.sensitive_type = sensitive_type
-        self.categorical_features = categorical_features
-        self.min_group_size = min_group_size
-        self.allow_missing_target = allow_missing_target
-        self.dtype = dtype
-        self.random_state = random_state
-
-    def predict(self, X: Data) -> Array:
-        """Return each row's class, as it was spelled in `fit`."""
-        x = self._read(X)
-        return self._model(x)
+    max_gap: float | None = 0.02
+    _: KW_ONLY
+    min_ratio: float | None = None
+    reference_group: Any = None
+    intersections: bool = True
+    confidence: float | None = None
+    criterion: str = "demographic_parity"
+    favorable_label: Label | None = None
+    selection_rate: float | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    estimator: Any = None
+    base_score: Data = None
+    kernel: Kernel = "auto"
+    n_features: int | None = None
+    bandwidth: float | str = "auto"
+    regularization: float | str = "auto"
+    sensitive_type: ColumnTypes = "auto"
+    categorical_features: Data = None
+    min_group_size: int = MIN_GROUP_SIZE
+    allow_missing_target: bool = False
+    dtype: Any = "auto"
+    random_state: Any = 0
 
     def predict_proba(self, X: Data) -> Array:
         """Return scores of shape (n_rows, n_classes) that add up to 1; the largest is predicted.
@@ -156,8 +164,7 @@ class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
         Otherwise they include the correction, and the budget holds for the decisions alone.
         To read a risk, use `predict_outcome_proba`.
         """
-        x = self._read(X)
-        return self._model.probabilities(x)
+        return model_of(self).probabilities(self._read(X))
 
     def predict_outcome_proba(self, X: Data) -> Array:
         """Return each class's calibrated probability, of shape (n_rows, n_classes).
@@ -165,27 +172,10 @@ class FairClassifier(AlignedScore, ClassifierMixin, Estimator[BudgetedRule]):
         This is the risk that the rule starts from, the same under any budget. The budget does not
         hold for it, or for a cutoff put on it.
         """
-        x = self._read(X)
-        return self._model.outcome_probabilities(x)
-
-    @property
-    def classes_(self) -> Array:
-        return np.array(self._model.classes)
-
-    @property
-    def favorable_label_(self) -> Label | None:
-        favorable = self._model.favorable
-        return None if favorable is None else self._model.classes[favorable]
-
-    @property
-    def gap_(self) -> float:
-        return self._model.gap
-
-    @property
-    def ratio_(self) -> float:
-        return np.nan if self._model.ratio is None else self._model.ratio
+        return model_of(self).outcome_probabilities(self._read(X))
 
 
+@with_parameters
 class FairRegressor(AlignedScore, RegressorMixin, Estimator[Regression]):
     """The most accurate regressor found whose gap is at most `max_gap`.
 
@@ -228,48 +218,32 @@ class FairRegressor(AlignedScore, RegressorMixin, Estimator[Regression]):
 
     _path = RegressionPath
 
-    def __init__(
-        self,
-        max_gap: float | None = 0.05,
-        *,
-        reference_group: Any = None,
-        intersections: bool = True,
-        confidence: float | None = None,
-        kernel: Kernel = "auto",
-        n_features: int | None = None,
-        bandwidth: float | str = "auto",
-        regularization: float | str = "auto",
-        sensitive_type: ColumnTypes = "auto",
-        categorical_features: Data = None,
-        min_group_size: int = MIN_GROUP_SIZE,
-        dtype: Any = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.max_gap = max_gap
-        self.reference_group = reference_group
-        self.intersections = intersections
-        self.confidence = confidence
-        self.kernel = kernel
-        self.n_features = n_features
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.sensitive_type = sensitive_type
-        self.categorical_features = categorical_features
-        self.min_group_size = min_group_size
-        self.dtype = dtype
-        self.random_state = random_state
+    max_gap: float | None = 0.05
+    _: KW_ONLY
+    reference_group: Any = None
+    intersections: bool = True
+    confidence: float | None = None
+    kernel: Kernel = "auto"
+    n_features: int | None = None
+    bandwidth: float | str = "auto"
+    regularization: float | str = "auto"
+    sensitive_type: ColumnTypes = "auto"
+    categorical_features: Data = None
+    min_group_size: int = MIN_GROUP_SIZE
+    dtype: Any = "auto"
+    random_state: Any = 0
 
     def predict(self, X: Data) -> Array:
         """Return one prediction a row."""
-        x = self._read(X)
-        return self._model(x)
+        return model_of(self)(self._read(X))
 
     @property
     def gap_(self) -> float:
         return self._model.gap
 
 
-class FairScorecard(AlignedScore, ClassifierMixin, Estimator[Scorecard]):
+@with_parameters
+class FairScorecard(Classifier[Scorecard]):
     """A classifier for two classes that adds up whole points, one number for each column.
 
     A row gets the favourable class if its total is above 0. The budget is met by the points
@@ -311,61 +285,36 @@ class FairScorecard(AlignedScore, ClassifierMixin, Estimator[Scorecard]):
 
     _path = ScorecardPath
 
-    def __init__(
-        self,
-        max_gap: float | None = 0.02,
-        *,
-        min_ratio: float | None = None,
-        reference_group: Any = None,
-        intersections: bool = True,
-        confidence: float | None = None,
-        criterion: str = "demographic_parity",
-        favorable_label: Label | None = None,
-        selection_rate: float | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None,
-        sensitive_type: ColumnTypes = "auto",
-        categorical_features: Data = None,
-        min_group_size: int = MIN_GROUP_SIZE,
-        allow_missing_target: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.max_gap = max_gap
-        self.min_ratio = min_ratio
-        self.reference_group = reference_group
-        self.intersections = intersections
-        self.confidence = confidence
-        self.criterion = criterion
-        self.favorable_label = favorable_label
-        self.selection_rate = selection_rate
-        self.class_weight = class_weight
-        self.monotonic_cst = monotonic_cst
-        self.sensitive_type = sensitive_type
-        self.categorical_features = categorical_features
-        self.min_group_size = min_group_size
-        self.allow_missing_target = allow_missing_target
-        self.random_state = random_state
+    max_gap: float | None = 0.02
+    _: KW_ONLY
+    min_ratio: float | None = None
+    reference_group: Any = None
+    intersections: bool = True
+    confidence: float | None = None
+    criterion: str = "demographic_parity"
+    favorable_label: Label | None = None
+    selection_rate: float | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None
+    sensitive_type: ColumnTypes = "auto"
+    categorical_features: Data = None
+    min_group_size: int = MIN_GROUP_SIZE
+    allow_missing_target: bool = False
+    random_state: Any = 0
 
     def decision_function(self, X: Data) -> Array:
         """Return each row's total of points. It rises with the odds of the favourable class.
 
         scikit-learn's scorers take it to rise with the last class, which may be the other one.
         """
-        x = self._read(X)
-        return self._model.score(x)
-
-    def predict(self, X: Data) -> Array:
-        """Return each row's class, as it was spelled in `fit`."""
-        x = self._read(X)
-        return self._model(x)
+        return model_of(self).score(self._read(X))
 
     def predict_proba(self, X: Data) -> Array:
         """Return each class's probability among rows with the same total, of shape (n_rows, 2).
 
         Under a budget, a selection rate or class weights, the cutoff need not lie at one half.
         """
-        x = self._read(X)
-        return self._model.probabilities(x)
+        return model_of(self).probabilities(self._read(X))
 
     def reasons(self, X: Data, n: int = 4) -> pl.DataFrame:
         """Return the `n` columns that cost each row most, as reason_1, cost_1, reason_2, ...
@@ -373,28 +322,11 @@ class FairScorecard(AlignedScore, ClassifierMixin, Estimator[Scorecard]):
         A column's cost is its `baseline` in `points_`, less the row's points. Where fewer than `n`
         columns cost anything, the rest are null.
         """
-        x = self._read(X)
-        return self._model.reasons(x, n)
+        return model_of(self).reasons(self._read(X), n)
 
     @property
     def points_(self) -> pl.DataFrame:
         return self._model.table()
-
-    @property
-    def classes_(self) -> Array:
-        return np.array(self._model.classes)
-
-    @property
-    def favorable_label_(self) -> Label:
-        return self._model.classes[self._model.favorable]
-
-    @property
-    def gap_(self) -> float:
-        return self._model.gap
-
-    @property
-    def ratio_(self) -> float:
-        return np.nan if self._model.ratio is None else self._model.ratio
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -10,21 +11,19 @@ from invarep._errors import Argument, InputError
 from invarep._files import write_whole
 from invarep.data.schema import NativeSchema
 from invarep.estimators.base import Estimator, fitted, model_of
-from invarep.estimators.encoders import InvariantEncoder, KernelEncoder
-from invarep.estimators.eraser import ConceptEraser
-from invarep.estimators.predictors import FairClassifier, FairRegressor, FairScorecard
 from invarep.fit.trees import lightgbm_classifier
 from invarep.models.file import ModelFile, damaged
 
 # These keys, and the names of each constructor's arguments, are part of the model format.
-ESTIMATORS: dict[str, type[Estimator[Any]]] = {
-    "ConceptEraser": ConceptEraser,
-    "FairClassifier": FairClassifier,
-    "FairRegressor": FairRegressor,
-    "FairScorecard": FairScorecard,
-    "InvariantEncoder": InvariantEncoder,
-    "KernelEncoder": KernelEncoder,
+ESTIMATORS = {
+    **dict.fromkeys(["ConceptEraser", "InvariantEncoder", "KernelEncoder"], "encoders"),
+    **dict.fromkeys(["FairClassifier", "FairRegressor", "FairScorecard"], "predictors"),
 }
+
+
+def estimator_named(name: str) -> type[Estimator[Any]]:
+    """Import just this one: a predictor does without the probes, which are slow to import."""
+    return getattr(import_module(f"invarep.estimators.{ESTIMATORS[name]}"), name)
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -48,7 +47,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         if parameters.get("estimator") and find_spec("lightgbm"):
             parameters["estimator"] = lightgbm_classifier(parameters["estimator"])
-        return fitted(ESTIMATORS[file.estimator](**parameters), file.model)
+        return fitted(estimator_named(file.estimator)(**parameters), file.model)
     except (KeyError, TypeError) as error:
         raise damaged(path) from error
 
@@ -56,7 +55,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def model_bytes(estimator: Any, extras: Mapping[str, Any]) -> bytes:
     """The content of a model file, with plain JSON of the caller's beside the model."""
     name = type(estimator).__name__
-    if ESTIMATORS.get(name) is not type(estimator):
+    if name not in ESTIMATORS or estimator_named(name) is not type(estimator):
         raise InputError(
             f"A model file holds one of invarep's estimators, not a {name}. Pass that step "
             "alone, as in save(pipeline[0], path), or pickle the whole."
