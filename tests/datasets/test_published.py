@@ -5,9 +5,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from invarep import InputError
+from invarep import InputError, datasets
 from invarep.datasets import fetch_adult
-from invarep.datasets import published as adult
 
 FILES = {
     "adult.data": (
@@ -25,7 +24,7 @@ FILES = {
 def folder(tmp_path, monkeypatch):
     monkeypatch.delenv("INVAREP_DATA", raising=False)
     monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path / "cache"))
-    monkeypatch.setattr(adult, "URL", (tmp_path / "nowhere").as_uri())
+    monkeypatch.setattr(datasets, "URL", (tmp_path / "nowhere").as_uri())
     (tmp_path / "files").mkdir()
     for name, content in FILES.items():
         (tmp_path / "files" / name).write_bytes(content)
@@ -46,8 +45,8 @@ def requests(folder, monkeypatch):
         thread.start()
         sums = {name: hashlib.sha256(content).hexdigest() for name, content in FILES.items()}
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(adult, "URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(adult, "SHA256", sums)
+        monkeypatch.setattr(datasets, "URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(datasets, "SHA256", sums)
         yield asked
         server.shutdown()
         thread.join()
@@ -91,7 +90,7 @@ def test_a_missing_or_foreign_file_is_named(folder):
 
 
 def test_the_real_files(data_dir):
-    for name, checksum in adult.SHA256.items():
+    for name, checksum in datasets.SHA256.items():
         assert hashlib.sha256((data_dir / name).read_bytes()).hexdigest() == checksum
     assert fetch_adult(data_dir).X.shape == (45_222, 12)
     assert fetch_adult(data_dir, drop_missing=False).frame.shape == (48_842, 15)
