@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -55,22 +54,24 @@ def write_together(folder: str | os.PathLike[str], contents: Mapping[str, bytes]
             coming.append((scratch.enter_context(_scratch_name(target)), target))
             with _drafting(*coming[-1]) as file:
                 file.write(content)
-        with _locked(Path(folder)):
-            _rename_all([(old, aside) for old, aside in leaving if old.exists()] + coming)
+        with suppress(ImportError, OSError):  # another run waits, where a folder can be locked
+            import fcntl
+
+            scratch.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        _rename_all([(old, aside) for old, aside in leaving if old.exists()] + coming)
     return [Path(folder, name) for name in contents]
 
 
 def _rename_all(moves: list[tuple[Path, Path]]) -> None:
-    with ExitStack() as undo:
+    try:
         for source, target in moves:
-            undo.callback(_move_back, target, source)
             source.replace(target)
-        undo.pop_all()
-
-
-def _move_back(target: Path, source: Path) -> None:
-    if not source.exists():
-        target.replace(source)
+    except BaseException:
+        for source, target in reversed(moves):
+            if not source.exists():
+                target.replace(source)
+        raise
 
 
 @contextmanager
@@ -91,16 +92,3 @@ def _drafting(draft: Path, target: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
     with suppress(FileNotFoundError):
         shutil.copymode(target, draft)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Make another run wait its turn, where the file system can lock a folder."""
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):
-                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-                fcntl.flock(handle, fcntl.LOCK_EX)
-        yield

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from invarep._errors import InputError
-from invarep.io import check_writable
+from invarep.io import KEPT, check_writable, write_table
 from tests.io.tables import open_table
 
 
@@ -61,3 +61,10 @@ def test_checksums_are_those_of_sha256sum(tmp_path):
     assert open_table(file).sha256() == own
     listed = f"{own}  site=a/part.parquet\n".encode()
     assert open_table(tmp_path).sha256() == hashlib.sha256(listed).hexdigest()
+
+
+def test_a_kept_column_has_one_type_though_the_files_differ(tmp_path):
+    for i, value in enumerate([None, 1, 0.5]):
+        save(tmp_path / f"in/{i}.parquet", value)
+    write_table(open_table(tmp_path / "in").aligned(["x"]).batches(), tmp_path / "out.parquet")
+    assert pl.read_parquet(tmp_path / "out.parquet")[KEPT + "x"].to_list() == [None, 1, 0.5]

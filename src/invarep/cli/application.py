@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from invarep._errors import InputError, listing
+from invarep._errors import InputError, counted, listing
 from invarep._typing import Array
 from invarep.cli.conditions import Condition, parse_condition, sides
 from invarep.cli.options import Options
@@ -27,7 +27,7 @@ from invarep.io import (
     check_writable,
     write_table,
 )
-from invarep.io.cells import counted, fold_name
+from invarep.io.cells import fold_name
 from invarep.io.columnar import PARQUET_SUFFIXES
 from invarep.models.base import Model
 from invarep.models.classifier import BudgetedRule

@@ -10,12 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from invarep._errors import listing
+from invarep._errors import counted, listing
 from invarep.cli.labels import PredictionColumn, matching
 from invarep.cli.problem import ERASER, REGRESSOR, Problem
 from invarep.cli.terminal import Terminal
 from invarep.data.schema import kind_of
-from invarep.io.cells import counted
 from invarep.report import Context
 
 LABEL_WIDTH = 12

@@ -3,8 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Collection
-from itertools import product
+from collections.abc import Collection, Mapping
 
 import polars as pl
 
@@ -28,7 +27,6 @@ MISSING_AMONG_VALUES = frozenset(
 )
 MISSING = MISSING_ANYWHERE | MISSING_AMONG_VALUES
 
-TRUTH = {"true": True, "false": False}
 LOOSE_TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"), False),
@@ -75,12 +73,12 @@ def text_of(column: pl.Series) -> pl.Series:
     return level_text(column) if column.dtype.is_float() else as_text(column)
 
 
-def without(text: pl.Series, markers: Collection[object]) -> pl.Series:
-    """Turn `markers` into nulls."""
+def without(column: pl.Series, markers: Collection[str]) -> pl.Series:
+    """Turn `markers` into nulls, as far as the column's type can hold them."""
     if not markers:
-        return text
-    is_marker = text.is_in(pl.Series(list(markers), dtype=text.dtype).implode())
-    return text.set(is_marker.fill_null(False), None)
+        return column
+    typed = pl.Series(list(markers)).cast(column.dtype, strict=False)
+    return column.set(column.is_in(typed.implode()).fill_null(False), None)
 
 
 def shorten(text: str, most: int = 60) -> str:
@@ -88,8 +86,9 @@ def shorten(text: str, most: int = 60) -> str:
     return repr(text.removesuffix(EXACT) if len(text) <= most else text[:most] + "...")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def describe(cells: list[str]) -> str:
+    """Quote a row for a message."""
+    return shorten(", ".join(filter(None, cells)))
 
 
 CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)"
@@ -175,8 +174,9 @@ def parse_bounds(text: pl.Series, mark: str) -> pl.Series:
     return values + (over - under) * 1e-12 * (1 + values.abs())
 
 
-def is_currency(unit: str) -> bool:
-    return pl.Series([unit]).str.contains(f"^{CURRENCY}$").item()
+def is_symbol(unit: str) -> bool:
+    """Tell a percent sign or a currency from a word."""
+    return pl.Series([unit]).str.contains(f"^(?:%|{CURRENCY})$").item()
 
 
 def from_day_numbers(text: pl.Series) -> pl.Series:
@@ -202,8 +202,6 @@ _DATE = (
     r" ?(?<half>[ap]m)? ?(?:z|utc|gmt|(?<zone>[-+][0-9]{2}(?::?[0-9]{2})?))?)?$"
 )
 _RUN_TOGETHER = "^([0-9]{1,2})([a-z]{3})([0-9]{2})"  # 04feb2022, as SAS and Stata write it
-_MONTHS = {False: "%m", True: "%B"}  # by whether it is named
-_TIMES = {False: "%H:%M:%S%.f", True: "%I:%M:%S%.f%p"}  # by whether it has am or pm
 POSIX_LAST_YEAR = 2068
 
 
@@ -226,33 +224,30 @@ def split_dates(text: pl.Series, last_year: int = POSIX_LAST_YEAR) -> pl.DataFra
     # 1 2 2024 and the version number 1.2.10 are no dates.
     in_full = ~short_year | (a.str.len_bytes() + b.str.len_bytes() == 4)
     plausible = named_a | named_b | mark.is_in(["-", "/"]) | ((mark == ".") & in_full)
-    omitted = {"minute": ":00", "second": ":00", "half": "", "zone": "z"}
-    time = pl.concat_str(
+    clock = pl.concat_str(
         hour.replace("24", "0").fill_null("0"),
-        *(pl.col(k).fill_null(v) for k, v in omitted.items()),
+        pl.col("minute").fill_null(":00"),
+        pl.col("second").fill_null(":00"),
+        pl.col("half").fill_null(""),
+        pl.col("zone").fill_null("z"),
     )
+    time = _either("1970-01-01 " + clock, "%F %T%.f%#z", "%F %I:%M:%S%.f%p%#z").dt.epoch("us")
+    time += _DAY * hour.eq_missing("24")
 
-    def written(order: str) -> pl.Expr:
+    def moment(order: str) -> pl.Expr:
         month_first = named_a | (~year_first & ~named_b & pl.lit(order == "mdy"))
         month = pl.when(month_first).then(a).otherwise(b)
         day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
-        return pl.when(plausible).then(pl.concat_str(full_year, month, day, time, separator=" "))
+        written = pl.when(plausible).then(pl.concat_str(full_year, month, day, separator=" "))
+        return _either(written, "%Y %m %d", "%Y %B %d") + time.cast(pl.Duration("us"))
 
-    def moment(order: str) -> pl.Expr:
-        tries = (
-            pl.when((named_a | named_b) == named, pl.col("half").is_not_null() == half)
-            .then(order)
-            .str.to_datetime(
-                f"%Y {_MONTHS[named]} %d {_TIMES[half]}%#z", time_unit="us", strict=False
-            )
-            for named, half in product(_MONTHS, _TIMES)
-        )
-        return pl.coalesce(tries).dt.replace_time_zone(None) + pl.duration(
-            days=hour.eq_missing("24").cast(int)
-        )
+    return (
+        parts.lazy().select(dmy=moment("dmy"), mdy=moment("mdy"), short_year=short_year).collect()
+    )
 
-    parts = parts.with_columns(dmy=written("dmy"), mdy=written("mdy"))
-    return parts.select(moment("dmy"), moment("mdy"), short_year=short_year)
+
+def _either(text: pl.Expr, *formats: str) -> pl.Expr:
+    return pl.coalesce(text.str.to_datetime(f, time_unit="us", strict=False) for f in formats)
 
 
 def parse_dates(text: pl.Series, order: str, last_year: int) -> pl.Series:
@@ -265,3 +260,8 @@ def parse_booleans(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().replace_strict(
         LOOSE_TRUTH, default=None, return_dtype=pl.Boolean
     )
+
+
+def parse_text(text: pl.Series, respelled: Mapping[str, str]) -> pl.Series:
+    text = text.str.strip_suffix(EXACT)
+    return text.replace(respelled) if respelled else text

@@ -8,12 +8,11 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from math import prod
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO
 from urllib.parse import unquote
 
 import numpy as np
@@ -23,7 +22,7 @@ from numpy.lib import format as npy
 from invarep._errors import COLUMNS, InputError, listing
 from invarep._typing import Array
 from invarep.data.frames import frame_name, from_numpy, plain, unwrapped
-from invarep.io.raw import RawTable, Stamp, row_ranges
+from invarep.io.raw import Hints, Part, RawTable, ReadOptions, Stamp, batch_height
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -35,72 +34,77 @@ _BATCHES_A_READ = 16
 batches at once shares that cost, and bounds the memory that a very large row group takes."""
 
 
-Read: TypeAlias = Callable[[Sequence[slice], Sequence[str]], Iterator[pl.DataFrame]]
-"""Yields the named columns of some adjoining ranges of a file's rows."""
-
-
-class Columnar(RawTable):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._files: list[tuple[Read, list[slice]]] = []
-
-    def add_file(self, file: Path, height: int, read: Read) -> None:
-        ranges = row_ranges(height, len(self.dtypes))
-        self.n_rows += height
-        self.runs += [(file, partial(_load, read, rows)) for rows in ranges]
-        self._files.append((read, ranges))
-
-    def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return chain.from_iterable(read(ranges, columns) for read, ranges in self._files)
-
-
-def _load(read: Read, rows: slice, columns: Sequence[str]) -> pl.DataFrame:
-    return pl.concat(read([rows], columns))
-
-
-class Parquet(Columnar):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        if path.is_dir():
-            files, self.notices = find_files(path)
-            self.stamps = {file: Stamp.of(file) for file in files}
-        scans = {file: _scan(file) for file in self.stamps}
+class Parquet(RawTable):
+    def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
+        super().__init__(path, options, hints)
+        stamps = {file: Stamp(file) for file in (self._find_files() if path.is_dir() else [path])}
+        scans = {file: _scan(file) for file in stamps}
         heights = {file: scan.select(pl.len()).collect().item() for file, scan in scans.items()}
         files = [file for file in scans if heights[file]] or list(scans)
-        self._add_columns(_shared_schema({file: scans[file] for file in files}), scans[files[0]])
+        for name, dtype in _shared_schema({file: scans[file] for file in files}).items():
+            self._add_column(name, dtype, scans[files[0]])
         pandas = json.loads(pl.read_parquet_metadata(files[0]).get("pandas", "{}"))
         self.categorical = {
             column["name"]
             for column in pandas.get("columns", ())
             if column["pandas_type"] == "categorical"
         } & {name for name, dtype in self.dtypes.items() if dtype.is_numeric()}
-        partitions = partition_columns(files, path).drop(self.dtypes, strict=False)
+        partitions = _partition_columns(files, path).drop(self.dtypes, strict=False)
         self.dtypes |= partitions.schema
         COLUMNS.check(len(self.dtypes), path.name)
-        for i, file in enumerate(files):
-            constants = [key[i : i + 1] for key in partitions]
-            self.add_file(file, heights[file], partial(_read_parquet, file, constants, self.arrays))
+        constants = dict(zip(files, partitions.iter_slices(1), strict=False))
+        for file in scans:
+            read = partial(_read_parquet, file, constants.get(file, ()), self.arrays, self.dtypes)
+            self.parts.append(Part(stamps[file], _ranges(heights[file], len(self.dtypes)), read))
+        self.n_rows = sum(heights.values())
 
-    def _add_columns(self, schema: Mapping[str, pl.DataType], first: pl.LazyFrame) -> None:
-        for stored, declared in schema.items():
-            dtype = unwrapped(pl.Series(dtype=declared)).dtype
-            if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():
-                sample = unwrapped(first.select(stored).head(1_000).collect().to_series())
-                length = max(sample.cast(pl.List(dtype.inner)).list.len().drop_nulls(), default=0)
-                COLUMNS.check(length, f"Column {stored!r}")
-                names = tuple(f"{stored}_{i}" for i in range(length))
-                if names and not schema.keys() & names:
-                    self.arrays[stored] = names
-                    self.dtypes |= dict.fromkeys(names, sample.explode().dtype)
-                    continue
-            self.dtypes[stored] = dtype
+    def _add_column(self, name: str, dtype: pl.DataType, first: pl.LazyFrame) -> None:
+        if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():
+            sample = unwrapped(first.select(name).head(1_000).collect().to_series())
+            length = max(sample.cast(pl.List(dtype.inner)).list.len().drop_nulls(), default=0)
+            COLUMNS.check(length, f"Column {name!r}")
+            names = tuple(f"{name}_{i}" for i in range(length))
+            if names and not first.collect_schema().keys() & names:
+                self.arrays[name] = names
+                self.dtypes |= dict.fromkeys(names, sample.explode().dtype)
+                return
+        self.dtypes[name] = dtype
+
+    def _find_files(self) -> list[Path]:
+        """Return the folder's data files, with part.2 before part.10."""
+        folder, real, found = self.path, self.path.resolve(), list(walk(self.path))
+        for place in (*_table_roots(real), *filter(Path.is_dir, found)):
+            _refuse_logged(place)
+        # Of two ways to one file, the one that names its partition wins, then the one with no link.
+        found.sort(key=lambda f: (-str(f).count("="), f.resolve() != real / f.relative_to(folder)))
+        files: dict[Path, Path] = {}
+        others, copies = set(), set()
+        for file in filter(Path.is_file, found):
+            if not (file.suffix.lower() in PARQUET_SUFFIXES or is_parquet(file)):
+                others.add(file.name)
+            elif files.setdefault(file.resolve(), file) != file:
+                copies.add(str(file.relative_to(folder)))
+        if not files:
+            raise InputError(f"The folder {folder} holds no Parquet files. Name a file instead.")
+        if others:
+            names = listing(sorted(others))
+            self.notices.append(f"Skipped what is not Parquet in the folder: {names}.")
+        if copies:
+            self.notices.append(f"Skipped links to files already read: {listing(sorted(copies))}.")
+        return sorted(files.values(), key=_natural_order)
+
+
+def _ranges(height: int, width: int) -> list[range]:
+    size = batch_height(height, width)
+    return [range(height)[start : start + size] for start in range(0, height, size)]
 
 
 def _read_parquet(
     file: Path,
-    constants: Sequence[pl.Series],
+    constants: Iterable[pl.Series],
     arrays: Mapping[str, Sequence[str]],
-    ranges: Sequence[slice],
+    dtypes: Mapping[str, pl.DataType],
+    ranges: Sequence[range],
     columns: Sequence[str],
 ) -> Iterator[pl.DataFrame]:
     vectors = {name: stored for stored, names in arrays.items() for name in names}
@@ -108,24 +112,21 @@ def _read_parquet(
     scan = scan.select(list(dict.fromkeys(vectors.get(name, name) for name in columns)))
     for first in range(0, len(ranges), _BATCHES_A_READ):
         some = ranges[first : first + _BATCHES_A_READ]
-        size = max(rows.stop - rows.start for rows in some)
-        for frame in scan[some[0].start : some[-1].stop].collect_batches(chunk_size=size):
-            frame = _expanded(frame, arrays, file)
-            yield pl.DataFrame([unwrapped(frame[name]) for name in columns])
+        for frame in scan[some[0].start : some[-1].stop].collect_batches(chunk_size=len(some[0])):
+            for stored in arrays.keys() & frame.columns:
+                frame = frame.hstack(_expanded(frame.drop_in_place(stored), arrays[stored], file))
+            yield pl.DataFrame([unwrapped(frame[name]).cast(dtypes[name]) for name in columns])
 
 
-def _expanded(frame: pl.DataFrame, arrays: Mapping[str, Sequence[str]], file: Path) -> pl.DataFrame:
-    for stored in arrays.keys() & frame.columns:
-        vector, length = unwrapped(frame.drop_in_place(stored)), len(arrays[stored])
-        if vector.dtype == pl.List:
-            if (vector.list.len() != length).any():
-                raise InputError(
-                    f"The lists in column {stored!r} of {file.name} differ in length. "
-                    "Make them equal, or leave the column out."
-                )
-            vector = vector.list.to_array(length)
-        frame = frame.hstack(vector.arr.to_struct(arrays[stored]).struct.unnest())
-    return frame
+def _expanded(vector: pl.Series, names: Sequence[str], file: Path) -> pl.DataFrame:
+    if (vector := unwrapped(vector)).dtype == pl.List:
+        if (vector.list.len() != len(names)).any():
+            raise InputError(
+                f"The lists in column {vector.name!r} of {file.name} differ in length. "
+                "Make them equal, or leave the column out."
+            )
+        vector = vector.list.to_array(len(names))
+    return vector.arr.to_struct(names).struct.unnest()
 
 
 def _scan(file: Path) -> pl.LazyFrame:
@@ -156,7 +157,7 @@ def _shared_schema(scans: Mapping[Path, pl.LazyFrame]) -> dict[str, pl.DataType]
                 "type. Keep only the files of one table in the folder."
             )
         shared = shared_types
-    return shared
+    return {name: unwrapped(pl.Series(dtype=dtype)).dtype for name, dtype in shared.items()}
 
 
 def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
@@ -167,112 +168,80 @@ def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
         return pl.Int128() if {a, b} & {pl.UInt64(), pl.Int128()} else pl.Int64()
     if a.is_numeric() and b.is_numeric():
         return pl.Float64()
-    return a if a.base_type() == b.base_type() or (a in TEXT_TYPES and b in TEXT_TYPES) else None
+    if a in TEXT_TYPES and b in TEXT_TYPES:
+        return pl.String()
+    return a if a.base_type() == b.base_type() else None
 
 
-class Npz(Columnar):
+class Npz(RawTable):
     """An array of shape (rows,) is a column, and one of (rows, k) is k columns."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._places: dict[str, tuple[str, int]] = {}  # each column's entry, and its place there
+    def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
+        super().__init__(path, options, hints)
         with zipfile.ZipFile(path) as archive:
-            headers = {entry: _header(archive.open(entry)) for entry in archive.namelist()}
+            headers = {e.removesuffix(".npy"): _header(archive.open(e)) for e in archive.namelist()}
         shapes = [shape for shape, _, _ in headers.values() if len(shape) in (1, 2)]
-        COLUMNS.check(sum((*shape, 1)[1] for shape in shapes), path.name)
-        height = max((shape[0] for shape in shapes), default=0)
-        for entry, (shape, _, dtype) in headers.items():
-            if shape in shapes and shape[0] == height:
-                self._add_array(entry, shape, dtype)
-            else:
+        COLUMNS.check(sum(prod(shape[1:]) for shape in shapes), path.name)
+        self.n_rows = height = max((shape[0] for shape in shapes), default=0)
+        origins: dict[str, tuple[str, int]] = {}  # each column's array, and its place there
+        for key, (shape, _, dtype) in headers.items():
+            if shape not in shapes or shape[0] != height:
                 self.notices.append(
-                    f"Skipped the array {entry.removesuffix('.npy')!r}: its shape is {shape}, "
-                    f"not ({height},) or ({height}, columns)."
+                    f"Skipped the array {key!r}: its shape is {shape}, not ({height},) or "
+                    f"({height}, columns)."
                 )
-        self.add_file(path, height, partial(_read_arrays, path, self._places))
-
-    def _add_array(self, entry: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        names = [frame_name(key := entry.removesuffix(".npy"))]
-        if shape[1:] not in ((), (1,)):
-            names = [f"{key}_{i}" for i in range(shape[1])]
-            self.arrays[key] = tuple(names)
-        if clashes := sorted(self.dtypes.keys() & names):
-            raise InputError(f"Two arrays give the column {clashes[0]!r}. Rename one of them.")
-        is_plain = dtype.kind in "biufMmSU"
-        read = plain(from_numpy(np.zeros(1, dtype), key)).dtype if is_plain else pl.Object()
-        self.dtypes |= dict.fromkeys(names, read)
-        self._places |= {name: (entry, place) for place, name in enumerate(names)}
+                continue
+            if (width := prod(shape[1:])) != 1:
+                self.arrays[key] = tuple(f"{key}_{i}" for i in range(width))
+            names = self.arrays.get(key, [frame_name(key)])
+            if clashes := sorted(self.dtypes.keys() & names):
+                raise InputError(f"Two arrays give the column {clashes[0]!r}. Rename one of them.")
+            is_plain = dtype.kind in "biufMmSU"
+            read = plain(from_numpy(np.zeros(1, dtype), key)).dtype if is_plain else pl.Object()
+            self.dtypes |= dict.fromkeys(names, read)
+            origins |= {name: (key, place) for place, name in enumerate(names)}
+        ranges = _ranges(height, len(origins))
+        self.parts = [Part(self.stamp, ranges, partial(_read_arrays, path, origins))]
 
 
 def _read_arrays(
     path: Path,
-    places: Mapping[str, tuple[str, int]],
-    ranges: Sequence[slice],
+    origins: Mapping[str, tuple[str, int]],
+    ranges: Sequence[range],
     columns: Sequence[str],
 ) -> Iterator[pl.DataFrame]:
-    entries = list({places[name][0] for name in columns})
+    wanted = {name: origins[name] for name in columns}
     with zipfile.ZipFile(path) as archive:
-        for blocks in zip(*(_blocks(archive.open(e), ranges) for e in entries), strict=True):
-            by_entry = dict(zip(entries, blocks, strict=True))
-            values = (by_entry[entry][place] for entry, place in map(places.__getitem__, columns))
-            yield pl.DataFrame(
-                [plain(from_numpy(v, n)).alias(n) for v, n in zip(values, columns, strict=True)]
-            )
+        arrays = {key: _blocks(archive, key, ranges) for key, _ in wanted.values()}
+        for _ in ranges:
+            blocks = {key: next(array) for key, array in arrays.items()}
+            values = {name: blocks[key][place] for name, (key, place) in wanted.items()}
+            yield pl.DataFrame([plain(from_numpy(v, n)).alias(n) for n, v in values.items()])
 
 
-def _blocks(file: IO[bytes], ranges: Sequence[slice]) -> Iterator[Array]:
+def _blocks(archive: zipfile.ZipFile, key: str, ranges: Sequence[range]) -> Iterator[Array]:
     """Yield an array's rows as (columns, rows). One that is stored by column is loaded whole."""
-    shape, by_column, dtype = _header(file)
-    start, width = file.tell(), (*shape, 1)[1]
-    with file, _intact():
-        whole = np.frombuffer(file.read(), dtype).reshape(width, shape[0]) if by_column else None
+    with archive.open(f"{key}.npy") as file:
+        shape, by_column, dtype = _header(file)
+        start, row_bytes = file.tell(), prod(shape[1:]) * dtype.itemsize
+        if archive.getinfo(file.name).file_size < start + shape[0] * row_bytes:
+            raise EOFError(f"the array {key!r} is incomplete")
+        whole = np.frombuffer(file.read(), dtype).reshape(-1, shape[0]) if by_column else None
         for rows in ranges:
             if whole is None:
-                file.seek(start + rows.start * width * dtype.itemsize)
-                content = file.read((rows.stop - rows.start) * width * dtype.itemsize)
-                yield np.frombuffer(content, dtype).reshape(rows.stop - rows.start, width).T.copy()
+                file.seek(start + rows.start * row_bytes)
+                content = file.read(len(rows) * row_bytes)
+                yield np.frombuffer(content, dtype).reshape(len(rows), -1).T.copy()
             else:
-                yield whole[:, rows]
+                yield whole[:, rows.start : rows.stop]
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    with _intact():
+    try:
         is_first_version = npy.read_magic(file) == (1, 0)
         return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
-
-
-@contextmanager
-def _intact() -> Iterator[None]:
-    try:
-        yield
     except ValueError as error:  # how NumPy reports a damaged array
         raise zipfile.BadZipFile(error) from error
-
-
-def find_files(folder: Path) -> tuple[list[Path], list[str]]:
-    """Return the data files in natural order, and notices of what is left out."""
-    found = list(walk(folder))
-    for place in (*_table_roots(folder.resolve()), *filter(Path.is_dir, found)):
-        _refuse_logged(place)
-    files: dict[Path, Path] = {}
-    others, copies = set(), []
-    # Of two ways to one file, the one that names its partition wins, and then the one with no link.
-    real = folder.resolve()
-    for file in sorted(
-        filter(Path.is_file, found),
-        key=lambda f: (-str(f).count("="), f.resolve() != real / f.relative_to(folder)),
-    ):
-        if not (file.suffix.lower() in PARQUET_SUFFIXES or is_parquet(file)):
-            others.add(file.name)
-        elif files.setdefault(file.resolve(), file) != file:
-            copies.append(str(file.relative_to(folder)))
-    if not files:
-        raise InputError(f"The folder {folder} holds no Parquet files. Name a file instead.")
-    skipped = {"what is not Parquet in the folder": others, "links to files already read": copies}
-    notices = [
-        f"Skipped {what}: {listing(sorted(names))}." for what, names in skipped.items() if names
-    ]
-    return sorted(files.values(), key=_natural_order), notices
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -295,7 +264,7 @@ def is_parquet(path: Path) -> bool:
     return magic[:4] == b"PAR1" and not magic[4:].isalnum() and magic[4:] not in b",;\t\r\n"
 
 
-def partition_columns(files: list[Path], root: Path) -> pl.DataFrame:
+def _partition_columns(files: list[Path], root: Path) -> pl.DataFrame:
     """Turn folders named like `site=imdb` into columns, with one row a file."""
     keys = [
         dict(part.split("=", 1) for part in file.relative_to(root).parts[:-1] if "=" in part)

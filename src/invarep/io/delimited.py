@@ -11,20 +11,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-import chardet
 import numpy as np
 import polars as pl
 
 from invarep._errors import COLUMNS, InputError
 from invarep._typing import Array
 from invarep.io.cells import PADDING, looks_like_value
-from invarep.io.grid import FIELDS, LINE, Chunk, Grid
-from invarep.io.headers import HEAD_ROWS, Record
+from invarep.io.grid import FIELDS, LINE, Grid
+from invarep.io.headers import HEAD_ROWS, Head, Record
 from invarep.io.raw import Hints, ReadOptions, unknown_format
 
 SEPARATORS = ("\t", ";", ",", "|")  # on a tie, those that are rarer inside cells win
@@ -32,6 +30,7 @@ _ENCODING_BYTES = 16_000_000
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _R_HEADER = re.compile(r'"[^"]*"( "[^"]*")+\n')
 _NAME_OVER_NUMBERS = re.compile(r"[^\t;,|\n]*(\n\s*-?[0-9.]+(,[0-9]+)? *)+\n?")
+_DECIMALS = re.compile(r"-?\d+([.,])(\d{1,2}|\d{4,})")  # three digits could be thousands
 CHUNK_CHARS = 4_000_000
 COLUMN_CHARS = 500  # a wide file gets larger chunks, since each column has a fixed cost
 HEAD_CHARS = 2_000_000
@@ -45,7 +44,7 @@ class Delimited(Grid):
     row_word = "line"
 
     def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
-        super().__init__(path)
+        super().__init__(path, options, hints)
         encoding = options.encoding or find_encoding(path, hints.get("encoding", "cp1252"))
         if encoding is None:
             raise unknown_format(path)
@@ -67,21 +66,14 @@ class Delimited(Grid):
             if has_row_names(lines, separator) and lines[0].strip():
                 lines[0] = '""' + separator + lines[0]
             head = list(_records(lines, stream, 1, separator))
-        self.encoding, self.separator = encoding, separator
-        self.find_columns(head, options, hints)
-
-    def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
-        line = self.layout.first_line
-        parser = _Parser(self.path, self.encoding, self.separator, self.layout.width)
-        with open_unzipped(self.path, self.encoding) as stream:
-            for _ in range(line - 1):
+            layout = Head(head, self).layout()
+            stream.seek(0)
+            for _ in range(layout.first_line - 1):
                 stream.readline()
-            while True:
-                chunk = partial(parser.load, stream.tell(), line)
-                frame, line = parser.read(stream, line)
-                if frame.is_empty():
-                    return
-                yield chunk, frame
+            start = stream.tell(), layout.first_line
+        self.lay_out(layout, _Parser(path, encoding, separator, len(layout.names)).chunks, start)
+        cells = {cell for row in head[-20:] for cell in row.cells}
+        self.marks_in_head = {found[1] for cell in cells if (found := _DECIMALS.fullmatch(cell))}
 
 
 @dataclass(frozen=True)
@@ -91,21 +83,21 @@ class _Parser:
     separator: str
     width: int
 
-    def load(self, position: int, line: int) -> pl.DataFrame:
+    def chunks(self, place: tuple[int, int]) -> Iterator[tuple[tuple[int, int], pl.DataFrame]]:
+        """A place is a position in the stream, and the number of the line there."""
+        position, line = place
         with open_unzipped(self.path, self.encoding) as stream:
             stream.seek(position)
-            return self.read(stream, line)[0]
-
-    def read(self, stream: IO[str], line: int) -> tuple[pl.DataFrame, int]:
-        """Return the chunk that begins at `line`, and the number of the line after it."""
-        body = stream.read(max(CHUNK_CHARS, COLUMN_CHARS * self.width)) + stream.readline()
-        body = body.replace(_MARK, "")
-        frame = self._regular((body.rstrip("\n") + "\n").encode(), line)
-        if frame is not None:
-            return frame, line + body.count("\n")
-        lines = io.StringIO(body).readlines()
-        frame = self._irregular(list(_records(lines, stream, line, self.separator)))
-        return frame, line + len(lines)
+            while body := stream.read(max(CHUNK_CHARS, COLUMN_CHARS * self.width)):
+                body = (body + stream.readline()).replace(_MARK, "")
+                frame = self._regular((body.rstrip("\n") + "\n").encode(), line)
+                n_lines = body.count("\n")
+                if frame is None:
+                    lines = io.StringIO(body).readlines()
+                    frame = self._irregular(_records(lines, stream, line, self.separator))
+                    n_lines = len(lines)
+                yield (position, line), frame
+                position, line = stream.tell(), line + n_lines
 
     def _regular(self, body: bytes, line: int) -> pl.DataFrame | None:
         if self.separator == " " or not self.separator.isascii() or self.width == 1:
@@ -131,7 +123,7 @@ class _Parser:
         lines = pl.Series(LINE, line + starts, pl.Int64)
         return frame.drop(surplus).with_columns(lines, pl.lit(self.width, pl.Int64).alias(FIELDS))
 
-    def _irregular(self, records: list[Record]) -> pl.DataFrame:
+    def _irregular(self, records: Iterable[Record]) -> pl.DataFrame:
         width = self.width
         rows = [
             (*(cells + [""] * width)[:width], line, len(cells))
@@ -218,6 +210,8 @@ def open_unzipped(path: Path, encoding: str | None = None) -> IO[Any]:
 
 def find_encoding(path: Path, code_page: str) -> str | None:
     """Return one of Unicode's encodings or the code page, and None for what is not text."""
+    import chardet  # which takes a while to load, and other formats do not need
+
     with open_unzipped(path) as file:
         found = chardet.detect(
             file.read(_ENCODING_BYTES),

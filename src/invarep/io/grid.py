@@ -1,143 +1,118 @@
 """Cells of text, as delimited files and sheets both hold them, and the rows that are data."""
 
-import re
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial, reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
-from operator import or_
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import polars as pl
 
-from invarep._errors import COLUMNS, InputError
+from invarep._errors import COLUMNS, InputError, counted
 from invarep.data.frames import frame_name
-from invarep.io.cells import counted, looks_like_value
-from invarep.io.headers import (
-    ANY_TOTAL,
-    FOOTER_ROWS,
-    TOTAL_LABELS,
-    Layout,
-    Record,
-    are_totals,
-    describe,
-    ends_in_sums,
-    find_layout,
-    footer_length,
-)
-from invarep.io.raw import DECIMAL_MARKS, GAP, Hints, RawTable, ReadOptions
+from invarep.io.cells import describe, looks_like_value
+from invarep.io.headers import Layout
+from invarep.io.raw import GAP, Part, RawTable
+from invarep.io.totals import ANY_TOTAL, FOOTER_ROWS, TOTAL_LABELS, are_totals, footer_length
 
 LINE, FIELDS = "line", "fields"
-_BLANK = "left blank"
 
-Chunk: TypeAlias = Callable[[], pl.DataFrame]
-"""Loads some rows as unpadded text columns "0", "1", ..., with "" for an empty cell.
+Chunks: TypeAlias = Callable[[Any], Iterator[tuple[Any, pl.DataFrame]]]
+"""Yields the rows from some place on, a chunk at a time, each with its own place.
 
-`LINE` has each row's number, and `FIELDS` how many cells it has, less surplus empty ones.
+A chunk has unpadded text columns "0", "1", ..., with "" for an empty cell. `LINE` has each row's
+number, and `FIELDS` how many cells it has, less surplus empty ones.
 """
 
 
 class Grid(RawTable):
+    """The first pass finds the rows that are no data. Later ones know them by their numbers."""
+
     is_text = True
 
-    @abstractmethod
-    def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
-        """Yield the rows below the header, each chunk with what it loads."""
-
-    def find_columns(self, head: list[Record], options: ReadOptions, hints: Hints) -> None:
-        self.layout = layout = find_layout(head, self.row_word, self.path.name, options, hints)
-        COLUMNS.check(layout.width, self.path.name)
-        self.notices += layout.notices
-        if layout.headerless:
-            self.learned["names"] = [name or "" for name in layout.names]
-        self.selection = _Selection(layout, self._name_fields())
-        self._chunks: list[Chunk] = []
-        self._skipped: dict[str, pl.Series] = {}  # the numbers of the rows, by the reason
+    def lay_out(self, layout: Layout, chunks: Chunks, start: Any) -> None:
+        """Name the columns. The rows below the header begin at `start`."""
+        self._width = len(layout.names)
+        COLUMNS.check(self._width, self.path.name)
+        self._layout, self._chunks, self._start = layout, chunks, start
+        self._fields = self._name_fields()
+        self.dtypes = dict.fromkeys(self._fields, pl.String())
+        self._places: list[Any] = []
+        self._skipped: dict[str, pl.DataFrame] = {}  # `LINE` and `FIELDS` of rows, by the reason
         self._are_totals: dict[tuple[str, str], bool] = {}  # by the field and the label
-        self.dtypes = dict.fromkeys(self.selection.fields, pl.String())
-        if "separator" in self.learned:
-            cells = {cell for row in head[-20:] for cell in row.cells}
-            for mark in DECIMAL_MARKS:
-                proof = re.compile(rf"-?\d+[{mark}](\d{{1,2}}|\d{{4,}})")
-                if any(map(proof.fullmatch, cells)):
-                    self.marks_in_head.add(mark)
 
     def survey(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+        last = 0
         for frame in self._above_the_footer():
             self._refuse_ragged(frame)
-            self._find_totals(frame)
-            frame = self._counting(frame, self.selection.totals_in(frame), "with a total")
+            frame = self._skip(frame, self._totals_in(frame), "with a total")
             if frame.height:
                 self.n_rows += frame.height
-                self.selection = replace(self.selection, last_line=frame[LINE][-1])
-                yield self.selection.named(frame, columns), frame[LINE]
-        for why, lines in self._skipped.items():
-            if (within := lines.filter(lines < self.selection.last_line)).len() or why != _BLANK:
-                skipped = counted(len(within if why == _BLANK else lines), self.row_word)
+                last = frame[LINE][-1]
+                yield _named(frame, self._fields, columns), frame[LINE]
+        gaps = pl.Series(dtype=pl.Int64)
+        for why, rows in self._skipped.items():
+            gaps.append(rows.filter(pl.col(LINE) < last, pl.col(FIELDS) > 1)[LINE])
+            lines = rows[LINE].filter((rows[LINE] < last) | (why != "left blank"))
+            if len(lines):
+                skipped = counted(len(lines), self.row_word)
                 self.notices.append(f"Skipped {skipped} {why}, from {self.row_word} {lines[0]:,}.")
-        self.runs = [(self.path, partial(self.selection.load, chunk)) for chunk in self._chunks]
-
-    def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (self.selection.rows(frame, columns) for frame in self._reread())
+        read = partial(_read, self._chunks, self._fields, self._width, gaps, last)
+        self.parts = [Part(self.stamp, self._places, read)]
 
     def _above_the_footer(self) -> Iterator[pl.DataFrame]:
-        held = None  # the last rows so far, which may turn out to be a footer
-        for chunk, frame in self.chunks():
-            self._chunks.append(chunk)
+        """Yield the rows but for blank ones, repeats of the header, and the footer."""
+        width, held = self._width, None  # the last rows so far may turn out to be a footer
+        header = {str(i): cell for i, cell in enumerate(self._layout.header[:width])}
+        for place, frame in self._chunks(self._start):
+            self._places.append(place)
             self._note_unnamed(frame)
-            frame = self._counting(frame, self.selection.blanks_in(frame), _BLANK)
-            frame = self._counting(frame, self.selection.headers_in(frame), "with the header again")
+            if width > 1:  # in a file of one column, a blank line is a missing value
+                is_blank = _rows_equal(frame, dict.fromkeys(self._fields.values(), ""))
+                frame = self._skip(frame, is_blank & (frame[FIELDS] <= width), "left blank")
+            if len(header) == width > 1:
+                frame = self._skip(frame, _rows_equal(frame, header), "with the header again")
             if held is not None:
                 yield held.head(-FOOTER_ROWS)
                 frame = pl.concat([held.tail(FOOTER_ROWS), frame])
             held = frame
-        if held is not None and self.layout.width == 1:
-            filled = (held["0"] != "").arg_true()
-            yield held.head(filled[-1] + 1 if len(filled) else 0)
+        if held is not None and width == 1:
+            yield held.filter((pl.col("0") != "").cum_max(reverse=True))
         elif held is not None:
-            length = footer_length(held)
-            end = held.head(held.height - length)
-            length += any(ends_in_sums(end, self._reread(), mark) for mark in self._marks)
+            length = footer_length(held, self._reread, self.marks_in_head)
             is_footer = pl.int_range(held.height, 0, -1, eager=True) <= length
-            yield self._counting(held, is_footer, "below the table")
+            yield self._skip(held, is_footer, "below the table")
 
     def _reread(self) -> Iterator[pl.DataFrame]:
-        return (frame for _, frame in self.chunks())
+        return (frame for _, frame in self._chunks(self._start))
 
-    @property
-    def _marks(self) -> Collection[str]:
-        return self.marks_in_head or DECIMAL_MARKS
-
-    def _counting(self, frame: pl.DataFrame, skipped: pl.Series, why: str) -> pl.DataFrame:
-        """Leave out these rows, and keep their numbers for a notice."""
-        if not skipped.any():
+    def _skip(self, frame: pl.DataFrame, is_skipped: pl.Series, why: str) -> pl.DataFrame:
+        if not is_skipped.any():
             return frame
-        self._skipped.setdefault(why, frame[LINE].clear()).append(frame[LINE].filter(skipped))
-        return frame.filter(~skipped)
+        rows = frame[LINE, FIELDS].filter(is_skipped)
+        self._skipped.setdefault(why, rows.clear()).vstack(rows, in_place=True)
+        return frame.filter(~is_skipped)
 
-    def _find_totals(self, frame: pl.DataFrame) -> None:
-        """Judge each kind of label, in each field, where a row first has it."""
-        keys = list(self.selection.fields.values())
-        cells = pl.concat(frame[key] for key in keys)
-        places = cells.str.contains(ANY_TOTAL).arg_true()
+    def _totals_in(self, frame: pl.DataFrame) -> pl.Series:
+        """Mark the totals. Each kind of label, in each field, is judged where it is first met."""
+        keys = list(self._fields.values())
+        cells = frame.unpivot(keys, index=LINE).filter(pl.col("value").str.contains(ANY_TOTAL))
+        lines: list[int] = []
         for label in TOTAL_LABELS:
-            own = places.filter(cells[places].str.contains(label))
-            for place in own.filter((own // frame.height).is_first_distinct()):
-                field, row = divmod(place, frame.height)
-                if (found := (keys[field], label)) not in self._are_totals:
-                    columns = [key for key in keys if looks_like_value(frame[key][row])]
-                    self._are_totals[found] = bool(columns) and any(
-                        are_totals(self._reread(), *found, columns, mark) for mark in self._marks
+            is_labelled = pl.col("value").str.contains(label)
+            for key, own in cells.filter(is_labelled).group_by("variable").agg(LINE).rows():
+                if (key, label) not in self._are_totals:
+                    row = frame.row(frame[LINE].search_sorted(own[0]), named=True)
+                    figures = [key for key in keys if looks_like_value(row[key])]
+                    self._are_totals[key, label] = are_totals(
+                        self._reread, key, label, figures, self.marks_in_head
                     )
-        labels = tuple(found for found, is_total in self._are_totals.items() if is_total)
-        self.selection = replace(self.selection, labels=labels)
+                lines += own if self._are_totals[key, label] else []
+        return frame[LINE].is_in(lines)
 
     def _refuse_ragged(self, frame: pl.DataFrame) -> None:
-        width = self.layout.width
-        fits = frame[FIELDS] == width if width > 1 else frame[FIELDS] <= 1
-        if not fits.all():
-            *cells, line, fields = frame.filter(~fits).row(0)
+        width = self._width
+        if (ragged := frame[FIELDS].clip(1) != width).any():
+            *cells, line, fields = frame.filter(ragged).row(0)
             remedy = "Quote cells that hold the separator" if fields > width else "Complete it"
             raise InputError(
                 f"Line {line:,} of {self.path.name} has {counted(fields, 'cell')}, but the table "
@@ -146,14 +121,14 @@ class Grid(RawTable):
             )
 
     def _note_unnamed(self, frame: pl.DataFrame) -> None:
-        for i, name in enumerate(self.layout.names):
+        for i, name in enumerate(self._layout.names):
             notice = f"Left out column {i + 1}, which has no name and begins empty."
             if name is None and notice not in self.notices and (frame[str(i)] != "").any():
                 self.notices.append(notice)
 
     def _name_fields(self) -> dict[str, str]:
         """Give each field a name of its own, merging those that repeat another in full."""
-        names = {str(i): name for i, name in enumerate(self.layout.names) if name is not None}
+        names = {str(i): name for i, name in enumerate(self._layout.names) if name is not None}
         taken, copies = set(names.values()), self._copies(names)
         fields: dict[str, str] = {}
         for key, name in names.items():
@@ -175,61 +150,39 @@ class Grid(RawTable):
 
     def _copies(self, names: Mapping[str, str]) -> set[str]:
         """Return the fields that equal an earlier one in name and in every cell."""
-        groups = _alike({key: name for key, name in names.items() if name})
-        for frame in self._reread() if groups else ():
-            groups = [
-                same for keys in groups for same in _alike({k: tuple(frame[k]) for k in keys})
-            ]
-            if not groups:
-                break
-        return {key for keys in groups for key in keys[1:]}
+        twins = _twins({key: name for key, name in names.items() if name})
+        frames = self._reread()
+        while twins and (frame := next(frames, None)) is not None:
+            twins = _twins({key: (first, *frame[key]) for key, first in twins.items()})
+        return {key for key, first in twins.items() if key != first}
 
 
-@dataclass(frozen=True)
-class _Selection:
-    """Which rows of a chunk are data, and the field that each column comes from."""
-
-    layout: Layout
-    fields: Mapping[str, str]
-    labels: tuple[tuple[str, str], ...] = ()  # of totals: each a field and a pattern
-    last_line: int = 0
-
-    def blanks_in(self, frame: pl.DataFrame) -> pl.Series:
-        """In a file of one column, a blank line is a missing value."""
-        width = self.layout.width
-        is_blank = _rows_equal(frame, dict.fromkeys(self.fields.values(), ""))
-        return is_blank & (frame[FIELDS] <= width) & (width > 1)
-
-    def headers_in(self, frame: pl.DataFrame) -> pl.Series:
-        header = {str(i): cell for i, cell in enumerate(self.layout.header[: self.layout.width])}
-        return _rows_equal(frame, header) & (len(header) == self.layout.width > 1)
-
-    def totals_in(self, frame: pl.DataFrame) -> pl.Series:
-        labelled = (frame[key].str.contains(label) for key, label in self.labels)
-        return reduce(or_, labelled, pl.repeat(False, frame.height, eager=True))
-
-    def load(self, chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:
-        return self.rows(chunk(), columns)
-
-    def rows(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-        is_gap = self.blanks_in(frame) | self.headers_in(frame) | self.totals_in(frame)
-        named = self.named(frame, [name for name in columns if name != GAP])
-        is_within = frame[LINE] <= self.last_line
-        if GAP not in columns:
-            return named.filter(is_within & ~is_gap)
-        is_empty_line = is_gap & (frame[FIELDS] <= 1)
-        return named.hstack([is_gap.alias(GAP)]).filter(is_within & ~is_empty_line)
-
-    def named(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-        return pl.DataFrame([frame[self.fields[name]].alias(name) for name in columns])
+def _read(
+    chunks: Chunks,
+    fields: Mapping[str, str],
+    width: int,
+    gaps: pl.Series,
+    last_line: int,
+    places: Sequence[Any],
+    columns: Sequence[str],
+) -> Iterator[pl.DataFrame]:
+    for _, (_, frame) in zip(places, chunks(places[0]), strict=False):
+        is_gap = frame[LINE].is_in(gaps.implode()).alias(GAP)
+        is_kept = (frame[LINE] <= last_line) & ((frame[FIELDS] > 1) | (width == 1))
+        named = _named(frame.hstack([is_gap]), {**fields, GAP: GAP}, columns)
+        yield named.filter(is_kept & (~is_gap | (GAP in columns)))
 
 
-def _alike(values: Mapping[str, object]) -> list[list[str]]:
-    """Group the keys that have equal values, leaving out those that equal no other."""
+def _named(frame: pl.DataFrame, fields: Mapping[str, str], columns: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame([frame[fields[name]].alias(name) for name in columns])
+
+
+def _twins(values: Mapping[str, object]) -> dict[str, str]:
+    """Map each key that shares its value with another to the first of them."""
     groups: dict[object, list[str]] = {}
     for key, value in values.items():
         groups.setdefault(value, []).append(key)
-    return [group for group in groups.values() if len(group) > 1]
+    return {key: group[0] for group in groups.values() if len(group) > 1 for key in group}
 
 
 def _rows_equal(frame: pl.DataFrame, cells: Mapping[str, str]) -> pl.Series:

@@ -5,37 +5,21 @@ The notices go into reports, so they quote no cell that could be one person's.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from statistics import median_low
 
 import polars as pl
 
-from invarep._errors import InputError, listing
+from invarep._errors import InputError, counted, listing
 from invarep.data.frames import plain
-from invarep.io.cells import (
-    EXACT,
-    MISSING_ANYWHERE,
-    POSIX_LAST_YEAR,
-    counted,
-    fold,
-    is_currency,
-    parse_booleans,
-    parse_bounds,
-    parse_dates,
-    parse_integers,
-    parse_numbers,
-    shorten,
-    text_of,
-    tidy,
-    without,
-)
-from invarep.io.census import MANY_VALUES, MOST_SPELLINGS, MOST_UNITS, ColumnCensus, Tally
-from invarep.io.raw import DATE_ORDERS, DECIMAL_MARKS, Hints, RawTable, ReadOptions
+from invarep.io import cells
+from invarep.io.census import MANY_VALUES, MOST_SPELLINGS, MOST_UNITS, Census, Tally
+from invarep.io.raw import DATE_ORDERS, DECIMAL_MARKS, RawTable
 
 # Up to this many cells, or this share of them, that do not fit are slips and not categories.
 STRAY_CELLS = 2
@@ -63,247 +47,228 @@ class Reader:
 
     def read(self, column: pl.Series) -> pl.Series:
         if self.parse:
-            return self.parse(without(text_of(column), self.missing)).cast(self.dtype)
-        values = plain(column).cast(self.dtype)
-        if self.missing and (self.dtype.is_numeric() or self.dtype == pl.String):
-            markers = pl.Series(list(self.missing)).cast(self.dtype, strict=False).drop_nulls()
-            return without(values, markers.to_list())
-        return values
+            return self.parse(cells.without(cells.text_of(column), self.missing)).cast(self.dtype)
+        if self.dtype.is_numeric() or self.dtype == pl.String:
+            return cells.without(plain(column), self.missing)
+        return plain(column)
 
 
 def text_reader(missing: Collection[str], respelled: Mapping[str, str]) -> Reader:
-    return Reader(pl.String(), missing, partial(_parse_text, respelled=dict(respelled)))
-
-
-def _parse_text(text: pl.Series, respelled: dict[str, str]) -> pl.Series:
-    text = text.str.strip_suffix(EXACT)
-    return text.replace(respelled) if respelled else text
+    return Reader(pl.String(), missing, partial(cells.parse_text, respelled=respelled))
 
 
 class Inference:
     """Types the columns of one file, and adds to its notices and to what was learned of it.
 
     What a column leaves open is settled by an option, else by the file's other columns, else
-    by a hint from an earlier file.
+    by a hint from an earlier file. `missing` are the user's own markers.
     """
 
-    def __init__(
-        self,
-        raw: RawTable,
-        censuses: Mapping[str, ColumnCensus],
-        options: ReadOptions,
-        hints: Hints,
-    ) -> None:
-        self.censuses, self.options, self.hints = censuses, options, hints
-        self.notices, self.learned, self.row_word = raw.notices, raw.learned, raw.row_word
-        self.separator = raw.learned.get("separator")
-        self._marks = self._proven(DECIMAL_MARKS) or raw.marks_in_head
-        self._orders = self._proven(DATE_ORDERS)
-        self.learned["last_years"] = {}
-        if mark := options.decimal or _only(self._marks):
-            self.learned["decimal"] = mark
+    def __init__(self, raw: RawTable, censuses: Collection[Census], missing: Set[str]) -> None:
+        self.raw, self.options, self.hints, self.missing = raw, raw.options, raw.hints, missing
+        self.mark = _only(_needed(censuses, DECIMAL_MARKS) or raw.marks_in_head)
+        self.order = _only(_needed(censuses, DATE_ORDERS))
+        raw.learned["last_years"] = {}
+        if mark := self.options.decimal or self.mark:
+            raw.learned["decimal"] = mark
 
-    def reader(self, name: str, levels: Collection[str] | None) -> Reader:
-        census = self.censuses[name]
+    def reader(self, census: Census) -> Reader:
         mark = self.options.decimal or max(DECIMAL_MARKS, key=census.fits)
         order = self.options.date_order or max(DATE_ORDERS, key=census.fits)
-        likelier = max(mark, order, key=census.fits)
-        if census.kind == "boolean" or (
-            not census.kind and 0 < census.filled == census.fits("boolean")
-        ):
-            self._refuse_strays(name, census.misfits("boolean"), "true or false")
-            reader = Reader(pl.Boolean(), census.markers, parse_booleans)
-        elif census.kind == "number" or (likelier == mark and self._holds_numbers(name, mark)):
-            reader = self._numbers(name, mark)
-        elif census.kind == "date" or (likelier == order and self._holds(name, order, "dates")):
-            reader = self._dates(name, order)
-        else:
-            reader = self._text(name, levels)
+        match census.kind or self._kind(census, max(mark, order, key=census.fits)):
+            case "boolean":
+                self._refuse_strays(census, "boolean", "true or false")
+                reader = Reader(pl.Boolean(), census.markers, cells.parse_booleans)
+            case "number":
+                reader = self._numbers(census, mark)
+            case "date":
+                reader = self._dates(census, order)
+            case _:
+                reader = self._text(census)
         if markers := sorted(set(reader.missing) - {""}):
-            cells = counted(sum(census.markers[marker] for marker in markers), "cell")
-            self.notices.append(
-                f"In column {name!r}, read {listing(markers)} as missing ({cells})."
-            )
+            count = sum(census.markers[marker] for marker in markers)
+            self._note(census, f"read {listing(markers)} as missing ({counted(count, 'cell')})")
         return reader
 
-    def _proven(self, readings: tuple[str, str]) -> set[str]:
-        """Return the readings that some column needs: it fits them, and not the other."""
-        return {
-            reading
-            for census in self.censuses.values()
-            for reading, other in (readings, readings[::-1])
-            if census.misfits(other).cells and not census.misfits(reading).cells
-        }
+    def _kind(self, census: Census, reading: str) -> str:
+        """Tell what a column is meant to hold, even if some cells do not fit its best reading."""
+        filled, fits = census.count("filled"), census.fits(reading)
+        if 0 < filled == census.fits("boolean"):
+            return "boolean"
+        kind = "number" if reading in DECIMAL_MARKS else "date"
+        if not fits or (kind == "number" and self._are_labels(census, reading)):
+            return "category"
+        strays = census.count(f"not {kind}s")
+        if len(census.values) <= MANY_VALUES:  # as categories, so few values lose nothing
+            are_slips = strays <= min(fits, max(STRAY_CELLS, STRAY_SHARE * filled))
+            return kind if are_slips else "category"
+        if strays <= MINORITY * filled:
+            return kind
+        if filled - strays < MINORITY * filled:
+            return "category"
+        if len(census.words) <= MANY_VALUES:
+            return kind
+        self.raw.notices.append(
+            f"Column {census.name!r} has many words beside {kind}s, so it is text."
+        )
+        return "category"
 
-    def _holds(self, name: str, reading: str, what: str) -> bool:
-        """Tell whether the column is meant to hold `what`, even if some cells do not."""
-        census = self.censuses[name]
-        if census.kind or not (fits := census.fits(reading)):
-            return False
-        strays = census.misfits(what).cells
-        if not census.is_varied:  # as categories, so few values lose nothing
-            return strays <= min(fits, max(STRAY_CELLS, STRAY_SHARE * census.filled))
-        if census.fits(what) < MINORITY * census.filled:
-            return False
-        if strays <= MINORITY * census.filled or len(census.words) <= MANY_VALUES:
-            return True
-        self.notices.append(f"Column {name!r} has many words beside {what}, so it is text.")
-        return False
-
-    def _holds_numbers(self, name: str, mark: str) -> bool:
-        census = self.censuses[name]
-        is_whole = not any(census.tallies[f"fraction {m}"].cells for m in DECIMAL_MARKS)
-        if census.tallies["code"].cells and is_whole and not (census.units or census.kind):
-            self.notices.append(f"Column {name!r} has leading zeros or many digits, so it is text.")
-            return False
-        words = [unit for unit in census.units if unit != "%" and not is_currency(unit)]
-        if not census.is_varied:  # 1, 2, 3+ and 1 month, 2 years, never are the names of classes
-            is_phrase = len(words) > 1 or len(census.values) == 1 or census.misfits(mark).cells
-            is_worded = 2 * sum(census.units[unit].cells for unit in words) > census.fits(mark)
-            if census.tallies["bound"].cells or (is_phrase and is_worded):
-                return False
-        return len(words) < MOST_UNITS and self._holds(name, mark, "numbers")  # 12 Elm, 7 Oak
-
-    def _numbers(self, name: str, mark: str) -> Reader:
-        census = self.censuses[name]
-        self._refuse_strays(name, census.misfits("numbers"), "a number")
-        self._refuse_strays(name, census.misfits(mark), f"written with the decimal mark {mark!r}")
-        self._check_units(name)
-        both_fit = not any(census.misfits(other).cells for other in DECIMAL_MARKS)
-        if both_fit and census.tallies["either mark"].cells and not self.options.decimal:
-            mark = _only(self._marks) or self._customary_mark(name)
-            self.learned.setdefault("decimal", mark)
-        if bounds := census.tallies["bound"].cells:
-            self.notices.append(
-                f"In column {name!r}, read a bound, as in '<5' or '90+', as its number "
-                f"({counted(bounds, 'cell')})."
+    def _are_labels(self, census: Census, mark: str) -> bool:
+        """Tell numbers that measure nothing: 01234, addresses, or the classes 1, 2 and 3+."""
+        is_whole = not any(census.count(f"fraction {m}") for m in DECIMAL_MARKS)
+        if census.count("code") and is_whole and not census.units:
+            self.raw.notices.append(
+                f"Column {census.name!r} has leading zeros or many digits, so it is text."
             )
-            return Reader(pl.Float64(), census.markers, partial(parse_bounds, mark=mark))
-        if census.kind or census.tallies[f"fraction {mark}"].cells:
-            return Reader(pl.Float64(), census.markers, partial(parse_numbers, mark=mark))
-        return Reader(pl.Int64(), census.markers, partial(parse_integers, mark=mark))
+            return True
+        words = [n for unit, (n, *_) in census.units.items() if not cells.is_symbol(unit)]
+        if len(census.values) <= MANY_VALUES:  # 1 month, 2 years and never are classes too
+            is_phrase = len(words) > 1 or len(census.values) == 1 or census.count(f"not {mark}")
+            if census.count("bound") or (is_phrase and 2 * sum(words) > census.fits(mark)):
+                return True
+        return len(words) >= MOST_UNITS
 
-    def _customary_mark(self, name: str) -> str:
+    def _numbers(self, census: Census, mark: str) -> Reader:
+        self._refuse_strays(census, "numbers", "a number")
+        self._refuse_strays(census, mark, f"written with the decimal mark {mark!r}")
+        self._check_units(census)
+        is_open = len(census.allows(DECIMAL_MARKS)) > 1 and census.count("either mark")
+        if is_open and not self.options.decimal:
+            mark = self.mark or self._customary_mark(census)
+            self.raw.learned.setdefault("decimal", mark)
+        if count := census.count("bound"):
+            bounds = counted(count, "cell")
+            self._note(census, f"read a bound, as in '<5' or '90+', as its number ({bounds})")
+            return Reader(pl.Float64(), census.markers, partial(cells.parse_bounds, mark=mark))
+        if census.kind or census.count(f"fraction {mark}"):
+            return Reader(pl.Float64(), census.markers, partial(cells.parse_numbers, mark=mark))
+        return Reader(pl.Int64(), census.markers, partial(cells.parse_integers, mark=mark))
+
+    def _customary_mark(self, census: Census) -> str:
         """For a file whose every number, such as 1.234, can be read with either mark."""
-        census = self.censuses[name]
-        doubt, has_commas = census.tallies["either mark"], self.separator == ","
-        if "decimal" in self.hints and (not has_commas or self.hints.get("separator") == ","):
+        doubt, separator = census.tallies["either mark"], self.raw.learned.get("separator")
+        if "decimal" in self.hints and (separator != "," or self.hints.get("separator") == ","):
             return self.hints["decimal"]
         # Three decimals are written in every row. Points for thousands are not, as in 950, 1.200.
-        has_decimals = "." in doubt.first and doubt.cells == census.filled
-        if has_commas or (has_decimals and self.separator != ";"):
+        has_decimals = "." in doubt.first and doubt.cells == census.count("filled")
+        if separator == "," or (has_decimals and separator != ";"):
             return "."
         raise InputError(
-            f"In column {name!r}, {self._at(doubt)} could have decimals or thousands. "
+            f"{self._at(census, doubt)} could have decimals or thousands. "
             "Name the decimal mark with --decimal . or --decimal ,"
         )
 
-    def _check_units(self, name: str) -> None:
-        census = self.censuses[name]
+    def _check_units(self, census: Census) -> None:
         if not census.units:
             return
         unit, tally = min(census.units.items(), key=lambda item: item[1].cells)
-        n_bare = census.filled - tally.cells - census.tallies["bare zero"].cells
-        if len(census.units) > 1 or (n_bare and not is_currency(unit)):
+        n_bare = census.count("filled") - tally.cells - census.count("bare zero")
+        is_money = unit != "%" and cells.is_symbol(unit)
+        if len(census.units) > 1 or (n_bare and not is_money):
             raise InputError(
-                f"In column {name!r}, {self._at(tally)} has the unit {unit!r}, and other cells "
-                f"do not. Write them all alike{self._or_text(name)}."
+                f"{self._at(census, tally)} has the unit {unit!r}, and other cells do not. "
+                f"Write them all alike{_or_text(census)}."
             )
         done = "read percentages as fractions" if unit == "%" else f"dropped the unit {unit!r}"
-        self.notices.append(f"In column {name!r}, {done}.")
+        self._note(census, done)
 
-    def _dates(self, name: str, order: str) -> Reader:
-        census = self.censuses[name]
-        self._refuse_strays(name, census.misfits("dates"), "a date")
-        self._refuse_strays(name, census.misfits(order), f"written {ORDER_WORDS[order]}")
-        both_fit = all(not census.misfits(other).cells for other in DATE_ORDERS)
-        if both_fit and census.tallies["either order"].cells and not self.options.date_order:
-            order = self._settle_order(name, census.tallies["either order"])
-        if census.tallies["either order"].cells or not both_fit:
-            self.learned.setdefault("date_orders", {})[name] = order
-        dtype = pl.Datetime("us") if census.tallies["time"].cells else pl.Date()
-        parse = partial(parse_dates, order=order, last_year=self._last_year(name))
+    def _dates(self, census: Census, order: str) -> Reader:
+        self._refuse_strays(census, "dates", "a date")
+        self._refuse_strays(census, order, f"written {ORDER_WORDS[order]}")
+        both_fit, doubt = len(census.allows(DATE_ORDERS)) > 1, census.tallies["either order"]
+        if both_fit and doubt.cells and not self.options.date_order:
+            order = self.order or self._customary_order(census, doubt)
+            self._note(census, f"read dates {ORDER_WORDS[order]}")
+        if doubt.cells or not both_fit:
+            self.raw.learned.setdefault("date_orders", {})[census.name] = order
+        dtype = pl.Datetime("us") if census.count("time") else pl.Date()
+        parse = partial(cells.parse_dates, order=order, last_year=self._last_year(census))
         return Reader(dtype, census.markers, parse)
 
-    def _settle_order(self, name: str, doubt: Tally) -> str:
-        dotted = "dmy" if "." in doubt.first[:3] else None  # the custom wherever dots are used
-        order = _only(self._orders) or dotted or self.hints.get("date_orders", {}).get(name)
-        if order is None:
-            raise InputError(
-                f"In column {name!r}, {self._at(doubt)} could have the day or the month first. "
-                "Pass --date-order dmy or --date-order mdy."
-            )
-        self.notices.append(f"In column {name!r}, read dates {ORDER_WORDS[order]}.")
-        return order
+    def _customary_order(self, census: Census, doubt: Tally) -> str:
+        if "." in doubt.first[:3]:  # wherever dots are used, the day comes first
+            return "dmy"
+        if order := self.hints.get("date_orders", {}).get(census.name):
+            return order
+        raise InputError(
+            f"{self._at(census, doubt)} could have the day or the month first. "
+            "Pass --date-order dmy or --date-order mdy."
+        )
 
-    def _last_year(self, name: str) -> int:
+    def _last_year(self, census: Census) -> int:
         """The last of the hundred years that two digits stand for, here and in later files."""
-        census, short = self.censuses[name], self.censuses[name].tallies["short year"]
+        short, last = (
+            census.tallies["short year"],
+            self.hints.get("last_years", {}).get(census.name),
+        )
         if self.hints and "last_years" not in self.hints:  # a model of format 1 or 2
-            last: int | None = POSIX_LAST_YEAR
-        else:
-            last = self.hints.get("last_years", {}).get(name)
-        last = last or _century_around(census.years or {POSIX_LAST_YEAR}, bool(short.cells))
+            last = cells.POSIX_LAST_YEAR
+        last = last or _century_around(census.years or {cells.POSIX_LAST_YEAR}, bool(short.cells))
         if last is None:
             raise InputError(
-                f"In column {name!r}, a year of two digits such as that of {self._at(short)} could "
-                "be in either century. Write the years in full."
+                f"{self._at(census, short)} has a year of two digits, and such years could be in "
+                "either century. Write the years in full."
             )
         if short.cells:
-            self.notices.append(
-                f"In column {name!r}, read two-digit years as {last - 99} to {last}."
-            )
-        self.learned["last_years"][name] = last
+            self._note(census, f"read two-digit years as {last - 99} to {last}")
+        self.raw.learned["last_years"][census.name] = last
         return last
 
-    def _text(self, name: str, levels: Collection[str] | None) -> Reader:
-        """`levels` are a model's own."""
-        census = self.censuses[name]
-        missing = {cell for cell in census.markers if cell in MISSING_ANYWHERE} - set(levels or ())
-        if (
-            "NA" in missing - census.extra_missing
-            and levels is None
-            and _are_codes(census.spellings)
-        ):
+    def _text(self, census: Census) -> Reader:
+        levels = census.levels or ()
+        missing = (census.markers.keys() & cells.MISSING_ANYWHERE).difference(levels)
+        is_na_open = "NA" in missing and "NA" not in self.missing and census.levels is None
+        if is_na_open and _are_codes(census.spellings):
             missing.remove("NA")
-            self.notices.append(f"Column {name!r} holds codes, of which 'NA' is one.")
-        missing |= census.extra_missing & census.markers.keys()
+            self.raw.notices.append(f"Column {census.name!r} holds codes, of which 'NA' is one.")
+        missing |= census.markers.keys() & self.missing
 
         counts = census.spellings + census.markers
-        cells = sorted(counts.keys() - missing, key=lambda cell: (-counts[cell], cell))
+        words = sorted(counts.keys() - missing, key=lambda word: (-counts[word], word))
         # Among names that are nearly all different, LaMesa and Lamesa are two places.
-        are_names = len(cells) > min(MOST_SPELLINGS, max(_FEW_LEVELS, census.filled / 2))
+        are_names = len(words) > min(MOST_SPELLINGS, max(_FEW_LEVELS, census.count("filled") / 2))
         # Where case is all that tells values apart, as in AA, Aa and aa, it has a meaning.
-        is_cased = not missing and len({cell.lower() for cell in cells}) == 1
-        if census.as_written or (not levels and (are_names or is_cased)):
-            return text_reader(missing, {cell: tidy(cell) for cell in cells if tidy(cell) != cell})
-        respelled = _respell(cells, levels or ())
-        if merged := {old: new for old, new in respelled.items() if tidy(old) != new}:
-            common = (
-                f"{a!r} as {b!r}"
-                for a, b in merged.items()
-                if counts[a] + counts[b] >= _FEWEST_QUOTED
-            )
-            examples = ", ".join(islice(common, _MERGES_SHOWN))
-            self.notices.append(
-                f"In column {name!r}, merged {counted(len(merged), 'spelling')} with a like one"
-                f"{': ' * bool(examples)}{examples}. To keep them apart, pass it to --categorical."
+        is_cased = not missing and len({word.lower() for word in words}) == 1
+        is_verbatim = census.as_written or (not levels and (are_names or is_cased))
+        meant = map(cells.tidy, words) if is_verbatim else _respelled(words, levels)
+        respelled = {old: new for old, new in zip(words, meant, strict=True) if old != new}
+        if merged := {old: new for old, new in respelled.items() if cells.tidy(old) != new}:
+            common = [(a, b) for a, b in merged.items() if counts[a] + counts[b] >= _FEWEST_QUOTED]
+            examples = ", ".join(f"{a!r} as {b!r}" for a, b in common[:_MERGES_SHOWN])
+            self._note(
+                census,
+                f"merged {counted(len(merged), 'spelling')} with a like one"
+                f"{': ' * bool(examples)}{examples}. To keep them apart, pass it to --categorical",
             )
         return text_reader(missing, respelled)
 
-    def _refuse_strays(self, name: str, strays: Tally, expected: str) -> None:
-        if strays.cells:
+    def _refuse_strays(self, census: Census, reading: str, expected: str) -> None:
+        if (strays := census.tallies[f"not {reading}"]).cells:
             others = f" (nor are {strays.cells - 1:,} more)" if strays.cells > 1 else ""
             raise InputError(
-                f"In column {name!r}, {self._at(strays)} is not {expected}{others}. Correct it, "
-                f"or pass it to --missing if it means missing{self._or_text(name)}."
+                f"{self._at(census, strays)} is not {expected}{others}. Correct it, or pass it to "
+                f"--missing if it means missing{_or_text(census)}."
             )
 
-    def _or_text(self, name: str) -> str:
-        return "" if self.censuses[name].kind else ", or read the column as text with --categorical"
+    def _note(self, census: Census, done: str) -> None:
+        self.raw.notices.append(f"In column {census.name!r}, {done}.")
 
-    def _at(self, tally: Tally) -> str:
-        return f"{shorten(tally.first)} ({self.row_word} {tally.line:,})"
+    def _at(self, census: Census, tally: Tally) -> str:
+        place = f"{self.raw.row_word} {tally.line:,}"
+        return f"In column {census.name!r}, {cells.shorten(tally.first)} ({place})"
+
+
+def _or_text(census: Census) -> str:
+    return "" if census.kind else ", or read the column as text with --categorical"
+
+
+def _needed(censuses: Collection[Census], readings: Collection[str]) -> set[str]:
+    """Return the readings that some column needs, since it allows no other."""
+    return {only for census in censuses if (only := _only(census.allows(readings)))}
+
+
+def _only(choices: Collection[str]) -> str | None:
+    return next(iter(choices)) if len(choices) == 1 else None
 
 
 def _century_around(years: Collection[int], are_short: bool) -> int | None:
@@ -325,31 +290,17 @@ def _century_around(years: Collection[int], are_short: bool) -> int | None:
     return latest + widest // 2
 
 
-def _only(choices: Collection[str]) -> str | None:
-    return next(iter(choices)) if len(choices) == 1 else None
-
-
-def _respell(commonest_first: list[str], levels: Collection[str]) -> dict[str, str]:
-    """Map each spelling to the known level that it matches, or else to its commonest form."""
-    known, by_word, by_number = set(levels), _index(levels, fold), _index(levels, _number)
-    commonest: dict[str, str] = {}
-    respelled = {}
-    for cell in commonest_first:
-        if cell in known:
-            continue
-        matches = by_word.get(fold(cell)) or by_number.get(_number(cell)) or []
-        level = matches[0] if len(matches) == 1 else commonest.setdefault(fold(cell), tidy(cell))
-        if level != cell:
-            respelled[cell] = level
-    return respelled
-
-
-def _index(levels: Collection[str], key: Callable[[str], Hashable]) -> dict[Hashable, list[str]]:
-    index = defaultdict(list)
+def _respelled(commonest_first: list[str], levels: Collection[str]) -> Iterator[str]:
+    """Yield for each spelling the known level that it matches, or else its commonest form."""
+    known, alike = set(levels), defaultdict(list)
     for level in levels:
-        index[key(level)].append(level)
-    index.pop(None, None)
-    return index
+        for key in {cells.fold(level), _number(level)} - {None}:
+            alike[key].append(level)
+    commonest: dict[str, str] = {}
+    for word in commonest_first:
+        folded = cells.fold(word)
+        matches = [word] if word in known else alike[folded] or alike[_number(word)]
+        yield matches[0] if len(matches) == 1 else commonest.setdefault(folded, cells.tidy(word))
 
 
 def _number(cell: str) -> Decimal | None:

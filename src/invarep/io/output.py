@@ -5,14 +5,14 @@ import io
 import os
 import re
 import tempfile
+import time
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
 from itertools import chain, takewhile
 from pathlib import Path
-from queue import Full, Queue
+from queue import SimpleQueue
 from typing import IO
 
 import numpy as np
@@ -26,48 +26,40 @@ from invarep._typing import Array
 from invarep.data.frames import as_text, caller_name
 from invarep.io.columnar import PARQUET_SUFFIXES, TEXT_TYPES, walk
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_BINARY = (*PARQUET_SUFFIXES, ".npz")
+_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".npz", *PARQUET_SUFFIXES)
 _FORMULA = r"^(?:\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r])"  # the full-width signs count too
 _HARMLESS = r"^\s*[-+]\p{Sc}?(?:[0-9][0-9.,]*|[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?%?\s*$"
 _GZIP_LEVEL = 6  # the default, 9, takes several times as long to gain a percent or so
 
 
-def write_table(
-    batches: Iterable[pl.DataFrame] | pl.DataFrame, path: str | os.PathLike[str]
-) -> int:
+def write_table(batches: Iterable[pl.DataFrame] | pl.DataFrame, path: Path | str) -> int:
     """Write batches of one schema in the format that `path` names, and count their rows.
 
     In CSV and TSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
     If anything fails, a file already at `path` stays as it was.
     """
-    path = Path(path)
-    check_table_path(path)
-    rest = iter([batches] if isinstance(batches, pl.DataFrame) else batches)
-    if (first := next(rest, None)) is None:
-        raise InputError(f"There are no rows to write to {path.name}. Check the input.")
     heights = []
 
     def frames() -> Iterator[pl.DataFrame]:
-        for frame in chain([first], rest):
+        for frame in [batches] if isinstance(batches, pl.DataFrame) else batches:
             heights.append(frame.height)
             yield frame
 
+    check_table_path(path := Path(path))
     with replacing(path) as file:
-        _write(frames(), first.schema, path, file)
+        _write(frames(), path, file)
     return sum(heights)
 
 
 def table_bytes(frame: pl.DataFrame, path: Path = Path("table.csv")) -> bytes:
     """Return what `write_table` would put in a file of that name."""
-    _write(iter([frame]), frame.schema, path, file := io.BytesIO())
+    _write(iter([frame]), path, file := io.BytesIO())
     return file.getvalue()
 
 
 def check_table_path(path: Path) -> None:
     """Refuse a name that `write_table` would refuse, before any work is done."""
-    is_named = _text_suffix(path) in _SEPARATORS or path.suffix.lower() in _BINARY
-    if not (is_named or is_stream(path)):
+    if not (path.name.lower().endswith(_ENDINGS) or is_stream(path)):
         raise InputError(
             f"The name {path.name} does not say which format to write. "
             "End it in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npz."
@@ -75,8 +67,16 @@ def check_table_path(path: Path) -> None:
 
 
 def check_writable(path: Path, *inputs: Path) -> None:
-    """Refuse a place for the output before the work, not after it."""
-    _check_not_input(path, *inputs)
+    """Refuse a place for the output before the work, not after it.
+
+    It may not be an input under any name, or lie inside an input folder.
+    """
+    places = [place for place in (path.resolve(), *path.resolve().parents) if place.exists()]
+    for source in filter(Path.exists, inputs):
+        parts = [source, *walk(source)] if source.is_dir() else [source]
+        if any(part.samefile(place) for part in parts for place in places):
+            relation = "is inside the input folder" if source.is_dir() else "is the input"
+            raise InputError(f"{path} {relation} {source}. Write to another place.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give --out the name of a file.")
     if is_stream(path):
@@ -91,67 +91,42 @@ def check_writable(path: Path, *inputs: Path) -> None:
         ) from error
 
 
-def _check_not_input(output: Path, *inputs: Path) -> None:
-    """Refuse an output that is an input under any name, or lies inside an input folder."""
-    target = output.resolve()
-    places = [place for place in (target, *target.parents) if place.exists()]
-    for source in filter(Path.exists, inputs):
-        parts = [source, *walk(source)] if source.is_dir() else [source]
-        if any(part.samefile(place) for part in parts for place in places):
-            relation = "is inside the input folder" if source.is_dir() else "is the input"
-            raise InputError(f"{output} {relation} {source}. Write to another place.")
-
-
-def _escape_formulas(text: pl.Series) -> pl.Series:
-    runs = text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)
-    return ("'" + text).zip_with(runs.fill_null(False), text) if runs.any() else text
-
-
-def _write(frames: Iterator[pl.DataFrame], schema: pl.Schema, path: Path, file: IO[bytes]) -> None:
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        _write_parquet(frames, schema, file)
-    elif path.suffix.lower() == ".npz":
-        with tempfile.TemporaryFile(dir=_nearest_folder(path)) as spool:
-            _write_npz(frames, spool, file)
-    else:
-        _write_text(frames, path, file)
-
-
 def _nearest_folder(path: Path) -> Path:
     return next(parent for parent in path.resolve().parents if parent.exists())
 
 
-def _text_suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _write(frames: Iterator[pl.DataFrame], path: Path, file: IO[bytes]) -> None:
+    name = path.name.lower()
+    separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+    if name.endswith(PARQUET_SUFFIXES):
+        _write_parquet(frames, file)
+    elif name.endswith(".npz"):
+        with tempfile.TemporaryFile(dir=_nearest_folder(path)) as spool:
+            _write_npz(frames, spool, file)
+    elif name.endswith(".gz"):
+        with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as zipped:
+            zipped.writelines(_text(frames, separator))
+    else:
+        file.writelines(_text(frames, separator))
 
 
-def _write_text(frames: Iterable[pl.DataFrame], path: Path, file: IO[bytes]) -> None:
-    separator = _SEPARATORS.get(_text_suffix(path), ",")
-    zipped = path.suffix.lower() == ".gz"
-    with (
-        gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as out
-    ):
-        for i, frame in enumerate(frames):
-            if i == 0:
-                names = _escape_formulas(
-                    pl.Series(map(caller_name, frame.columns), dtype=pl.String)
-                )
-                out.write(_csv(names.to_frame().transpose(), separator))
-            out.write(_csv(pl.DataFrame([_escaped(column) for column in frame]), separator))
+def _text(frames: Iterator[pl.DataFrame], separator: str) -> Iterator[bytes]:
+    first = next(frames)
+    header = pl.DataFrame([[caller_name(name)] for name in first.columns])
+    null = '""' if first.width == 1 else ""  # or other programs would skip the row as blank
+    for frame in chain([header, first], frames):
+        safe = pl.DataFrame(list(map(_escaped, frame)))
+        yield safe.write_csv(include_header=False, separator=separator, null_value=null).encode()
 
 
 def _escaped(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested():
         raise InputError(f"Column {column.name!r} has type {column.dtype}. Write it to Parquet.")
-    if column.dtype in (*TEXT_TYPES, pl.Duration):
-        return _escape_formulas(as_text(column)).alias(column.name)
-    return column
-
-
-def _csv(frame: pl.DataFrame, separator: str) -> bytes:
-    # A lone empty cell is quoted, or other programs would skip its row as blank.
-    null = '""' if frame.width == 1 else ""
-    return frame.write_csv(include_header=False, separator=separator, null_value=null).encode()
+    if column.dtype not in (*TEXT_TYPES, pl.Duration):
+        return column
+    text = as_text(column)
+    runs = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
+    return ("'" + text).zip_with(runs, text).alias(column.name) if runs.any() else text
 
 
 def _write_npz(frames: Iterable[pl.DataFrame], spool: IO[bytes], file: IO[bytes]) -> None:
@@ -184,31 +159,25 @@ def _as_array(column: pl.Series) -> Array:
     return values
 
 
-def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[bytes]) -> None:
+def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
     """polars writes from a second thread, since Python hears no signal while it waits for it."""
-    names = {name: caller_name(name) for name in schema}
-    queue: Queue[pl.DataFrame | None] = Queue(1)
+    first = next(frames)
+    queue: SimpleQueue[pl.DataFrame | None] = SimpleQueue()
 
     def received(*_: object) -> Iterator[pl.DataFrame]:
         while (frame := queue.get()) is not None:
-            yield frame
+            yield frame.rename(caller_name)
 
-    def hand_over(frame: pl.DataFrame | None) -> None:
-        while not writing.done():
-            with suppress(Full):
-                queue.put(frame, timeout=0.1)
-                return
-
+    source = register_io_source(received, schema=first.rename(caller_name).schema)
     with ThreadPoolExecutor(1) as pool:
-        source = register_io_source(received, schema={names[key]: schema[key] for key in schema})
         writing = pool.submit(source.sink_parquet, file)
         try:
-            for frame in takewhile(lambda _: not writing.done(), frames):
-                hand_over(frame.rename(names))
+            for frame in takewhile(lambda _: not writing.done(), chain([first], frames)):
+                while not (queue.empty() or writing.done()):  # so that batches do not pile up
+                    time.sleep(0.005)
+                queue.put(frame)
         finally:
-            hand_over(None)
-            with suppress(Full):  # after a failed write, polars may still be waiting to read
-                queue.put_nowait(None)
+            queue.put(None)
     if code := re.search(r"\(os error (\d+)\)", str(writing.exception())):  # a full disk, for one
         raise OSError(int(code[1]), os.strerror(int(code[1])))
     writing.result()

@@ -1,15 +1,12 @@
-"""What every file format offers: named columns in runs of rows, before any text is typed.
-
-A file is read several times, so each pass checks by its stamp that it has not changed.
-"""
+"""What every file format offers: named columns in batches of rows, before any text is typed."""
 
 import platform
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, Self, TypeAlias, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import polars as pl
 
@@ -19,6 +16,11 @@ from invarep.io.cells import text_of
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy")
 SEPARATOR_WORDS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " "}
+BATCH_CELLS = 4_000_000  # 32 MB of numbers
+
+GAP = "\ngap"
+"""Asking a text file for this column keeps the rows within its table that are no data, and marks
+them. No header gives such a name."""
 
 
 @dataclass(frozen=True)
@@ -75,52 +77,44 @@ class Hints(TypedDict, total=False):
     missing: list[str]
 
 
-class Stamp(NamedTuple):
-    host: str
-    size: int
-    modified: int
-    inode: int
+class Stamp:
+    """What a file was like when it was opened. It is read several times, and must stay so."""
 
-    @classmethod
-    def of(cls, file: Path) -> Self:
-        status = file.stat()
-        return cls(platform.node(), status.st_size, status.st_mtime_ns, status.st_ino)
+    def __init__(self, file: Path) -> None:
+        self.file, self.host, self.status = file, platform.node(), file.stat()
 
-    def matches(self, now: "Stamp") -> bool:
-        """Another machine may hold its own copy of the file, with only the size in common."""
-        return self == now if self.host == now.host else self.size == now.size
-
-
-def check_unchanged(stamps: Mapping[Path, Stamp]) -> None:
-    for file, before in stamps.items():
-        if not file.exists() and before.host != platform.node():
+    def check(self) -> None:
+        file, is_here = self.file, self.host == platform.node()
+        if not (is_here or file.exists()):
             raise InputError(f"A worker has no file {file}. Put it at that path on every worker.")
-        if not (file.exists() and before.matches(Stamp.of(file))):
+        # Another machine may hold its own copy of the file, with only the size in common.
+        signs = attrgetter("st_size", "st_mtime_ns", "st_ino") if is_here else attrgetter("st_size")
+        if not file.exists() or signs(file.stat()) != signs(self.status):
             raise InputError(
                 f"{file} changed while it was being read. Wait until it is complete, or copy "
                 "it, and run again."
             )
 
 
-BATCH_CELLS = 4_000_000  # 32 MB of numbers
+class Part(NamedTuple):
+    """Adjoining batches of one file. It can be pickled, and so read in another process."""
 
-GAP = "\ngap"
-"""Asking a text file for this column keeps the rows within its table that are no data, and marks
-them. No header gives such a name."""
-
-Run: TypeAlias = Callable[[Sequence[str]], pl.DataFrame]
-"""Loads the named columns of some rows. It can be pickled, and so called in another process."""
+    stamp: Stamp
+    places: Sequence[Any]  # where each batch lies, in the format's own terms
+    read: Callable[[Sequence[Any], Sequence[str]], Iterator[pl.DataFrame]]  # places and columns
 
 
-class RawTable(ABC):
+class RawTable:
+    """An open file or folder. Each format fills in its columns and its parts."""
+
     is_text = False
     row_word = "row"
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.stamps = {path: Stamp.of(path)}  # of each file that is read
+    def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
+        self.path, self.options, self.hints = path, options, hints
+        self.stamp = Stamp(path)
         self.dtypes: dict[str, pl.DataType] = {}
-        self.runs: list[tuple[Path, Run]] = []  # each with its file
+        self.parts: list[Part] = []
         self.n_rows = 0
         self.arrays: dict[str, tuple[str, ...]] = {}  # the columns that each vector became
         self.repeated: set[str] = set()  # names that columns with different values share
@@ -132,23 +126,20 @@ class RawTable(ABC):
     def survey(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
         """Make the first pass, yielding `columns` as text with the number of each row.
 
-        `runs`, `n_rows` and `notices` are complete once it ends.
+        `parts`, `n_rows` and `notices` are complete once it ends.
         """
         first = 1
-        for frame in self.frames(columns) if columns else ():
-            lines = pl.int_range(first, first + frame.height, eager=True)
-            yield pl.DataFrame(list(map(text_of, frame))), lines
-            first += frame.height
-
-    @abstractmethod
-    def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """Make one pass, which is faster than loading each of the runs."""
+        for part in self.parts if columns else ():
+            for frame in part.read(part.places, columns):
+                lines = pl.int_range(first, first + frame.height, eager=True)
+                yield pl.DataFrame(list(map(text_of, frame))), lines
+                first += frame.height
 
 
-def row_ranges(height: int, width: int) -> list[slice]:
-    """Cut rows into batches of equal size, so that none is a sliver."""
-    count = -(-height // max(1, BATCH_CELLS // max(1, width)))
-    return [slice(height * i // count, height * (i + 1) // count) for i in range(count)]
+def batch_height(height: int, width: int) -> int:
+    """Return how many rows make batches of equal size, so that the last is no sliver."""
+    count = -(-height * width // BATCH_CELLS)
+    return -(-height // count) if count else 1
 
 
 def unknown_format(path: Path) -> InputError:

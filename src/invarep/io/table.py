@@ -7,46 +7,32 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from gzip import BadGzipFile
 from pathlib import Path
 from typing import TypeAlias
-from xml.etree.ElementTree import ParseError
 
 import polars as pl
-from fastexcel import FastExcelError
+from polars.exceptions import PanicException, PolarsError
 
 from invarep._errors import InputError, suggestion
+from invarep._files import is_stream
 from invarep.data.frames import frame_name, plain
 from invarep.data.schema import Kind, kind_of
 from invarep.io.cells import EXACT, fold_name, split_list
-from invarep.io.census import ColumnCensus, count_batch
+from invarep.io.census import Census, count_batch
 from invarep.io.columnar import PARQUET_SUFFIXES, Npz, Parquet, is_parquet
 from invarep.io.delimited import Delimited, open_unzipped
 from invarep.io.inference import Inference, Reader, text_reader
-from invarep.io.raw import (
-    GAP,
-    Hints,
-    RawTable,
-    ReadOptions,
-    Run,
-    Stamp,
-    check_unchanged,
-    unknown_format,
-)
-from invarep.io.workbook import Workbook
+from invarep.io.raw import GAP, Hints, Part, RawTable, ReadOptions, Stamp, unknown_format
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _JSON_OR_MARKUP = re.compile(rb'[\s\[]*\{\s*"|\s*<(\?xml|!doctype|html)', re.IGNORECASE)
 _HEAD_BYTES = 1 << 16
-_DAMAGE = (
-    *(zipfile.BadZipFile, BadGzipFile, zlib.error, EOFError, ParseError),
-    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, FastExcelError),
-)
-
+_DAMAGE = (zipfile.BadZipFile, BadGzipFile, zlib.error, EOFError, PolarsError, PanicException)
 
 KEPT = "\nkept "
 
@@ -88,60 +74,50 @@ class Table:
         How the file was read, as plain JSON, for a later `TableFile`.
     """
 
-    _raw: RawTable = field(repr=False)
-    _columns: Columns = field(repr=False)
+    path: Path
+    n_rows: int
     header: Header
     notices: tuple[str, ...]
     hints: Hints
+    _raw: RawTable = field(repr=False)
+    _columns: Columns = field(repr=False)
 
     @cached_property
     def schema(self) -> dict[str, pl.DataType]:
         return {name: reader.dtype for name, (_, reader) in self._columns.items() if reader}
-
-    @property
-    def n_rows(self) -> int:
-        return self._raw.n_rows
-
-    @property
-    def path(self) -> Path:
-        return self._raw.path
 
     def only(self, columns: Iterable[str]) -> "Table":
         return replace(self, _columns={name: self._columns[name] for name in columns})
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the rows in order."""
-        stamps = self._raw.stamps
-        with _reading(self.path, stamps):
-            for frame in self._raw.frames(_in_file(self._columns)):
-                if len(stamps) == 1:  # a folder's many files wait for the end
-                    check_unchanged(stamps)
-                if frame.height:
-                    yield _typed(frame, self._columns)
+        for part in self._raw.parts:
+            yield from filter(len, _typed(part, self._columns))
 
     def collect(self) -> pl.DataFrame:
         return pl.concat(self.batches())
 
     def parts(self) -> list[Callable[[], pl.DataFrame]]:
         """Return what loads each batch in another process. One may turn out to have no rows."""
-        stamps = self._raw.stamps
         return [
-            partial(_load, file, stamps[file], run, self._columns) for file, run in self._raw.runs
+            partial(_load, part._replace(places=[place]), self._columns)
+            for part in self._raw.parts
+            for place in part.places
         ]
 
     def check_unchanged(self) -> None:
         """A part that is loaded on another machine can check only its file's size."""
-        check_unchanged(self._raw.stamps)
+        for part in self._raw.parts:
+            part.stamp.check()
 
     def sha256(self) -> str:
         """Return the file's checksum. A folder's is that of `sha256sum`'s lines, sorted."""
-        path, sums = self._raw.path, {}
-        with _reading(path, self._raw.stamps):
-            for file in self._raw.stamps:
-                with file.open("rb") as content:
-                    sums[file] = hashlib.file_digest(content, "sha256").hexdigest()
-        lines = sorted(f"{sums[file]}  {file.relative_to(path).as_posix()}\n" for file in sums)
-        return sums.get(path) or hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
+        sums = {}
+        for stamp, *_ in self._raw.parts:
+            with _reading(stamp), stamp.file.open("rb") as content:
+                sums[stamp.file] = hashlib.file_digest(content, "sha256").hexdigest()
+        lines = sorted(f"{sums[file]}  {file.relative_to(self.path).as_posix()}\n" for file in sums)
+        return sums.get(self.path) or hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 
     def aligned(self, kept: Iterable[str]) -> "Table":
         """Return the table with all that an output needs to stand beside the file, row by row.
@@ -171,22 +147,19 @@ def _find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, st
     return found
 
 
-def _load(file: Path, stamp: Stamp, run: Run, columns: Columns) -> pl.DataFrame:
-    with _reading(file, {file: stamp}):
-        return _typed(run(_in_file(columns)), columns)
+def _load(part: Part, columns: Columns) -> pl.DataFrame:
+    return pl.concat(_typed(part, columns))
 
 
-def _in_file(columns: Columns) -> Sequence[str]:
-    return list(dict.fromkeys(key for key, _ in columns.values()))
-
-
-def _typed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
-    return pl.DataFrame(
-        [
-            (reader.read(frame[key]) if reader else frame[key]).alias(name)
-            for name, (key, reader) in columns.items()
-        ]
-    )
+def _typed(part: Part, columns: Columns) -> Iterator[pl.DataFrame]:
+    in_file = list(dict.fromkeys(key for key, _ in columns.values()))
+    with _reading(part.stamp):
+        for frame in part.read(part.places, in_file):
+            part.stamp.check()
+            yield pl.DataFrame(
+                (reader.read(frame[key]) if reader else frame[key]).alias(name)
+                for name, (key, reader) in columns.items()
+            )
 
 
 class TableFile:
@@ -206,9 +179,16 @@ class TableFile:
     def __init__(
         self, path: str | os.PathLike[str], options: ReadOptions, hints: Hints | None = None
     ) -> None:
-        self._options, self._hints = options, hints or {}
-        with _reading(Path(path), {}):
-            self._raw = raw = _open_raw(Path(path), options, self._hints)
+        if not (path := Path(path)).exists():
+            siblings = [file.name for file in path.parent.glob("*") if file.suffix == path.suffix]
+            remedy = suggestion(path.name, siblings) if siblings else "Check the path."
+            raise InputError(f"There is no file {path}. {remedy}")
+        if is_stream(path):
+            raise InputError(
+                f"{path} can be read only once, and is needed twice. Save it to a file."
+            )
+        with _reading(Stamp(path)):
+            self._raw = raw = _format_of(path)(path.absolute(), options, hints or {})
         self.header = Header(tuple(raw.dtypes), raw.arrays, raw.repeated, raw.categorical)
 
     def table(
@@ -233,27 +213,23 @@ class TableFile:
         found = _find_columns(kinds if only is None else only, raw.dtypes)
         names = {key: name for name, key in found.items()}
         names = {key: names.get(key, key) for key in raw.dtypes if only is None or key in names}
-        declared = self.header.expand(self._options.categorical)
+        declared = self.header.expand(raw.options.categorical)
         for key in declared:
             kinds.setdefault(names.get(key, key), "category")
         dtypes = {key: plain(_loadable(key, raw.dtypes[key])).dtype for key in names}
-        untyped = [
-            key
-            for key, name in names.items()
-            if raw.is_text or kinds.get(name) not in (None, kind_of(dtypes[key]))
-        ]
 
-        missing = list(dict.fromkeys([*self._options.missing, *self._hints.get("missing", [])]))
+        missing = list(dict.fromkeys([*raw.options.missing, *raw.hints.get("missing", [])]))
         if missing:
             raw.learned["missing"] = missing
         endings = ("", ".0", ".00", ",0", ",00", EXACT)  # -999 is also written -999.0
         markers = frozenset(marker.strip() + ending for marker in missing for ending in endings)
         censuses = {
-            names[key]: ColumnCensus(kinds.get(names[key]), markers, key in declared)
-            for key in untyped
+            key: Census(name, kinds.get(name), key in declared, levels.get(name))
+            for key, name in names.items()
+            if raw.is_text or kinds.get(name) not in (None, kind_of(dtypes[key]))
         }
-        with _reading(raw.path, raw.stamps):
-            for frame, lines in raw.survey(untyped):
+        with _reading(raw.stamp):
+            for frame, lines in raw.survey(list(censuses)):
                 if censuses:
                     count_batch(list(censuses.values()), frame, lines, markers)
         if not raw.n_rows:
@@ -262,61 +238,57 @@ class TableFile:
             )
 
         raw.notices += [f"Read column {a!r} as {b!r}." for a, b in names.items() if a != b]
-        inference = Inference(raw, censuses, self._options, self._hints)
-        readers = {name: inference.reader(name, levels.get(name)) for name in censuses}
+        inference = Inference(raw, censuses.values(), markers)
+        readers = {key: inference.reader(census) for key, census in censuses.items()}
         columns = {
-            name: (key, readers.get(name) or Reader(dtypes[key], missing))
+            name: (key, readers.get(key) or Reader(dtypes[key], missing))
             for key, name in names.items()
         }
-        return Table(raw, columns, self.header, tuple(raw.notices), raw.learned)
+        notices = tuple(raw.notices)
+        return Table(raw.path, raw.n_rows, self.header, notices, raw.learned, raw, columns)
 
 
-def _open_raw(path: Path, options: ReadOptions, hints: Hints) -> RawTable:
+def _format_of(path: Path) -> type[RawTable]:
     """Tell the format by the file's first bytes, since extensions are often wrong."""
-    if not path.exists():
-        siblings = [file.name for file in path.parent.glob("*") if file.suffix == path.suffix]
-        remedy = suggestion(path.name, siblings) if siblings else "Check the path."
-        raise InputError(f"There is no file {path}. {remedy}")
-    path = path.absolute()
-    if not path.is_dir() and not path.is_file():
-        raise InputError(f"{path} can be read only once, and is needed twice. Save it to a file.")
     if path.is_dir() or is_parquet(path):
-        return Parquet(path)
+        return Parquet
     with open_unzipped(path) as file:
         head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     if head.startswith(_ZIP_MAGIC):
         with zipfile.ZipFile(path) as archive:
             entries = archive.namelist()
         if all(entry.endswith(".npy") for entry in entries):
-            return Npz(path)
+            return Npz
         if any(entry.startswith("xl/") for entry in entries):
-            return Workbook(path, options, hints)
+            from invarep.io.workbook import Workbook  # its libraries take a while to load
+
+            return Workbook
         raise unknown_format(path)
     if _JSON_OR_MARKUP.match(head) or (head and path.suffix.lower() in (*PARQUET_SUFFIXES, ".npz")):
         raise unknown_format(path)
-    return Delimited(path, options, hints)
+    return Delimited
 
 
 @contextmanager
-def _reading(path: Path, stamps: Mapping[Path, Stamp]) -> Iterator[None]:
-    """Explain a failure within the block. A change to the files explains any, and is one itself."""
+def _reading(stamp: Stamp) -> Iterator[None]:
+    """Explain a failure within the block. A change to the file explains any, and is one itself."""
     try:
-        try:
-            yield
-        finally:
-            check_unchanged(stamps)
+        yield
     except UnicodeError as error:
         raise InputError(
-            f"{path.name} has bytes that are not text in the encoding that was found or given. "
-            "Name its encoding with --encoding, or save it again as UTF-8."
+            f"{stamp.file.name} has bytes that are not text in the encoding that was found or "
+            "given. Name its encoding with --encoding, or save it again as UTF-8."
         ) from error
     except _DAMAGE as error:
         if os.strerror(errno.ENOMEM) in (cause := str(error).partition("\n")[0]):
             raise MemoryError from error
         raise InputError(
-            f"{path.name} cannot be read ({cause}). It may be cut short or damaged, or hold a "
-            "rare type of column. Copy it again, or export it as CSV."
+            f"{stamp.file.name} cannot be read ({cause}). It may be cut short or damaged, or hold "
+            "a rare type of column. Copy it again, or export it as CSV."
         ) from error
+    finally:
+        if not stamp.file.is_dir():  # a folder's files have their own
+            stamp.check()
 
 
 def _loadable(name: str, dtype: pl.DataType) -> pl.Series:

@@ -7,8 +7,9 @@ all but the first of some merged cells empty. So the sheet's XML is looked at fi
 import io
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,18 +19,17 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from invarep._errors import WORKBOOK_BYTES, InputError, listing, suggestion
-from invarep.io.cells import EXACT, PADDING, counted, fold_name
-from invarep.io.grid import FIELDS, LINE, Chunk, Grid
-from invarep.io.headers import HEAD_ROWS, Record
-from invarep.io.raw import Hints, ReadOptions, row_ranges
+from invarep._errors import WORKBOOK_BYTES, InputError, counted, listing, suggestion
+from invarep.io.cells import EXACT, PADDING, fold_name
+from invarep.io.grid import FIELDS, LINE, Grid
+from invarep.io.headers import HEAD_ROWS, Head, Record
+from invarep.io.raw import Hints, ReadOptions, batch_height
 
 # An empty cell of the rectangle costs as much memory as a filled one, some 100 bytes.
 _FREE_CELLS = 2_000_000
 _CELLS_PER_VALUE = 20
 _MOST_CELLS = 50_000_000
 _HEAD_CELLS = 200_000  # the header of a very wide sheet is sought among fewer rows
-_BLOCK_BYTES = 1 << 22
 _FILLED = re.compile(rb'<(?:\w+:)?c (?:[^>]*? )?r="([A-Z]+)(\d+)"[^>/]*>(?!</)')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _NEW_ERROR = re.compile(
@@ -40,43 +40,41 @@ _NEW_ERROR = re.compile(
 
 class Workbook(Grid):
     def __init__(self, path: Path, options: ReadOptions, hints: Hints) -> None:
-        super().__init__(path)
-        self.outlines, content = read_outlines(path)
-        book = fastexcel.read_excel(content)
-        self.cells = self._load_cells(book, self._choose_sheet(book, options))
-        rows = min(HEAD_ROWS, _HEAD_CELLS // max(1, self.cells.width)) + (options.header_row or 0)
+        super().__init__(path, options, hints)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                WORKBOOK_BYTES.check(sum(file.file_size for file in archive.infolist()), path.name)
+                sheet = self._choose_sheet(archive, fastexcel.read_excel(path.read_bytes()))
+            cells = sheet.cells()
+        except (fastexcel.FastExcelError, ElementTree.ParseError) as error:
+            raise zipfile.BadZipFile(error) from error
+        if sheet.merged:
+            merged = counted(len(sheet.merged), "merged cell")
+            self.notices.append(f"Repeated the value of {merged} in every row that it spans.")
+        n_rows = min(HEAD_ROWS, _HEAD_CELLS // max(1, cells.width)) + (options.header_row or 0)
         head = [
-            Record(line, [cell.removesuffix(EXACT) for cell in cells])
-            for line, cells in enumerate(self.cells.head(rows).iter_rows(), 1)
+            Record(line, [cell.removesuffix(EXACT) for cell in row])
+            for line, row in enumerate(cells.head(n_rows).iter_rows(), 1)
         ]
-        self.find_columns(head, options, hints)
+        layout = Head(head, self).layout()
+        self.lay_out(layout, partial(_chunks, cells[:, : len(layout.names)]), layout.first_line)
 
-    def chunks(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
-        width = self.layout.width
-        rows = self.cells.select(self.cells.columns[:width]).with_columns(
-            pl.int_range(1, pl.len() + 1).alias(LINE), pl.lit(width, pl.Int64).alias(FIELDS)
-        )
-        rows = rows.slice(self.layout.first_line - 1)
-        for batch in row_ranges(rows.height, width):
-            yield partial(pl.DataFrame, rows[batch]), rows[batch]
-
-    def _choose_sheet(self, book: fastexcel.ExcelReader, options: ReadOptions) -> str:
+    def _choose_sheet(self, archive: zipfile.ZipFile, book: fastexcel.ExcelReader) -> "Sheet":
         """The one that was asked for, or else the only one that can hold the columns needed."""
-        names, asked = book.sheet_names, options.sheet
-        if asked in names:
-            return asked
-        if asked is not None:
-            if asked.isdecimal() and 1 <= int(asked) <= len(names):
-                return names[int(asked) - 1]
+        names, asked = book.sheet_names, self.options.sheet
+        by_choice = {str(i): name for i, name in enumerate(names, 1)} | {n: n for n in names}
+        if asked is not None and asked not in by_choice:
             raise InputError(f"The workbook has no sheet {asked!r}. {suggestion(asked, names)}")
-        heads = {}
-        for name in names if len(names) > 1 else ():
-            sheet = self._load(book, name, dtypes="string", n_rows=HEAD_ROWS)
-            if sheet.visible == "visible" and sheet.width:
-                heads[name] = sheet.to_polars()
+        if asked is not None or len(names) == 1:
+            return Sheet(archive, book, by_choice[asked or "1"])
+        sheets, heads = {name: Sheet(archive, book, name) for name in names}, {}
+        for name, sheet in sheets.items():
+            head = sheet.load(dtypes="string", n_rows=HEAD_ROWS)
+            if head.visible == "visible" and head.width:
+                heads[name] = head.to_polars()
         if len(heads) < 2:
-            return next(iter(heads), names[0])
-        named = [name for name, head in heads.items() if _has_names(head, options.needed)]
+            return sheets[next(iter(heads), names[0])]
+        named = [name for name, head in heads.items() if _has_names(head, self.options.needed)]
         # A table that runs on in a second sheet may not repeat its header there.
         widths = {heads[name].width for name in named if heads[name].width > 2}
         tables = [name for name in heads if name in named or heads[name].width in widths]
@@ -86,45 +84,65 @@ class Workbook(Grid):
                 "Choose one with --sheet, or put their rows in one."
             )
         self.notices.append(f"Read sheet {tables[0]!r}, which alone has the columns in use.")
-        return tables[0]
+        return sheets[tables[0]]
 
-    def _load(self, book: fastexcel.ExcelReader, name: str, **how: Any) -> fastexcel.ExcelSheet:
-        if name in self.outlines:
-            self.outlines[name].check_size(name)
-        return book.load_sheet(name, header_row=None, **how)
 
-    def _load_cells(self, book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
+class Sheet:
+    """A sheet that is safe to load."""
+
+    def __init__(self, archive: zipfile.ZipFile, book: fastexcel.ExcelReader, name: str) -> None:
+        entry = _entry(archive, name)
+        xml = archive.read(entry) if entry else b""
+        n_values, n_rows, letters = 0, 0, set()
+        for cell in _FILLED.finditer(xml):
+            n_values, n_rows = n_values + 1, int(cell[2])
+            letters.add(cell[1])
+        n_columns = max(map(_column_number, letters), default=0)
+        if n_rows * n_columns > (
+            most := min(_MOST_CELLS, _FREE_CELLS + _CELLS_PER_VALUE * n_values)
+        ):
+            raise InputError(
+                f"Sheet {name!r} spreads {n_values:,} values over {n_rows:,} rows and "
+                f"{n_columns:,} columns, past the limit of {most:,} cells. Delete stray cells "
+                "far from the table, choose another --sheet, or save the sheet as CSV."
+            )
+        # Columns are placed by their distance from the last, since the first need not be A.
+        self.merged = [
+            (_column_number(column) - n_columns, int(top), int(bottom))
+            for column, top, bottom in _MERGED.findall(xml)
+            if top != bottom
+        ]
+        if _NEW_ERROR.search(xml):
+            with zipfile.ZipFile(mended := io.BytesIO(), "w") as new:
+                for other in archive.namelist():
+                    content = _NEW_ERROR.sub(rb"\1#N/A", xml) if other == entry else None
+                    new.writestr(other, content or archive.read(other), zipfile.ZIP_DEFLATED, 1)
+            book = fastexcel.read_excel(mended.getvalue())
+        self.load = partial(book.load_sheet, name, header_row=None)
+
+    def cells(self) -> pl.DataFrame:
         """Return the sheet from row 1 as text, without its empty columns."""
         # As text, fastexcel rounds numbers to nine decimals. As floats it also parses text cells,
         # but as booleans it does not, which tells the two apart.
-        views = [
-            self._load(book, name, skip_rows=0, dtypes=dtype).to_polars()
-            for dtype in ("string", "float", "boolean")
-        ]
-        # Columns are keyed by their distance from the last, since the first need not be A.
-        columns = {
-            place - views[0].width: _exact_text(*view).str.strip_chars(PADDING).fill_null("")
-            for place, view in enumerate(zip(*views, strict=True), 1)
-            if view[0].null_count() < len(view[0])
-        }
-        if name in self.outlines:
-            self._fill_merged(columns, self.outlines[name])
-        filled = (column for column in columns.values() if (column != "").any())
-        return pl.DataFrame([column.alias(str(i)) for i, column in enumerate(filled)])
+        dtypes: Any = ("string", "float", "boolean")
+        views = [self.load(skip_rows=0, dtypes=dtype).to_polars() for dtype in dtypes]
+        sources: dict[int, Any] = defaultdict(partial(np.arange, views[0].height))
+        for place, top, bottom in self.merged:
+            sources[place][top:bottom] = top - 1
+        columns: list[pl.Series] = []
+        for place, (text, *others) in enumerate(zip(*views, strict=True), 1 - views[0].width):
+            if (text.str.strip_chars(PADDING) != "").any():
+                text = _exact_text(text, *others).str.strip_chars(PADDING).fill_null("")
+                columns.append(text[sources.get(place, slice(None))].alias(str(len(columns))))
+        return pl.DataFrame(columns)
 
-    def _fill_merged(self, columns: dict[int, pl.Series], outline: "Outline") -> None:
-        """Give a cell that is merged over several rows to each of them."""
-        sources = {}
-        for column, top, bottom in outline.merged:
-            if (place := column - outline.columns) in columns:
-                if place not in sources:
-                    sources[place] = np.arange(len(columns[place]))
-                sources[place][top:bottom] = top - 1
-        for place, rows in sources.items():
-            columns[place] = columns[place].gather(rows)
-        if outline.merged:
-            merged = counted(len(outline.merged), "merged cell")
-            self.notices.append(f"Repeated the value of {merged} in every row that it spans.")
+
+def _chunks(cells: pl.DataFrame, line: int) -> Iterator[tuple[int, pl.DataFrame]]:
+    rows = cells.with_columns(
+        pl.int_range(1, pl.len() + 1).alias(LINE), pl.lit(cells.width, pl.Int64).alias(FIELDS)
+    )
+    for chunk in rows[line - 1 :].iter_slices(batch_height(*cells.shape)):
+        yield chunk[LINE][0], chunk
 
 
 def _has_names(head: pl.DataFrame, needed: Collection[str]) -> bool:
@@ -142,87 +160,16 @@ def _exact_text(text: pl.Series, number: pl.Series, truth: pl.Series) -> pl.Seri
     return exact.zip_with(is_fraction, text.str.replace(r"^([\d-]{10}) 00:00:00$", "${1}"))
 
 
-@dataclass
-class Outline:
-    """Where a sheet's values lie. Rows and columns are counted from 1."""
-
-    entry: str
-    values: int = 0
-    rows: int = 0
-    columns: int = 0
-    merged: list[tuple[int, int, int]] = field(default_factory=list)  # column, top and bottom
-    has_new_errors: bool = False
-
-    def add(self, xml: bytes) -> None:
-        if cells := _FILLED.findall(xml):
-            self.values += len(cells)
-            self.rows = max(self.rows, int(cells[-1][1]))
-            self.columns = max(self.columns, *map(_column_number, {cell[0] for cell in cells}))
-        self.merged += [
-            (_column_number(letters), int(top), int(bottom))
-            for letters, top, bottom in _MERGED.findall(xml)
-            if top != bottom
-        ]
-        self.has_new_errors |= bool(_NEW_ERROR.search(xml))
-
-    def check_size(self, sheet: str) -> None:
-        most = min(_MOST_CELLS, _FREE_CELLS + _CELLS_PER_VALUE * self.values)
-        if self.rows * self.columns > most:
-            raise InputError(
-                f"Sheet {sheet!r} spreads {self.values:,} values over {self.rows:,} rows and "
-                f"{self.columns:,} columns, past the limit of {most:,} cells. Delete stray cells "
-                "far from the table, choose another --sheet, or save the sheet as CSV."
-            )
-
-
-def read_outlines(path: Path) -> tuple[dict[str, Outline], bytes]:
-    """Return each sheet's outline by its name, and the workbook with #N/A for the newer errors."""
-    with zipfile.ZipFile(path) as archive:
-        WORKBOOK_BYTES.check(sum(entry.file_size for entry in archive.infolist()), path.name)
-        outlines = {name: Outline(entry) for name, entry in _entries(archive).items()}
-        for outline in outlines.values():
-            for xml in _blocks(archive, outline.entry):
-                outline.add(xml)
-        faulty = {outline.entry for outline in outlines.values() if outline.has_new_errors}
-        return outlines, _mended(archive, faulty) if faulty else path.read_bytes()
-
-
-def _entries(archive: zipfile.ZipFile) -> dict[str, str]:
-    """Map the names of sheets to their entries. A binary workbook (xlsb) has none in XML."""
-    present = set(archive.namelist())
-    if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= present:
-        return {}
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    targets = {
-        link.get("Id"): str(PurePosixPath("/xl", link.get("Target", "")))[1:] for link in links
-    }
-    return {
-        sheet.get("name", ""): targets[link]
-        for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        for key, link in sheet.items()
-        if key.endswith("}id") and targets.get(link) in present
-    }
-
-
-def _blocks(archive: zipfile.ZipFile, entry: str) -> Iterator[bytes]:
-    """Yield an entry in pieces that end with a row."""
-    with archive.open(entry) as file:
-        rest = b""
-        while more := file.read(_BLOCK_BYTES):
-            rows, end, rest = (rest + more).rpartition(b"row>")
-            yield rows + end
-        yield rest
-
-
-def _mended(archive: zipfile.ZipFile, faulty: set[str]) -> bytes:
-    with zipfile.ZipFile(
-        content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
-    ) as new:
-        for entry in archive.namelist():
-            with new.open(entry, "w") as file:
-                for xml in _blocks(archive, entry):
-                    file.write(_NEW_ERROR.sub(rb"\1#N/A", xml) if entry in faulty else xml)
-    return content.getvalue()
+def _entry(archive: zipfile.ZipFile, name: str) -> str | None:
+    """Find a sheet's XML in the archive. A binary workbook (xlsb) has none."""
+    with suppress(KeyError, StopIteration):
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        sheet = next(sheet for sheet in sheets if sheet.get("name") == name)
+        key = next(value for attribute, value in sheet.items() if attribute.endswith("}id"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
+        return archive.getinfo(str(PurePosixPath("/xl", target))[1:]).filename
+    return None
 
 
 def _column_number(letters: bytes) -> int:
