@@ -18,7 +18,7 @@ from invarep.data.rows import Batches, Rows, Source, Survey
 from invarep.estimators.base import Estimator, fitted, fitter_of, screened_path
 from invarep.fit.sample import with_outcome
 from invarep.fit.settings import draw_seed
-from invarep.frontier.comparison import Compare
+from invarep.frontier.comparison import Compare, constant_utility, judge, label_bound
 from invarep.frontier.encoders import trace_encoders
 from invarep.frontier.grids import Progress
 from invarep.frontier.holdout import Holdout, check_size, survey_of
@@ -96,7 +96,9 @@ class Frontier:
         InputError
             If no point qualifies.
         """
-        place = choose(self._tradeoff, max_gap, min_ratio, max_leakage)
+        place = choose(
+            self._tradeoff, max_leakage=max_leakage, min_ratio=min_ratio, max_gap=max_gap
+        )
         for note in self.points[place].notes:
             warn(note)
         return copy(self._estimators[place])
@@ -253,18 +255,41 @@ def trace(
         fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
     elif n_missing:
         training = training.where(with_outcome)
-        notes += (f"{n_missing:,} of the {survey.n_rows:,} rows have no outcome. {UNLABELLED}",)
+        have = "has" if n_missing == 1 else "have"
+        notes += (f"{n_missing:,} of the {survey.n_rows:,} rows {have} no outcome. {UNLABELLED}",)
     for note in notes:
         warn(note)
 
     path = screened_path(fitter, training, is_linked=True)
-    loop = trace_encoders if path.task in ("encoder", "eraser") else trace_predictors
-    tradeoff, models = loop(fitter.name, path, holdout, compare, n_points, progress)
-    estimators = (
-        fitted(estimator, model, **{tradeoff.dial: point.setting})
-        for model, point in zip(models, tradeoff.points, strict=True)
+    validation, test = holdout.measuring(path)
+    loop = trace_predictors if test.budgeted else trace_encoders
+    points, models, compared, ending = loop(validation, test, compare, n_points, progress)
+
+    main = Curve(fitter.name, "frontier", test.n_rows, tuple(points))
+    curves, along = (main, *(other.curve for other in compared)), [p.setting for p in points]
+    own = along[0] if settings.setting is None else settings.setting
+    tradeoff = Tradeoff(
+        task=path.task,
+        dial=settings.dial,
+        setting=own,
+        criterion=settings.criterion,
+        gap_name=test.auditor.gap_name,
+        utility_name=test.utility_name,
+        constant_utility=constant_utility(points[0], test),
+        favorable_label=points[0].audit and points[0].audit.favorable_label,
+        selection_rate=test.selection_rate,
+        confidence=test.budgeted.confidence if test.budgeted else None,
+        n_train=path.table.n_rows,
+        n_validation=validation.n_rows,
+        n_test=test.n_rows,
+        chosen=along.index(own) if own in along else len(along) - 1,
+        curves=curves,
+        bound=label_bound(curves, test),
+        verdicts=tuple(judge(other, validation, test) for other in compared if test.budgeted),
+        notes=(*notes, *test.auditor.notes, *filter(None, [ending])),
     )
-    return replace(tradeoff, notes=notes + tradeoff.notes), tuple(estimators)
+    changes = ({settings.dial: setting} for setting in along)
+    return tradeoff, tuple(fitted(estimator, m, **c) for m, c in zip(models, changes, strict=True))
 
 
 def _by_position(compare: Data, rows: Rows) -> Compare | None:

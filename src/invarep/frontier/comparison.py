@@ -1,15 +1,15 @@
-"""What a frontier is compared with: other people's models, and the best that the labels allow."""
+"""What a frontier is compared with: other people's models, a constant, and the best possible."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from invarep._errors import FEWEST_ROWS, Argument, InputError, listing
-from invarep._typing import Array, Data
+from invarep._typing import Array, Data, Label
 from invarep.auditing.attributes import Partition
 from invarep.auditing.auditor import Auditor
 from invarep.auditing.result import Audit, Comparison, Group
@@ -23,6 +23,7 @@ from invarep.frontier.tradeoff import (
     Bound,
     Curve,
     Outcome,
+    Point,
     Swap,
     SwapSet,
     Verdict,
@@ -42,6 +43,8 @@ OFF_SCALE = (
     "It errs more than a constant prediction does, so it may be a score on another scale than "
     "the target. Its gap holds all the same, but its R² means little."
 )
+
+PATCHY = "It has a value in only some of the test rows, and is measured on those alone."
 
 N_BUDGETS = 8
 
@@ -94,6 +97,15 @@ class ComparedModel:
     cutoff: float | None = None  # where a score was cut to make them
 
 
+class Traced(NamedTuple):
+    """What the loop along a path returns, from the least constrained point on."""
+
+    points: list[Point]
+    models: list[Any]
+    compared: list[ComparedModel]
+    ending: str | None  # why the curve stops short, if it does
+
+
 def read_compared(
     compare: Compare | None, validation: HeldRows, test: HeldRows, rate: float | None = None
 ) -> list[ComparedModel]:
@@ -104,42 +116,55 @@ def read_compared(
         raise InputError(
             Argument("compare"), " needs one target to score predictions against. Leave it out."
         )
-    parts, models = (validation, test), []
     positions = np.union1d(validation.rows.position_array(), test.rows.position_array())
+    models = []
     for column in as_frame(compare(positions), "compare"):
         name = caller_name(column.name)
         try:
             first, second = (
                 HeldColumn.of(column[np.searchsorted(positions, held.rows.positions)], held)
-                for held in parts
+                for held in (validation, test)
             )
-            values = pl.concat([first.values, second.values]).unique()
-            kind = kind_of(values, test.classes)
-            if kind in ("decision", "score"):
-                models.append(_score(name, first, second, values, rate))
-            elif kind == "numbers" and first.auditor.utility(first.values) < 0:
-                models.append(_model(name, first, second, OFF_SCALE))
-            else:
-                models.append(_model(name, first, second))
+            models.append(_read(name, first, second, test.classes, rate))
         except InputError as error:
             raise InputError(f"Cannot compare {name!r}: ", *error.args) from None
     return models
 
 
-def _score(
-    name: str, validation: HeldColumn, test: HeldColumn, values: pl.Series, rate: float | None
+def _read(
+    name: str, validation: HeldColumn, test: HeldColumn, classes: list[Label], rate: float | None
 ) -> ComparedModel:
-    """Cut a score or a decision."""
-    auditor, rows, sign = validation.auditor, validation.auditor.rows, _direction(validation, test)
-    favorable = rows.classes[validation.passing]
-    if len(values) <= 2:
+    """Turn a score or a decision into labels, and measure the column."""
+    values = pl.concat([validation.values, test.values]).unique()
+    kind, notes = kind_of(values, classes), [] if test.present.all() else [PATCHY]
+    if kind == "numbers" and validation.auditor.utility(validation.values) < 0:
+        notes = [OFF_SCALE, *notes]
+    elif kind in ("decision", "score"):
+        sign, meaning = _direction(validation, test), f"predicting {classes[test.passing]!r}"
+        if len(values) > 2:
+            note = f"A value at or {'above' if sign > 0 else 'below'} the cutoff is read as"
+            return _score(name, validation, test, sign, rate, (f"{note} {meaning}.", *notes))
         level = sorted(values)[-1 if sign > 0 else 0]
-        note = f"{level} is read as predicting {favorable!r}, which it goes with in the data."
-        return _model(name, validation.cut(level, sign), test.cut(level, sign), note)
+        validation, test = validation.cut(level, sign), test.cut(level, sign)
+        notes = [f"{level} is read as {meaning}, which it goes with in the data.", *notes]
+    audit = test.auditor.audit(test.values)
+    curve = Curve(name, "model", audit.n_rows, (audited_point(audit),), tuple(notes))
+    return ComparedModel(curve, validation, test, audit)
+
+
+def _score(
+    name: str,
+    validation: HeldColumn,
+    test: HeldColumn,
+    sign: int,
+    rate: float | None,
+    notes: tuple[str, ...],
+) -> ComparedModel:
+    """Draw a score across its cutoffs, and cut it at the one where it is to be judged."""
+    auditor, scores = validation.auditor, sign * as_numbers(validation.values, "it")
 
     def cutoffs_at(shares: Data) -> list[float]:
-        scores = sign * as_numbers(validation.values, "it")
-        found = np.quantile(scores, shares, method="inverted_cdf", weights=rows.design.weights)
+        found = np.quantile(scores, shares, method="inverted_cdf", weights=auditor.design.weights)
         return (sign * np.unique(found) + 0.0).tolist()
 
     cutoffs = cutoffs_at(CUTOFF_SHARES)
@@ -147,16 +172,9 @@ def _score(
     best = max(candidates, key=lambda cutoff: auditor.utility(validation.cut(cutoff, sign).values))
     decided = test.cut(best, sign)
     audit = test.auditor.audit(decided.values, test.values, low_is_favorable=sign < 0)
-    points = tuple(
-        replace(
-            audited_point(test.auditor.audit(test.cut(cutoff, sign).values), cutoff),
-            auc=audit.overall.auc,
-        )
-        for cutoff in cutoffs
-    )
-    side = "above" if sign > 0 else "below"
-    note = f"A value at or {side} the cutoff is read as predicting {favorable!r}."
-    curve = Curve(name, "cutoffs", audit.n_rows, points, (note, *_missing(test)))
+    points = (audited_point(test.auditor.audit(test.cut(at, sign).values), at) for at in cutoffs)
+    ranked = tuple(replace(point, auc=audit.overall.auc) for point in points)
+    curve = Curve(name, "cutoffs", audit.n_rows, ranked, notes)
     return ComparedModel(curve, validation.cut(best, sign), decided, audit, best)
 
 
@@ -174,18 +192,6 @@ def _direction(*parts: HeldColumn) -> int:
             f"spelled as the classes are: {listing(rows[0].classes)}."
         )
     return 1 if leaning > 0 else -1
-
-
-def _model(name: str, validation: HeldColumn, test: HeldColumn, *notes: str) -> ComparedModel:
-    audit = test.auditor.audit(test.values)
-    curve = Curve(name, "model", audit.n_rows, (audited_point(audit),), (*notes, *_missing(test)))
-    return ComparedModel(curve, validation, test, audit)
-
-
-def _missing(test: HeldColumn) -> list[str]:
-    if test.present.all():
-        return []
-    return ["It has a value in only some of the test rows, and is measured on those alone."]
 
 
 def swap_set(compared: ComparedModel, predicted: Array) -> SwapSet:
@@ -222,31 +228,27 @@ def _bad_rate(least: float, most: float) -> tuple[float | None, Interval | None]
     return (float(least), None) if least == most else (None, (float(least), float(most)))
 
 
-def judge(
-    compared: ComparedModel, validation: HeldRows, test: HeldRows, own_rate: float | None
-) -> Verdict:
+def judge(compared: ComparedModel, validation: HeldRows, test: HeldRows) -> Verdict:
     """Is there a model as accurate, with a smaller gap?
 
     One rival is chosen on the validation rows, and compared just once on the test rows. It selects
-    as many as the compared model does if it can, and else at the frontier's `own_rate`.
+    as many as the compared model does if it can, and else at the frontier's own rate.
     """
     theirs, path, dial = compared.validation, test.path, test.path.settings.dial
     audit = theirs.auditor.audit(theirs.values)
     rate = audit.selection_rate and round(audit.selection_rate, 3)
     held = path if rate is None else path.selecting(rate)
     if (free := held.solve(None)).refusal is not None:  # ties put that rate out of reach
-        held, free, rate = path, path.solve(None), own_rate
+        held, free, rate = path, path.solve(None), test.selection_rate
     if dial == "min_ratio":
         loosest = audit.lowest_ratio.value if audit.lowest_ratio else 0.0
     else:
         loosest = theirs.auditor.gap_value(theirs.values)
 
-    rivals = {UNCONSTRAINED[dial]: free}
-    rivals |= solved_in_turn(held.solve, dial, budget_grid(dial, loosest, N_BUDGETS))[0]
-    outputs = {budget: validation.output(found.model) for budget, found in rivals.items()}
+    rivals, _ = solved_in_turn(held.solve, dial, free, budget_grid(dial, loosest, N_BUDGETS))
+    outputs = {at: validation.output(found.model)[theirs.present] for at, found in rivals.items()}
     merits = {
-        budget: _merit(theirs.auditor.compare(ours[theirs.present], theirs.values))
-        for budget, ours in outputs.items()
+        at: _merit(theirs.auditor.compare(ours, theirs.values)) for at, ours in outputs.items()
     }
     budget = max(reversed(merits), key=merits.__getitem__)  # of equals, the strictest
 
@@ -296,19 +298,30 @@ def _outcome(difference: Comparison, ours: Audit, theirs: Audit) -> Outcome:
     return "possible" if highest >= 0 else "not_found"
 
 
-def label_bound(
-    curves: tuple[Curve, ...], test: HeldRows, rate: float | None = None
-) -> Bound | None:
+def constant_utility(free: Point, test: HeldRows) -> float:
+    """Under a held rate, selection is random, and the rest get the likeliest other class."""
+    if not free.audit or test.path.task == "eraser":
+        return 0.0
+    if (rate := test.selection_rate) is None:
+        return free.audit.constant_utility or 0.0
+    rows = test.auditor.rows
+    shares = np.bincount(rows.y[rows.known], rows.design.weights[rows.known], len(rows.classes))
+    shares = np.sign(shares) if test.balanced else shares
+    others = shares[~rows.is_favorable].max()
+    return float((rate * shares[rows.is_favorable].item() + (1 - rate) * others) / shares.sum())
+
+
+def label_bound(curves: Sequence[Curve], test: HeldRows) -> Bound | None:
     """The best that any predictor could do, which is known for the parity gap of classes."""
     auditor, criterion = test.auditor, test.path.settings.fairness
     n_cells = len(test.classes) * len(auditor.attributes.shown[-1].groups.names)
     is_parity = not criterion.by_class and criterion.compares is every_class
-    if not is_parity or not 0 < n_cells <= MOST_BOUND_CELLS:
+    if not is_parity or test.path.task == "eraser" or not 0 < n_cells <= MOST_BOUND_CELLS:
         return None
     audits = (point.audit for curve in curves for point in curve.points)
     widest = max(
         audit.compared_interval[1] for audit in audits if audit and audit.compared_interval
     )
     gaps = np.linspace(0, widest, N_BOUND_GAPS).tolist()
-    utilities = auditor.label_bound(gaps, rate)
+    utilities = auditor.label_bound(gaps, test.selection_rate)
     return None if utilities is None else Bound(tuple(gaps), tuple(utilities.tolist()))

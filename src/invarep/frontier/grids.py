@@ -1,6 +1,6 @@
 """Where a frontier sets the dial: evenly along the plot, at values that a person can type."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,11 +8,7 @@ from scipy.special import expit, logit
 
 from invarep._errors import Argument, Message
 from invarep.fit.path import Solution
-from invarep.fit.settings import Settings
 from invarep.frontier.tradeoff import UNCONSTRAINED
-
-Solve: TypeAlias = Callable[[float], Solution[Any]]
-Solutions: TypeAlias = dict[float, Solution[Any]]
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Is told the steps done, and how many there are in all."""
@@ -25,27 +21,6 @@ TAU_RANGE = (0.01, 0.999)
 
 FLAT = 1e-6
 """Where the exposure does not move, the widest stretch of those log odds is halved."""
-
-
-def along_budgets(
-    solve: Solve,
-    settings: Settings,
-    free: Solution[Any],
-    loosest: float,
-    key: Callable[[Any], Hashable],
-    n_points: int,
-    progress: Progress,
-) -> tuple[Solutions, str | None]:
-    """Solve at even budgets from `loosest`, which `free` keeps, and say why they end, if early.
-
-    Of the budgets whose models have one `key`, the strictest stays, and so does the estimator's.
-    """
-    dial, own = settings.dial, settings.setting
-    budgets = budget_grid(dial, loosest, n_points - 1, own)
-    solved, ending = solved_in_turn(solve, dial, budgets, progress)
-    strictest = {key(found.model): budget for budget, found in solved.items()}.values()
-    kept = {budget: solved[budget] for budget in solved if budget == own or budget in strictest}
-    return {UNCONSTRAINED[dial]: free} | kept, ending
 
 
 def budget_grid(dial: str, loosest: float, count: int, own: float | None = None) -> list[float]:
@@ -63,17 +38,33 @@ def budget_grid(dial: str, loosest: float, count: int, own: float | None = None)
 
 
 def solved_in_turn(
-    solve: Solve, dial: str, budgets: Sequence[float], progress: Progress = lambda done, total: None
-) -> tuple[Solutions, str | None]:
-    """Go from loose to strict, so that each solve can start from the last, until one refuses."""
-    solutions: Solutions = {}
-    for budget in budgets:
-        if (solution := solve(budget)).refusal is not None:
-            ending = Message("The curve ends before ", Argument(dial, budget), ". ")
-            return solutions, Message(ending, solution.refusal)
-        solutions[budget] = solution
-        progress(len(solutions), len(budgets))
+    solve: Callable[[float], Solution[Any]],
+    dial: str,
+    free: Solution[Any],
+    settings: Sequence[float],
+    progress: Progress = lambda done, total: None,
+) -> tuple[dict[float, Solution[Any]], str | None]:
+    """Go on from `free` to the strictest, so that each solve can start from the last.
+
+    If one refuses, the curve ends there, and the second result says why.
+    """
+    solutions = {UNCONSTRAINED[dial]: free}
+    for done, setting in enumerate(settings, 1):
+        if (solution := solve(setting)).refusal is not None:
+            parts = "The curve ends before ", Argument(dial, setting), ". ", solution.refusal
+            return solutions, Message(*parts)
+        solutions[setting] = solution
+        progress(done, len(settings))
     return solutions, None
+
+
+def distinct(
+    settings: Iterable[float], own: float | None, key: Callable[[float], Hashable]
+) -> list[float]:
+    """The first, the estimator's `own`, and the strictest of the budgets that have one `key`."""
+    free, *budgets = settings
+    kept = {own, *{key(budget): budget for budget in budgets}.values()}
+    return [free, *(budget for budget in budgets if budget in kept)]
 
 
 def spread_taus(

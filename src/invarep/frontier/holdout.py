@@ -19,13 +19,88 @@ from invarep.data.rows import Batches, Census, Reservoir, Rows, Source, Survey
 from invarep.data.subjects import linked
 from invarep.fit.path import ModelPath
 from invarep.fit.sample import has_outcome, with_outcome
+from invarep.fit.settings import BudgetSettings
 from invarep.metrics.rates import FOUR_FIFTHS
 
 MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
 """A share of the rows is cut down to this many, at which a rate is known to about 0.002."""
 
+LOPSIDED = 0.9
+"""Where one class has this share of the rows, a plain model on z would predict nothing else."""
+
 GOLDEN = (5**0.5 - 1) / 2
 """Its multiples, modulo 1, cover the unit interval evenly over any run of them."""
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Three parts. Each subject is whole in one, unless the caller marked the test rows."""
+
+    training: Source
+    validation: Rows
+    test: Rows
+    all_training: Rows | None  # if few enough to be kept; they decide which groups are compared
+    seed: int
+    notes: tuple[str, ...]  # what the split leaves in doubt
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        survey: Survey,
+        sizes: Sequence[float],
+        seed: int,
+        test_rows: Array | None = None,
+    ) -> Self:
+        """`survey` is the source's `survey_of`, and `test_rows` are positions in the source."""
+        n_rows, width = survey.n_rows, survey.sample.rows.X.shape[1]
+        if is_small := len(survey.sample.rows) == n_rows:
+            source = Batches(survey.sample.rows.batches)
+        source, survey = linked(source, survey)
+        pool, most = survey.sample.rows, _most_rows(0, width)
+        by_people = pool.weight_type == "counts" and pool.subjects is None
+
+        marked = []
+        if test_rows is not None:
+            _check_test_rows(len(test_rows), n_rows, 1 if by_people else FEWEST_ROWS)
+            marked = [_gathered(source.where(partial(_at, test_rows, True)), most, seed)]
+            unmarked = partial(_at, test_rows, False)
+            source, pool = source.where(unmarked), unmarked(pool)
+            sizes, n_rows = sizes[:1], n_rows - len(test_rows)
+        notes = _shared_subjects(marked[0], source) if marked and pool.subjects is not None else ()
+
+        if by_people:
+            *dealt, training = _deal_people(source, sizes, most / n_rows, seed)
+            parts = [_gathered(part, MOST_ROWS, seed) for part in dealt] + marked
+        else:
+            counts = [int(size if size >= 1 else min(round(size * n_rows), most)) for size in sizes]
+            _check_counts(counts, n_rows)
+            if pool.subjects is not None and not is_small:  # the sample holds parts of subjects
+                share = sum(counts) / n_rows
+                drawn = source.where(lambda rows: rows[rows.draws(seed, "frontier") < share])
+                pool = _gathered(drawn, n_rows, seed)
+            parts = _deal(pool[np.argsort(pool.position_array())], survey.census, counts, seed)
+            keys, parts = np.concatenate([_keys(part) for part in parts]), parts + marked
+            training = source.where(lambda rows: rows[~np.isin(_keys(rows), keys)])
+            _check_part("validation", parts[0])
+            _check_part("test", parts[1])
+        kept = _gathered(training, n_rows, seed) if is_small else None
+        training = training if kept is None else Batches(kept.batches)
+        return cls(training, parts[0], parts[1], kept, seed, notes)
+
+    def measuring(self, path: ModelPath[Any]) -> "tuple[HeldRows, HeldRows]":
+        """The validation rows and the test rows, for a path that learned from the others."""
+        validation = HeldRows(self.validation, self, path)
+        test, _ = replace(validation, rows=self.test), validation.auditor
+        try:
+            _ = test.auditor
+        except InputError as error:
+            cause = "The test rows cannot be measured. A group that they lack counts as empty. "
+            raise InputError(cause, *error.args) from None
+        return validation, test
+
+    def some_training(self, size: int) -> Rows:
+        return _gathered(self.training.where(with_outcome), size, self.seed)
 
 
 @dataclass(frozen=True)
@@ -33,11 +108,8 @@ class HeldRows:
     """The validation rows or the test rows, which are read as a path read its own."""
 
     rows: Rows
+    holdout: Holdout
     path: ModelPath[Any]
-    training: Rows | None  # if kept, their counts decide which groups are large enough
-    seed: int
-    balanced: bool  # whether accuracy is
-    min_ratio: float
 
     @cached_property
     def output(self) -> Callable[[Any], Array]:
@@ -69,21 +141,42 @@ class HeldRows:
         return self.auditor.rows.favorable is not None
 
     @property
+    def selection_rate(self) -> float | None:
+        """That which is held along the path."""
+        return self.budgeted.selection_rate if self.budgeted else None
+
+    @property
+    def budgeted(self) -> BudgetSettings | None:
+        """A predictor's settings."""
+        return self.path.settings if isinstance(self.path.settings, BudgetSettings) else None
+
+    @property
+    def balanced(self) -> bool:
+        """Whether accuracy is."""
+        if self.budgeted:
+            return self.budgeted.class_weight == "balanced"
+        sizes = self.path.table.counts.sum(axis=1)
+        return bool(sizes.max() > LOPSIDED * sizes.sum())
+
+    @property
+    def utility_name(self) -> str:
+        if self.path.task == "eraser" or self.rows.y is None:
+            return "variance_kept"
+        return self.auditor.utility_name if self.has_one_target else "mean_r2"
+
+    @property
     def sensitive_types(self) -> list[ColumnType]:
         variable = self.path.table.labels.sensitive
-        continuous = {
-            *variable.grouping.edges,
-            *(variable.smooth.columns if variable.smooth else ()),
-        }
-        return ["continuous" if c in continuous else "categorical" for c in self.rows.s.columns]
+        numbers = {*variable.grouping.edges, *(variable.smooth.columns if variable.smooth else ())}
+        return ["continuous" if c in numbers else "categorical" for c in self.rows.s.columns]
 
     @cached_property
     def auditor(self) -> Auditor:
         def target(rows: Rows) -> pl.DataFrame | None:
             return rows.y if self.has_one_target else None
 
-        rows, training, settings = self.rows, self.training, self.path.settings
-        classes = self.classes
+        rows, training, settings = self.rows, self.holdout.all_training, self.path.settings
+        classes, line = self.classes, self.budgeted.budget.min_ratio if self.budgeted else None
         if classes and rows.y is not None:  # a test period may bring a class of its own
             seen = rows.y.to_series().drop_nulls().unique().sort()
             classes = list(dict.fromkeys([*classes, *seen]))
@@ -94,107 +187,18 @@ class HeldRows:
             favorable_label=self.path.table.favorable_label if classes else None,
             reference_group=settings.reference_group,
             intersections=settings.intersections,
-            min_ratio=self.min_ratio,
+            min_ratio=line or FOUR_FIFTHS,
             min_group_size=settings.min_group_size,
             sensitive_type=self.sensitive_types,
             sample_weight=rows.weights,
             weight_type=rows.weight_type,
             subjects=rows.subjects,
             balanced=self.balanced and bool(classes),
-            random_state=self.seed,
+            random_state=self.holdout.seed,
             classes=classes,
             edges=self.path.table.labels.sensitive.grouping.edges,
             training=None if training is None else (target(training), training.s, training.weights),
         )
-
-
-@dataclass(frozen=True)
-class Holdout:
-    """Three parts. Each subject is whole in one, unless the caller marked the test rows."""
-
-    training: Source
-    validation: Rows
-    test: Rows
-    all_training: Rows | None  # where they are few enough to be kept
-    seed: int
-    notes: tuple[str, ...]  # what the split leaves in doubt
-
-    @classmethod
-    def of(
-        cls,
-        source: Source,
-        survey: Survey,
-        sizes: tuple[float, float],
-        seed: int,
-        test_rows: Array | None = None,
-    ) -> Self:
-        """`survey` is the source's `survey_of`, and `test_rows` are positions in the source."""
-        pool, n_rows = survey.sample.rows, survey.n_rows
-        is_small, width = len(pool) == n_rows, pool.X.shape[1]
-        unlinked = Batches(pool.batches) if is_small else source
-        source = linked(unlinked, survey)[0]
-        has_subjects = pool.subjects is not None or source is not unlinked
-        by_people = pool.weight_type == "counts" and not has_subjects
-
-        test = None
-        if test_rows is not None:
-            _check_test_rows(len(test_rows), n_rows, 1 if by_people else FEWEST_ROWS)
-            chosen = source.where(lambda rows: _at(rows, test_rows, inside=True))
-            source = source.where(lambda rows: _at(rows, test_rows, inside=False))
-            test = _gathered(chosen, _most_rows(0, width), seed)
-            pool, n_rows = _at(pool, test_rows, inside=False), n_rows - len(test_rows)
-        wanted = sizes[: 2 if test is None else 1]
-        if by_people:
-            return cls._of_people(source, wanted, test, _most_rows(0, width) / n_rows, seed)
-        counts = [_count(size, n_rows, width) for size in wanted]
-        _check_counts(counts, n_rows)
-        if has_subjects:  # the survey's sample holds parts of subjects, and none that were found
-            share = 1 if is_small else sum(counts) / n_rows
-            drawn = source.where(lambda rows: rows[rows.draws(seed, "frontier") < share])
-            pool = _gathered(drawn, n_rows, seed)
-        pool = pool[np.argsort(pool.position_array())]
-        dealt = _deal(pool, survey.census, counts, seed)
-
-        validation, tested = dealt if test is None else [*dealt, test]
-        _check_part("validation", validation)
-        _check_part("test", tested)
-        notes = _shared_subjects(test, source) if test is not None and has_subjects else ()
-        keep = partial(_without, keys=np.concatenate([_keys(part) for part in dealt]))
-        kept = keep(pool) if is_small else None
-        training = source.where(keep) if kept is None else Batches(kept.batches)
-        return cls(training, validation, tested, kept, seed, notes)
-
-    @classmethod
-    def _of_people(
-        cls, source: Source, sizes: Sequence[float], test: Rows | None, most: float, seed: int
-    ) -> Self:
-        """Deal the people of each row. A row of counts may be all those who had one outcome."""
-        n_people = source.reduce(lambda rows: int(rows.weight_array().sum()))
-        shares = [min(size, most) if size < 1 else size / n_people for size in sizes]
-        _check_counts([round(share * n_people) for share in shares], n_people)
-        *held, training = (
-            source.where(partial(_people, shares=shares, part=part, seed=seed))
-            for part in range(len(shares) + 1)
-        )
-        validation, *others = (_gathered(part, MOST_ROWS, seed) for part in held)
-        kept = _gathered(training, MOST_ROWS, seed) if most >= 1 else None
-        return cls(training, validation, others[0] if test is None else test, kept, seed, ())
-
-    def measuring(
-        self, path: ModelPath[Any], balanced: bool, min_ratio: float = FOUR_FIFTHS
-    ) -> tuple[HeldRows, HeldRows]:
-        """The validation rows and the test rows, for a path that learned from the others."""
-        held = HeldRows(self.validation, path, self.all_training, self.seed, balanced, min_ratio)
-        test, _ = replace(held, rows=self.test), held.auditor
-        try:
-            _ = test.auditor
-        except InputError as error:
-            cause = "The test rows cannot be measured. A group that they lack counts as empty. "
-            raise InputError(cause, *error.args) from None
-        return held, test
-
-    def some_training(self, size: int) -> Rows:
-        return _gathered(self.training.where(with_outcome), size, self.seed)
 
 
 def survey_of(
@@ -254,14 +258,24 @@ def _deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows
     return [rows[np.isin(subjects, order[parts == part])] for part in range(len(counts))]
 
 
-def _people(rows: Rows, shares: Sequence[float], part: int, seed: int) -> Rows:
-    """Of rows of counts, one part of a multinomial draw. The last part is what the shares leave."""
-    left, parts = rows.weight_array(), []
-    for place, share in enumerate(shares):
-        chance = share / (1 - sum(shares[:place]))
-        parts.append(binom.ppf(rows.row_draws(seed, f"people {place}"), left, chance).clip(0))
-        left = left - parts[-1]
-    return replace(rows, weights=[*parts, left][part]).weighted()
+def _deal_people(source: Source, sizes: Sequence[float], most: float, seed: int) -> list[Source]:
+    """Part the people of each row of counts, which may be all those who had one outcome.
+
+    They go by a multinomial draw, and the last part is what the `sizes` leave.
+    """
+    n_people = source.reduce(lambda rows: int(rows.weight_array().sum()))
+    shares = [min(size, most) if size < 1 else size / n_people for size in sizes]
+    _check_counts([round(share * n_people) for share in shares], n_people)
+
+    def people(part: int, rows: Rows) -> Rows:
+        left, parts = rows.weight_array(), []
+        for place, share in enumerate(shares):
+            chance = share / (1 - sum(shares[:place]))
+            parts.append(binom.ppf(rows.row_draws(seed, f"people {place}"), left, chance).clip(0))
+            left = left - parts[-1]
+        return replace(rows, weights=[*parts, left][part]).weighted()
+
+    return [source.where(partial(people, part)) for part in range(len(shares) + 1)]
 
 
 def _firsts(codes: Array) -> Array:
@@ -270,10 +284,6 @@ def _firsts(codes: Array) -> Array:
 
 def _most_rows(size: float, width: int) -> int:
     return int(size if size >= 1 else np.clip(MOST_CELLS // width, FEWEST_OF_MANY, MOST_ROWS))
-
-
-def _count(size: float, n_rows: int, width: int) -> int:
-    return min(round(size * n_rows), _most_rows(size, width)) if size < 1 else int(size)
 
 
 def _check_test_rows(count: int, n_rows: int, fewest: int) -> None:
@@ -333,9 +343,5 @@ def _keys(rows: Rows) -> Array:
     return rows.position_array() if rows.subjects is None else rows.subjects
 
 
-def _without(rows: Rows, keys: Array) -> Rows:
-    return rows[~np.isin(_keys(rows), keys)]
-
-
-def _at(rows: Rows, positions: Array, inside: bool) -> Rows:
+def _at(positions: Array, inside: bool, rows: Rows) -> Rows:
     return rows[np.isin(rows.position_array(), positions, invert=not inside)]

@@ -1,8 +1,8 @@
 """The frontier of a predictor: solve at each budget, and measure each model on the test rows."""
 
 from dataclasses import replace
-from itertools import starmap
-from typing import Any, cast
+from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,14 +12,11 @@ from invarep._errors import InputError
 from invarep._typing import Array
 from invarep.data.frames import as_frame, caller_name
 from invarep.data.rows import Rows
-from invarep.fit.path import ModelPath, Solution
-from invarep.fit.settings import BudgetSettings
-from invarep.frontier.comparison import Compare, judge, label_bound, read_compared, swap_set
-from invarep.frontier.grids import Progress, along_budgets
-from invarep.frontier.holdout import HeldRows, Holdout
-from invarep.frontier.tradeoff import CardRow, Curve, Driver, Point, Tradeoff, audited_point
+from invarep.frontier.comparison import Compare, Traced, read_compared, swap_set
+from invarep.frontier.grids import Progress, budget_grid, distinct, solved_in_turn
+from invarep.frontier.holdout import HeldRows
+from invarep.frontier.tradeoff import CardRow, Driver, audited_point
 from invarep.metrics.cells import Estimate
-from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.models.scorecard import Scorecard
 
 N_POINTS = 25
@@ -35,74 +32,54 @@ NO_CORRECTION = 1e-3
 
 
 def trace_predictors(
-    name: str,
-    path: ModelPath[Any],
-    holdout: Holdout,
+    validation: HeldRows,
+    test: HeldRows,
     compare: Compare | None,
     n_points: int | None,
     progress: Progress,
-) -> tuple[Tradeoff, list[Any]]:
-    """Return what was measured, and the model at each point, from the unconstrained one on."""
-    settings = cast("BudgetSettings", path.settings)
-    rate = settings.selection_rate
-    validation, test = holdout.measuring(
-        path, settings.class_weight == "balanced", settings.budget.min_ratio or FOUR_FIFTHS
-    )
+) -> Traced:
+    path, dial, own = test.path, test.path.settings.dial, test.path.settings.setting
 
     # Solve, from loose to strict. A budget is the figure aimed at, so even budgets spread evenly.
     if (free := path.solve(None)).refusal is not None:
         raise InputError(free.refusal)
-    compared = read_compared(compare, validation, test, rate or _likely_rate(free, validation))
-    loosest = (free.model.ratio or 0) if settings.dial == "min_ratio" else free.model.gap
-    solutions, ending = along_budgets(
-        path.solve,
-        settings,
-        free,
-        loosest,
-        lambda model: hash(validation.output(model).tobytes()),
-        n_points or N_POINTS,
-        progress,
-    )
+    rate = test.selection_rate or _likely_rate(free.model, validation)
+    compared = read_compared(compare, validation, test, rate)
+    loosest = (free.model.ratio or 0) if dial == "min_ratio" else free.model.gap
+    budgets = budget_grid(dial, loosest, (n_points or N_POINTS) - 1, own)
+    solutions, ending = solved_in_turn(path.solve, dial, free, budgets, progress)
+    validated = cache(lambda setting: validation.output(solutions[setting].model))
+    settings = distinct(solutions, own, lambda setting: hash(validated(setting).tobytes()))
 
     # Measure.
-    models = [solution.model for solution in solutions.values()]
+    models = [solutions[setting].model for setting in settings]
     scores = [test.score(model) for model in models]
     auditor, unconstrained, points = test.auditor, test.output(free.model), []
     has_score = test.selects or len(test.classes) <= 2  # or else it is that of an arbitrary class
-    for (setting, solution), score, leading in zip(
-        solutions.items(), scores, _drivers(test.rows, scores), strict=True
+    for setting, model, score, drivers in zip(
+        settings, models, scores, _drivers(test.rows, scores), strict=True
     ):
-        predicted = test.output(solution.model)
+        predicted, checked = test.output(model), validated(setting)
         point = audited_point(auditor.audit(predicted), setting)
+        ratio = validation.auditor.lowest_ratio(checked) if dial == "min_ratio" else None
         point = replace(
             point,
             auc=auditor.rows.auc(score) if test.selects else None,
+            validation_utility=validation.auditor.utility(checked),
+            validation_gap=validation.auditor.gap(checked),
+            validation_ratio=ratio and Estimate(ratio.value, ratio.interval),
             difference=point.utility_range and auditor.compare(predicted, unconstrained),
             dependence=auditor.dependence(predicted) if has_score else None,
-            drivers=leading if has_score else (),
+            drivers=drivers if has_score else (),
             swaps=tuple(swap_set(other, predicted) for other in compared if test.selects),
-            card=_card_rows(solution.model, free.model),
+            card=_card_rows(model, free.model) if isinstance(model, Scorecard) else (),
+            notes=solutions[setting].caveats,
         )
-        points.append(_validated(point, solution, validation))
-
-    curves = (
-        Curve(name, "frontier", test.n_rows, tuple(points)),
-        *(other.curve for other in compared),
-    )
-    return Tradeoff.of(
-        curves,
-        validation,
-        test,
-        ending,
-        constant_utility=_constant_utility(points[0], test, rate),
-        selection_rate=rate,
-        confidence=settings.confidence,
-        bound=label_bound(curves, test, rate),
-        verdicts=tuple(judge(other, validation, test, rate) for other in compared),
-    ), models
+        points.append(point)
+    return Traced(points, models, compared, ending)
 
 
-def _likely_rate(free: Solution[Any], validation: HeldRows) -> float | None:
+def _likely_rate(model: Any, validation: HeldRows) -> float | None:
     """The share that this model selects, if outcomes are missing.
 
     On the outcomes of the approved alone, a compared score would do best by selecting everyone.
@@ -110,36 +87,8 @@ def _likely_rate(free: Solution[Any], validation: HeldRows) -> float | None:
     auditor, rows = validation.auditor, validation.auditor.rows
     if rows.known.all() or not rows.classes:
         return None
-    is_selected = rows.is_favorable[auditor.read(validation.output(free.model))]
+    is_selected = rows.is_favorable[auditor.read(validation.output(model))]
     return float(np.average(is_selected, weights=rows.design.weights))
-
-
-def _validated(point: Point, solution: Solution[Any], validation: HeldRows) -> Point:
-    """With what `best` looks at."""
-    predicted, ratio = validation.output(solution.model), None
-    utility, gap = validation.auditor.utility(predicted), validation.auditor.gap(predicted)
-    if validation.path.settings.dial == "min_ratio":
-        lowest = validation.auditor.lowest_ratio(predicted)
-        ratio = lowest and Estimate(lowest.value, lowest.interval)
-    return replace(
-        point,
-        validation_utility=utility,
-        validation_gap=gap,
-        validation_ratio=ratio,
-        notes=solution.caveats,
-    )
-
-
-def _constant_utility(point: Point, test: HeldRows, rate: float | None) -> float:
-    """Under a held rate, selection is random, and the rest get the likeliest other class."""
-    assert point.audit
-    if rate is None:
-        return point.audit.constant_utility or 0.0
-    rows = test.auditor.rows
-    shares = np.bincount(rows.y[rows.known], rows.design.weights[rows.known], len(rows.classes))
-    shares = np.sign(shares) if test.balanced else shares
-    others = shares[~rows.is_favorable].max()
-    return float((rate * shares[rows.is_favorable].item() + (1 - rate) * others) / shares.sum())
 
 
 def _drivers(rows: Rows, scores: list[Array]) -> list[tuple[Driver, ...]]:
@@ -187,9 +136,7 @@ def _bins(column: pl.Series) -> Array:
     return np.unique(levels, return_inverse=True)[1]
 
 
-def _card_rows(card: Any, free: Any) -> tuple[CardRow, ...]:
+def _card_rows(card: Scorecard, free: Scorecard) -> tuple[CardRow, ...]:
     """A scorecard's points beside those with no budget. Cards of one path have the same rows."""
-    if not isinstance(card, Scorecard):
-        return ()
     table = card.table().select("column", "description", "rows", "points")
-    return tuple(starmap(CardRow, table.with_columns(free=free.table()["points"]).rows()))
+    return tuple(CardRow(*row) for row in table.with_columns(free=free.table()["points"]).rows())

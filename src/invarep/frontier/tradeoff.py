@@ -3,18 +3,15 @@
 Figures are of the test rows unless named otherwise. The choice of a point looks at none of those.
 """
 
-import math
 from dataclasses import dataclass
-from math import nan
-from typing import Any, Literal, Self, TypeAlias
+from math import hypot, nan
+from typing import Literal, TypeAlias
 
 from invarep._errors import Argument, InputError, check_share
 from invarep._typing import Label
 from invarep.auditing.result import Audit, ClassGroup, Comparison
 from invarep.fit.path import Task
-from invarep.frontier.holdout import HeldRows
 from invarep.metrics.cells import Estimate, Gap, Interval
-from invarep.metrics.utility import UtilityName
 from invarep.models.leakage import Leakage
 
 Outcome: TypeAlias = Literal["found", "possible", "not_found"]
@@ -26,6 +23,11 @@ AS_ACCURATE = 0.005
 
 UNCONSTRAINED = {"max_gap": 1.0, "min_ratio": 0.0, "max_leakage": 1.0, "tau": 0.0}
 """The setting at which each dial holds a model to nothing."""
+
+FITTED_TO = {
+    "min_ratio": "a classifier that has a min_ratio",
+    "max_leakage": "an InvariantEncoder or a ConceptEraser with no tau",
+}
 
 
 @dataclass(frozen=True)
@@ -102,32 +104,23 @@ class Point:
     notes: tuple[str, ...] = ()  # what a fit at this setting warns of
 
 
-def measured_point(utility: Estimate, gap: Gap, **others: Any) -> Point:
-    return Point(
-        utility=utility.value,
-        utility_interval=utility.interval,
-        gap=gap.value,
-        gap_interval=gap.interval,
-        noise_floor=gap.noise_floor,
-        **others,
-    )
-
-
 def audited_point(audit: Audit, setting: float = 0.0) -> Point:
     assert audit.utility is not None
     assert audit.utility_interval is not None
-    unmeasured = Gap(nan, audit.gap_interval, nan)  # its cells hang on outcomes that are missing
     overall = audit.overall if isinstance(audit.overall, ClassGroup) else None
     bad_rates = overall.false_discovery_range if overall else None
-    return measured_point(
-        Estimate(audit.utility, audit.utility_interval),
-        audit.gaps.get(audit.criterion, unmeasured),
+    return Point(
         setting=setting,
+        utility=audit.utility,
         utility_range=audit.utility_range,
+        utility_interval=audit.utility_interval,
+        gap=nan if audit.gap is None else audit.gap,
+        gap_interval=audit.gap_interval,
+        noise_floor=nan if audit.noise_floor is None else audit.noise_floor,
         audit=audit,
         ratio=audit.lowest_ratio and audit.lowest_ratio.value,
-        auc=overall and overall.auc,
-        bad_rate=None if bad_rates else overall and overall.false_discovery_rate,
+        auc=overall.auc if overall else None,
+        bad_rate=overall.false_discovery_rate if overall and not bad_rates else None,
         bad_rate_range=bad_rates,
     )
 
@@ -173,50 +166,19 @@ class Tradeoff:
     setting: float  # where the estimator had it
     criterion: str
     gap_name: str  # the criterion, or "kolmogorov_smirnov"
-    utility_name: UtilityName | Literal["mean_r2", "variance_kept"]
+    utility_name: str  # an audit's, "mean_r2" or "variance_kept"
     constant_utility: float  # under a held selection rate, of selecting at random
     favorable_label: Label | None
-    selection_rate: float | None = None  # held along the main curve, if the estimator asks for one
-    confidence: float | None = None  # with which each budget was fitted to hold
+    selection_rate: float | None  # held along the main curve, if the estimator asks for one
+    confidence: float | None  # with which each budget was fitted to hold
     n_train: int
     n_validation: int
     n_test: int
     chosen: int  # the main curve's point at that setting; its last, if it ends before
     curves: tuple[Curve, ...]  # the main one first, from its least constrained point on
     bound: Bound | None
-    verdicts: tuple[Verdict, ...] = ()
+    verdicts: tuple[Verdict, ...]
     notes: tuple[str, ...]  # caveats that hold at every point
-
-    @classmethod
-    def of(
-        cls,
-        curves: tuple[Curve, ...],
-        validation: HeldRows,
-        test: HeldRows,
-        ending: str | None,
-        utility_name: Literal["mean_r2", "variance_kept"] | None = None,
-        **particular: Any,
-    ) -> Self:
-        """`ending` says why the main curve stops short. The utility is by default the audits'."""
-        path, auditor, points = test.path, test.auditor, curves[0].points
-        own = points[0].setting if path.settings.setting is None else path.settings.setting
-        places = {point.setting: place for place, point in enumerate(points)}
-        return cls(
-            task=path.task,
-            dial=path.settings.dial,
-            setting=own,
-            criterion=path.settings.criterion,
-            gap_name=auditor.gap_name,
-            utility_name=utility_name or auditor.utility_name,
-            favorable_label=points[0].audit and points[0].audit.favorable_label,
-            n_train=path.table.n_rows,
-            n_validation=validation.n_rows,
-            n_test=test.n_rows,
-            chosen=places.get(own, len(points) - 1),
-            curves=curves,
-            notes=(*auditor.notes, *filter(None, [ending])),
-            **particular,
-        )
 
     @property
     def points(self) -> tuple[Point, ...]:
@@ -231,19 +193,14 @@ class Tradeoff:
         return getattr(verdict, self.dial)
 
 
-def choose(
-    tradeoff: Tradeoff, max_gap: float | None, min_ratio: float | None, max_leakage: float | None
-) -> int:
+def choose(tradeoff: Tradeoff, **limits: float | None) -> int:
     """Return the place of the point with the best validation utility within the limits given."""
     points = dict(enumerate(tradeoff.points))
-    if max_leakage is None and tradeoff.dial == "max_leakage":
-        max_leakage = tradeoff.setting
-    if max_leakage is not None:
-        points = _within_leakage(points, tradeoff, max_leakage)
-    if min_ratio is not None:
-        points = _within_ratio(points, tradeoff, min_ratio)
-    if max_gap is not None:
-        points = _within_gap(points, tradeoff, max_gap)
+    if tradeoff.dial == "max_leakage" and limits["max_leakage"] is None:
+        limits["max_leakage"] = tradeoff.setting
+    for name, limit in limits.items():
+        if limit is not None:
+            points = _within(points, tradeoff, name, limit)
     if tradeoff.dial == "tau" and tradeoff.utility_name == "variance_kept":
         points = _best_hidden(points)  # since that utility is highest where nothing is
     if not tradeoff.encodes and tradeoff.points[0].utility_range:
@@ -252,67 +209,59 @@ def choose(
     return max(points, key=lambda i: (points[i].validation_utility, i == tradeoff.chosen, i))
 
 
-def _within_leakage(points: dict[int, Point], tradeoff: Tradeoff, most: float) -> dict[int, Point]:
-    """Each model was fitted to keep its budget on rows that it did not learn from."""
-    _check_limit(
-        tradeoff, "max_leakage", most, "an InvariantEncoder or a ConceptEraser with no tau"
-    )
-    if kept := {place: point for place, point in points.items() if point.setting <= most}:
+def _within(
+    points: dict[int, Point], tradeoff: Tradeoff, name: str, limit: float
+) -> dict[int, Point]:
+    check_share(name, limit)
+    if name not in (tradeoff.dial, "max_gap"):
+        raise InputError(
+            f"This frontier runs along {tradeoff.dial}, so none of its models was fitted to a "
+            f"{name}. Trace {FITTED_TO[name]}, or choose by max_gap."
+        )
+    if kept := {i: point for i, point in points.items() if _keeps(point, tradeoff, name, limit)}:
         return kept
+    if name == "max_leakage":
+        raise InputError(
+            f"No point keeps max_leakage={limit:g}. The strictest budget on the curve is "
+            f"{tradeoff.points[-1].setting:g}. Raise max_leakage, or pass more rows."
+        )
+    if name == "min_ratio":
+        raise InputError(
+            f"No point was fitted to a ratio of {limit:g} that the validation rows do not refute. "
+            "Lower min_ratio, or pass more rows."
+        )
+    gaps = {
+        point.setting: point.validation_gap for point in points.values() if point.validation_gap
+    }
+    setting, gap = min(gaps.items(), key=lambda item: item[1].value)
     raise InputError(
-        f"No point keeps max_leakage={most:g}. The strictest budget on the curve is "
-        f"{tradeoff.points[-1].setting:g}. Raise max_leakage, or pass more rows."
-    )
-
-
-def _within_gap(points: dict[int, Point], tradeoff: Tradeoff, max_gap: float) -> dict[int, Point]:
-    def qualifies(point: Point) -> bool:
-        gap = _gap(point)
-        if tradeoff.dial == "max_gap" and point.setting < UNCONSTRAINED["max_gap"]:
-            # A budget was set on more rows than there are to validate on, so it stands unless they
-            # refute it. Accepting a looser one for a lucky validation gap would select for noise.
-            return point.setting <= max_gap and gap.interval[0] <= max_gap
-        if tradeoff.confidence:
-            return gap.interval[1] <= max_gap
-        # Noise inflates a measured gap, roughly in quadrature.
-        return gap.value <= math.hypot(max_gap, gap.noise_floor)
-
-    check_share("max_gap", max_gap)
-    if kept := {place: point for place, point in points.items() if qualifies(point)}:
-        return kept
-    nearest = min(points.values(), key=lambda point: _gap(point).value)
-    raise InputError(
-        f"No point has a gap within {max_gap:g} on the validation rows. The smallest is "
-        f"{_gap(nearest).value:.3f}, at {Argument(tradeoff.dial, nearest.setting)}, where chance "
-        f"alone gives {_gap(nearest).noise_floor:.3f}. Raise max_gap, or "
+        f"No point has a gap within {limit:g} on the validation rows. The smallest is "
+        f"{gap.value:.3f}, at {Argument(tradeoff.dial, setting)}, where chance alone gives "
+        f"{gap.noise_floor:.3f}. Raise max_gap, or "
         + ("trace a stricter estimator." if tradeoff.encodes else "pass more rows.")
     )
 
 
-def _within_ratio(points: dict[int, Point], tradeoff: Tradeoff, least: float) -> dict[int, Point]:
-    def qualifies(point: Point) -> bool:
-        ratio = point.validation_ratio
-        if point.setting > UNCONSTRAINED["min_ratio"]:  # as for a gap, it stands unless refuted
-            return point.setting >= least and (ratio is None or ratio.interval[1] >= least)
-        shown = 0 if ratio is None else ratio.interval[0] if tradeoff.confidence else ratio.value
-        return shown >= least
+def _keeps(point: Point, tradeoff: Tradeoff, name: str, limit: float) -> bool:
+    """A budget was set on more rows than there are to validate on, so it stands unless refuted.
 
-    _check_limit(tradeoff, "min_ratio", least, "a classifier that has a min_ratio")
-    if kept := {place: point for place, point in points.items() if qualifies(point)}:
-        return kept
-    raise InputError(
-        f"No point was fitted to a ratio of {least:g} that the validation rows do not refute. "
-        "Lower min_ratio, or pass more rows."
-    )
-
-
-def _check_limit(tradeoff: Tradeoff, dial: str, limit: float, estimator: str) -> None:
-    check_share(dial, limit)
-    if tradeoff.dial != dial:
-        raise InputError(
-            f"This frontier runs along {tradeoff.dial}, so none of its models was fitted to a "
-            f"{dial}. Trace {estimator}, or choose by max_gap."
-        )
+    Accepting a looser one for a lucky figure on the validation rows would select for noise.
+    """
+    has_budget = name == tradeoff.dial and point.setting != UNCONSTRAINED[name]
+    if name == "max_leakage":  # which each fit has checked on rows that it did not learn from
+        return point.setting <= limit
+    if name == "min_ratio":
+        ratio = point.validation_ratio or Estimate(0, (0, 1))
+        if has_budget:
+            return min(point.setting, ratio.interval[1]) >= limit
+        return (ratio.interval[0] if tradeoff.confidence else ratio.value) >= limit
+    gap = point.validation_gap
+    assert gap
+    if has_budget:
+        return max(point.setting, gap.interval[0]) <= limit
+    if tradeoff.confidence:
+        return gap.interval[1] <= limit
+    return gap.value <= hypot(limit, gap.noise_floor)  # noise adds roughly in quadrature
 
 
 def _best_hidden(points: dict[int, Point]) -> dict[int, Point]:
@@ -322,8 +271,3 @@ def _best_hidden(points: dict[int, Point]) -> dict[int, Point]:
         return {max(points): points[max(points)]}  # unprobed, so the strictest
     least = min(leak.value for leak in leaks.values())
     return {i: points[i] for i, leak in leaks.items() if leak.interval[0] <= least}
-
-
-def _gap(point: Point) -> Gap:
-    assert point.validation_gap is not None
-    return point.validation_gap
