@@ -1,5 +1,6 @@
 import json
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,6 +31,13 @@ def test_every_probe_reads_a_shift_and_none_reads_noise():
     assert clean.accuracy < clean.chance_accuracy + 0.04
     assert clean.hsic.value < 2 * clean.hsic.noise_floor
     assert clean.kcc.value < 1.5 * clean.kcc.noise_floor
+
+
+def test_the_text_says_why_the_auc_is_below_the_best_probes():
+    found = leakage((NOISE + S)[:300], sensitive_features=S[:300])
+    assert found.auc < found.probes[0].auc
+    assert "luck of being the best is taken out" in repr(found)
+    assert "luck" not in repr(replace(found, auc=found.probes[0].auc))  # as release 1.1 stored it
 
 
 def test_equal_means_with_different_spreads_fool_only_the_linear_probe():

@@ -1,18 +1,14 @@
 """What probes found of the sensitive attribute in a representation."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, final
+from typing import Any, final
 
 from invarep._display import figure, text_table, to_plain
 from invarep._errors import listing
 from invarep._typing import Label
 
 TWO_SIDED_95 = 1.96
-
-FAR_BELOW_CHANCE = -0.06
-"""A strength, here an AUC of 0.47. A probe is far below chance if its margin cannot reach it."""
 
 RELATED_ROWS = (
     "A probe scored far below chance, so these figures do not show that the attribute is hidden. "
@@ -118,48 +114,6 @@ class Leakage:
     certified_gap: float | None = None
     uncertified: str | None = "none was sought"
 
-    @classmethod
-    def of(
-        cls,
-        n_rows: int,
-        criterion: str,
-        probes: Sequence[ProbeScore],
-        auc: float,
-        not_probed: Sequence[str],
-    ) -> Self:
-        """Sum up the scores. `auc` is the estimate of the best one's."""
-        related = any(p.strength + p.luck < FAR_BELOW_CHANCE for p in probes)
-
-        def highest(name: str) -> float | None:
-            return max((v for p in probes if (v := getattr(p, name)) is not None), default=None)
-
-        def interval(name: str, least: float, unit: int) -> tuple[float, float] | None:
-            # The best probe's true figure is at least every probe's, so the lower end must hold
-            # for all at once. The upper end need only hold for the one that is truly best.
-            if not (found := [(v, p) for p in probes if (v := getattr(p, name)) is not None]):
-                return None
-            low = max(value - unit * p.chance_margin for value, p in found)
-            high = max(value + unit * TWO_SIDED_95 * p.standard_error for value, p in found)
-            return max(low, least), 1.0 if related else min(high, 1.0)
-
-        pairs = [(p.accuracy or 0.0, p.chance_accuracy) for p in probes if p.chance_accuracy]
-        accuracy, chance = max(pairs, key=lambda pair: pair[0] - pair[1], default=(None, None))
-        low, high = interval("auc", 0.0, 1) or (0.0, 1.0)
-        return cls(
-            n_rows,
-            criterion,
-            auc=max(min(auc, highest("auc") or 0), low, 0.5),
-            accuracy=accuracy,
-            chance_accuracy=chance,
-            r2=highest("r2"),
-            rank_correlation=highest("rank_correlation"),
-            probes=tuple(sorted(probes, key=lambda probe: -probe.strength)),
-            auc_interval=(low, max(high, 0.5)),
-            rank_correlation_interval=interval("rank_correlation", -1.0, 2),
-            related_rows=related,
-            not_probed=tuple(not_probed),
-        )
-
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as plain data that can be written as JSON."""
         return to_plain(self)
@@ -174,6 +128,8 @@ class Leakage:
             if measure
         ]
         head = f"Leakage on {self.n_rows:,} new rows: the best probe has {best_figures(self)}."
+        if self.auc and self.auc < max(score.auc or 0 for score in self.probes):
+            head += "\nThe luck of being the best is taken out of that AUC, and not of the table's."
         notes = [head, certificate_sentence(self), *[RELATED_ROWS] * self.related_rows, *small]
         tables = [[_cells(score) for score in self.probes], kernels]
         return "\n\n".join(["\n".join(notes), *map(text_table, filter(None, tables))])

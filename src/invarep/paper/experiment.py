@@ -79,9 +79,8 @@ def run_experiment(
     curves = list(product(protocols, range(seeds), names))
     # Synthetic seeds draw independent rows, so one search serves them all. Adult's seeds shuffle
     # the same rows, and one seed's validation rows are another's test rows, so each has its own.
-    tuned = [
-        (t, seed, m) for t, seed, m in curves if METHODS[m].tune and (t == "adult" or not seed)
-    ]
+    tuned_seeds = range(seeds if experiment == "adult" else 1)
+    tuned = list(product(protocols, tuned_seeds, (name for name in names if METHODS[name].tune)))
     given = {} if settings is None else _chosen_earlier(Path(settings), tuned)
     steps, load = _made(Path(out, "steps")), lru_cache(1)(partial(load_splits, folder=folder))
 

@@ -13,7 +13,6 @@ them gives covariances that allow for related rows.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -25,9 +24,8 @@ from invarep._typing import Array, Label
 from invarep.data.columns import winsorized
 from invarep.metrics.dependence import TINY, standardised
 from invarep.models.leakage import TWO_SIDED_95, ProbeScore
-from invarep.probing import probes
-from invarep.probing.probes import WIDE, Probe, ProbeData, narrowed
-from invarep.probing.representation import FEW_VALUES, Attribute, Representation
+from invarep.probing.probes import PROBES, WIDE, ProbeData, estimate, narrowed
+from invarep.probing.representation import FEW_VALUES, Representation
 
 N_FOLDS, N_TABLE_FOLDS = 3, 5
 ENOUGH_SCORED = 3000
@@ -64,158 +62,142 @@ class Reading:
     is_extra: bool  # of one class, or of subjects. There may be many, each of few rows
 
 
-class CrossValidation:
-    """Probes learn from new rows, a fold at a time, and from fitted rows. New rows score them."""
+def cross_validate(
+    rows: Representation, least: int, seed: int, *, is_table: bool, quickly: bool, stop_above: float
+) -> tuple[list[Reading], list[str]]:
+    """Probes learn from new rows, a fold at a time, and from fitted rows. New rows score them.
 
-    def __init__(self, rows: Representation, min_group_size: int, *, is_table: bool) -> None:
-        self.rows, self.min_group_size, self.is_table = rows, min_group_size, is_table
-        n_folds, n_new = N_TABLE_FOLDS if is_table else N_FOLDS, int(np.sum(~rows.fitted))
-        self.n_scored = n_folds if is_table else min(n_folds, -(-ENOUGH_SCORED * n_folds // n_new))
-        # Two folds that teach each other share their luck, which up to doubles the variance.
-        self.overlap = 1 + (self.n_scored - 1) / (n_folds - 1)
-        self.folds = rows.folds(n_folds)
-        self.blocks = (self.folds + 1) * (rows.strata.max() + 1) + rows.strata
-        self.weights = rows.weights / rows.weights.mean()
-        self.too_small: list[str] = []
-        self.truths = [
-            Truth(attribute, s, targets, self)
-            for attribute, s in zip(rows.attributes, rows.s.T, strict=True)
-            if (targets := self._targets(attribute, s)).size
-        ]
+    Also return the names of the groups that have under `least` new rows, or too few subjects.
+    """
+    rows = replace(rows, weights=rows.weights / rows.weights.mean())
+    n_folds, n_new = N_TABLE_FOLDS if is_table else N_FOLDS, int(np.sum(~rows.fitted))
+    n_scored = n_folds if is_table else min(n_folds, -(-ENOUGH_SCORED * n_folds // n_new))
+    folds = rows.folds(n_folds)
+    scored = (folds >= 0) & (folds < n_scored)
+    blocks = (folds + 1) * (rows.strata.max() + 1) + rows.strata
+    targets, too_small = _targets(rows, least)
+    if not targets:
+        return [], too_small
+    truths = [Truth(rows, place, own, scored, blocks) for place, own in targets.items()]
 
-    @cached_property
-    def scored(self) -> Array:
-        return np.flatnonzero((self.folds >= 0) & (self.folds < self.n_scored))
+    # In a table, the equal rows of a block are one cell, which the first of them stands for.
+    keys = blocks * FEW_VALUES + rows.values if is_table else np.arange(len(blocks))
+    _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
+    first, cells = np.sort(first), np.argsort(np.argsort(first))[cells]  # in the rows' random order
+    data = _probe_data(rows, truths, first, cells, seed)
+    folds, blocks, fitted = folds[first], blocks[first], rows.fitted[first]
+    splits = [(~fitted & (folds != k), folds == k) for k in range(n_scored)]
+    if np.sum(rows.fitted) >= FEWEST_ROWS:
+        splits.append((fitted, scored[first]))
+    # Two folds that teach each other share their luck, which up to doubles the variance.
+    overlaps = {"new rows": 1 + (n_scored - 1) / (n_folds - 1), "fitted rows": 1}
 
-    def readings(self, seed: int, quickly: bool, stop_above: float) -> list[Reading]:
-        if not self.truths:
-            return []
-        first, cells = self._cells()
-        data = self._data(first, cells, seed)
-        folds, blocks = self.folds[first], self.blocks[first]
-        splits = [((folds >= 0) & (folds != k), folds == k) for k in range(self.n_scored)]
-        if np.sum(self.rows.fitted) >= FEWEST_ROWS:
-            splits.append((folds < 0, (folds >= 0) & (folds < self.n_scored)))
-        ends = np.cumsum([truth.targets.shape[1] for truth in self.truths])[:-1]
-        readings: list[Reading] = []
-        for probe, own_data in self._probes(data, quickly):
-            found = probe.estimates(own_data, splits)
-            sources = [np.sum(found[: self.n_scored], axis=0), *found[self.n_scored :]]
-            for source, estimates in zip(("new rows", "fitted rows"), sources, strict=False):
-                ranks = _centred_ranks(estimates, blocks, data.weights)
-                parts = (np.hsplit(each[cells[self.scored]], ends) for each in (estimates, ranks))
-                for truth, own, own_ranks in zip(self.truths, *parts, strict=True):
-                    readings += truth.readings(probe.name, source, own, own_ranks)
-            lows = (
-                (r.score.auc or 0) - TWO_SIDED_95 * r.score.standard_error
-                for r in readings
-                if not r.is_extra
-            )
-            if max(lows, default=0) > stop_above:
-                break
-        return readings
+    readings: list[Reading] = []
+    ends = np.cumsum([own.shape[1] for own in targets.values()])[:-1]
+    for name, own_data in _probes(rows, data, is_table, quickly):
+        found = estimate(PROBES[name.removeprefix("unscaled ")], own_data, splits)
+        sources = [np.sum(found[:n_scored], axis=0), *found[n_scored:]]
+        for source, estimates in zip(overlaps, sources, strict=False):
+            ranks = _centred_ranks(estimates, blocks, data.weights)
+            parts = (np.hsplit(each[cells[scored]], ends) for each in (estimates, ranks))
+            for truth, own, own_ranks in zip(truths, *parts, strict=True):
+                readings += truth.readings(name, source, own, own_ranks, overlaps[source])
+        scores = (reading.score for reading in readings if not reading.is_extra)
+        if any((s.auc or 0) - TWO_SIDED_95 * s.standard_error > stop_above for s in scores):
+            break
+    return readings, too_small
 
-    def _probes(self, data: ProbeData, quickly: bool) -> Iterator[tuple[Probe, ProbeData]]:
-        """Each probe with what it reads, the quick ones first."""
-        scaled = replace(data, z=narrowed(data.z))
-        if self.is_table:
-            yield from ((probe, scaled) for probe in probes.TABLE_PROBES)
-            return
-        yield from ((probe, scaled) for probe in probes.QUICK_PROBES)
-        if self.rows.recur:
-            yield probes.TABLE, scaled
-        if (spreads := _unequal_spreads(self.rows.z)) is not None:
-            unscaled = replace(data, z=narrowed(data.z * spreads.astype(data.z.dtype)))
-            yield from ((probe, unscaled) for probe in probes.UNSCALED_PROBES)
-        if not quickly:
-            yield probes.MLP, scaled
-            yield probes.TREES if data.is_main.sum() <= MOST_BOOSTED else probes.FOREST, scaled
 
-    def _targets(self, attribute: Attribute, s: Array) -> Array:
-        """Those of a number's `VIEWS`, or an indicator for each group that is large enough."""
-        rows, least = self.rows, self.min_group_size
-        new = ~rows.fitted
-        if attribute.groups is None:
-            is_large = new.sum() >= least and len(np.unique(rows.subjects[new])) >= N_FOLDS
-            self.too_small += [attribute.name] * (not is_large)
-            ranks = _centred_ranks(s[:, None], rows.strata, self.weights)
-            distances = _centred_ranks(np.abs(ranks), rows.strata, self.weights)
-            fifths = np.floor(5 * ranks + 2.5) == np.arange(5)
-            return np.hstack([ranks, distances, fifths]) if is_large else np.empty(0)
-        codes, count = s.astype(np.intp), len(attribute.groups)
+def _targets(rows: Representation, least: int) -> tuple[dict[int, Array], list[str]]:
+    """By each attribute's place, a number's `VIEWS` or an indicator for each large group."""
+    new, targets, too_small = ~rows.fitted, {}, list[str]()
+    for place, (attribute, s) in enumerate(zip(rows.attributes, rows.s.T, strict=True)):
+        groups = attribute.groups or [attribute.name]  # a number's rows count as one group
+        codes, count = (s if attribute.groups else 0 * s).astype(np.intp), len(groups)
         pairs = np.unique(rows.subjects[new] * count + codes[new]) % count
         sizes, n_subjects = (np.bincount(each, minlength=count) for each in (codes[new], pairs))
         is_large = (sizes >= least) & (n_subjects >= N_FOLDS)
-        self.too_small += compress(attribute.groups, ~is_large)
-        large = np.flatnonzero(is_large) if is_large.sum() > 1 else np.empty(0)
-        return (codes[:, None] == (large[1:] if count == 2 else large)).astype(float)
+        too_small += compress(groups, ~is_large)
+        if len(large := np.flatnonzero(is_large)) > 1:
+            targets[place] = (codes[:, None] == (large[1:] if count == 2 else large)).astype(float)
+        elif len(large) and not attribute.groups:
+            ranks = _centred_ranks(s[:, None], rows.strata, rows.weights)
+            distances = _centred_ranks(np.abs(ranks), rows.strata, rows.weights)
+            fifths = np.floor(5 * ranks + 2.5) == np.arange(5)
+            targets[place] = np.hstack([ranks, distances, fifths])
+    return targets, too_small
 
-    def _cells(self) -> tuple[Array, Array]:
-        """Return a row of each cell, and each row's cell. Only in a table has a cell several."""
-        if not self.is_table:
-            return np.arange(len(self.folds)), np.arange(len(self.folds))
-        keys = self.blocks * FEW_VALUES + self.rows.values
-        _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
-        order = np.argsort(first)  # the rows' own, which is random
-        return first[order], np.argsort(order)[cells]
 
-    def _data(self, first: Array, cells: Array, seed: int) -> ProbeData:
-        rows, weights = self.rows, self.weights
-        targets = np.hstack([truth.targets for truth in self.truths])
-        targets = _means(targets - _means(targets, rows.strata, weights), cells, weights)[first]
-        strata, weights = rows.strata[first], np.bincount(cells, weights)
-        z = standardised(rows.z[first], np.float32 if rows.z.shape[1] > WIDE else np.float64)
-        z -= _means(z, strata, weights.astype(z.dtype))
-        is_main = np.concatenate([truth.is_main for truth in self.truths])
-        return ProbeData(z, rows.values[first], targets, is_main, weights, strata, seed)
+def _probe_data(
+    rows: Representation, truths: list["Truth"], first: Array, cells: Array, seed: int
+) -> ProbeData:
+    targets, weights = np.hstack([truth.targets for truth in truths]), rows.weights
+    targets = _means(targets - _means(targets, rows.strata, weights), cells, weights)[first]
+    strata, weights = rows.strata[first], np.bincount(cells, weights)
+    z = standardised(rows.z[first], np.float32 if rows.z.shape[1] > WIDE else np.float64)
+    z -= _means(z, strata, weights.astype(z.dtype))
+    is_main = np.concatenate([truth.views[:2].any(axis=0) for truth in truths])
+    return ProbeData(z, rows.values[first], targets, is_main, weights, strata, seed)
+
+
+def _probes(
+    rows: Representation, data: ProbeData, is_table: bool, quickly: bool
+) -> Iterator[tuple[str, ProbeData]]:
+    """Each probe's name with what it reads: first the quick ones, the likeliest to find a leak."""
+    scaled = replace(data, z=narrowed(data.z))
+    if is_table:  # the kernels let values that lie close share their rows
+        yield from ((name, scaled) for name in ("table of counts", "wide kernel", "narrow kernel"))
+        return
+    for name in ("wide kernel", "linear", "narrow kernel", "nearest neighbours"):
+        yield name, scaled
+    if rows.recur:
+        yield "table of counts", scaled
+    if (spreads := _unequal_spreads(rows.z)) is not None:  # many will use z in its own units
+        unscaled = replace(data, z=narrowed(data.z * spreads.astype(data.z.dtype)))
+        yield "unscaled wide kernel", unscaled
+        yield "unscaled nearest neighbours", unscaled
+    if not quickly:
+        yield "MLP", scaled
+        yield "boosted trees" if data.is_main.sum() <= MOST_BOOSTED else "forest", scaled
 
 
 class Truth:
     """One attribute on the scored rows, against which estimates are scored."""
 
     def __init__(
-        self, attribute: Attribute, s: Array, targets: Array, trial: CrossValidation
+        self, rows: Representation, place: int, targets: Array, scored: Array, blocks: Array
     ) -> None:
-        self.attribute, self.targets, self.overlap = attribute, targets, trial.overlap
-        self.views = VIEWS if attribute.groups is None else np.ones((1, targets.shape[1]))
-        self.is_main = self.views[:2].any(axis=0)
-        scored, rows = trial.scored, trial.rows
-        self.s, self.members, self.strata = s[scored], targets[scored], rows.strata[scored]
-        self.shares = trial.weights[scored] / trial.weights[scored].sum()
+        self.attribute, self.targets = rows.attributes[place], targets
+        self.views = VIEWS if self.attribute.groups is None else np.ones((1, targets.shape[1]))
+        self.members, strata = targets[scored], rows.strata[scored]
+        self.shares = rows.weights[scored] / rows.weights[scored].sum()
         self.batches = rows.subjects[scored] % N_BATCHES
-        self.ranks = _centred_ranks(self.members, trial.blocks[scored], self.shares)
-        strata, sizes = np.unique(self.strata, return_counts=True)
-        labels = [rows.classes[stratum] for stratum in strata]
-        self.scopes: list[tuple[Label | None, Array | slice]] = [(labels[0], slice(None))]
-        if len(strata) > 1:
-            own = zip(labels, (self.strata == stratum for stratum in strata), strict=True)
-            self.scopes = [(None, slice(None)), *compress(own, sizes >= LARGE_CLASS)]
+        self.ranks = _centred_ranks(self.members, blocks[scored], self.shares)
+        self.values = (
+            self.members if self.attribute.groups else standardised(rows.s[scored, place, None])
+        )
+        self.means = _means(self.values, strata, self.shares)
+        distinct, sizes = np.unique(strata, return_counts=True)
+        self.scopes: list[tuple[Label | None, Array | slice]] = [
+            (rows.classes[strata[0]], slice(None))
+        ]
+        if len(distinct) > 1:
+            own = [(rows.classes[each], strata == each) for each in distinct[sizes >= LARGE_CLASS]]
+            self.scopes = [(None, slice(None)), *own]
 
-    def readings(self, probe: str, source: str, estimates: Array, ranks: Array) -> list[Reading]:
+    def readings(
+        self, probe: str, source: str, estimates: Array, ranks: Array, overlap: float
+    ) -> Iterator[Reading]:
         """One for all rows and one for each large class, where the attribute varies."""
-        readings = []
+        figures = self._accuracy if self.attribute.groups else self._fit
         for label, rows in self.scopes:
             shares = self.shares[rows] / self.shares[rows].sum()
-            overlap = self.overlap if source == "new rows" else 1
-            if np.max(shares @ self.ranks[rows] ** 2) <= CONSTANT:
-                continue
-            aucs, noise, error = self._aucs(ranks[rows], rows, shares, overlap)
-            if self.attribute.groups is None:
-                figures = self._fit(estimates[rows, 0], ranks[rows, 0], rows, shares)
-            else:
-                figures = self._accuracy(estimates[rows], rows, shares)
-            score = ProbeScore(
-                probe,
-                self.attribute.name,
-                label,
-                chance_margin=0,
-                auc=float(aucs.max()),
-                learned_from=source,
-                standard_error=error,
-            )
-            is_extra = not isinstance(rows, slice)
-            readings.append(Reading(replace(score, **figures), aucs, noise, is_extra))
-        return readings
+            if np.max(shares @ self.ranks[rows] ** 2) > CONSTANT:
+                aucs, noise, error = self._aucs(ranks[rows], rows, shares, overlap)
+                score = ProbeScore(probe, self.attribute.name, label, 0, float(aucs.max()))
+                others = figures(estimates[rows], ranks[rows], rows, shares)
+                score = replace(score, learned_from=source, standard_error=error, **others)
+                yield Reading(score, aucs, noise, is_extra=not isinstance(rows, slice))
 
     def _aucs(
         self, ranks: Array, rows: Array | slice, shares: Array, overlap: float
@@ -240,34 +222,27 @@ class Truth:
         one_row = min(np.linalg.norm(scales[0] / variances) / (4 * len(shares)), 0.5)
         return aucs, noise, float(max(np.linalg.norm(noise[0]), one_row))
 
-    @cached_property
-    def _group_shares(self) -> Array:
-        return _means(self.members, self.strata, self.shares)
-
-    def _accuracy(self, estimates: Array, rows: Array | slice, shares: Array) -> dict[str, Any]:
+    def _accuracy(
+        self, estimates: Array, ranks: Array, rows: Array | slice, shares: Array
+    ) -> dict[str, Any]:
         """Of the likeliest group, beside that of the stratum's largest."""
+        members, base = self.members[rows], self.means[rows]
 
         def accuracy(chances: Array) -> float:
-            members = self.members[rows]
             if members.shape[1] == 1:
                 return float(shares @ ((chances > 0.5) == members)[:, 0])
             return float(shares @ members[np.arange(len(members)), chances.argmax(axis=1)])
 
-        base = self._group_shares[rows]
         return {"accuracy": accuracy(base + estimates), "chance_accuracy": accuracy(base)}
-
-    @cached_property
-    def _numbers(self) -> Array:
-        s = standardised(self.s[:, None])
-        return (s - _means(s, self.strata, self.shares))[:, 0]
 
     def _fit(
         self, estimates: Array, ranks: Array, rows: Array | slice, shares: Array
     ) -> dict[str, Any]:
         """Spearman's correlation, and the R2 of a cubic that takes estimated ranks to values."""
-        truth, roots = self.ranks[rows, 0], np.sqrt(shares)
+        ranks, truth, roots = ranks[:, 0], self.ranks[rows, 0], np.sqrt(shares)
         scale = np.sqrt((shares @ ranks**2) * (shares @ truth**2))
-        powers, s = np.vander(estimates, 4) * roots[:, None], self._numbers[rows] * roots
+        powers = np.vander(estimates[:, 0], 4) * roots[:, None]
+        s = (self.values - self.means)[rows, 0] * roots
         errors = s - powers @ np.linalg.lstsq(powers, s)[0]
         return {
             "rank_correlation": float(shares @ (ranks * truth) / max(scale, CONSTANT)),

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,13 +27,16 @@ from invarep.metrics.variables import (
     partial_column,
     relative_weights,
 )
-from invarep.models.leakage import RELATED_ROWS, Dependence, Leakage, ProbeScore
-from invarep.probing.cross_validation import N_FOLDS, CrossValidation, Reading
+from invarep.models.leakage import RELATED_ROWS, TWO_SIDED_95, Dependence, Leakage, ProbeScore
+from invarep.probing.cross_validation import N_FOLDS, Reading, cross_validate
 from invarep.probing.representation import Representation
 from invarep.probing.screening import MAX_LEVELS, level_codes
 
 N_DRAWS = 1000
 """Of the noise that takes the luck out of the best AUC, and as many of the opposite sign."""
+
+FAR_BELOW_CHANCE = -0.06
+"""A strength, here an AUC of 0.47. A probe is far below chance if its margin cannot reach it."""
 
 N_SHUFFLES = 10
 
@@ -104,10 +109,11 @@ def leakage(
     Examples
     --------
     >>> import numpy as np
-    >>> s = np.arange(600) % 2
-    >>> z = np.random.default_rng(0).normal(scale=1 + 4 * s)  # equal means, different spreads
-    >>> leakage(z, sensitive_features=s).auc > 0.8
-    True
+    >>> s, sign = np.arange(4000) % 2, np.arange(4000) // 2 % 2 * 2 - 1
+    >>> round(leakage(sign * (1 + s), sensitive_features=s).auc, 2)  # equal means, unequal spreads
+    1.0
+    >>> round(leakage(sign, sensitive_features=s).certified_gap, 2)
+    0.04
     """
     _check_sizes(min_group_size, max_rows)
     columns = {"y": y, "subjects": subjects, "fitted_rows": fitted_rows}
@@ -179,42 +185,71 @@ def run_probes(
         sample = rows.counted(MOST_COUNTED, rng).sample(most, rng)
     else:
         sample = (rows.counted(2 * most_rows, rng) if rows.recur else rows).sample(most_rows, rng)
-    by_row = CrossValidation(sample, min_group_size, is_table=is_table)
-    readings = by_row.readings(seed, quickly, stop_above)
-    for pooled in rows.by_subject(rng) if readings else ():
-        by_subject = CrossValidation(pooled.sample(most_rows, rng), FEWEST_ROWS, is_table=False)
-        for reading in by_subject.readings(seed, quickly, stop_above):
+    probe = partial(cross_validate, seed=seed, quickly=quickly, stop_above=stop_above)
+    readings, too_small = probe(sample, min_group_size, is_table=is_table)
+    found = Leakage(int(np.sum(~sample.fitted)), criterion, not_probed=tuple(too_small))
+    if not readings:
+        return found
+    for pooled in rows.by_subject(rng):
+        for reading in probe(pooled.sample(most_rows, rng), FEWEST_ROWS, is_table=False)[0]:
             score = replace(reading.score, probe=f"subject-level {reading.score.probe}")
             readings.append(replace(reading, score=score, is_extra=True))
-    n_rows = int(np.sum(~sample.fitted))
-    if not readings:
-        return Leakage(n_rows, criterion, not_probed=tuple(by_row.too_small))
-    found = Leakage.of(n_rows, criterion, *_best(readings, rng), by_row.too_small)
+    found = _summed_up(found, readings, rng)
     if not kernel_measures:
         return found
     hsic, kcc = _kernel_measures(sample[~sample.fitted].sample(most_rows, rng), seed)
     return replace(found, hsic=hsic, kcc=kcc)
 
 
-def _best(readings: list[Reading], rng: np.random.Generator) -> tuple[list[ProbeScore], float]:
-    """Return the scores that count, and the best probe's AUC without the luck that made it best.
-
-    With noise e that is distributed as the AUCs' own, AUC + e / 2 and AUC - 2 e are independent.
-    So the first can choose the probe and the second measure it, which is data fission (Leiner et
-    al., 2023). An extra reading counts only if it is beyond luck.
-    """
+def _summed_up(found: Leakage, readings: list[Reading], rng: np.random.Generator) -> Leakage:
+    """Add the scores, and the best probe's figures. An extra reading counts only beyond luck."""
     luck, scores, counted = critical_value(sum(len(each.aucs) for each in readings)), [], []
     for reading in readings:
         score = replace(reading.score, chance_margin=luck * reading.score.standard_error)
         if score.strength > score.luck or not reading.is_extra:
             scores.append(score)
             counted.append(reading)
-    aucs = np.concatenate([each.aucs for each in counted])
-    factor = np.linalg.qr(np.vstack([each.noise for each in counted]).T, "r")
+    related = any(score.strength + score.luck < FAR_BELOW_CHANCE for score in scores)
+
+    def interval(figures: Sequence[tuple[Any, ProbeScore]], least: float) -> tuple[float, float]:
+        # The best probe's true figure is at least every probe's, so the lower end must hold for
+        # all at once. The upper end need only hold for the one that is truly best.
+        low = max(value - (1 - least) * score.chance_margin for value, score in figures)
+        high = max(value + (1 - least) * TWO_SIDED_95 * s.standard_error for value, s in figures)
+        return max(low, least), 1.0 if related else min(high, 1.0)
+
+    low, high = interval([(score.auc, score) for score in scores], least=0.0)
+    highest = max(score.auc or 0 for score in scores)
+    found = replace(
+        found,
+        auc=max(min(_without_luck(counted, rng), highest), low, 0.5),
+        auc_interval=(low, max(high, 0.5)),
+        probes=tuple(sorted(scores, key=lambda score: -score.strength)),
+        related_rows=related,
+    )
+    if pairs := [(s.accuracy or 0.0, s.chance_accuracy) for s in scores if s.chance_accuracy]:
+        accuracy, chance = max(pairs, key=lambda pair: pair[0] - pair[1])
+        found = replace(found, accuracy=accuracy, chance_accuracy=chance)
+    if ranked := [(s.rank_correlation, s) for s in scores if s.rank_correlation is not None]:
+        r2, correlation = max(s.r2 or 0.0 for _, s in ranked), max(value for value, _ in ranked)
+        found = replace(found, r2=r2, rank_correlation=correlation)
+        found = replace(found, rank_correlation_interval=interval(ranked, least=-1.0))
+    return found
+
+
+def _without_luck(readings: list[Reading], rng: np.random.Generator) -> float:
+    """The best probe's AUC, without the luck that made it the best.
+
+    With noise e that is distributed as the AUCs' own, AUC + e / 2 and AUC - 2 e are independent.
+    So the first can choose the probe and the second measure it, which is data fission (Leiner et
+    al., 2023).
+    """
+    aucs = np.concatenate([each.aucs for each in readings])
+    factor = np.linalg.qr(np.vstack([each.noise for each in readings]).T, "r")
     draws = rng.standard_normal((N_DRAWS, len(factor))) @ factor
     draws = np.vstack([draws, -draws])
     chosen = np.argmax(aucs + draws / 2, axis=1)
-    return scores, float(np.mean(aucs[chosen] - 2 * draws[np.arange(len(draws)), chosen]))
+    return float(np.mean(aucs[chosen] - 2 * draws[np.arange(len(draws)), chosen]))
 
 
 def _kernel_measures(rows: Representation, seed: int) -> Iterator[Dependence]:

@@ -5,7 +5,7 @@ principal axes, is made once from all rows and serves every split of them.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self, TypeAlias
@@ -46,8 +46,11 @@ PATIENCE = 8
 FEWEST_TAUGHT = 10
 """Fewer rows leave none to validate on, and teach nothing."""
 
-Reader: TypeAlias = Callable[[Array, Array], Array]
-"""From the indices of rows to learn from, and of rows to score, to estimates of the targets."""
+Splits: TypeAlias = Sequence[tuple[Array, Array]]
+"""Pairs of the rows to learn from, and of the rows to score."""
+
+Probe: TypeAlias = Callable[["ProbeData", Splits], Iterator[Array]]
+"""Yields the estimates of the targets for each split's scored rows."""
 
 
 @dataclass(frozen=True)
@@ -108,30 +111,28 @@ class ProbeData:
         return rows[np.searchsorted(np.cumsum(self.weights[rows])[:-1], marks)]
 
 
-@dataclass(frozen=True)
-class Probe:
-    name: str
-    prepare: Callable[[ProbeData], Reader]
-    is_slow: bool = False  # then one model serves all strata, and learns the main targets alone
+def estimate(probe: Probe, data: ProbeData, masks: Splits) -> list[Array]:
+    """For each pair of masks, learn from the first and fill in the rows of the second.
 
-    def estimates(self, data: ProbeData, splits: Sequence[tuple[Array, Array]]) -> list[Array]:
-        """For each pair of masks, learn from the first and fill in the rows of the second."""
-        found = [np.zeros_like(data.targets) for _ in splits]
-        parts = [(np.arange(len(data.z)), data)] if self.is_slow else data.by_stratum
-        columns = np.flatnonzero(data.is_main | (not self.is_slow))
-        with (
-            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-            sklearn.config_context(
-                assume_finite=True, enable_metadata_routing=False, array_api_dispatch=False
-            ),
-        ):
-            for rows, part in parts:
-                read = self.prepare(part)
-                for estimates, masks in zip(found, splits, strict=True):
-                    taught, scored = (np.flatnonzero(mask[rows]) for mask in masks)
-                    if len(scored) and len(taught) >= (FEWEST_TAUGHT if self.is_slow else 2):
-                        estimates[np.ix_(rows[scored], columns)] = read(taught, scored)
-        return found
+    A quick probe is fitted to each stratum. A slow one serves all, and learns the main targets.
+    """
+    found, is_slow = [np.zeros_like(data.targets) for _ in masks], probe in SLOW_PROBES
+    columns, fewest = np.flatnonzero(data.is_main | (not is_slow)), FEWEST_TAUGHT if is_slow else 2
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        sklearn.config_context(
+            assume_finite=True, enable_metadata_routing=False, array_api_dispatch=False
+        ),
+    ):
+        for rows, part in [(np.arange(len(data.z)), data)] if is_slow else data.by_stratum:
+            splits = {
+                k: (np.flatnonzero(taught[rows]), np.flatnonzero(scored[rows]))
+                for k, (taught, scored) in enumerate(masks)
+                if scored[rows].any() and taught[rows].sum() >= fewest
+            }
+            for k, estimates in zip(splits, probe(part, list(splits.values())), strict=True):
+                found[k][np.ix_(rows[splits[k][1]], columns)] = estimates
+    return found
 
 
 def narrowed(z: Array) -> Array:
@@ -155,19 +156,16 @@ def narrowed(z: Array) -> Array:
     return coordinates * (rank / width) ** 0.5
 
 
-def table(data: ProbeData) -> Reader:
+def table(data: ProbeData, splits: Splits) -> Iterator[Array]:
     """The mean for each value of z. Given enough rows, no model does better."""
-
-    def read(taught: Array, scored: Array) -> Array:
+    for taught, scored in splits:
         sums = np.zeros((data.values.max() + 1, data.targets.shape[1]))
         np.add.at(sums, data.values[taught], data.weighted_targets(taught))
         counts = np.bincount(data.values[taught], data.weights[taught], len(sums))
-        return (sums / (counts[:, None] + PRIOR_ROWS))[data.values[scored]]
-
-    return read
+        yield (sums / (counts[:, None] + PRIOR_ROWS))[data.values[scored]]
 
 
-def linear(data: ProbeData) -> Reader:
+def linear(data: ProbeData, splits: Splits) -> Iterator[Array]:
     """Ridge regression, with the penalty whose estimates should correlate best with new targets.
 
     The least squared error would be no guide: it shrinks away a faint shift along a short axis.
@@ -176,20 +174,17 @@ def linear(data: ProbeData) -> Reader:
     variances = np.mean(z**2, axis=0)
     penalties = PENALTIES[np.finfo(z.dtype).eps * 100 < PENALTIES] * (variances[0] or 1)
     gains = 1 / (variances + penalties[:, None])  # (penalties, axes)
-
-    def read(taught: Array, scored: Array) -> Array:
+    for taught, scored in splits:
         targets = data.weighted_targets(taught)
         squares = np.sum((z[taught].T @ targets.astype(z.dtype)) ** 2, axis=1)
         covariances = gains @ (squares - np.sum(targets**2) * variances)  # less what luck gives
         spreads = np.sqrt(gains**2 @ (squares * variances))
         penalty = penalties[np.argmax(covariances / np.where(spreads > 0, spreads, 1))]
         ridge = np.eye(z.shape[1]) * penalty * data.weights[taught].sum()
-        return _ridge(data, z, ridge, taught, scored)
-
-    return read
+        yield _ridge(data, z, ridge, taught, scored)
 
 
-def kernel(data: ProbeData, *, narrow: bool) -> Reader:
+def kernel(data: ProbeData, splits: Splits, narrow: bool = False) -> Iterator[Array]:
     """Gaussian kernel ridge regression on Nystrom landmarks.
 
     The wide kernel is that of a stock SVM. The narrow one fades within a row's nearest tenth.
@@ -200,7 +195,7 @@ def kernel(data: ProbeData, *, narrow: bool) -> Reader:
     features = np.exp(np.maximum(data.distances / np.float32(-scale), -30))  # no subnormal numbers
     penalty = RIDGE * features[: features.shape[1]]
     features -= np.average(features, axis=0, weights=data.weights.astype(np.float32))
-    return partial(_ridge, data, features, penalty)
+    return (_ridge(data, features, penalty, *split) for split in splits)
 
 
 def _ridge(data: ProbeData, features: Array, penalty: Array, taught: Array, scored: Array) -> Array:
@@ -212,24 +207,20 @@ def _ridge(data: ProbeData, features: Array, penalty: Array, taught: Array, scor
     return features[scored] @ np.linalg.solve(normal, covariances)
 
 
-def neighbours(data: ProbeData) -> Reader:
+def neighbours(data: ProbeData, splits: Splits) -> Iterator[Array]:
     """The mean over the nearest rows, of which the k-th counts 1 / sqrt(k)."""
-
-    def read(taught: Array, scored: Array) -> Array:
+    for taught, scored in splits:
         index = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(taught) // 2))
         found = index.fit(data.leading[taught]).kneighbors(data.leading[scored], None, False)
         nearest = taught[found.T]
         votes = data.weights[nearest] / np.sqrt(np.arange(1, len(nearest) + 1))[:, None]
         shares = votes / votes.sum(axis=0)
-        return np.asarray(sum(shares[k, :, None] * data.targets[n] for k, n in enumerate(nearest)))
-
-    return read
+        yield np.asarray(sum(shares[k, :, None] * data.targets[n] for k, n in enumerate(nearest)))
 
 
-def boosted_trees(data: ProbeData) -> Reader:
+def boosted_trees(data: ProbeData, splits: Splits) -> Iterator[Array]:
     """One model for each target. Of a wide z it gets the columns that are best split by deciles."""
-
-    def read(taught: Array, scored: Array) -> Array:
+    for taught, scored in splits:
         rows = data.resampled(taught)  # scikit-learn's binning by weight is slow
         model = HistGradientBoostingRegressor(
             learning_rate=0.15,
@@ -247,19 +238,15 @@ def boosted_trees(data: ProbeData) -> Reader:
         for target, gains in zip(targets.T, _gains(data.z[rows], targets[rows]).T, strict=True):
             z = data.with_strata(data.z[:, np.argsort(-gains)[:WIDE]])
             estimates.append(model.fit(z[rows], target[rows]).predict(z[scored]))
-        return np.column_stack(estimates)
-
-    return read
+        yield np.column_stack(estimates)
 
 
-def forest(data: ProbeData) -> Reader:
+def forest(data: ProbeData, splits: Splits) -> Iterator[Array]:
     """Extremely randomised trees for all targets at once. A leaf estimates them by its mean."""
     targets = data.targets[:, data.is_main]
-    mixed = targets @ np.random.default_rng(data.seed).normal(
-        size=(targets.shape[1], SPLIT_TARGETS)
-    )
-
-    def read(taught: Array, scored: Array) -> Array:
+    rng = np.random.default_rng(data.seed)
+    mixed = targets @ rng.normal(size=(targets.shape[1], SPLIT_TARGETS))
+    for taught, scored in splits:
         rows = data.resampled(taught)
         gains = _gains(data.z[rows], mixed[rows]).sum(axis=1)
         z = data.with_strata(data.z[:, np.argsort(-gains)[: WIDE // 2]])
@@ -268,9 +255,7 @@ def forest(data: ProbeData) -> Reader:
         for leaves in model.fit(z[rows], mixed[rows]).apply(z).T:
             sums = sparse.csr_array((np.ones(len(rows)), (leaves[rows], rows)), (len(z),) * 2)
             estimates += (sums @ targets)[leaves[scored]] / sums.sum(axis=1)[leaves[scored], None]
-        return estimates / N_TREES
-
-    return read
+        yield estimates / N_TREES
 
 
 def _gains(z: Array, targets: Array) -> Array:
@@ -283,12 +268,11 @@ def _gains(z: Array, targets: Array) -> Array:
     return np.max(gains, axis=0)
 
 
-def mlp(data: ProbeData) -> Reader:
+def mlp(data: ProbeData, splits: Splits) -> Iterator[Array]:
     z, targets = data.with_strata(data.leading), data.targets[:, data.is_main]
     spread = targets.std() or 1
     targets = (targets / spread).astype(np.float32)
-
-    def read(taught: Array, scored: Array) -> Array:
+    for taught, scored in splits:
         rows = data.resampled(taught)
         model = MLPRegressor(
             hidden_layer_sizes=(64, 32),
@@ -301,26 +285,17 @@ def mlp(data: ProbeData) -> Reader:
             random_state=data.seed,
         )
         model.fit(z[rows], targets[rows].squeeze())
-        return model.predict(z[scored]).reshape(len(scored), -1) * spread
-
-    return read
+        yield model.predict(z[scored]).reshape(len(scored), -1) * spread
 
 
-TABLE = Probe("table of counts", table)
-WIDE_KERNEL = Probe("wide kernel", partial(kernel, narrow=False))
-NARROW_KERNEL = Probe("narrow kernel", partial(kernel, narrow=True))
-NEIGHBOURS = Probe("nearest neighbours", neighbours)
-MLP = Probe("MLP", mlp, is_slow=True)
-TREES = Probe("boosted trees", boosted_trees, is_slow=True)
-FOREST = Probe("forest", forest, is_slow=True)
-
-TABLE_PROBES = (TABLE, WIDE_KERNEL, NARROW_KERNEL)
-"""For a z with few values. The kernels let values that lie close share their rows."""
-
-QUICK_PROBES = (WIDE_KERNEL, Probe("linear", linear), NARROW_KERNEL, NEIGHBOURS)
-"""Those without iterations, the likeliest to find a leak first."""
-
-UNSCALED_PROBES = [
-    replace(each, name=f"unscaled {each.name}") for each in (WIDE_KERNEL, NEIGHBOURS)
-]
-"""For z in its own units, as many who receive it will use it."""
+PROBES: dict[str, Probe] = {
+    "table of counts": table,
+    "wide kernel": kernel,
+    "narrow kernel": partial(kernel, narrow=True),
+    "linear": linear,
+    "nearest neighbours": neighbours,
+    "MLP": mlp,
+    "boosted trees": boosted_trees,
+    "forest": forest,
+}
+SLOW_PROBES = mlp, boosted_trees, forest

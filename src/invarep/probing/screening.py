@@ -70,14 +70,6 @@ class Giveaway:
     measure: Measure
     score: float
 
-    def __str__(self) -> str:
-        how = "its values" if self.by == "values" else "where it is missing"
-        measure = "AUC" if self.measure == "auc" else "rank correlation"
-        return (
-            f"Column {self.column!r} gives the target away by {how} ({measure} {self.score:.2f} "
-            "alone). If it is known only after the outcome, leave it out."
-        )
-
 
 @dataclass(frozen=True)
 class Proxy:
@@ -103,29 +95,32 @@ class Screening:
 
 def warn_of_giveaways(rows: Rows, target_type: ColumnTypes) -> None:
     if found := find_giveaways(rows, target_type):
-        rest = f" The same goes for {listing(other.column for other in found[1:])}."
-        warn(str(found[0]), rest if found[1:] else "")
+        first, *rest = found
+        how = "its values" if first.by == "values" else "where it is missing"
+        measure = "AUC" if first.measure == "auc" else "rank correlation"
+        warn(
+            f"Column {first.column!r} gives the target away by {how} ({measure} {first.score:.2f} "
+            "alone). If it is known only after the outcome, leave it out.",
+            f" The same goes for {listing(other.column for other in rest)}." if rest else "",
+        )
 
 
 def find_giveaways(rows: Rows, target_type: ColumnTypes) -> tuple[Giveaway, ...]:
     """Return the features that are the target in disguise, the plainest first."""
     if rows.y is None or rows.y.width > 1:
         return ()
-    is_continuous = bool(continuous_columns(rows.y, target_type))
-    if rows.subjects is not None:  # or a subject's rows in one half would tell those in the other
-        firsts = np.unique(rows.subjects, return_index=True)[1]
-        rows = rows[firsts] if len(firsts) >= MIN_GROUP_SIZE else rows
-    assert rows.y is not None
-    sizes = [len(rows)] if is_continuous else rows.y.to_series().unique_counts()
-    wanted = np.clip(RAREST_ROWS * len(rows) // min(sizes), CHECKED_ROWS, MAX_ROWS)
+    y, is_continuous = rows.y.to_series(), bool(continuous_columns(rows.y, target_type))
+    # One row of each subject, or its rows in one half would tell those in the other.
+    firsts = np.unique(rows.subject_codes(), return_index=True)[1]
+    some = firsts if len(firsts) >= MIN_GROUP_SIZE else np.arange(len(y))
+    rarest = len(some) if is_continuous else min(y[some].unique_counts())
+    wanted = np.clip(RAREST_ROWS * len(some) // rarest, CHECKED_ROWS, MAX_ROWS)
     rng = np.random.default_rng(0)
-    rows = rows[np.sort(rng.permutation(len(rows))[:wanted])]
-    assert rows.y is not None
-    if not (target := Response.of(rows.y.to_series(), is_continuous, rng)):
+    some = some[np.sort(rng.permutation(len(some))[:wanted])]
+    if not (target := Response.of(y[some], is_continuous, rng)):
         return ()
-    found = (
-        _giveaway(name, _bin_codes(c), target) for name, c in _likeliest(rows.X, target).items()
-    )
+    columns = _likeliest(rows.X[some], target)
+    found = (_giveaway(name, _bin_codes(column), target) for name, column in columns.items())
     return tuple(sorted(filter(None, found), key=lambda giveaway: -giveaway.score))
 
 
@@ -225,8 +220,7 @@ class Response:
     def score(self, bins: Array) -> float:
         """Return the held-out AUC (mean of one class against the rest) or rank correlation."""
         if self.measure == "auc":
-            first, second = self.counts(bins)
-            return (_auc(first, second) + _auc(second, first)) / 2
+            return _auc(self.counts(bins))
         bins, width = bins[self.rows], bins.max() + 1
         cells, centred = self.half * width + bins, self.values - self.values.mean()
         means = np.bincount(cells, centred, 2 * width) / (np.bincount(cells, None, 2 * width) + 0.1)
@@ -246,41 +240,34 @@ class Response:
         return np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
 
 
-def _auc(fitted: Array, held_out: Array) -> float:
-    """The mean area under the classes' ROC curves, from two tables of counts (n_bins, n_classes).
+def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
+    present, has_classes = np.minimum(bins, 1), target.measure == "auc"
+    is_present = present[target.rows] == 1
+    if min(is_present.sum(), np.sum(~is_present)) >= MIN_GROUP_SIZE:
+        score = target.score(present) if has_classes else _separation(target.values, is_present)
+        if score >= GIVES_AWAY or (has_classes and _marks_a_class(target.counts(present))):
+            return Giveaway(name, "missingness", "auc", score)
+    if has_classes:
+        counts = target.counts(bins)
+        if _marks_a_class(counts):
+            return Giveaway(name, "values", "auc", _auc(counts))
+        if _balanced_accuracy(counts) < DECIDES:
+            return None
+    score = target.score(bins)
+    return Giveaway(name, "values", target.measure, score) if score >= GIVES_AWAY else None
+
+
+def _auc(counts: Array) -> float:
+    """With the bins in the order of a class's share in one half of the rows, on the other half.
 
     `roc_auc_score` takes one class at a time, which is too slow for thousands of columns.
     """
-    shares = (fitted + fitted.sum(axis=0) / fitted.sum()) / (fitted.sum(axis=1, keepdims=True) + 1)
-    order = np.argsort(shares, axis=0)[::-1]
-    members = np.take_along_axis(held_out, order, axis=0)
-    others = held_out.sum(axis=1)[order] - members
-    true_rates, false_rates = (
-        np.cumsum(np.insert(counts, 0, 0, axis=0), axis=0) / counts.sum(axis=0)
-        for counts in (members, others)
-    )
-    return float(np.trapezoid(true_rates, false_rates, axis=0).mean())
-
-
-def _giveaway(name: str, bins: Array, target: Response) -> Giveaway | None:
-    present = np.minimum(bins, 1)
-    if np.bincount(present[target.rows], minlength=2).min() >= MIN_GROUP_SIZE:
-        if target.measure == "auc":
-            score = target.score(present)
-            marked = _marks_a_class(target.counts(present))
-        else:
-            score, marked = _separation(target.values, present[target.rows] == 1), False
-        if score >= GIVES_AWAY or marked:
-            return Giveaway(name, "missingness", "auc", score)
-    is_marked = False
-    if target.measure == "auc":
-        counts = target.counts(bins)
-        is_marked = _marks_a_class(counts)
-        if not (is_marked or _balanced_accuracy(counts) >= DECIDES):
-            return None
-    score = target.score(bins)
-    is_given = is_marked or score >= GIVES_AWAY
-    return Giveaway(name, "values", target.measure, score) if is_given else None
+    prior = counts.sum(axis=1, keepdims=True) / counts.sum(axis=(1, 2), keepdims=True)
+    order = np.argsort((counts + prior) / (counts.sum(axis=2, keepdims=True) + 1), axis=1)
+    members = np.take_along_axis(counts[::-1], order, axis=1)
+    others = np.take_along_axis(counts[::-1].sum(axis=2, keepdims=True), order, axis=1) - members
+    wins = np.sum(members * (others.cumsum(axis=1) - others / 2), axis=1)
+    return float(np.mean(wins / members.sum(axis=1) / others.sum(axis=1)))
 
 
 def _balanced_accuracy(counts: Array) -> float:
@@ -320,14 +307,14 @@ def find_identifiers(frame: pl.DataFrame) -> tuple[Identifier, ...]:
 
 
 def _reason(column: pl.Series) -> str | None:
-    if len(column) < FEWEST_KEYS:
+    if len(column) < FEWEST_KEYS or not (column.dtype == pl.String or is_whole(column)):
+        return None
+    if column.n_unique() < DISTINCT_SHARE * len(column):
         return None
     if column.dtype == pl.String:
-        if _repeats(column) or _are_dates(column):
-            return None
-        return "nearly every row has its own text"
-    if not is_whole(column) or _repeats(column):
-        return None
+        moments = split_dates(column)
+        are_dates = 2 * moments["dmy"].fill_null(moments["mdy"]).count() > len(column)
+        return None if are_dates else "nearly every row has its own text"
     values = column.cast(pl.Float64).to_numpy()
     if (np.abs(np.diff(values)) == 1).all():
         return "it numbers the rows"
@@ -336,15 +323,6 @@ def _reason(column: pl.Series) -> str | None:
     if _too_few_repeats(values) or _long_and_even(values):
         return "it numbers the rows" if (np.diff(values) >= 0).all() else OWN_NUMBER
     return None
-
-
-def _are_dates(column: pl.Series) -> bool:
-    moments = split_dates(column)
-    return 2 * moments["dmy"].fill_null(moments["mdy"]).count() > len(column)
-
-
-def _repeats(column: pl.Series) -> bool:
-    return column.n_unique() < DISTINCT_SHARE * len(column)
 
 
 def _too_few_repeats(values: Array) -> bool:
