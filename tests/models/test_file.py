@@ -85,8 +85,8 @@ def test_the_kept_files_cover_every_class_and_part():
 
 
 def test_every_field_of_a_stored_part_has_a_key():
-    for part in model_format.PARTS.values():
-        assert set(part.keys.split()) == {field.name for field in fields(part.kind)}
+    for kind, keys in model_format.PARTS.values():
+        assert set(keys.split()) == {field.name for field in fields(kind)}
 
 
 def rewrite(path, change):

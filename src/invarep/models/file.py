@@ -20,141 +20,93 @@ from safetensors.numpy import save as to_bytes
 
 from invarep._errors import InputError
 from invarep._typing import Array
-from invarep.data.columns import Levels, Ranges, Scaling
-from invarep.data.groups import Grouping
-from invarep.data.schema import Schema
-from invarep.kernel.features import (
-    Fourier,
-    Landmarks,
-    Linear,
-    NormalScores,
-    Projection,
-    Ranked,
-    Stacked,
-    Steps,
+from invarep.data import columns, groups, schema
+from invarep.kernel import features, spectrum
+from invarep.models import (
+    calibration,
+    classifier,
+    encoders,
+    eraser,
+    leakage,
+    regressor,
+    scorecard,
+    scorers,
 )
-from invarep.kernel.spectrum import Spectrum
 from invarep.models.base import Model
-from invarep.models.calibration import Calibration, CalibrationCurve, LogisticCalibration
-from invarep.models.classifier import BaseScore, BudgetedRule, ClassScores, Rule
-from invarep.models.encoders import ClosedForm, Codebook, InvariantEncoding, Scoring
-from invarep.models.eraser import (
-    Anchors,
-    BlendedTransport,
-    Chain,
-    Erasure,
-    GaussianTransport,
-    LinearErasure,
-    LocalScores,
-    LocalShift,
-    MarginalTransport,
-    Narrowing,
-    Newcomer,
-    Rescaling,
-)
-from invarep.models.leakage import Leakage, ProbeScore
-from invarep.models.regressor import Lookup, Pooling, ProximalMap, Regression, RegressionRule
-from invarep.models.scorecard import Scorecard, Term
-from invarep.models.scorers import Forest, NoScorer, Scorers, TreeBlock, TreeScorer
 
 FORMAT = 3
 
 
-@dataclass(frozen=True)
-class StoredPart:
-    kind: type
-    keys: str  # separated by spaces
-
-    def write(self, part: Any) -> dict[str, Any]:
-        return {key: getattr(part, key) for key in self.keys.split()}
-
-    def read(self, stored: Mapping[str, Any]) -> Any:
-        return self.kind(**stored)
-
-
-class StoredSchema(StoredPart):
-    def read(self, stored: Mapping[str, Any]) -> Any:
-        """Format 1 padded a name that looks like a pattern with a word joiner, not a space."""
-        names = tuple(re.sub("\N{WORD JOINER}$", " ", name) for name in stored["names"])
-        return super().read({**stored, "names": names})
-
-
-class StoredGrouping(StoredPart):
-    def write(self, part: Any) -> dict[str, Any]:
-        return super().write(part) | {"edges": tuple(part.edges.items())}
-
-    def read(self, stored: Mapping[str, Any]) -> Any:
-        return super().read({**stored, "edges": dict(stored["edges"])})
-
-
-PARTS = {
-    "anchors": StoredPart(Anchors, "directions offsets"),
-    "base_score": StoredPart(BaseScore, "places reversed calibration"),
-    "blended_transport": StoredPart(BlendedTransport, "gaussian gains"),
-    "budgeted_rule": StoredPart(
-        BudgetedRule, "schema projection gamma scores rule classes favorable gap ratio"
+# Each part's tag, its class, and its keys with spaces between them.
+PARTS: dict[str, tuple[type, str]] = {
+    "anchors": (eraser.Anchors, "directions offsets"),
+    "base_score": (classifier.BaseScore, "places reversed calibration"),
+    "blended_transport": (eraser.BlendedTransport, "gaussian gains"),
+    "budgeted_rule": (
+        classifier.BudgetedRule,
+        "schema projection gamma scores rule classes favorable gap ratio",
     ),
-    "calibration": StoredPart(Calibration, "curves shares"),
-    "chain": StoredPart(Chain, "gaussian local_scores local if_known if_guessed"),
-    "class_scores": StoredPart(ClassScores, "classes cells base gains constrained shares"),
-    "closed_form": StoredPart(ClosedForm, "schema projection gamma spectrum eigenvalues"),
-    "codebook": StoredPart(Codebook, "scoring readers offsets table slopes"),
-    "curve": StoredPart(CalibrationCurve, "knots heights slope"),
-    "erasure": StoredPart(
-        Erasure, "schema gamma linear linear_share chain groups leakage newcomers"
+    "calibration": (calibration.Calibration, "curves shares"),
+    "chain": (eraser.Chain, "gaussian local_scores local if_known if_guessed"),
+    "class_scores": (classifier.ClassScores, "classes cells base gains constrained shares"),
+    "closed_form": (encoders.ClosedForm, "schema projection gamma spectrum eigenvalues"),
+    "codebook": (encoders.Codebook, "scoring readers offsets table slopes"),
+    "curve": (calibration.CalibrationCurve, "knots heights slope"),
+    "erasure": (eraser.Erasure, "schema gamma linear linear_share chain groups leakage newcomers"),
+    "forest": (scorers.Forest, "outputs"),
+    "fourier": (features.Fourier, "frequencies phases"),
+    "gaussian_transport": (
+        eraser.GaussianTransport,
+        "means centres maps whiteners log_peaks ridge",
     ),
-    "forest": StoredPart(Forest, "outputs"),
-    "fourier": StoredPart(Fourier, "frequencies phases"),
-    "gaussian_transport": StoredPart(
-        GaussianTransport, "means centres maps whiteners log_peaks ridge"
-    ),
-    "grouping": StoredGrouping(Grouping, "columns edges keys"),
-    "grove": StoredPart(TreeBlock, "columns starts edges masks values"),
-    "ironing": StoredPart(Pooling, "cutoffs values"),
-    "landmarks": StoredPart(Landmarks, "points factor bandwidth"),
-    "leakage": StoredPart(
-        Leakage,
+    "grouping": (groups.Grouping, "columns edges keys"),
+    "grove": (scorers.TreeBlock, "columns starts edges masks values"),
+    "ironing": (regressor.Pooling, "cutoffs values"),
+    "landmarks": (features.Landmarks, "points factor bandwidth"),
+    "leakage": (
+        leakage.Leakage,
         "n_rows criterion auc accuracy chance_accuracy r2 rank_correlation hsic kcc probes "
         "auc_interval rank_correlation_interval related_rows not_probed certified_gap uncertified",
     ),
-    "levels": StoredPart(Levels, "values pooled"),
-    "linear": StoredPart(Linear, "gains low high"),
-    "linear_erasure": StoredPart(LinearErasure, "mean readers writers"),
-    "local_scores": StoredPart(LocalScores, "anchors scores"),
-    "local_shift": StoredPart(LocalShift, "anchors offsets shifts kept"),
-    "logistic_calibration": StoredPart(LogisticCalibration, "curves shares"),
-    "lookup": StoredPart(Lookup, "kinds values"),
-    "no_scorer": StoredPart(NoScorer, "labels n_labels"),
-    "marginal_transport": StoredPart(MarginalTransport, "columns knots heights"),
-    "narrowing": StoredPart(Narrowing, "mean axes"),
-    "newcomer": StoredPart(Newcomer, "host mean centre map"),
-    "normal_scores": StoredPart(NormalScores, "column values scores"),
-    "probe_score": StoredPart(
-        ProbeScore,
+    "levels": (columns.Levels, "values pooled"),
+    "linear": (features.Linear, "gains low high"),
+    "linear_erasure": (eraser.LinearErasure, "mean readers writers"),
+    "local_scores": (eraser.LocalScores, "anchors scores"),
+    "local_shift": (eraser.LocalShift, "anchors offsets shifts kept"),
+    "logistic_calibration": (calibration.LogisticCalibration, "curves shares"),
+    "lookup": (regressor.Lookup, "kinds values"),
+    "no_scorer": (scorers.NoScorer, "labels n_labels"),
+    "marginal_transport": (eraser.MarginalTransport, "columns knots heights"),
+    "narrowing": (eraser.Narrowing, "mean axes"),
+    "newcomer": (eraser.Newcomer, "host mean centre map"),
+    "normal_scores": (features.NormalScores, "column values scores"),
+    "probe_score": (
+        leakage.ProbeScore,
         "probe attribute within chance_margin auc accuracy chance_accuracy r2 rank_correlation "
         "learned_from standard_error",
     ),
-    "projection": StoredPart(Projection, "features mean coefficients dtype"),
-    "ranges": StoredPart(Ranges, "median low high"),
-    "ranked": StoredPart(Ranked, "features columns"),
-    "refined": StoredPart(InvariantEncoding, "schema projection gamma spacing leakage codebook"),
-    "regression": StoredPart(Regression, "schema projection gamma head gap cells rule"),
-    "regression_rule": StoredPart(RegressionRule, "centre scale members choice ironing"),
-    "rescaling": StoredPart(Rescaling, "centre gain power"),
-    "rule": StoredPart(Rule, "multipliers offsets pinned pinned_classes"),
-    "scaling": StoredPart(Scaling, "centre scale flagged shared low high"),
-    "schema": StoredSchema(Schema, "names named kinds scaling levels ranges"),
-    "scorecard": StoredPart(
-        Scorecard, "schema gamma base terms log_odds classes favorable gap ratio"
+    "projection": (features.Projection, "features mean coefficients dtype"),
+    "ranges": (columns.Ranges, "median low high"),
+    "ranked": (features.Ranked, "features columns"),
+    "refined": (encoders.InvariantEncoding, "schema projection gamma spacing leakage codebook"),
+    "regression": (regressor.Regression, "schema projection gamma head gap cells rule"),
+    "regression_rule": (regressor.RegressionRule, "centre scale members choice ironing"),
+    "rescaling": (eraser.Rescaling, "centre gain power"),
+    "rule": (classifier.Rule, "multipliers offsets pinned pinned_classes"),
+    "scaling": (columns.Scaling, "centre scale flagged shared low high"),
+    "schema": (schema.Schema, "names named kinds scaling levels ranges"),
+    "scorecard": (
+        scorecard.Scorecard,
+        "schema gamma base terms log_odds classes favorable gap ratio",
     ),
-    "scorers": StoredPart(Scorers, "classes cells"),
-    "scoring": StoredPart(Scoring, "classes cells n_targets"),
-    "spectrum": StoredPart(Spectrum, "basis target sensitive spare precision"),
-    "stacked": StoredPart(Stacked, "parts"),
-    "steps": StoredPart(Steps, "column edges"),
-    "term": StoredPart(Term, "edges points baseline typical counts unit"),
-    "tariff": StoredPart(ProximalMap, "knots slopes"),
-    "tree_scorer": StoredPart(TreeScorer, "labels n_labels forest"),
+    "scorers": (scorers.Scorers, "classes cells"),
+    "scoring": (encoders.Scoring, "classes cells n_targets"),
+    "spectrum": (spectrum.Spectrum, "basis target sensitive spare precision"),
+    "stacked": (features.Stacked, "parts"),
+    "steps": (features.Steps, "column edges"),
+    "term": (scorecard.Term, "edges points baseline typical counts unit"),
+    "tariff": (regressor.ProximalMap, "knots slopes"),
+    "tree_scorer": (scorers.TreeScorer, "labels n_labels forest"),
 }
 
 
@@ -167,10 +119,12 @@ def pack(value: Any, name: str, arrays: dict[str, Array]) -> Any:
         return {"type": "array", "name": name, "transposed": transposed}
     if isinstance(value, tuple):
         return [pack(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
-    for tag, part in PARTS.items():
-        if type(value) is part.kind:
-            own = part.write(value).items()
-            return {"type": tag} | {key: pack(item, f"{name}.{key}", arrays) for key, item in own}
+    for tag, (kind, keys) in PARTS.items():
+        if type(value) is kind:
+            own = {key: getattr(value, key) for key in keys.split()}
+            if tag == "grouping":
+                own["edges"] = tuple(own["edges"].items())
+            return {"type": tag} | {key: pack(own[key], f"{name}.{key}", arrays) for key in own}
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -202,8 +156,13 @@ def unpack(node: Any, arrays: Mapping[str, Array]) -> Any:
             return list(unpack(items, arrays))
         case {"type": "dict", "items": items}:
             return dict(unpack(items, arrays))
-        case {"type": tag, **own}:
-            return PARTS[tag].read({str(key): unpack(item, arrays) for key, item in own.items()})
+        case {"type": tag, **stored}:
+            own = {str(key): unpack(item, arrays) for key, item in stored.items()}
+            if tag == "grouping":
+                own["edges"] = dict(own["edges"])
+            if tag == "schema":  # format 1 padded a name like a pattern with another character
+                own["names"] = tuple(re.sub("\N{WORD JOINER}$", " ", name) for name in own["names"])
+            return PARTS[tag][0](**own)
     return node
 
 
@@ -246,20 +205,18 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     try:
         with safe_open(path, framework="numpy") as file:
             document = json.loads((file.metadata() or {})["invarep"])
-            newer = document["format"] > FORMAT
-            names = [] if newer else file.keys()
-            arrays = {name: file.get_tensor(name) for name in names}
+            if document["format"] <= FORMAT:
+                names = file.keys()
+                return document, {name: file.get_tensor(name) for name in names}
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{str(path)!r} is not an invarep model file, or is truncated or damaged. "
             "Use a file that `invarep fit` or `invarep.save` wrote, or copy it again."
         ) from error
-    if newer:
-        raise InputError(
-            f"{str(path)!r} has model format {document['format']}, and this release reads formats "
-            f"up to {FORMAT}. Upgrade invarep to load it."
-        )
-    return document, arrays
+    raise InputError(
+        f"{str(path)!r} has model format {document['format']}, and this release reads formats "
+        f"up to {FORMAT}. Upgrade invarep to load it."
+    )
 
 
 def damaged(
