@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, SupportsInt
 
 IMPORTED_IN = os.getpid()
 """Any other process is a fork. This module is the one that `import invarep` always runs."""
@@ -76,9 +76,9 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
-def counted(count: int, one: str, several: str = "") -> str:
+def counted(count: SupportsInt, one: str, several: str = "") -> str:
     """Put words after a count: "1 row" or "2 rows", and if both forms are given, "1 row has"."""
-    return f"{count:,} {one if count == 1 else several or one + 's'}"
+    return f"{int(count):,} {one if int(count) == 1 else several or one + 's'}"
 
 
 def suggestion(given: object, choices: Collection[object]) -> str:

@@ -176,14 +176,15 @@ class Constraints:
         errors = min(PRECISION * np.sqrt(rates.size / 2), COARSEST) * self.standard_errors(rates)
         return np.maximum(errors, 1 / self.sizes[:, None])
 
-    def inset(self, rates: Array) -> Array:
-        """(pairs, classes): how far inside the budget to aim, so that a near miss is within it."""
-        return self.margins(rates) + np.clip(self.room(rates) / 2, 0, self.tolerances(rates))
-
     def overrun(self, rates: Array, leeway: Array) -> Array:
-        """(pairs, classes): positive where a rule is not acceptable, even with its `leeway`."""
-        excused = self.factor * leeway[self.high] + leeway[self.low] + self.tolerances(rates)
-        return self.excess(rates) + self.inset(rates) - excused
+        """(pairs, classes): positive where a rule is not acceptable, even with its `leeway`.
+
+        A rule aims a little inside the budget, so that a near miss is within it.
+        """
+        tolerances = self.tolerances(rates)
+        inset = self.margins(rates) + np.clip(self.room(rates) / 2, 0, tolerances)
+        excused = self.factor * leeway[self.high] + leeway[self.low] + tolerances
+        return self.excess(rates) + inset - excused
 
     def room(self, rates: Array) -> Array:
         """(pairs, classes): what the budget would leave over if all groups had the common rate."""
@@ -281,10 +282,13 @@ class Criterion:
         return np.where((y >= 0) & self.within(is_favorable)[y], y, -1)
 
     def cell_sizes(self, counts: Array, is_favorable: Array) -> Array:
-        """From rows by (class, group) to rows by (stratum, group), with 0 where none is used."""
+        """From rows by (class, group) to rows by (stratum, group), with 0 where none is used.
+
+        The last line of `counts` has the rows with no outcome, which are in no class's stratum.
+        """
         if self.within is None:
             return counts.sum(axis=0, keepdims=True)
-        return counts * self.within(is_favorable)[:, None]
+        return counts[:-1] * self.within(is_favorable)[:, None]
 
     def predicted_classes(self, is_favorable: Array) -> Array:
         """The codes of the classes whose rates are compared. Of two, one says it all."""
@@ -354,29 +358,3 @@ class Budget:
         if self.min_ratio is None:
             return replace(self, max_gap=setting)
         return replace(self, min_ratio=setting or 0)
-
-    def constraints(
-        self,
-        criterion: Criterion,
-        is_favorable: Array,
-        blocks: Array,
-        is_reference: Array,
-        sizes: Array,
-    ) -> Constraints:
-        """Constrain each pair of groups in a block, or only the shortfalls from its reference.
-
-        A ratio and a shortfall are of the favourable class's rate alone.
-        """
-        may_be_high = is_reference | ~np.isin(blocks, blocks[is_reference])
-        pairs = (blocks[:, None] == blocks) & may_be_high[:, None]
-        np.fill_diagonal(pairs, False)
-        classes = criterion.predicted_classes(is_favorable)
-        if self.min_ratio is not None or is_reference.any():
-            classes = np.flatnonzero(is_favorable)
-        if self.min_ratio is None:
-            factor, bound = 1.0, 1.0 if self.max_gap is None else self.max_gap
-        else:
-            factor, bound = self.min_ratio, 0.0
-        confidence = self.confidence if factor > 0 and bound < 1 else None
-        high, low = np.nonzero(pairs)
-        return Constraints(high, low, classes, factor, bound, blocks, sizes, confidence)

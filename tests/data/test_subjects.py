@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from invarep import FairClassifier, InputError, InvarepWarning, KernelEncoder, save
 from invarep.data.rows import Batches, Rows, Survey
-from invarep.data.subjects import find_linker
+from invarep.data.subjects import linked
 from tests.samples import biased, small
 
 
@@ -31,6 +31,7 @@ def fitted(X, y, s, **given):
 
 CHANGES = {
     "jitter": lambda x: x + 0.03 * noise(x),
+    "rounding": lambda x: x * (1 + 1e-7 * noise(x)),
     "columns that vary": lambda x: np.hstack([x, noise(x, 3)]),
     "an embedding": lambda x: np.sin(x @ noise(x.T, 100)) + 0.1 * noise(x, 100),
 }
@@ -43,8 +44,8 @@ def test_near_copies_are_matched_up(change, n_subjects, times):
     rows = Rows.of(CHANGES[change](X), y, s)
     survey = Survey.of(rows, size=len(y), seed=0, target_type="auto", sensitive_type="auto")
     with pytest.warns(InvarepWarning, match=r"near-copies.*subjects"):
-        link = find_linker(Batches(rows.batches), survey)
-    assert adjusted_rand_score(who, link(rows).subject_codes()) > 0.9
+        _, survey = linked(Batches(rows.batches), survey)
+    assert adjusted_rand_score(who, survey.sample.rows.subject_codes()) > 0.9
 
 
 @pytest.mark.parametrize(("n_subjects", "times"), [(100, 6), (100, 700), (40_000, 2)])
@@ -59,8 +60,8 @@ def test_exact_copies_with_text_and_blanks_do_not_flatter_gamma():
     y = np.random.default_rng(0).integers(0, 2, 60)[who]
     X = pl.DataFrame({"a": X[:, 0].astype(str), "b": np.where(X[:, 1] > 1, np.nan, X[:, 1])})
     X = X.with_columns(c=noise(np.empty(60), 1)[who, 0])
-    linked, apart = (fitted(X, y, s, subjects=given)[0] for given in (None, np.arange(len(y))))
-    assert linked.regularization_ > 100 * apart.regularization_
+    together, apart = (fitted(X, y, s, subjects=given)[0] for given in (None, np.arange(len(y))))
+    assert together.regularization_ > 100 * apart.regularization_
 
 
 @pytest.mark.filterwarnings("error:.*gives the target away")

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -103,7 +104,7 @@ class Scaling:
             scaled = np.subtract(numbers, self.centre.astype(dtype), dtype=dtype)
             scaled /= self.scale.astype(dtype)
         flags = np.isnan(scaled[:, self.flagged])
-        low, high = self._inner_bounds
+        low, high = np.max(self.low, initial=-FARTHEST), np.min(self.high, initial=FARTHEST)
         if not (scaled.min(initial=0) >= low and scaled.max(initial=0) <= high):
             _refuse_infinity(numbers, names)
             scaled[np.isnan(scaled)] = 0
@@ -115,10 +116,6 @@ class Scaling:
         xp, scaled = library(numbers), (numbers - self.centre) / self.scale
         flags = as_type(xp.isnan(scaled[:, self.flagged]), scaled.dtype)
         return xp.hstack([xp.nan_to_num(scaled).clip(self.low, self.high), flags])
-
-    @cached_property
-    def _inner_bounds(self) -> tuple[float, float]:
-        return np.max(self.low, initial=-FARTHEST), np.min(self.high, initial=FARTHEST)
 
 
 def winsorized(numbers: Array) -> Array:
@@ -209,16 +206,12 @@ class Levels:
                 codes[text.is_null().to_numpy()] = len(self.values) - 1
         return codes.astype(np.int32)
 
-    def are_news(self, count: int, n_rows: int) -> bool:
-        """Whether so many rows without a known level are more than the rare ones explain."""
-        return count > (STRAY_VALUES + (self.pooled + BULK) * n_rows if self.pooled else 0)
-
     def including(self, column: pl.Series, copies: Array, room: int) -> Self:
         """With the commonest of a later batch's new levels, after the known ones."""
         is_new = self.codes(column) < 0
-        found = _common_levels(column.filter(is_new), copies[is_new])
-        values = *self.values, *found.top_k(room, by=["rows", "level"])["level"].sort()
-        return replace(self, values=tuple(sorted(values, key=lambda value: value is None)))
+        found = _sorted(list(_common_levels(column.filter(is_new), copies[is_new]))[:room])
+        values = sorted((*self.values, *found), key=lambda value: value is None)
+        return replace(self, values=tuple(values))
 
     def _as_written(self, column: pl.Series) -> pl.Series:
         """In a few rows, a reader takes levels such as "007" or "TRUE" for numbers or booleans."""
@@ -247,17 +240,16 @@ def choose_levels(
 ) -> tuple[Levels, ...]:
     """Keep the levels that enough rows have, or the commonest if there is no `room` for all."""
     common = [_common_levels(column, copies) for column in columns]
-    sizes = np.sort(np.concatenate([[], *(tally["rows"] for tally in common)]))
+    sizes = sorted(size for own in common for size in own.values())
     cut = sizes[-room - 1] if len(sizes) > room else 0
     chosen, crowded, total = [], [], copies.sum()
-    for column, tally in zip(columns, common, strict=True):
+    for column, own in zip(columns, common, strict=True):
         # However many columns there are, each keeps its commonest level.
-        kept = tally.filter(tally["rows"] > cut)
-        kept = kept if kept.height else tally.top_k(1, by=["rows", "level"])
-        if float(tally["rows"].sum()) - float(kept["rows"].sum()) > NOTICEABLE * total:
+        kept = [level for level, size in own.items() if size > cut] or list(own)[:1]
+        n_kept = sum(own[level] for level in kept)
+        if sum(own.values()) - n_kept > NOTICEABLE * total:
             crowded.append(column.name)
-        pooled = max(total - kept["rows"].sum(), is_sample) / total
-        chosen.append(Levels(tuple(kept["level"].sort(nulls_last=True)), float(pooled)))
+        chosen.append(Levels(_sorted(kept), float(max(total - n_kept, is_sample) / total)))
     if crowded:
         warn(
             f"There are {len(sizes):,} categories in all, and room for {room:,}. The rarer ones of "
@@ -266,9 +258,15 @@ def choose_levels(
     return tuple(chosen)
 
 
-def _common_levels(column: pl.Series, copies: Array) -> pl.DataFrame:
+def _common_levels(column: pl.Series, copies: Array) -> dict[str | None, float]:
+    """The rows of each level that has enough, with the commonest first."""
     tally = pl.DataFrame({"level": level_text(column), "rows": copies}).group_by("level").sum()
-    return tally.filter(pl.col("rows") >= FEWEST_ROWS_A_LEVEL)
+    common = tally.filter(tally["rows"] >= FEWEST_ROWS_A_LEVEL).rows()
+    return dict(sorted(common, key=lambda row: (row[1], row[0] or ""), reverse=True))
+
+
+def _sorted(levels: Iterable[str | None]) -> tuple[str | None, ...]:
+    return tuple(sorted(levels, key=lambda level: (level is None, level)))
 
 
 def check_not_amounts(column: pl.Series) -> None:
@@ -320,13 +318,12 @@ class Ranges:
         watched = watched & (np.count_nonzero(~np.isnan(numbers), axis=0) >= FEWEST_VALUES)
         return cls(median, np.where(watched, low, -np.inf), np.where(watched, high, np.inf))
 
-    def count(self, numbers: Array) -> tuple[Array, Array]:
+    def count(self, numbers: Array) -> Array:
         """For each column, about how many values lie outside, and how many were compared."""
         some = _some(numbers)
         compared = (some < self.median) | (some > self.median)
         outside = compared & ((some < self.low) | (some > self.high))
-        scale = len(numbers) / max(len(some), 1)
-        return outside.sum(axis=0) * scale, compared.sum(axis=0) * scale
+        return np.sum([outside, compared], axis=1) * (len(numbers) / max(len(some), 1))
 
 
 def _some(numbers: Array) -> Array:
@@ -346,53 +343,42 @@ def _quantiles(numbers: Array, shares: list[float], without: int = 0) -> Array:
     return np.take_along_axis(np.sort(numbers, axis=0), places, axis=0)
 
 
-EXAMPLES = 3
-"""Unseen categories that are quoted for each column."""
+EXAMPLES, LONGEST = 3, 60
+"""Unseen categories that are quoted for each column, and their characters."""
 
 COLUMNS = 8
 """Columns that are named. A row without its embedding has hundreds."""
 
-LONGEST = 60
-
 BULK, STRAY_VALUES = 0.25, 4
-"""A column has left its range if this share of its values is outside, and this many more."""
+"""A column has changed if this share of its values is out of the ordinary, and this many more."""
 
 
 @dataclass(frozen=True)
 class Unseen:
-    """By column: new categories, numbers out of range, and blanks where there were none."""
+    """What later rows hold that training did not, by column. That of batches adds up."""
 
     categories: Counter[str] = field(default_factory=Counter)
-    examples: Mapping[str, list[str | None]] = field(default_factory=dict)
-    blanks: Counter[str] = field(default_factory=Counter)
+    examples: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # (column, level)
+    blanks: Counter[str] = field(default_factory=Counter)  # where there were none
     outside: Counter[str] = field(default_factory=Counter)
     compared: Counter[str] = field(default_factory=Counter)  # with their range
 
-    @classmethod
-    def of_categories(cls, cells: pl.Series) -> "Unseen":
-        examples = level_text(cells).unique(maintain_order=True).head(EXAMPLES).to_list()
-        return cls(Counter({cells.name: len(cells)}), {cells.name: examples})
-
-    @classmethod
-    def of_numbers(cls, numbers: Array, ranges: Ranges, names: Sequence[str]) -> "Unseen":
-        outside, compared = (
-            Counter(dict(zip(names, counts.tolist(), strict=True)))
-            for counts in ranges.count(numbers)
-        )
-        return cls(outside=outside, compared=compared)
+    def note_categories(self, column: pl.Series, is_new: Array, levels: Levels) -> None:
+        """Count the rows without a known level, if they are more than the rare ones explain."""
+        count = int(is_new.sum())
+        if count > (STRAY_VALUES + (levels.pooled + BULK) * len(column) if levels.pooled else 0):
+            self.categories[column.name] = count
+            new = level_text(column.filter(is_new)).unique(maintain_order=True)
+            self.examples.update((column.name, level) for level in new.head(EXAMPLES))
 
     def __add__(self, other: "Unseen") -> "Unseen":
-        categories = self.categories + other.categories
-        both = {c: self.examples.get(c, []) + other.examples.get(c, []) for c in categories}
-        examples = {name: [*dict.fromkeys(values)][:EXAMPLES] for name, values in both.items()}
-        numbers = self.outside + other.outside, self.compared + other.compared
-        return Unseen(categories, examples, self.blanks + other.blanks, *numbers)
+        return Unseen(*map(add, vars(self).values(), vars(other).values()))
 
     def warn(self) -> None:
-        categories = [
-            f"{count:,} in {name!r} (such as {', '.join(map(_quoted, self.examples[name]))})"
-            for name, count in self.categories.items()
-        ]
+        categories = []
+        for name, count in self.categories.items():
+            examples = [_quoted(level) for column, level in self.examples if column == name]
+            categories.append(f"{count:,} in {name!r} (such as {', '.join(examples[:EXAMPLES])})")
         _warn_of("Some rows have categories unseen in training, which count as none", categories)
         blanks = [f"{count:,} in {name!r}" for name, count in self.blanks.most_common()]
         _warn_of("Some rows lack a number that every training row had", blanks)

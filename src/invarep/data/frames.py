@@ -12,7 +12,7 @@ import numbers
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, timedelta
 from decimal import Decimal
@@ -25,7 +25,7 @@ from typing import Any, get_args
 import numpy as np
 import polars as pl
 
-from invarep._errors import IMPORTED_IN, Argument, InputError, check_choice, listing
+from invarep._errors import IMPORTED_IN, Argument, InputError, check_choice, counted, listing
 from invarep._typing import Array, Data, WeightType
 
 MAX_NUMERIC_LEVELS = 20
@@ -44,31 +44,15 @@ def as_frame(data: Data, name: str, only: Collection[str] | None = None) -> pl.D
     A frame that has all the columns named in `only` is cut down to them first.
     """
     _check_polars_runs(os.getpid())
-    if data is None:
-        raise InputError(f"{name} is None. Pass one value for each row.")
-    if isinstance(data, str):
-        raise InputError(
-            f"{name} is the text {data!r}. Pass one value for each row, as in frame[{data!r}]."
-        )
-    if isinstance(data, dict):
-        columns = [as_column(values, name).alias(str(key)) for key, values in data.items()]
-        check_lengths(**{column.name: column for column in columns})
-    elif is_frame(data):
-        columns = _frame_columns(data, only)
-    elif _is_pandas(data):
-        columns = [from_pandas(data).alias(name if data.name is None else str(data.name))]
-    elif isinstance(data, pl.Series):
-        columns = [data.alias(data.name or name)]
-    elif isinstance(data, pl.LazyFrame):
-        raise InputError(f"{name} is a LazyFrame. Call .collect() on it first.")
-    else:
-        columns = _array_columns(as_array(data, name), name)
-    columns = [column.alias(frame_name(column.name)) for column in columns]
-    if repeated := [key for key, n in Counter(c.name for c in columns).items() if n > 1]:
+    named = [(frame_name(key), column) for key, column in _named_columns(data, name)]
+    if wanted := set(only or ()):
+        kept = [(key, column) for key, column in named if key in wanted]
+        named = kept if len(kept) == len(wanted) else named
+    if repeated := [key for key, n in Counter(key for key, _ in named).items() if n > 1]:
         raise InputError(f"{name} repeats the column names {listing(repeated)}. Rename them.")
-    if not columns:
+    if not named:
         raise InputError(f"{name} has no columns. Pass at least one.")
-    return pl.DataFrame([plain(column) for column in columns])
+    return pl.DataFrame([plain(_as_series(column, key).alias(key)) for key, column in named])
 
 
 def frame_name(name: str) -> str:
@@ -110,7 +94,12 @@ def as_array(data: Data, name: str) -> Array:
             "pipeline give OneHotEncoder sparse_output=False."
         )
     if hasattr(data, "detach"):
-        data = _from_tensor(data, name)
+        if data.is_meta or "strided" not in str(data.layout):
+            raise InputError(f"{name} is a sparse or meta tensor. Pass a dense one with values.")
+        data = data.detach().cpu()
+        if data.is_floating_point() and not str(data.dtype).endswith((".float16", ".float64")):
+            data = data.float()  # NumPy lacks such floats as bfloat16
+        data = data.numpy(force=True)
     if isinstance(data, np.ma.MaskedArray):
         return np.where(data.mask, np.array(None), data.data)
     try:
@@ -139,10 +128,14 @@ def as_weights(sample_weight: Data, n_rows: int, weight_type: WeightType = "auto
     except (TypeError, ValueError) as error:
         raise InputError("sample_weight holds other things than numbers. Correct it.") from error
     if bad := np.count_nonzero(~np.isfinite(weights) | (weights < 0)):
-        raise InputError(f"{bad:,} sample weights are negative or not finite. Correct them.")
+        raise InputError(
+            f"{counted(bad, 'sample weight is', 'sample weights are')} negative or not finite. "
+            "Give each row a number of 0 or more."
+        )
     if weight_type == "counts" and (bad := np.count_nonzero(weights % 1)):
         raise InputError(
-            f"{bad:,} weights are not whole numbers, so they cannot be counts. Pass ",
+            f"The weights are not whole numbers in {counted(bad, 'row')}, so they cannot be "
+            "counts. Pass ",
             Argument("weight_type", "sampling"),
             ".",
         )
@@ -200,8 +193,8 @@ def count_missing(frame: pl.DataFrame, name: str) -> int:
         if column.dtype.is_float() and (count := column.is_infinite().sum()):
             raise InputError(
                 Argument(name),
-                f" contains infinity in {count:,} rows of column {column.name!r}. Correct or "
-                "remove those rows.",
+                f" contains infinity in {counted(count, 'row')} of column {column.name!r}. "
+                "Correct or remove those rows.",
             )
     return frame.height - frame.drop_nulls().height
 
@@ -213,8 +206,8 @@ def complete_rows(frame: pl.DataFrame) -> Array:
 
 def missing_rows_error(name: str, count: int) -> InputError:
     return InputError(
-        f"{name} is missing (None or NaN) in {count:,} {'row' if count == 1 else 'rows'}. "
-        "Remove those rows or fill them in."
+        f"{name} is missing (None or NaN) in {counted(count, 'row')}. Remove those rows or fill "
+        "them in."
     )
 
 
@@ -243,60 +236,54 @@ def _check_polars_runs(process: int) -> None:
         )
 
 
-def _from_tensor(tensor: Data, name: str) -> Array:
-    """Floats that NumPy lacks, such as bfloat16, become float32."""
-    if tensor.is_meta or "strided" not in str(tensor.layout):
-        raise InputError(f"{name} is a sparse or meta tensor. Pass a dense one with its values.")
-    tensor = tensor.detach().cpu()
-    if tensor.is_floating_point() and not str(tensor.dtype).endswith((".float16", ".float64")):
-        tensor = tensor.float()
-    return tensor.numpy(force=True)
-
-
 def _is_pandas(data: Data) -> bool:
     return hasattr(type(data), "iloc") and not hasattr(type(data), "compute")
 
 
-def _frame_columns(frame: Data, only: Collection[str] | None) -> list[pl.Series]:
-    if hasattr(type(frame), "to_native"):
-        frame = frame.to_native()
-    if isinstance(frame, pl.DataFrame):
-        named = [(column.name, column) for column in frame]
-    elif _is_pandas(frame):
-        named = [(str(key), column) for key, column in frame.items()]
-    else:
-        named = list(zip(frame.column_names, frame.columns, strict=True))
-    wanted = set(only or ())
-    kept = [(key, column) for key, column in named if frame_name(key) in wanted]
-    if wanted and len(kept) == len(wanted):
-        named = kept
-    if isinstance(frame, pl.DataFrame):
-        return [column for _, column in named]
-    return [
-        (from_pandas(column) if _is_pandas(column) else from_arrow(column, key)).alias(key)
-        for key, column in named
-    ]
-
-
-def _array_columns(array: Array, name: str) -> list[pl.Series]:
+def _named_columns(data: Data, name: str) -> Iterable[tuple[str, Data]]:
+    if data is None:
+        raise InputError(f"{name} is None. Pass one value for each row.")
+    if isinstance(data, str):
+        raise InputError(
+            f"{name} is the text {data!r}. Pass one value for each row, as in frame[{data!r}]."
+        )
+    if isinstance(data, pl.LazyFrame):
+        raise InputError(f"{name} is a LazyFrame. Call .collect() on it first.")
+    if isinstance(data, dict):
+        columns = {str(key): as_column(values, name) for key, values in data.items()}
+        check_lengths(**columns)
+        return columns.items()
+    if is_frame(data):
+        data = data.to_native() if hasattr(type(data), "to_native") else data
+        if isinstance(data, pl.DataFrame):
+            return data.to_dict().items()
+        if _is_pandas(data):
+            return [(str(key), column) for key, column in data.items()]
+        return zip(data.column_names, data.columns, strict=True)
+    if _is_pandas(data) or isinstance(data, pl.Series):
+        return [(name if data.name is None else str(data.name) or name, data)]
+    array = as_array(data, name)
     if array.ndim not in (1, 2):
         raise InputError(f"{name} has shape {array.shape}. Pass (rows,) or (rows, columns).")
     if array.ndim == 1 or array.shape[1] == 1:
-        return [from_numpy(array.ravel(), name).alias(name)]
-    return [from_numpy(c, f"{name}{i}").alias(f"{name}{i}") for i, c in enumerate(array.T)]
+        return [(name, array.ravel())]
+    return [(f"{name}{place}", column) for place, column in enumerate(array.T)]
 
 
-def from_pandas(column: Any) -> pl.Series:
-    """Convert without pyarrow, which pandas users need not have."""
-    name = str(column.name)
+def _as_series(column: Data, name: str) -> pl.Series:
+    """A column of pandas is converted without pyarrow, which its users need not have."""
+    if isinstance(column, pl.Series):
+        return column
+    if not hasattr(column, "dtype"):
+        return _from_arrow(column, name)
     if isinstance(column.dtype, np.dtype):
-        return from_numpy(column.to_numpy(), name)
+        return from_numpy(np.asarray(column), name)
     if getattr(column.dtype, "storage", None) == "pyarrow":
-        return from_arrow(column.array.__arrow_array__(), name)
+        return _from_arrow(column.array.__arrow_array__(), name)
     if column.dtype.kind == "M":  # with a time zone
         return from_numpy(column.to_numpy(dtype="datetime64[us]"), name)
     if column.dtype.name == "category":
-        levels = from_pandas(column.cat.categories.to_series())
+        levels = _as_series(column.cat.categories.to_series(), name)
         if levels.dtype.is_numeric() and len(levels) > MAX_NUMERIC_LEVELS:
             levels = level_text(levels)  # or they would pass for a quantity
         codes = pl.Series(column.cat.codes.to_numpy())
@@ -304,7 +291,7 @@ def from_pandas(column: Any) -> pl.Series:
     return _from_objects(column.to_numpy(dtype=object, na_value=None).tolist(), name)
 
 
-def from_arrow(array: Any, name: str) -> pl.Series:
+def _from_arrow(array: Any, name: str) -> pl.Series:
     # polars has neither zones such as +05:30 nor decimals of 256 bits.
     if getattr(array.type, "tz", None):
         array = array.cast(f"timestamp[{array.type.unit}]")
@@ -313,7 +300,7 @@ def from_arrow(array: Any, name: str) -> pl.Series:
     try:
         return pl.Series(array)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise not_plain_error(name, array.type) from error
+        raise _not_plain_error(name, array.type) from error
 
 
 def from_numpy(values: Array, name: str) -> pl.Series:
@@ -336,7 +323,7 @@ def plain(column: pl.Series) -> pl.Series:
     column = unwrapped(column)
     dtype = column.dtype
     if dtype.is_nested() or dtype == pl.Object:
-        raise not_plain_error(column.name, dtype)
+        raise _not_plain_error(column.name, dtype)
     if dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Binary):
         return as_text(column)
     if dtype.is_decimal():
@@ -386,7 +373,7 @@ def level_text(column: pl.Series) -> pl.Series:
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
-def not_plain_error(name: str, dtype: object) -> InputError:
+def _not_plain_error(name: str, dtype: object) -> InputError:
     return InputError(
         f"Column {name!r} has type {dtype}, which is not one value a row. "
         "Expand it into columns or leave it out."
@@ -395,23 +382,16 @@ def not_plain_error(name: str, dtype: object) -> InputError:
 
 def _periods(counts: pl.Series, frequency: str) -> pl.Series:
     """pandas counts periods from the start of 1970."""
-
-    def day(number: pl.Series) -> pl.Series:
-        return number.cast(pl.Date).cast(pl.String)
-
-    def year(parts: int) -> pl.Series:
-        return (1970 + counts // parts).cast(pl.String)
-
     if frequency[:2] in ("Y-", "A-"):
-        return year(1)
+        return as_text(1970 + counts)
     if frequency.startswith("Q-"):
-        return year(4) + "Q" + (counts % 4 + 1).cast(pl.String)
+        return as_text(1970 + counts // 4) + "Q" + as_text(counts % 4 + 1)
     if frequency == "M":
-        return year(12) + "-" + (counts % 12 + 1).cast(pl.String).str.zfill(2)
+        return as_text(1970 + counts // 12) + "-" + as_text(counts % 12 + 1).str.zfill(2)
     if frequency == "W-SUN":
-        return day(7 * counts - 10) + "/" + day(7 * counts - 4)
+        return _periods(7 * counts - 10, "D") + "/" + _periods(7 * counts - 4, "D")
     if frequency == "D" or counts.is_empty():
-        return day(counts)
+        return as_text(counts.cast(pl.Date))
     raise InputError(
         f"Column {counts.name!r} holds pandas periods of frequency {frequency!r}. "
         "Save it with .dt.to_timestamp(), or leave it out."
@@ -426,7 +406,7 @@ def _from_objects(values: list[Any], name: str) -> pl.Series:
     types = set(map(type, values)) - {type(None)}
     for accepted, convert, dtype in (
         (bool | np.bool_, bool, pl.Boolean),
-        (timedelta | np.timedelta64, _microseconds, pl.Duration("us")),
+        (timedelta | np.timedelta64, lambda v: np.timedelta64(v, "us").item(), pl.Duration("us")),
         (numbers.Integral, int, pl.Int64),
         (numbers.Integral, int, pl.UInt64),  # hashes fill all 64 bits
         (numbers.Real | Decimal, float, pl.Float64),
@@ -436,23 +416,18 @@ def _from_objects(values: list[Any], name: str) -> pl.Series:
             with suppress(TypeError, OverflowError):  # an integer out of the type's range
                 return pl.Series([None if v is None else convert(v) for v in values], dtype=dtype)
     if all(issubclass(found, date) for found in types):
-        return pl.Series(list(map(_in_utc, values)), strict=False)
+        # Summer and winter time may come as two offsets, and a series has only one zone.
+        in_utc = [
+            v.astimezone(UTC).replace(tzinfo=None) if getattr(v, "tzinfo", None) else v
+            for v in values
+        ]
+        return pl.Series(in_utc, strict=False)
     if any(issubclass(found, dict | list | set | np.ndarray) for found in types):
         raise TypeError(  # in the words that scikit-learn's checks look for
             f"Column {name!r} holds collections, but each argument must be a string, a date or a "
             "number. Expand it into columns or leave it out."
         )
     return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
-
-
-def _in_utc(moment: Any) -> Any:
-    """Summer and winter time may come as two offsets, and a series has only one zone."""
-    has_zone = getattr(moment, "tzinfo", None)
-    return moment.astimezone(UTC).replace(tzinfo=None) if has_zone else moment
-
-
-def _microseconds(span: Any) -> int:
-    return int(np.timedelta64(span, "us").astype(np.int64))
 
 
 def _is_missing(value: object) -> bool:

@@ -74,35 +74,26 @@ class Grouping:
         subject: str = "The sensitive attribute",
     ) -> Self:
         """Find the groups that occur in `frame`, in sorted order. Null is a value, sorted last."""
+        if not frame.width:
+            return cls((), {}, ((),))
         edges = {name: edges[name] for name in frame.columns if name in edges}
         distinct = _binned(frame, edges).unique()
         GROUPS.check(distinct.height, subject)
-        return cls(
-            tuple(frame.columns), edges, tuple(distinct.sort(pl.all(), nulls_last=True).rows())
-        )
+        keys = distinct.sort(pl.all(), nulls_last=True).rows()
+        return cls(tuple(frame.columns), edges, tuple(keys))
 
     def codes(self, frame: pl.DataFrame) -> Array:
         """Return each row's index in `keys`, or -1 for a group that is not among them."""
         if not self.columns:
             return np.zeros(frame.height, dtype=np.intp)
-        binned = _binned(frame.select(frame[name] for name in self.columns), self.edges)
-        # Keys that came as a category's text are found by their numbers too.
-        is_text = [
-            any(isinstance(level, str) for level in own) for own in zip(*self.keys, strict=True)
-        ]
-        columns = (level_text(c) if text else c for c, text in zip(binned, is_text, strict=False))
-        binned = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
-        distinct = binned.unique()
-        index = {key: code for code, key in enumerate(self.keys)}
-        codes = pl.Series([index.get(key, -1) for key in distinct.rows()], dtype=pl.Int64)
-        joined = binned.join(
-            distinct.with_columns(code=codes),
-            on=binned.columns,
-            how="left",
-            nulls_equal=True,
-            maintain_order="left",
-        )
-        return joined["code"].to_numpy()
+        binned = _binned(frame[list(self.columns)], self.edges)
+        for name, levels in zip(self.columns, zip(*self.keys, strict=True), strict=False):
+            if any(isinstance(level, str) for level in levels):  # a number finds its text too
+                binned = binned.with_columns(level_text(binned[name]))
+        kinds, index = binned.hash_rows(), {key: code for code, key in enumerate(self.keys)}
+        firsts = kinds.arg_unique()
+        codes = [index.get(key, -1) for key in binned[firsts].rows()]
+        return kinds.replace_strict(kinds[firsts], codes, return_dtype=pl.Int64).to_numpy()
 
     def margin(self, columns: tuple[str, ...]) -> tuple["Grouping", Array]:
         """The grouping by some of the columns, and the place in it of each of these groups."""
@@ -228,21 +219,19 @@ def quintiles(
 ) -> dict[str, tuple[float, ...]]:
     """The `quintile_edges` of each continuous column."""
 
-    def edges(column: pl.Series) -> tuple[float, ...]:
-        known = None if weights is None else weights[column.is_not_null().to_numpy()]
-        return quintile_edges(column.drop_nulls().to_numpy(), known)
-
-    return {name: edges(frame[name]) for name in continuous_columns(frame, types)}
+    edges = {}
+    for name in continuous_columns(frame, types):
+        known = None if weights is None else weights[frame[name].is_not_null().to_numpy()]
+        edges[name] = quintile_edges(frame[name].drop_nulls().to_numpy(), known)
+    return edges
 
 
 def quintile_edges(values: Array, weights: Array | None = None) -> tuple[float, ...]:
     """Return the upper ends of all bins but the last. Ties merge bins, and none is empty."""
-    if len(values) == 0:
-        return ()
-    edges = np.quantile(values, [0.2, 0.4, 0.6, 0.8], method="inverted_cdf", weights=weights)
-    below_top = values[values < values.max()]
+    below_top = values[values < values.max()] if len(values) else values
     if len(below_top) == 0:
         return ()
+    edges = np.quantile(values, [0.2, 0.4, 0.6, 0.8], method="inverted_cdf", weights=weights)
     return tuple(np.unique(np.minimum(edges, below_top.max())).astype(float).tolist())
 
 
@@ -356,24 +345,13 @@ class Groups:
         """(groups,): those that are known, and large enough over all their rows."""
         return (self.sizes.sum(axis=0) >= self.min_size) & ~self.unknown
 
+    def cell_sizes(self, criterion: Criterion, is_favorable: Array) -> Array:
+        """(strata, groups): the rows of each cell whose group is known."""
+        return criterion.cell_sizes(self.sizes, is_favorable) * ~self.unknown
+
     def large_cells(self, criterion: Criterion, is_favorable: Array) -> Array:
         """(strata, groups): the cells that can be compared."""
-        return self._known_sizes(criterion, is_favorable) >= max(self.min_size, 1)
-
-    def small_cells(self, criterion: Criterion, is_favorable: Array) -> Array:
-        """(strata, groups): the cells that have rows, but too few to be compared."""
-        sizes = self._known_sizes(criterion, is_favorable)
-        return (sizes > 0) & (sizes < self.min_size)
-
-    def small_share(self, criterion: Criterion, is_favorable: Array) -> float:
-        """The part of the known rows that those cells hold."""
-        sizes = self._known_sizes(criterion, is_favorable)
-        return float(sizes[sizes < self.min_size].sum() / max(sizes.sum(), 1))
-
-    def _known_sizes(self, criterion: Criterion, is_favorable: Array) -> Array:
-        """A row with no outcome counts, unless rows are compared within their classes."""
-        sizes = self.sizes[:-1] if criterion.by_class else self.sizes
-        return criterion.cell_sizes(sizes, is_favorable) * ~self.unknown
+        return self.cell_sizes(criterion, is_favorable) >= max(self.min_size, 1)
 
 
 def _unstated(grouping: Grouping) -> Array:

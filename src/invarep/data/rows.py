@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from hashlib import blake2b
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,7 @@ from invarep.data.frames import (
     stacked,
 )
 from invarep.data.groups import column_types
-from invarep.data.schema import Features, as_features, template_of
+from invarep.data.schema import Features, as_features
 from invarep.kernel.arrays import library, slices
 from invarep.kernel.moments import on_device
 
@@ -62,7 +62,9 @@ class Rows:
         check_aligned(
             X=X, y=y, sensitive_features=s, sample_weight=sample_weight, subjects=subjects
         )
-        X, template = X if on_device(X) else as_features(X), template_of(X)
+        template = X.iloc[:0].copy() if hasattr(X, "iloc") else None
+        template = X.clear() if isinstance(X, pl.DataFrame) else template
+        X = X if on_device(X) else as_features(X)
         y = None if y is None else as_labels(y, "y")
         s = as_labels(s, "sensitive_features")
         subjects = None if subjects is None else subject_keys(subjects)
@@ -155,13 +157,8 @@ class Rows:
         return (self[batch] for batch in slices(len(self), size))
 
 
-class Summary(Protocol):
-    """Something known about some rows, which adds to the same about other rows."""
-
-    def __add__(self, other: Self, /) -> Self: ...
-
-
-S = TypeVar("S", bound=Summary)
+S = TypeVar("S")
+"""A summary of some rows, which adds to that of other rows."""
 
 
 class Source(ABC):
@@ -183,7 +180,7 @@ class Batches(Source):
     read: Callable[[], Iterable[Rows]]
 
     def reduce(self, summarise: Callable[[Rows], S]) -> S:
-        total = None
+        total: Any = None
         for rows in filter(len, self.read()):
             total = summarise(rows) if total is None else total + summarise(rows)
         if total is None:

@@ -1,10 +1,9 @@
 """Feature columns, as they come, to a standardised numeric matrix."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, TypeGuard, cast
 
 import numpy as np
 import polars as pl
@@ -102,7 +101,7 @@ class Schema:
         names, marked = column_names(X), {*categorical, *ignored}
         kinds: tuple[Kind, ...] = tuple("number" for _ in names)
         categories: list[pl.Series] = []
-        if _is_matrix(X) and not marked:
+        if is_matrix(X) and not marked:
             numbers = np.asarray(X)
         else:
             frame = _framed(X, names)
@@ -146,26 +145,17 @@ class Schema:
 
     def encode(self, X: Features, dtype: DTypeLike = np.float64) -> "Encoded":
         """Prepare rows to be read as a matrix."""
-        categories: list[pl.Series] = []
-        if _is_matrix(X) and not self.levels:
-            numbers = np.asarray(X)
-        else:
-            numbers, categories = _split(self._own_columns(X), self.kinds)
-        codes = np.empty((len(X), len(categories)), np.int32)
-        start, unseen = self.scaling.width, Unseen()
+        if not self.levels and (is_matrix(X) or on_device(X)):  # a GPU's numbers stay there
+            return Encoded(self, cast(Array, X), np.empty((len(X), 0), np.int32), dtype)
+        numbers, categories = _split(self._own_columns(X), self.kinds)
+        codes, start = np.empty((len(X), len(categories)), np.int32), self.scaling.width
         for place, (levels, column) in enumerate(zip(self.levels, categories, strict=True)):
             own = levels.codes(column)
             codes[:, place] = np.where(own < 0, self.width, own + start)
             start += len(levels.values)
-            if levels.are_news(int(np.count_nonzero(own < 0)), len(X)):
-                unseen += Unseen.of_categories(column.filter(own < 0))
-        return Encoded(self, numbers, codes, dtype, unseen)
+        return Encoded(self, numbers, codes, dtype, categories)
 
-    def encode_in_place(self, X: Data, dtype: DTypeLike = np.float64) -> "Encoded":
-        """As `encode`, but numbers that are on a GPU stay there."""
-        if on_device(X) and not self.levels:
-            return Encoded(self, X, np.empty((len(X), 0), np.int32), dtype)
-        return self.encode(X, dtype)
+    encode_in_place = encode
 
     def including(self, X: Features, copies: Array) -> tuple[Self, Array]:
         """With a later batch's new levels, and before which of the matrix's columns each goes."""
@@ -229,7 +219,7 @@ class Encoded:
     numbers: Array  # as they came
     codes: Array  # (rows, categories): the column to set to 1, or `schema.width` for none
     dtype: DTypeLike  # the least precision wanted
-    new_categories: Unseen = field(default_factory=Unseen)
+    categories: Sequence[pl.Series] = ()  # as they came
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -249,17 +239,19 @@ class Encoded:
 
     def unseen(self) -> Unseen:
         """The new categories, the values out of range, and the blanks where there were none."""
-        schema, numbers = self.schema, self.numbers
-        unforeseen = np.isnan(numbers.min(axis=0, initial=0))
+        schema, names, found = self.schema, self.schema.numeric_names, Unseen()
+        for place, column in enumerate(self.categories):
+            is_new = self.codes[:, place] == schema.width
+            found.note_categories(column, is_new, schema.levels[place])
+        unforeseen = np.isnan(self.numbers.min(axis=0, initial=0))
         unforeseen[schema.scaling.flagged] = False
-        blanks = {
-            schema.numeric_names[place]: int(np.isnan(numbers[:, place]).sum())
-            for place in np.flatnonzero(unforeseen)
-        }
-        found = self.new_categories + Unseen(blanks=Counter(blanks))
-        if schema.ranges is None:
-            return found
-        return found + Unseen.of_numbers(numbers, schema.ranges, schema.numeric_names)
+        for place in np.flatnonzero(unforeseen).tolist():
+            found.blanks[names[place]] = int(np.isnan(self.numbers[:, place]).sum())
+        if schema.ranges is not None:
+            outside, compared = schema.ranges.count(self.numbers).tolist()
+            found.outside.update(dict(zip(names, outside, strict=True)))
+            found.compared.update(dict(zip(names, compared, strict=True)))
+        return found
 
     def fingerprints(self) -> Array:
         """One integer a row, equal for rows with equal features.
@@ -279,7 +271,7 @@ def column_names(X: Features) -> tuple[str, ...]:
     return tuple(getattr(X, "columns", (f"x{i}" for i in range(X.shape[1]))))
 
 
-def _is_matrix(X: Features) -> bool:
+def is_matrix(X: Features) -> TypeGuard[Array]:
     return isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
 
 
@@ -341,38 +333,23 @@ def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[s
                 "Give one value a column.",
             )
         return [name for name, mark in zip(names, marks, strict=True) if mark]
-
-    known = set(names)
-
-    def resolve(mark: object) -> str:
-        if isinstance(mark, int | np.integer) and -len(names) <= mark < len(names):
-            return names[mark]
-        if (name := frame_name(str(mark))) in known:
-            return name
-        raise InputError(
-            Argument(parameter),
-            f" names {mark!r}, which is not a column of X. {suggestion(mark, names)}",
-        )
-
-    return [resolve(mark) for mark in marks]
-
-
-def template_of(X: Data) -> Data:
-    """A pandas or polars frame without its rows, which keeps its types and categories."""
-    if isinstance(X, pl.DataFrame):
-        return X.clear()
-    return X.iloc[:0].copy() if hasattr(X, "iloc") else None
+    chosen, known = [], set(names)
+    for mark in marks:
+        is_place = isinstance(mark, int | np.integer) and -len(names) <= mark < len(names)
+        chosen.append(names[mark] if is_place else frame_name(str(mark)))
+        if chosen[-1] not in known:
+            raise InputError(
+                Argument(parameter),
+                f" names {mark!r}, which is not a column of X. {suggestion(mark, names)}",
+            )
+    return chosen
 
 
 @dataclass(frozen=True)
 class NativeSchema(Schema):
     """A schema that also hands the rows on as they came. It cannot be stored."""
 
-    template: Data = None
-
-    @classmethod
-    def of(cls, schema: Schema, template: Data) -> Self:
-        return cls(**{f.name: getattr(schema, f.name) for f in fields(schema)}, template=template)
+    template: Data = None  # the caller's frame without its rows, which keeps its types
 
     @cached_property
     def wanted(self) -> tuple[str, ...] | None:
@@ -381,29 +358,22 @@ class NativeSchema(Schema):
     def encode(self, X: Features, dtype: DTypeLike = np.float64) -> "NativeRows":
         """New categories are the estimator's business, and are not recorded."""
         x = super().encode(X, dtype)
-        frame = X if isinstance(X, pl.DataFrame) else None
-        if not self.named:
-            X = X if frame is None else frame.to_numpy()
-        elif frame is None:
-            X = as_frame(dict(zip(self.names, np.asarray(X).T, strict=True)), "X")
-        else:
-            X = frame[list(self.names)]
-        return NativeRows(self, x.numbers, x.codes, dtype, features=X, template=self.template)
+        features = self._own_columns(X) if self.named else np.asarray(X)
+        return NativeRows(self, x.numbers, x.codes, dtype, features=features)
 
 
 @dataclass(frozen=True)
 class NativeRows(Encoded):
+    schema: NativeSchema
     features: Features = field(kw_only=True)
-    template: Data = field(kw_only=True)
 
     def native(self, rows: slice | Array = slice(None)) -> Data:
-        X = self.features[rows]
-        if self.template is None:
+        X, template = self.features[rows], self.schema.template
+        if template is None or not isinstance(X, pl.DataFrame):
             return X
-        assert isinstance(X, pl.DataFrame)
-        if isinstance(self.template, pl.DataFrame):
-            return pl.DataFrame(list(map(_as_polars, X, self.template)))
-        return _as_pandas(X, self.template)
+        if isinstance(template, pl.DataFrame):
+            return pl.DataFrame(list(map(_as_polars, X, template)))
+        return _as_pandas(X, template)
 
     def fingerprints(self) -> Array:
         """The estimator may read text that has no level of its own, such as a comment."""

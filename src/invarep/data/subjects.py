@@ -6,10 +6,10 @@ would seldom put rows so close.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
-from typing import Self
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,7 @@ from invarep.data.columns import winsorized
 from invarep.data.frames import as_column, as_frame
 from invarep.data.groups import quintile_edges, words_of
 from invarep.data.rows import Reservoir, Rows, Source, Survey, row_keys
-from invarep.data.schema import Features
+from invarep.data.schema import Features, is_matrix
 from invarep.kernel.arrays import slices
 
 KEY_NAME = re.compile(r"\b(id|ssn|uu?id|guid|key|no|nr|num|number)$|^id\b")
@@ -53,47 +53,58 @@ MOST_COPIES, FEWEST_SETS, FEWEST_SUBJECTS = 200, 100, 5
 SIGMAS, CLEARLY = 3.5, 4
 """Strangers must differ in their label this surely, and this many times as often as copies do."""
 
-LEAST_SURPRISE = 0.2
-"""And this share of what any two rows do. Otherwise the features simply decide the label."""
-
 REMEDY = " To say which rows belong together, pass ", Argument("subjects"), "."
-
-Linker = Callable[[Rows], Rows]
 
 Distances = Callable[[Array], Array]
 """From each of some rows of a matrix, given by index, to every row. Equal rows are 0 apart."""
 
 
+class Copies(NamedTuple):
+    """Rows within `radius` of each other."""
+
+    distances: Distances
+    radius: float
+    evidence: float
+    per_row: float  # the copies that a probed row has, on average
+    are_exact: bool
+
+
 def linked(source: Source, survey: Survey) -> tuple[Source, Survey]:
     """Give the rows the subjects that they show, if they have none. That is warned of."""
-    if link := find_linker(source, survey):
-        source = source.where(link)
-        survey = replace(survey, sample=replace(survey.sample, rows=link(survey.sample.rows)))
-    return source, survey
+    sample = survey.sample.rows
+    if sample.subjects is not None or not (subjects_of := _find_subjects(source, survey)):
+        return source, survey
+
+    def link(rows: Rows) -> Rows:
+        return replace(rows, subjects=subjects_of(rows).astype(np.uint64))
+
+    return source.where(link), replace(survey, sample=replace(survey.sample, rows=link(sample)))
 
 
-def find_linker(source: Source, survey: Survey) -> Linker | None:
-    """Return what gives any batch of this source its subjects, or None if there is no need."""
+def _find_subjects(source: Source, survey: Survey) -> Callable[[Rows], Array] | None:
+    """Return what tells the subjects of any batch of this source, or None if there is no need."""
     sample, n_rows = survey.sample.rows, survey.n_rows
-    if sample.subjects is not None:
-        return None
     for place, name in find_keys(sample).items():
         warn(f"Rows with the same {name!r} are kept together, as one subject's.", *REMEDY)
         return partial(_by_key, place=place)
 
-    prints = _prints(sample.X)
-    screened = _slab(_at_most_twice(sample, prints))
-    if not (copies := Copies.find(screened, SCREENING_PROBES)):
-        return _by_position if _weights_are_copies(screened) else None
+    prints = pl.Series(_prints(sample.X))
+    n_repeats = len(sample) - prints.n_unique()
+    screened = _slab(_at_most_twice(sample, prints, n_repeats) if n_repeats else sample)
+    if not (copies := _find_copies(screened, SCREENING_PROBES)):
+        return Rows.position_array if _weights_are_copies(screened) else None
     if copies.are_exact:
         # A sample holds a row's copy with the chance that it holds any row.
-        if (len(sample) - len(np.unique(prints))) * n_rows < FEWEST_COPIES * len(sample) ** 2:
+        if n_repeats * n_rows < FEWEST_COPIES * len(sample) ** 2:
             return None
         warn("Many rows are copies of others, and are kept together as one subject's.", *REMEDY)
         return _by_features
     if n_rows <= min(MOST_ROWS, MOST_CELLS // sample.X.shape[1]):
-        whole = partial(_reservoir, size=n_rows)
-        return _near_copy_linker(sample if len(sample) == n_rows else source.reduce(whole).rows)
+        if len(sample) < n_rows:
+            sample = source.reduce(
+                lambda rows: Reservoir.of(rows, np.zeros(len(rows)), n_rows)
+            ).rows
+        return _by_near_copies(sample[np.argsort(sample.position_array())])
     if copies.per_row >= 2:
         raise InputError(
             "Most rows are near-copies of others, and they are too many to match up, so figures "
@@ -115,31 +126,27 @@ def find_keys(rows: Rows) -> dict[int, str]:
     X = rows.X
     if isinstance(X, pl.DataFrame):
         columns = dict(enumerate(X))
-    elif X.dtype.kind in "iuf":
-        head = X[:FEWEST_KEYS]
-        whole = np.flatnonzero((head == np.rint(head)).all(axis=0))
-        whole = whole[np.fmax.reduce(X[:, whole]) >= FEWEST_UNNAMED_KEYS - 1]
-        columns = {int(place): as_column(X[:, place], f"x{place}") for place in whole}
     else:
-        columns = {i: column.alias(f"x{i}") for i, column in enumerate(as_frame(X, "X"))}
+        places = np.arange(X.shape[1])
+        if is_matrix(X):  # which may be wide, and in which only serial numbers count
+            places = places[(X[:FEWEST_KEYS] == np.rint(X[:FEWEST_KEYS])).all(axis=0)]
+            places = places[np.fmax.reduce(X[:, places]) >= FEWEST_UNNAMED_KEYS - 1]
+        columns = {place: as_column(X[:, place], f"x{place}") for place in places.tolist()}
     return {place: column.name for place, column in columns.items() if _is_key(column, rows)}
 
 
 def is_whole(column: pl.Series) -> bool:
-    if not (column.dtype.is_numeric() and column.count()):
-        return False
-    values = (column.drop_nulls() if column.has_nulls() else column).cast(pl.Float64).to_numpy()
-    return bool((np.isfinite(values) & (values == np.rint(values))).all())
+    is_number = column.dtype.is_numeric() and column.count() > 0
+    return is_number and (column.cast(pl.Float64) % 1 == 0).all()
 
 
 def _is_key(column: pl.Series, rows: Rows) -> bool:
     words, known = words_of(column.name), column.drop_nulls()
-    if column.dtype == pl.String:
-        is_named = may_be_key = bool(KEY_NAME.search(words) or PERSON_NAME.search(words))
-    else:
-        is_named = bool(KEY_NAME.search(words))
-        may_be_key = is_whole(known) and (is_named or _is_serial(known))
-    count = known.n_unique() if may_be_key else 0
+    is_text = column.dtype == pl.String
+    is_named = bool(KEY_NAME.search(words) or (is_text and PERSON_NAME.search(words)))
+    if not ((is_named or _is_serial(known)) and (is_text or is_whole(known))):
+        return False
+    count = known.n_unique()
     n_repeats = len(known) - count
     if count < FEWEST_KEYS or n_repeats < 2 * FEWEST_KEYS:
         return False
@@ -160,49 +167,46 @@ def _is_key(column: pl.Series, rows: Rows) -> bool:
     return is_fine and any(tells(_codes(attribute), 0.1) for attribute in rows.s[:, :MOST_LABELS])
 
 
-def _is_serial(numbers: pl.Series) -> bool:
-    span = np.ptp(numbers.to_numpy().astype(np.float64)) + 1
-    is_in_reach = FEWEST_UNNAMED_KEYS <= span <= len(numbers) / 0.9  # before the dearer count
-    return bool(is_in_reach and span <= numbers.n_unique() / 0.9)
+def _is_serial(known: pl.Series) -> bool:
+    """Whether these are numbers that fill nearly all of their range."""
+    low, high = cast("tuple[float, float]", (known.min(), known.max()))
+    span = high - low + 1 if known.dtype.is_numeric() and len(known) else 0
+    is_in_reach = FEWEST_UNNAMED_KEYS <= span <= len(known) / 0.9  # before the dearer count
+    return bool(is_in_reach and span <= known.n_unique() / 0.9)
 
 
-def _by_key(rows: Rows, place: int) -> Rows:
+def _by_key(rows: Rows, place: int) -> Array:
     """A row without an id is a subject of its own."""
     ids = as_frame(rows.X[:, place], "X")
     own = ~rows.position_array().astype(np.uint64)
-    return replace(rows, subjects=np.where(ids.to_series().is_null(), own, row_keys(ids)))
+    return np.where(ids.to_series().is_null(), own, row_keys(ids))
 
 
-def _by_features(rows: Rows) -> Rows:
-    return replace(rows, subjects=row_keys(as_frame(rows.X, "X")))
+def _by_features(rows: Rows) -> Array:
+    return row_keys(as_frame(rows.X, "X"))
 
 
-def _by_position(rows: Rows, positions: Array | None = None, leaders: Array | None = None) -> Rows:
-    """Rows at these `positions` follow their `leaders`. Any others are subjects of their own."""
-    own = rows.position_array()
-    if positions is not None and leaders is not None:
-        places = np.searchsorted(positions, own) % len(positions)
-        own = np.where(positions[places] == own, leaders[places], own)
-    return replace(rows, subjects=own.astype(np.uint64))
-
-
-def _near_copy_linker(rows: Rows) -> Linker | None:
-    rows = rows[np.argsort(rows.position_array())]
-    copies = Copies.find(rows, LINKING_PROBES)
-    leaders = copies.leaders(len(rows)) if copies else np.arange(len(rows))
-    n_subjects, positions = len(np.unique(leaders)), rows.position_array()
-    if n_subjects > (1 - FEWEST_COPIES) * len(rows):
+def _by_near_copies(everyone: Rows) -> Callable[[Rows], Array] | None:
+    """Each row joins the nearest of some leaders, so that no chain of pairs can join strangers."""
+    if not (copies := _find_copies(everyone, LINKING_PROBES)):
+        return None
+    n, positions = len(everyone), everyone.position_array()
+    leaders, nearest = positions.copy(), np.full(n, np.inf)
+    for batch in np.array_split(np.random.default_rng(0).permutation(n), 1 + n // 64):
+        candidates = batch[nearest[batch] > copies.radius]
+        for row, away in zip(candidates, copies.distances(candidates), strict=True):
+            if nearest[row] > copies.radius:
+                close = np.flatnonzero(away <= copies.radius)
+                joins = close[away[close] < nearest[close]]
+                leaders[joins], nearest[joins] = positions[row], away[joins]
+    if (n_subjects := len(np.unique(leaders))) > (1 - FEWEST_COPIES) * n:
         return None
     warn(
-        f"Many rows are near-copies of others. The {len(rows):,} rows are kept together as those "
-        f"of {n_subjects:,} subjects.",
+        f"Many rows are near-copies of others. The {n:,} rows are kept together as those of "
+        f"{n_subjects:,} subjects.",
         *REMEDY,
     )
-    return partial(_by_position, positions=positions, leaders=positions[leaders])
-
-
-def _reservoir(rows: Rows, size: int) -> Reservoir:
-    return Reservoir.of(rows, np.zeros(len(rows)), size)
+    return lambda rows: leaders[np.searchsorted(positions, rows.position_array())]
 
 
 def _weights_are_copies(rows: Rows) -> bool:
@@ -210,19 +214,15 @@ def _weights_are_copies(rows: Rows) -> bool:
     counts = np.minimum(rows.copies(), 2).astype(int)
     repeated = np.repeat(np.arange(len(rows)), counts)
     is_open = rows.weight_type == "auto" and counts.max() > 1
-    return is_open and bool(Copies.find(rows[repeated], SCREENING_PROBES))
+    return is_open and bool(_find_copies(rows[repeated], SCREENING_PROBES))
 
 
-def _at_most_twice(rows: Rows, prints: Array) -> Rows:
+def _at_most_twice(rows: Rows, prints: pl.Series, n_repeats: int) -> Rows:
     """If equal features come with equal labels, two of a row show as much as any number."""
-    kinds = pl.Series(prints)
-    n_repeats = len(rows) - kinds.n_unique()
-    if not n_repeats:
-        return rows
     labels = rows.s.hash_rows() ^ (0 if rows.y is None else rows.y.hash_rows(1))
-    if len(rows) - pl.DataFrame({"x": kinds, "labels": labels}).n_unique() < 0.95 * n_repeats:
+    if len(rows) - (prints.hash() ^ labels).n_unique() < 0.95 * n_repeats:
         return rows
-    return rows[(kinds.is_first_distinct() | kinds.is_last_distinct()).to_numpy()]
+    return rows[(prints.is_first_distinct() | prints.is_last_distinct()).to_numpy()]
 
 
 def _slab(rows: Rows) -> Rows:
@@ -237,15 +237,15 @@ def _slab(rows: Rows) -> Rows:
 
 def _prints(X: Features) -> Array:
     """Equal for equal rows. Quicker than `row_keys`, but only within one batch."""
-    if isinstance(X, pl.DataFrame) or X.dtype.kind not in "biuf":
+    if not is_matrix(X):
         return as_frame(X, "X").hash_rows().to_numpy()
-    bits = np.ascontiguousarray(X).view(f"u{min(X.itemsize, 4)}")
+    bits = np.ascontiguousarray(X).view(f"u{min(X.dtype.itemsize, 4)}")
     return np.einsum("ij,j->i", bits, np.random.default_rng(0).integers(2**63, size=bits.shape[1]))
 
 
 def as_numbers(X: Features) -> Array:
     """With text as its place in sorted order, and a missing value as less than any other."""
-    if isinstance(X, pl.DataFrame) or X.dtype.kind not in "biuf":
+    if not is_matrix(X):
         ranked = as_frame(X, "X").with_columns(pl.col(pl.String).rank("dense"))
         X = ranked.select(pl.all().to_physical().cast(pl.Float64)).to_numpy()
     x = winsorized(np.where(np.isfinite(X), X, np.nan))
@@ -299,127 +299,74 @@ def _coincidence(x: Array) -> Distances:
     return distances
 
 
-@dataclass(frozen=True)
-class Neighbours:
-    """The rows nearest to each of some probes, in order."""
-
-    probes: Array  # (probes,)
-    rows: Array  # (probes, neighbours)
-    distances: Array  # (probes, neighbours)
-
-    @classmethod
-    def of(cls, distances: Distances, probes: Array, count: int) -> Self:
-        away = distances(probes)
-        away[np.arange(len(probes)), probes] = np.inf
-        rows = np.argpartition(away, count, axis=1)[:, :count]
-        away = np.take_along_axis(away, rows, axis=1)
-        order = np.argsort(away, axis=1)
-        return cls(probes, *(np.take_along_axis(part, order, axis=1) for part in (rows, away)))
-
-    def radii(self) -> Array:
-        """From 0 up, each holding about a fifth more pairs than the last."""
-        ranks = np.geomspace(1, self.distances.size, 60).astype(int) - 1
-        return np.unique(np.append(np.sort(self.distances, axis=None)[ranks], 0))
-
-    def within(self, radius: float) -> Array:
-        return np.count_nonzero(self.distances <= radius, axis=1)
-
-    def evidence(self, inside: Array, codes: Array) -> Array:
-        """How much oftener the next row differs from a probe in its label than the rows inside.
-
-        `inside` counts those, as (radii, probes). The result is 0 where the difference is unclear.
-        """
-        differs, lines = codes[self.rows] != codes[self.probes, None], np.arange(len(self.probes))
-        counted, place = (inside > 0) & (inside < differs.shape[1]), inside % differs.shape[1]
-        copies = np.cumsum(differs, axis=1)[lines, place - 1] / np.maximum(place, 1) * counted
-        strangers = differs[lines, place] * counted
-        excess = strangers - copies
-        anyone = counted @ (1 - np.bincount(codes)[codes[self.probes]] / len(codes))
-        anyone = np.minimum(anyone, counted.sum(axis=1) / 2)  # many classes ask no more than two
-        clear = (
-            (excess.sum(axis=1) >= SIGMAS * np.linalg.norm(excess, axis=1))
-            & (strangers.sum(axis=1) >= CLEARLY * copies.sum(axis=1))
-            & (strangers.sum(axis=1) >= LEAST_SURPRISE * anyone)
-        )
-        return (excess - copies).sum(axis=1) * clear  # a stranger taken in counts double
-
-
-@dataclass(frozen=True)
-class Copies:
-    """Rows within `radius` of each other."""
-
-    distances: Distances
-    radius: float
-    evidence: float
-    per_row: float  # the copies that a probed row has, on average
-    are_exact: bool
-
-    @classmethod
-    def find(cls, rows: Rows, n_probes: int) -> "Copies | None":
-        """Look around some of the rows."""
-        frames = [rows.s] if rows.y is None else [rows.s, rows.y]
-        labels = [_codes(column) for frame in frames for column in frame[:, :MOST_LABELS]]
-        x = as_numbers(rows.X)
-        metrics = [_euclidean, _coincidence] if x.shape[1] <= WIDEST_TABLE else [_euclidean]
-        probes = _probes(x, n_probes)
-        found = filter(None, (_search(metric, x, labels, probes) for metric in metrics))
-        return max(found, key=lambda copies: copies.evidence, default=None)
-
-    def leaders(self, n: int) -> Array:
-        """Return for each of the n rows the index of the row that it is a copy of, or its own.
-
-        Each joins the nearest of some leaders, so that no chain of pairs can join strangers.
-        """
-        leaders, nearest = np.arange(n), np.full(n, np.inf)
-        for batch in np.array_split(np.random.default_rng(0).permutation(n), 1 + n // 64):
-            candidates = batch[nearest[batch] > self.radius]
-            for row, away in zip(candidates, self.distances(candidates), strict=True):
-                if nearest[row] > self.radius:
-                    close = np.flatnonzero(away <= self.radius)
-                    joins = close[away[close] < nearest[close]]
-                    leaders[joins], nearest[joins] = row, away[joins]
-        return leaders
-
-
-def _probes(x: Array, count: int) -> Array:
-    """Random rows, and a third with an exact copy if some have one, so that a few are noticed."""
-    rng = np.random.default_rng(0)
-    _, first, sizes = np.unique(_prints(x), return_index=True, return_counts=True)
-    repeated = rng.permutation(first[sizes > 1])[: count // 3]
-    return np.union1d(repeated, rng.permutation(len(x))[: count - len(repeated)])
-
-
-def _search(
-    metric: Callable[[Array], Distances], x: Array, labels: Sequence[Array], probes: Array
-) -> Copies | None:
-    rng, count = np.random.default_rng(0), min(MOST_COPIES, len(x) // 20)
-    if count < 2:
+def _find_copies(rows: Rows, n_probes: int) -> Copies | None:
+    """Look around some rows: random ones, and a third with an exact copy, so that a few show."""
+    x, rng = as_numbers(rows.X), np.random.default_rng(0)
+    if (count := min(MOST_COPIES, len(x) // 20)) < 2:
         return None
-    distances = metric(x)
-    near = Neighbours.of(distances, probes, count)
-    radii = near.radii()
-    inside = np.array([near.within(radius) for radius in radii])
-    fellows = np.min([np.bincount(codes)[codes[probes]] for codes in labels], axis=0)
+    _, first, kinds, sizes = np.unique_all(_prints(x))
+    repeated = rng.permutation(first[sizes > 1])[: n_probes // 3]
+    probes = np.union1d(repeated, rng.permutation(len(x))[: n_probes - len(repeated)])
+    n_exact = np.minimum(sizes[kinds[probes]] - 1, count)
+
+    # More rows around a probe than this are a cluster, which new rows will join.
+    frames = [rows.s] if rows.y is None else [rows.s, rows.y]
+    labels = [_codes(column) for frame in frames for column in frame[:, :MOST_LABELS]]
     cells = reduce(lambda a, b: np.unique(a * len(x) + b, return_inverse=True)[1], labels)
-    largest = np.minimum(np.bincount(cells)[cells[probes]] // 2, len(x) // FEWEST_SETS)
-    is_cluster = inside > np.maximum(near.within(0), largest)  # exact copies never are
-    inside[is_cluster | (inside * FEWEST_SUBJECTS >= fellows)] = 0
+    most = np.minimum(np.bincount(cells)[cells[probes]] // 2, len(x) // FEWEST_SETS)
+    fellows = np.min([np.bincount(codes)[codes[probes]] for codes in labels], axis=0)
+    most = np.minimum(np.maximum(most, n_exact), (fellows - 1) // FEWEST_SUBJECTS)
 
-    evidence = np.zeros(len(radii))
-    for codes in labels:
-        if (own := near.evidence(inside, codes)).any() and not _is_plain_to_see(codes, x):
-            evidence += own
-    if not evidence.any():
-        return None
-    shuffled = Neighbours.of(metric(rng.permuted(x, axis=0)), probes, count)
-    evidence *= [near.within(r).sum() > 2 * shuffled.within(r).sum() for r in radii]
-    if not evidence.any():
-        return None
-    # A wider radius that gains little has only taken in some strangers.
-    best = np.argmax(evidence >= 0.95 * evidence.max())
-    found = near.within(radii[best])
-    are_exact = bool(near.within(0).sum() > 0.8 * found.sum())
-    return Copies(distances, float(radii[best]), evidence[best], found.mean(), are_exact)
+    def search(metric: Callable[[Array], Distances]) -> Copies | None:
+        distances = metric(x)
+        neighbours, away = _nearest(distances, probes, count)
+        ordered = np.sort(away, axis=None)
+        # From 0 up, each radius holds about a fifth more pairs than the last.
+        radii = np.union1d(ordered[np.geomspace(1, away.size, 60).astype(int) - 1], 0)
+        n_pairs = np.searchsorted(ordered, radii, "right")
+        inside = np.count_nonzero(away <= radii[:, None, None], axis=2)
+        inside[(inside > most) | (inside == count)] = 0
+        evidence = np.zeros(len(radii))
+        for codes in labels:
+            own = _evidence(codes[neighbours] != codes[probes, None], inside)
+            evidence += own * (own.any() and not _is_plain_to_see(codes, x))
+        if not evidence.any():
+            return None
+        shuffled = metric(np.random.default_rng(0).permuted(x, axis=0))
+        by_chance = np.sort(_nearest(shuffled, probes, count)[1], axis=None)
+        evidence *= n_pairs > 2 * np.searchsorted(by_chance, radii, "right")
+        # A wider radius that gains little has only taken in some strangers.
+        best = np.argmax(evidence >= 0.95 * evidence.max())
+        per_row, are_exact = n_pairs[best] / len(probes), n_exact.sum() > 0.8 * n_pairs[best]
+        return Copies(distances, radii[best], evidence[best], per_row, are_exact)
+
+    metrics = [_euclidean, _coincidence] if x.shape[1] <= WIDEST_TABLE else [_euclidean]
+    found = (copies for copies in map(search, metrics) if copies and copies.evidence)
+    return max(found, key=lambda copies: copies.evidence, default=None)
+
+
+def _nearest(distances: Distances, probes: Array, count: int) -> tuple[Array, Array]:
+    """(probes, count): the rows nearest to each probe, in order, and how far away they are."""
+    away, lines = distances(probes), np.arange(len(probes))[:, None]
+    away[lines, probes[:, None]] = np.inf
+    rows = np.argpartition(away, count, axis=1)[:, :count]
+    rows = rows[lines, np.argsort(away[lines, rows], axis=1)]
+    return rows, away[lines, rows]
+
+
+def _evidence(differs: Array, inside: Array) -> Array:
+    """For each radius, how much oftener the next row differs from a probe than the rows inside.
+
+    `differs` tells that of the label, as (probes, neighbours), and `inside` counts the rows, as
+    (radii, probes). The result is 0 where the difference is unclear.
+    """
+    lines, has_any = np.arange(len(differs)), inside > 0
+    copies = np.cumsum(differs, axis=1)[lines, inside - 1] / np.maximum(inside, 1) * has_any
+    strangers = differs[lines, inside] * has_any
+    excess = strangers - copies
+    is_clear = excess.sum(axis=1) >= SIGMAS * np.linalg.norm(excess, axis=1)
+    is_clear &= strangers.sum(axis=1) >= CLEARLY * copies.sum(axis=1)
+    return (excess - copies).sum(axis=1) * is_clear  # a stranger taken in counts double
 
 
 def _is_plain_to_see(codes: Array, x: Array) -> bool:

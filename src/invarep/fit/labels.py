@@ -14,8 +14,18 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from invarep._errors import GROUPS, Argument, InputError, Message, is_number, listing, warn
-from invarep._typing import Array, Label
+from invarep._errors import (
+    GROUPS,
+    LABEL_FEATURES,
+    Argument,
+    InputError,
+    Message,
+    counted,
+    is_number,
+    listing,
+    warn,
+)
+from invarep._typing import Array
 from invarep.data.columns import Scaling
 from invarep.data.frames import check_complete, complete_rows
 from invarep.data.groups import (
@@ -23,7 +33,7 @@ from invarep.data.groups import (
     Groups,
     families,
     favorable_index,
-    favorable_mask,
+    no_favorable_error,
     quintiles,
     reference_values,
 )
@@ -31,39 +41,29 @@ from invarep.data.rows import Rows
 from invarep.fit.settings import Settings
 from invarep.kernel.arrays import as_type, beside
 from invarep.kernel.choice import LabelKernel, for_labels, typical_bandwidth
-from invarep.kernel.features import FeatureMap
 
 
-@dataclass(frozen=True)
 class Smooth:
-    """psi: kernel features of a variable's continuous columns."""
+    """psi: at `most` so many kernel features of a variable's continuous columns."""
 
-    columns: tuple[str, ...]
-    scaling: Scaling
-    features: FeatureMap
-    varies: bool
-
-    @classmethod
-    def fit(
-        cls,
+    def __init__(
+        self,
         frame: pl.DataFrame,
         weights: Array,
         kernel: LabelKernel,
         bandwidth: float | str,
         most: int | None,
-    ) -> Self:
-        values = frame.to_numpy()
-        scaling = Scaling.of(values, weights, frame.columns, is_sample=True)
-        values = scaling.apply(values, np.float64, frame.columns)
+    ) -> None:
+        self.columns = frame.columns
+        self.scaling = Scaling.of(frame.to_numpy(), weights, self.columns, is_sample=True)
+        values = self.standardise(frame)
         if isinstance(bandwidth, str):
             bandwidth = typical_bandwidth(values, weights)
-        features = for_labels(values, kernel, bandwidth, most=most)
-        return cls(
-            tuple(frame.columns), scaling, features, varies=bool(np.ptp(values, axis=0).any())
-        )
+        self.features = for_labels(values, kernel, bandwidth, most=most)
+        self.varies = bool(np.ptp(values, axis=0).any())
 
     def standardise(self, frame: pl.DataFrame) -> Array:
-        return self.scaling.apply(frame[list(self.columns)].to_numpy(), np.float64, self.columns)
+        return self.scaling.apply(frame[self.columns].to_numpy(), np.float64, self.columns)
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,23 @@ class Variable:
     smooth: Smooth | None = None
     partly_known: bool = False  # rows with a missing value then form a last group, without a key
 
-    @classmethod
-    def categorical(cls, seen: pl.DataFrame) -> Self:
-        """The intersection of these columns, with the combinations that occur."""
-        return cls(Grouping.of(seen, "categorical") if seen.width else Grouping((), {}, ((),)))
+    @property
+    def n_groups(self) -> int:
+        return len(self.grouping.keys) + self.partly_known
+
+    @property
+    def depth(self) -> int:
+        """Raw columns for each group: its indicator, then the smooth features."""
+        return 1 + (self.smooth.features.width if self.smooth else 0)
+
+    @property
+    def rank(self) -> int:
+        """Columns that it takes to hold the variable."""
+        return self.n_groups * self.depth - 1
+
+    @property
+    def is_constant(self) -> bool:
+        return len(self.grouping.keys) == 1 and not (self.smooth and self.smooth.varies)
 
     def with_quintiles(
         self, continuous: pl.DataFrame, weights: Array, has_blanks: bool = False
@@ -89,68 +102,45 @@ class Variable:
         keys = tuple(key + cell for key in self.grouping.keys for cell in product(*bins))
         return replace(self, grouping=Grouping((*self.grouping.columns, *edges), edges, keys))
 
-    def renamed(self, frame: pl.DataFrame, role: str) -> pl.DataFrame:
-        """Check a later batch. A single column may come under any name."""
+    def including(self, frame: pl.DataFrame, role: str) -> tuple[Self, Array, pl.DataFrame]:
+        """Take in the new groups of a later batch, in sorted order.
+
+        Also return where the old groups now stand, and the batch under the first one's names. A
+        single column may come under any name.
+        """
         check_complete(frame, role)
-        columns = [*self.grouping.columns, *(self.smooth.columns if self.smooth else ())]
+        old = self.grouping
+        columns = [*old.columns, *(self.smooth.columns if self.smooth else ())]
         if frame.width == len(columns) == 1:
-            return frame.to_series().alias(columns[0]).to_frame()
+            frame = frame.to_series().alias(columns[0]).to_frame()
         if set(frame.columns) != set(columns):
             raise InputError(
                 Argument(role),
                 f" has the columns {listing(frame.columns)}, but had {listing(columns)} in the "
                 "first batch. Pass the same ones.",
             )
-        return frame
-
-    def including(self, frame: pl.DataFrame | None) -> Self:
-        """With the groups that are new in `frame`, still in sorted order."""
-        if frame is None or not self.grouping.columns:
-            return self
-        found = Grouping.of(frame[list(self.grouping.columns)], "categorical").keys
+        found = Grouping.of(frame.select(old.columns), "categorical")
         try:
-            keys = tuple(sorted({*self.grouping.keys, *found}))
+            keys = tuple(sorted({*old.keys, *found.keys}))
         except TypeError:
             raise InputError(
-                f"The values of {listing(self.grouping.columns)} changed type between batches. "
+                f"The values of {listing(old.columns)} changed type between batches. "
                 "Pass text in all batches, or numbers in all."
             ) from None
-        GROUPS.check(len(keys), f"The column {listing(self.grouping.columns)}")
-        return replace(self, grouping=replace(self.grouping, keys=keys))
-
-    @property
-    def n_groups(self) -> int:
-        return len(self.grouping.keys) + self.partly_known
-
-    @property
-    def rank(self) -> int:
-        """Columns that it takes to hold the variable."""
-        return self.n_groups * self.depth - 1
-
-    @property
-    def is_constant(self) -> bool:
-        return len(self.grouping.keys) == 1 and not (self.smooth and self.smooth.varies)
-
-    @property
-    def depth(self) -> int:
-        """Raw columns for each group: its indicator, then the smooth features."""
-        return 1 + (self.smooth.features.width if self.smooth else 0)
-
-    def read(self, frame: pl.DataFrame) -> "Values":
-        values = self.smooth.standardise(frame) if self.smooth else np.empty((frame.height, 0))
-        codes = self.grouping.codes(frame)
-        if self.partly_known:
-            codes = np.where(complete_rows(frame), codes, self.n_groups - 1)
-        return Values(self, codes, values)
+        GROUPS.check(len(keys), f"The column {listing(old.columns)}")
+        places = np.array([keys.index(key) for key in old.keys])
+        return replace(self, grouping=replace(old, keys=keys)), places, frame
 
 
-@dataclass(frozen=True)
 class Values:
-    """A variable on some rows."""
+    """A variable on some rows: each one's group, and its continuous columns, standardised."""
 
-    variable: Variable
-    codes: Array  # (rows,)
-    continuous: Array  # (rows, continuous columns), standardised
+    def __init__(self, variable: Variable, frame: pl.DataFrame) -> None:
+        self.variable, smooth = variable, variable.smooth
+        self.continuous = smooth.standardise(frame) if smooth else np.empty((frame.height, 0))
+        self.codes = variable.grouping.codes(frame)
+        if variable.partly_known:
+            self.codes = np.where(complete_rows(frame), self.codes, variable.n_groups - 1)
 
     def amounts(self) -> Array:
         """The continuous columns in their own units, with any wild value capped."""
@@ -167,41 +157,26 @@ class Values:
         return basis
 
 
-@dataclass(frozen=True)
 class Labels:
-    """The layout of the raw label columns: the target's, then the attribute's."""
+    """The layout of the raw label columns: the target's, then the attribute's.
 
-    target: Variable
-    sensitive: Variable
-    by_class: bool  # whether each class has its own copy of the attribute's columns
+    `target_columns` has the shape (classes, depth), and `sensitive_columns` (strata, groups,
+    depth). The strata are the classes if groups are compared `by_class`, and otherwise just one.
+    """
 
-    @property
-    def classes(self) -> list[Any]:
-        return [key[0] if len(key) == 1 else key for key in self.target.grouping.keys]
-
-    @property
-    def name(self) -> str:
-        """The target's."""
-        return " ".join(self.target.grouping.columns)
-
-    @cached_property
-    def target_columns(self) -> Array:
-        """(classes, depth)."""
-        return np.arange(self.target.n_groups * self.target.depth).reshape(-1, self.target.depth)
-
-    @cached_property
-    def sensitive_columns(self) -> Array:
-        """(classes or 1, groups, depth)."""
-        numbers = np.arange(self.target_columns.size, self.width)
-        return numbers.reshape(-1, self.sensitive.n_groups, self.sensitive.depth)
-
-    @property
-    def width(self) -> int:
-        copies = self.target.n_groups if self.by_class else 1
-        return self.target_columns.size + copies * self.sensitive.n_groups * self.sensitive.depth
+    def __init__(self, target: Variable, sensitive: Variable, by_class: bool) -> None:
+        self.target, self.sensitive, self.by_class = target, sensitive, by_class
+        self.name = " ".join(target.grouping.columns)
+        self.classes: list[Any] = [key[0] if len(key) == 1 else key for key in target.grouping.keys]
+        start, n_strata = target.n_groups * target.depth, target.n_groups if by_class else 1
+        self.width = start + n_strata * sensitive.n_groups * sensitive.depth
+        LABEL_FEATURES.check(self.width, "The table of classes and groups")
+        self.target_columns = np.arange(start).reshape(-1, target.depth)
+        self.sensitive_columns = np.arange(start, self.width).reshape(n_strata, -1, sensitive.depth)
 
     def read(self, rows: Rows) -> tuple[Values, Values]:
-        return self.target.read(rows.s if rows.y is None else rows.y), self.sensitive.read(rows.s)
+        y = rows.s if rows.y is None else rows.y  # with no target, only the rows' number is read
+        return Values(self.target, y), Values(self.sensitive, rows.s)
 
     def write(self, y: Values, s: Values, rows: Array, out: Array) -> None:
         classes, lines = y.codes[rows], np.arange(len(rows))[:, None]
@@ -210,144 +185,34 @@ class Labels:
         for columns, values in (self.target_columns[classes], y), (own, s):
             out[lines, columns] = as_type(beside(out, values.basis(rows)), out.dtype)
 
-    def named_as_before(self, rows: Rows) -> Rows:
-        """Check a later batch, and give its label columns the names of the first."""
-        assert rows.y is not None
-        y, s = (
-            self.target.renamed(rows.y, "y"),
-            self.sensitive.renamed(rows.s, "sensitive_features"),
-        )
-        return replace(rows, y=y, s=s)
 
-    def including(self, rows: Rows) -> Self:
-        target, sensitive = self.target.including(rows.y), self.sensitive.including(rows.s)
-        return replace(self, target=target, sensitive=sensitive)
+class Contingency:
+    """The training rows, counted by class and by intersection of the attributes.
 
-    def places_in(self, wider: "Labels") -> tuple[Array, Array, Array]:
-        """Where these classes, groups and raw columns stand in a layout that includes them."""
-        classes, groups = (
-            np.array([new.grouping.keys.index(key) for key in old.grouping.keys])
-            for old, new in ((self.target, wider.target), (self.sensitive, wider.sensitive))
-        )
-        sensitive = wider.sensitive_columns[classes if self.by_class else [0]][:, groups]
-        return classes, groups, np.append(wider.target_columns[classes], sensitive)
-
-
-@dataclass(frozen=True)
-class ComparedGroups:
-    """All groups that a budget binds, numbered in one sequence.
-
-    A cell is one intersection of the attributes, within one of the criterion's strata. A compared
-    group is one cell or, where each attribute is taken by itself, several.
+    `counts` are those that have an outcome, and `unlabelled`, by intersection, the others.
     """
 
-    codes: Array  # (families, strata, intersections): each cell's compared group, or -1
-    names: list[str]
-    blocks: Array  # (groups,): those with the same number are compared with each other
-    is_reference: Array  # (groups,)
-    too_small: list[str]  # groups that have rows, but too few to be compared
-    left_out: float  # the share of the rows that those hold, for the attribute where it is most
+    def __init__(
+        self, labels: Labels, counts: Array, settings: Settings, unlabelled: Array | int = 0
+    ) -> None:
+        self.labels, self.classes, self.settings = labels, labels.classes, settings
+        self.counts, self.unlabelled = counts, np.broadcast_to(unlabelled, counts.shape[1])
+        self.n_labelled = int(counts.sum())
+        self.n_rows = self.n_labelled + int(self.unlabelled.sum())
 
-    @classmethod
-    def of(cls, labels: Labels, counts: Array, is_favorable: Array, settings: Settings) -> Self:
-        """`counts` are the rows of each class, then those with no outcome, by intersection."""
-        criterion, joint = settings.fairness, labels.sensitive.grouping
-        references = reference_values(joint.columns, settings.reference_group)
-
-        def margin(columns: tuple[str, ...]) -> tuple[Groups, Array]:
-            grouping, owners = joint.margin(columns)
-            sizes = counts @ (owners[:, None] == np.arange(len(grouping.keys)))
-            return Groups.of(grouping, sizes, settings.min_group_size, references), owners
-
-        margins = judged = list(map(margin, families(joint.columns, settings.intersections)))
-        in_use = criterion.cell_sizes(counts[: -1 if labels.by_class else None], is_favorable) > 0
-        is_crossed = settings.quintiles and len(margins) < len(joint.columns)
-        if is_crossed and np.any(in_use & ~margins[0][0].large_cells(criterion, is_favorable)):
-            judged = list(map(margin, families(joint.columns, intersections=False)))
-            margins = margins + judged  # a row left out of the intersections counts in these
-
-        names: list[str] = []
-        codes, blocks, is_reference, too_small = [], [], [], []
-        for groups, owners in margins:
-            large = groups.large_cells(criterion, is_favorable)
-            _check_reference(groups, labels, large)
-            if labels.sensitive.smooth is None:  # a group by itself has none to be compared with
-                large &= large.sum(axis=1, keepdims=True) > 1
-            strata, members = np.nonzero(large)
-            numbers = np.where(large, len(names) + np.cumsum(large).reshape(large.shape) - 1, -1)
-            codes.append(np.where(in_use, numbers[:, owners], -1))
-            names += _names(groups, labels, large)
-            blocks += list(strata + len(codes) * len(large))
-            is_reference += [groups.names[member] == groups.reference for member in members]
-            too_small += _names(groups, labels, groups.small_cells(criterion, is_favorable))
-        left_out = max(groups.small_share(criterion, is_favorable) for groups, _ in judged)
-        roles = np.array(blocks, int), np.array(is_reference, bool)
-        return cls(np.array(codes), names, *roles, too_small, left_out)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    @property
-    def cells(self) -> Array:
-        """(strata, intersections): the cells that belong to some compared group."""
-        return self.codes.max(axis=0) >= 0
-
-    def of_cells(self, cells: Array) -> Array:
-        """(families, rows): the compared groups of rows in these cells, or -1."""
-        return np.where(cells < 0, -1, self.codes.reshape(len(self.codes), -1)[:, cells])
-
-
-@dataclass(frozen=True)
-class Contingency:
-    """The training rows, counted by class and by intersection of the attributes."""
-
-    labels: Labels
-    counts: Array  # (classes, intersections): the rows that have an outcome
-    settings: Settings
-    unlabelled: Array | int = 0  # (intersections,): the rows that have none
-
-    @property
-    def n_labelled(self) -> int:
-        return int(self.counts.sum())
-
-    @property
-    def n_rows(self) -> int:
-        return self.n_labelled + int(np.sum(self.unlabelled))
-
-    @property
-    def classes(self) -> list[Label]:
-        return self.labels.classes
-
-    @property
-    def favorable_label(self) -> Label | None:
-        """The good outcome, if it was named or is plain."""
-        index = favorable_index(self.classes, self.settings.favorable_label, self.labels.name)
-        return None if index is None else self.classes[index]
-
-    @property
-    def favorable(self) -> int:
-        """Its index. Where there is none nothing depends on it, and the last class stands in."""
-        return int(self.is_favorable.argmax())
+        label, needed_by = settings.favorable_label, settings.needs_favorable
+        # In the first batches of `partial_fit` the favourable class may be still to come.
+        is_absent = label is not None and label not in self.classes
+        index = None if is_absent else favorable_index(self.classes, label, labels.name)
+        if needed_by and index is None and label is None and len(self.classes) > 1:
+            raise no_favorable_error(self.classes, needed_by)
+        self.favorable_label = None if index is None else self.classes[index]
+        self.favorable = len(counts) - 1 if index is None else index  # the last one stands in
+        self.is_favorable = np.arange(len(counts)) == (index if needed_by else self.favorable)
 
     @cached_property
-    def is_favorable(self) -> Array:
-        """(classes,). In the first batches of `partial_fit` that class may be still to come."""
-        label, needed_by = self.settings.favorable_label, self.settings.needs_favorable
-        if label is not None:
-            return np.array([found == label for found in self.classes])
-        if len(self.classes) == 1 and needed_by:
-            return np.array([self.favorable_label is not None])
-        return favorable_mask(self.classes, None, self.labels.name, needed_by)
-
-    @cached_property
-    def compared(self) -> ComparedGroups:
-        """Rows whose attribute is missing are in none."""
-        unknown = int(self.labels.sensitive.partly_known)
-        unlabelled = np.broadcast_to(self.unlabelled, self.counts.shape[1])
-        counts = np.vstack([self.counts, unlabelled])[:, : -unknown or None]
-        compared = ComparedGroups.of(self.labels, counts, self.is_favorable, self.settings)
-        codes = np.pad(compared.codes, [(0, 0), (0, 0), (0, unknown)], constant_values=-1)
-        return replace(compared, codes=codes)
+    def compared(self) -> "ComparedGroups":
+        return ComparedGroups(self)
 
     @property
     def constrained(self) -> Array:
@@ -358,8 +223,9 @@ class Contingency:
         is_blank = [set(key) == {None} for key in self.labels.sensitive.grouping.keys]
         if count := sum(compress(self.counts.sum(axis=0) + self.unlabelled, is_blank)):
             warn(
-                f"{count:,} training rows have no sensitive attribute. They teach the scores, but "
-                "are in no group, so the budget says nothing of rows like them."
+                f"{counted(count, 'training row has', 'training rows have')} no sensitive "
+                "attribute. Such rows teach the scores, but are in no group, so the budget says "
+                "nothing of rows like them."
             )
         if self.compared.too_small:
             is_crossed = self.settings.intersections and len(self.compared.codes) > 1
@@ -392,24 +258,78 @@ class Contingency:
         )
 
 
-def _names(groups: Groups, labels: Labels, chosen: Array) -> list[str]:
-    """Name the groups marked in an array of shape (strata, groups)."""
-    classes = labels.classes
-    return [
-        groups.names[group] + (f" in class {classes[k]}" if labels.by_class else "")
-        for k, group in np.argwhere(chosen)
-    ]
+class ComparedGroups:
+    """All groups that a budget binds, numbered in one sequence.
+
+    A cell is one intersection of the attributes, within one of the criterion's strata. A compared
+    group is one cell or, where each attribute is taken by itself, several.
+    """
+
+    codes: Array  # (families, strata, intersections): each cell's compared group, or -1
+    cells: Array  # (strata, intersections): those that belong to some compared group
+    names: list[str]
+    blocks: Array  # (groups,): those with the same number are compared with each other
+    is_reference: Array  # (groups,)
+    too_small: list[str]  # groups that have rows, but too few to be compared
+    left_out: float  # the share of the rows that those hold, for the attribute where it is most
+
+    def __init__(self, table: Contingency) -> None:
+        labels, settings, is_favorable = table.labels, table.settings, table.is_favorable
+        criterion, joint = settings.fairness, labels.sensitive.grouping
+        references = reference_values(joint.columns, settings.reference_group)
+        counts = np.vstack([table.counts, table.unlabelled])[:, : len(joint.keys)]
+        in_use = criterion.cell_sizes(counts, is_favorable) > 0
+
+        def margin(columns: tuple[str, ...]) -> tuple[Groups, Array]:
+            grouping, owners = joint.margin(columns)
+            sizes = counts @ (owners[:, None] == np.arange(len(grouping.keys)))
+            return Groups.of(grouping, sizes, settings.min_group_size, references), owners
+
+        def named(groups: Groups, marks: Array) -> list[str]:
+            return [
+                groups.names[group] + f" in class {labels.classes[k]}" * labels.by_class
+                for k, group in np.argwhere(marks)
+            ]
+
+        margins = list(map(margin, families(joint.columns, settings.intersections)))
+        is_crossed = settings.quintiles and len(margins) < len(joint.columns)
+        if is_crossed and np.any(in_use & ~margins[0][0].large_cells(criterion, is_favorable)):
+            # A row that is left out of the intersections still counts for each attribute.
+            margins += map(margin, families(joint.columns, intersections=False))
+
+        self.names, self.too_small = [], []
+        self.codes = np.full((len(margins), len(in_use), labels.sensitive.n_groups), -1)
+        blocks, is_reference, small_shares = [], [], []
+        for family, (groups, owners) in enumerate(margins):
+            large = groups.large_cells(criterion, is_favorable)
+            is_named = np.array([name == groups.reference for name in groups.names])
+            if lacking := named(groups, large.any(axis=1, keepdims=True) & ~large & is_named):
+                raise _small_reference_error(lacking[0], groups.min_size)
+            sizes = groups.cell_sizes(criterion, is_favorable)
+            self.too_small += named(groups, ~large & (sizes > 0))
+            small_shares.append(sizes[~large].sum() / max(sizes.sum(), 1))
+            if labels.sensitive.smooth is None:  # a group by itself has none to be compared with
+                large &= large.sum(axis=1, keepdims=True) > 1
+            numbers = np.where(large, len(self) + np.cumsum(large).reshape(large.shape) - 1, -1)
+            self.codes[family, :, : len(owners)] = np.where(in_use, numbers[:, owners], -1)
+            self.names += named(groups, large)
+            strata, members = np.nonzero(large)
+            blocks.append(strata + (family + 1) * len(large))
+            is_reference.append(is_named[members])
+        self.blocks, self.is_reference = np.concatenate(blocks), np.concatenate(is_reference)
+        self.cells = self.codes.max(axis=0) >= 0
+        self.left_out = max(small_shares[-len(joint.columns) :])
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
-def _check_reference(groups: Groups, labels: Labels, large: Array) -> None:
-    is_reference = np.array([name == groups.reference for name in groups.names])
-    lacking = large.any(axis=1, keepdims=True) & ~large & is_reference
-    if lacking.any():
-        raise InputError(
-            f"The reference group {_names(groups, labels, lacking)[0]!r} has fewer than "
-            f"{max(groups.min_size, 1)} training rows. Choose another ",
-            Argument("reference_group"),
-            ", or lower ",
-            Argument("min_group_size"),
-            ".",
-        )
+def _small_reference_error(name: str, min_size: int) -> InputError:
+    return InputError(
+        f"The reference group {name!r} has fewer than {counted(max(min_size, 1), 'training row')}. "
+        "Choose another ",
+        Argument("reference_group"),
+        ", or lower ",
+        Argument("min_group_size"),
+        ".",
+    )

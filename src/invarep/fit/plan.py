@@ -1,27 +1,18 @@
 """What the first pass fixes, so that the second can measure any batch on its own."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from scipy.optimize import brentq
 
-from invarep._errors import (
-    EXACT_ROWS,
-    FEATURES,
-    LABEL_FEATURES,
-    Argument,
-    InputError,
-    listing,
-    warn,
-)
-from invarep._typing import Array, ColumnTypes
+from invarep._errors import EXACT_ROWS, FEATURES, Argument, InputError, listing, warn
+from invarep._typing import Array
 from invarep.data.columns import FEWEST_ROWS_A_LEVEL, WILD_VALUES, fences
 from invarep.data.frames import complete_rows
-from invarep.data.groups import codes_error, possible_codes
+from invarep.data.groups import Grouping, codes_error, possible_codes
 from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
 from invarep.data.subjects import as_numbers, find_keys, linked
@@ -40,9 +31,9 @@ from invarep.kernel.features import FeatureMap, Fourier, Landmarks, Linear, Stac
 from invarep.kernel.moments import Moments, measure
 from invarep.kernel.ridge import fold_numbers, folds_needed
 
-# Samples shrink as the table widens, down to a floor.
 SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
 SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000_000, 5_000
+"""Samples shrink as the table widens, down to a floor."""
 
 MOST_CAPPED = 0.002
 """So few wild targets are capped. With more, that would move the predictions for other rows."""
@@ -76,9 +67,12 @@ class SamplingPlan:
     labels: Labels
     inclusion: Array | None  # (classes, groups): a row's chance of joining the sample
 
-    def tally(self, rows: Rows, classes: Array, groups: Array) -> tuple[Array, tuple[Rows, ...]]:
+    def tally(
+        self, rows: Rows, classes: Array, groups: Array, copies: Array | None = None
+    ) -> tuple[Array, tuple[Rows, ...]]:
         """Return the counts of a batch, and its part of the sample."""
-        counts = _tabulate(self.labels, classes, groups)
+        shape = self.labels.target.n_groups, self.labels.sensitive.n_groups
+        counts = _tabulate(shape, classes, groups, copies)
         if self.inclusion is None:
             return counts, ()
         drawn = rows.row_draws(self.settings.seed, "sample") < self.inclusion[classes, groups]
@@ -94,6 +88,7 @@ class Plan(SamplingPlan):
     n_held_out: int  # folds kept apart for choosing gamma
     rows_a_subject: float
     reserved_share: float
+    penalties: Array | float = 1  # each feature's part in the ridge penalty, if it is not tuned
 
     @classmethod
     def draw_up(cls, survey: Survey, settings: KernelSettings) -> Self:
@@ -107,7 +102,9 @@ class Plan(SamplingPlan):
         if settings.spanned and len(sample) == survey.n_rows < schema.width:
             features = narrowed(features, schema.encode(sample.X)[:])
         tuned = settings.regularization == "auto"
-        rows_a_subject = _rows_a_subject(survey)
+        sizes = np.bincount(sample.subject_codes())  # a row's fellows here tell its subject's size
+        fellows = sizes @ (sizes - 1) / len(sample)
+        rows_a_subject = float(1 + fellows * (survey.n_rows - 1) / max(len(sample) - 1, 1))
         n_held_out = folds_needed(int(survey.n_rows / rows_a_subject), features.width) * tuned
         inclusion = inclusion_chances(survey, labels, settings.sample_rows)
         n_subjects = (survey.n_rows - survey.n_unknown) / rows_a_subject
@@ -139,10 +136,8 @@ class Plan(SamplingPlan):
             write, folds, rows.weights, width + labels.width, settings.precision, device
         )
         moments = [fold.mapped(self.features.accumulate) for fold in moments]
-        counts, sample = self.tally(rows, y.codes, s.codes)
-        if rows.weight_type == "counts":
-            counts = _tabulate(labels, y.codes, s.codes, rows.copies()).astype(np.int64)
-        return Sums(tuple(moments), counts, sample)
+        copies = rows.copies() if rows.weight_type == "counts" else None
+        return Sums(tuple(moments), *self.tally(rows, y.codes, s.codes, copies))
 
 
 def surveyed(
@@ -154,32 +149,15 @@ def surveyed(
     return (source, survey) if is_linked else linked(source, survey)
 
 
-def survey_batch(
-    rows: Rows,
-    *,
-    seed: int,
-    target_type: ColumnTypes,
-    sensitive_type: ColumnTypes,
-    whole: bool = False,
-) -> Survey:
+def survey_batch(rows: Rows, *, whole: bool = False, **options: Any) -> Survey:
     """With `whole`, the sample holds as many rows as the exact kernel takes."""
     size = np.clip(SURVEY_CELLS // rows.X.shape[1], FEWEST_SURVEY_ROWS, SURVEY_ROWS)
-    size = EXACT_ROWS.most if whole else int(size)
-    return Survey.of(
-        rows, size=size, seed=seed, target_type=target_type, sensitive_type=sensitive_type
-    )
+    return Survey.of(rows, size=EXACT_ROWS.most if whole else int(size), **options)
 
 
 def first_pass(source: Source, settings: Settings) -> Survey:
-    return source.reduce(
-        partial(
-            survey_batch,
-            seed=settings.seed,
-            target_type=settings.target_type,
-            sensitive_type=settings.sensitive_type,
-            whole=settings.is_exact,
-        )
-    )
+    options = {name: getattr(settings, name) for name in ("seed", "target_type", "sensitive_type")}
+    return source.reduce(partial(survey_batch, whole=settings.is_exact, **options))
 
 
 def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> FeatureMap:
@@ -210,9 +188,10 @@ def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> Feat
 
 def read_labels(survey: Survey, settings: Settings) -> Labels:
     rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
-    target = Variable.categorical(survey.census.part("y").drop_nulls())
-    sensitive, known = _groups(survey, settings.quintiles), complete_rows(rows.s)
-    y, s = _continuous(rows.y, target), _continuous(rows.s.drop_nulls(), sensitive)
+    target = Variable(Grouping.of(survey.census.part("y").drop_nulls(), "categorical"))
+    sensitive = _groups(survey, settings.quintiles)
+    y = pl.DataFrame() if rows.y is None else rows.y.drop(target.grouping.columns)
+    s = rows.s.drop(sensitive.grouping.columns)
     if settings.by_class and (y.width or rows.y is None):
         raise InputError(
             Argument("criterion", settings.criterion),
@@ -226,45 +205,31 @@ def read_labels(survey: Survey, settings: Settings) -> Labels:
         allowed = int(np.clip(SMOOTH_COLUMNS // cells, 3, LABEL_LANDMARKS))
         return None if settings.is_exact else allowed
 
-    if y.width and settings.target_kernel == "linear":
-        _check_amounts(y)
     if y.width:
-        most = landmarks(target.n_groups)
-        smooth = Smooth.fit(y, weights, settings.target_kernel, settings.target_bandwidth, most)
+        kernel, bandwidth = settings.target_kernel, settings.target_bandwidth
+        if kernel == "linear":
+            _check_amounts(y)
+        smooth = Smooth(y, weights, kernel, bandwidth, landmarks(target.n_groups))
         target = replace(target, smooth=smooth)
-    if s.width:
-        _check_codes(rows, settings.sensitive_type)
+    others = [rows.X] if rows.y is None else [rows.X, rows.y]
+    for column in possible_codes(rows.s, settings.sensitive_type, lambda: map(as_numbers, others)):
+        raise codes_error(column)
     if s.width and settings.quintiles:
-        sensitive = sensitive.with_quintiles(rows.s[s.columns], weights, survey.n_unknown > 0)
+        sensitive = sensitive.with_quintiles(s, weights, survey.n_unknown > 0)
     elif s.width:
         most = landmarks(sensitive.n_groups * (target.n_groups if settings.by_class else 1))
         kernel, bandwidth = settings.sensitive_kernel, settings.sensitive_bandwidth
-        sensitive = replace(
-            sensitive, smooth=Smooth.fit(s, weights[known], kernel, bandwidth, most)
-        )
-    labels = Labels(target, sensitive, settings.by_class)
-    LABEL_FEATURES.check(labels.width, "The table of classes and groups")
-    return labels
+        known = complete_rows(rows.s)
+        smooth = Smooth(s.filter(known), weights[known], kernel, bandwidth, most)
+        sensitive = replace(sensitive, smooth=smooth)
+    return Labels(target, sensitive, settings.by_class)
 
 
 def _groups(survey: Survey, by_column: bool) -> Variable:
     """The attribute's categorical part. `by_column`, a missing value is a level of its column."""
     seen = survey.census.part("s")
-    if by_column:
-        return Variable.categorical(seen)
-    return replace(Variable.categorical(seen.drop_nulls()), partly_known=survey.n_unknown > 0)
-
-
-def _continuous(frame: pl.DataFrame | None, variable: Variable) -> pl.DataFrame:
-    columns = [] if frame is None else frame.get_columns()
-    return pl.DataFrame([c for c in columns if c.name not in variable.grouping.columns])
-
-
-def _rows_a_subject(survey: Survey) -> float:
-    """How many rows the subject of a typical row has, judged from its fellows in the sample."""
-    sizes = np.bincount(survey.sample.rows.subject_codes())
-    fellows = sizes @ (sizes - 1) / sizes.sum()
-    return float(1 + fellows * (survey.n_rows - 1) / max(sizes.sum() - 1, 1))
+    grouping = Grouping.of(seen if by_column else seen.drop_nulls(), "categorical")
+    return Variable(grouping, partly_known=survey.n_unknown > 0 and not by_column)
 
 
 def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None:
@@ -281,7 +246,7 @@ def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None
         for variable, part in ((labels.target, census.part("y")), (groups, census.part("s")))
     )
     rows = census.counts["count"].to_numpy()
-    counts = _tabulate(replace(labels, sensitive=groups), classes, members % groups.n_groups, rows)
+    counts = _tabulate((labels.target.n_groups, groups.n_groups), classes, members, rows)
     if groups.partly_known:  # the census does not see where a continuous column is missing
         known = counts[:, :-1] * (survey.n_rows - survey.n_unknown) / counts[:, :-1].sum()
         counts = np.column_stack([known, counts.sum(axis=1) - known.sum(axis=1)])
@@ -293,10 +258,10 @@ def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None
     return np.repeat(chances(level), labels.sensitive.n_groups // groups.n_groups, axis=1)
 
 
-def _tabulate(labels: Labels, classes: Array, groups: Array, rows: Array | None = None) -> Array:
-    shape = labels.target.n_groups, labels.sensitive.n_groups
-    cells = classes % shape[0] * shape[1] + groups  # a row with no outcome is in the last class
-    return np.bincount(cells, rows, shape[0] * shape[1]).reshape(shape)
+def _tabulate(shape: tuple[int, int], classes: Array, groups: Array, rows: Array | None) -> Array:
+    """A row with no outcome is in the last class, and one with no group in the last group."""
+    cells = np.ravel_multi_index((classes, groups), shape, mode="wrap")
+    return np.bincount(cells, rows, shape[0] * shape[1]).reshape(shape).astype(np.int64)
 
 
 def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:
@@ -312,12 +277,11 @@ def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:
         warn(said, " If it is meant as a category, name it in ", option, ".")
     types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
     marked += [name for name, dtype in types if str(dtype) == "category"]
-    is_sample = len(sample) < survey.n_rows
-    schema = Schema.infer(
-        sample.X, sample.weight_array(), marked, keys, sample.copies(), is_sample=is_sample
-    )
-    if is_native:
-        return NativeSchema.of(schema, sample.template)
+    weights, is_sample = sample.weight_array(), len(sample) < survey.n_rows
+    kind = NativeSchema if is_native else Schema
+    schema = kind.infer(sample.X, weights, marked, keys, sample.copies(), is_sample=is_sample)
+    if isinstance(schema, NativeSchema):
+        return replace(schema, template=sample.template)
     if not schema.width:
         raise InputError(
             f"There is nothing to learn from: no value of {listing(names)} is shared by "
@@ -327,18 +291,6 @@ def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:
             ".",
         )
     return schema
-
-
-def _check_codes(rows: Rows, types: ColumnTypes) -> None:
-    """Stop at an attribute of numbers that the features or the target treat as codes."""
-
-    def responses() -> Iterator[Array]:
-        yield as_numbers(rows.X)
-        if rows.y is not None:
-            yield as_numbers(rows.y)
-
-    for column in possible_codes(rows.s, types, responses):
-        raise codes_error(column)
 
 
 def _check_amounts(y: pl.DataFrame) -> None:

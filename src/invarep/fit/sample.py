@@ -1,8 +1,7 @@
 """The stratified sample, for the steps that need rows and not only moments."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,8 +10,7 @@ from invarep._typing import Array
 from invarep.criteria import Budget, Constraints
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows
-from invarep.data.schema import Encoded
-from invarep.fit.labels import Contingency, Labels, Values
+from invarep.fit.labels import Contingency, Labels
 from invarep.fit.plan import SamplingPlan
 from invarep.kernel.ridge import Omission
 
@@ -20,41 +18,29 @@ COMMON_ROW = 5
 """Subjects from which the same features count as recurring."""
 
 
-@dataclass(frozen=True)
 class Sample:
-    rows: Rows
-    x: Encoded
-    y: Values
-    s: Values
+    """Rows that were drawn by a plan, read as it reads them."""
+
     cells: Array  # the group, or under a conditional criterion class * groups + group; or -1
-    weights: Array  # the caller's
     copies: Array  # observations in each row: its weight if weights are counts, else 1
     chances: Array  # that each row had of being drawn
     shares: Array  # of the whole input, which each row stands for
 
-    @classmethod
-    def of(cls, rows: Rows, plan: SamplingPlan) -> Self:
+    def __init__(self, rows: Rows, plan: SamplingPlan) -> None:
         assert plan.inclusion is not None
-        labels, weights = plan.labels, rows.weight_array()
-        y, s = labels.read(rows)
-        chances = plan.inclusion[y.codes, s.codes]
-        strata = labels.by_class * y.codes
-        shares = weights / chances
-        return cls(
-            rows=rows,
-            x=plan.schema.encode(rows.X),
-            y=y,
-            s=s,
-            cells=np.where(s.codes < 0, -1, s.codes + strata * labels.sensitive.n_groups).clip(-1),
-            weights=weights,
-            copies=rows.copies(),
-            chances=chances,
-            shares=shares / shares.sum(),
-        )
+        self.rows, self.x = rows, plan.schema.encode(rows.X)
+        self.y, self.s = y, s = plan.labels.read(rows)
+        self.weights, self.copies = rows.weight_array(), rows.copies()
+        self.subjects = rows.subject_codes()
+        starts = plan.labels.by_class * y.codes * plan.labels.sensitive.n_groups
+        self.cells = np.where((s.codes < 0) | (starts < 0), -1, starts + s.codes)
+        self.chances = plan.inclusion[y.codes, s.codes]
+        self.shares = self.weights / self.chances
+        self.shares /= self.shares.sum()
 
-    @cached_property
-    def subjects(self) -> Array:
-        return self.rows.subject_codes()
+    @classmethod
+    def of(cls, rows: Rows, plan: SamplingPlan) -> "Sample":
+        return cls(rows, plan)
 
     @cached_property
     def kinds(self) -> Array:
@@ -126,66 +112,57 @@ class Sample:
         return 1 / (alike / by_subject + (1 - alike) / by_row)
 
 
-@dataclass(frozen=True)
 class GroupRates:
-    """From a sample to the compared groups' rates, and a budget's constraints on them."""
+    """From a sample to the compared groups' rates, and a budget's constraints on them.
 
-    table: Contingency
-    population: Sample
-    scores: Array | None = None  # of the population, to tell how alike a subject's rows are
+    Any `scores` of the sample tell how alike a subject's rows are.
+    """
 
-    @cached_property
-    def averages(self) -> Any:
-        """Sparse (groups, population): times the rows' decisions, it gives the groups' rates."""
-        return _means(self._groups, self.population.shares, len(self.table.compared))
+    averages: Any  # sparse (groups, rows): times the rows' decisions, it gives the groups' rates
+    cell_averages: Any  # sparse (constrained cells, rows): the same for the cells
+    pooling: Any  # sparse (groups, constrained cells): each cell's part of a group
+    cell_shares: Array  # (constrained cells,): P(cell)
+    shares: Array  # (groups,): P(group)
+    sizes: Array  # (groups,): effective numbers of rows
 
-    @cached_property
-    def cell_averages(self) -> Any:
-        """Sparse (constrained cells, population): the same for the cells."""
-        cells, rows = self.table.compared.cells.ravel(), self.population
-        places = np.append(np.where(cells, np.cumsum(cells) - 1, -1), -1)
-        return _means(places[rows.cells][None], rows.shares, cells.sum())
-
-    @cached_property
-    def pooling(self) -> Any:
-        """Sparse (groups, constrained cells): each cell's part of a group."""
-        compared = self.table.compared
-        return _means(compared.codes[:, compared.cells], self.cell_shares, len(compared))
-
-    @cached_property
-    def cell_shares(self) -> Array:
-        """(constrained cells,): P(cell)."""
-        rows, cells = self.population, self.table.compared.cells.ravel()
-        return np.bincount(rows.cells + 1, rows.shares, len(cells) + 1)[1:][cells]
-
-    @cached_property
-    def shares(self) -> Array:
-        """(groups,): P(group)."""
-        return (self.pooling > 0) @ self.cell_shares
-
-    @cached_property
-    def sizes(self) -> Array:
-        """(groups,): effective numbers of rows."""
-        sample, sizes = self.population, np.empty(len(self.table.compared))
-        for groups in self._groups:
-            own = np.unique(groups[groups >= 0])
+    def __init__(self, table: Contingency, population: Sample, scores: Array | None = None) -> None:
+        self.table, self.population = table, population
+        compared, n_cells = table.compared, int(table.constrained.sum())
+        numbers = np.full(table.constrained.size + 1, -1)  # the last is for rows in no cell
+        numbers[np.flatnonzero(table.constrained)] = np.arange(n_cells)
+        cells, of_cells = numbers[population.cells], compared.codes[:, table.constrained]
+        families = np.where(cells < 0, -1, of_cells[:, cells])
+        self.averages = _means(families, population.shares, len(compared))
+        self.cell_averages = _means(cells[None], population.shares, n_cells)
+        self.cell_shares = np.bincount(cells + 1, population.shares, n_cells + 1)[1:]
+        self.pooling = _means(of_cells, self.cell_shares, len(compared))
+        self.shares = (self.pooling > 0) @ self.cell_shares
+        self.sizes = np.empty(len(compared))
+        for groups in families:
+            own = np.flatnonzero(np.bincount(groups + 1)[1:])
             places = np.where(groups < 0, -1, np.searchsorted(own, groups))
-            sizes[own] = sample.effective_sizes(places, len(own), self.scores)
-        return sizes
+            self.sizes[own] = population.effective_sizes(places, len(own), scores)
 
     def constraints(self, budget: Budget) -> Constraints:
-        table, compared = self.table, self.table.compared
-        return budget.constraints(
-            table.settings.fairness,
-            table.is_favorable,
-            compared.blocks,
-            compared.is_reference,
-            self.sizes,
-        )
+        """Constrain each pair of groups in a block, or only the shortfalls from its reference.
 
-    @cached_property
-    def _groups(self) -> Array:
-        return self.table.compared.of_cells(self.population.cells)
+        A ratio and a shortfall are of the favourable class's rate alone.
+        """
+        table = self.table
+        blocks, is_reference = table.compared.blocks, table.compared.is_reference
+        may_be_high = is_reference | ~np.isin(blocks, blocks[is_reference])
+        pairs = (blocks[:, None] == blocks) & may_be_high[:, None]
+        np.fill_diagonal(pairs, False)
+        classes = table.settings.fairness.predicted_classes(table.is_favorable)
+        if budget.min_ratio is not None or is_reference.any():
+            classes = np.flatnonzero(table.is_favorable)
+        if budget.min_ratio is None:
+            factor, bound = 1.0, 1.0 if budget.max_gap is None else budget.max_gap
+        else:
+            factor, bound = budget.min_ratio, 0.0
+        confidence = budget.confidence if factor > 0 and bound < 1 else None
+        high, low = np.nonzero(pairs)
+        return Constraints(high, low, classes, factor, bound, blocks, self.sizes, confidence)
 
 
 def _means(groups: Array, weights: Array, count: int) -> Any:
@@ -203,7 +180,3 @@ def has_outcome(rows: Rows) -> Array:
 
 def with_outcome(rows: Rows) -> Rows:
     return rows[has_outcome(rows)]
-
-
-def without_outcome(rows: Rows) -> Rows:
-    return rows[~has_outcome(rows)]

@@ -3,11 +3,8 @@
 Each is worked out when it is first asked for, and then serves every setting of a model's dial.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import is_
-from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,9 +13,9 @@ from invarep._errors import Argument, InputError
 from invarep._typing import Array
 from invarep.data.groups import favorable_mask
 from invarep.data.rows import Batches, Rows, Source, Survey
-from invarep.fit.labels import Contingency
+from invarep.fit.labels import Contingency, Labels
 from invarep.fit.plan import Plan, Sums, surveyed
-from invarep.fit.sample import Sample, with_outcome, without_outcome
+from invarep.fit.sample import Sample, has_outcome, with_outcome
 from invarep.fit.settings import KernelSettings
 from invarep.kernel.choice import with_levels
 from invarep.kernel.features import Projection, Stacked
@@ -26,171 +23,77 @@ from invarep.kernel.moments import Moments, contrast, pooled
 from invarep.kernel.ridge import Whitener, balance_parts, choose_gammas
 
 
-@dataclass(frozen=True)
 class Covariances:
     """The moments of the features beside the raw label columns, and ridge regressions on them."""
 
-    plan: Plan
-    folds: tuple[Moments, ...]
-    table: Contingency
-    settled_penalties: Array | float  # once gamma is no longer chosen
+    def __init__(self, plan: Plan, folds: tuple[Moments, ...], table: Contingency) -> None:
+        self.plan, self._folds, self._n_rows = plan, folds, table.n_labelled
+        self.precision = float(np.finfo(plan.settings.precision).eps)
+        self.total = total = pooled(folds)
+        self._x, own = slice(plan.features.width), slice(plan.features.width, None)
+        self.of_labels = Moments(total.weight, total.mean[own], total.scatter[own, own])
+        self.cross_covariance = total.covariance(self._x, own)
+        strata = zip(plan.labels.sensitive_columns, table.constrained, strict=True)
+        compared = [cells[kept] for cells, kept in strata if kept.any()]
+        self.target_contrast = contrast(self.of_labels, [plan.labels.target_columns])
+        self.sensitive_contrast = contrast(self.of_labels, compared)
 
     @cached_property
-    def total(self) -> Moments:
-        return pooled(self.folds)
-
-    @property
-    def precision(self) -> float:
-        return float(np.finfo(self.plan.settings.precision).eps)
+    def penalties(self) -> Array | float:
+        """Each feature's part in the ridge penalty."""
+        features = self.plan.features
+        if self.plan.settings.regularization != "auto" or not isinstance(features, Stacked):
+            return self.plan.penalties
+        both = np.hstack([self.target_contrast, self.sensitive_contrast])
+        widths = [part.width for part in features.parts]
+        n_subjects = max(int(self._n_rows / self.plan.rows_a_subject), 1)
+        return balance_parts(self.total, both, widths, n_subjects, self.precision)
 
     @cached_property
-    def target_contrast(self) -> Array:
-        return contrast(self.of_labels, [self.plan.labels.target_columns])
-
-    @cached_property
-    def sensitive_contrast(self) -> Array:
-        strata = zip(self.plan.labels.sensitive_columns, self.table.constrained, strict=True)
-        return contrast(self.of_labels, [cells[kept] for cells, kept in strata if kept.any()])
-
-    @property
-    def cross_covariance(self) -> Array:
-        """Cov(phi_x, raw label columns)."""
-        width = self.plan.features.width
-        return self.total.covariance(slice(width), slice(width, None))
+    def gammas(self) -> list[float]:
+        """For the target and for the attribute: the caller's, or those that predict them best."""
+        settings, held_out = self.plan.settings, self._folds[: self.plan.n_held_out]
+        if not isinstance(settings.regularization, str):
+            return [settings.regularization] * 2
+        contrasts = self.target_contrast, self.sensitive_contrast
+        options = self._n_rows, self.precision, self.penalties, settings.least_gamma
+        return choose_gammas(held_out, self.total, contrasts, *options)
 
     def whiteners(self, *targets: Array, dtype: DTypeLike = np.float64) -> list[Whitener]:
-        """Factorise at the caller's gamma, or at the best for each `raw labels @ targets`."""
-        given, x = self.plan.settings.regularization, slice(self.plan.features.width)
-        gammas = [given] * len(targets) if not isinstance(given, str) else self._tuned(targets)
-        covariance, least = self.total.covariance(x, x, dtype), self.plan.settings.least_gamma
-        return [
-            Whitener.of(covariance, max(gamma, least), self.precision, self.penalties)
-            for gamma in gammas
-        ]
-
-    @property
-    def needs_float64(self) -> bool:
-        """Whether the target is best learned at a gamma that these moments are too rough for."""
-        least = self.plan.settings.least_gamma
-        return bool(least and self.plan.labels.target.rank and self._usual_gammas[0] < least)
-
-    @cached_property
-    def _usual_gammas(self) -> list[float]:
-        return self._search([self.target_contrast, self.sensitive_contrast])
-
-    def _tuned(self, targets: Sequence[Array]) -> list[float]:
-        usual = self.target_contrast, self.sensitive_contrast
-        if all(map(is_, targets, usual)):
-            return self._usual_gammas[: len(targets)]
-        return self._search(targets)
-
-    def _search(self, targets: Sequence[Array]) -> list[float]:
-        held_out, n_rows = self.folds[: self.plan.n_held_out], self.table.n_labelled
-        options = self.precision, self.penalties, self.plan.settings.least_gamma
-        return choose_gammas(held_out, self.total, targets, n_rows, *options)
+        """Factorise at the target's gamma, and then at the attribute's."""
+        covariance = self.total.covariance(self._x, self._x, dtype)
+        gammas = np.maximum(self.gammas[: len(targets)], self.plan.settings.least_gamma).tolist()
+        return [Whitener.of(covariance, gamma, self.precision, self.penalties) for gamma in gammas]
 
     def whitener(self, targets: Array) -> Whitener:
         return self.whiteners(targets)[0]
 
     def projection(self, coefficients: Array) -> Projection:
-        features = self.plan.features
-        mean = self.total.mean[: features.width].copy()
-        return Projection(features, mean, coefficients, self.plan.settings.precision)
-
-    @cached_property
-    def penalties(self) -> Array | float:
-        features = self.plan.features
-        if self.plan.settings.regularization != "auto" or not isinstance(features, Stacked):
-            return self.settled_penalties
-        both = np.hstack([self.target_contrast, self.sensitive_contrast])
-        widths = [part.width for part in features.parts]
-        n_subjects = max(int(self.table.n_labelled / self.plan.rows_a_subject), 1)
-        return balance_parts(self.total, both, widths, n_subjects, self.precision)
-
-    @property
-    def of_labels(self) -> Moments:
-        width = self.plan.features.width
-        total = self.total
-        return Moments(total.weight, total.mean[width:], total.scatter[width:, width:])
+        mean = self.total.mean[self._x].copy()
+        return Projection(self.plan.features, mean, coefficients, self.plan.settings.precision)
 
 
 @dataclass(frozen=True)
 class Statistics:
     plan: Plan
     sums: Sums
-    settled_penalties: Array | float = 1
     unlabelled: Sums | None = None  # of the rows without an outcome, put in the last class
 
     @classmethod
     def of(cls, source: Source, settings: KernelSettings, survey: Survey) -> "Statistics":
         plan = Plan.draw_up(survey, settings)
-        _check_variety(plan)
-        if plan.labels.target.grouping.columns:
-            labels = plan.labels  # to stop before the second pass, if at all
-            favorable_mask(
-                labels.classes, settings.favorable_label, labels.name, settings.needs_favorable
-            )
+        _check_labels(plan.labels, settings)
 
         def measured(plan: Plan) -> "Statistics":
             if not survey.missing[0]:
                 return cls(plan, source.reduce(plan.measure))
-            parts = (source.where(part) for part in (with_outcome, without_outcome))
-            sums, unlabelled = (part.reduce(plan.measure) for part in parts)
-            return cls(plan, sums, unlabelled=unlabelled)
+            parts = source.where(with_outcome), source.where(lambda rows: rows[~has_outcome(rows)])
+            return cls(plan, *(part.reduce(plan.measure) for part in parts))
 
-        statistics = measured(plan)
-        if not statistics.covariances.needs_float64:
-            return statistics
-        return measured(replace(plan, settings=replace(settings, dtype="float64")))
-
-    @classmethod
-    def begin(cls, source: Source, settings: KernelSettings) -> Self:
-        """Measure a first batch, which need not yet show two classes or two groups."""
-        if settings.least_gamma:  # no row can be read again, should gamma come out smaller
-            settings = replace(settings, dtype="float64")
-        source, survey = surveyed(source, settings)
-        plan = Plan.draw_up(survey, settings)
-        return cls(plan, source.reduce(plan.measure))
-
-    def extended(self, rows: Rows) -> "Statistics":
-        """With more rows, and with room made for their new levels, classes and groups."""
-        if len(rows) == 0:
-            return self
-        old, X = self.plan, rows.on_cpu().X
-        rows = old.labels.named_as_before(rows)
-        schema, levels = old.schema.including(X, rows.copies())
-        if len(levels) and old.settings.is_exact:
-            raise InputError(
-                "This batch has new categories, but the exact kernel's features are the first "
-                "batch's rows. Fit all rows at once, or use ",
-                Argument("kernel", "gaussian"),
-                ".",
-            )
-        schema.check_batch(X, is_linear=old.settings.kernel == "linear")
-        rng = np.random.default_rng([old.settings.seed, schema.width])
-        features, new = with_levels(old.features, levels, rng)
-        plan = replace(old, schema=schema, features=features, labels=old.labels.including(rows))
-
-        classes, groups, columns = old.labels.places_in(plan.labels)
-        is_old = np.insert(np.ones(old.features.width, bool), new, False)
-        positions = np.append(np.flatnonzero(is_old), features.width + columns)
-        folds = [f.widened(positions, features.width + plan.labels.width) for f in self.sums.folds]
-        counts = np.zeros((plan.labels.target.n_groups, plan.labels.sensitive.n_groups), int)
-        counts[np.ix_(classes, groups)] = self.sums.counts
-        sums = Sums(tuple(folds), counts, ()) + Batches(rows.batches).reduce(plan.measure)
-        penalties = np.broadcast_to(self.settled_penalties, old.features.width)
-        return Statistics(plan, sums, np.insert(penalties, new, penalties[new - 1]))
-
-    def condensed(self, gamma: float) -> "Statistics":
-        """Without the folds, which take most of the memory, and so with gamma settled."""
-        settings = replace(
-            self.plan.settings, regularization=gamma, dtype=self.plan.settings.precision
-        )
-        total = replace(self.covariances.total, scatter=self.covariances.total.scatter.copy())
-        sums = Sums((total,), self.sums.counts, ())
-        return Statistics(
-            replace(self.plan, settings=settings, n_held_out=0), sums, self.covariances.penalties
-        )
+        statistics, least = measured(plan), settings.least_gamma
+        if least and plan.labels.target.rank and statistics.covariances.gammas[0] < least:
+            return measured(replace(plan, settings=replace(settings, dtype="float64")))
+        return statistics
 
     @cached_property
     def table(self) -> Contingency:
@@ -199,11 +102,11 @@ class Statistics:
 
     @cached_property
     def covariances(self) -> Covariances:
-        return Covariances(self.plan, self.sums.folds, self.table, self.settled_penalties)
+        return Covariances(self.plan, self.sums.folds, self.table)
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample.of(Rows.concatenate(self.sums.sample), self.plan)
+        return Sample(Rows.concatenate(self.sums.sample), self.plan)
 
     @cached_property
     def everyone(self) -> "Statistics | None":
@@ -215,16 +118,73 @@ class Statistics:
         """The rows on which a budget is met: the sample, and then any without an outcome."""
         return (self.everyone or self).sample
 
+    # The rest serves `partial_fit`, which can read no row again.
 
-def _check_variety(plan: Plan) -> None:
-    target, sensitive = plan.labels.target, plan.labels.sensitive
+    @classmethod
+    def begin(cls, source: Source, settings: KernelSettings) -> "Statistics":
+        """Measure a first batch, which need not yet show two classes or two groups."""
+        if settings.least_gamma:  # should gamma come out smaller
+            settings = replace(settings, dtype="float64")
+        source, survey = surveyed(source, settings)
+        plan = Plan.draw_up(survey, settings)
+        return cls(plan, source.reduce(plan.measure))
+
+    def extended(self, rows: Rows) -> "Statistics":
+        """With more rows, and with room made for their new levels, classes and groups."""
+        if len(rows) == 0 or rows.y is None:
+            return self
+        old, X = self.plan, rows.on_cpu().X
+        target, classes, y = old.labels.target.including(rows.y, "y")
+        sensitive, groups, s = old.labels.sensitive.including(rows.s, "sensitive_features")
+        labels = Labels(target, sensitive, old.labels.by_class)
+        schema, levels = old.schema.including(X, rows.copies())
+        if len(levels) and old.settings.is_exact:
+            raise InputError(
+                "This batch has new categories, but the exact kernel's features are the first "
+                "batch's rows. Fit all rows at once, or use ",
+                Argument("kernel", "gaussian"),
+                ".",
+            )
+        schema.check_batch(X, is_linear=old.settings.kernel == "linear")
+        rng = np.random.default_rng([old.settings.seed, schema.width])
+        features, new = with_levels(old.features, levels, rng)
+        penalties = np.broadcast_to(old.penalties, old.features.width)
+        penalties = np.insert(penalties, new, penalties[new - 1])
+        plan = replace(old, schema=schema, features=features, labels=labels, penalties=penalties)
+
+        # Move the sums so far to where their columns now stand.
+        cells = labels.sensitive_columns[classes if labels.by_class else [0]][:, groups]
+        columns = features.width + np.append(labels.target_columns[classes], cells)
+        is_old = np.insert(np.ones(old.features.width, bool), new, False)
+        places = np.append(np.flatnonzero(is_old), columns)
+        folds = [fold.widened(places, features.width + labels.width) for fold in self.sums.folds]
+        counts = np.zeros((target.n_groups, sensitive.n_groups), int)
+        counts[np.ix_(classes, groups)] = self.sums.counts
+        batches = Batches(replace(rows, y=y, s=s).batches)
+        return Statistics(plan, Sums(tuple(folds), counts, ()) + batches.reduce(plan.measure))
+
+    def condensed(self, gamma: float) -> "Statistics":
+        """Without the folds, which take most of the memory, and so with gamma settled."""
+        plan, moments = self.plan, self.covariances
+        settings = replace(plan.settings, regularization=gamma, dtype=plan.settings.precision)
+        plan = replace(plan, settings=settings, n_held_out=0, penalties=moments.penalties)
+        total = replace(moments.total, scatter=moments.total.scatter.copy())
+        return Statistics(plan, Sums((total,), self.sums.counts, ()))
+
+
+def _check_labels(labels: Labels, settings: KernelSettings) -> None:
+    """Stop before the second pass, if at all."""
+    target = labels.target
     if target.is_constant and (target.grouping.columns or target.smooth):
         raise InputError(
             "The target has one class or value only, so there is nothing to predict. "
             "Pass more than 1 sample, with targets that differ."
         )
-    if sensitive.is_constant:
+    if labels.sensitive.is_constant:
         raise InputError(
             "The sensitive attribute has one group or value only, so there is nothing to be "
             "invariant to. Pass more than 1 sample, from two groups or more."
         )
+    if target.grouping.columns:
+        label, needed_by = settings.favorable_label, settings.needs_favorable
+        favorable_mask(labels.classes, label, labels.name, needed_by)
