@@ -168,6 +168,8 @@ def exact_spectrum(
     Every useful direction is a combination of the kernel ridge regressions of the labels' features
     on x, so one Cholesky factor gives the span in which `Spectrum` works. The fit is on
     `inputs[0]`. The basis holds values on all the inputs' rows, so `solve` returns z.
+    `KernelEncoder(kernel="exact")` gives the same z, but takes ten times as long on 3,000 rows,
+    and refuses as many as Adult has.
     """
     train, labels, scale = inputs[0], np.hstack([target, sensitive]), 0.5 / bandwidth**2
     ridge = len(train) * max(gamma, LEAST_GAMMA)

@@ -14,7 +14,7 @@ them gives covariances that allow for related rows.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -52,6 +52,9 @@ CONSTANT = 1e-12
 
 N_BATCHES = 2048
 """Subjects are summed in so many batches, over which the AUCs' covariances are taken."""
+
+Scope: TypeAlias = tuple[Label | None, Array | slice]
+"""A class and its rows, or all rows."""
 
 
 @dataclass(frozen=True)
@@ -173,14 +176,11 @@ class Truth:
         self.shares = rows.weights[scored] / rows.weights[scored].sum()
         self.batches = rows.subjects[scored] % N_BATCHES
         self.ranks = _centred_ranks(self.members, blocks[scored], self.shares)
-        self.values = (
-            self.members if self.attribute.groups else standardised(rows.s[scored, place, None])
-        )
+        s = rows.s[scored, place, None]
+        self.values = self.members if self.attribute.groups else standardised(s)
         self.means = _means(self.values, strata, self.shares)
         distinct, sizes = np.unique(strata, return_counts=True)
-        self.scopes: list[tuple[Label | None, Array | slice]] = [
-            (rows.classes[strata[0]], slice(None))
-        ]
+        self.scopes: list[Scope] = [(rows.classes[strata[0]], slice(None))]
         if len(distinct) > 1:
             own = [(rows.classes[each], strata == each) for each in distinct[sizes >= LARGE_CLASS]]
             self.scopes = [(None, slice(None)), *own]

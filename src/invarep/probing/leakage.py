@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,7 +26,7 @@ from invarep.metrics.variables import (
     partial_column,
     relative_weights,
 )
-from invarep.models.leakage import RELATED_ROWS, TWO_SIDED_95, Dependence, Leakage, ProbeScore
+from invarep.models.leakage import RELATED_ROWS, TWO_SIDED_95, Dependence, Leakage
 from invarep.probing.cross_validation import N_FOLDS, Reading, cross_validate
 from invarep.probing.representation import Representation
 from invarep.probing.screening import MAX_LEVELS, level_codes
@@ -211,30 +210,33 @@ def _summed_up(found: Leakage, readings: list[Reading], rng: np.random.Generator
             counted.append(reading)
     related = any(score.strength + score.luck < FAR_BELOW_CHANCE for score in scores)
 
-    def interval(figures: Sequence[tuple[Any, ProbeScore]], least: float) -> tuple[float, float]:
+    def highest(name: str) -> float | None:
+        return max((v for score in scores if (v := getattr(score, name)) is not None), default=None)
+
+    def interval(name: str, least: float, unit: int) -> tuple[float, float] | None:
         # The best probe's true figure is at least every probe's, so the lower end must hold for
         # all at once. The upper end need only hold for the one that is truly best.
-        low = max(value - (1 - least) * score.chance_margin for value, score in figures)
-        high = max(value + (1 - least) * TWO_SIDED_95 * s.standard_error for value, s in figures)
+        if not (figures := [(v, s) for s in scores if (v := getattr(s, name)) is not None]):
+            return None
+        low = max(value - unit * s.chance_margin for value, s in figures)
+        high = max(value + unit * TWO_SIDED_95 * s.standard_error for value, s in figures)
         return max(low, least), 1.0 if related else min(high, 1.0)
 
-    low, high = interval([(score.auc, score) for score in scores], least=0.0)
-    highest = max(score.auc or 0 for score in scores)
-    found = replace(
+    pairs = [(s.accuracy or 0.0, s.chance_accuracy) for s in scores if s.chance_accuracy]
+    accuracy, chance = max(pairs, key=lambda pair: pair[0] - pair[1], default=(None, None))
+    low, high = interval("auc", 0.0, 1) or (0.0, 1.0)
+    return replace(
         found,
-        auc=max(min(_without_luck(counted, rng), highest), low, 0.5),
-        auc_interval=(low, max(high, 0.5)),
+        auc=max(min(_without_luck(counted, rng), highest("auc") or 0), low, 0.5),
+        accuracy=accuracy,
+        chance_accuracy=chance,
+        r2=highest("r2"),
+        rank_correlation=highest("rank_correlation"),
         probes=tuple(sorted(scores, key=lambda score: -score.strength)),
+        auc_interval=(low, max(high, 0.5)),
+        rank_correlation_interval=interval("rank_correlation", -1.0, 2),
         related_rows=related,
     )
-    if pairs := [(s.accuracy or 0.0, s.chance_accuracy) for s in scores if s.chance_accuracy]:
-        accuracy, chance = max(pairs, key=lambda pair: pair[0] - pair[1])
-        found = replace(found, accuracy=accuracy, chance_accuracy=chance)
-    if ranked := [(s.rank_correlation, s) for s in scores if s.rank_correlation is not None]:
-        r2, correlation = max(s.r2 or 0.0 for _, s in ranked), max(value for value, _ in ranked)
-        found = replace(found, r2=r2, rank_correlation=correlation)
-        found = replace(found, rank_correlation_interval=interval(ranked, least=-1.0))
-    return found
 
 
 def _without_luck(readings: list[Reading], rng: np.random.Generator) -> float:
