@@ -105,6 +105,22 @@ def test_rounding_keeps_small_errors_and_is_declared(tmp_path):
     assert "rounded" not in sent_on(audit(PAY, offer, sensitive_features=SEX), tmp_path)
 
 
+@pytest.mark.parametrize("few", ["rows", "outcomes"])
+def test_a_rounded_mean_is_printed_with_no_false_decimals(few):
+    score = 59 + (OFFER - OFFER.mean()) / 500
+    s = RACE if few == "rows" else SEX
+    known = (SEX == 1) | (np.arange(N) < 2)
+    result = audit(
+        np.where(known, PAY > 5e4, np.nan),
+        score > 60,
+        scores=score,
+        sensitive_features={"s": s, "job": JOB},
+    )
+    printed = repr(result).partition("mean score")[2].partition("s, job")[0]
+    assert re.search(r" 59 ", printed)
+    assert not re.search(r" \d\d\.00 ", printed)
+
+
 def test_a_flat_prediction_does_not_leave_the_mean_target_exact():
     result = audit(PAY, 5e4 + OFFER / 1e6, sensitive_features=RACE)
     assert result.to_dict()["overall"]["mean_target"] % 100 == 0

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binomtest, norm
 
 from invarep import audit
-from invarep.auditing.audit import prepare_audit
+from tests.auditing.tables import auditor_of
 
 N_RUNS = 400
 TWO, TEN = [700, 300], [900, 400, 200, 120, 80, 60, 45, 35, 30, 30]
@@ -26,7 +26,7 @@ def arrange(sizes, classes=(False, True), y=None, **options):
     """Each row's place from the first group, at 0, to the last, at 1; and an auditor."""
     s = np.repeat(np.arange(len(sizes)), sizes)
     y = np.resize(classes or [0.0, 1.0], len(s)) if y is None else y
-    return s / s.max(), prepare_audit(y, sensitive_features=s, classes=classes, **options)
+    return s / s.max(), auditor_of(y, s, classes, **options)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_parity_gap(sizes, rate, gap):
 @pytest.mark.parametrize(("weight_type", "holds"), [("sampling", True), ("counts", False)])
 def test_sampling_weights_widen_the_interval(weight_type, holds):
     weights = np.ceil(np.random.default_rng(1).lognormal(size=sum(TWO)))
-    s, auditor = arrange(TWO, sample_weight=weights, weight_type=weight_type)
+    s, auditor = arrange(TWO, weights=weights, weight_type=weight_type)
     assert (coverage(lambda rng: auditor.gap(rng.random(len(s)) < 0.3), 0) >= 0.93) == holds
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from invarep.auditing.audit import prepare_audit
 from invarep.metrics.utility import explained, label_bound
+from tests.auditing.tables import auditor_of
 from tests.metrics.test_coverage import coverage
 
 COUNTS = np.array([[60, 20], [40, 80]])
@@ -71,7 +71,7 @@ def test_without_constrained_groups_the_labels_can_be_copied():
 @pytest.mark.parametrize(("balanced", "paired"), list(product([False, True], repeat=2)))
 def test_accuracys_interval_holds_the_truth(balanced, paired):
     y, recalls = np.arange(300) < 30, np.array([0.95, 0.6])
-    auditor = prepare_audit(y, sensitive_features=np.arange(300) % 2, balanced=balanced)
+    auditor = auditor_of(y, np.arange(300) % 2, balanced=balanced)
 
     def estimate(rng):
         luck = rng.random(300)
@@ -98,7 +98,7 @@ def test_the_interval_of_r2_holds_the_truth():
 def test_the_interval_of_a_difference_in_r2_holds_the_truth():
     def estimate(rng):
         signal, noise = rng.normal(size=300), rng.laplace(size=300)
-        auditor = prepare_audit(signal + noise, sensitive_features=np.arange(300) < 150)
+        auditor = auditor_of(signal + noise, np.arange(300) < 150)
         return auditor.compare(signal, signal / 2).utility
 
     assert coverage(estimate, 0.25 / 3) >= 0.92

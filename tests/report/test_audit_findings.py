@@ -63,7 +63,16 @@ def test_groups_of_the_same_name_are_told_apart_by_their_attribute():
 def test_an_unsettled_gap_does_not_deny_what_one_ratio_shows():
     cells = selecting(A=500, B=500, C=500, D=500, E=500, F=440)
     text = finding(*cells, ("G", None, 0, 2), ("G", None, 1, 2))
-    assert "do not settle this gap. Read each group's own ratio" in text
+    lead = text.splitlines()[0]
+    assert "ratio of “F” against “A”, 0.880, is further from 1 than chance explains" in lead
+    assert "do not settle" not in lead
+
+
+@pytest.mark.parametrize(("selected", "is_higher"), [(12, True), (3, False)])
+def test_a_rare_group_above_the_highest_is_explained(selected, is_higher):
+    cells = [*selecting(A=400, B=500), ("C", None, 1, selected), ("C", None, 0, 15 - selected)]
+    assert ("higher still for “C”" in finding(*cells)) == is_higher
+    assert "higher still" not in finding(*cells, reference_group="A")
 
 
 def test_an_all_clear_needs_every_group_compared():

@@ -4,31 +4,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from invarep._errors import FEWEST_ROWS, Argument, InputError, listing
-from invarep._typing import Array, ColumnType, Label
+from invarep._errors import FEWEST_ROWS, Argument, InputError, Message, counted, listing
+from invarep._typing import Array, Data, Label, WeightType
 from invarep.criteria import Criterion
+from invarep.data.frames import as_weights
 from invarep.data.groups import (
     Grouping,
     Groups,
-    Key,
     families,
     possible_codes,
     quintiles,
     reference_values,
 )
 from invarep.metrics.cells import Cells, Mixture, Sampling, shares_of
-from invarep.metrics.strata import CellName, Strata, too_few_rows
-from invarep.metrics.variables import MixedColumns
-
-Status: TypeAlias = Literal["compared", "small", "unknown"]
-
-FEWEST_SHOWN = 5
-"""The figures of fewer rows are nearly those of single people, and are not sent on."""
+from invarep.metrics.strata import FEWEST_SHOWN, CellName, Strata
+from invarep.metrics.variables import (
+    MixedColumns,
+    as_numbers,
+    class_codes,
+    partial_column,
+    read_sampling,
+    too_few_rows,
+)
 
 RARE = 0.02
 """New York City's Local Law 144 lets an auditor leave a smaller category out of the ratios."""
@@ -41,15 +43,47 @@ PROBABILITIES = Argument("sensitive_type", "probabilities")
 ROUNDING = 0.03
 """Probabilities written with two decimals add up to within this of 1."""
 
+WHOLE_WEIGHTS = Message(
+    "The weights are whole numbers, and are measured as sampling weights. If a row stands for so "
+    "many people, pass ",
+    Argument("weight_type", "counts"),
+    ".",
+)
+
 
 @dataclass(frozen=True, eq=False)
 class AuditedRows:
-    """The rows' outcomes, where those are known, and how the rows were sampled."""
+    """The rows' attributes, their outcomes where those are known, and how they were sampled."""
 
+    kept: Array  # marks the caller's rows of positive weight; everything else is of those rows
+    s: pl.DataFrame
     y: Array  # class codes, with -1 for no outcome; or numbers, with NaN
-    classes: Sequence[Label]  # none for numbers
+    classes: Sequence[Label]  # all that may be predicted; none for numbers
     favorable: int | None
     design: Sampling
+    notes: tuple[str, ...]  # where it is open whether the weights are counts
+
+    @classmethod
+    def read(
+        cls,
+        y_true: Data,
+        s: pl.DataFrame,
+        classes: Sequence[Label],
+        favorable_label: Label | None,
+        sample_weight: Data,
+        weight_type: WeightType,
+        subjects: Data = None,
+    ) -> Self:
+        kept, design = read_sampling(s.height, sample_weight, weight_type, subjects)
+        y = np.full(s.height, -1 if classes else np.nan)
+        if y_true is not None:
+            truth = partial_column(y_true, "y_true")
+            y = class_codes(truth, classes) if classes else as_numbers(truth, "y_true")
+        favorable = None if favorable_label is None else classes.index(favorable_label)
+        weights = as_weights(sample_weight, s.height)[kept]
+        is_open = weight_type == "auto" and np.ptp(weights) > 0 and not np.any(weights % 1)
+        notes = (WHOLE_WEIGHTS,) if is_open else ()
+        return cls(kept, s.filter(kept), y[kept], classes, favorable, design, notes)
 
     @cached_property
     def known(self) -> Array:
@@ -61,13 +95,13 @@ class AuditedRows:
         """Marks those whose outcome is the favourable one."""
         return self.y == self.favorable
 
-    @property
+    @cached_property
     def is_favorable(self) -> Array:
         """(classes,). With no favourable class the last stands in, where either of two would do."""
         favorable = len(self.classes) - 1 if self.favorable is None else self.favorable
         return np.arange(len(self.classes)) == favorable
 
-    def class_sizes(self, cells: Cells | Mixture) -> Array:
+    def class_sizes(self, cells: Cells) -> Array:
         """As `Groups.sizes`."""
         codes = self.y if self.classes else np.full(len(self.y), -1)
         return np.array([cells.among(codes == k).support for k in [*range(len(self.classes)), -1]])
@@ -79,7 +113,7 @@ class AuditedRows:
         pairs = good.sum() * bad.sum()
         return float(min(good @ (bad.cumsum() - bad / 2) / pairs, 1)) if pairs else None
 
-    def bad_rates(self, cells: Cells | Mixture) -> Array:
+    def bad_rates(self, cells: Cells) -> Array:
         """(n_groups, 2): the least and the most that each share of unfavourable outcomes can be."""
         bad, missing, _ = shares_of(cells.tally(2 * self.good + ~self.known, 3)).T
         return np.column_stack([bad, bad + missing])
@@ -95,22 +129,6 @@ class AuditedRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Controls:
-    """The strata, such as jobs or products, within which groups are compared."""
-
-    columns: tuple[str, ...]
-    codes: Array
-    names: Sequence[str]
-
-    @classmethod
-    def of(cls, frame: pl.DataFrame, weights: Array) -> Self:
-        """Whole numbers that recur are strata as they are. Other numbers are cut into fifths."""
-        edges = quintiles(frame.drop(possible_codes(frame, "auto")), "auto", weights)
-        grouping = Grouping.cut(frame, edges, "The control feature")
-        return cls(grouping.columns, grouping.codes(frame), grouping.names)
-
-
-@dataclass(frozen=True, eq=False)
 class Partition:
     """The groups of one attribute or of an intersection: over all rows, or within each stratum.
 
@@ -118,22 +136,15 @@ class Partition:
     """
 
     rows: AuditedRows
-    cells: Cells | Mixture
+    cells: Cells
     groups: Groups
     strata: Array  # ascending
     within: Sequence[str | None] = (None,)  # the strata's names
 
-    @classmethod
-    def of(cls, rows: AuditedRows, cells: Cells | Mixture, groups: Groups) -> Self:
-        """Of the groups that have rows."""
-        places = np.flatnonzero(kept := cells.counts > 0)
-        return cls(rows, cells.only(kept), groups.at(places), np.zeros_like(places))
-
-    def split(self, controls: Controls) -> Self:
+    def split(self, codes: Array, names: Sequence[str]) -> Self:
         """Where rows have nobody to be compared with, the cell that they lack is kept, empty."""
-        groups, shape = self.groups, (len(controls.names), self.cells.n_groups)
-        cells = self.cells.split(controls.codes, shape[0])
-        kept = cells.counts.reshape(shape) > 0
+        groups, cells = self.groups, self.cells.split(codes, len(names))
+        kept = cells.sums(None).reshape(len(names), -1) > 0
         n_known = (kept & ~groups.unknown).sum(axis=1)
         if groups.reference is not None:
             kept[n_known > 0] |= self.is_reference
@@ -141,16 +152,14 @@ class Partition:
             kept[n_known == 1, (~kept & ~groups.unknown).argmax(axis=1)[n_known == 1]] = True
         (strata, own), cells = np.nonzero(kept), cells.only(kept.ravel())
         groups = replace(groups.at(own), sizes=self.rows.class_sizes(cells))
-        return type(self)(self.rows, cells, groups, strata, controls.names)
+        return type(self)(self.rows, cells, groups, strata, names)
 
     def cell_names(self, true_class: Label | None) -> list[CellName]:
-        cells = zip(self.groups.names, self.strata, strict=True)
-        return [
-            CellName(name, self.groups.columns, true_class, self.within[i]) for name, i in cells
-        ]
+        columns, cells = self.groups.columns, zip(self.groups.names, self.strata, strict=True)
+        return [CellName(name, columns, true_class, self.within[i]) for name, i in cells]
 
     @cached_property
-    def known(self) -> Cells | Mixture:
+    def known(self) -> Cells:
         """The rows that have an outcome."""
         return self.cells.among(self.rows.known)
 
@@ -172,87 +181,71 @@ class Partition:
         return (large | counted) & ~groups.unstated
 
     @cached_property
-    def statuses(self) -> list[Status]:
-        return [
-            "unknown" if unknown else "compared" if compared else "small"
-            for unknown, compared in zip(self.groups.unknown, self.groups.compared, strict=True)
-        ]
-
-    @cached_property
     def small_classes(self) -> list[tuple[Label, ...]]:
-        """For each cell, the true classes of which it has too few rows to compare."""
+        """For each cell, the true classes of which it has too few rows, though its stratum has."""
         sizes = self.groups.sizes[:-1]
-        starts = np.searchsorted(self.strata, np.arange(self.strata[-1] + 1))
-        in_stratum = np.add.reduceat(sizes, starts, axis=1)[:, self.strata] > 0
-        small = (sizes < self.groups.min_size) & in_stratum
+        occurs = np.array([np.bincount(self.strata, own)[self.strata] > 0 for own in sizes])
+        small = (sizes < self.groups.min_size) & occurs
         return [tuple(compress(self.rows.classes, column)) for column in small.T]
 
 
 @dataclass(frozen=True, eq=False)
 class Attributes:
+    """The ways to group the rows. Some two groups are large enough, and any named reference is."""
+
+    rows: AuditedRows
     shown: Sequence[Partition]  # one for each column, and last their intersection if it is wanted
-    judged: Sequence[Partition]  # those that the gaps are taken over
-    intersections: bool = True
-    continuous: tuple[Array, MixedColumns] | None = None  # where all are known, and their values
-    controls: Controls | None = None
+    continuous: MixedColumns | None = None  # if some are: the rows in which all are known
     deciding: str = "rows"  # or "training rows", where those decide which groups are large enough
+    control_features: tuple[str, ...] = ()
+    controls: Array | None = None  # each row's stratum
+    within: Sequence[Partition] = ()  # those shown, split by the strata
 
-    @cached_property
-    def everyone(self) -> Partition:
-        """All rows as one group."""
-        rows = self.shown[0].rows
-        cells = Cells.everyone(rows.design)
-        groups = Groups.of(Grouping((), {}, ((),)), rows.class_sizes(cells), 0, {})
-        return Partition.of(rows, cells, groups)
-
-    @cached_property
-    def within(self) -> dict[Partition, Partition]:
-        """Each of those shown, split by the control features if there are any."""
-        return {p: p.split(self.controls) for p in self.shown} if self.controls else {}
+    def __post_init__(self) -> None:
+        advice = [Message(" ", note) for note in self.rows.notes]
+        if all(partition.groups.compared.sum() < 2 for partition in self.shown):
+            raise too_few_rows(self.min_size, f"{self.deciding} to compare", *advice)
+        for partition in self.judged:
+            name, compared = partition.groups.reference, partition.groups.compared
+            if name is not None and not compared[partition.is_reference].any():
+                least = counted(max(self.min_size, 1), self.deciding.removesuffix("s"))
+                cause = f"The reference group {name!r} has fewer than {least}. "
+                remedy = "Choose a larger one, or lower ", Argument("min_group_size"), "."
+                raise InputError(cause, *remedy, *advice)
 
     @classmethod
     def of(
         cls,
-        s: pl.DataFrame,
         rows: AuditedRows,
         edges: Mapping[str, tuple[float, ...]],
         min_size: int,
         reference_group: Any,
         intersections: bool,
-        training: tuple[AuditedRows, pl.DataFrame] | None,
+        training: AuditedRows | None = None,
     ) -> Self:
         """`edges` cut the continuous columns. Any `training` rows decide the groups' sizes."""
-        both = s if training is None else pl.concat([s, training[1]], how="vertical_relaxed")
+        s, sized = rows.s, training or rows
+        both = s if training is None else pl.concat([s, training.s], how="vertical_relaxed")
         references = reference_values(tuple(s.columns), reference_group)
 
         def partition(columns: tuple[str, ...]) -> Partition:
             grouping = Grouping.cut(pl.DataFrame([both[name] for name in columns]), edges)
-            codes, others = np.split(grouping.codes(both), [s.height])
-            cells = Cells.of(codes, rows.design, len(grouping.keys))
-            if training is None:
-                sizes = rows.class_sizes(cells)
-            else:
-                seen = Cells.of(others, training[0].design, cells.n_groups)
-                sizes = training[0].class_sizes(seen)
-            return Partition.of(rows, cells, Groups.of(grouping, sizes, min_size, references))
+            codes, n_groups = grouping.codes(both), len(grouping.keys)
+            sizes = sized.class_sizes(Cells.of(codes[-len(sized.y) :], sized.design, n_groups))
+            present, own = np.unique(codes[: s.height], return_inverse=True)
+            groups = Groups.of(grouping, sizes, min_size, references).at(present)
+            return Partition(rows, Cells.of(own, rows.design, len(present)), groups, 0 * present)
 
-        judged = families(s.columns, intersections)
-        splits = dict.fromkeys([*((name,) for name in s.columns), *judged])
-        shown = {split: partition(split) for split in splits}
-        known, continuous = ~np.any([c.is_null().to_numpy() for c in s], axis=0), None
-        if edges and known.sum() > 1:
-            types: list[ColumnType] = [
-                "continuous" if c in edges else "categorical" for c in s.columns
-            ]
-            continuous = known, MixedColumns.read(s.filter(known), "sensitive_features", types)
-        deciding = "rows" if training is None else "training rows"
-        partitions = [*shown.values()], [shown[columns] for columns in judged]
-        return cls(*partitions, intersections or s.width == 1, continuous, deciding=deciding)
+        splits = [*((name,) for name in s.columns), *families(s.columns, intersections)]
+        known, continuous = s.drop_nulls(), None
+        if edges and known.height > 1:
+            types: Any = ["continuous" if name in edges else "categorical" for name in s.columns]
+            continuous = MixedColumns.read(known, "sensitive_features", types)
+        shown = [partition(columns) for columns in dict.fromkeys(splits)]
+        return cls(rows, shown, continuous, "rows" if training is None else "training rows")
 
     @classmethod
-    def of_probabilities(
-        cls, s: pl.DataFrame, rows: AuditedRows, min_size: int, reference_group: Any
-    ) -> Self:
+    def of_probabilities(cls, rows: AuditedRows, min_size: int, reference_group: Any) -> Self:
         if not rows.classes:
             raise InputError(
                 PROBABILITIES,
@@ -261,109 +254,78 @@ class Attributes:
                 Argument("scores"),
                 ".",
             )
-        names, probabilities = _probabilities(s)
-        keys: list[Key] = [(name,) for name in names]
-        if (missing := np.isnan(probabilities.sum(axis=1))).any():
-            probabilities = np.column_stack([np.where(missing[:, None], 0, probabilities), missing])
-            keys.append((None,))
-        if np.linalg.matrix_rank(probabilities) < len(keys):
-            raise InputError(
-                f"The probabilities of {listing(names)} cannot tell these groups apart: some "
-                "column is all 0, constant, or a multiple of another. Merge or drop it."
-            )
-        cells, grouping = Mixture.of(probabilities, rows.design), Grouping(("group",), {}, (*keys,))
+        keys, probabilities = _probabilities(rows.s)
+        cells = Mixture.regressing_on(probabilities, rows.design)
+        grouping = Grouping(("group",), {}, tuple((key,) for key in keys))
         references = reference_values(grouping.columns, reference_group)
         groups = Groups.of(grouping, rows.class_sizes(cells), min_size, references)
-        partition = Partition(rows, cells, groups, np.zeros(len(keys), np.intp))
-        return cls([partition], [partition])
+        return cls(rows, [Partition(rows, cells, groups, np.zeros(len(keys), np.intp))])
 
-    def check_comparable(self, *advice: str) -> None:
-        """Stop unless some two groups are large enough, and any named reference is."""
-        least, rows = self.shown[0].groups.min_size, self.deciding
-        if all(partition.groups.compared.sum() < 2 for partition in self.shown):
-            raise too_few_rows(least, f"{rows} to compare", *advice)
-        for partition in self.judged:
-            if (name := partition.groups.reference) is None:
-                continue
-            if not partition.groups.compared[partition.is_reference].any():
-                cause = f"The reference group {name!r} has fewer than {max(least, 1):,} {rows}. "
-                remedy = "Choose a larger one, or lower ", Argument("min_group_size"), "."
-                raise InputError(cause, *remedy, *advice)
+    def controlling_for(self, frame: pl.DataFrame) -> Self:
+        """Whole numbers that recur are strata as they are. Other numbers are cut into fifths."""
+        numbers = frame.drop(possible_codes(frame, "auto"))
+        edges = quintiles(numbers, "auto", self.rows.design.weights)
+        grouping = Grouping.cut(frame, edges, "The control feature")
+        codes, names = grouping.codes(frame), grouping.names
+        within = [partition.split(codes, names) for partition in self.shown]
+        return replace(self, control_features=grouping.columns, controls=codes, within=within)
 
+    @property
+    def min_size(self) -> int:
+        return self.shown[0].groups.min_size
 
-@dataclass(frozen=True, eq=False)
-class CriterionCells:
-    """The cells that one criterion's gap is taken over, and those that its interval allows for."""
+    @property
+    def judged(self) -> Sequence[Partition]:
+        """Those that the gaps are taken over: the intersection, or else each column."""
+        return self.shown[-1:] if len(self.shown[-1].groups.columns) > 1 else self.shown
 
-    counted: Strata | None  # None if no two cells are large enough
-    whole: Strata | None  # None if `counted` leaves nothing out
-    small: Sequence[CellName]  # too few rows, or none
-    stranded: Sequence[CellName]  # enough rows, but no cell to be compared with
+    @cached_property
+    def everyone(self) -> Partition:
+        """All rows as one group."""
+        cells = Cells.of(np.zeros(len(self.rows.y), np.intp), self.rows.design, 1)
+        groups = Groups.of(Grouping((), {}, ((),)), self.rows.class_sizes(cells), 0, {})
+        return Partition(self.rows, cells, groups, np.zeros(1, np.intp))
 
-    @classmethod
-    def of(cls, criterion: Criterion, attributes: Attributes) -> Self:
+    def strata(self, criterion: Criterion) -> Strata:
         """As in a fit, a row that the intersections leave out counts for each attribute alone."""
-        judged, shown = attributes.judged, attributes.shown
-        found = cls._of(criterion, [attributes.within.get(p, p) for p in judged])
-        if len(judged) < len(shown) and (found.small or judged[-1].groups.unknown.any()):
-            return cls._of(criterion, [attributes.within.get(p, p) for p in shown[::-1]])
+        partitions = self.within or self.shown
+        found = _strata(criterion, partitions[-len(self.judged) :])
+        leaves_out = (found.members & ~found.large).any() or self.shown[-1].groups.unknown.any()
+        if leaves_out and len(self.judged) < len(partitions):
+            return _strata(criterion, partitions[::-1])
         return found
 
-    @classmethod
-    def _of(cls, criterion: Criterion, partitions: Sequence[Partition]) -> Self:
-        """Cells whose reference is not large are paired with each other, but do not count."""
-        rows = partitions[0].rows
-        is_favorable = np.append(rows.is_favorable, False)
-        by_row = criterion.strata(rows.y, is_favorable)
-        wanted = np.unique(criterion.strata(np.arange(len(rows.classes) or 1), is_favorable))
-        parts = [(partition, code) for partition in partitions for code in wanted[wanted >= 0]]
-        kind: Any = type(partitions[0].cells)
-        cells, undecided = kind.stack([p.cells.among(by_row == code) for p, code in parts]), None
-        if criterion.by_class and not rows.known.all():
-            undecided = kind.stack([p.cells.among(~rows.known) for p, _ in parts])
-        labels = rows.classes if criterion.by_class else [None]
-        names = [name for p, code in parts for name in p.cell_names(labels[code])]
-        sizes = {p: p.groups.large_cells(criterion, rows.is_favorable) for p in partitions}
-        large = np.concatenate([sizes[p][code] for p, code in parts]) & (cells.totals > 0)
-        codes = np.concatenate([p.strata + i * len(p.within) for i, (p, _) in enumerate(parts)])
-        is_reference = np.concatenate([p.is_reference for p, _ in parts])
-        lacks_reference = np.bincount(codes, is_reference & ~large)[codes] > 0
-        leaders = is_reference | (np.bincount(codes, is_reference & large)[codes] == 0)
-        blank = ~large & (cells.counts < FEWEST_SHOWN)
-        known = np.concatenate([~p.groups.unknown for p, _ in parts])
-        n_rows = known * (cells.counts + (undecided.counts if undecided else 0))
-        kept = known & (np.bincount(codes, n_rows)[codes] > 0)
-        unstated = np.concatenate([p.groups.unstated for p, _ in parts])
-        strata = Strata(cells, names, codes, leaders, blank, unstated, undecided)
-        counts = kept & large & ~lacks_reference
-        counts[counts] = strata.only(counts).paired
-        counted = replace(strata, undecided=None).only(counts) if counts.any() else None
-        whole = strata.only(kept)
-        is_partial = whole.n_pairs and (whole.undecided or not counts[kept].all())
-        small, stranded = (list(compress(names, kept & m)) for m in (~large, large & ~counts))
-        return cls(counted, whole if is_partial else None, small, stranded)
 
-    @property
-    def is_open(self) -> bool:
-        """Whether rows without an outcome may belong to its cells."""
-        return bool(self.whole and self.whole.undecided)
-
-    @property
-    def uncounted(self) -> tuple[str, ...]:
-        """What a gap's interval allows for, though its value does not."""
-        small, stranded = (
-            listing(map(str, cells), most=2) for cells in (self.small, self.stranded)
-        )
-        parts = {
-            f"the groups with too few rows ({small})": small,
-            f"those with no group to be compared with ({stranded})": stranded,
-            "the rows without an outcome": self.is_open,
-        }
-        return tuple(filter(parts.get, parts))
+def _strata(criterion: Criterion, partitions: Sequence[Partition]) -> Strata:
+    """The cells of each partition, within each true class that the criterion looks at."""
+    rows = partitions[0].rows
+    looked_at = np.flatnonzero(criterion.within(rows.is_favorable)) if criterion.within else [0]
+    parts = [(partition, code) for partition in partitions for code in map(int, looked_at)]
+    by_row = criterion.strata(rows.y, rows.is_favorable)
+    cells = Cells.stack([p.cells.among(by_row == code) for p, code in parts])
+    undecided = Cells.stack([p.cells.among(~rows.known & criterion.by_class) for p, _ in parts])
+    labels = rows.classes if criterion.by_class else [None]
+    codes = np.concatenate([p.strata + i * len(p.within) for i, (p, _) in enumerate(parts)])
+    known = np.concatenate([~p.groups.unknown for p, _ in parts])
+    has_rows = np.bincount(codes, known * (cells.counts + undecided.counts))[codes] > 0
+    large = [p.groups.large_cells(criterion, rows.is_favorable)[code] for p, code in parts]
+    return Strata(
+        cells,
+        undecided,
+        names=[name for p, code in parts for name in p.cell_names(labels[code])],
+        codes=codes,
+        members=known & has_rows,
+        large=np.concatenate(large) & (cells.totals > 0),
+        is_reference=np.concatenate([p.is_reference for p, _ in parts]),
+        unstated=np.concatenate([p.groups.unstated for p, _ in parts]),
+    )
 
 
-def _probabilities(s: pl.DataFrame) -> tuple[list[str], Array]:
-    """The groups' names, and rows that add up to 1. What they lack is one more group."""
+def _probabilities(s: pl.DataFrame) -> tuple[list[str | None], Array]:
+    """The groups' names, and rows that add up to 1.
+
+    What they lack is one more group, and the rows that have none are in the unknown one.
+    """
     for column in s:
         is_number = column.dtype.is_numeric() or column.dtype == pl.Boolean
         if not (is_number and column.cast(pl.Float64).is_between(0, 1).all()):
@@ -372,7 +334,8 @@ def _probabilities(s: pl.DataFrame) -> tuple[list[str], Array]:
                 PROBABILITIES,
                 " needs. Give numbers from 0 to 1, not percentages or names.",
             )
-    names, probabilities = s.columns, s.cast(pl.Float64).to_numpy()
+    names: list[str | None] = [*s.columns]
+    probabilities = s.cast(pl.Float64).to_numpy()
     sums = probabilities.sum(axis=1)
     if (sums > 1 + ROUNDING).any():
         raise InputError(
@@ -381,6 +344,16 @@ def _probabilities(s: pl.DataFrame) -> tuple[list[str], Array]:
         )
     sums = np.where(sums > 0, sums, np.nan) if s.width > 1 else sums  # all 0 marks a failed lookup
     if s.width > 1 and not (sums < 1 - ROUNDING).any():
-        return names, probabilities / sums[:, None]
-    rest = f"not {names[0]}" if s.width == 1 else "none of these"
-    return [*names, rest], np.column_stack([probabilities, (1 - sums).clip(0)])
+        probabilities = probabilities / sums[:, None]
+    else:
+        names.append(f"not {names[0]}" if s.width == 1 else "none of these")
+        probabilities = np.column_stack([probabilities, (1 - sums).clip(0)])
+    if (missing := np.isnan(sums)).any():
+        names.append(None)
+        probabilities = np.column_stack([np.where(missing[:, None], 0, probabilities), missing])
+    if np.linalg.matrix_rank(probabilities) < len(names):
+        raise InputError(
+            f"The probabilities of {listing(filter(None, names))} cannot tell these groups apart: "
+            "some column is all 0, constant, or a multiple of another. Merge or drop it."
+        )
+    return names, probabilities

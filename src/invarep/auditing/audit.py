@@ -1,6 +1,6 @@
 """Auditing anyone's predictions: from a caller's columns to an `Auditor`, and to its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,42 +9,25 @@ import polars as pl
 
 from invarep._errors import Argument, InputError, Message, check_count, check_share, listing, warn
 from invarep._typing import Array, ColumnType, ColumnTypes, Data, Label, WeightType
-from invarep.auditing.attributes import Attributes, AuditedRows, Controls
-from invarep.auditing.auditor import Auditor
+from invarep.auditing.attributes import Attributes, AuditedRows
+from invarep.auditing.auditor import Auditor, needs_classes_error
 from invarep.auditing.figures import AuditedScores
 from invarep.auditing.result import Audit
-from invarep.criteria import Criterion, criterion_named, every_class
-from invarep.data.frames import (
-    as_frame,
-    as_weights,
-    check_aligned,
-    check_complete,
-    check_lengths,
-    has_category,
-)
-from invarep.data.groups import (
-    MIN_GROUP_SIZE,
-    REFERENCE,
-    continuous_columns,
-    favorable_index,
-    no_favorable_error,
-    quintiles,
-)
+from invarep.criteria import criterion_named
+from invarep.data.frames import as_weights, check_aligned, check_lengths, has_category
+from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index, quintiles
 from invarep.metrics.cells import critical_value
 from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.metrics.variables import (
     BEYOND_DOUBT,
-    as_numbers,
     check_not_codes,
-    class_codes,
     classes_of,
     complete_column,
     distinct_labels,
     lean,
     partial_column,
-    read_sampling,
+    partial_frame,
     read_scores,
-    weights_note,
 )
 
 PAIRS: tuple[list[Label], ...] = ([False, True], ["no", "yes"], ["No", "Yes"], ["N", "Y"])
@@ -136,39 +119,43 @@ def audit(
     >>> result.gap_interval[0] > result.noise_floor
     True
     """
-    s, controls = sensitive_features, control_features
-    columns = {"control_features": controls, "sample_weight": sample_weight, "subjects": subjects}
-    check_aligned(y_true=y_true, y_pred=y_pred, scores=scores, sensitive_features=s, **columns)
+    asked = criterion_named(criterion)
+    check_count("min_group_size", min_group_size, least=0)
+    check_share("min_ratio", min_ratio)
+    columns = {"y_true": y_true, "y_pred": y_pred, "sensitive_features": sensitive_features}
+    columns |= {"scores": scores, "control_features": control_features}
+    check_aligned(**columns, sample_weight=sample_weight, subjects=subjects)
+    s = partial_frame(sensitive_features, "sensitive_features")
+    truth = None if y_true is None else partial_column(y_true, "y_true")
+    check_lengths(y_true=truth, sensitive_features=s)
+    truth = None if truth is None or truth.is_null().all() else truth
+    values = None if scores is None else read_scores(scores)
+
     if target_type == "auto" and has_category(y_pred if y_true is None else y_true):
         target_type = "categorical"
-    truth, values = _outcome_column(y_true), None if scores is None else read_scores(scores)
     if y_pred is None and values is not None:
         predicted, (classes, notes) = None, _classes_to_cut(truth, values)
-        columns["sample_weight"] = as_weights(sample_weight, len(values)) * ~np.isnan(values)
+        sample_weight = as_weights(sample_weight, len(values)) * ~np.isnan(values)
     else:
         predicted = complete_column(y_pred, "y_pred")
         classes, notes = _classes(truth, predicted, target_type, favorable_label)
-    auditor = prepare_audit(
-        truth,
-        sensitive_features=s,
-        **columns,
-        criterion=criterion,
-        favorable_label=favorable_label,
-        reference_group=reference_group,
-        intersections=intersections,
-        min_ratio=min_ratio,
-        min_group_size=min_group_size,
-        sensitive_type=sensitive_type,
-        weight_type=weight_type,
-        balanced=balanced,
-        random_state=random_state,
-        classes=classes,
-        name=_name(truth, predicted),
-    )
+    favorable = _favorable(truth, predicted, classes, favorable_label)
+    rows = AuditedRows.read(truth, s, classes, favorable, sample_weight, weight_type, subjects)
+
+    if sensitive_type == "probabilities":
+        attributes = Attributes.of_probabilities(rows, min_group_size, reference_group)
+    else:
+        edges = quintiles(rows.s, sensitive_type, rows.design.weights)
+        attributes = Attributes.of(rows, edges, min_group_size, reference_group, intersections)
+    if control_features is not None:
+        controls = partial_frame(control_features, "control_features")
+        check_lengths(sensitive_features=s, control_features=controls)
+        attributes = attributes.controlling_for(controls.filter(rows.kept))
+    auditor = Auditor(attributes, asked, balanced, min_ratio, random_state)
+
     codes, scored = _decisions(auditor, predicted, values)
-    if auditor.attributes.continuous and sensitive_type != "probabilities":
-        frame = as_frame(s, "sensitive_features").filter(auditor.kept)
-        check_not_codes(frame, sensitive_type, auditor.design, codes, len(classes))
+    if attributes.continuous and sensitive_type != "probabilities":
+        check_not_codes(rows.s, sensitive_type, rows.design, codes, len(classes))
     result = auditor.measure(codes, scored)
     if predicted is None and scored:
         result = _allowing_for_ties(replace(result, is_cut_at_median=True), auditor, scored)
@@ -176,97 +163,6 @@ def audit(
     for note in result.notes:
         warn(note)
     return result
-
-
-def prepare_audit(
-    y_true: Data,
-    *,
-    sensitive_features: Data,
-    criterion: str = "demographic_parity",
-    favorable_label: Label | None = None,
-    reference_group: Any = None,
-    intersections: bool = True,
-    control_features: Data = None,
-    min_ratio: float = FOUR_FIFTHS,
-    min_group_size: int = MIN_GROUP_SIZE,
-    sensitive_type: ColumnTypes | Literal["probabilities"] = "auto",
-    sample_weight: Data = None,
-    weight_type: WeightType = "auto",
-    subjects: Data = None,
-    balanced: bool = False,
-    random_state: int = 0,
-    classes: Sequence[Label] | None = None,
-    name: str | None = None,
-    edges: Mapping[str, tuple[float, ...]] | None = None,
-    training: tuple[Data, Data, Data] | None = None,
-) -> Auditor:
-    """Do the part of `audit` that needs no predictions. Caveats go to `notes`, unwarned.
-
-    `classes` are all that may be predicted, by default those of y, and `name` is their column's.
-    An audit of a fit takes the fit's groups: `edges` are where it cut the continuous attributes,
-    and `training` holds the y, the attributes and the weights of the rows that decided which
-    groups are large enough.
-    """
-    asked = criterion_named(criterion)
-    check_count("min_group_size", min_group_size, least=0)
-    check_share("min_ratio", min_ratio)
-    truth, s = _outcome_column(y_true), _columns(sensitive_features, "sensitive_features")
-    control = None if control_features is None else _columns(control_features, "control_features")
-    check_lengths(y_true=truth, sensitive_features=s, control_features=control)
-    kept, design = read_sampling(s.height, sample_weight, weight_type, subjects)
-    truth, s = None if truth is None else _outcome_column(truth.filter(kept)), s.filter(kept)
-
-    if classes is None:
-        classes = [] if truth is None else _classes(truth, truth, "auto", None)[0]
-    _check_target(asked, truth, classes, favorable_label, balanced)
-    favorable = _favorable(truth, classes, favorable_label, name)
-    if classes and favorable is None and asked.compares is not every_class:
-        raise no_favorable_error(classes, Argument("criterion", asked.name))
-    if classes and favorable is None and reference_group is not None:
-        raise no_favorable_error(classes, REFERENCE)
-    rows = AuditedRows(_outcomes(truth, classes, s.height), classes, favorable, design)
-
-    if sensitive_type == "probabilities":
-        attributes = Attributes.of_probabilities(s, rows, min_group_size, reference_group)
-    else:
-        edges = {**quintiles(s, sensitive_type, design.weights), **(edges or {})}
-        fitted = training and _training_rows(rows, weight_type, *training)
-        attributes = Attributes.of(
-            s, rows, edges, min_group_size, reference_group, intersections, fitted
-        )
-    if control is not None:
-        attributes = replace(attributes, controls=Controls.of(control.filter(kept), design.weights))
-    caveats = weights_note(sample_weight, len(kept), weight_type)
-    attributes.check_comparable(*(Message(" ", caveat) for caveat in caveats))
-    return Auditor(kept, rows, attributes, asked, balanced, min_ratio, random_state, caveats)
-
-
-def _outcome_column(y_true: Data) -> pl.Series | None:
-    """None where no outcome is known."""
-    column = None if y_true is None else partial_column(y_true, "y_true")
-    return None if column is None or column.is_null().all() else column
-
-
-def _columns(data: Data, name: str) -> pl.DataFrame:
-    frame = as_frame(data, name)
-    for column in frame:
-        check_complete(column.drop_nulls().to_frame(), name)
-    return frame
-
-
-def _outcomes(truth: pl.Series | None, classes: Sequence[Label], n_rows: int) -> Array:
-    if truth is None:
-        return np.full(n_rows, -1 if classes else np.nan)
-    return class_codes(truth, classes) if classes else as_numbers(truth, "y_true")
-
-
-def _training_rows(
-    rows: AuditedRows, weight_type: WeightType, y: Data, s: Data, sample_weight: Data
-) -> tuple[AuditedRows, pl.DataFrame]:
-    frame = _columns(s, "sensitive_features")
-    kept, design = read_sampling(frame.height, sample_weight, weight_type)
-    y = _outcomes(_outcome_column(y), rows.classes, frame.height)
-    return replace(rows, y=y[kept], design=design), frame.filter(kept)
 
 
 def _classes(
@@ -302,21 +198,18 @@ def _classes_to_cut(truth: pl.Series | None, scores: Array) -> tuple[list[Label]
     return classes, notes if n_missing else []
 
 
-def _name(truth: pl.Series | None, predicted: pl.Series | None) -> str:
-    """What the caller calls the outcome: the target's name if it has one, or the prediction's."""
-    names = (column.name for column in (truth, predicted) if column is not None)
-    return next((name for name in names if not name.startswith("y_true")), "")
-
-
 def _favorable(
-    truth: pl.Series | None, classes: Sequence[Label], label: Label | None, name: str | None
-) -> int | None:
-    """The target's own classes tell it, whatever else is predicted."""
+    truth: pl.Series | None, predicted: pl.Series | None, classes: Sequence[Label], label: Any
+) -> Label | None:
+    """The target's own classes tell it, with its name or else the prediction's."""
+    if not classes and label is not None:
+        raise needs_classes_error(Argument("favorable_label"))
+    names = (column.name for column in (truth, predicted) if column is not None)
+    name = next((name for name in names if not name.startswith("y_true")), "")
     own = [] if truth is None or not classes else distinct_labels(truth, "y_true")
     among = own if len(own) > 1 and label is None else classes
-    name = getattr(truth, "name", "") if name is None else name
-    place = favorable_index(among, label, name) if classes else None
-    return None if place is None else classes.index(among[place])
+    place = favorable_index(among, label, name)
+    return None if place is None else among[place]
 
 
 def _decisions(
@@ -372,28 +265,3 @@ def _allowing_for_ties(result: Audit, auditor: Auditor, scores: AuditedScores) -
         uncounted=(*result.uncounted, "the rows at the median score"),
         notes=(*result.notes, Message(note, Argument("y_pred"), ".")),
     )
-
-
-def _check_target(
-    criterion: Criterion,
-    truth: pl.Series | None,
-    classes: Sequence[Label],
-    favorable_label: Label | None,
-    balanced: bool,
-) -> None:
-    if truth is None and criterion.by_class:
-        cause = " compares rows with the same outcome, and none is known. Leave it out, or give "
-        raise InputError(Argument("criterion", criterion.name), cause, Argument("y_true"), ".")
-    if classes:
-        return
-    if truth is not None and truth.drop_nulls().n_unique() == 1:
-        cause = " is constant, so R2 has no meaning. Pass rows where it varies."
-        raise InputError(Argument("y_true"), cause)
-    for option, given in (
-        (Argument("criterion", criterion.name), criterion.by_class),
-        (Argument("favorable_label"), favorable_label is not None),
-        (Argument("balanced"), balanced),
-    ):
-        if given:
-            cause = " needs class labels, but the target is continuous. Leave it out, or pass "
-            raise InputError(option, cause, Argument("target_type", "categorical"), ".")

@@ -1,88 +1,55 @@
 """Rows prepared once, against which many predictions can then be measured cheaply."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import compress
 
 import numpy as np
 
-from invarep._errors import listing
+from invarep._errors import Argument, InputError, listing
 from invarep._typing import Array, Data, Label
-from invarep.auditing.attributes import Attributes, AuditedRows, CriterionCells, Partition
+from invarep.auditing.attributes import Attributes, AuditedRows, Partition
 from invarep.auditing.figures import AuditedScores, Tabulator
-from invarep.auditing.result import Audit, AuditedGap, AuditedRatio, Comparison, published
+from invarep.auditing.result import Audit, Comparison, published
 from invarep.criteria import CRITERIA, Criterion, every_class
-from invarep.data.frames import check_lengths
-from invarep.metrics.cells import Cells, Gap, Interval, Sampling, shares_of
+from invarep.data.frames import check_lengths, complete_rows
+from invarep.data.groups import REFERENCE, no_favorable_error
+from invarep.metrics.cells import Gap, Mixture, Sampling, shares_of
 from invarep.metrics.dependence import Dependence, measure_hsic
 from invarep.metrics.distributions import DistributionGap
 from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import Contrast, PairedGap, Strata, too_few_rows
+from invarep.metrics.strata import AuditedRatio, PairedGap, Strata
 from invarep.metrics.utility import Accuracy, RSquared, UtilityName, label_bound
-from invarep.metrics.variables import (
-    MixedColumns,
-    as_numbers,
-    complete_column,
-    predicted_codes,
-    read_scores,
-)
-
-
-@dataclass(frozen=True, eq=False)
-class CriterionGap:
-    """One criterion's gap for one set of predictions: over the cells that count, and over all."""
-
-    counted: PairedGap | None
-    whole: PairedGap | None
-    is_open: bool
-
-    def measure(self, seed: int) -> AuditedGap:
-        assert self.counted is not None
-        gap = self.counted.measure(seed)
-        return AuditedGap(gap.value, self.interval, gap.noise_floor, gap.interval)
-
-    @property
-    def interval(self) -> Interval:
-        """More cells can only widen a gap. Missing outcomes can narrow it too."""
-        if self.counted is None or self.whole is None:
-            gap = self.counted or self.whole
-            return gap.interval if gap else (0.0, 1.0)
-        (low, high), (least, most) = self.counted.interval, self.whole.interval
-        return min(low, least) if self.is_open else low, max(high, most)
-
-    def lowest_ratio(self, favorable: int | None) -> AuditedRatio | None:
-        """As with the gap, the value is of the cells that count and the interval allows for all."""
-        if favorable is None or not isinstance(self.counted, RateGap):
-            return None
-        if (ratio := self.counted.lowest_ratio(favorable)) is None:
-            return None
-        low, high = ratio.interval
-        if isinstance(self.whole, RateGap):
-            least, most = self.whole.ratio_interval(favorable)
-            low, high = min(low, least), max(high, most) if self.is_open else high
-        widened = replace(ratio, interval=(low, high))
-        return AuditedRatio(**vars(widened), compared_interval=ratio.interval)
-
-    @property
-    def overlooked(self) -> Contrast | None:
-        """A pair that does not count, and yet shows a gap larger than is proven without it."""
-        proven = self.counted.interval[0] if self.counted else 0
-        return self.whole.surest(above=proven) if self.whole else None
+from invarep.metrics.variables import MixedColumns, read_predictions, read_scores, too_few_rows
 
 
 @dataclass(frozen=True, eq=False)
 class Auditor:
-    """Made by `prepare_audit`. Its methods take predictions as given, and never warn."""
+    """Its methods take predictions as the caller gives them, and never warn."""
 
-    kept: Array  # marks the caller's rows of positive weight; everything else is of those rows
-    rows: AuditedRows
     attributes: Attributes
     criterion: Criterion
     balanced: bool
     min_ratio: float
     random_state: int
-    caveats: tuple[str, ...]  # on how the rows were read
+
+    def __post_init__(self) -> None:
+        rows, criterion = self.rows, self.criterion
+        outcomes, asked = rows.y[rows.known], Argument("criterion", criterion.name)
+        if criterion.by_class and not len(outcomes):
+            cause = " compares rows with the same outcome, and none is known. Leave it out, or give"
+            raise InputError(asked, f"{cause} ", Argument("y_true"), ".")
+        if not rows.classes:
+            if len(outcomes) and np.ptp(outcomes) == 0:
+                cause = " is constant, so R2 has no meaning. Pass rows where it varies."
+                raise InputError(Argument("y_true"), cause)
+            if criterion.by_class or self.balanced:
+                raise needs_classes_error(asked if criterion.by_class else Argument("balanced"))
+        elif rows.favorable is None and criterion.compares is not every_class:
+            raise no_favorable_error(rows.classes, asked)
+        elif rows.favorable is None and self._has_reference:
+            raise no_favorable_error(rows.classes, REFERENCE)
 
     def audit(self, y_pred: Data, scores: Data = None, *, low_is_favorable: bool = False) -> Audit:
         """Measure everything, and return what may be sent on."""
@@ -92,27 +59,24 @@ class Auditor:
     def measure(self, predicted: Array, scores: AuditedScores | None) -> Audit:
         """The whole audit, of predictions and scores that have been read."""
         rows, attributes, name = self.rows, self.attributes, self.criterion.name
-        unobserved = rows.unobserved(predicted)
-        criteria = CRITERIA.values() if rows.classes else [self.criterion]
-        obstacles = {each.name: self._obstacle(each, unobserved) for each in criteria}
-        found = {key: self._gaps(key, predicted) for key, why in obstacles.items() if not why}
-        gaps = {key: gap.measure(self.random_state) for key, gap in found.items()}
-        gap, chosen = gaps.get(name), found.get(name)
-        if chosen is None:
-            chosen = replace(self._gaps(name, predicted), counted=None)
+        unobserved, criteria = rows.unobserved(predicted), CRITERIA if rows.classes else [name]
+        obstacles = {key: self._obstacle(CRITERIA[key], unobserved) for key in criteria}
+        found = {key: self._gap(key, predicted) for key, why in obstacles.items() if not why}
+        gaps = {key: each.audited(self.random_state) for key, each in found.items()}
+        gap, chosen = gaps.get(name), found.get(name) or self._gap(name, predicted)
         utility, ends = self._utility.measure(predicted) if rows.known.any() else (None, None)
         tabulator = Tabulator(predicted, scores, self.min_ratio, bool(unobserved))
         (overall,) = tabulator.tables(attributes.everyone, np.ones(1, bool))[0].groups
-        controls, in_gap = attributes.controls.codes if attributes.controls else None, self._in_gap
-        shown, within = attributes.shown, attributes.within.values()
+        shown, within, in_gap = attributes.shown, attributes.within, self._in_gap
+        is_weighted, has_counts = bool(np.ptp(self.design.weights)), self.design.has_counts
         return Audit(
             n_rows=overall.n_rows,
-            n_outcomes=rows.design.count(rows.known),
-            n_subjects=rows.design.n_subjects,
-            is_weighted=not rows.design.is_even,
-            weight_type=rows.design.weight_type,
-            intersections=attributes.intersections,
-            control_features=attributes.controls.columns if attributes.controls else (),
+            n_outcomes=self.design.count(rows.known),
+            n_subjects=overall.n_subjects,
+            is_weighted=is_weighted,
+            weight_type="counts" if has_counts else "sampling" if is_weighted else None,
+            intersections=len(attributes.judged) == 1,
+            control_features=attributes.control_features,
             min_ratio=self.min_ratio,
             low_score_is_favorable=bool(scores and scores.sign < 0),
             median_score=scores.sign * scores.median + 0.0 if scores else None,
@@ -130,19 +94,19 @@ class Auditor:
             gap=gap.value if gap else None,
             compared_interval=gap.compared_interval if gap else None,
             noise_floor=gap.noise_floor if gap else None,
-            gap_interval=chosen.interval,
-            uncounted=self._cells(name).uncounted,
-            contrast=chosen.counted.widest() if chosen.counted else None,
-            surest=chosen.counted.surest() if chosen.counted else None,
-            overlooked=chosen.overlooked,
-            lowest_ratio=chosen.lowest_ratio(rows.favorable),
+            gap_interval=(gap or chosen).interval,
+            uncounted=self._uncounted,
+            contrast=chosen.counted.widest() if gap else None,
+            surest=chosen.counted.surest() if gap else None,
+            overlooked=chosen.surest(above=gap.compared_interval[0] if gap else 0),
+            lowest_ratio=chosen.lowest_ratio(rows.favorable) if gap else None,
             gaps=gaps,
             unmeasured={key: why for key, why in obstacles.items() if why},
             hsic=self._hsic(predicted),
             overall=overall,
-            tables=tuple(tabulator.tables(p, in_gap[p], controls)[0] for p in shown),
+            tables=tuple(tabulator.tables(p, in_gap[p], attributes.controls)[0] for p in shown),
             tables_within=tuple(table for p in within for table in tabulator.tables(p, in_gap[p])),
-            notes=(*self.notes, *self._notes_on(predicted, scores)),
+            notes=(*self.notes, *self._notes_on(scores, overall.n_rows)),
         )
 
     def gap(self, y_pred: Data) -> Gap:
@@ -159,7 +123,7 @@ class Auditor:
 
     def lowest_ratio(self, y_pred: Data) -> AuditedRatio | None:
         """Return that field of an audit alone."""
-        return self._gaps(self.criterion.name, self.read(y_pred)).lowest_ratio(self.rows.favorable)
+        return self._gap(self.criterion.name, self.read(y_pred)).lowest_ratio(self.rows.favorable)
 
     def compare(self, first: Data, second: Data) -> Comparison:
         """Return the utility and the criterion's gap of `first` minus those of `second`."""
@@ -217,32 +181,36 @@ class Auditor:
 
     def read(self, y_pred: Data) -> Array:
         """Class codes, or numbers."""
-        if classes := self.rows.classes:
-            predicted = predicted_codes(y_pred, classes)
-        else:
-            predicted = as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
-        check_lengths(sensitive_features=self.kept, y_pred=predicted)
-        return predicted[self.kept]
+        predicted = read_predictions(y_pred, self.rows.classes)
+        check_lengths(sensitive_features=self.rows.kept, y_pred=predicted)
+        return predicted[self.rows.kept]
 
     def read_scores(self, scores: Data, low_is_favorable: bool = False) -> AuditedScores:
         values, sign = read_scores(scores), -1 if low_is_favorable else 1
-        check_lengths(sensitive_features=self.kept, scores=values)
-        return AuditedScores(sign * values[self.kept], sign, self.design)
+        check_lengths(sensitive_features=self.rows.kept, scores=values)
+        return AuditedScores.of(sign * values[self.rows.kept], sign, self.design.weights)
+
+    def counted(self, predicted: Array) -> PairedGap:
+        """The criterion's gap over the cells that count, for predictions that have been read."""
+        gap = self._gap(self.criterion.name, predicted).counted
+        if not gap.strata.members.any():
+            rows = f"rows to compare for {self.criterion.title}"
+            raise too_few_rows(self.attributes.min_size, rows)
+        return gap
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Those that hold whatever is predicted, which is mostly what the gap leaves out."""
-        shown, cells, notes = self.attributes.shown, self._cells(self.criterion.name), []
-        if cells.small:
+        (small, stranded), notes = self._strata(self.criterion.name).left_out, []
+        if small:
             rows = self.attributes.deciding + " in a class" * self.criterion.by_class
             notes.append(
-                f"Groups with fewer than {max(shown[0].groups.min_size, 1):,} {rows} are left out "
-                f"of the gap: {listing(map(str, cells.small))}."
+                f"Groups with fewer than {max(self.attributes.min_size, 1):,} {rows} are left out "
+                f"of the gap: {listing(small)}."
+                + f" That leaves no group to compare with {listing(stranded)}."
+                * bool(stranded)
             )
-            if cells.stranded:
-                stranded = listing(map(str, cells.stranded))
-                notes[0] += f" That leaves no group to compare with {stranded}."
-        for partition in (p for p in shown if len(p.groups.columns) == 1):
+        for partition in self.attributes.shown[: self.rows.s.width]:
             groups = partition.groups
             if missing := int(partition.cells.counts[groups.unknown].sum()):
                 notes.append(
@@ -255,7 +223,11 @@ class Auditor:
                     "leave out those who gave no answer, make it a missing value, as the command's "
                     "--missing does."
                 )
-        return (*self.caveats, *notes)
+        return (*self.rows.notes, *notes)
+
+    @property
+    def rows(self) -> AuditedRows:
+        return self.attributes.rows
 
     @property
     def design(self) -> Sampling:
@@ -263,45 +235,39 @@ class Auditor:
 
     @property
     def utility_name(self) -> UtilityName:
-        return self._utility.name
+        if not self.rows.classes:
+            return "r2"
+        return "balanced_accuracy" if self.balanced else "accuracy"
 
     @property
     def gap_name(self) -> str:
         return self.criterion.name if self.rows.classes else "kolmogorov_smirnov"
 
+    @property
+    def _has_reference(self) -> bool:
+        return any(partition.is_reference.any() for partition in self.attributes.judged)
+
     @cached_property
     def _utility(self) -> Accuracy | RSquared:
         if self.rows.classes:
             return Accuracy(self.rows.y, self.design, self.balanced)
-        return RSquared(self.rows.y, self.design)
+        weights = self.design.weights * self.rows.known
+        return RSquared(np.nan_to_num(self.rows.y), replace(self.design, weights=weights))
 
     @cached_property
-    def _cells(self) -> Callable[[str], CriterionCells]:
+    def _strata(self) -> Callable[[str], Strata]:
         """By a criterion's name. Each is worked out once, and only if it is asked for."""
         attributes = self.attributes
-        return cache(lambda name: CriterionCells.of(CRITERIA[name], attributes))
+        return cache(lambda name: attributes.strata(CRITERIA[name]))
 
-    def _gaps(self, name: str, predicted: Array) -> CriterionGap:
-        cells, rows = self._cells(name), self.rows
-
-        def gap(strata: Strata | None) -> PairedGap | None:
-            if strata is None:
-                return None
-            if not rows.classes:
-                return DistributionGap(strata, predicted)
-            compared = CRITERIA[name].predicted_classes(rows.is_favorable)
-            if any(p.groups.reference is not None for p in self.attributes.judged):
-                compared = np.flatnonzero(rows.is_favorable)
-            return RateGap(strata, predicted, rows.classes, compared)
-
-        return CriterionGap(gap(cells.counted), gap(cells.whole), cells.is_open)
-
-    def counted(self, predicted: Array) -> PairedGap:
-        """The criterion's gap over the cells that count, for predictions that have been read."""
-        if gap := self._gaps(self.criterion.name, predicted).counted:
-            return gap
-        rows = f"rows to compare for {self.criterion.title}"
-        raise too_few_rows(self.attributes.shown[0].groups.min_size, rows)
+    def _gap(self, name: str, predicted: Array) -> PairedGap:
+        rows = self.rows
+        if not rows.classes:
+            return DistributionGap(self._strata(name), predicted)
+        compared = CRITERIA[name].predicted_classes(rows.is_favorable)
+        if self._has_reference:
+            compared = np.flatnonzero(rows.is_favorable)
+        return RateGap(self._strata(name), predicted, rows.classes, compared)
 
     def _obstacle(self, criterion: Criterion, unobserved: Sequence[Label]) -> str | None:
         """Why a gap is not measurable, completing "because ...", if it is not."""
@@ -311,52 +277,68 @@ class Auditor:
             return "no class is known to be the favourable one"
         if criterion.by_class and unobserved:
             return f"next to no outcome is known for the rows given {listing(unobserved)}"
-        if self._cells(criterion.name).counted is None:
+        if not self._strata(criterion.name).counted.members.any():
             where = " with the same outcome" if criterion.by_class else " in the same stratum"
-            size = self.attributes.shown[0].groups.min_size
+            size = self.attributes.min_size
             rows = f"{size:,} rows each" if size > 1 else "rows"
             return f"no two groups to compare have {rows}{where}"
         return None
 
     @cached_property
-    def _in_gap(self) -> Mapping[Partition, Array]:
+    def _uncounted(self) -> tuple[str, ...]:
+        """What the gap's interval allows for, though its value does not."""
+        strata = self._strata(self.criterion.name)
+        small, stranded = (listing(names, most=2) for names in strata.left_out)
+        parts = {
+            f"the groups with too few rows ({small})": small,
+            f"those with no group to be compared with ({stranded})": stranded,
+            "the rows without an outcome": strata.is_open,
+        }
+        return tuple(filter(parts.get, parts))
+
+    @cached_property
+    def _in_gap(self) -> dict[Partition, Array]:
         """For each cell shown, whether it or a part of it is among those that the gap counts."""
-        counted = self._cells(self.criterion.name).counted
+        counted = self._strata(self.criterion.name).counted
 
         def marks(partition: Partition) -> Array:
-            if counted is None or not isinstance(counted.cells, Cells):
-                return partition.groups.compared & (counted is not None)
-            is_part = np.array([{*partition.groups.columns} <= {*c.columns} for c in counted.names])
+            if isinstance(partition.cells, Mixture):
+                return partition.groups.compared & counted.members.any()
+            is_part = [{*partition.groups.columns} <= {*name.columns} for name in counted.names]
             rows = np.zeros(len(self.rows.y), bool)
-            rows[counted.cells.only(is_part).rows] = True
+            rows[counted.cells.only(counted.members & is_part).rows] = True
             return partition.cells.among(rows).counts > 0
 
-        return {p: marks(p) for p in [*self.attributes.shown, *self.attributes.within.values()]}
+        return {p: marks(p) for p in [*self.attributes.shown, *self.attributes.within]}
 
-    def _notes_on(self, predicted: Array, scores: AuditedScores | None) -> Iterator[str]:
-        rows, count = self.rows, self.design.count
-        n_rows = count(np.ones(len(predicted), bool))
-        if 0 < (n_known := count(rows.known)) < n_rows:
-            figures = "Error rates rest on those alone, and accuracy is a range"
+    def _notes_on(self, scores: AuditedScores | None, n_rows: int) -> Iterator[str]:
+        if 0 < (n_known := self.design.count(self.rows.known)) < n_rows:
+            figures = "R² and the errors rest on those alone"
+            if self.rows.classes:
+                figures = "Error rates rest on those alone, and accuracy is a range"
             yield (
-                f"The outcome is known in {n_known:,} of {n_rows:,} rows. "
-                f"{figures if rows.classes else 'R² and the errors rest on those alone'}. Outcomes "
-                "that are seen only for the approved are selective, and say nothing of the rest."
+                f"The outcome is known in {n_known:,} of {n_rows:,} rows. {figures}. Outcomes that "
+                "are seen only for the approved are selective, and say nothing of the rest."
             )
-        if scores and (n_missing := count(~scores.present)):
+        if scores and (n_missing := self.design.count(~scores.present)):
             yield (
                 f"The score is missing in {n_missing:,} of {n_rows:,} rows. Its figures rest on "
                 "the others."
             )
 
     def _hsic(self, predicted: Array) -> Dependence | None:
-        if self.attributes.continuous is None:
+        if (s := self.attributes.continuous) is None:
             return None
-        known, s = self.attributes.continuous
+        known = complete_rows(self.rows.s)
         z = MixedColumns(np.zeros(len(s), np.intp), predicted[known, None])
         if self.rows.classes:
             z = MixedColumns(predicted[known], np.empty((len(s), 0)))
         found = measure_hsic(z, s, self.design.weights[known], self.random_state)
-        if self.design.copies is None or not found.noise_floor:
+        if not self.design.has_counts or not found.noise_floor:
             return found
         return replace(found, noise_floor=1 / (self.design.count(known) - 1))
+
+
+def needs_classes_error(option: Argument) -> InputError:
+    cause = " needs class labels, but the target is continuous. Leave it out, or pass "
+    return InputError(option, cause, Argument("target_type", "categorical"), ".")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -10,9 +9,9 @@ import numpy as np
 from invarep._typing import Array
 from invarep.auditing.attributes import RARE, Partition
 from invarep.auditing.result import QUANTILES, ClassGroup, GroupTable, NumericGroup
-from invarep.metrics.cells import Cells, Mixture, Sampling, quotient, shares_of, student
+from invarep.metrics.cells import Cells, Mixture, quotient, shares_of, student
 from invarep.metrics.distributions import Distributions
-from invarep.metrics.rates import Rates, Reference
+from invarep.metrics.rates import Rates, Reference, ratio
 from invarep.metrics.utility import separation
 
 Figures: TypeAlias = dict[str, Any]
@@ -23,25 +22,18 @@ Figures: TypeAlias = dict[str, Any]
 class AuditedScores:
     values: Array  # NaN where missing; the high end is the favourable one
     sign: int  # -1 if that took reversing them
-    design: Sampling
+    present: Array
+    median: float
+    median_passes: bool  # it is the top value: nobody is above it, so those at it are set apart
+    above_median: Array
 
-    @cached_property
-    def present(self) -> Array:
-        return ~np.isnan(self.values)
-
-    @cached_property
-    def median(self) -> float:
-        values, weights = self.values[self.present], self.design.weights[self.present]
-        return float(np.quantile(values, 0.5, method="inverted_cdf", weights=weights))
-
-    @cached_property
-    def median_passes(self) -> bool:
-        """Where it is the top value, nobody is above it, and so those at it are set apart."""
-        return self.median == np.nanmax(self.values)
-
-    @cached_property
-    def above_median(self) -> Array:
-        return self.values >= self.median if self.median_passes else self.values > self.median
+    @classmethod
+    def of(cls, values: Array, sign: int, weights: Array) -> Self:
+        present = ~np.isnan(values)
+        median = np.quantile(values[present], 0.5, method="inverted_cdf", weights=weights[present])
+        passes = bool(median == np.nanmax(values))
+        above = values >= median if passes else values > median
+        return cls(values, sign, present, float(median), passes, above)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,24 +47,14 @@ class Tabulator:
         self, partition: Partition, in_gap: Array, controls: Array | None = None
     ) -> list[GroupTable]:
         """One for each stratum. `controls` holds each row's stratum for the adjusted ratios."""
-        cells, groups, rows = partition.cells, partition.groups, partition.rows
+        groups = partition.groups
         figures, reference = self._figures(partition, controls)
-        if isinstance(cells, Mixture):
-            other, _ = self._figures(replace(partition, cells=cells.weighted), controls, reference)
+        for cells in partition.cells.estimates[1:]:
+            other, _ = self._figures(replace(partition, cells=cells), controls, reference)
             figures |= _spanning(figures, other)
-        figures |= {
-            "name": groups.names,
-            "n_rows": cells.counts,
-            "status": partition.statuses,
-            "in_gap": in_gap,
-            "unstated": groups.unstated,
-            "n_outcomes": partition.known.counts,
-            "share": partition.shares,
-            "under_two_percent": (partition.shares < RARE) & ~groups.unknown,
-        }
-        if rows.design.subjects is not None and isinstance(cells, Cells):
-            figures["n_subjects"] = cells.n_subjects
-        kind, members = ClassGroup if rows.classes else NumericGroup, defaultdict[int, Any](list)
+        figures |= _counts(partition) | {"in_gap": in_gap}
+        kind = ClassGroup if partition.rows.classes else NumericGroup
+        members = defaultdict[int, Any](list)
         for stratum, *values in zip(partition.strata, *map(_plain, figures.values()), strict=True):
             members[stratum].append(kind(**dict(zip(figures, values, strict=True))))
         own = np.flatnonzero(reference.is_own)
@@ -92,14 +74,14 @@ class Tabulator:
     def _figures(
         self, partition: Partition, controls: Array | None, reference: Reference | None = None
     ) -> tuple[Figures, Reference]:
-        rows = partition.rows
+        rows, predicted = partition.rows, self.predicted
         if rows.classes:
-            figures = self._classes(partition)
-            favoured = np.full(partition.cells.n_groups, np.nan)
-            if rows.favorable is not None:
-                favoured = figures["class_rates"][:, rows.favorable]
+            rates = shares_of(partition.cells.tally(predicted, len(rows.classes)))
+            figures: Figures = {"class_rates": rates, "small_classes": partition.small_classes}
+            figures["error_rate"] = partition.known.means(predicted != rows.y)
+            favoured = np.nan * rates[:, 0] if rows.favorable is None else rates[:, rows.favorable]
         else:
-            figures = self._amounts(partition)
+            figures = _of_amounts(predicted, partition)
             favoured = figures["mean_prediction"]
         reference = reference or _reference(partition, favoured)
         if rows.favorable is not None:
@@ -109,14 +91,6 @@ class Tabulator:
             figures |= _of_scores(self.scores, partition, reference)
         return figures, reference
 
-    def _classes(self, partition: Partition) -> Figures:
-        rows = partition.rows
-        return {
-            "class_rates": shares_of(partition.cells.tally(self.predicted, len(rows.classes))),
-            "small_classes": partition.small_classes,
-            "error_rate": partition.known.means(self.predicted != rows.y),
-        }
-
     def _selection(
         self, partition: Partition, values: Array, reference: Reference, controls: Array | None
     ) -> Figures:
@@ -124,7 +98,7 @@ class Tabulator:
         rates = Rates(values, cells.sizes_for(selected))
         ratios = reference.ratios(rates)
         figures: Figures = {
-            "n_selected": _hits(cells, selected),
+            "n_selected": _hits(cells, selected, values),
             "selection_rate": values,
             "selection_rate_interval": rates.intervals,
             **dict(zip(("impact_ratio", "impact_ratio_interval", "p_value"), ratios, strict=True)),
@@ -132,7 +106,7 @@ class Tabulator:
         }
         if partition.groups.reference is not None:
             highest = Reference.highest(values, partition.strata, partition.may_be_highest)
-            figures["ratio_to_highest"] = rates.over(replace(rates, values=highest.of(values)))
+            figures["ratio_to_highest"] = ratio(values, highest.of(values))
         if controls is not None:
             n_strata = controls.max() + 1
             totals, passed = (c.tally(controls, n_strata) for c in (cells, cells.among(selected)))
@@ -159,87 +133,90 @@ class Tabulator:
             figures["false_discovery_range"] = rows.bad_rates(partition.cells.among(selected))
         return figures
 
-    def _amounts(self, partition: Partition) -> Figures:
-        cells, known, predicted = partition.cells, partition.known, self.predicted
-        assert isinstance(cells, Cells)
-        moments, errors = GroupMoments.of(cells, predicted), predicted - partition.rows.y
-        quantiles = np.full((cells.n_groups, len(QUANTILES)), np.nan)
-        for cell in np.flatnonzero(cells.counts):
-            values, weights = (of[cells.members[cell]] for of in (predicted, cells.design.weights))
-            quantiles[cell] = np.quantile(values, QUANTILES, method="inverted_cdf", weights=weights)
-        return {
-            "mean_prediction": moments.means,
-            "mean_prediction_interval": moments.intervals(),
-            "quantiles": quantiles,
-            "mean_target": known.means(partition.rows.y),
-            "mean_error": known.means(errors),
-            "mean_absolute_error": known.means(np.abs(errors)),
-            "root_mean_squared_error": np.sqrt(known.means(errors**2)),
-        }
+
+def _counts(partition: Partition) -> Figures:
+    """What holds whatever is predicted."""
+    cells, groups = partition.cells, partition.groups
+    figures = {
+        "name": groups.names,
+        "n_rows": cells.counts,
+        "status": np.select([groups.unknown, groups.compared], ["unknown", "compared"], "small"),
+        "unstated": groups.unstated,
+        "n_outcomes": partition.known.counts,
+        "share": partition.shares,
+        "under_two_percent": (partition.shares < RARE) & ~groups.unknown,
+    }
+    has_subjects = cells.design.subjects is not None and not isinstance(cells, Mixture)
+    return figures | {"n_subjects": cells.n_subjects if has_subjects else [None] * cells.n_groups}
 
 
-@dataclass(frozen=True, eq=False)
-class GroupMoments:
-    means: Array
-    variances: Array
-    sizes: Array  # effective
-
-    @classmethod
-    def of(cls, cells: Cells | Mixture, values: Array) -> Self:
-        centre = np.nanmean(values)  # so that the squares lose no digits
-        means = cells.means(values - centre)
-        variances = (cells.means((values - centre) ** 2) - means**2).clip(0)
-        return cls(means + centre, variances, cells.sizes_for(values - centre))
-
-    @property
-    def errors(self) -> Array:
-        """The variances of the means."""
-        return quotient(self.variances, self.sizes - 1)
-
-    def intervals(self, sign: int = 1) -> Array:
-        radii = student(self.sizes) * np.sqrt(self.errors)
-        return sign * self.means[:, None] + np.outer(radii, [-1, 1])
+def _of_amounts(predicted: Array, partition: Partition) -> Figures:
+    cells, known, errors = partition.cells, partition.known, predicted - partition.rows.y
+    means, variances, sizes = _moments(cells, predicted)
+    quantiles = np.full((cells.n_groups, len(QUANTILES)), np.nan)
+    for cell in np.flatnonzero(cells.counts):
+        values, weights = (of[cells.members[cell]] for of in (predicted, cells.design.weights))
+        quantiles[cell] = np.quantile(values, QUANTILES, method="inverted_cdf", weights=weights)
+    return {
+        **_with_interval("mean_prediction", means, quotient(variances, sizes - 1), student(sizes)),
+        "quantiles": quantiles,
+        "mean_target": known.means(partition.rows.y),
+        "mean_error": known.means(errors),
+        "mean_absolute_error": known.means(np.abs(errors)),
+        "root_mean_squared_error": np.sqrt(known.means(errors**2)),
+    }
 
 
 def _of_scores(scores: AuditedScores, partition: Partition, reference: Reference) -> Figures:
     """Who is above the median, how far each cell lies from its reference, how well it is ranked."""
     cells, rows, above = partition.cells.among(scores.present), partition.rows, scores.above_median
-    moments = GroupMoments.of(cells, scores.values)
     rates = Rates(cells.means(above), cells.sizes_for(above))
     figures = {
         "n_scores": cells.counts,
-        "n_above_median": _hits(cells, above),
-        "mean_score": scores.sign * moments.means,
-        "mean_score_interval": moments.intervals(scores.sign),
+        "n_above_median": _hits(cells, above, rates.values),
         "above_median": rates.values,
         "above_median_interval": rates.intervals,
-        **_mean_differences(cells.counts, moments, reference),
+        **_mean_scores(scores, cells, reference),
     }
     if rows.favorable is not None or not rows.classes:
         ratios, ends, _ = _reference(partition, rates.values).ratios(rates)
         figures |= {"above_median_ratio": ratios, "above_median_ratio_interval": ends}
-    if isinstance(cells, Cells) and cells.n_groups > 1:
-        distances = Distributions.of(cells, scores.values).distances(reference.cells.clip(0))
+    if isinstance(cells, Mixture):  # its weights, of which some are negative, are no distribution
+        return figures
+    if cells.n_groups > 1:
+        distances = Distributions(cells, scores.values).distances(reference.cells.clip(0))
         figures["ks_distance"] = np.where(reference.cells < 0, np.nan, distances)
-    if isinstance(cells, Cells) and rows.favorable is not None:
+    if rows.favorable is not None:
         found = separation(cells.among(rows.known), scores.values, rows.good)
         figures |= zip(("auc", "auc_interval", "ks"), found, strict=True)
     return figures
 
 
-def _mean_differences(counts: Array, moments: GroupMoments, reference: Reference) -> Figures:
-    """Cohen's d, with Welch's error for the difference and Hedges' for the deviation."""
-    of, sizes, squares = reference.of, moments.sizes, counts * moments.variances
-    deviations = np.sqrt(quotient(squares + of(squares), counts + of(counts) - 2))
-    differences = quotient(moments.means - of(moments.means), deviations)
-    variances = quotient(moments.errors + of(moments.errors), deviations**2)
-    variances += quotient(differences**2, 2 * (sizes + of(sizes)))
-    radii = student(np.minimum(sizes, of(sizes)), reference.n_tests) * np.sqrt(variances)
-    radii[reference.is_own] = np.nan
-    return {
-        "standardised_mean_difference": differences,
-        "standardised_mean_difference_interval": differences[:, None] + np.outer(radii, [-1, 1]),
-    }
+def _mean_scores(scores: AuditedScores, cells: Cells, reference: Reference) -> Figures:
+    """With Cohen's d, which has Welch's error for the difference and Hedges' for the deviation."""
+    (means, variances, sizes), of = _moments(cells, scores.values), reference.of
+    errors, squares = quotient(variances, sizes - 1), cells.counts * variances
+    pooled = quotient(squares + of(squares), cells.counts + of(cells.counts) - 2)
+    d = quotient(means - of(means), np.sqrt(pooled))
+    d_errors = quotient(errors + of(errors), pooled) + quotient(d**2, 2 * (sizes + of(sizes)))
+    factors = student(np.minimum(sizes, of(sizes)), reference.n_tests)
+    factors[reference.is_own] = np.nan
+    figures = _with_interval("mean_score", scores.sign * means, errors, student(sizes))
+    return figures | _with_interval("standardised_mean_difference", d, d_errors, factors)
+
+
+def _moments(cells: Cells, values: Array) -> tuple[Array, Array, Array]:
+    """Each cell's mean, variance and effective size."""
+    centre = np.nanmean(values)  # so that the squares lose no digits
+    means = cells.means(values - centre)
+    variances = (cells.means((values - centre) ** 2) - means**2).clip(0)
+    return means + centre, variances, cells.sizes_for(values - centre)
+
+
+def _with_interval(field: str, values: Array, variances: Array, factors: Array) -> Figures:
+    """A figure, give or take so many of its standard errors."""
+    ends = values[:, None] + np.outer(factors * np.sqrt(variances), [-1, 1])
+    return {field: values, f"{field}_interval": ends}
 
 
 def _reference(partition: Partition, values: Array) -> Reference:
@@ -249,11 +226,11 @@ def _reference(partition: Partition, values: Array) -> Reference:
     return Reference.highest(values, partition.strata, rivals)
 
 
-def _hits(cells: Cells | Mixture, hits: Array) -> Array:
+def _hits(cells: Cells, hits: Array, rates: Array) -> Array:
     """The number of marked rows in each cell; an estimate where groups are probabilities."""
-    if isinstance(cells, Cells):
-        return cells.among(hits).counts
-    return np.rint(np.nan_to_num(cells.means(hits)) * cells.counts).astype(int)
+    if cells.design.is_simple or isinstance(cells, Mixture):
+        return np.rint(np.nan_to_num(rates).clip(0, 1) * cells.counts).astype(int)
+    return cells.among(hits).counts
 
 
 def _spanning(regressed: Figures, weighted: Figures) -> Figures:

@@ -6,17 +6,16 @@ needs. Positive means favourable.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, Literal, TypeVar, final
 
 from invarep._display import figure, text_table, to_plain
 from invarep._typing import Label
-from invarep.auditing.attributes import FEWEST_SHOWN, Status
 from invarep.auditing.tables import UTILITIES, TableSection, gap_title, sections_of
 from invarep.criteria import CRITERIA
-from invarep.metrics.cells import Estimate, Gap, Interval
+from invarep.metrics.cells import Estimate, Interval
 from invarep.metrics.dependence import Dependence
-from invarep.metrics.strata import Contrast
+from invarep.metrics.strata import FEWEST_SHOWN, AuditedGap, AuditedRatio, Contrast
 from invarep.metrics.utility import UtilityName
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -27,16 +26,16 @@ MOST_PRINTED = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """One row of a group table."""
+    """One row of a group table. The fields that have no default are never withheld."""
 
     name: str
     n_rows: int
-    status: Status
+    status: Literal["compared", "small", "unknown"]
     in_gap: bool  # some of its rows are part of the gap's value
     unstated: bool  # its name says that no answer was given, so no ratio is taken against it
     share: float  # of the table's rows, unweighted
     under_two_percent: bool
-    n_subjects: int | None = None  # if some subjects of the audit have several rows
+    n_subjects: int | None  # if some subjects of the audit have several rows
     n_outcomes: int | None = None  # the rows that errors, and AUC and KS, are taken over
     # Of the scores, with their favourable end as the high one in all but the mean.
     n_scores: int | None = None  # the rows that have one
@@ -58,6 +57,11 @@ class Group:
     def is_withheld(self) -> bool:
         """Whether its figures are those of one person, or nearly so."""
         return _is_few(self.n_rows) or self.n_subjects == 1
+
+    @property
+    def is_curtailed(self) -> bool:
+        """Whether any of them is, as those of its few outcomes or scores may be."""
+        return self.is_withheld or _is_few(self.n_outcomes) or _is_few(self.n_scores)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,21 +118,6 @@ class GroupTable:
     def __str__(self) -> str:
         shown = replace(self, groups=tuple(map(_withheld, self.groups)))  # type: ignore[arg-type]
         return "\n\n".join(text_table(s.text_rows(shown)) for s in sections_of([shown]).values())
-
-
-@dataclass(frozen=True)
-class AuditedGap(Gap):
-    """A gap over the cells that count. Its `interval` allows for all else too."""
-
-    compared_interval: Interval
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class AuditedRatio(Contrast):
-    """The same for the lowest ratio."""
-
-    compared_interval: Interval
 
 
 @final
@@ -264,7 +253,7 @@ def published(audit: Audit) -> Audit:
     finest they are then rounded to their noise. Counts of decisions stay exact.
     """
     tables = [*audit.tables, *audit.tables_within]
-    if all(_withheld(group) is group for table in tables for group in table.groups):
+    if not any(group.is_curtailed for table in tables for group in table.groups):
         return audit
     finest = max(len(table.columns) for table in tables), bool(audit.tables_within)
 
@@ -276,10 +265,8 @@ def published(audit: Audit) -> Audit:
     few = {(t.columns, t.within, g.name) for t in tables for g in t.groups if g.is_withheld}
 
     def named(pair: Contrast | None) -> Contrast | None:
-        cells = (
-            {(pair.columns, pair.within, g) for g in (pair.group, pair.reference)} if pair else ()
-        )
-        return None if few.intersection(cells) else pair
+        names = (pair.group, pair.reference) if pair else ()
+        return None if pair and any((pair.columns, pair.within, g) in few for g in names) else pair
 
     return replace(
         audit,
@@ -293,16 +280,7 @@ def published(audit: Audit) -> Audit:
 
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 
-COUNTS = (
-    "name",
-    "n_rows",
-    "n_subjects",
-    "status",
-    "in_gap",
-    "unstated",
-    "share",
-    "under_two_percent",
-)
+COUNTS = [field.name for field in fields(Group) if field.default is MISSING]
 ERRORS = "mean_target", "mean_error", "mean_absolute_error", "root_mean_squared_error"
 OF_OUTCOMES = (*ERRORS, "base_rate", "error_rate", "precision", "false_", "auc")
 OF_SCORES = "n_above_median", "mean_score", "above_median", "standardised_", "ks", "auc"

@@ -1,8 +1,9 @@
 """The columns of a group table and their meanings, for the page, the terminal and `print` alike."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -42,6 +43,7 @@ def p_text(value: float) -> str:
 
 
 COUNT, RATE, PLAIN = "{:,}".format, "{:.1%}".format, "{:.3f}".format
+RANGE = "{0[0]:.1%} to {0[1]:.1%}".format
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,7 @@ class TableColumn:
     field: str  # of a group, whose interval if it has one is named `{field}_interval`
     title: str
     short_title: str | None  # in plain text, which has no room for a column without one
-    form: Callable[[Any], str]
-    meaning: str = ""
+    form: Callable[[Any], str] = RATE  # that of a ratio or an amount is set for each audit
     place: int | None = None  # in a field that holds several values
 
     def value(self, group: object) -> Any:
@@ -63,127 +64,89 @@ class TableColumn:
 
 ROWS = TableColumn("n_rows", "Rows", "rows", COUNT)
 OUTCOMES = TableColumn("n_outcomes", "Rows with an outcome", "rows", COUNT)
+SELECTION = (
+    TableColumn("n_selected", "Selected", None, COUNT),
+    TableColumn("selection_rate", "Selection rate", "selected"),
+    TableColumn("impact_ratio", "Impact ratio", "ratio"),
+    TableColumn("p_value", "p", "p", p_text),
+    TableColumn("ratio_to_highest", "Ratio to the highest", None),
+    TableColumn("weighted_selection_rate", "Weighted rate", None),
+    TableColumn("weighted_impact_ratio", "Weighted ratio", "weighted"),
+)
+ADJUSTED = (
+    TableColumn("adjusted_ratio", "Adjusted ratio", "adjusted ratio"),
+    TableColumn("adjusted_p_value", "p", "p", p_text),
+)
+ERRORS = (
+    TableColumn("base_rate", "Base rate", None),
+    TableColumn("error_rate", "Error rate", "error"),
+    TableColumn("false_positive_rate", "False positives", "false +"),
+    TableColumn("false_negative_rate", "False negatives", "false -"),
+    TableColumn("precision", "Precision", "precision"),
+    TableColumn("false_discovery_rate", "False discovery", None),
+    TableColumn("false_omission_rate", "False omission", None),
+)
+BAD_RATE = TableColumn("false_discovery_range", "Bad rate", "bad rate", RANGE)
+AMOUNTS = (
+    TableColumn("mean_prediction", "Mean prediction", "mean"),
+    TableColumn("quantiles", "Middle half", None),
+    TableColumn("mean_target", "Mean target", "mean target"),
+    TableColumn("mean_error", "Mean error", None),
+    TableColumn("mean_absolute_error", "Mean absolute error", "abs. error"),
+)
+SCORING = (
+    TableColumn("n_scores", "Rows with a score", "rows", COUNT),
+    TableColumn("n_above_median", "Past the median", None, COUNT),
+    TableColumn("above_median", "Scoring rate", "scoring rate"),
+    TableColumn("above_median_ratio", "Impact ratio", "ratio"),
+)
+SCORES = (
+    TableColumn("mean_score", "Mean score", "mean score"),
+    TableColumn("standardised_mean_difference", "SMD", "SMD"),
+    TableColumn("ks_distance", "Distance", None, PLAIN),
+    TableColumn("auc", "AUC", "AUC", PLAIN),
+    TableColumn("ks", "KS", "KS", PLAIN),
+)
 
-
-def selection_columns(line: float) -> Iterator[TableColumn]:
-    ratio = partial(ratio_text, line=line)
-    yield ROWS
-    yield TableColumn("n_selected", "Selected", None, COUNT)
-    meaning = "The selection rate is the share given the favourable outcome."
-    yield TableColumn("selection_rate", "Selection rate", "selected", RATE, meaning)
-    meaning = (
-        "The impact ratio divides it by the reference group's, or else by the highest, and is "
-        f"marked under {line_title(line)}. A small group can be the highest if it has five rows "
-        "and 2% of all."
-    )
-    yield TableColumn("impact_ratio", "Impact ratio", "ratio", ratio, meaning)
-    meaning = (
-        "p is the chance of so large a difference if the two rates were truly equal. Against "
-        "the highest, it allows for that group having been picked from several."
-    )
-    yield TableColumn("p_value", "p", "p", p_text, meaning)
-    meaning = "The ratio to the highest takes the most selected group in place of the reference."
-    yield TableColumn("ratio_to_highest", "Ratio to the highest", None, ratio, meaning)
-    meaning = (
-        "The counts are estimates, and the weighted figures count each row by its probability of "
-        "being in the group."
-    )
-    yield TableColumn("weighted_selection_rate", "Weighted rate", None, RATE, meaning)
-    yield TableColumn("weighted_impact_ratio", "Weighted ratio", "weighted", ratio)
-
-
-def adjusted_columns(line: float) -> Iterator[TableColumn]:
-    meaning = (
-        "A stratum is a set of rows that are compared only with each other. The adjusted ratio "
-        "compares a group's selection rate with the reference's in each stratum, and pools the "
-        "strata (Mantel and Haenszel's ratio)."
-    )
-    ratio = partial(ratio_text, line=line)
-    yield TableColumn("adjusted_ratio", "Adjusted ratio", "adjusted ratio", ratio, meaning)
-    yield TableColumn("adjusted_p_value", "p", "p", p_text)
-
-
-def class_columns(classes: Sequence[Label], first: int, count: int) -> Iterator[TableColumn]:
-    meaning = "A column under a class's name is the share of the group given that class."
-    for place, label in enumerate(classes[first : first + count], first):
-        yield TableColumn("class_rates", str(label), str(label), RATE, meaning, place)
-
-
-def error_columns() -> Iterator[TableColumn]:
-    def column(field: str, title: str, short: str | None, meaning: str) -> TableColumn:
-        return TableColumn(field, title, short, RATE, f"{title}: {meaning}.")
-
-    yield column("base_rate", "Base rate", None, "the share that has the favourable outcome")
-    yield column("error_rate", "Error rate", "error", "the share given another outcome than it has")
-    meaning = "the selected among unfavourable outcomes"
-    yield column("false_positive_rate", "False positives", "false +", meaning)
-    meaning = "the rejected among favourable outcomes"
-    yield column("false_negative_rate", "False negatives", "false -", meaning)
-    yield column("precision", "Precision", "precision", "favourable outcomes among the selected")
-    meaning = "unfavourable ones among the selected"
-    yield column("false_discovery_rate", "False discovery", None, meaning)
-    meaning = "favourable ones among the rejected"
-    yield column("false_omission_rate", "False omission", None, meaning)
-
-
-def range_columns() -> Iterator[TableColumn]:
-    meaning = (
-        "Some of the selected have no outcome, so the bad rate, which is the share of all the "
-        "selected whose outcome is unfavourable, is a range: from none of those being so, to all."
-    )
-    yield TableColumn(
-        "false_discovery_range", "Bad rate", "bad rate", "{0[0]:.1%} to {0[1]:.1%}".format, meaning
-    )
-
-
-def scoring_columns(line: float) -> Iterator[TableColumn]:
-    yield TableColumn("n_scores", "Rows with a score", "rows", COUNT)
-    yield TableColumn("n_above_median", "Past the median", None, COUNT)
-    meaning = "The scoring rate is the share on the favourable side of the median of all rows."
-    yield TableColumn("above_median", "Scoring rate", "scoring rate", RATE, meaning)
-    meaning = "Its impact ratio divides it by the reference group's, or else by the highest."
-    ratio = partial(ratio_text, line=line)
-    yield TableColumn("above_median_ratio", "Impact ratio", "ratio", ratio, meaning)
-
-
-def score_columns(means: Sequence[float], caveat: str) -> Iterator[TableColumn]:
-    yield TableColumn("mean_score", "Mean score", "mean score", _amount_form(means), caveat)
-    meaning = (
-        "SMD, the standardised mean difference, is how far a group's mean is more favourable than "
-        "the reference's, in their pooled standard deviation."
-    )
-    yield TableColumn("standardised_mean_difference", "SMD", "SMD", "{:+.2f}".format, meaning)
-    meaning = "The distance is the most that any cutoff would set a group and the reference apart."
-    yield TableColumn("ks_distance", "Distance", None, PLAIN, meaning)
-    meaning = "AUC is how often a row with the favourable outcome outscores one without it."
-    yield TableColumn("auc", "AUC", "AUC", PLAIN, meaning)
-    meaning = "KS is the most that any cutoff sets those two kinds of row apart."
-    yield TableColumn("ks", "KS", "KS", PLAIN, meaning)
-
-
-def numeric_columns(amounts: Sequence[float], caveat: str) -> Iterator[TableColumn]:
-    form = _amount_form(amounts)
-    yield ROWS
-    yield TableColumn("mean_prediction", "Mean prediction", "mean", form, caveat)
-    meaning = "The middle half runs from a group's lower to its upper quartile of predictions."
-    yield TableColumn(
-        "quantiles", "Middle half", None, lambda q: f"{form(q[1])} to {form(q[3])}", meaning
-    )
-    yield TableColumn("mean_target", "Mean target", "mean target", form)
-    meaning = "An error is the prediction minus the target, in the rows that have one."
-    yield TableColumn("mean_error", "Mean error", None, form, meaning)
-    yield TableColumn("mean_absolute_error", "Mean absolute error", "abs. error", form, meaning)
-
-
-def _amount_form(amounts: Sequence[float]) -> Callable[[float], str]:
-    """One format for amounts in the same units: about four digits of the largest."""
-    largest = max(map(abs, amounts), default=0) or 1
-    form = f",.{max(3 - math.floor(math.log10(largest)), 0)}f" if largest > 1e-4 else ".2e"
-    return lambda amount: format(amount, form)
-
-
-Tabulated: TypeAlias = Any
-"""A `GroupTable`, which prints itself through its sections, and so cannot be imported here."""
+MEANINGS = {
+    "selection_rate": "The selection rate is the share given the favourable outcome.",
+    "impact_ratio": "The impact ratio divides it by the reference group's, or else by the highest, "
+    "and is marked under {line}. A small group is passed over for the highest, whatever its rate, "
+    "unless it has five rows and 2% of all.",
+    "p_value": "p is the chance of so large a difference if the two rates were truly equal. "
+    "Against the highest, it allows for that group having been picked from several.",
+    "ratio_to_highest": "The ratio to the highest takes the most selected group in place of the "
+    "reference.",
+    "weighted_selection_rate": "The counts are estimates, and the weighted figures count each row "
+    "by its probability of being in the group.",
+    "adjusted_ratio": "A stratum is a set of rows that are compared only with each other. The "
+    "adjusted ratio compares a group's selection rate with the reference's in each stratum, and "
+    "pools the strata (Mantel and Haenszel's ratio).",
+    "class_rates": "A column under a class's name is the share of the group given that class.",
+    "base_rate": "Base rate: the share that has the favourable outcome.",
+    "error_rate": "Error rate: the share given another outcome than it has.",
+    "false_positive_rate": "False positives: the selected among unfavourable outcomes.",
+    "false_negative_rate": "False negatives: the rejected among favourable outcomes.",
+    "precision": "Precision: favourable outcomes among the selected.",
+    "false_discovery_rate": "False discovery: unfavourable ones among the selected.",
+    "false_omission_rate": "False omission: favourable ones among the rejected.",
+    "false_discovery_range": "Some of the selected have no outcome, so the bad rate, which is the "
+    "share of all the selected whose outcome is unfavourable, is a range: from none of those being "
+    "so, to all.",
+    "quantiles": "The middle half runs from a group's lower to its upper quartile of predictions.",
+    "mean_error": "An error is the prediction minus the target, in the rows that have one.",
+    "above_median": "The scoring rate is the share on the favourable side of the median of all "
+    "rows.",
+    "above_median_ratio": "Its impact ratio divides it by the reference group's, or else by the "
+    "highest.",
+    "standardised_mean_difference": "SMD, the standardised mean difference, is how far a group's "
+    "mean is more favourable than the reference's, in their pooled standard deviation.",
+    "ks_distance": "The distance is the most that any cutoff would set a group and the reference "
+    "apart.",
+    "auc": "AUC is how often a row with the favourable outcome outscores one without it.",
+    "ks": "KS is the most that any cutoff sets those two kinds of row apart.",
+}
+MEANINGS["mean_absolute_error"] = MEANINGS["mean_error"]
 
 RATIOS = ("impact_ratio", "adjusted_ratio", "above_median_ratio")
 """The fields that are marked when they are under the line."""
@@ -195,18 +158,24 @@ ROUNDED = "Means and SMDs may be rounded, so that subtraction gives back none th
 MOST_CLASSES = 5
 """This many classes with long names fit across a sheet of paper."""
 
+Tabulated: TypeAlias = Any
+"""A `GroupTable`, which prints itself through its sections, and so cannot be imported here."""
+
 
 @dataclass(frozen=True)
 class TableSection:
     title: str
     columns: Sequence[TableColumn]
     line: float
-    marks_cells: bool = False  # names the true classes of which a group has too few rows
+    marks_cells: bool  # names the true classes of which a group has too few rows
+    is_rounded: bool
 
     def key(self, *, brief: bool = False) -> str:
         """What the columns mean; if `brief`, those that plain text shows."""
-        meanings = (column.meaning for column in self.columns if column.short_title or not brief)
-        return " ".join(filter(None, dict.fromkeys(meanings)))
+        fields = [column.field for column in self.columns if column.short_title or not brief]
+        meanings = [*dict.fromkeys(MEANINGS[field] for field in fields if field in MEANINGS)]
+        meanings += [ROUNDED] * (self.is_rounded and any(f.startswith("mean_") for f in fields))
+        return " ".join(meanings).format(line=line_title(self.line))
 
     def is_under(self, column: TableColumn, group: Any) -> bool:
         value = column.value(group) if column.field in RATIOS else None
@@ -237,7 +206,8 @@ class TableSection:
                 "one subject, not shown" if group.n_subjects == 1 else "too few rows to show"
             )
         if any(column.field in RATIOS for column in self.columns):
-            marks += ["under 2% of the rows"] * group.under_two_percent
+            rare = "under 2% of the rows" + ", so never the highest" * (group.status == "small")
+            marks += [rare] * group.under_two_percent
             marks += ["never the reference"] * group.unstated
         return marks
 
@@ -278,38 +248,57 @@ def sections_of(
     `by_class` says that the gap is taken within the true classes.
     """
     groups: list[Any] = [group for table in tables for group in table.groups]
+    is_rounded = any(group.is_curtailed for group in groups)
+    forms = _forms(groups, line, is_rounded)
 
-    def amounts(*fields: str) -> list[float]:
-        return [getattr(group, field, None) or 0 for group in groups for field in fields]
-
-    def section(title: str, wanted: Iterable[TableColumn], *first: TableColumn) -> TableSection:
+    def section(title: str, wanted: Sequence[TableColumn], *first: TableColumn) -> TableSection:
         filled = [c for c in wanted if any(c.value(group) is not None for group in groups)]
-        columns = [*first, *filled] if filled else []
-        return TableSection(title, columns, line, by_class or OUTCOMES in first)
+        columns = [*first, *(replace(c, form=forms.get(c.field, c.form)) for c in filled)]
+        marks_cells = by_class or OUTCOMES in first
+        return TableSection(title, columns if filled else [], line, marks_cells, is_rounded)
 
-    found, caveat = {}, ROUNDED * any(group.is_withheld for group in groups)
-    if hasattr(groups[0], "class_rates"):
-        is_selecting = any(group.selection_rate is not None for group in groups)
-        if is_selecting:
-            found["main"] = section("Selection rates and impact ratios", selection_columns(line))
-            found["adjusted"] = section("Within strata", adjusted_columns(line), ROWS)
-        elif not classes:  # a table by itself does not know their names
-            count = max(len(group.class_rates or ()) for group in groups)
-            classes = [f"class {place + 1}" for place in range(count)]
-        for first in range(0, len(classes), MOST_CLASSES):
-            wanted = class_columns(classes, first, MOST_CLASSES)
-            if first:
-                found[f"classes-{first}"] = section("More classes", wanted)
-            elif not is_selecting:
-                found["main"] = section("Each class", wanted, ROWS)
-            elif len(classes) > 2:
-                found["classes"] = section("Each class", wanted)
-        found["errors"] = section("Errors", error_columns(), OUTCOMES)
-        found["bad"] = section("Bad rates", range_columns())
-    else:
-        wanted = numeric_columns(amounts("mean_prediction", "mean_absolute_error"), caveat)
-        found["main"] = section("Predictions and errors", wanted)
-    found["scoring"] = section("Scoring rates and impact ratios", scoring_columns(line))
-    found["scores"] = section("The score", score_columns(amounts("mean_score"), caveat))
-    filled = {name: section for name, section in found.items() if section.columns}
-    return {"main": section("Groups", [ROWS])} | filled
+    main = section("Selection rates and impact ratios", SELECTION, ROWS)
+    found = {"main": main, "adjusted": section("Within strata", ADJUSTED, ROWS)}
+    if not hasattr(groups[0], "class_rates"):
+        found["main"] = section("Predictions and errors", AMOUNTS, ROWS)
+    elif not (main.columns or classes):  # a table by itself does not know their names
+        count = max(len(group.class_rates or ()) for group in groups)
+        classes = [f"class {place + 1}" for place in range(count)]
+    each = [TableColumn("class_rates", str(c), str(c), place=i) for i, c in enumerate(classes)]
+    if each and not main.columns:
+        found["main"] = section("Each class", each[:MOST_CLASSES], ROWS)
+    elif len(each) > 2:
+        found["classes"] = section("Each class", each[:MOST_CLASSES])
+    for first in range(MOST_CLASSES, len(each), MOST_CLASSES):
+        found[f"classes-{first}"] = section("More classes", each[first : first + MOST_CLASSES])
+    found["errors"] = section("Errors", ERRORS, OUTCOMES)
+    found["bad"] = section("Bad rates", [BAD_RATE])
+    found["scoring"] = section("Scoring rates and impact ratios", SCORING)
+    found["scores"] = section("The score", SCORES)
+    return {"main": section("Groups", [ROWS])} | {k: v for k, v in found.items() if v.columns}
+
+
+def _forms(groups: Sequence[Any], line: float, is_rounded: bool) -> dict[str, Callable[[Any], str]]:
+    """How the fields are written whose digits depend on the audit."""
+
+    def written(spec: str) -> Callable[[float], str]:
+        """Zeros after the last digit of a rounded figure would claim what it does not know."""
+        if is_rounded:
+            return lambda value: re.sub(r"(\.\d*[1-9])0+$|\.0+$", r"\1", format(value, spec))
+        return lambda value: format(value, spec)
+
+    def amounts(*fields: str) -> Callable[[float], str]:
+        """One form for amounts in the same units: about four digits of the largest."""
+        largest = max(abs(getattr(group, f, None) or 0) for group in groups for f in fields) or 1
+        decimals = max(3 - math.floor(math.log10(largest)), 0)
+        return written(f",.{decimals}f" if largest > 1e-4 else ".2e")
+
+    amount = amounts("mean_prediction", "mean_absolute_error")
+    ratios = (*RATIOS, "ratio_to_highest", "weighted_impact_ratio")
+    return {
+        **dict.fromkeys(ratios, partial(ratio_text, line=line)),
+        **{column.field: amount for column in AMOUNTS},
+        "quantiles": lambda quantiles: f"{amount(quantiles[1])} to {amount(quantiles[3])}",
+        "mean_score": amounts("mean_score"),
+        "standardised_mean_difference": written("+.2f"),
+    }

@@ -7,14 +7,13 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 from scipy.stats import binom
 
 from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, Message
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
-from invarep.auditing.audit import prepare_audit
+from invarep.auditing.attributes import Attributes, AuditedRows
 from invarep.auditing.auditor import Auditor
-from invarep.data.groups import Grouping
+from invarep.data.groups import Grouping, quintiles
 from invarep.data.rows import Batches, Census, Reservoir, Rows, Source, Survey
 from invarep.data.subjects import linked
 from invarep.fit.path import ModelPath
@@ -172,33 +171,24 @@ class HeldRows:
 
     @cached_property
     def auditor(self) -> Auditor:
-        def target(rows: Rows) -> pl.DataFrame | None:
-            return rows.y if self.has_one_target else None
-
-        rows, training, settings = self.rows, self.holdout.all_training, self.path.settings
-        classes, line = self.classes, self.budgeted.budget.min_ratio if self.budgeted else None
-        if classes and rows.y is not None:  # a test period may bring a class of its own
-            seen = rows.y.to_series().drop_nulls().unique().sort()
+        settings, table, classes = self.path.settings, self.path.table, self.classes
+        if classes and self.rows.y is not None:  # a test period may bring a class of its own
+            seen = self.rows.y.to_series().drop_nulls().unique().sort()
             classes = list(dict.fromkeys([*classes, *seen]))
-        return prepare_audit(
-            target(rows),
-            sensitive_features=rows.s,
-            criterion=settings.criterion,
-            favorable_label=self.path.table.favorable_label if classes else None,
-            reference_group=settings.reference_group,
-            intersections=settings.intersections,
-            min_ratio=line or FOUR_FIFTHS,
-            min_group_size=settings.min_group_size,
-            sensitive_type=self.sensitive_types,
-            sample_weight=rows.weights,
-            weight_type=rows.weight_type,
-            subjects=rows.subjects,
-            balanced=self.balanced and bool(classes),
-            random_state=self.holdout.seed,
-            classes=classes,
-            edges=self.path.table.labels.sensitive.grouping.edges,
-            training=None if training is None else (target(training), training.s, training.weights),
-        )
+        favorable, training = table.favorable_label if classes else None, self.holdout.all_training
+
+        def read(rows: Rows) -> AuditedRows:
+            y, sampling = rows.y if self.has_one_target else None, (rows.weights, rows.weight_type)
+            return AuditedRows.read(y, rows.s, classes, favorable, *sampling, rows.subjects)
+
+        rows = read(self.rows)
+        edges = quintiles(rows.s, self.sensitive_types, rows.design.weights)
+        edges |= table.labels.sensitive.grouping.edges
+        groups = settings.min_group_size, settings.reference_group, settings.intersections
+        attributes = Attributes.of(rows, edges, *groups, read(training) if training else None)
+        line = (self.budgeted.budget.min_ratio if self.budgeted else None) or FOUR_FIFTHS
+        balanced = self.balanced and bool(classes)
+        return Auditor(attributes, settings.fairness, balanced, line, self.holdout.seed)
 
 
 def survey_of(

@@ -1,7 +1,8 @@
 """Kernel measures of the dependence between z and s: dep, HSIC and canonical correlation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,6 +21,7 @@ from invarep.kernel.choice import (
     typical_bandwidth,
 )
 from invarep.kernel.features import FeatureMap, Fourier
+from invarep.kernel.moments import CHUNK_ROWS, Moments, pooled
 from invarep.metrics.variables import MixedColumns, relative_weights
 from invarep.models.leakage import Dependence as Dependence
 
@@ -39,17 +41,10 @@ NEGLIGIBLE = 1e-4 * RIDGE
 BANDWIDTH_ROWS = 1000
 """The median distance is taken among this many rows."""
 
-CHUNK_ROWS = 4096
-
 TINY = np.finfo(float).tiny
 
-
-@dataclass(frozen=True, eq=False)
-class LazyFeatures:
-    """The features of a variable, made for a slice of the rows when called."""
-
-    of_rows: Callable[[slice], Array]
-    width: int
+Features: TypeAlias = Callable[[Any], Array]
+"""From some rows of a variable, as a slice or by their places, to their features."""
 
 
 def dep(
@@ -96,8 +91,7 @@ def dep(
         return 0.0
     rng = np.random.default_rng(random_state)
     phi_s = attribute_features(s, weights, rng, sensitive_kernel)
-    linear = LazyFeatures(z.centred(weights).values.__getitem__, z.values.shape[1])
-    squared, _, s_variance = _covariance(linear, phi_s, weights)
+    squared, _, s_variance = _covariance(z.centred(weights).values.__getitem__, phi_s, weights)
     return squared / s_variance
 
 
@@ -121,9 +115,8 @@ def hsic(
     >>> hsic([-1, 1, -9, 9], ["a", "a", "b", "b"]) > 0.1
     True
     """
-    return measure_hsic(
-        *_read(Z, sensitive_features, sensitive_type, sample_weight, weight_type), random_state
-    ).value
+    z, s, weights = _read(Z, sensitive_features, sensitive_type, sample_weight, weight_type)
+    return measure_hsic(z, s, weights, random_state).value
 
 
 def kcc(
@@ -154,10 +147,7 @@ def kcc(
     >>> kcc(s**2, s) > 0.9
     True
     """
-    check_aligned(Z=Z, sensitive_features=sensitive_features)
-    z = MixedColumns.read(Z, "Z")
-    s = MixedColumns.read(sensitive_features, "sensitive_features", sensitive_type)
-    check_lengths(Z=z, sensitive_features=s)
+    z, s, _ = _read(Z, sensitive_features, sensitive_type, None, "auto")
     return measure_kcc(z, s, random_state, n_shuffles=0).value
 
 
@@ -166,7 +156,7 @@ def measure_hsic(z: MixedColumns, s: MixedColumns, weights: Array, random_state:
     if z.is_constant() or s.is_constant():
         return Dependence(0.0, 0.0)
     rng = np.random.default_rng(random_state)
-    psi_z = _kernel_features(_tamed(z).centred(weights), weights, rng)
+    psi_z = _kernel_features(_tamed(z).centred(weights), weights, rng, "gaussian")
     phi_s = attribute_features(s, weights, rng)
     squared, z_variance, s_variance = _covariance(psi_z, phi_s, weights)
     n_effective = float(weights.sum() ** 2 / (weights @ weights))
@@ -175,7 +165,7 @@ def measure_hsic(z: MixedColumns, s: MixedColumns, weights: Array, random_state:
 
 def attribute_features(
     s: MixedColumns, weights: Array, rng: np.random.Generator, kernel: LabelKernel = "gaussian"
-) -> LazyFeatures:
+) -> Features:
     """phi(s), with every continuous column on one scale."""
     values = standardised(s.values, weights=weights)
     return _kernel_features(replace(s, values=values), weights, rng, kernel)
@@ -201,17 +191,14 @@ def _tamed(variable: MixedColumns) -> MixedColumns:
 
 
 def _kernel_features(
-    variable: MixedColumns,
-    weights: Array,
-    rng: np.random.Generator,
-    kernel: LabelKernel = "gaussian",
-) -> LazyFeatures:
+    variable: MixedColumns, weights: Array, rng: np.random.Generator, kernel: LabelKernel
+) -> Features:
     """One-hot times the features of the centred continuous part: the product kernel."""
-    values, n_codes = variable.values, variable.n_codes
+    values = variable.values
     if values.shape[1] == 0:
-        return LazyFeatures(variable.one_hot, n_codes)
+        return variable.one_hot
     values = values / typical_bandwidth(values, weights)
-    if kernel == "linear" and n_codes > 1:  # or groups whose values have mean 0 would look alike
+    if kernel == "linear" and variable.n_codes > 1:  # or groups with a mean of 0 would look alike
         values = np.column_stack([np.ones(len(values)), values])
     distinct = np.unique(values)[:, None] if values.shape[1] == 1 else values  # sorts far faster
     psi: FeatureMap = (
@@ -224,7 +211,7 @@ def _kernel_features(
         both = variable.one_hot(rows)[:, :, None] * psi(values[rows])[:, None, :]
         return both.reshape(len(both), -1)
 
-    return LazyFeatures(product, n_codes * psi.width)
+    return product
 
 
 def _read(
@@ -242,14 +229,13 @@ def _read(
     return z[weights > 0], s[weights > 0], weights[weights > 0]
 
 
-def _covariance(a: LazyFeatures, b: LazyFeatures, weights: Array) -> tuple[float, float, float]:
+def _covariance(a: Features, b: Features, weights: Array) -> tuple[float, float, float]:
     """Return |Cov(a, b)|^2 and the total variances of a and of b."""
-    shares = weights / weights.sum()
-    cross, squares = np.zeros((a.width, b.width)), np.zeros(2)
-    mean_a, mean_b = np.zeros(a.width), np.zeros(b.width)
-    for rows in slices(len(shares), max(CHUNK_NUMBERS // (a.width + b.width), 1)):
+    shares, (p, q) = weights / weights.sum(), (of(slice(1)).shape[1] for of in (a, b))
+    cross, mean_a, mean_b, squares = np.zeros((p, q)), np.zeros(p), np.zeros(q), np.zeros(2)
+    for rows in slices(len(shares), max(CHUNK_NUMBERS // (p + q), 1)):
         roots = np.sqrt(shares[rows])
-        left, right = a.of_rows(rows) * roots[:, None], b.of_rows(rows) * roots[:, None]
+        left, right = a(rows) * roots[:, None], b(rows) * roots[:, None]
         cross += left.T @ right
         mean_a += roots @ left
         mean_b += roots @ right
@@ -265,9 +251,7 @@ def measure_kcc(z: MixedColumns, s: MixedColumns, random_state: int, n_shuffles:
     rng = np.random.default_rng(random_state)
     order = rng.permutation(len(z))  # a shuffle within random chunks is then a shuffle of all
     chunks = [order[rows] for rows in slices(len(z), CHUNK_ROWS)]
-    white_z, white_s = (
-        _whitened(_features(_tamed(v).centred(), order, rng), chunks) for v in (z, s)
-    )
+    white_z, white_s = (_whitened(_features(v, order, rng), chunks) for v in (z, s))
     cross = np.zeros(())
     for rows in chunks:
         a, b = white_z(rows), white_s(rows)
@@ -277,12 +261,13 @@ def measure_kcc(z: MixedColumns, s: MixedColumns, random_state: int, n_shuffles:
     return Dependence(float(value), float(np.mean(shuffled)) if shuffled else 0.0)
 
 
-def _features(
-    variable: MixedColumns, order: Array, rng: np.random.Generator
-) -> Callable[[Array], Array]:
+def _features(variable: MixedColumns, order: Array, rng: np.random.Generator) -> Features:
     if variable.values.shape[1] == 0:
         return lambda rows: variable.one_hot(rows).astype(np.float32)
-    values = variable.values / _median_bandwidth(variable.values, order[:BANDWIDTH_ROWS])
+    values = _tamed(variable).centred().values
+    # Where most rows are equal the median distance is 0, and the mean stands in for it.
+    median = np.median(pdist(values[order[:BANDWIDTH_ROWS]], "sqeuclidean"))
+    values = values / (np.sqrt(median / 2) or typical_bandwidth(values, np.ones(len(values))))
     fourier = Fourier.draw(values.shape[1], N_FEATURES, 1.0, rng)
     if variable.n_codes == 1:
         return lambda rows: fourier(values[rows], np.float32)
@@ -291,23 +276,11 @@ def _features(
     return lambda rows: fourier(values[rows], np.float32) * signs[variable.codes[rows]]
 
 
-def _median_bandwidth(values: Array, sample: Array) -> float:
-    median = float(np.median(pdist(values[sample], "sqeuclidean")))
-    # Where most rows are equal the median is 0, and the mean stands in for it.
-    return (median / 2) ** 0.5 if median > 0 else typical_bandwidth(values, np.ones(len(values)))
-
-
-def _whitened(features: Callable[[Array], Array], chunks: list[Array]) -> Callable[[Array], Array]:
+def _whitened(features: Features, chunks: list[Array]) -> Features:
     """Return the map from rows to (phi - mean) (C + ridge)^(-1/2), in C's eigenvectors."""
-    shift = features(chunks[0]).mean(axis=0)  # float32 products are accurate only near the mean
-    total, scatter = np.zeros(len(shift)), np.zeros((len(shift), len(shift)))
-    for rows in chunks:
-        phi = features(rows) - shift
-        total += phi.sum(axis=0, dtype=np.float64)
-        scatter += phi.T @ phi
-    n = sum(map(len, chunks))
-    variances, directions = np.linalg.eigh(scatter / n - np.outer(total, total) / n**2)
+    moments = pooled(Moments.of(features(rows)) for rows in chunks)
+    variances, directions = np.linalg.eigh(moments.covariance())
     kept = variances >= min(NEGLIGIBLE, variances[-1])
-    mean = (shift + total / n).astype(np.float32)
+    mean = moments.mean.astype(np.float32)
     whitener = (directions[:, kept] / np.sqrt(variances[kept] + RIDGE)).astype(np.float32)
     return lambda rows: (features(rows) - mean) @ whitener

@@ -7,17 +7,16 @@ from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
 from invarep.criteria import CRITERIA
 from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
 from invarep.data.groups import Grouping, favorable_mask, quintiles
-from invarep.metrics.cells import Cells
-from invarep.metrics.distributions import DistributionGap
-from invarep.metrics.rates import RateGap
-from invarep.metrics.strata import CellName, Strata, too_few_rows
+from invarep.metrics.cells import Cells, shares_of
+from invarep.metrics.distributions import Distributions
 from invarep.metrics.variables import (
-    as_numbers,
     check_not_codes,
     class_codes,
     classes_of,
     complete_column,
+    read_predictions,
     read_sampling,
+    too_few_rows,
 )
 
 
@@ -129,11 +128,12 @@ def kolmogorov_smirnov_gap(
     """
     s = sensitive_features
     check_aligned(y_pred=y_pred, sensitive_features=s, sample_weight=sample_weight)
-    predicted = as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
+    predicted = read_predictions(y_pred, classes=())
     check_lengths(y_true=y_true, y_pred=predicted)
     groups = (s, sample_weight, weight_type, sensitive_type, min_group_size)
-    kept, strata = _strata(predicted, 0, np.zeros(len(predicted), np.intp), *groups)
-    return DistributionGap(strata, predicted[kept]).value
+    kept, cells, (large,) = _cells(predicted, 0, np.zeros(len(predicted), np.intp), *groups)
+    found, n_groups = Distributions(cells.only(large), predicted[kept]), large.sum()
+    return float(max(found.distances(np.full(n_groups, g)).max() for g in range(n_groups - 1)))
 
 
 def _rate_gap(
@@ -148,37 +148,37 @@ def _rate_gap(
     needed_by = "Equal opportunity" if name == "equal_opportunity" else None
     is_favorable = favorable_mask(classes, favorable_label, named.name, needed_by)
     predicted, y = class_codes(column, classes), class_codes(named, classes)
-    kept, strata = _strata(predicted, len(classes), criterion.strata(y, is_favorable), *groups)
-    compared = criterion.predicted_classes(is_favorable)
-    return RateGap(strata, predicted[kept], classes, compared).value
+    kept, cells, large = _cells(predicted, len(classes), criterion.strata(y, is_favorable), *groups)
+    rates = shares_of(cells.tally(predicted[kept], len(classes))).reshape(*large.shape, -1)
+    strata = zip(rates[..., criterion.predicted_classes(is_favorable)], large, strict=True)
+    return float(max(np.ptp(own[marks], axis=0).max() for own, marks in strata if marks.any()))
 
 
-def _strata(
+def _cells(
     predicted: Array,
     n_classes: int,
-    codes: Array,
+    strata: Array,
     s: Data,
     sample_weight: Data,
     weight_type: WeightType,
     sensitive_type: ColumnTypes,
     min_group_size: int,
-) -> tuple[Array, Strata]:
-    """Mark the rows that have weight, and put them in cells. `codes` are their strata, or -1."""
+) -> tuple[Array, Cells, Array]:
+    """Mark the rows that have weight, put them in cells, and mark the large ones (strata, groups).
+
+    A row whose stratum is -1 is in no cell.
+    """
     frame = as_frame(s, "sensitive_features")
-    check_lengths(y_pred=codes, sensitive_features=frame)
+    check_lengths(y_pred=strata, sensitive_features=frame)
     check_complete(frame, "sensitive_features")
     check_count("min_group_size", min_group_size, least=0)
-    kept, design = read_sampling(len(codes), sample_weight, weight_type)
-    frame, codes = frame.filter(kept), codes[kept]
+    kept, design = read_sampling(len(strata), sample_weight, weight_type)
+    frame, strata = frame.filter(kept), strata[kept]
     check_not_codes(frame, sensitive_type, design, predicted[kept], n_classes)
     grouping = Grouping.cut(frame, quintiles(frame, sensitive_type, design.weights))
-    shape = codes.max() + 1, len(grouping.keys)
-    cells = Cells.of(grouping.codes(frame), design, shape[1]).among(codes >= 0)
-    cells = cells.split(codes, shape[0])
-    large = cells.counts >= max(min_group_size, 1)
-    names = [CellName(name) for name in grouping.names] * shape[0]
-    codes = np.arange(len(large)) // shape[1]
-    strata = Strata(cells, names, codes, large, ~large, ~large).only(large)
-    if not strata.n_pairs:
+    cells = Cells.of(grouping.codes(frame), design, len(grouping.keys))
+    cells = cells.among(strata >= 0).split(strata, strata.max() + 1)
+    large = cells.counts.reshape(-1, len(grouping.keys)) >= max(min_group_size, 1)
+    if (large.sum(axis=1) < 2).all():
         raise too_few_rows(min_group_size, "rows to compare")
-    return kept, strata
+    return kept, cells, large

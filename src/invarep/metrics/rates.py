@@ -1,8 +1,8 @@
 """Rates of predicted classes: their intervals, and the gaps and ratios between groups' rates."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +10,8 @@ from scipy.special import betaincinv, ndtr, ndtri
 from scipy.stats import fisher_exact
 
 from invarep._typing import Array, Label
-from invarep.metrics.cells import ALPHA, Estimate, Interval, critical_value, quotient, shares_of
-from invarep.metrics.strata import (
-    Contrast,
-    PairedGap,
-    chance_rates,
-    largest_leads,
-    pairs_within,
-)
+from invarep.metrics.cells import ALPHA, Cells, Estimate, Interval, quotient, shares_of
+from invarep.metrics.strata import AuditedRatio, Contrast, PairedGap, chance_rates, pairs_within
 
 FOUR_FIFTHS = 0.8
 """The ratio under which the US Uniform Guidelines on selection see evidence of adverse impact."""
@@ -67,18 +61,12 @@ class Rates:
 
     def among(self, n_intervals: Array | int) -> Self:
         """The same, with limits that hold for this many at once (Bonferroni)."""
-        if np.all(n_intervals == self.n_intervals):
-            return self
-        return type(self)(self.values, self.sizes, n_intervals)
+        return self if np.all(n_intervals == 1) else replace(self, n_intervals=n_intervals)
 
     def most_above(self, other: Self, at: tuple[Any, Any]) -> Array:
         """The upper end of the difference, from the rates' own limits (Newcombe)."""
         up, down = self.limits[1] - self.values, other.values - other.limits[0]
         return self.values[at[0]] - other.values[at[1]] + np.hypot(up[at[0]], down[at[1]])
-
-    def over(self, other: Self, at: tuple[Any, Any] = ALIGNED) -> Array:
-        """Rounded, so that 0.24 over 0.3 is not under four fifths by the last binary digit."""
-        return quotient(self.values[at[0]], other.values[at[1]]).round(12)
 
     def least_over(self, other: Self, at: tuple[Any, Any] = ALIGNED) -> Array:
         """The lower end of the ratio, from the rates' own limits (Donner and Zou's MOVER)."""
@@ -110,13 +98,9 @@ def _fisher(*counts: int) -> float:
     return float(fisher_exact([counts[:2], counts[2:]]).pvalue)
 
 
-def paired_variance(wins: Array, losses: Array, sizes: Array) -> Array:
-    """The variance of wins - losses, the shares of rows on which two models differ either way.
-
-    Agresti and Min's half a row in each cell keeps full agreement from looking certain.
-    """
-    wins, losses = ((share * sizes + 0.5) / (sizes + 2) for share in (wins, losses))
-    return (wins + losses - (wins - losses) ** 2) / (sizes + 2)
+def ratio(above: Array, below: Array) -> Array:
+    """Rounded, so that 0.24 over 0.3 is not under four fifths by the last binary digit."""
+    return quotient(above, below).round(12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +138,7 @@ class Reference:
         """Return each cell's ratio, its interval (n_cells, 2) and its p-value."""
         theirs = Rates(self.of(rates.values), rates.sizes[self.cells])
         values, intervals, p_values = self._compare(rates, theirs)
-        rival, cell = pairs_within(self.strata, self.rivals)
+        rival, cell = pairs_within(self.strata, self.rivals, np.ones_like(self.rivals))
         with np.errstate(invalid="ignore"):  # an end that is NaN stays so
             np.minimum.at(intervals[:, 0], cell, rates.least_over(rates, (cell, rival)))
         intervals[self.rivals, 1] = np.minimum(intervals[self.rivals, 1], 1)
@@ -180,7 +164,7 @@ class Reference:
         return self._compare(standardised(slice(None)), standardised(self.cells))
 
     def _compare(self, ours: Rates, theirs: Rates) -> tuple[Array, Array, Array]:
-        values, p_values = ours.over(theirs), self.n_tests * ours.p_values(theirs)
+        values, p_values = ratio(ours.values, theirs.values), self.n_tests * ours.p_values(theirs)
         upper = ours.among(self.n_tests).most_over(theirs.among(self.n_tests))
         ends, untested = [ours.least_over(theirs), upper], np.isnan(values) | self.is_own
         intervals = np.where(untested, np.nan, ends).T
@@ -206,111 +190,92 @@ class RateGap(PairedGap):
     def ends(self) -> tuple[Array, Array]:
         (high, low), n_intervals = self.strata.pairs, self.strata.n_pairs * len(self.compared)
         lower = upper = np.full(len(high), -1.0)
-        for code in self.compared:
-            ends = [
-                (-most.most_above(least, (low, high)), most.most_above(least, (high, low)))
-                for least, most in self._bounds(code, n_intervals)
-            ]
-            lower = np.maximum(lower, np.min([end for end, _ in ends], axis=0))
-            upper = np.maximum(upper, np.max([end for _, end in ends], axis=0))
+        for bounds in self._bounds.values():
+            least, most = (rates.among(n_intervals) for rates in bounds)
+            lower = np.maximum(lower, -most.most_above(least, (low, high)).max(axis=1))
+            upper = np.maximum(upper, most.most_above(least, (high, low)).max(axis=1))
         return lower, upper
 
-    def lowest_ratio(self, favorable: int) -> Contrast | None:
-        """The lowest ratio of two cells' favourable rates; None if no leader has any."""
-        (high, low), values = self._ratio_pairs, self._shares[:, favorable]
-        rates = Rates(values, self.strata.cells.counts)
-        ratios = rates.over(rates, (low, high))
+    def noise_floor(self, seed: int) -> float:
+        members, starts = self.strata.members, self.strata.starts
+        sizes = np.mean([least.sizes[members, 0] for least, _ in self._bounds.values()], axis=0)
+        pooled = shares_of(np.add.reduceat(sizes[:, None] * self._shares[members], starts))
+        shares = np.repeat(pooled, np.diff(starts, append=len(sizes)), axis=0)
+        leaders, gaps = self.strata.leaders[members, None], []
+        for drawn in chance_rates(sizes, shares, N_DRAWS, np.random.default_rng(seed)):
+            rates = drawn[..., self.compared]
+            highest = np.maximum.reduceat(rates * leaders, starts, axis=1)
+            gaps.append((highest - np.minimum.reduceat(rates, starts, axis=1)).max(axis=(1, 2)))
+        return float(np.concatenate(gaps).mean())
+
+    def lowest_ratio(self, favorable: int | None) -> AuditedRatio | None:
+        """The lowest ratio of two counted cells' favourable rates; None if no leader has any."""
+        if favorable is None:
+            return None
+        (high, low), rates = self.counted._ratio_pairs, self._shares[:, favorable]
+        ratios = ratio(rates[low], rates[high])
         if np.isnan(ratios).all():
             return None
-        pair = np.nanargmin(ratios)
-        figure = Estimate(float(ratios[pair]), self.ratio_interval(favorable))
-        cells = int(high[pair]), int(low[pair])
-        return self._named(figure, *cells, **self._rates(*cells, favorable))
+        pair, compared = np.nanargmin(ratios), self.counted._ratio_interval(favorable)
+        least, most = compared if self.counted is self else self._ratio_interval(favorable)
+        highest = max(compared[1], most) if self.strata.is_open else compared[1]
+        figure = Estimate(float(ratios[pair]), (min(compared[0], least), highest))
+        found = self._contrast(figure, high[pair], low[pair], favorable)
+        return AuditedRatio(**vars(found), compared_interval=compared)
 
-    def ratio_interval(self, favorable: int) -> Interval:
+    def _ratio_interval(self, favorable: int) -> Interval:
         """From the least lower end of any pair's ratio to the least upper end."""
-        (high, low), n_pairs, lowest, highest = self._ratio_pairs, self.strata.n_pairs, np.inf, 0
-        for least, most in self._bounds(favorable, 1):
-            lowest = min(lowest, least.least_over(most, (low, high)).min())
-            upper = most.among(n_pairs).most_over(least.among(n_pairs), (low, high))
-            highest = max(highest, upper.min())
+        (high, low), n_pairs = self._ratio_pairs, self.strata.n_pairs
+        least, most = self._bounds[favorable]
+        lowest = least.least_over(most, (low, high)).min()
+        highest = most.among(n_pairs).most_over(least.among(n_pairs), (low, high)).min(axis=0).max()
         is_mutual = np.isin(low, high).any()  # so that one way round, a ratio is at most 1
         return float(lowest), float(min(highest, 1) if is_mutual else highest)
 
-    def noise_floor(self, seed: int) -> float:
-        strata, rng = self.strata, np.random.default_rng(seed)
-        sizes = np.mean([self._sizes(code)[0] for code in self.compared], axis=0)
-        pooled = shares_of(np.add.reduceat(sizes[:, None] * self._shares, strata.starts))
-        shares = np.repeat(pooled, np.diff(strata.starts, append=len(sizes)), axis=0)
-        gaps = [
-            largest_leads(rates[..., self.compared], strata.leaders, strata.starts).max(axis=(1, 2))
-            for rates in chance_rates(sizes, shares, N_DRAWS, rng)
-        ]
-        return float(np.concatenate(gaps).mean())
-
     @cached_property
     def _ratio_pairs(self) -> tuple[Array, Array]:
-        return pairs_within(self.strata.codes, self.strata.leaders & ~self.strata.unstated)
+        high, low = self.strata.pairs
+        return high[~self.strata.unstated[high]], low[~self.strata.unstated[high]]
+
+    def _tally(self, cells: Cells) -> Array:
+        """(cells, estimates, classes)."""
+        return np.stack([c.tally(self.predicted, len(self.classes)) for c in cells.estimates], 1)
 
     @cached_property
-    def _tallies(self) -> list[Array]:
-        """For each estimate, (cells, classes). Every figure comes from this one count."""
-        return [s.cells.tally(self.predicted, len(self.classes)) for s in self.strata.estimates]
+    def _known(self) -> Array:
+        """Every figure comes from this one count."""
+        return self._tally(self.strata.cells)
 
     @cached_property
     def _shares(self) -> Array:
-        return shares_of(self._tallies[0])
+        return shares_of(self._known[:, 0])
 
     @cached_property
-    def _extremes(self) -> list[tuple[Array, Array]]:
-        """The least and the most that each rate would be, whatever the missing outcomes are."""
-        found, blank = [], self.strata.blank[:, None]
-        for strata, known in zip(self.strata.estimates, self._tallies, strict=True):
-            extra = np.zeros_like(known)
-            if strata.undecided:
-                extra = strata.undecided.tally(self.predicted, len(self.classes))
-            total = np.where(blank, 0, known.sum(axis=1, keepdims=True))
-            least = quotient(known * ~blank, total + (extra.sum(axis=1, keepdims=True) - extra))
-            most = quotient(known + extra, (total + extra) * ~blank)
-            found.append((np.fmax(least, 0), np.fmin(most, 1)))
+    def _bounds(self) -> dict[int, tuple[Rates, Rates]]:
+        """The least and the most that each compared class's rates, (cells, estimates), can be,
+        whatever the missing outcomes are."""
+        strata, shown, found = self.strata, ~self.strata.blank[:, None], {}
+        known, undecided = self._known * shown[..., None], self._tally(strata.undecided)
+        for code in self.compared:
+            sizes = [cells.sizes_for(self.predicted == code) for cells in strata.cells.estimates]
+            hits, total, more = known[..., code], known.sum(axis=2), undecided[..., code]
+            least = np.fmax(quotient(hits, total + (undecided.sum(axis=2) - more)), 0)
+            most = np.fmin(quotient(hits + more, total + more), 1)
+            told = np.column_stack(sizes) * shown
+            found[code] = Rates(least, told), Rates(most, told)
         return found
 
-    @cached_property
-    def _sizes(self) -> Callable[[int], list[Array]]:
-        """From a class to the cells' effective sizes for its rate, under each estimate."""
-        predicted, estimates = self.predicted, self.strata.estimates
-        return cache(lambda k: [s.cells.sizes_for(predicted == k) * ~s.blank for s in estimates])
-
-    def _bounds(self, code: int, n_intervals: int) -> Iterator[tuple[Rates, Rates]]:
-        for (least, most), sizes in zip(self._extremes, self._sizes(code), strict=True):
-            yield (
-                Rates(least[:, code], sizes, n_intervals),
-                Rates(most[:, code], sizes, n_intervals),
-            )
-
-    def _rates(self, high: int, low: int, code: int | None = None) -> dict[str, Any]:
-        theirs, ours = self._shares[[high, low]]
+    def _contrast(self, figure: Estimate, high: int, low: int, code: int | None = None) -> Contrast:
+        rates = self._shares[[high, low]]
         if code is None:
-            code = self.compared[(theirs - ours)[self.compared].argmax()]
-        rates = {"rate": float(ours[code]), "reference_rate": float(theirs[code])}
-        return rates | {"predicted_class": self.classes[code]}
+            code = self.compared[(rates[0] - rates[1])[self.compared].argmax()]
+        return self._named(figure, high, low, rates[:, code], predicted_class=self.classes[code])
 
-    def _excess(self, other: Self) -> float:
-        """Some pair of cells holds this gap. Which it is stays unknown, so the worst one counts.
-
-        The other gap is at least the other model's lead in that same pair, which gives a paired
-        bound, and at least the lower end of its own interval. The smaller of the two bounds
-        counts, so the second is taken at half the level.
-        """
-        cells, (high, low), at_least = self.strata.cells, self.strata.pairs, other.interval[0]
-        excess = -at_least  # where no group falls short of a reference, no pair holds it
-        for code in self.compared:
+    def _beside(self, other: Self) -> Iterator[tuple[Array, Array, Array, Array]]:
+        cells = self.strata.cells
+        for code, (least, _) in self._bounds.items():
             a, b = self.predicted == code, other.predicted == code
             _, only_b, only_a, _ = shares_of(cells.tally(2 * a + b, 4)).T
-            variances = paired_variance(only_a, only_b, cells.sizes_for(1.0 * a - b))
-            shifts, radii = only_a - only_b, np.sqrt(variances[high] + variances[low])
-            paired = shifts[high] - shifts[low] + critical_value() * radii
-            rates = Rates(self._shares[:, code], self._sizes(code)[0], 2)
-            alone = rates.most_above(rates, (high, low))
-            excess = max(excess, float(np.minimum(paired, alone - at_least).max()))
-        return excess
+            rates = least.among(2)
+            most = rates.most_above(rates, self.strata.pairs)[:, 0]
+            yield only_a, only_b, cells.sizes_for(1.0 * a - b), most

@@ -10,16 +10,31 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 
-from invarep._errors import Argument, InputError
 from invarep._typing import Array, Label
-from invarep.metrics.cells import Cells, Estimate, Gap, Interval, Mixture
+from invarep.kernel.arrays import slices
+from invarep.metrics.cells import Cells, Estimate, Gap, Interval, critical_value
+
+FEWEST_SHOWN = 5
+"""The figures of fewer rows are nearly those of single people, and are not sent on."""
 
 BLOCK = 2**20
-"""The most numbers drawn at once, which matters with hundreds of groups and classes."""
+"""The most numbers held at once, which matters with hundreds of groups and classes."""
+
+
+@dataclass(frozen=True)
+class CellName:
+    group: str
+    columns: tuple[str, ...]
+    true_class: Label | None
+    within: str | None
+
+    def __str__(self) -> str:
+        name = self.group if self.true_class is None else f"{self.group} in class {self.true_class}"
+        return name if self.within is None else f"{name} within {self.within}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,63 +53,85 @@ class Contrast(Estimate):
 
 
 @dataclass(frozen=True)
-class CellName:
-    group: str
-    columns: tuple[str, ...] = ()
-    true_class: Label | None = None
-    within: str | None = None
+class AuditedGap(Gap):
+    """A gap over the cells that count. Its `interval` allows for all else too."""
 
-    def __str__(self) -> str:
-        name = self.group if self.true_class is None else f"{self.group} in class {self.true_class}"
-        return name if self.within is None else f"{name} within {self.within}"
+    compared_interval: Interval
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class AuditedRatio(Contrast):
+    """The same for the lowest ratio."""
+
+    compared_interval: Interval
 
 
 @dataclass(frozen=True, eq=False)
 class Strata:
-    """The arrays have one entry for each cell."""
+    """The cells of one gap. The arrays have one entry for each."""
 
-    cells: Cells | Mixture
+    cells: Cells
+    undecided: Cells  # rows that may belong to a cell, but have no outcome to tell
     names: Sequence[CellName]
     codes: Array  # of the strata, ascending
-    leaders: Array  # marks the cells that others can fall short of: all, or a named reference
-    blank: Array  # marks those whose predictions are taken to be unknown
-    unstated: Array  # marks those that no ratio is taken against
-    undecided: Cells | Mixture | None = None  # rows that may belong to a cell, but have no outcome
-    draws: dict[Any, Any] = field(default_factory=dict, init=False)  # that serve any predictions
+    members: Array  # marks the cells that are compared
+    large: Array  # those with enough rows
+    is_reference: Array
+    unstated: Array  # those that no ratio is taken against
+    draws: dict[int, Any] = field(default_factory=dict, init=False)  # that serve any predictions
 
-    def only(self, kept: Array) -> Self:
-        names, undecided = list(compress(self.names, kept)), self.undecided
-        marks = self.codes[kept], self.leaders[kept], self.blank[kept], self.unstated[kept]
-        return type(self)(self.cells.only(kept), names, *marks, undecided and undecided.only(kept))
+    @cached_property
+    def counted(self) -> Self:
+        """What the gap's value rests on: large cells, where any reference is large too."""
+        able = self.members & self.large & (self._in_stratum(self.is_reference & ~self.large) == 0)
+        paired = able & (self._in_stratum(able) > 1)
+        if np.array_equal(paired, self.members) and not self.is_open:
+            return self
+        nobody = self.undecided.among(np.zeros(len(self.cells.design.weights), bool))
+        return replace(self, members=paired, undecided=nobody)
+
+    @property
+    def left_out(self) -> tuple[list[str], list[str]]:
+        """The cells with too few rows, and those that have enough but none to be compared with."""
+        others = self.members & ~self.counted.members
+        small, stranded = (compress(self.names, others & m) for m in (~self.large, self.large))
+        return list(map(str, small)), list(map(str, stranded))
+
+    @property
+    def is_open(self) -> bool:
+        return len(self.undecided.rows) > 0
+
+    @cached_property
+    def blank(self) -> Array:
+        """Marks the cells whose predictions are taken to be unknown."""
+        return ~self.large & (self.cells.counts < FEWEST_SHOWN)
+
+    @cached_property
+    def leaders(self) -> Array:
+        """Marks the cells that others can fall short of: a large reference, or else all."""
+        lacks_reference = self._in_stratum(self.is_reference & self.large) == 0
+        return self.members & (self.is_reference | lacks_reference)
 
     @cached_property
     def pairs(self) -> tuple[Array, Array]:
         """The cells whose lead counts, and those that they lead."""
-        return pairs_within(self.codes, self.leaders)
-
-    @cached_property
-    def paired(self) -> Array:
-        """Marks the cells that have another to be compared with."""
-        return np.bincount(np.concatenate(self.pairs), minlength=len(self.codes)) > 0
+        return pairs_within(self.codes, self.leaders, self.members)
 
     @cached_property
     def n_pairs(self) -> int:
-        """Each counted once, whichever of the two leads."""
+        """The tests to allow for: each pair once, whichever of the two leads, and at least one."""
         high, low = self.pairs
-        return int(np.count_nonzero((high < low) | ~self.leaders[low]))
+        return max(int(np.count_nonzero((high < low) | ~self.leaders[low])), 1)
 
     @cached_property
     def starts(self) -> Array:
-        """Each stratum's first cell."""
-        return np.flatnonzero(np.diff(self.codes, prepend=-1))
+        """Each stratum's first place among the members."""
+        return np.flatnonzero(np.diff(self.codes[self.members], prepend=-1))
 
-    @cached_property
-    def estimates(self) -> list[Self]:
-        """Where the groups are probabilities, an interval must span two."""
-        if not isinstance(self.cells, Mixture):
-            return [self]
-        undecided = self.undecided.weighted if isinstance(self.undecided, Mixture) else None
-        return [self, replace(self, cells=self.cells.weighted, undecided=undecided)]
+    def _in_stratum(self, marks: Array) -> Array:
+        """For each cell, the number of marked cells in its stratum."""
+        return np.bincount(self.codes, marks)[self.codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,57 +156,104 @@ class PairedGap(ABC):
         """The mean gap if every cell's predictions were drawn from those of its whole stratum."""
 
     @abstractmethod
-    def _rates(self, high: int, low: int) -> dict[str, Any]:
-        """The fields of a `Contrast` that say in what these two cells differ."""
+    def _contrast(self, figure: Estimate, high: int, low: int) -> Contrast:
+        """Say in what these two cells differ most."""
 
     @abstractmethod
-    def _excess(self, other: Self) -> float:
-        """Bound from above how far this gap exceeds that of other predictions."""
+    def _beside(self, other: Self) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """For the rates whose gap this is: the shares of each cell that count in them under these
+        predictions alone, and under the other's alone; the cells' sizes; and the upper end of each
+        pair's lead, at half the level. Cells or pairs are the last axis."""
+
+    @cached_property
+    def counted(self) -> Self:
+        """The same gap over the cells that count."""
+        counted = self.strata.counted
+        return self if counted is self.strata else replace(self, strata=counted)
 
     @property
     def value(self) -> float:
-        return max(float(self.leads.max()), 0.0)
+        return float(self.leads.max(initial=0))
 
-    @property
+    @cached_property
     def interval(self) -> Interval:
-        lower, upper = (float(end.max().clip(0, 1)) for end in self.ends)
-        return lower, upper
+        lower, upper = (end.clip(0, 1) for end in self.ends)
+        return (float(lower.max()), float(upper.max())) if len(lower) else (0.0, 1.0)
 
     def measure(self, seed: int) -> Gap:
         return Gap(self.value, self.interval, self.noise_floor(seed))
 
+    def audited(self, seed: int) -> AuditedGap:
+        """More cells can only widen a gap. Missing outcomes can narrow it too."""
+        gap = self.counted.measure(seed)
+        (low, high), (least, most) = gap.interval, self.interval
+        interval = min(low, least) if self.strata.is_open else low, max(high, most)
+        return AuditedGap(gap.value, interval, gap.noise_floor, gap.interval)
+
     def widest(self) -> Contrast:
         """The pair that makes the gap."""
-        return self._contrast(int(self.leads.argmax()))
+        return self._pair(self.leads.argmax())
 
     def surest(self, above: float = 0) -> Contrast | None:
         """The pair whose lead has the largest lower end, if that is above the given one."""
-        pair = int(self.ends[0].argmax())
-        return self._contrast(pair) if self.ends[0][pair] > above else None
+        return self._pair(self.ends[0].argmax()) if self.interval[0] > above else None
+
+    def lowest_ratio(self, favorable: int | None) -> AuditedRatio | None:
+        """Only the rates of classes have one."""
+        return None
 
     def minus(self, other: Self) -> Estimate:
         """This gap less that of other predictions, with a paired interval."""
         value = self.value - other.value
         return Estimate(value, (min(-other._excess(self), value), max(self._excess(other), value)))
 
-    def _contrast(self, pair: int) -> Contrast:
+    def _excess(self, other: Self) -> float:
+        """Bound from above how far this gap exceeds the other.
+
+        Some pair of cells holds this gap, in some rate. Which they are stays unknown, so the worst
+        counts. The other gap is at least the other model's lead in that same place, which gives a
+        paired bound, and at least the lower end of its own interval. The smaller of the two bounds
+        counts, which is why the second is taken at half the level.
+        """
+        (high, low), at_least = self.strata.pairs, other.interval[0]
+        excess = -at_least  # where no group falls short of a reference, no pair holds it
+        for ours, theirs, sizes, most in self._beside(other):
+            shifts, variances = ours - theirs, paired_variance(ours, theirs, sizes)
+            radii = critical_value() * np.sqrt(variances[..., high] + variances[..., low])
+            paired = shifts[..., high] - shifts[..., low] + radii
+            excess = max(excess, float(np.minimum(paired, most - at_least).max()))
+        return excess
+
+    def _pair(self, pair: np.intp) -> Contrast:
         high, low = (int(cells[pair]) for cells in self.strata.pairs)
         lower, upper = (float(end[pair].clip(-1, 1)) for end in self.ends)
-        figure = Estimate(float(self.leads[pair]), (lower, upper))
-        return self._named(figure, high, low, **self._rates(high, low))
+        return self._contrast(Estimate(float(self.leads[pair]), (lower, upper)), high, low)
 
-    def _named(self, figure: Estimate, high: int, low: int, **rates: Any) -> Contrast:
-        name, reference = self.strata.names[low], self.strata.names[high].group
-        return Contrast(**vars(figure), **vars(name), reference=reference, **rates)
+    def _named(self, figure: Estimate, high: int, low: int, rates: Array, **of: Any) -> Contrast:
+        """`rates` are those of `high` and `low`."""
+        names, (theirs, ours) = self.strata.names, rates.tolist()
+        fields = vars(figure) | vars(names[low]) | of
+        return Contrast(**fields, rate=ours, reference=names[high].group, reference_rate=theirs)
 
 
-def pairs_within(codes: Array, leaders: Array) -> tuple[Array, Array]:
-    """Pair each of the marked cells with every other that has its code. Codes are ascending."""
-    starts, stops = (np.searchsorted(codes, codes[leaders], side) for side in ("left", "right"))
+def pairs_within(codes: Array, leaders: Array, members: Array) -> tuple[Array, Array]:
+    """Pair each leader with every other member that has its code. Codes are ascending."""
+    places = np.flatnonzero(members)
+    starts = np.searchsorted(codes[places], codes[leaders], "left")
+    stops = np.searchsorted(codes[places], codes[leaders], "right")
     sizes = stops - starts
     first = np.repeat(np.flatnonzero(leaders), sizes)
-    second = np.arange(len(first)) + np.repeat(stops - sizes.cumsum(), sizes)
+    second = places[np.arange(len(first)) + np.repeat(stops - sizes.cumsum(), sizes)]
     return first[first != second], second[first != second]
+
+
+def paired_variance(wins: Array, losses: Array, sizes: Array) -> Array:
+    """The variance of wins - losses, the shares of rows on which two models differ either way.
+
+    Agresti and Min's half a row in each cell keeps full agreement from looking certain.
+    """
+    wins, losses = ((share * sizes + 0.5) / (sizes + 2) for share in (wins, losses))
+    return (wins + losses - (wins - losses) ** 2) / (sizes + 2)
 
 
 def chance_rates(
@@ -177,19 +261,6 @@ def chance_rates(
 ) -> Iterator[Array]:
     """Draw each cell's rates from its `shares`, in blocks of (draws, cells, outcomes)."""
     sizes = np.rint(sizes).clip(1).astype(np.int64)
-    step = max(BLOCK // (len(sizes) * shares.shape[-1]), 1)
-    for start in range(0, n_draws, step):
-        shape = min(step, n_draws - start), len(sizes)
+    for draws in slices(n_draws, max(BLOCK // (len(sizes) * shares.shape[-1]), 1)):
+        shape = draws.stop - draws.start, len(sizes)
         yield rng.multinomial(sizes, shares, shape) / sizes[:, None]
-
-
-def largest_leads(rates: Array, leaders: Array, starts: Array) -> Array:
-    """From (draws, cells, outcomes) to (draws, strata, outcomes)."""
-    highest = np.maximum.reduceat(np.where(leaders[:, None], rates, -np.inf), starts, axis=1)
-    return highest - np.minimum.reduceat(rates, starts, axis=1)
-
-
-def too_few_rows(min_group_size: int, rows: str, *advice: str) -> InputError:
-    remedy = "Pass more rows, merge groups, or lower ", Argument("min_group_size"), "."
-    cause = f"No two groups have {max(min_group_size, 1):,} or more {rows}. "
-    return InputError(cause, *remedy, *advice)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -13,13 +13,16 @@ from sklearn.metrics import roc_curve
 from invarep._typing import Array
 from invarep.kernel.arrays import slices
 from invarep.metrics.cells import Cells, Estimate, Interval, Sampling, critical_value
-from invarep.metrics.rates import Rates, paired_variance
+from invarep.metrics.rates import Rates
+from invarep.metrics.strata import paired_variance
 
 UtilityName: TypeAlias = Literal["accuracy", "balanced_accuracy", "r2"]
 
 NEIGHBORS = 10
 MOST_ROWS, MOST_QUERIES = 5000, 1000
 """Neighbours are sought among this many rows, and for this many, both evenly spaced."""
+
+CELLS_AT_ONCE = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,21 +35,19 @@ class Accuracy:
 
     y: Array
     design: Sampling
-    balanced: bool = False
-
-    @property
-    def name(self) -> UtilityName:
-        return "balanced_accuracy" if self.balanced else "accuracy"
+    balanced: bool
 
     @property
     def constant(self) -> float:
         """The score of the best prediction that is the same for every row."""
         totals = np.bincount(self.y + 1, self.design.weights)[1:]
-        return 1 / self._parts.n_groups if self.balanced else float(totals.max() / totals.sum())
+        return float(1 / np.count_nonzero(totals) if self.balanced else totals.max() / totals.sum())
 
     def value(self, predicted: Array) -> float:
         """On the rows that have a target."""
-        return float(self._parts.means(predicted == self.y).mean())
+        known = self._everyone.among(self.y >= 0)
+        parts = known.split(self.y, self.y.max() + 1) if self.balanced else known
+        return float(np.nanmean(parts.means(predicted == self.y)))
 
     def measure(self, predicted: Array) -> tuple[Estimate, Interval | None]:
         """Wilson's interval; over classes, their distances to the ends add in quadrature."""
@@ -58,7 +59,7 @@ class Accuracy:
             return float(rates.values.mean()), float(rates.values.mean() - radius)
 
         (least, low), (fewest, few) = map(lowest, (predicted.__eq__, predicted.__ne__))
-        ends = (least, 1 - fewest) if self._missing.any() else None
+        ends = (least, 1 - fewest) if self.y.min() < 0 else None
         return Estimate(self.value(predicted), (low, 1 - few)), ends
 
     def difference(self, first: Array, second: Array) -> tuple[Estimate, Interval | None]:
@@ -77,7 +78,7 @@ class Accuracy:
 
         is_open = first != second
         (least, low), (fewest, few) = lowest(first, second), lowest(second, first)
-        ends = (least, 0 - fewest) if self._missing.any() else None
+        ends = (least, 0 - fewest) if self.y.min() < 0 else None
         return Estimate((least - fewest) / 2, (low, -few)), ends
 
     def _at_worst(
@@ -87,7 +88,7 @@ class Accuracy:
 
         `gains` gives each row's for some targets, and `least` is the lowest for any.
         """
-        everyone, missing = self._everyone, self._missing
+        everyone, missing = self._everyone, self.y < 0
         if not self.balanced:
             yield everyone, np.where(missing, least, gains(self.y))
             return
@@ -100,69 +101,48 @@ class Accuracy:
 
     @cached_property
     def _everyone(self) -> Cells:
-        return Cells.everyone(self.design)
-
-    @cached_property
-    def _missing(self) -> Array:
-        return self.y < 0
-
-    @cached_property
-    def _parts(self) -> Cells:
-        parts = Cells.of(self.y * self.balanced, self.design, self.y.max() + 1)
-        parts = parts.among(~self._missing)
-        return parts.only(parts.counts > 0)
+        return Cells.of(np.zeros_like(self.y), self.design, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class RSquared:
-    """One minus the mean squared error over the variance of y, on the rows where it is not NaN.
+    """One minus the mean squared error over the variance of y, of one column or of several.
 
-    A missing number could be anything, so there is no range to give.
+    A row with no target has no weight. It could be anything, so there is no range to give.
     """
 
     y: Array
     design: Sampling
-    name: ClassVar[UtilityName] = "r2"
-    constant: ClassVar[float] = 0.0
+    constant: float = 0.0
 
     def value(self, predicted: Array) -> float:
         return self.measure(predicted)[0].value
 
     def measure(self, predicted: Array) -> tuple[Estimate, None]:
-        known = ~np.isnan(self.y)
-        return _explained(self.y[known], predicted[known], self.design[known]), None
+        """By the delta method on log(1 - R2), which is nearer to normal and stays below 1."""
+        ratio, radius = self._over_variance(_squared_lengths(predicted - self.y))
+        factor = float(np.exp(radius / ratio)) if ratio else 1
+        return Estimate(1 - ratio, (1 - ratio * factor, 1 - ratio / factor)), None
 
     def difference(self, first: Array, second: Array) -> tuple[Estimate, None]:
-        known, gains = ~np.isnan(self.y), (second - self.y) ** 2 - (first - self.y) ** 2
-        value, error = _over_variance(gains[known], self.y[known], self.design[known])
-        radius = critical_value() * error
+        value, radius = self._over_variance((second - self.y) ** 2 - (first - self.y) ** 2)
         return Estimate(value, (value - radius, value + radius)), None
+
+    def _over_variance(self, losses: Array) -> tuple[float, float]:
+        """Return mean(losses) / var(y), and the radius of its normal interval."""
+        shares = self.design.weights / self.design.weights.sum()
+        squares = _squared_lengths(self.y - shares @ self.y)
+        variance = shares @ squares
+        ratio = float(shares @ losses / variance)
+        influence = shares * (losses - ratio * squares) / variance
+        return ratio, critical_value() * float(np.linalg.norm(self.design.by_subject(influence)))
 
 
 def explained(
     y: Array, predicted: Array, weights: Array, subjects: Array | None = None
 ) -> Estimate:
-    """R2 of one column, or of several together. `subjects` are codes from 0."""
-    return _explained(y, predicted, Sampling(weights, subjects))
-
-
-def _explained(y: Array, predicted: Array, design: Sampling) -> Estimate:
-    """By the delta method on log(1 - R2), which is nearer to normal and stays below 1."""
-    ratio, error = _over_variance(_squared_lengths(predicted - y), y, design)
-    if ratio == 0:
-        return Estimate(1.0, (1.0, 1.0))
-    factor = float(np.exp(critical_value() * error / ratio))
-    return Estimate(1 - ratio, (1 - ratio * factor, 1 - ratio / factor))
-
-
-def _over_variance(losses: Array, y: Array, design: Sampling) -> tuple[float, float]:
-    """Return mean(losses) / var(y) and its standard error."""
-    shares = design.weights / design.weights.sum()
-    squares = _squared_lengths(y - shares @ y)
-    variance = shares @ squares
-    ratio = float(shares @ losses / variance)
-    influence = shares * (losses - ratio * squares) / variance
-    return ratio, float(np.linalg.norm(design.by_subject(influence)))
+    """R2 under sampling weights. `subjects` are codes from 0."""
+    return RSquared(y, Sampling(weights, np.ones(len(y)), subjects)).measure(predicted)[0]
 
 
 def _squared_lengths(rows: Array) -> Array:
@@ -178,8 +158,8 @@ def separation(cells: Cells, scores: Array, good: Array) -> tuple[Array, Array, 
     m, n = (np.minimum(c.sizes, c.sizes_for(high)) for c in (cells.among(good), cells.among(~good)))
     areas, distances = np.full((2, cells.n_groups), np.nan)
     for group in np.flatnonzero((m > 0) & (n > 0)):
-        rows, design = cells.members[group], cells.design
-        weights = None if design.is_even else design.weights[rows]
+        rows = cells.members[group]
+        weights = cells.design.weights[rows]
         bads, goods, _ = roc_curve(good[rows], scores[rows], pos_label=True, sample_weight=weights)
         areas[group], distances[group] = np.trapezoid(goods, bads), np.abs(goods - bads).max()
     # Newcombe's form of Hanley and McNeil's variance, as the size of a binomial sample with it.
@@ -197,16 +177,11 @@ def neighbors_kept(X: Array, Z: Array) -> float:
 
 def _nearest(rows: Array) -> Array:
     rows = rows - rows.mean(axis=0, dtype=float)
-    queries, k = (
-        np.arange(0, len(rows), -(-len(rows) // MOST_QUERIES)),
-        min(NEIGHBORS, len(rows) - 1),
-    )
+    queries = np.arange(0, len(rows), -(-len(rows) // MOST_QUERIES))
+    k = min(NEIGHBORS, len(rows) - 1)
     distances = np.sum(rows**2, axis=1) - 2 * rows[queries] @ rows.T
     distances[np.arange(len(queries)), queries] = np.inf
     return np.argpartition(distances, k)[:, :k]
-
-
-CELLS_AT_ONCE = 500
 
 
 def label_bound(

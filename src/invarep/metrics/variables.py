@@ -7,19 +7,19 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from invarep._errors import CLASSES, Argument, InputError, Message, listing
+from invarep._errors import CLASSES, Argument, InputError, listing
 from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
-from invarep.data.frames import as_column, as_frame, as_weights, check_complete, check_lengths
+from invarep.data.frames import (
+    as_column,
+    as_frame,
+    as_weights,
+    check_complete,
+    check_lengths,
+    count_missing,
+)
 from invarep.data.groups import Grouping, codes_error, continuous_columns, possible_codes
 from invarep.data.rows import subject_keys
 from invarep.metrics.cells import Sampling
-
-WHOLE_WEIGHTS = Message(
-    "The weights are whole numbers, and are measured as sampling weights. If a row stands for so "
-    "many people, pass ",
-    Argument("weight_type", "counts"),
-    ".",
-)
 
 BEYOND_DOUBT = 3.3
 """Standard errors by which a column must go with one class. Chance does that once in 1,000."""
@@ -36,11 +36,15 @@ def complete_column(data: Data, name: str) -> pl.Series:
     return column
 
 
+def partial_frame(data: Data, name: str) -> pl.DataFrame:
+    """Columns that may have missing values, but no infinite ones."""
+    frame = as_frame(data, name)
+    count_missing(frame, name)
+    return frame
+
+
 def partial_column(data: Data, name: str) -> pl.Series:
-    """A column that may have missing values, but no infinite ones."""
-    column = as_column(data, name)
-    check_complete(column.drop_nulls().to_frame(), name)
-    return column
+    return partial_frame(as_column(data, name), name).to_series()
 
 
 def as_numbers(column: pl.Series, name: str) -> Array:
@@ -72,31 +76,30 @@ def read_sampling(
     given = as_weights(sample_weight, n_rows, weight_type)
     weights = relative_weights(given, n_rows)
     kept = weights > 0
-    design = Sampling(weights[kept])
-    if weight_type == "counts" and given.max() > 1:
-        design = Sampling(given[kept], copies=given[kept])
+    is_counts = weight_type == "counts"
+    people = given[kept] if is_counts else np.ones(kept.sum())
+    design = Sampling(people if is_counts else weights[kept], people)
     if subjects is None:
         return kept, design
     keys = subject_keys(subjects)
     check_lengths(sensitive_features=kept, subjects=keys)
     distinct, codes = np.unique(keys[kept], return_inverse=True)
-    some_recur = len(distinct) < design.count(kept[kept])
+    some_recur = len(distinct) < people.sum()
     return kept, replace(design, subjects=codes if some_recur else None)
 
 
-def weights_note(sample_weight: Data, n_rows: int, weight_type: WeightType) -> tuple[str, ...]:
-    """Where it is open whether the weights are counts, say what they were taken for."""
-    weights = as_weights(sample_weight, n_rows)
-    is_open = weight_type == "auto" and np.ptp(weights[weights > 0]) and not np.any(weights % 1)
-    return (WHOLE_WEIGHTS,) if is_open else ()
+def too_few_rows(min_group_size: int, rows: str, *advice: str) -> InputError:
+    remedy = "Pass more rows, merge groups, or lower ", Argument("min_group_size"), "."
+    cause = f"No two groups have {max(min_group_size, 1):,} or more {rows}. "
+    return InputError(cause, *remedy, *advice)
 
 
 def check_not_codes(
     s: pl.DataFrame, types: ColumnTypes, design: Sampling, predicted: Array, n_classes: int
 ) -> None:
     """Stop at numbers that may be codes, where cutting them into fifths would hide a gap."""
-    if (copies := design.copies) is not None:
-        copies = np.ceil(copies * min(MOST_PEOPLE / copies.sum(), 1)).astype(np.intp)
+    if design.has_counts:
+        copies = np.ceil(design.people * min(MOST_PEOPLE / design.people.sum(), 1)).astype(np.intp)
         rows = np.repeat(np.arange(len(copies)), copies)
         s, predicted = s[rows], predicted[rows]
 
@@ -142,8 +145,10 @@ def class_codes(column: pl.Series, classes: Sequence[Label]) -> Array:
     return column.replace_strict(distinct, pl.Series(codes), default=-1).to_numpy()
 
 
-def predicted_codes(y_pred: Data, classes: Sequence[Label]) -> Array:
-    """`class_codes` of a complete column. An array of these very classes needs no converting."""
+def read_predictions(y_pred: Data, classes: Sequence[Label]) -> Array:
+    """Class codes, or with no classes numbers. An array of these very classes is read directly."""
+    if not classes:
+        return as_numbers(complete_column(y_pred, "y_pred"), "y_pred")
     labels = np.array(classes)
     if isinstance(y_pred, np.ndarray) and y_pred.ndim == 1 and y_pred.dtype == labels.dtype != "O":
         order = np.argsort(labels)

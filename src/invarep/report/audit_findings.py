@@ -7,10 +7,10 @@ command alone, and so names its options.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from invarep._errors import counted
 from invarep.auditing.result import (
     MOST_PRINTED,
     Audit,
-    ClassGroup,
     Group,
     GroupTable,
     NumericGroup,
@@ -19,7 +19,14 @@ from invarep.auditing.result import (
     summary_rows,
     text_tables,
 )
-from invarep.auditing.tables import UTILITIES, gap_title, line_title, ratio_text
+from invarep.auditing.tables import (
+    UTILITIES,
+    TableSection,
+    gap_title,
+    line_title,
+    p_text,
+    ratio_text,
+)
 from invarep.metrics.cells import ALPHA, Interval
 from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.metrics.strata import Contrast
@@ -134,25 +141,38 @@ def _evidence(audit: Audit) -> Iterator[str]:
     """An all-clear needs everything compared, and no table that tells against it."""
     low, high = audit.gap_interval
     is_one_sided = any(table.is_reference_named for table in audit.tables)
-    groups = (group for table in audit.tables for group in table.groups)
-    tests = ((g.p_value, g.adjusted_p_value) for g in groups if isinstance(g, ClassGroup))
-    p_values = [p for pair in tests for p in pair if p is not None]
     if audit.surest:
         if audit.contrast and audit.contrast.interval[0] > 0:
             among = " Among the rows with an outcome, the" if low == 0 else "The"
             yield f"{among.strip()} groups differ by more than chance explains."
     elif audit.gap is None or audit.overlooked:
         return
-    elif audit.uncounted and min(p_values, default=1) < ALPHA:
-        yield "These rows do not settle this gap. Read each group's own ratio, which can be surer."
+    elif high == 0 and not audit.uncounted:
+        yield "Every other group is above the reference."
+    elif telling := _beyond_chance(audit):
+        yield f"{telling} The gap allows for every pair being tried, and may be up to {high:.3f}."
     elif audit.uncounted:
         yield "These rows do not settle whether the groups differ."
-    elif high == 0:
-        yield "Every other group is above the reference."
-    elif is_one_sided or min(p_values, default=1) < ALPHA:
+    elif is_one_sided:
         yield f"These rows neither prove this gap, nor rule out one up to {high:.3f}."
     else:
         yield f"These rows do not show that the groups differ, nor rule out a gap up to {high:.3f}."
+
+
+def _beyond_chance(audit: Audit) -> str | None:
+    """A group's own ratio has fewer tests to allow for than the gap, and so can be surer."""
+    groups = [(g, table.reference) for table in audit.tables for g in TableSection.groups(table)]
+    for field, test in ("adjusted_ratio", "adjusted_p_value"), ("impact_ratio", "p_value"):
+        tested = [(g, against) for g, against in groups if getattr(g, test, None) is not None]
+        tests = [(getattr(g, test), g.name, getattr(g, field), against) for g, against in tested]
+        if tests and min(tests)[0] < ALPHA:
+            p, name, value, against = min(tests)
+            return (
+                f"Tested by itself, the {field.replace('_', ' ')} of {quoted(name)} against "
+                f"{quoted(against)}, {ratio_text(value, audit.min_ratio)}, is further from 1 than "
+                f"chance explains (p {p_text(p)})."
+            )
+    return None
 
 
 def _contrast(audit: Audit, contrast: Contrast) -> str:
@@ -254,10 +274,10 @@ def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:
 def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) -> Iterator[str]:
     """For each table the groups under the line, or else the lowest. Those of few rows come last."""
     line, title = audit.min_ratio, line_title(audit.min_ratio)
-    counted, clear, under = list[_Ratio](), list[str](), []
+    large, clear, under = list[_Ratio](), list[str](), []
     for table in audit.tables:
         ratios = sorted(_ratios(table, field, line), key=lambda ratio: ratio.doubt)
-        counted += [ratio for ratio in ratios if not ratio.is_small]
+        large += [ratio for ratio in ratios if not ratio.is_small]
         if low := [ratio for ratio in ratios if ratio.value < line]:
             named = [r.qualified(briefly=briefly or len(low) > MOST_IN_FULL) for r in low]
             named = _first_few(named) if len(table.columns) > 1 else named
@@ -268,9 +288,9 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
         elif ratios:
             is_open = any(ratio.interval[0] < line for ratio in ratios)
             clear.append(" and ".join(table.columns) + TOO_FEW * is_open)
-    lowest = min(counted, key=lambda ratio: ratio.value, default=None)
+    lowest = min(large, key=lambda ratio: ratio.value, default=None)
     if is_clear := lowest and lowest.value >= line:
-        is_open = any(ratio.interval[0] < line for ratio in counted)
+        is_open = any(ratio.interval[0] < line for ratio in large)
         has_small = any(g.status == "small" for table in audit.tables for g in table.groups)
         yield (
             f"No group{' that is large enough to compare' * has_small} has its {name} under {title}"
@@ -280,7 +300,7 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
     yield from (text for _, text in sorted(under, key=lambda found: found[0]))
     if clear and not is_clear:
         yield f"No group's {name} is under {title} by {', or by '.join(clear)}."
-    stated = [ratio for ratio in counted if not ratio.group.unstated]
+    stated = [ratio for ratio in large if not ratio.group.unstated]
     if stated and (highest := max(stated, key=lambda ratio: ratio.value)).value * line > 1:
         yield (
             f"The reference, {quoted(highest.against)}, is itself under {title} of "
@@ -305,8 +325,20 @@ def _rare_reference(table: GroupTable, name: str) -> str:
     """The highest rate is often that of a rare group, whose noise then drowns every other."""
     for group in () if table.is_reference_named else table.groups:
         if group.name == name and (group.under_two_percent or group.status == "small"):
-            return f" {quoted(name)} has only {group.n_rows:,} rows, so its own rate is uncertain."
+            rows = counted(group.n_rows, "row")
+            return f" {quoted(name)} has only {rows}, so its own rate is uncertain."
     return ""
+
+
+def _passed_over(audit: Audit) -> Iterator[str]:
+    """Why some ratios against the highest are over 1."""
+    tables = (table for table in audit.tables if not table.is_reference_named)
+    ratios = (r for table in tables for r in _ratios(table, "impact_ratio", audit.min_ratio))
+    if above := [quoted(r.group.name) for r in ratios if r.value > 1 and not r.group.unstated]:
+        yield (
+            f"The rate is higher still for {joined(_first_few(above))}, but so small a group, with "
+            "under 2% of the rows, is not taken for the highest."
+        )
 
 
 def _undefined(audit: Audit) -> Iterator[str]:
@@ -320,15 +352,16 @@ def _undefined(audit: Audit) -> Iterator[str]:
 
 def _reading_ratios(audit: Audit) -> Iterator[str]:
     """What the ratios rest on, what they are held against, and how to get better ones."""
-    groups = [g for t in audit.tables for g in t.groups if isinstance(g, ClassGroup)]
     if audit.classes and audit.favorable_label is None:
         yield "No class is known to be the good one. For impact ratios, name it with --favorable."
-    ratios = (ratio for t in audit.tables for ratio in _ratios(t, "impact_ratio", audit.min_ratio))
+    ratios = [r for table in audit.tables for r in _ratios(table, "impact_ratio", audit.min_ratio)]
+    yield from _passed_over(audit)
     if any(ratio.value < FOUR_FIFTHS == audit.min_ratio for ratio in ratios):
         yield GUIDELINES
         if any(_rare_reference(table, str(table.reference)) for table in audit.tables):
             yield "For steadier ratios, name a larger group with --reference."
-    weighted = {g.name: g.weighted_impact_ratio for g in groups if g.status == "compared"}
+    groups = (group for group in audit.tables[0].groups if group.status == "compared")
+    weighted = {group.name: getattr(group, "weighted_impact_ratio", None) for group in groups}
     if found := [(ratio, name) for name, ratio in weighted.items() if ratio is not None]:
         ratio, name = min(found)
         yield (

@@ -122,9 +122,7 @@ def _over_classes(
         if columns[rows].is_constant():
             continue
         shares = weights[rows] / weights[rows].sum()
-        phi = attribute_features(columns[rows], shares, np.random.default_rng(0)).of_rows(
-            slice(None)
-        )
+        phi = attribute_features(columns[rows], shares, np.random.default_rng(0))(slice(None))
         phi = phi - shares @ phi
         phi /= np.sqrt(shares @ np.sum(phi**2, axis=1))
         with without_autocast(z):
