@@ -409,3 +409,7 @@ def test_a_separator_may_be_spelled_out(read, separator):
 def test_an_option_that_cannot_be_used_is_refused(read, given):
     with pytest.raises(InputError, match="cannot be"):
         read(CLEAN, **given)
+
+
+def test_a_last_chunk_may_hold_only_a_byte_order_mark(read, small_batches):
+    assert read("a,b\n" + "1,2\n" * 17 + "\ufeff").collect().rows() == [(1, 2)] * 17

@@ -160,3 +160,14 @@ def test_a_cell_merged_over_rows_belongs_to_each(read, left):
         "lent": [0, 2, 4, 6, 8],
     }
     assert "3 merged cells" in table.notices[0]
+
+
+def test_a_workbook_that_lost_its_list_of_sheets_is_damaged(read):
+    with (
+        zipfile.ZipFile(io.BytesIO(workbook(Data=TABLE))) as old,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+    ):
+        for name in set(old.namelist()) - {"xl/workbook.xml"}:
+            new.writestr(name, old.read(name))
+    with pytest.raises(InputError, match="damaged"):
+        read(file.getvalue(), "a.xlsx")

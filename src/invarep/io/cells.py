@@ -104,15 +104,11 @@ _SERIAL_OF_1970 = 25_569  # spreadsheets count days from 30 December 1899
 _SERIALS = (3_000, 100_000)  # 1908 to 2173; a smaller number is more likely a year
 _DAY = 86_400_000_000  # microseconds
 _SIGNS = {"": 1.0, "+": 1.0, "-": -1.0, "()": -1.0}
-
-
-def _spelling(mark: str) -> str:
-    group = "[,' ]" if mark == "." else "[.' ]"
-    # Groups of two before the last are the Indian lakh and crore.
-    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{3}})*|(?:,[0-9]{{2}})+){group}[0-9]{{3}}"
-    if mark == ",":
-        grouped = rf"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
-    return rf"^(?:[0-9]*|{grouped})(?:[{mark}][0-9]+)?$"
+# By the decimal mark. Groups of two before the last are the Indian lakh and crore.
+_SPELLINGS = {
+    ".": r"^([0-9]*|[1-9][0-9]{0,2}(([,' ][0-9]{3})*|(,[0-9]{2})+)[,' ][0-9]{3})(\.[0-9]+)?$",
+    ",": r"^([0-9]*|[1-9][0-9]{0,2}([.' ][0-9]{3})+)(,[0-9]+)?$",
+}
 
 
 def split_numbers(text: pl.Series) -> pl.DataFrame:
@@ -138,7 +134,7 @@ def split_numbers(text: pl.Series) -> pl.DataFrame:
         written = (
             pl.when(digits.str.contains("[eE]"))
             .then(digits)
-            .when(digits.str.contains(_spelling(mark)))
+            .when(digits.str.contains(_SPELLINGS[mark]))
             .then(bare)
         )
         number = (written.str.replace(",", ".") + shift).cast(pl.Float64, strict=False)
@@ -241,9 +237,8 @@ def split_dates(text: pl.Series, last_year: int = POSIX_LAST_YEAR) -> pl.DataFra
         written = pl.when(plausible).then(pl.concat_str(full_year, month, day, separator=" "))
         return _either(written, "%Y %m %d", "%Y %B %d") + time.cast(pl.Duration("us"))
 
-    return (
-        parts.lazy().select(dmy=moment("dmy"), mdy=moment("mdy"), short_year=short_year).collect()
-    )
+    readings = parts.lazy().select(dmy=moment("dmy"), mdy=moment("mdy"), short_year=short_year)
+    return readings.collect()  # lazily, so that what both orders share is worked out once
 
 
 def _either(text: pl.Expr, *formats: str) -> pl.Expr:

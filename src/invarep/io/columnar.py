@@ -73,7 +73,7 @@ class Parquet(RawTable):
     def _find_files(self) -> list[Path]:
         """Return the folder's data files, with part.2 before part.10."""
         folder, real, found = self.path, self.path.resolve(), list(walk(self.path))
-        for place in (*_table_roots(real), *filter(Path.is_dir, found)):
+        for place in (real, *filter(Path.is_dir, found)):
             _refuse_logged(place)
         # Of two ways to one file, the one that names its partition wins, then the one with no link.
         found.sort(key=lambda f: (-str(f).count("="), f.resolve() != real / f.relative_to(folder)))
@@ -226,14 +226,14 @@ def _blocks(archive: zipfile.ZipFile, key: str, ranges: Sequence[range]) -> Iter
         start, row_bytes = file.tell(), prod(shape[1:]) * dtype.itemsize
         if archive.getinfo(file.name).file_size < start + shape[0] * row_bytes:
             raise EOFError(f"the array {key!r} is incomplete")
-        whole = np.frombuffer(file.read(), dtype).reshape(-1, shape[0]) if by_column else None
+        if by_column:
+            whole = np.frombuffer(file.read(shape[0] * row_bytes), dtype).reshape(-1, shape[0])
+            yield from (whole[:, rows.start : rows.stop] for rows in ranges)
+            return
+        file.seek(start + ranges[0].start * row_bytes)
         for rows in ranges:
-            if whole is None:
-                file.seek(start + rows.start * row_bytes)
-                content = file.read(len(rows) * row_bytes)
-                yield np.frombuffer(content, dtype).reshape(len(rows), -1).T.copy()
-            else:
-                yield whole[:, rows.start : rows.stop]
+            content = file.read(len(rows) * row_bytes)
+            yield np.frombuffer(content, dtype).reshape(len(rows), -1).T.copy()
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -279,20 +279,16 @@ def _partition_columns(files: list[Path], root: Path) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _table_roots(folder: Path) -> Iterator[Path]:
-    """Yield the folder, and those above it of which it may be the data or a partition."""
-    yield folder
-    if "=" in folder.name or folder.name == "data":
-        yield from _table_roots(folder.parent)
-
-
 def _refuse_logged(folder: Path) -> None:
+    """Refuse a table that has a log, or a folder that may be its data or one of its partitions."""
     for kind, log in _LOGS.items():
         if any(folder.glob(log)):
             raise InputError(
                 f"{folder} is {kind} table, whose files include rows that were since deleted or "
                 "changed. Export its current rows to Parquet with the program that wrote it."
             )
+    if "=" in folder.name or folder.name == "data":
+        _refuse_logged(folder.parent)
 
 
 def _natural_order(path: Path) -> list[str | int]:

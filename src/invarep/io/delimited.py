@@ -86,10 +86,10 @@ class _Parser:
     def chunks(self, place: tuple[int, int]) -> Iterator[tuple[tuple[int, int], pl.DataFrame]]:
         """A place is a position in the stream, and the number of the line there."""
         position, line = place
+        size = max(CHUNK_CHARS, COLUMN_CHARS * self.width)
         with open_unzipped(self.path, self.encoding) as stream:
             stream.seek(position)
-            while body := stream.read(max(CHUNK_CHARS, COLUMN_CHARS * self.width)):
-                body = (body + stream.readline()).replace(_MARK, "")
+            while body := (stream.read(size) + stream.readline()).replace(_MARK, ""):
                 frame = self._regular((body.rstrip("\n") + "\n").encode(), line)
                 n_lines = body.count("\n")
                 if frame is None:

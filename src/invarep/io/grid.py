@@ -167,7 +167,8 @@ def _read(
     columns: Sequence[str],
 ) -> Iterator[pl.DataFrame]:
     for _, (_, frame) in zip(places, chunks(places[0]), strict=False):
-        is_gap = frame[LINE].is_in(gaps.implode()).alias(GAP)
+        own_gaps = gaps.filter(gaps.is_between(frame[LINE][0], frame[LINE][-1]))
+        is_gap = frame[LINE].is_in(own_gaps.implode()).alias(GAP)
         is_kept = (frame[LINE] <= last_line) & ((frame[FIELDS] > 1) | (width == 1))
         named = _named(frame.hstack([is_gap]), {**fields, GAP: GAP}, columns)
         yield named.filter(is_kept & (~is_gap | (GAP in columns)))

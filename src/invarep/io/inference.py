@@ -108,18 +108,14 @@ class Inference:
             return "category"
         if len(census.words) <= MANY_VALUES:
             return kind
-        self.raw.notices.append(
-            f"Column {census.name!r} has many words beside {kind}s, so it is text."
-        )
+        self._note(census, f"found many words beside {kind}s, so it is text")
         return "category"
 
     def _are_labels(self, census: Census, mark: str) -> bool:
         """Tell numbers that measure nothing: 01234, addresses, or the classes 1, 2 and 3+."""
         is_whole = not any(census.count(f"fraction {m}") for m in DECIMAL_MARKS)
         if census.count("code") and is_whole and not census.units:
-            self.raw.notices.append(
-                f"Column {census.name!r} has leading zeros or many digits, so it is text."
-            )
+            self._note(census, "found leading zeros or many digits, so it is text")
             return True
         words = [n for unit, (n, *_) in census.units.items() if not cells.is_symbol(unit)]
         if len(census.values) <= MANY_VALUES:  # 1 month, 2 years and never are classes too
@@ -220,7 +216,7 @@ class Inference:
         is_na_open = "NA" in missing and "NA" not in self.missing and census.levels is None
         if is_na_open and _are_codes(census.spellings):
             missing.remove("NA")
-            self.raw.notices.append(f"Column {census.name!r} holds codes, of which 'NA' is one.")
+            self._note(census, "found codes, of which 'NA' is one")
         missing |= census.markers.keys() & self.missing
 
         counts = census.spellings + census.markers

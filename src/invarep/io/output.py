@@ -112,11 +112,11 @@ def _write(frames: Iterator[pl.DataFrame], path: Path, file: IO[bytes]) -> None:
 
 def _text(frames: Iterator[pl.DataFrame], separator: str) -> Iterator[bytes]:
     first = next(frames)
-    header = pl.DataFrame([[caller_name(name)] for name in first.columns])
     null = '""' if first.width == 1 else ""  # or other programs would skip the row as blank
-    for frame in chain([header, first], frames):
-        safe = pl.DataFrame(list(map(_escaped, frame)))
-        yield safe.write_csv(include_header=False, separator=separator, null_value=null).encode()
+    header = _escaped(pl.Series(map(caller_name, first.columns))).to_frame().transpose()
+    rows = (pl.DataFrame(list(map(_escaped, frame))) for frame in chain([first], frames))
+    for frame in chain([header], rows):
+        yield frame.write_csv(include_header=False, separator=separator, null_value=null).encode()
 
 
 def _escaped(column: pl.Series) -> pl.Series:

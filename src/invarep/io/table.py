@@ -9,8 +9,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from gzip import BadGzipFile
 from pathlib import Path
 from typing import TypeAlias
@@ -62,7 +62,6 @@ class Header:
         return list(dict.fromkeys(c for name in found for c in self.arrays.get(name, [name])))
 
 
-@dataclass(frozen=True)
 class Table:
     """A file whose types are settled. Its rows are read again on each pass.
 
@@ -74,20 +73,14 @@ class Table:
         How the file was read, as plain JSON, for a later `TableFile`.
     """
 
-    path: Path
-    n_rows: int
-    header: Header
-    notices: tuple[str, ...]
-    hints: Hints
-    _raw: RawTable = field(repr=False)
-    _columns: Columns = field(repr=False)
-
-    @cached_property
-    def schema(self) -> dict[str, pl.DataType]:
-        return {name: reader.dtype for name, (_, reader) in self._columns.items() if reader}
+    def __init__(self, raw: RawTable, header: Header, columns: Columns) -> None:
+        self._raw, self.header, self._columns = raw, header, columns
+        self.path, self.n_rows = raw.path, raw.n_rows
+        self.notices, self.hints = tuple(raw.notices), raw.learned
+        self.schema = {name: reader.dtype for name, (_, reader) in columns.items() if reader}
 
     def only(self, columns: Iterable[str]) -> "Table":
-        return replace(self, _columns={name: self._columns[name] for name in columns})
+        return Table(self._raw, self.header, {name: self._columns[name] for name in columns})
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the rows in order."""
@@ -129,7 +122,7 @@ class Table:
         for name, key in _find_columns(kept, raw.dtypes).items():
             _loadable(name, raw.dtypes[key])
             columns[KEPT + name] = key, text_reader([""], {}) if raw.is_text else None
-        return replace(self, _columns=columns | ({GAP: (GAP, None)} if raw.is_text else {}))
+        return Table(raw, self.header, columns | ({GAP: (GAP, None)} if raw.is_text else {}))
 
 
 def _find_columns(wanted: Iterable[str], names: Collection[str]) -> dict[str, str]:
@@ -244,8 +237,7 @@ class TableFile:
             name: (key, readers.get(key) or Reader(dtypes[key], missing))
             for key, name in names.items()
         }
-        notices = tuple(raw.notices)
-        return Table(raw.path, raw.n_rows, self.header, notices, raw.learned, raw, columns)
+        return Table(raw, self.header, columns)
 
 
 def _format_of(path: Path) -> type[RawTable]:

@@ -62,6 +62,8 @@ class Workbook(Grid):
     def _choose_sheet(self, archive: zipfile.ZipFile, book: fastexcel.ExcelReader) -> "Sheet":
         """The one that was asked for, or else the only one that can hold the columns needed."""
         names, asked = book.sheet_names, self.options.sheet
+        if not names:
+            raise zipfile.BadZipFile("it has no sheet")
         by_choice = {str(i): name for i, name in enumerate(names, 1)} | {n: n for n in names}
         if asked is not None and asked not in by_choice:
             raise InputError(f"The workbook has no sheet {asked!r}. {suggestion(asked, names)}")
@@ -98,9 +100,8 @@ class Sheet:
             n_values, n_rows = n_values + 1, int(cell[2])
             letters.add(cell[1])
         n_columns = max(map(_column_number, letters), default=0)
-        if n_rows * n_columns > (
-            most := min(_MOST_CELLS, _FREE_CELLS + _CELLS_PER_VALUE * n_values)
-        ):
+        most = min(_MOST_CELLS, _FREE_CELLS + _CELLS_PER_VALUE * n_values)
+        if n_rows * n_columns > most:
             raise InputError(
                 f"Sheet {name!r} spreads {n_values:,} values over {n_rows:,} rows and "
                 f"{n_columns:,} columns, past the limit of {most:,} cells. Delete stray cells "
