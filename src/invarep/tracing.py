@@ -24,8 +24,8 @@ from invarep.frontier.grids import Progress
 from invarep.frontier.holdout import Holdout, check_size, survey_of
 from invarep.frontier.predictors import trace_predictors
 from invarep.frontier.tradeoff import Curve, Point, Tradeoff, Verdict, choose
-from invarep.report.page import notebook_view
-from invarep.report.plots import SIZE, draw_frontier
+from invarep.report.page import render
+from invarep.report.plots import SIZE, chart_of, draw_frontier
 from invarep.report.tables import frontier_dict, frontier_frame, frontier_text
 
 UNLABELLED = (
@@ -124,7 +124,8 @@ class Frontier:
         return frontier_text(self._tradeoff)
 
     def _repr_html_(self) -> str:
-        return notebook_view(self._tradeoff)
+        """With no script, and no style that could reach the rest of the notebook."""
+        return render("notebook.html", tradeoff=self._tradeoff, chart=chart_of(self._tradeoff))
 
 
 def trace_frontier(

@@ -3,7 +3,9 @@
 Figures are of the test rows unless named otherwise. The choice of a point looks at none of those.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from math import hypot, nan
 from typing import Literal, TypeAlias
 
@@ -185,8 +187,25 @@ class Tradeoff:
         return self.curves[0].points
 
     @property
+    def free(self) -> Point:
+        return self.points[0]
+
+    @property
     def encodes(self) -> bool:
         return self.task in ("encoder", "eraser")
+
+    @property
+    def other_criteria(self) -> list[str]:
+        """Those that can be measured at every point, if this one can and no outcome is missing."""
+        gaps = [p.audit.gaps if p.audit and not p.utility_range else {} for p in self.points]
+        names = [name for name in gaps[0] if all(name in found for found in gaps)]
+        return [name for name in names if name != self.criterion and self.criterion in names]
+
+    def compared(self) -> Iterator[tuple[Curve, Verdict | None, Audit | None]]:
+        """Each model with its verdict, and its audit unless it is a score that was never cut."""
+        for curve, verdict in zip_longest(self.curves[1:], self.verdicts):
+            given = curve.points[0].audit if curve.kind == "model" else None
+            yield curve, verdict, verdict.compared if verdict else given
 
     def setting_of(self, verdict: Verdict) -> float:
         """Where the dial stands for the verdict's rival."""
@@ -203,7 +222,7 @@ def choose(tradeoff: Tradeoff, **limits: float | None) -> int:
             points = _within(points, tradeoff, name, limit)
     if tradeoff.dial == "tau" and tradeoff.utility_name == "variance_kept":
         points = _best_hidden(points)  # since that utility is highest where nothing is
-    if not tradeoff.encodes and tradeoff.points[0].utility_range:
+    if not tradeoff.encodes and tradeoff.free.utility_range:
         return min(points)  # the known outcomes would favour a model that selects the unknown
     # Of equals, the estimator's own budget, whose caveats are those of its fit; then the strictest.
     return max(points, key=lambda i: (points[i].validation_utility, i == tradeoff.chosen, i))

@@ -11,8 +11,7 @@ from invarep.auditing.result import Audit, published
 from invarep.frontier.tradeoff import Tradeoff
 from invarep.io import table_bytes
 from invarep.report.audit_findings import audit_findings, audit_summary
-from invarep.report.page import audit_page, frontier_page
-from invarep.report.plots import frontier_png
+from invarep.report.page import render
 from invarep.report.tables import (
     FORMAT,
     Context,
@@ -43,22 +42,25 @@ def write_frontier(
     tradeoff: Tradeoff, folder: str | os.PathLike[str], context: Context
 ) -> list[Path]:
     """Write FRONTIER_FILES as a set, and return their paths."""
+    from invarep.report.plots import frontier_png, page_charts  # an audit need not wait for these
+
     contents = (
         _json(frontier_dict(tradeoff, context)),
         table_bytes(frontier_frame(tradeoff)),
         frontier_png(tradeoff, context),
-        _encoded(frontier_page(tradeoff, context)),
+        _page("frontier.html", context, tradeoff, charts=page_charts(tradeoff)),
     )
     return write_together(folder, dict(zip(FRONTIER_FILES, contents, strict=True)))
 
 
 def write_audit(audit: Audit, folder: str | os.PathLike[str], context: Context) -> list[Path]:
     """Write AUDIT_FILES as a set, and return their paths."""
-    data = {"format": FORMAT, "data": to_plain(context), "findings": audit_findings(audit)}
+    shown, findings = published(audit), audit_findings(audit)
+    data = {"format": FORMAT, "data": to_plain(context), "findings": findings}
     contents = (
         _json(data | audit.to_dict()),
-        table_bytes(audit_frame(published(audit))),
-        _encoded(audit_page(audit, context)),
+        table_bytes(audit_frame(shown)),
+        _page("audit.html", context, shown, paragraphs=findings),
     )
     return write_together(folder, dict(zip(AUDIT_FILES, contents, strict=True)))
 
@@ -67,5 +69,6 @@ def _json(data: dict[str, Any]) -> bytes:
     return (json.dumps(data, indent=1, allow_nan=False) + "\n").encode()
 
 
-def _encoded(page: str) -> bytes:
+def _page(template: str, context: Context, result: Tradeoff | Audit, **values: object) -> bytes:
+    page = render(template, context=context, result=result, **values)
     return page.encode(errors="replace")  # a file's name need not be valid Unicode

@@ -1,21 +1,16 @@
 """A frontier in plain words. It says what was measured, and never that a model is fair."""
 
-from collections.abc import Callable
-from math import floor, isnan
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import floor
 from typing import Any, TypeAlias
 
 from invarep._display import figure
-from invarep.auditing.result import Audit, ClassGroup, Comparison
+from invarep._errors import counted
+from invarep.auditing.result import Audit, Comparison
 from invarep.auditing.tables import UTILITIES, ratio_text
-from invarep.frontier.tradeoff import (
-    AS_ACCURATE,
-    UNCONSTRAINED,
-    Curve,
-    Point,
-    SwapSet,
-    Tradeoff,
-    Verdict,
-)
+from invarep.frontier.tradeoff import AS_ACCURATE, UNCONSTRAINED, Point, SwapSet, Tradeoff, Verdict
 from invarep.models.leakage import RELATED_ROWS, certificate_sentence
 from invarep.report.audit_findings import gap_caveats, joined, ratio_findings, who_differs
 from invarep.report.measures import (
@@ -41,40 +36,146 @@ LARGE_GROUP = 150
 
 NEARLY_ALL = 0.98
 
-BOUNDED = {"max_gap": "gap", "min_ratio": "ratio", "max_leakage": "probe"}
+BOUNDED = {"max_gap": "gap", "min_ratio": "ratio", "max_leakage": "probe_auc"}
 """The measure that each dial is a budget for."""
 
 
 def frontier_findings(tradeoff: Tradeoff, spell: Spelling = str) -> list[str]:
     """Those of the chosen point, then of each compared model."""
-    findings = point_findings(tradeoff, tradeoff.points[tradeoff.chosen], spell)
+    findings = Finding(tradeoff, tradeoff.points[tradeoff.chosen], spell).paragraphs()
     findings += [" ".join(verdict_sentences(verdict)) for verdict in tradeoff.verdicts]
     return findings + [SEEN_BEFORE] * (len(tradeoff.curves) > 1)
 
 
-def point_findings(tradeoff: Tradeoff, point: Point, spell: Spelling = as_option) -> list[str]:
-    """Paragraphs. The first says what the point costs, and the first two hold every caveat."""
-    audit, free, measures = point.audit, tradeoff.points[0].audit, measures_of(tradeoff)
-    cost = _cost(tradeoff, point)
-    if tradeoff.encodes:
-        paragraphs = [cost + _hiding(tradeoff, point), _downstream(tradeoff, point)]
-    else:
-        assert audit
-        assert free
-        doubts, differences = [*_noise(point), *gap_caveats(audit)], _who_differs(free, audit)
-        ratios, price = ratio_findings(audit), _nearly_constant(tradeoff, audit, spell)
-        price += levelling_down(free, audit, "the model with no budget")
-        if list(measures)[1] == "gap":
-            paragraphs = [cost + doubts, differences + price + _no_ratios(audit, spell), ratios]
-        else:
-            gap = f"The {measures['gap'].title} is {_with_ends(measures['gap'], point)}."
+@dataclass(frozen=True)
+class Finding:
+    """What there is to say of one point, beside the one with no budget."""
+
+    tradeoff: Tradeoff
+    point: Point
+    spell: Spelling = as_option
+
+    @cached_property
+    def measures(self) -> dict[str, Measure]:
+        return measures_of(self.tradeoff)
+
+    def paragraphs(self) -> list[str]:
+        """The first says what the point costs, and the first two hold every caveat."""
+        audit, free, cost = self.point.audit, self.tradeoff.free.audit, [*self._cost()]
+        if self.tradeoff.encodes or not (audit and free):
+            paragraphs = [[*cost, *self._hiding()], [*self._downstream()]]
+            return [" ".join(sentences) for sentences in paragraphs if sentences]
+        doubts, differences, ratios = (
+            _doubts(audit),
+            _who_differs(free, audit),
+            ratio_findings(audit),
+        )
+        price = [*self._nearly_constant(audit), *levelling_down(free, audit)]
+        if list(self.measures)[1] == "ratio":
+            gap = f"The {self._stated(self.measures['gap'])}."
             paragraphs = [
                 cost + _ratio_caveats(audit),
                 ratios + price,
                 [gap, *doubts, *differences],
             ]
-        paragraphs += [_selection(tradeoff, point), _drivers(point)]
-    return [" ".join(sentences) for sentences in paragraphs if sentences]
+        else:
+            paragraphs = [cost + doubts, differences + price, ratios]
+        if audit.classes and audit.favorable_label is None:
+            option = self.spell("favorable_label")
+            paragraphs[1].append(f"For impact ratios, name the good class with {option}.")
+        paragraphs += [[*self._selection()], [*self._drivers()]]
+        return [" ".join(sentences) for sentences in paragraphs if sentences]
+
+    def _cost(self) -> Iterator[str]:
+        tradeoff, point, free = self.tradeoff, self.point, self.tradeoff.free
+        utility, across, *_ = self.measures.values()
+        value, is_free = utility.text(free), point is free
+        if (audit := free.audit) and free.utility_range:
+            n_missing = counted(audit.n_rows - audit.n_outcomes, "test row has", "test rows have")
+            value += f", since {n_missing} no outcome,"
+        elif audit and audit.n_outcomes < audit.n_rows and tradeoff.task != "eraser":
+            value += " on the rows with an outcome"
+        yield (
+            f"{setting_title(tradeoff.dial, free.setting)}, {utility.title} is {value} and the "
+            f"{across.title} is {_measured(across, free, with_ends=is_free)}."
+        )
+        setting = capital(setting_name(tradeoff.dial, point.setting))
+        name = "that" if tradeoff.encodes else f"the {across.short}"
+        moves = f"{setting} takes {name} to {_measured(across, point)}"
+        if (point.utility, across.value(point)) == (free.utility, across.value(free)):
+            yield from [f"{setting} changes neither."] * (not is_free)
+        elif point.difference and point.difference.n_undecided:
+            yield f"{moves} and changes {utility.title} by {_change(point.difference)}."
+            yield from _break_even(point.difference, "this model", "the one with no budget")
+        elif point.utility_range:
+            yield f"{moves}, with {utility.title} {utility.text(point)}."
+        else:
+            loss = round(free.utility, 3) - round(point.utility, 3)
+            price = f"{loss:.3f} in" if loss > 0 else "no"
+            yield f"{moves} and costs {price} {utility.title}, leaving {utility.text(point)}."
+        low, high = across.interval(point) or (0, 1)
+        is_missed = high < point.setting if across.name == "ratio" else low > point.setting
+        if is_missed and BOUNDED.get(tradeoff.dial) == across.name:
+            yield "On these rows it misses its budget by more than chance explains."
+        baseline, level = baseline_name(tradeoff), tradeoff.constant_utility
+        if baseline and point.utility_interval[0] <= level:
+            yield f"That is not clearly better than a {baseline} ({level:.3f})."
+
+    def _nearly_constant(self, audit: Audit) -> Iterator[str]:
+        rates = getattr(audit.overall, "class_rates", None)
+        if self.tradeoff.selection_rate is None and rates and max(rates) >= NEARLY_ALL:
+            label = audit.classes[rates.index(max(rates))]
+            yield f"It gives “{label}” to {max(rates):.1%} of the rows, which makes any gap small."
+            if audit.favorable_label is not None:
+                yield f"To compare models that could be used, set {self.spell('selection_rate')}."
+
+    def _selection(self) -> Iterator[str]:
+        point, free = self.point, self.tradeoff.free
+        for name in ("selection_rate", "bad_rate", "auc"):
+            if (measure := self.measures.get(name)) and measure.is_known(point):
+                rows = " on the rows with an outcome" * bool(name == "auc" and point.utility_range)
+                before = f", against {measure.text(free)} with no budget" * (point is not free)
+                yield f"The {measure.title}{rows} is {measure.text(point)}{before}."
+
+    def _drivers(self) -> Iterator[str]:
+        if columns := ", ".join(f"“{one.column}” ({one.share:.0%})" for one in self.point.drivers):
+            yield (
+                "The budget works through features that go with the sensitive attribute. The share "
+                f"of its correction that one column explains alone is highest for {columns}."
+            )
+
+    def _hiding(self) -> list[str]:
+        if not (found := self.point.leakage):
+            return ["The test rows are too few to probe, so it is not known what is hidden."]
+        if found.related_rows:
+            return [RELATED_ROWS]
+        best, (_, high) = found.probes[0], found.auc_interval or (0, 1)
+        if best.strength > best.luck:
+            within = "" if best.within is None else f" within class “{best.within}”"
+            sentence = f"The {best.probe} probe can read “{best.attribute}”{within}."
+        else:
+            sentence = f"No probe beats luck, which does not rule out an AUC of {high:.3f}."
+        return [sentence, *[certificate_sentence(found)] * (self.tradeoff.task == "encoder")]
+
+    def _downstream(self) -> Iterator[str]:
+        """What becomes of an index, or a model, that is built on the output."""
+        point, audit = self.point, self.point.audit
+        if point.neighbors_kept is not None:
+            yield f"Rows keep {point.neighbors_kept:.0%} of their nearest neighbours."
+        if audit is None:
+            return
+        if downstream := self.measures.get("downstream_utility"):
+            known = " that have an outcome" * (audit.n_outcomes < audit.n_rows)
+            yield (
+                f"A linear model that was trained on the original rows has {downstream.short} "
+                f"{downstream.text(point)} on the erased ones{known}, against "
+                f"{downstream.text(self.tradeoff.free)} before."
+            )
+        model = "Its" if downstream else "With a linear model on z, the"
+        yield from (f"{model} {self._stated(self.measures['gap'])}.", *_doubts(audit))
+
+    def _stated(self, measure: Measure) -> str:
+        return f"{measure.title} is {_measured(measure, self.point)}"
 
 
 def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
@@ -113,7 +214,9 @@ def verdict_sentences(verdict: Verdict) -> tuple[str, str]:
     return " ".join([answer, *_break_even(difference, "the rival", name)]), " ".join(grounds)
 
 
-def levelling_down(before: Audit, after: Audit, name: str) -> list[str]:
+def levelling_down(
+    before: Audit, after: Audit, name: str = "the model with no budget"
+) -> list[str]:
     """Say so if a gap in the favourable class shrank as the groups' rates fell and none rose."""
     makes_gap = before.contrast and before.contrast.predicted_class
     is_its_gap = len(before.classes) == 2 or makes_gap == before.favorable_label
@@ -121,7 +224,7 @@ def levelling_down(before: Audit, after: Audit, name: str) -> list[str]:
         return []
     changes = [
         (new.selection_rate - old.selection_rate, old, new)
-        for old, new in zip(_counted(before), _counted(after), strict=True)
+        for old, new in zip(_in_gap(before), _in_gap(after), strict=True)
         if old.selection_rate is not None and new.selection_rate is not None
     ]
     if not changes or (after.gap or 0) >= (before.gap or 0):
@@ -146,17 +249,6 @@ def swap_sentence(swaps: SwapSet) -> str:
     )
 
 
-def compared_models(tradeoff: Tradeoff) -> list[tuple[Curve, Verdict | None, Audit | None]]:
-    """Each with its verdict, and with its audit unless it is a score that was never cut."""
-    verdicts = {verdict.name: verdict for verdict in tradeoff.verdicts}
-    models = []
-    for curve in tradeoff.curves[1:]:
-        verdict, given = verdicts.get(curve.name), curve.kind == "model"
-        audit = verdict.compared if verdict else curve.points[0].audit if given else None
-        models.append((curve, verdict, audit))
-    return models
-
-
 def title(tradeoff: Tradeoff) -> str:
     if tradeoff.encodes:
         return "What hiding the sensitive attribute costs"
@@ -175,12 +267,10 @@ def setting_title(dial: str, setting: float) -> str:
     return f"At tau {setting:g}" if dial == "tau" else f"With {setting_name(dial, setting)}"
 
 
-def has_baseline(tradeoff: Tradeoff) -> bool:
+def baseline_name(tradeoff: Tradeoff) -> str | None:
     """It is measured on the rows with an outcome, and so cannot stand beside a range."""
-    return tradeoff.utility_name != "variance_kept" and not tradeoff.points[0].utility_range
-
-
-def baseline_name(tradeoff: Tradeoff) -> str:
+    if tradeoff.utility_name == "variance_kept" or tradeoff.free.utility_range:
+        return None
     if tradeoff.selection_rate is None:
         return "constant prediction"
     return f"random selection of {tradeoff.selection_rate:.1%}"
@@ -194,43 +284,6 @@ def _headline(audit: Audit) -> dict[str, str | None]:
         "a selection rate of": None if rate is None else f"{rate:.1%}",
         "a lowest ratio of": ratio and ratio_text(ratio.value, audit.min_ratio),
     }
-
-
-def _cost(tradeoff: Tradeoff, point: Point) -> list[str]:
-    free, (utility, across, *_) = tradeoff.points[0], measures_of(tradeoff).values()
-    value, is_free = utility.text(free), point is free
-    if (audit := free.audit) and free.utility_range:
-        value += f", since {audit.n_rows - audit.n_outcomes:,} test rows have no outcome,"
-    elif audit and audit.n_outcomes < audit.n_rows and tradeoff.task != "eraser":
-        value += " on the rows with an outcome"
-    start = across.text(free) if across.is_known(free) and not is_free else _with_ends(across, free)
-    sentences = [
-        f"{setting_title(tradeoff.dial, free.setting)}, {utility.title} is {value} and the "
-        f"{across.title} is {start}."
-    ]
-    setting = capital(setting_name(tradeoff.dial, point.setting))
-    name = "that" if tradeoff.encodes else f"the {across.short}"
-    moves = f"{setting} takes {name} to {_with_ends(across, point)}"
-    if (point.utility, across.value(point)) == (free.utility, across.value(free)):
-        sentences += [f"{setting} changes neither."] * (not is_free)
-    elif point.difference and point.difference.n_undecided:
-        sentences.append(f"{moves} and changes {utility.title} by {_change(point.difference)}.")
-        sentences += _break_even(point.difference, "this model", "the one with no budget")
-    elif point.utility_range:
-        sentences.append(f"{moves}, with {utility.title} {utility.text(point)}.")
-    else:
-        loss = round(free.utility, 3) - round(point.utility, 3)
-        price = f"costs {loss:.3f} in {utility.title}" if loss > 0 else f"costs no {utility.title}"
-        sentences.append(f"{moves} and {price}, leaving {utility.text(point)}.")
-    if BOUNDED.get(tradeoff.dial) == across.short and (ends := across.interval(point)):
-        is_missed = ends[1] < point.setting if across.short == "ratio" else ends[0] > point.setting
-        sentences += [
-            "On these rows it misses its budget by more than chance explains."
-        ] * is_missed
-    if has_baseline(tradeoff) and point.utility_interval[0] <= tradeoff.constant_utility:
-        baseline = f"{baseline_name(tradeoff)} ({tradeoff.constant_utility:.3f})"
-        sentences.append(f"That is not clearly better than a {baseline}.")
-    return sentences
 
 
 def _change(difference: Comparison) -> str:
@@ -297,98 +350,25 @@ def _ratio_caveats(audit: Audit) -> list[str]:
     return [f"The ratio's interval allows for {uncounted}; without them it is {ends}."]
 
 
-def _no_ratios(audit: Audit, spell: Spelling) -> list[str]:
-    advice = f"For impact ratios, name the good class with {spell('favorable_label')}."
-    return [advice] if audit.classes and audit.favorable_label is None else []
-
-
-def _noise(point: Point) -> list[str]:
+def _doubts(audit: Audit) -> list[str]:
     """Where chance matters, say so, and name a small group that makes the gap noisy."""
-    assert point.audit
-    if isnan(point.gap) or (point.gap_interval[0] > 0 and point.gap >= 2 * point.noise_floor):
-        return []
-    sentences = [f"Chance alone would give a gap of about {point.noise_floor:.3f} on these rows."]
-    least, *_, most = sorted(_counted(point.audit), key=lambda group: group.n_rows)
-    if least.n_rows < min(LARGE_GROUP, most.n_rows / 2):
-        sentences.append(
-            f"The smallest group in the gap, “{least.name}”, has only {least.n_rows} test rows."
-        )
-    return sentences
+    noise, sentences = audit.noise_floor or 0, []
+    if audit.gap is not None and (audit.gap_interval[0] <= 0 or audit.gap < 2 * noise):
+        sentences.append(f"Chance alone would give a gap of about {noise:.3f} on these rows.")
+        least, *_, most = sorted(_in_gap(audit), key=lambda group: group.n_rows)
+        if least.n_rows < min(LARGE_GROUP, most.n_rows / 2):
+            rows = counted(least.n_rows, "test row")
+            sentences.append(f"The smallest group in the gap, “{least.name}”, has only {rows}.")
+    return sentences + gap_caveats(audit)
 
 
-def _counted(audit: Audit) -> list[Any]:
-    """The groups in the gap: of each attribute, and of their intersection."""
+def _in_gap(audit: Audit) -> list[Any]:
+    """The groups of each attribute, and of their intersection."""
     return [group for table in audit.tables for group in table.groups if group.in_gap]
 
 
-def _nearly_constant(tradeoff: Tradeoff, audit: Audit, spell: Spelling) -> list[str]:
-    rates = audit.overall.class_rates if isinstance(audit.overall, ClassGroup) else None
-    if tradeoff.selection_rate is not None or not rates or max(rates) < NEARLY_ALL:
-        return []
-    label = audit.classes[rates.index(max(rates))]
-    advice = f"To compare models that could be used, set {spell('selection_rate')}."
-    return [
-        f"It gives “{label}” to {max(rates):.1%} of the rows, which makes any gap small.",
-        *[advice] * (audit.favorable_label is not None),
-    ]
-
-
-def _selection(tradeoff: Tradeoff, point: Point) -> list[str]:
-    free, measures, sentences = tradeoff.points[0], measures_of(tradeoff), []
-    for name in ("selected", "bad", "auc"):
-        if (measure := measures.get(name)) and measure.is_known(point):
-            rows = " on the rows with an outcome" * bool(name == "auc" and point.utility_range)
-            before = f", against {measure.text(free)} with no budget" * (point is not free)
-            sentences.append(f"The {measure.title}{rows} is {measure.text(point)}{before}.")
-    return sentences
-
-
-def _drivers(point: Point) -> list[str]:
-    if not point.drivers:
-        return []
-    columns = ", ".join(f"“{driver.column}” ({driver.share:.0%})" for driver in point.drivers)
-    return [
-        "The budget works through features that go with the sensitive attribute. The share of its "
-        f"correction that one column explains alone is highest for {columns}."
-    ]
-
-
-def _hiding(tradeoff: Tradeoff, point: Point) -> list[str]:
-    if not (found := point.leakage):
-        return ["The test rows are too few to probe, so it is not known what is hidden."]
-    if found.related_rows:
-        return [RELATED_ROWS]
-    best, (_, high) = found.probes[0], found.auc_interval or (0, 1)
-    if best.strength > best.luck:
-        within = "" if best.within is None else f" within class “{best.within}”"
-        sentence = f"The {best.probe} probe can read “{best.attribute}”{within}."
-    else:
-        sentence = f"No probe beats luck, which does not rule out an AUC of {high:.3f}."
-    return [sentence, *[certificate_sentence(found)] * (tradeoff.task == "encoder")]
-
-
-def _downstream(tradeoff: Tradeoff, point: Point) -> list[str]:
-    """What becomes of an index, or a model, that is built on the output."""
-    measures, free, sentences = measures_of(tradeoff), tradeoff.points[0], []
-    if point.neighbors_kept is not None:
-        sentences.append(f"Rows keep {point.neighbors_kept:.0%} of their nearest neighbours.")
-    if (downstream := measures.get("downstream")) and point.audit:
-        known = " that have an outcome" * (point.audit.n_outcomes < point.audit.n_rows)
-        sentences.append(
-            f"A linear model that was trained on the original rows has {downstream.short} "
-            f"{downstream.text(point)} on the erased ones{known}, against {downstream.text(free)} "
-            "before."
-        )
-    if point.audit:
-        gap = measures["gap"]
-        model = "Its" if downstream else "With a linear model on z, the"
-        sentences += [f"{model} {gap.title} is {_with_ends(gap, point)}.", *_noise(point)]
-        sentences += gap_caveats(point.audit)
-    return sentences
-
-
-def _with_ends(measure: Measure, point: Point) -> str:
+def _measured(measure: Measure, point: Point, with_ends: bool = True) -> str:
     if not measure.is_known(point):
         return "not measurable"
     ends = " to ".join(measure.ends(point))
-    return measure.text(point) + (f" (95% interval {ends})" if ends else "")
+    return measure.text(point) + f" (95% interval {ends})" * bool(ends and with_ends)

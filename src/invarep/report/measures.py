@@ -1,14 +1,14 @@
-"""What a report calls things: a point's figures, declared once for plots, tiles and tables."""
+"""A point's figures, and what plots, tiles and tables call them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, isnan
-from operator import attrgetter
+from typing import Any
 
 from invarep.auditing.result import Audit
 from invarep.auditing.tables import UTILITIES, gap_title, ratio_text
-from invarep.criteria import CRITERIA, criterion_named
+from invarep.criteria import CRITERIA
 from invarep.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
 from invarep.metrics.cells import Interval
 
@@ -21,6 +21,28 @@ UTILITY_MEANINGS = {
     "variance_kept": "the share of the features' variance that is still in the output",
 }
 
+MEANINGS = {
+    "probe_auc": "how well the best of several models, trained to find the sensitive attribute in "
+    "the output, finds it in new rows, less the luck of being the best: 0.5 is chance and 1 is "
+    "certainty",
+    "certified_gap": "a gap that no model of z can exceed, however strong. With probability 0.95 "
+    "it holds at all points at once, for the encoders that were measured and not for a new fit",
+    "neighbors_kept": "the share of a row's nearest neighbours that are still among its nearest "
+    "afterwards",
+    "downstream_utility": "how well a linear model that was trained on the original rows does on "
+    "the erased ones",
+    "noise_floor": "the gap that chance alone would give on these rows",
+    "ratio": "the lowest group's selection rate over the reference group's, which is the highest "
+    "unless one was named",
+    "selection_rate": "the share of all rows that are given the favourable outcome",
+    "bad_rate": "the share of the selected rows whose true outcome is not the favourable one",
+    "auc": "how often the score behind the decisions ranks a row with the favourable outcome above "
+    "one without, where 0.5 is chance",
+    "dependence": "dep(z, s), the squared covariance of the output with the sensitive attribute, "
+    "which is 0 where the groups' means are equal",
+    "n_components": "how many columns the encoder makes",
+}
+
 DIALS = {
     "max_gap": "budget",
     "min_ratio": "minimum ratio",
@@ -30,19 +52,65 @@ DIALS = {
 
 LONGEST_NAME = 60
 
-OMITTED = {"encoder": ("ratio", "bad"), "eraser": ("ratio", "selected", "bad", "components")}
+OMITTED = {
+    "encoder": {"ratio", "bad_rate"},
+    "eraser": {"ratio", "selection_rate", "bad_rate", "n_components"},
+}
 """An encoder decides nothing, so these are left to frontier.csv."""
+
+
+def figures(point: Point) -> dict[str, Any]:
+    """Under their names in frontier.csv. NAME may come with NAME_interval and NAME_range."""
+    audit, leakage, ratio = point.audit, point.leakage, point.audit and point.audit.lowest_ratio
+    gaps = audit.gaps if audit and audit.classes else {}
+    return {
+        "setting": point.setting,
+        "utility": point.utility,
+        "utility_interval": point.utility_interval,
+        "gap": None if isnan(point.gap) else point.gap,
+        "gap_interval": point.gap_interval,
+        "noise_floor": None if isnan(point.gap) else point.noise_floor,
+        "validation_utility": point.validation_utility,
+        "validation_gap": point.validation_gap and point.validation_gap.value,
+        "selection_rate": audit and audit.selection_rate,
+        **{f"{criterion}_gap": gap.value for criterion, gap in gaps.items()},
+        "dependence": point.dependence,
+        "n_components": point.n_components,
+        "probe_auc": leakage and leakage.auc,
+        "probe_rank_correlation": leakage and leakage.rank_correlation,
+        "hsic": leakage and leakage.hsic and leakage.hsic.value,
+        "kcc": leakage and leakage.kcc and leakage.kcc.value,
+        "notes": " ".join(point.notes) or None,
+        "probe_auc_interval": leakage and leakage.auc_interval,
+        "probe_rank_correlation_interval": leakage and leakage.rank_correlation_interval,
+        "neighbors_kept": point.neighbors_kept,
+        "auc": point.auc,
+        "bad_rate": point.bad_rate,
+        "ratio": point.ratio,
+        "ratio_interval": ratio and ratio.interval,
+        "certified_gap": leakage and leakage.certified_gap,
+        "downstream_utility": None if point.neighbors_kept is None else audit and audit.utility,
+        "utility_range": point.utility_range,
+        "bad_rate_range": point.bad_rate_range,
+    }
 
 
 @dataclass(frozen=True)
 class Measure:
+    name: str  # among the `figures`
     title: str
     short: str  # for a terminal, and a label within a plot
-    meaning: str  # completes "It is ..."
-    value: Callable[[Point], float | None]
-    interval: Callable[[Point], Interval | None] = lambda point: None
     form: Callable[[float], str] = "{:.3f}".format
-    range: Callable[[Point], Interval | None] = lambda point: None  # where outcomes are missing
+
+    def value(self, point: Point) -> float | None:
+        return figures(point)[self.name]
+
+    def interval(self, point: Point) -> Interval | None:
+        return figures(point).get(f"{self.name}_interval")
+
+    def range(self, point: Point) -> Interval | None:
+        """What it can be, where outcomes are missing."""
+        return figures(point).get(f"{self.name}_range")
 
     def is_known(self, point: Point) -> bool:
         return self.value(point) is not None or self.range(point) is not None
@@ -55,19 +123,54 @@ class Measure:
 
 
 def measures_of(tradeoff: Tradeoff) -> dict[str, Measure]:
-    """Those that some point has. The first two are the frontier's: up, and across."""
-    every, omitted = _measures(tradeoff), OMITTED.get(tradeoff.task, ())
-    found = {
-        name: measure
-        for name, measure in every.items()
-        if name == "gap" or any(map(measure.is_known, tradeoff.points))
-        if name not in omitted
-    }
+    """Those that some point has, by name. The first two are the frontier's: up, and across."""
+    audit, utility, percent = tradeoff.free.audit, UTILITIES[tradeoff.utility_name], "{:.1%}".format
+    of_target = UTILITIES[audit.utility_name] if audit else ""
+    ratio = "lowest ratio" if CRITERIA[tradeoff.criterion].by_class else "lowest impact ratio"
+    every = (
+        Measure("utility", utility, utility),
+        Measure("probe_auc", "best probe's AUC", "probe"),
+        Measure("certified_gap", "certified gap", "certified", _rounded_up),
+        Measure("neighbors_kept", "neighbours kept", "neighbours"),
+        Measure("downstream_utility", f"{of_target} downstream", of_target),
+        Measure("gap", gap_title(tradeoff.gap_name), "gap"),
+        Measure("noise_floor", "noise floor", "floor"),
+        Measure("ratio", ratio, "ratio", partial(ratio_text, line=audit.min_ratio if audit else 0)),
+        Measure("selection_rate", "selection rate", "selected", percent),
+        Measure("bad_rate", "bad rate", "bad", percent),
+        Measure("auc", "AUC", "AUC"),
+        Measure("dependence", "dependence", "dependence", "{:.4f}".format),
+        Measure("n_components", "columns of z", "columns", str),
+    )
+    cells = (cell for point in tradeoff.points for cell in figures(point).items())
+    known = {"gap", *(name.removesuffix("_range") for name, value in cells if value is not None)}
+    known -= OMITTED.get(tradeoff.task, set())
+    found = {measure.name: measure for measure in every if measure.name in known}
     if tradeoff.encodes and all(point.leakage for point in tradeoff.points):
-        across = "probe"
+        across = "probe_auc"
     else:
         across = "ratio" if tradeoff.dial == "min_ratio" and "ratio" in found else "gap"
     return {name: found[name] for name in ("utility", across)} | found
+
+
+def meaning(name: str, tradeoff: Tradeoff) -> str:
+    """Of one of the `figures`, with the rows that it rests on."""
+    audit = tradeoff.free.audit
+    if name == "gap":
+        return f"{largest_difference(audit)} {gap_meaning(tradeoff.gap_name)}"
+    said = UTILITY_MEANINGS[tradeoff.utility_name] if name == "utility" else MEANINGS[name]
+    if name == "ratio" and CRITERIA[tradeoff.criterion].by_class:
+        return f"{said}, among rows with the same true outcome"
+    if not audit or audit.n_outcomes == audit.n_rows:
+        return said
+    if name == "bad_rate" or (name == "utility" and tradeoff.free.utility_range):
+        return f"{said}, from the least to the most that the missing outcomes allow"
+    needs_outcome = ("downstream_utility",) if tradeoff.task == "eraser" else ("utility", "auc")
+    return f"{said}, among the rows with an outcome" if name in needs_outcome else said
+
+
+def _rounded_up(gap: float) -> str:
+    return f"{ceil(1000 * gap) / 1000:.3f}"
 
 
 def value_text(
@@ -118,115 +221,3 @@ def short_names(names: Sequence[str]) -> list[str]:
             text = f"{text[: LONGEST_NAME // 2]}…{text[-LONGEST_NAME // 2 :]}"
         short.append(f"{text} ({number})" if text in short else text)
     return short
-
-
-def _measures(tradeoff: Tradeoff) -> dict[str, Measure]:
-    name, audit, percent = tradeoff.utility_name, tradeoff.points[0].audit, "{:.1%}".format
-    by_class = criterion_named(tradeoff.criterion).by_class
-    of_target = UTILITIES[audit.utility_name] if audit else ""
-    is_partial = bool(audit and audit.n_outcomes < audit.n_rows)
-    known = " among the rows with an outcome" * is_partial
-    whatever = ", from the worst to the best that the missing outcomes can be"
-    scope = whatever if tradeoff.points[0].utility_range else known * (name != "variance_kept")
-    return {
-        "utility": Measure(
-            UTILITIES[name],
-            UTILITIES[name],
-            UTILITY_MEANINGS[name] + scope,
-            attrgetter("utility"),
-            attrgetter("utility_interval"),
-            range=attrgetter("utility_range"),
-        ),
-        "probe": Measure(
-            "best probe's AUC",
-            "probe",
-            "how well the best of several models, trained to find the sensitive attribute in the "
-            "output, finds it in new rows, less the luck of being the best: 0.5 is chance and 1 is "
-            "certainty",
-            lambda point: point.leakage and point.leakage.auc,
-            lambda point: point.leakage and point.leakage.auc_interval,
-        ),
-        "certified": Measure(
-            "certified gap",
-            "certified",
-            "a gap that no model of z can exceed, however strong. With probability 0.95 it holds "
-            "at all points at once, for the encoders that were measured and not for a new fit",
-            lambda point: point.leakage and point.leakage.certified_gap,
-            form=lambda gap: f"{ceil(1000 * gap) / 1000:.3f}",
-        ),
-        "neighbors": Measure(
-            "neighbours kept",
-            "neighbours",
-            "the share of a row's nearest neighbours that are still among its nearest afterwards",
-            attrgetter("neighbors_kept"),
-        ),
-        "downstream": Measure(
-            f"{of_target} downstream",
-            of_target,
-            f"the {of_target} on the erased rows of a linear model that was trained on the "
-            f"original ones{',' * is_partial}{known}",
-            lambda point: point.audit and point.audit.utility if name == "variance_kept" else None,
-        ),
-        "gap": Measure(
-            gap_title(tradeoff.gap_name),
-            "gap",
-            f"{largest_difference(audit)} {gap_meaning(tradeoff.gap_name)}",
-            lambda point: None if isnan(point.gap) else point.gap,
-            attrgetter("gap_interval"),
-        ),
-        "floor": Measure(
-            "noise floor",
-            "floor",
-            "the gap that chance alone would give on these rows",
-            lambda point: None if isnan(point.gap) else point.noise_floor,
-        ),
-        "ratio": Measure(
-            "lowest ratio" if by_class else "lowest impact ratio",
-            "ratio",
-            "the lowest group's selection rate over the reference group's, which is the highest "
-            "unless one was named" + ", among rows with the same true outcome" * by_class,
-            attrgetter("ratio"),
-            lambda point: (
-                point.audit and point.audit.lowest_ratio and point.audit.lowest_ratio.interval
-            ),
-            partial(ratio_text, line=audit.min_ratio) if audit else ratio_text,
-        ),
-        "selected": Measure(
-            "selection rate",
-            "selected",
-            "the share of all rows that are given the favourable outcome",
-            lambda point: point.audit and point.audit.selection_rate,
-            form=percent,
-        ),
-        "bad": Measure(
-            "bad rate",
-            "bad",
-            "the share of the selected rows whose true outcome is not the favourable one"
-            + whatever.replace("worst to the best", "best to the worst") * is_partial,
-            attrgetter("bad_rate"),
-            form=percent,
-            range=attrgetter("bad_rate_range"),
-        ),
-        "auc": Measure(
-            "AUC",
-            "AUC",
-            "how often the score behind the decisions ranks a row with the favourable outcome "
-            f"above one without{',' * is_partial}{known}: 0.5 is chance",
-            attrgetter("auc"),
-        ),
-        "dependence": Measure(
-            "dependence",
-            "dependence",
-            "dep(z, s), the squared covariance of the output with the sensitive attribute, which "
-            "is 0 where the groups' means are equal",
-            attrgetter("dependence"),
-            form="{:.4f}".format,
-        ),
-        "components": Measure(
-            "columns of z",
-            "columns",
-            "how many columns the encoder makes",
-            attrgetter("n_components"),
-            form=str,
-        ),
-    }

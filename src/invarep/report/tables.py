@@ -4,35 +4,31 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import polars as pl
 
 from invarep._display import text_table, to_plain
-from invarep.auditing.result import QUANTILES, Audit, Group, sections
-from invarep.auditing.tables import TableSection
+from invarep.auditing.result import QUANTILES, Audit, Group
 from invarep.frontier.tradeoff import Point, Tradeoff, audited_point
-from invarep.metrics.cells import Interval
 from invarep.probing.screening import Screening
-from invarep.report.findings import (
-    Spelling,
-    compared_models,
-    frontier_findings,
-    point_findings,
-    verdict_sentences,
+from invarep.report.findings import Finding, Spelling, frontier_findings, verdict_sentences
+from invarep.report.measures import (
+    Measure,
+    as_option,
+    figures,
+    measures_of,
+    setting_text,
+    short_names,
 )
-from invarep.report.measures import Measure, as_option, measures_of, setting_text, short_names
 
 FORMAT = 3
 
 PRINTED_POINTS, PRINTED_PARAGRAPHS = 6, 2
-ALSO_PRINTED = ("certified", "neighbors", "ratio", "selected", "gap", "floor")
+ALSO_PRINTED = "certified_gap", "neighbors_kept", "ratio", "selection_rate", "gap", "noise_floor"
 """The first two of these that a frontier has stand beside its own two measures."""
-
-
-BRIEF = {"n_rows", "selection_rate", "impact_ratio", "base_rate", "error_rate"}
-BRIEF |= {"false_positive_rate", "false_negative_rate"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,14 +86,65 @@ def frontier_dict(tradeoff: Tradeoff, context: Context | None = None) -> dict[st
 
 
 def frontier_frame(tradeoff: Tradeoff) -> pl.DataFrame:
-    """One row a point. Columns that apply to no point are left out."""
-    rows = [
-        {"curve": curve.name} | _point_cells(point)
+    """One row a point."""
+    return _frame(
+        {"curve": curve.name} | figures(point) | (_by_group(point.audit) if point.audit else {})
         for curve in tradeoff.curves
         for point in curve.points
-    ]
-    frame = pl.DataFrame(rows, infer_schema_length=None).fill_nan(None)
+    )
+
+
+def audit_frame(audit: Audit) -> pl.DataFrame:
+    """One row for each group of each table."""
+    return _frame(
+        {"attribute": ", ".join(table.columns), "within": table.within, "group": group.name}
+        | {"reference": table.reference, "n_unknown": table.n_unknown}
+        | dict(_group_cells(group, audit))
+        for table in audit.tables + audit.tables_within
+        for group in table.groups
+    )
+
+
+def _frame(rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    """An interval or a range takes two columns. Those that apply to no row are left out."""
+
+    def cells(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for key, value in row.items():
+            if key.endswith(("_interval", "_range")):
+                name = key.removesuffix("_interval")
+                yield from zip((f"{name}_low", f"{name}_high"), value or (None, None), strict=True)
+            else:
+                yield key, value
+
+    frame = pl.DataFrame([dict(cells(row)) for row in rows], infer_schema_length=None)
     return pl.DataFrame([column for column in frame if column.null_count() < frame.height])
+
+
+def _by_group(audit: Audit) -> dict[str, float | None]:
+    """Under names such as "selection_rate[sex: Female]" or "rate_of_Married[sex: Female]"."""
+    fields = ["selection_rate", "impact_ratio", "mean_prediction"]
+    if len(audit.classes) > 2 or audit.favorable_label is None:
+        fields += [f"rate_of_{label}" for label in audit.classes]
+    groups = {
+        f"[{', '.join(table.columns)}: {group.name}]": dict(_group_cells(group, audit))
+        for table in audit.tables
+        for group in table.groups
+    }
+    return {field + name: own.get(field) for field in fields for name, own in groups.items()}
+
+
+def _group_cells(group: Group, audit: Audit) -> Iterator[tuple[str, Any]]:
+    spread = {
+        "class_rates": [f"rate_of_{label}" for label in audit.classes],
+        "quantiles": [f"quantile_{100 * q:.0f}" for q in QUANTILES],
+    }
+    for key, value in vars(group).items():
+        if key in spread:
+            yield from zip_longest(spread[key], value or ())
+        elif key == "small_classes":
+            yield key, "; ".join(map(str, value)) or None
+        elif key != "name":
+            yield key, value
 
 
 def frontier_summary(
@@ -108,7 +155,7 @@ def frontier_summary(
     It yields paragraphs, of which an empty one is a blank line, and tables with their headings.
     """
     points, measures = tradeoff.points, measures_of(tradeoff)
-    findings = point_findings(tradeoff, points[tradeoff.chosen], spell)[:PRINTED_PARAGRAPHS]
+    findings = Finding(tradeoff, points[tradeoff.chosen], spell).paragraphs()[:PRINTED_PARAGRAPHS]
     findings += [verdict_sentences(verdict)[0] for verdict in tradeoff.verdicts]
     for finding in (*findings, *tradeoff.notes):
         yield from ("", finding)
@@ -119,22 +166,19 @@ def frontier_summary(
         (" *"[i == tradeoff.chosen] + setting_text(tradeoff.dial, points[i].setting), points[i])
         for i in sorted(places)
     ]
-    for curve, verdict, audit in compared_models(tradeoff):
+    for curve, verdict, audit in tradeoff.compared():
         if audit:
             rows.append((f" {short_names([curve.name])[0]}", audited_point(audit)))
         if verdict:
             rows.append((" its rival", audited_point(verdict.rival)))
-    axes = list(measures)[:2]
-    others = [name for name in ALSO_PRINTED if name in measures and name not in axes][:2]
+    axes = list(measures.values())[:2]
+    others = [measures[name] for name in ALSO_PRINTED if name in list(measures)[2:]][:2]
+    table = [[f" {spell(tradeoff.dial)}", *(measure.short for measure in axes + others)]]
+    for label, point in rows:
+        with_ends = (_bracketed(measure, point) for measure in axes)
+        table.append([label, *with_ends, *(measure.text(point) for measure in others)])
     shown = f"{len(places)} of {len(points)} points"
-    yield from ("", f"{shown}, on {tradeoff.n_test:,} test rows, with 95% intervals:")
-    yield [
-        [f" {spell(tradeoff.dial)}", *(measures[name].short for name in axes + others)],
-        *(
-            [label, *(_cell(measures[name], point, name in axes) for name in axes + others)]
-            for label, point in rows
-        ),
-    ]
+    yield from ("", f"{shown}, on {tradeoff.n_test:,} test rows, with 95% intervals:", table)
     yield from (f"{c.name}: {' '.join(c.notes)}" for c in tradeoff.curves[1:] if c.notes)
 
 
@@ -148,103 +192,6 @@ def frontier_text(tradeoff: Tradeoff) -> str:
     return "\n\n".join(text_table([[b]] if isinstance(b, str) else b) for b in blocks)
 
 
-def _cell(measure: Measure, point: Point, with_ends: bool) -> str:
-    ends = measure.ends(point) if with_ends and not measure.range(point) else []
-    return measure.text(point) + f" [{', '.join(ends)}]" * bool(ends)
-
-
-def _point_cells(point: Point) -> dict[str, Any]:
-    audit, leakage = point.audit, point.leakage
-    gaps = audit.gaps if audit and audit.classes else {}
-    return {
-        "setting": point.setting,
-        "utility": point.utility,
-        "utility_low": point.utility_interval[0],
-        "utility_high": point.utility_interval[1],
-        "gap": point.gap,
-        "gap_low": point.gap_interval[0],
-        "gap_high": point.gap_interval[1],
-        "noise_floor": point.noise_floor,
-        "validation_utility": point.validation_utility,
-        "validation_gap": point.validation_gap and point.validation_gap.value,
-        "selection_rate": audit and audit.selection_rate,
-        **{f"{criterion}_gap": gap.value for criterion, gap in gaps.items()},
-        "dependence": point.dependence,
-        "n_components": point.n_components,
-        "probe_auc": leakage and leakage.auc,
-        "probe_rank_correlation": leakage and leakage.rank_correlation,
-        "hsic": leakage and leakage.hsic and leakage.hsic.value,
-        "kcc": leakage and leakage.kcc and leakage.kcc.value,
-        "notes": " ".join(point.notes) or None,
-        **_ends("probe_auc", leakage and leakage.auc_interval),
-        **_ends("probe_rank_correlation", leakage and leakage.rank_correlation_interval),
-        "neighbors_kept": point.neighbors_kept,
-        "auc": point.auc,
-        "bad_rate": point.bad_rate,
-        "ratio": point.ratio,
-        **_ends("ratio", audit and audit.lowest_ratio and audit.lowest_ratio.interval),
-        "certified_gap": leakage and leakage.certified_gap,
-        **_ends("utility_range", point.utility_range),
-        **_ends("bad_rate_range", point.bad_rate_range),
-        **(_group_cells(audit) if audit else {}),
-    }
-
-
-def _ends(name: str, interval: Interval | None) -> dict[str, float]:
-    return {f"{name}_low": interval[0], f"{name}_high": interval[1]} if interval else {}
-
-
-def _group_cells(audit: Audit) -> dict[str, float | None]:
-    """Under names such as "selection_rate[sex: Female]" or "rate_of_Married[sex: Female]"."""
-    groups = {f"[{', '.join(t.columns)}: {g.name}]": g for t in audit.tables for g in t.groups}
-    cells = {
-        field + name: getattr(group, field, None)
-        for field in ("selection_rate", "impact_ratio", "mean_prediction")
-        for name, group in groups.items()
-    }
-    if len(audit.classes) > 2 or audit.favorable_label is None:
-        for name, group in groups.items():
-            rates = zip(audit.classes, getattr(group, "class_rates", None) or (), strict=False)
-            cells |= {f"rate_of_{label}{name}": rate for label, rate in rates}
-    return cells
-
-
-def audit_frame(audit: Audit) -> pl.DataFrame:
-    """One row for each group of each table. Columns that apply to no group are left out."""
-    rows = [
-        {"attribute": ", ".join(table.columns), "within": table.within, "group": group.name}
-        | {"reference": table.reference, "n_unknown": table.n_unknown}
-        | dict(_audit_cells(group, audit))
-        for table in audit.tables + audit.tables_within
-        for group in table.groups
-    ]
-    frame = pl.DataFrame(rows, infer_schema_length=None)
-    return pl.DataFrame([column for column in frame if column.null_count() < frame.height])
-
-
-def brief_sections(audit: Audit) -> list[TableSection]:
-    """Rates and errors in one table, and each class's rates if there are several."""
-    found = sections(audit)
-    if not audit.classes:
-        return [found["main"]]
-    columns = [c for c in found["main"].columns if c.field in BRIEF or c.field == "class_rates"]
-    columns += [c for section in found.values() for c in section.columns if c.field in BRIEF]
-    brief = replace(found["main"], columns=list(dict.fromkeys(columns)))
-    return [brief, *(section for name, section in found.items() if name.startswith("classes"))]
-
-
-def _audit_cells(group: Group, audit: Audit) -> Iterator[tuple[str, Any]]:
-    for key, value in vars(group).items():
-        if key.endswith(("_interval", "_range")):
-            name = key.removesuffix("_interval")
-            yield from zip((f"{name}_low", f"{name}_high"), value or (None, None), strict=True)
-        elif key == "class_rates":
-            names = [f"rate_of_{label}" for label in audit.classes]
-            yield from zip(names, value or [None] * len(names), strict=True)
-        elif key == "quantiles":
-            names = [f"quantile_{100 * q:.0f}" for q in QUANTILES]
-            yield from zip(names, value or [None] * len(names), strict=True)
-        elif key == "small_classes":
-            yield key, "; ".join(map(str, value)) or None
-        elif key != "name":
-            yield key, value
+def _bracketed(measure: Measure, point: Point) -> str:
+    ends = "" if measure.range(point) else ", ".join(measure.ends(point))
+    return measure.text(point) + f" [{ends}]" * bool(ends)
