@@ -10,8 +10,6 @@ from dataclasses import fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
 
-import typer
-
 from invarep.cli.app import app
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +24,7 @@ def lines():
     for module in map(import_module, MODULES):
         for name in sorted(module.__all__):
             yield from described(f"{module.__name__}.{name}", getattr(module, name), shown)
-    for name, command in sorted(typer.main.get_command(app).commands.items()):
+    for name, command in sorted(app.commands.items()):
         options = (option.opts[0] + "!" * option.required for option in command.params)
         yield f"invarep {name} " + " ".join(sorted(options, key=lambda o: o * o.startswith("-")))
 

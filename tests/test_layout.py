@@ -72,7 +72,7 @@ def test_an_upward_import_would_be_found(line):
         ("torch", {"paper", "torch"}),
         ("dask", {"distributed"}),
         ("pandas", {"distributed"}),
-        ("typer", {"cli"}),
+        ("click", {"cli"}),
     ],
 )
 def test_a_library_stays_in_its_own_part(library, allowed):

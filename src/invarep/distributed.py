@@ -80,9 +80,9 @@ def fit(
         "sample_weight": sample_weight,
         "subjects": subjects,
     }
-    read = delayed(partial(_rows, fitter_of(estimator), weight_type))
+    read = partial(_rows, fitter_of(estimator), weight_type)
     parts, lengths = paired({name: data for name, data in given.items() if data is not None})
-    return fit_source(estimator, Partitions.numbered(list(map(read, parts)), lengths))
+    return fit_source(estimator, Partitions.of(read, parts, lengths))
 
 
 def predict(estimator: Any, X: Data) -> Any:
@@ -171,14 +171,9 @@ class Partitions(Source):
     parts: tuple[Delayed, ...]
 
     @classmethod
-    def of(cls, loaders: Iterable[Callable[[], Rows]]) -> Self:
-        parts = [delayed(load)() for load in loaders]
-        return cls.numbered(parts, compute(*map(delayed(len), parts)))
-
-    @classmethod
-    def numbered(cls, parts: Sequence[Delayed], lengths: Sequence[int]) -> Self:
+    def of(cls, read: Callable[..., Rows], parts: Iterable[Any], lengths: Sequence[int]) -> Self:
         starts = accumulate(lengths, initial=0)
-        return cls(tuple(map(delayed(_numbered), parts, starts, lengths)))
+        return cls(tuple(map(delayed(partial(_numbered, read)), parts, starts, lengths)))
 
     def reduce(self, summarise: Callable[[Rows], S]) -> S:
         shared = delayed(partial(_summarise, summarise))
@@ -207,18 +202,18 @@ def connect(address: str) -> Iterator[None]:
         yield
 
 
-def map_in_order(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Yield `function(item)` from the workers, running only a few items ahead."""
+def map_in_order(function: Callable[..., T], jobs: Iterable[Sequence[Any]]) -> Iterator[T]:
+    """Yield `function(*job)` from the workers, running only a few jobs ahead."""
     client = get_client()
-    futures = (client.submit(function, item, pure=False) for item in items)
+    futures = (client.submit(function, *job, pure=False) for job in jobs)
     ahead = list(islice(futures, 2 * max(sum(client.nthreads().values()), 1)))
     while ahead:
         ahead.extend(islice(futures, 1))
         yield ahead.pop(0).result()
 
 
-def _numbered(rows: Rows, start: int, length: int) -> Rows:
-    if len(rows) != length:
+def _numbered(read: Callable[[T], Rows], part: T, start: int, length: int) -> Rows:
+    if len(rows := read(part)) != length:
         raise InputError(
             f"A partition had {length:,} rows in one pass and {len(rows):,} in the next. Persist "
             "the frame, or wait until its files are complete."

@@ -32,7 +32,7 @@ def imported_by(*words):
 @pytest.mark.parametrize("words", [["--help"], ["frontier", "--help"], ["--version"]])
 def test_help_imports_no_numerical_stack(words):
     imported = imported_by(*words)
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"numpy", "scipy", "polars", "sklearn", "matplotlib", "torch"}
 
 

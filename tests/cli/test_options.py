@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from invarep import audit
+from invarep.cli.fitting import RECIPES
 from invarep.cli.options import DECLARED, flag_of
-from invarep.cli.problem import RECIPES
 
 PASSED_ON = {name: declared for name, declared in DECLARED.items() if declared.argument}
 

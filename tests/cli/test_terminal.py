@@ -8,7 +8,7 @@ import invarep
 from invarep.cli.options import DECLARED
 
 SOURCE = Path(invarep.__file__).parent
-NOT_THE_COMMANDS = {"paper", "datasets", "torch", "tracing.py", "tradeoff.py", "distributed.py"}
+NOT_THE_COMMANDS = {"paper", "datasets.py", "torch", "tracing.py", "tradeoff.py", "distributed.py"}
 NAMES = {declared.argument for declared in DECLARED.values() if declared.argument}
 NAMES |= {"target_type", "categorical_features", "sensitive_features", "y_true", "y_pred"}
 PYTHON_NAME = re.compile(rf"(?<![\w-])({'|'.join(n for n in NAMES if '_' in n)}|tau|criterion=)")

@@ -198,7 +198,7 @@ def test_no_rows_left_give_no_rows_or_nothing_to_fit(frame):
 
 def test_dask_tells_two_fits_of_the_same_parameters_apart():
     """It takes tasks with the same token for one, and would give both the first's output."""
-    fits = [small(KernelEncoder).fit(X, target, sensitive_features=s) for target in (y, X[:, 2])]
+    fits = [small(KernelEncoder).fit(X, target, sensitive_features=s) for target in (y, y[::-1])]
     lazy = [dask.delayed(fit.transform, pure=True)(X) for fit in fits]
     for z, fit in zip(dask.compute(*lazy, scheduler="sync"), fits, strict=True):
         np.testing.assert_allclose(z, fit.transform(X))

@@ -1,137 +1,109 @@
 """The command's entry point: its subcommands, and how each way of failing ends."""
 
 import errno
+import gc
 import io
 import os
 import re
 import signal
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
-from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import typer
-from typer.core import TyperCommand, TyperGroup
+import click
 
 from invarep._errors import InputError
-from invarep.cli.options import APPLIES, Options, parameters_of
-from invarep.cli.terminal import Terminal
+from invarep.cli.options import DECLARED, GENERAL, Options, options_of
+from invarep.cli.terminal import WIDEST, Terminal
 
 MISTAKE = 2
 SIGNALLED = 128  # plus the signal's number, as shells report it
 _TABLE_LIBRARIES = ("polars", "pyo3_runtime", "pandas")
 
-
-class _PlainFlags:
-    """Keeps Typer from showing the type of a flag, such as --help, as if it took a value."""
-
-    def get_params(self, ctx: Any) -> Any:
-        parameters = super().get_params(ctx)  # type: ignore[misc]
-        for parameter in parameters:
-            if getattr(parameter, "is_flag", False):
-                parameter.metavar = " "
-        return parameters
-
-
-class _Root(_PlainFlags, TyperGroup): ...
+ARGUMENTS = {
+    "DATA": "A CSV, TSV, xlsx, npz or Parquet file, or a Parquet folder.",
+    "MODEL": "A file written by fit.",
+    "EXPERIMENT": "synthetic or adult.",
+}
+OUTPUTS = {
+    "DIR": "The folder for the results.",
+    "MODEL": "The model file to write.",
+    "FILE": "The .csv, .tsv, .csv.gz, .parquet or .npz to write.",
+}
 
 
-class _Subcommand(_PlainFlags, TyperCommand): ...
+class Subcommand(click.Command):
+    """Calls `run_NAME` in a module that is imported only then, with no more than that needs."""
+
+    def __init__(self, module: str, usage: str, example: str, summary: str, **out: Any) -> None:
+        """`usage` is its name, its `ARGUMENTS`, and after --out one of `OUTPUTS`."""
+        name, *self.arguments, _, output = usage.split()
+        self.module = f"invarep.cli.{module}"
+        parameters = [
+            *(click.Argument([word.lower()]) for word in self.arguments),
+            click.Option(["--out"], metavar=output, help=OUTPUTS[output], required=not out, **out),
+            *options_of(name),
+        ]
+        text = f"\b\nExample: invarep {name} {example}\n\n{summary}"
+        super().__init__(name, params=parameters, help=text, short_help=summary)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list, Arguments=[(word, ARGUMENTS[word]) for word in self.arguments])
+        for option in self.get_params(ctx)[len(self.arguments) :]:
+            title = DECLARED[option.name].section if option.name in DECLARED else GENERAL
+            sections[title] += filter(None, [option.get_help_record(ctx)])
+        for title in filter(sections.get, sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title])
+
+    def invoke(self, ctx: click.Context) -> None:
+        given = dict(ctx.params)
+        paths = [Path(given.pop(name.lower())) for name in (*self.arguments, "out")]
+        options = Options(str(self.name), **given)
+        with _cluster(options.scheduler, ctx.obj) if options.scheduler else nullcontext():
+            getattr(import_module(self.module), f"run_{self.name}")(*paths, options, ctx.obj)
 
 
-app = typer.Typer(
-    cls=_Root, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+# fmt: off
+SUBCOMMANDS = [
+    Subcommand(
+        "frontiers", "demo --out DIR", "",
+        "Show what decisions and an encoder cost, on generated loans.",
+        default="invarep-demo", show_default=True),
+    Subcommand(
+        "frontiers", "frontier DATA --out DIR",
+        "loans.csv --target repaid --sensitive sex --out dir",
+        "Show what each gap between groups costs, and write a report."),
+    Subcommand(
+        "fitting", "fit DATA --out MODEL", "loans.csv --target repaid --sensitive sex --out model",
+        "Fit a predictor, an encoder or an eraser on all rows, and save it."),
+    Subcommand(
+        "application", "predict MODEL DATA --out FILE",
+        "model new.csv --keep id --out decisions.csv",
+        "Write a saved predictor's prediction for each row."),
+    Subcommand(
+        "application", "transform MODEL DATA --out FILE", "model new.csv --keep id --out z.parquet",
+        "Write each row as a saved encoder or eraser makes it."),
+    Subcommand(
+        "audits", "audit DATA --out DIR", "jobs.csv --prediction hired --sensitive sex --out dir",
+        "Measure anyone's predictions by group, and write a report."),
+    Subcommand(
+        "frontiers", "reproduce EXPERIMENT --out DIR", "synthetic --quick --out dir",
+        "Run one of the paper's experiments, or resume it in its folder."),
+]
+# fmt: on
+
+
+@click.group(
+    commands=SUBCOMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": WIDEST},
 )
-
-
-def _argument(name: str, metavar: str | None, help: str, kind: Any = Path) -> Parameter:
-    info = (typer.Option if name == "out" else typer.Argument)(metavar=metavar, help=help)
-    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[kind, info])
-
-
-def _add(example: str, summary: str, *arguments: Parameter) -> None:
-    """Add a subcommand, `run_NAME`. Its module is imported on use, so that --help is quick."""
-    name = example.split()[0]
-    module = f"invarep.cli.{'application' if name in APPLIES else 'commands'}"
-
-    def call(context: typer.Context, **given: Any) -> None:
-        values = [given.pop(argument.name) for argument in arguments]
-        options = Options(**{key: value for key, value in given.items() if value is not None})
-        getattr(import_module(module), f"run_{name}")(*values, options, context.obj)
-
-    context = Signature.from_callable(call).parameters["context"]
-    call.__signature__ = Signature([context, *arguments, *parameters_of(name)])  # type: ignore[attr-defined]
-    text = f"Example: invarep {example}\n\n{summary}"
-    app.command(name, cls=_Subcommand, help=text, short_help=summary)(call)
-
-
-DATA = _argument("data", "DATA", "A CSV, TSV, xlsx, npz or Parquet file, or a Parquet folder.")
-MODEL = _argument("model", "MODEL", "A file written by fit.")
-TO_FOLDER = _argument("out", "DIR", "The folder for the results.")
-TO_DEMO = TO_FOLDER.replace(default=Path("invarep-demo"))
-TO_MODEL = _argument("out", "MODEL", "The model file to write.")
-TO_TABLE = _argument("out", "FILE", "The .csv, .tsv, .csv.gz, .parquet or .npz to write.")
-TO_RUN = _argument("out", "DIR", "The folder for the results. Give it again to resume a run.")
-EXPERIMENT = _argument("experiment", None, "Which one to run.", Literal["synthetic", "adult"])
-
-_add("demo", "Show what decisions and an encoder cost, on generated loans.", TO_DEMO)
-_add(
-    "frontier loans.csv --target repaid --sensitive sex --out dir",
-    "Show what each gap between groups costs, and write a report.",
-    DATA,
-    TO_FOLDER,
-)
-_add(
-    "fit loans.csv --target repaid --sensitive sex --out model",
-    "Fit a predictor, an encoder or an eraser on all rows, and save it.",
-    DATA,
-    TO_MODEL,
-)
-_add(
-    "predict model new.csv --keep id --out decisions.csv",
-    "Write a saved predictor's prediction for each row.",
-    MODEL,
-    DATA,
-    TO_TABLE,
-)
-_add(
-    "transform model new.csv --keep id --out z.parquet",
-    "Write each row as a saved encoder or eraser makes it.",
-    MODEL,
-    DATA,
-    TO_TABLE,
-)
-_add(
-    "audit jobs.csv --prediction hired --sensitive sex --out dir",
-    "Measure anyone's predictions by group, and write a report.",
-    DATA,
-    TO_FOLDER,
-)
-_add(
-    "reproduce synthetic --quick --out dir",
-    "Run one of the paper's experiments, and write its tables and figures.",
-    EXPERIMENT,
-    TO_RUN,
-)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        typer.echo(f"invarep {version('invarep')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, help="Show the version and exit."),
-    ] = False,
-) -> None:
+@click.version_option(package_name="invarep", message="invarep %(version)s")
+def app() -> None:
     """What invariance to a sensitive attribute costs, and the model at the point you pick.
 
     Start with 'invarep demo', and then run frontier on a table of your own.
@@ -140,30 +112,38 @@ def _root(
     """
 
 
+def _cluster(scheduler: str, terminal: Terminal) -> Any:
+    """A block in which work can be sent to this Dask scheduler."""
+    try:
+        from invarep.distributed import connect
+    except ImportError as error:
+        raise InputError(str(error).replace("invarep.distributed", "--scheduler")) from error
+    terminal.progress("Connecting")
+    return connect(scheduler)
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
-    terminal, command = Terminal(), typer.main.get_command(app)
+    terminal, words = Terminal(), list(arguments) or ["--help"]
     try:
-        with terminal.showing_warnings():
-            words = arguments or ["--help"]
-            status = command.main(words, "invarep", standalone_mode=False, obj=terminal)
-        sys.stdout.flush()
-    except InputError as error:
-        terminal.tell("Error", error.args[0])
-    except typer.TyperException as error:
-        path = getattr(getattr(error, "ctx", None), "command_path", "invarep")
-        message = re.sub(r"(?<![.?)])$", ".", error.format_message())
-        terminal.tell("Error", f"{message} See '{path} --help'.")
+        with terminal.showing_warnings(), app.make_context("invarep", words, obj=terminal) as ctx:
+            app.invoke(ctx)
+        return 0
+    except click.exceptions.Exit:  # after --help or --version
+        return 0
     except BrokenPipeError:
         return 1
-    except (OSError, MemoryError) as error:
-        terminal.tell("Error", _explain(error))
+    except InputError as error:
+        terminal.tell("Error", error.args[0])
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "invarep"
+        message = re.sub(r"(?<![.?)])$", ".", error.format_message())
+        terminal.tell("Error", f"{message} See '{path} --help'.")
     except BaseException as error:  # a panic in polars is no Exception
-        if not type(error).__module__.startswith(_TABLE_LIBRARIES):
+        is_of_a_table = type(error).__module__.startswith(_TABLE_LIBRARIES)
+        if not (is_of_a_table or isinstance(error, OSError | MemoryError)):
             raise
         terminal.tell("Error", _explain(error))
-    else:
-        return status or 0
     finally:
         terminal.clear()
     return MISTAKE
@@ -181,6 +161,7 @@ def main() -> None:
         status = SIGNALLED + signal.SIGINT
     if status:  # Python would try once more to flush what a closed pipe or a full disk refused
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    gc.freeze()  # or Python would search all that was imported for garbage, on its way out
     sys.exit(status)
 
 

@@ -2,31 +2,21 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from invarep import io
 from invarep._errors import InputError, counted, listing
 from invarep._typing import Array
-from invarep.cli.conditions import Condition, parse_condition, sides
+from invarep.cli.conditions import parse_condition, sides
 from invarep.cli.options import Options
-from invarep.cli.passes import Passes, cluster, open_file
+from invarep.cli.passes import Passes, open_file
 from invarep.cli.terminal import Terminal
 from invarep.data.columns import Unseen
 from invarep.data.rows import Rows
 from invarep.data.schema import Encoded, Schema
-from invarep.io import (
-    GAP,
-    KEPT,
-    Header,
-    Table,
-    TableFile,
-    check_table_path,
-    check_writable,
-    write_table,
-)
 from invarep.io.cells import fold_name
 from invarep.io.columnar import PARQUET_SUFFIXES
 from invarep.models.base import Model
@@ -38,97 +28,92 @@ from invarep.models.scorecard import Scorecard
 
 
 def run_predict(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
-    file = ModelFile.read(model)
-    holds = f"{model.name} holds {file.estimator}"
-    if isinstance(file.model, Encoding):
-        raise InputError(f"{holds}, which makes features, not predictions. Use invarep transform.")
-    if options.scores and not isinstance(file.model, BudgetedRule | Scorecard):
-        raise InputError(f"{holds}, which has no probabilities. Leave out --scores.")
-    if options.reasons and not isinstance(file.model, Scorecard):
-        raise InputError(
-            f"{holds}, whose decisions are not sums of points. Leave out --reasons, or fit with "
-            "--scorecard."
-        )
-    check_writable(out, model, data)
-    _apply(file, data, out, options, terminal)
-
-
-def run_transform(model: Path, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
-    file = ModelFile.read(model)
-    if not isinstance(file.model, Encoding):
-        raise InputError(
-            f"{model.name} holds {file.estimator}, which makes predictions, not features. "
-            "Use invarep predict."
-        )
-    if options.sensitive and not isinstance(file.model, Erasure):
-        raise InputError(
-            f"{model.name} holds {file.estimator}, which never looks at the attribute. Leave out "
-            "--sensitive, which is for an eraser."
-        )
-    check_writable(out, model, data)
-    _apply(file, data, out, options, terminal)
-
-
-def _apply(file: ModelFile, data: Path, out: Path, options: Options, terminal: Terminal) -> None:
-    check_table_path(out)
-    opened = open_file(data, options, terminal, file.extras.get("reader"), _used(file.model.schema))
-    header = opened.header
-    _check_widths(file, header)
-    kept = header.expand(options.keep)
-    attributes = tuple(parse_condition(text, header.names) for text in options.sensitive)
-    told = [attribute.column for attribute in attributes]
-    features = _feature_columns(file.model.schema, header, [*kept, *told])
-    table = _as_in_the_fit(opened, file.model, features, told).aligned(kept)
+    saved = ModelFile.read(model)
+    for objection in _objections(saved.model, options):
+        raise InputError(f"{model.name} holds {saved.estimator}, {objection}")
+    io.check_writable(out, model, data)
+    io.check_table_path(out)
+    file = open_file(data, options, terminal, saved.extras.get("reader"), _used(saved.model.schema))
+    _check_widths(saved, file.header)
+    applier = Applier(saved.model, options, file.header, out.suffix.lower())
+    table, unseen = applier.table(file), Unseen()
     terminal.note(table.notices)
-
-    applier = Applier(
-        file.model, options, features, attributes, kept, _vectors(file.model, header, out)
-    )
-    passes = Passes(table, terminal, bool(options.scheduler))
-    unseen = Unseen()
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal unseen
-        for frame, found in passes.map("Applying", applier):
+        for frame, found in Passes(table, terminal, options.scheduler).map("Applying", applier):
             unseen += found
             yield frame
 
-    with cluster(options.scheduler, terminal):
-        n_rows = write_table(frames(), out)
+    n_rows = io.write_table(frames(), out)
     unseen.warn()
     empty = f", {n_rows - table.n_rows:,} of them with no result" * (n_rows > table.n_rows)
     stream = sys.stdout if out.is_file() else sys.stderr  # the rows may be on standard output
     terminal.say(f"Wrote {counted(n_rows, 'row')} to {out}{empty}", stream=stream)
 
 
-@dataclass(frozen=True)
+run_transform = run_predict
+
+
+def _objections(model: Model, options: Options) -> Iterator[str]:
+    if options.command == "predict" and isinstance(model, Encoding):
+        yield "which makes features, not predictions. Use invarep transform."
+    if options.command == "transform" and not isinstance(model, Encoding):
+        yield "which makes predictions, not features. Use invarep predict."
+    if options.scores and not isinstance(model, BudgetedRule | Scorecard):
+        yield "which has no probabilities. Leave out --scores."
+    if options.reasons and not isinstance(model, Scorecard):
+        yield "which adds up no points. Leave out --reasons, or fit with --scorecard."
+    if options.sensitive and not isinstance(model, Erasure):
+        yield "which never looks at the attribute. Leave out --sensitive, which is for an eraser."
+
+
 class Applier:
     """The work on one batch, which can be sent to another process."""
 
-    model: Model
-    options: Options
-    features: Sequence[str]  # under the file's names, in the order of the schema
-    attributes: Sequence[Condition]  # which an eraser may be told
-    kept: Sequence[str]
-    vectors: Sequence[tuple[str, Sequence[str]]]  # the columns to write as one, with its name
+    def __init__(self, model: Model, options: Options, header: io.Header, suffix: str) -> None:
+        self.model, self.options, self.kept = model, options, header.expand(options.keep)
+        self.attributes = [parse_condition(text, header.names) for text in options.sensitive]
+        others = [*self.kept, *(attribute.column for attribute in self.attributes)]
+        features = _feature_columns(model.schema, header, others)
+        self.in_file = dict(zip(_used(model.schema), features, strict=True))  # each one's name
+        # What came as one column is written as one where the format can, and in an npz so is z.
+        self.vectors = [*header.arrays.items()] if suffix in (*PARQUET_SUFFIXES, ".npz") else []
+        if suffix == ".npz" and isinstance(model, Encoding) and not isinstance(model, Erasure):
+            self.vectors.append(("z", tuple(model.output_names)))
+
+    def table(self, file: io.TableFile) -> io.Table:
+        """Give the columns the types and the levels that they had in training."""
+        schema, in_file = self.model.schema, self.in_file
+        trained = dict(zip(schema.names, schema.kinds, strict=True))
+        kinds = {in_file[name]: trained[name] for name in in_file}
+        levels = {
+            in_file[name]: [value for value in known.values if value is not None]
+            for name, known in schema.levels_by_name.items()
+            if name in in_file
+        }
+        told = [attribute.column for attribute in self.attributes]
+        if groups := getattr(self.model, "groups", None):  # codes that the fit read as text
+            for name, *values in zip(groups.columns, *groups.keys, strict=True):
+                if name in told and isinstance(values[0], str):
+                    kinds[name], levels[name] = "category", sorted(set(values))
+        return file.table([*in_file.values(), *told], kinds, levels).aligned(self.kept)
 
     def __call__(self, batch: pl.DataFrame) -> tuple[pl.DataFrame, Unseen]:
-        if GAP not in batch.columns or not batch[GAP].any():
+        if io.GAP not in batch.columns or not (is_gap := batch[io.GAP]).any():
             return self._on_data(batch)
-        is_gap = batch[GAP]
         frame, unseen = self._on_data(batch.filter(~is_gap))
         places = ((~is_gap).cum_sum().cast(int) - 1).set(is_gap, None)
         return pl.DataFrame([column.gather(places) for column in frame]), unseen
 
     def _on_data(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Unseen]:
-        X = pl.DataFrame([frame[name] for name in self.features])
+        X = pl.DataFrame([frame[name] for name in self.in_file.values()])
         x = self.model.schema.encode(X)
         groups = [sides(attribute, frame) for attribute in self.attributes]
         s = Rows.of(X, None, pl.DataFrame(groups)).s if groups else None
-        in_file = dict(zip(_used(self.model.schema), self.features, strict=True))
         made = _outputs(self.model, x, s, self.options)
-        outputs = self._gathered({in_file.get(column.name, column.name): column for column in made})
-        kept = self._gathered({name: frame[KEPT + name] for name in self.kept})
+        outputs = self._gathered({self.in_file.get(c.name, c.name): c for c in made})
+        kept = self._gathered({name: frame[io.KEPT + name] for name in self.kept})
         renamed = {}
         for name, column in kept.items():  # one may be named like an output, as last month's is
             apart = name
@@ -164,32 +149,11 @@ def _outputs(model: Any, x: Encoded, s: pl.DataFrame | None, options: Options) -
     return pl.DataFrame(columns)
 
 
-def _as_in_the_fit(
-    file: TableFile, model: Model, features: Sequence[str], attributes: Sequence[str]
-) -> Table:
-    """Give the columns the types and the levels that they had in training."""
-    schema = model.schema
-    in_file = dict(zip(_used(schema), features, strict=True))
-    kinds = {
-        in_file[n]: kind for n, kind in zip(schema.names, schema.kinds, strict=True) if n in in_file
-    }
-    levels = {
-        in_file[name]: [value for value in known.values if value is not None]
-        for name, known in schema.levels_by_name.items()
-        if name in in_file
-    }
-    if groups := getattr(model, "groups", None):  # codes that the fit read as text
-        for name, *values in zip(groups.columns, *groups.keys, strict=True):
-            if name in attributes and isinstance(values[0], str):
-                kinds[name], levels[name] = "category", sorted(set(values))
-    return file.table(dict.fromkeys([*features, *attributes]), kinds, levels)
-
-
 def _used(schema: Schema) -> tuple[str, ...]:
     return schema.wanted or schema.names
 
 
-def _check_widths(file: ModelFile, header: Header) -> None:
+def _check_widths(file: ModelFile, header: io.Header) -> None:
     """A wider embedding has all the columns that the model asks for, and is another embedding."""
     features = set(file.model.schema.names)
     for name, width in file.extras.get("arrays", {}).items():
@@ -201,7 +165,7 @@ def _check_widths(file: ModelFile, header: Header) -> None:
             )
 
 
-def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tuple[str, ...]:
+def _feature_columns(schema: Schema, header: io.Header, kept: Sequence[str]) -> tuple[str, ...]:
     """Return the names under which to read the features."""
     present = set(map(fold_name, header.names))
     missing = [name for name in _used(schema) if fold_name(name) not in present]
@@ -223,11 +187,3 @@ def _feature_columns(schema: Schema, header: Header, kept: Sequence[str]) -> tup
         f"The model was fitted on an array of {len(schema.names):,} unnamed columns, and the file "
         f"has {len(header.names):,}. Give it those columns in order, and --keep any others."
     )
-
-
-def _vectors(model: Model, header: Header, out: Path) -> list[tuple[str, Sequence[str]]]:
-    """What came as one column is written as one where the format can, and in an npz so is z."""
-    suffix = out.suffix.lower()
-    if suffix == ".npz" and isinstance(model, Encoding) and not isinstance(model, Erasure):
-        return [*header.arrays.items(), ("z", model.output_names)]
-    return [*header.arrays.items()] if suffix in (*PARQUET_SUFFIXES, ".npz") else []

@@ -2,23 +2,16 @@
 
 import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from invarep._errors import InputError, suggestion
+from invarep._typing import Label
 from invarep.data.frames import as_text
-from invarep.io.cells import (
-    LOOSE_TRUTH,
-    fold,
-    fold_name,
-    parse_numbers,
-    split_dates,
-    split_list,
-    tidy,
-)
+from invarep.io import cells
 
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _OPPOSITES = {">=": "<", "<": ">=", "<=": ">", ">": "<=", "=": "!=", "!=": "="}
@@ -38,10 +31,6 @@ class Condition:
         return f"{self.column}{self.operator or ''}{self.value}"
 
     @property
-    def opposite(self) -> "Condition":
-        return replace(self, operator=self.operator and _OPPOSITES[self.operator])
-
-    @property
     def lists_values(self) -> bool:
         return self.operator in ("=", "!=")
 
@@ -57,7 +46,7 @@ class Condition:
         column = _comparable(column)
         if self.operator in _ORDERINGS:
             if column.dtype == pl.String:  # codes such as 01 to 10 still have an order
-                numbers = parse_numbers(column, ".")
+                numbers = cells.parse_numbers(column, ".")
                 column = numbers if numbers.null_count() == column.null_count() else column
             if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
                 raise InputError(
@@ -85,11 +74,11 @@ class Condition:
         """Map each listed value to the column's own values that it stands for."""
         column = _comparable(column)
         present = column.drop_nulls().unique()
-        listed = split_list(self.value)
+        listed = cells.split_list(self.value)
         if column.dtype != pl.String:
             return {x: present.filter(present == self._typed(x, column)).to_list() for x in listed}
         spellings: dict[str, list[str]] = {}
-        key = tidy if self.as_written else fold
+        key = cells.tidy if self.as_written else cells.fold
         for cell in present:
             spellings.setdefault(key(cell), []).append(cell)
         if key(self.value) in spellings:  # one value with a comma in it
@@ -100,14 +89,14 @@ class Condition:
         text = pl.Series([value])
         typed: Any
         if column.dtype == pl.Boolean:
-            typed, expected = LOOSE_TRUTH.get(value.lower()), "true or false"
+            typed, expected = cells.LOOSE_TRUTH.get(value.lower()), "true or false"
         elif column.dtype.is_temporal():
-            day_first, month_first, short_year = split_dates(text).row(0)
+            day_first, month_first, short_year = cells.split_dates(text).row(0)
             typed = day_first if day_first == month_first and not short_year else None
             expected = "a date as 2024-01-31"
         else:
             whole = text.cast(pl.Int64, strict=False).item()
-            typed = parse_numbers(text, ".").fill_nan(None).item() if whole is None else whole
+            typed = cells.parse_numbers(text, ".").fill_nan(None).item() if whole is None else whole
             expected = "a number such as 2.5"
         if typed is None:
             raise InputError(
@@ -145,15 +134,35 @@ def sides(condition: Condition, frame: pl.DataFrame) -> pl.Series:
     values = condition.apply(frame)
     if condition.operator is None:
         return values
-    names = pl.Series([str(condition.opposite), str(condition)])
+    opposite = replace(condition, operator=_OPPOSITES[condition.operator])
+    names = pl.Series([str(opposite), str(condition)])
     return names.gather(values.cast(pl.UInt32)).alias(str(condition))
+
+
+def matching(value: Label, labels: Sequence[Label]) -> Label | None:
+    """Return the label that `value` spells: "0" is 0 and 0.0, and "good" is "Good"."""
+    if value in labels:
+        return labels[labels.index(value)]
+    meaning = meaning_of(value)
+    alike = [label for label in labels if meaning_of(label) == meaning]
+    return alike[0] if len(alike) == 1 else None
+
+
+def meaning_of(value: Label) -> Label:
+    """What all spellings of a label share. Yes, true and 1 are one label."""
+    if not isinstance(value, str):
+        return value
+    if (word := cells.fold(value)) in cells.LOOSE_TRUTH:
+        return cells.LOOSE_TRUTH[word]
+    number = cells.parse_numbers(pl.Series([value]), ".").item() if word[-1:].isdigit() else None
+    return word if number is None else number
 
 
 def _find(name: str, columns: Collection[str]) -> str | None:
     if name in columns:
         return name
-    folded = fold_name(name)
-    alike = [column for column in columns if fold_name(column) == folded]
+    folded = cells.fold_name(name)
+    alike = [column for column in columns if cells.fold_name(column) == folded]
     return alike[0] if len(alike) == 1 else None
 
 

@@ -4,51 +4,50 @@ An option with an `argument` reaches the estimator or the audit under that name,
 model that lacks it, and stands for it in the library's messages, all with no further code.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
-from functools import partial
-from inspect import Parameter
-from types import GenericAlias
-from typing import Annotated, Any, get_args
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-import typer
+import click
 
-from invarep._errors import Argument, InputError, check_auc, check_choice, check_count, check_share
+from invarep._errors import InputError, check_count
+
+FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
+AUDIT, PREDICT, MEASURING = ("audit",), ("predict",), (*FITS, "audit")
+
+# The sections of --help, and the subcommands that take their options.
+GENERAL, COLUMNS, FEATURES, MEASURES = "Options", "Columns", "Features", "Measures"
+MODEL, READING, PAPER = "Model", "Reading", "Experiment"
+SECTIONS = {
+    GENERAL: APPLIES,
+    COLUMNS: MEASURING,
+    FEATURES: FITS,
+    MEASURES: MEASURING,
+    MODEL: FITS,
+    READING: (*MEASURING, *APPLIES),
+    PAPER: ("reproduce",),
+}
 
 
-@dataclass(frozen=True)
-class Section:
-    """A panel of --help, and the subcommands that take its options."""
-
-    title: str | None
+class Declaration(NamedTuple):
+    section: str
     commands: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Declaration:
-    section: Section
     metavar: str  # empty for a flag
     help: str
     argument: str | None = None  # the Python argument that it is passed on as
     means: Any = None  # that argument's value, for a flag
-    check: Callable[[str, Any], object] | None = None  # of its name and value, before any work
     needs_classes: bool = False  # whether it makes sense only for a target of classes
     needs: str | None = None  # an option without which it means nothing
     excludes: tuple[str, ...] = ()  # options that it takes the place of
-    required_by: tuple[str, ...] = ()  # subcommands
-    only: tuple[str, ...] | None = None  # the subcommands, if not all of the section's
-
-    @property
-    def commands(self) -> tuple[str, ...]:
-        return self.only or self.section.commands
 
 
-def option(section: Section, metavar: str, help: str, default: Any = None, **more: Any) -> Any:
+def option(section: str, metavar: str, help: str, default: Any = None, **more: Any) -> Any:
     """A field of `Options`. With the default `()`, the option can be repeated."""
-    return field(default=default, metadata={"is": Declaration(section, metavar, help, **more)})
+    declared = Declaration(section, more.pop("only", SECTIONS[section]), metavar, help, **more)
+    return field(default=default, metadata={"is": declared})
 
 
-def flag(section: Section, help: str, **more: Any) -> Any:
+def flag(section: str, help: str, **more: Any) -> Any:
     return option(section, "", help, False, **more)
 
 
@@ -56,45 +55,13 @@ def flag_of(name: str) -> str:
     return "--" + name.rstrip("_").replace("_", "-")
 
 
-FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
-AUDIT, PREDICT = ("audit",), ("predict",)
-GENERAL = Section(None, APPLIES)
-COLUMNS = Section("Columns", (*FITS, "audit"))
-FEATURES = Section("Features", FITS)
-MEASURES = Section("Measures", COLUMNS.commands)
-MODEL = Section("Model", FITS)
-READING = Section("Reading", (*COLUMNS.commands, *APPLIES))
-PAPER = Section(None, ("reproduce",))
-
-
-def _check_seed(name: str, seed: int) -> None:
-    check_count(name, seed, least=0)
-    if seed >= 2**32:
-        raise InputError(f"--seed cannot be {seed}. Give a number below {2**32}.")
-
-
-def _check_criterion(_: str, criterion: str) -> None:
-    from invarep.criteria import criterion_named
-
-    criterion_named(criterion)
-
-
-def _check_trees(*_: object) -> None:
-    from invarep.fit.trees import lightgbm_classifier
-
-    lightgbm_classifier()
-
-
-def _check_type(name: str, given: str | Sequence[str]) -> None:
-    for kind in [given] if isinstance(given, str) else given:
-        check_choice(Argument(name), kind, ("auto", "categorical", "continuous"))
-
-
 # fmt: off
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class Options:
     """One command line. What was not given, or is not the subcommand's, has its default."""
 
+    command: str
+    _: KW_ONLY
     keep: Sequence[str] = option(
         GENERAL, "COLS",
         "Columns to copy to the output, untyped. Text files' cells lose the spaces around them. "
@@ -102,8 +69,7 @@ class Options:
     scores: bool = flag(
         GENERAL, "Add each class's probability, with and without the correction.", only=PREDICT)
     reasons: int | None = option(
-        GENERAL, "N", "For a scorecard, add the N columns that cost each row most.",
-        check=partial(check_count, least=1), only=PREDICT)
+        GENERAL, "N", "For a scorecard, add the N columns that cost each row most.", only=PREDICT)
     points: str | None = option(
         GENERAL, "FILE", "For a scorecard, write its table of points to this .csv file.",
         needs="scorecard", only=("fit",))
@@ -116,8 +82,7 @@ class Options:
     sensitive: Sequence[str] = option(
         COLUMNS, "COL",
         "The attribute, or a condition such as 'age>=62'. Repeat it for intersections. In "
-        "transform, it tells an eraser each row's group.", (),
-        required_by=FITS, only=(*COLUMNS.commands, "transform"))
+        "transform, it tells an eraser each row's group.", (), only=(*MEASURING, "transform"))
     sensitive_probabilities: Sequence[str] = option(
         COLUMNS, "COLS", "In place of --sensitive: for each group, the probability of being in it.",
         (), only=AUDIT, excludes=("sensitive", "sensitive_type", "groups", "each_attribute"))
@@ -126,15 +91,13 @@ class Options:
     favorable: str | None = option(
         COLUMNS, "CLASS",
         "The good outcome, such as 0 where 1 is a default. Without it: 1, true, yes, or a plainly "
-        "good word such as approved.",
-        argument="favorable_label", needs_classes=True)
-    target_type: str = option(
+        "good word such as approved.", argument="favorable_label", needs_classes=True)
+    target_type: Literal["auto", "categorical", "continuous"] = option(
         COLUMNS, "TYPE",
-        "categorical or continuous. By default, over 20 different numbers are continuous.", "auto",
-        check=_check_type)
+        "categorical or continuous. By default, over 20 different numbers are continuous.", "auto")
     sensitive_type: Sequence[str] = option(
         COLUMNS, "TYPE", "The same for the attribute. Give it once, or once for each.", (),
-        argument="sensitive_type", check=_check_type)
+        argument="sensitive_type")
     categorical: Sequence[str] = option(
         COLUMNS, "COLS", "Columns of categories, which are kept as written, numbers too.", ())
     compare: Sequence[str] = option(
@@ -142,8 +105,7 @@ class Options:
         "Another model's predictions or scores, or a condition such as 'score>=5'. Repeatable.", (),
         only=("frontier",))
     prediction: str | None = option(
-        COLUMNS, "COL", "The predictions to audit, or a condition such as 'score>=5'.",
-        only=AUDIT)
+        COLUMNS, "COL", "The predictions to audit, or a condition such as 'score>=5'.", only=AUDIT)
     score: str | None = option(
         COLUMNS, "COL",
         "The model's score, to compare by group. Without --prediction, the rows above its median "
@@ -152,8 +114,8 @@ class Options:
         COLUMNS, "COL", "Compare groups within each value, such as a job. Repeatable.", (),
         only=AUDIT)
     weight: str | None = option(COLUMNS, "COL", "How much each row counts.")
-    weight_type: str | None = option(
-        COLUMNS, "TYPE", "counts, if a row stands for so many people, or sampling.",
+    weight_type: Literal["auto", "counts", "sampling"] = option(
+        COLUMNS, "TYPE", "counts, if a row stands for so many people, or sampling.", "auto",
         needs="weight")
     subject: Sequence[str] = option(
         COLUMNS, "COL", "Whose row it is. One person's rows stay together. Repeatable.", ())
@@ -163,8 +125,7 @@ class Options:
     true_means: str | None = option(
         COLUMNS, "CLASS",
         "The class that a model's condition predicts where it is true, if the outcomes leave that "
-        "in doubt.",
-        only=("frontier", "audit"), needs_classes=True)
+        "in doubt.", only=("frontier", "audit"), needs_classes=True)
 
     features: Sequence[str] = option(
         FEATURES, "COLS", "Use only these columns, identifiers too: a,b,c.", ())
@@ -177,16 +138,16 @@ class Options:
         "over two classes, give one for each, in sorted order.", (),
         argument="base_score", needs_classes=True)
 
-    criterion: str | None = option(
+    criterion: str = option(
         MEASURES, "NAME",
         "demographic_parity (the default), equalized_odds or equal_opportunity. Under the second, "
-        "an eraser works within each class.",
-        argument="criterion", check=_check_criterion, needs_classes=True)
+        "an eraser works within each class.", "demographic_parity",
+        argument="criterion", needs_classes=True)
     min_ratio: float | None = option(
         MEASURES, "RATIO",
         "The least share of the reference's favourable rate that a group may get, such as 0.8. "
         "A fit holds it, and an audit marks what is under it.",
-        argument="min_ratio", check=check_share, needs_classes=True, excludes=("max_gap",))
+        argument="min_ratio", needs_classes=True, excludes=("max_gap",))
     reference: Sequence[str] = option(
         MEASURES, "GROUP",
         "Compare each group with this one, not with the highest. With several attributes, "
@@ -198,26 +159,23 @@ class Options:
         MEASURES, "Use balanced accuracy, which suits rare classes.",
         argument="class_weight", means="balanced", needs_classes=True)
     min_group_size: int | None = option(
-        MEASURES, "ROWS", "Compare no smaller group. By default 30.",
-        argument="min_group_size", check=partial(check_count, least=0))
+        MEASURES, "ROWS", "Compare no smaller group. By default 30.", argument="min_group_size")
     seed: int = option(
-        MEASURES, "N", "Seeds every random choice. By default 0.", 0,
-        argument="random_state", check=_check_seed)
+        MEASURES, "N", "Seeds every random choice. By default 0.", 0, argument="random_state")
 
     max_gap: float | None = option(
         MODEL, "GAP",
         "The largest gap allowed: by default 0.02, or 0.05 for a continuous target. "
-        "1 sets no limit.",
-        argument="max_gap", check=check_share)
+        "1 sets no limit.", argument="max_gap")
     confidence: float | None = option(
         MODEL, "LEVEL", "Hold the budget in the population with this probability, such as 0.95.",
         argument="confidence")
     selection_rate: float | None = option(
         MODEL, "SHARE", "Hold the share of favourable predictions.",
-        argument="selection_rate", check=check_share, needs_classes=True)
+        argument="selection_rate", needs_classes=True)
     trees: bool = flag(
         MODEL, "Take a classifier's scores from boosted trees. Needs the trees extra.",
-        argument="estimator", check=_check_trees, needs_classes=True, excludes=("linear",))
+        argument="estimator", needs_classes=True, excludes=("linear",))
     scorecard: bool = flag(
         MODEL, "Fit a table of points, which can be read, and gives reasons. For two classes.",
         needs_classes=True, excludes=("encoder", "closed_form", "eraser"))
@@ -237,18 +195,16 @@ class Options:
     max_leakage: float | None = option(
         MODEL, "AUC",
         "The most that the best probe may read of the attribute, where 0.5 is chance. By default "
-        "0.52 for an encoder and 0.55 for an eraser.",
-        argument="max_leakage", check=check_auc, excludes=("tau",))
+        "0.52 for an encoder and 0.55 for an eraser.", argument="max_leakage", excludes=("tau",))
     tau: float | None = option(
         MODEL, "WEIGHT",
         "An encoder's or eraser's invariance, from 0 to 1: your own point, with no budget.",
-        argument="tau", check=check_share)
+        argument="tau")
     codes: int | None = option(
         MODEL, "N", "The most values that an encoder's output takes. By default the rows decide.",
-        argument="n_codes", check=partial(check_count, least=2))
+        argument="n_codes")
     components: int | None = option(
-        MODEL, "N", "How many columns an encoder makes.",
-        argument="n_components", check=partial(check_count, least=1))
+        MODEL, "N", "How many columns an encoder makes.", argument="n_components")
     allow_missing_sensitive: bool = flag(
         MODEL, "Pass an encoder or an eraser the rows without the attribute too.",
         argument="allow_missing_sensitive", means=True)
@@ -283,12 +239,14 @@ class Options:
     # fmt: on
 
     def __post_init__(self) -> None:
-        if self.criterion:
-            object.__setattr__(self, "criterion", self.criterion.replace("-", "_"))
+        """The library checks the values that it is passed, and the rest is checked here."""
+        self.criterion = self.criterion.replace("-", "_")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"--seed cannot be {self.seed}. Give one from 0 to {2**32 - 1}.")
+        if self.reasons is not None:
+            check_count("reasons", self.reasons, least=1)
         given = self.given()
-        for name, value in given.items():
-            if check := DECLARED[name].check:
-                check(name, value)
+        for name in given:
             if (needed := DECLARED[name].needs) and needed not in given:
                 raise InputError(f"{flag_of(name)} needs {flag_of(needed)}. Give both or neither.")
             for other in given.keys() & DECLARED[name].excludes:
@@ -296,10 +254,32 @@ class Options:
                     f"{flag_of(name)} and {flag_of(other)} do not go together. Leave one out."
                 )
 
+    @property
+    def is_audit(self) -> bool:
+        return self.command == "audit"
+
+    @property
+    def encodes(self) -> bool:
+        return self.encoder or self.closed_form or self.eraser
+
+    @property
+    def sensitive_types(self) -> Any:
+        """One type for all attributes, or a list of one for each."""
+        types = self.sensitive_type or ["continuous" if self.sensitive_probabilities else "auto"]
+        return types[0] if len(types) == 1 else list(types)
+
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        pairs = ((field, getattr(self, field.name)) for field in fields(self))
-        return {field.name: value for field, value in pairs if value != field.default}
+        values = {name: getattr(self, name) for name in DECLARED}
+        return {name: value for name, value in values.items() if value != getattr(Options, name)}
+
+    def arguments(self) -> dict[str, Any]:
+        """Those as Python arguments, but for the repeatable ones, which depend on the file."""
+        return {
+            declared.argument: value if declared.metavar else declared.means
+            for name, value in self.given().items()
+            if (declared := DECLARED[name]).argument and not isinstance(value, list | tuple)
+        }
 
     def words(self) -> list[str]:
         """The words that would give these options again, in a form that can be pasted."""
@@ -317,19 +297,17 @@ class Options:
         return words
 
 
-DECLARED: dict[str, Declaration] = {field.name: field.metadata["is"] for field in fields(Options)}
+_FIELDS = [own for own in fields(Options) if own.metadata]
+DECLARED: dict[str, Declaration] = {own.name: own.metadata["is"] for own in _FIELDS}
 
 
-def parameters_of(subcommand: str) -> Iterator[Parameter]:
-    """A subcommand's options as Typer takes them. One that is not given is None, or False."""
-    for own in fields(Options):
-        declared = DECLARED[own.name]
-        if subcommand not in declared.commands:
-            continue
-        kind: Any = GenericAlias(list, get_args(own.type)) if own.default == () else own.type
-        shown: Any = {"help": declared.help, "rich_help_panel": declared.section.title}
-        info = typer.Option(flag_of(own.name), metavar=declared.metavar, **shown)
-        absent = False if kind is bool else None
-        default = Parameter.empty if subcommand in declared.required_by else absent
-        typed: Any = Annotated[kind, info]
-        yield Parameter(own.name, Parameter.KEYWORD_ONLY, default=default, annotation=typed)
+def options_of(subcommand: str) -> Iterator[click.Option]:
+    for own in _FIELDS:
+        declared, parts = DECLARED[own.name], get_args(own.type) or [own.type]
+        kind = click.Choice(parts) if get_origin(own.type) is Literal else parts[0]
+        if subcommand in declared.commands:
+            is_required = own.name == "sensitive" and subcommand in FITS
+            how: Any = {"required": True} if is_required else {"default": own.default}
+            how |= {"type": kind, "metavar": declared.metavar, "is_flag": kind is bool or None}
+            names = [flag_of(own.name), own.name]
+            yield click.Option(names, multiple=own.default == (), help=declared.help, **how)

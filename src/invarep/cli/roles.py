@@ -2,138 +2,56 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from typing import Self, cast
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from invarep._errors import InputError, listing
-from invarep._typing import Array, WeightType
 from invarep.cli.conditions import Condition, parse_condition, sides
-from invarep.cli.options import Options, flag_of
+from invarep.cli.options import Options
 from invarep.data.rows import Rows, subject_keys
-from invarep.io import Header
-
-Conditions = tuple[Condition, ...]
+from invarep.io import Header, Table, TableFile
 
 
-@dataclass(frozen=True, kw_only=True)
 class Roles:
-    targets: Conditions
-    attributes: Conditions
-    groups: Conditions
-    predictions: Conditions  # of other models
-    strata: Conditions
-    test: Condition | None
-    score: str | None
-    weight: str | None
-    weight_type: WeightType
-    subject: tuple[str, ...]
-    features: tuple[str, ...]
-    base_score: tuple[str, ...]
-    directions: tuple[tuple[str, int], ...]  # of a scorecard's columns
-    requested: frozenset[str]  # features that the user named, which no screening removes
-    needed: tuple[str, ...]  # a row without a value in one of these is left out
-    is_audit: bool
+    """The options' names for columns, found in a file's header."""
 
-    @classmethod
-    def of(cls, subcommand: str, options: Options, header: Header) -> Self:
-        is_audit, declared = subcommand == "audit", header.expand(options.categorical)
-        targets, attributes, groups, predictions, strata, test = (
-            _conditions(texts, header, declared)
-            for texts in (
-                options.target,
-                options.sensitive,
-                options.groups,
-                [options.prediction] if options.prediction else options.compare,
-                options.within,
-                [options.test] if options.test else [],
-            )
-        )
-        attributes += tuple(map(Condition, header.expand(options.sensitive_probabilities)))
-        score, weight = (_one_column(name, options, header) for name in ("score", "weight"))
-        listed, base_score, subject = map(
-            header.expand, (options.features, options.base_score, options.subject)
-        )
-        _check_groups(groups, attributes)
-        directions = _directions(options, header)
-
-        sensitive = _columns(attributes)
-        barred = dict.fromkeys(subject, "--subject") | {weight: "--weight"}
-        barred |= dict.fromkeys(_columns(predictions) - set(base_score), "--compare")
-        barred |= dict.fromkeys(() if options.use_sensitive else sensitive, "--sensitive")
-        barred |= dict.fromkeys(_columns(targets), "--target")
-        _check_not_barred([*listed, *base_score, *directions], barred)
-        requested = {*listed, *base_score, *(sensitive if options.use_sensitive else ())}
-        # The test rows differ from all others in their own column, so nothing is learned of it.
-        wanted = requested if listed else requested | (_offered(options, header) - _columns(test))
-        wanted = wanted - barred.keys() - (set(header.expand(options.drop)) - set(base_score))
-        if unused := [name for name in directions if name not in wanted]:
-            raise InputError(
-                f"{listing(unused)} is given a direction, but is not a feature. Check --features "
-                "and --drop."
-            )
+    def __init__(self, options: Options, header: Header) -> None:
+        self.options, conditions = options, partial(_conditions, options, header)
+        probabilities = map(Condition, header.expand(options.sensitive_probabilities))
+        self.targets = conditions(options.target)
+        self.attributes = [*conditions(options.sensitive), *probabilities]
+        self.groups = conditions(options.groups)
+        self.predictions = conditions([options.prediction, *options.compare])  # of other models
+        self.strata = conditions(options.within)
+        self.test = conditions([options.test])  # one or none
+        self.score = _one_column("--score", options.score, header)
+        self.weight = _one_column("--weight", options.weight, header)
+        self.subject = header.expand(options.subject)
+        self.base_score = header.expand(options.base_score)
+        self.directions = _directions(options, header)  # of a scorecard's columns
+        self.named = {*header.expand(options.features), *self.base_score}  # as features
+        self._check(header)
+        self.features = [] if options.is_audit else self._features(header)
 
         # An audit shows rows without an attribute as a group, and rates need no outcome.
-        learned = targets if len(targets) > 1 else ()
-        is_encoder = options.encoder or options.closed_form or options.eraser
-        learned += attributes if is_encoder and not options.allow_missing_sensitive else ()
-        needed = [c.column for c in (predictions if is_audit else learned)]
-        needed += [name for name in (None if predictions else score, weight) if name]
-        roles = cls(
-            targets=targets,
-            attributes=attributes,
-            groups=groups,
-            predictions=predictions,
-            strata=strata,
-            test=test[0] if test else None,
-            score=score,
-            weight=weight,
-            weight_type=cast("WeightType", options.weight_type or "auto"),
-            subject=tuple(subject),
-            features=() if is_audit else tuple(name for name in header.names if name in wanted),
-            base_score=tuple(base_score),
-            directions=tuple(directions.items()),
-            requested=frozenset({*requested, *directions}),
-            needed=tuple(needed),
-            is_audit=is_audit,
-        )
-        if repeated := [name for name in roles.others if name in header.repeated]:
-            raise InputError(
-                f"Two columns are named {repeated[0]!r}, and their values differ. Rename one."
-            )
-        return roles.without(())
-
-    def without(self, columns: Iterable[str]) -> Self:
-        gone = set(columns)
-        features = tuple(name for name in self.features if name not in gone)
-        if not (features or self.is_audit):
-            raise InputError(
-                "No column is left to be a feature: all are targets, attributes, compared, dropped "
-                "or identifiers. Name some with --features, or check --separator."
-            )
-        return replace(self, features=features)
-
-    def with_outcomes_needed(self) -> Self:
-        return replace(self, needed=(*(target.column for target in self.targets), *self.needed))
+        needed = [*self.targets] if len(self.targets) > 1 else []
+        needed += self.attributes if options.encodes and not options.allow_missing_sensitive else []
+        needed += self.predictions if options.is_audit else []
+        plain = filter(None, [None if self.predictions else self.score, self.weight])
+        self.needed = [*(c.column for c in needed), *plain]  # a row without one is left out
 
     @property
-    def outcomes(self) -> Conditions:
+    def outcomes(self) -> list[Condition]:
         """What says which classes there are: the target, or in an audit without one the model."""
-        return self.targets or (self.predictions if self.is_audit else ())
+        return self.targets or (self.predictions if self.options.is_audit else [])
 
     @property
-    def conditions(self) -> Conditions:
-        test = [self.test] if self.test else []
-        return (
-            *self.targets,
-            *self.attributes,
-            *self.groups,
-            *self.predictions,
-            *self.strata,
-            *test,
-        )
+    def conditions(self) -> list[Condition]:
+        measured = self.targets + self.attributes + self.groups
+        return measured + self.predictions + self.strata + self.test
 
     @property
     def others(self) -> list[str]:
@@ -146,19 +64,120 @@ class Roles:
         """All that must be read."""
         return list(dict.fromkeys([*self.features, *self.others]))
 
+    def table(self, file: TableFile) -> Table:
+        """Settle the types of those columns. A file's own categories are believed."""
+        coded = _columns(self.attributes).union(self.features).intersection(file.header.categorical)
+        return file.table(self.columns, dict.fromkeys(coded, "category"))
 
-def _one_column(name: str, options: Options, header: Header) -> str | None:
-    if (text := getattr(options, name)) is None:
+    def select(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+        """Keep the rows that take part, and count the others under the first reason for each."""
+        tests = {f"outside {c}": c.apply(frame).fill_null(False) for c in self.groups}
+        tests |= {f"with no {name!r}": frame[name].is_not_null() for name in self.needed}
+        if name := self.weight:
+            if not frame[name].dtype.is_numeric():
+                raise InputError(f"Column {name!r} does not hold numbers. Give --weight another.")
+            tests["with a weight of 0"] = frame[name].ne_missing(0)
+        kept = pl.repeat(True, frame.height, eager=True)
+        left_out: Counter[str] = Counter()
+        for reason, passed in tests.items():
+            left_out[reason] = int((kept & ~passed).sum())
+            kept &= passed
+        return frame if kept.all() else frame.filter(kept), +left_out
+
+    def rows(self, frame: pl.DataFrame, start: int = 0, *, with_predictions: bool = False) -> Rows:
+        """Sort selected rows into X, y and s. Other models' columns may ride along in X."""
+        extra = [*(c.column for c in self.predictions), self.score] if with_predictions else []
+        X = pl.DataFrame([frame[name] for name in dict.fromkeys([*self.features, *extra]) if name])
+        y = pl.DataFrame([c.apply(frame) for c in self.outcomes]) if self.outcomes else None
+        s = pl.DataFrame([sides(attribute, frame) for attribute in self.attributes])
+        weights = frame[self.weight] if self.weight else None
+        rows = Rows.of(X, y, s, weights, start=start, weight_type=self.options.weight_type)
+        if not self.subject:
+            return rows
+        ids = pl.DataFrame([frame[name] for name in self.subject])
+        known = np.all([column.is_not_null() for column in ids], axis=0)
+        keys = ~rows.position_array().astype(np.uint64)  # a row with no id is a subject of its own
+        keys[known] = subject_keys(ids.filter(known))
+        return replace(rows, subjects=keys)
+
+    def _check(self, header: Header) -> None:
+        if not (sensitive := _columns(self.attributes)):
+            raise InputError("There is no --sensitive. Name the column that holds the groups.")
+        for group in self.groups:
+            if group.column not in sensitive:
+                raise InputError(
+                    f"--groups names {group.column!r}, but the sensitive columns are "
+                    f"{listing(sorted(sensitive))}. Pass it to --sensitive too."
+                )
+            if group.operator is None:
+                raise InputError(
+                    f"--groups {group.column!r} names no groups. "
+                    f"List them, as in {group.column + '=A,B'!r}."
+                )
+        if len(self.targets) > 1 and not self.options.encodes:
+            remedy = "" if self.options.is_audit else ", or pass --encoder"
+            raise InputError(f"There are {len(self.targets)} targets. Name one{remedy}.")
+        if repeated := [name for name in self.others if name in header.repeated]:
+            raise InputError(
+                f"Two columns are named {repeated[0]!r}, and their values differ. Rename one."
+            )
+
+    def _features(self, header: Header) -> list[str]:
+        options = self.options
+        barred = dict.fromkeys(self.subject, "--subject") | {self.weight: "--weight"}
+        barred |= dict.fromkeys(_columns(self.predictions) - set(self.base_score), "--compare")
+        sensitive = _columns(self.attributes)
+        barred |= dict.fromkeys(() if options.use_sensitive else sensitive, "--sensitive")
+        barred |= dict.fromkeys(_columns(self.targets), "--target")
+        for name in sorted({*self.named, *self.directions}.intersection(barred)):
+            remedy = ", or pass --use-sensitive" if barred[name] == "--sensitive" else ""
+            raise InputError(
+                f"Column {name!r} is given to {barred[name]}, so it cannot be a feature. "
+                f"Name it in one place only{remedy}."
+            )
+        self.named |= sensitive if options.use_sensitive else set()
+        # Beside an embedding, the other columns are labels and ids, which no eraser should move.
+        vectors = {name for columns in header.arrays.values() for name in columns}
+        offered = vectors if vectors and options.eraser else set(header.names)
+        # The test rows differ from all others in their own column, so nothing is learned of it.
+        wanted = self.named | (set() if options.features else offered - _columns(self.test))
+        wanted -= set(header.expand(options.drop)) - set(self.base_score)
+        if unused := [name for name in self.directions if name not in wanted]:
+            raise InputError(
+                f"{listing(unused)} is given a direction, but is not a feature. Check --features "
+                "and --drop."
+            )
+        return remaining((name for name in header.names if name in wanted), barred)
+
+
+def remaining(features: Iterable[str], left_out: Collection[str | None]) -> list[str]:
+    if not (rest := [name for name in features if name not in left_out]):
+        raise InputError(
+            "No column is left to be a feature: all are targets, attributes, compared, dropped "
+            "or identifiers. Name some with --features, or check --separator."
+        )
+    return rest
+
+
+def _conditions(options: Options, header: Header, texts: Iterable[str | None]) -> list[Condition]:
+    found: list[Condition] = []
+    for text in (text for text in texts if text is not None):
+        columns = header.arrays.get(text)
+        found += map(Condition, columns) if columns else [parse_condition(text, header.names)]
+    categorical = header.expand(options.categorical)
+    return list(dict.fromkeys(replace(c, as_written=c.column in categorical) for c in found))
+
+
+def _columns(conditions: Iterable[Condition]) -> set[str]:
+    return {condition.column for condition in conditions}
+
+
+def _one_column(flag: str, text: str | None, header: Header) -> str | None:
+    if text is None:
         return None
     if len(columns := header.expand([text])) != 1:
-        raise InputError(f"{flag_of(name)} names {len(columns):,} columns. Name one.")
+        raise InputError(f"{flag} names {len(columns):,} columns. Name one.")
     return columns[0]
-
-
-def _offered(options: Options, header: Header) -> set[str]:
-    """Beside an embedding, the other columns are labels and ids, which no eraser should move."""
-    vectors = {name for columns in header.arrays.values() for name in columns}
-    return vectors if vectors and options.eraser else set(header.names)
 
 
 def _directions(options: Options, header: Header) -> dict[str, int]:
@@ -166,85 +185,3 @@ def _directions(options: Options, header: Header) -> dict[str, int]:
     if both := [name for name in rising if name in falling]:
         raise InputError(f"{listing(both)} is both --increasing and --decreasing. Choose one.")
     return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
-
-
-def _conditions(texts: Iterable[str], header: Header, categorical: Collection[str]) -> Conditions:
-    found: list[Condition] = []
-    for text in texts:
-        columns = header.arrays.get(text)
-        found += map(Condition, columns) if columns else [parse_condition(text, header.names)]
-    return tuple(dict.fromkeys(replace(c, as_written=c.column in categorical) for c in found))
-
-
-def _columns(conditions: Iterable[Condition]) -> set[str]:
-    return {condition.column for condition in conditions}
-
-
-def _check_groups(groups: Iterable[Condition], attributes: Iterable[Condition]) -> None:
-    if not (sensitive := _columns(attributes)):
-        raise InputError("There is no --sensitive. Name the column that holds the groups.")
-    for group in groups:
-        if group.column not in sensitive:
-            raise InputError(
-                f"--groups names {group.column!r}, but the sensitive columns are "
-                f"{listing(sorted(sensitive))}. Pass it to --sensitive too."
-            )
-        if group.operator is None:
-            raise InputError(
-                f"--groups {group.column!r} names no groups. "
-                f"List them, as in {group.column + '=A,B'!r}."
-            )
-
-
-def _check_not_barred(features: Iterable[str], barred: dict[str | None, str]) -> None:
-    for name in features:
-        if option := barred.get(name):
-            remedy = ", or pass --use-sensitive" if option == "--sensitive" else ""
-            raise InputError(
-                f"Column {name!r} is given to {option}, so it cannot be a feature. "
-                f"Name it in one place only{remedy}."
-            )
-
-
-def select(roles: Roles, frame: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
-    """Keep the rows that take part, and count the others under the first reason for each."""
-    tests = {f"outside {c}": c.apply(frame).fill_null(False) for c in roles.groups}
-    tests |= {f"with no {name!r}": frame[name].is_not_null() for name in roles.needed}
-    if roles.weight:
-        tests["with a weight of 0"] = _weights(frame[roles.weight]).ne_missing(0)
-    kept = pl.repeat(True, frame.height, eager=True)
-    left_out: Counter[str] = Counter()
-    for reason, passed in tests.items():
-        left_out[reason] = int((kept & ~passed).sum())
-        kept &= passed
-    return frame if kept.all() else frame.filter(kept), +left_out
-
-
-def rows_of(
-    roles: Roles, frame: pl.DataFrame, start: int = 0, *, with_predictions: bool = False
-) -> Rows:
-    """Sort selected rows into X, y and s. Other models' columns may ride along in X."""
-    extra = [*(c.column for c in roles.predictions), roles.score] if with_predictions else []
-    X = pl.DataFrame([frame[name] for name in dict.fromkeys([*roles.features, *extra]) if name])
-    y = pl.DataFrame([target.apply(frame) for target in roles.outcomes]) if roles.outcomes else None
-    s = pl.DataFrame([sides(attribute, frame) for attribute in roles.attributes])
-    weights = frame[roles.weight] if roles.weight else None
-    rows = Rows.of(X, y, s, weights, start=start, weight_type=roles.weight_type)
-    return replace(rows, subjects=_subjects(roles, frame, rows.position_array()))
-
-
-def _subjects(roles: Roles, frame: pl.DataFrame, positions: Array) -> Array | None:
-    """A row without an id is a subject of its own."""
-    if not roles.subject:
-        return None
-    ids = pl.DataFrame([frame[name] for name in roles.subject])
-    known = np.all([column.is_not_null() for column in ids], axis=0)
-    keys = ~positions.astype(np.uint64)
-    keys[known] = subject_keys(ids.filter(known))
-    return keys
-
-
-def _weights(column: pl.Series) -> pl.Series:
-    if not column.dtype.is_numeric():
-        raise InputError(f"Column {column.name!r} does not hold numbers. Give --weight another.")
-    return column

@@ -8,14 +8,12 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TextIO
+from dataclasses import replace
+from typing import Any, TextIO
 
 from invarep._display import text_table
 from invarep._errors import Argument, InvarepWarning, is_number, spelled
 from invarep.cli.options import DECLARED, flag_of
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 WIDEST = 100
 MOST_NOTES = 12
@@ -54,7 +52,7 @@ class Terminal:
 
     def __init__(self) -> None:
         self.warnings: list[str] = []  # which a report repeats
-        self._bar: Progress | None = None
+        self._bar: Any = None  # rich's, which is imported only for a terminal
         self._stage: tuple[str, int | None] | None = None
 
     def show(self, *lines: str) -> None:
@@ -148,6 +146,11 @@ def as_options(message: str) -> str:
     """
     text = spelled(message, _spell)
     return text if text[:1] == message[:1] else text[0].upper() + text[1:]
+
+
+def respelled(result: Any) -> Any:
+    """The same audit, point or verdict, with notes that name options."""
+    return replace(result, notes=tuple(map(as_options, result.notes)))
 
 
 def _spell(parameter: Argument) -> str:
