@@ -1,7 +1,7 @@
 """The scikit-learn shell around a `Fitter` and its model, and the way to get at both."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -29,7 +29,7 @@ def with_parameters(cls: type[E]) -> type[E]:
     It does not stay a dataclass. Dask knows one by its fields alone, and would confuse two fits.
     """
     made: Any = dataclass(repr=False, eq=False)(cls)
-    for name in (*made.__dataclass_fields__, "__dataclass_fields__"):
+    for name in (*(field.name for field in fields(made)), "__dataclass_fields__"):
         delattr(cls, name)
     return cls
 
