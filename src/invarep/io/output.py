@@ -166,7 +166,7 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
 
     def received(*_: object) -> Iterator[pl.DataFrame]:
         while (frame := queue.get()) is not None:
-            yield frame.rename(caller_name)
+            yield frame
 
     source = register_io_source(received, schema=first.rename(caller_name).schema)
     with ThreadPoolExecutor(1) as pool:
@@ -175,7 +175,7 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
             for frame in takewhile(lambda _: not writing.done(), chain([first], frames)):
                 while not (queue.empty() or writing.done()):  # so that batches do not pile up
                     time.sleep(0.005)
-                queue.put(frame)
+                queue.put(frame.rename(caller_name))
         finally:
             queue.put(None)
     if code := re.search(r"\(os error (\d+)\)", str(writing.exception())):  # a full disk, for one
