@@ -377,20 +377,32 @@ def test_it_stops_where_any_direction_gives_the_group_away():
         ConceptEraser().fit(flags, sensitive_features=s)
 
 
+@pytest.mark.parametrize("n", [200, 400])
 @pytest.mark.parametrize("seed", range(3))
-def test_it_stops_there_also_where_the_held_out_rows_are_too_few_to_show_it(seed):
+def test_it_stops_there_also_where_the_held_out_rows_are_too_few_to_show_it(seed, n):
     rng = np.random.default_rng(seed)
-    s = rng.integers(0, 2, 400)
-    grades = np.round(rng.normal(size=(400, 3)) + s[:, None] * [0.8, 0, 0.3]).clip(-1, 2)
+    s = rng.integers(0, 2, n)
+    grades = np.round(rng.normal(size=(n, 3)) + s[:, None] * [0.8, 0, 0.3]).clip(-1, 2)
     with pytest.raises(InputError, match="Only a constant"):
         ConceptEraser().fit(grades, sensitive_features=s)
 
 
 def test_with_too_few_rows_to_tell_it_takes_the_safe_side():
-    X, s, _ = gaussians(60, 1, d=20)
+    X, s, _ = gaussians(120, 1, d=20)
     with pytest.warns(InvarepWarning, match="too few to show.*1 of the 20 directions"):
         Z = ConceptEraser().fit_transform(X, sensitive_features=s)
     assert np.linalg.matrix_rank(Z - Z.mean(axis=0), tol=1e-3) == 1
+
+
+@pytest.mark.parametrize("n", [24, 60, 99])
+def test_rows_too_few_to_keep_any_budget_stop_it_unless_a_point_is_given(n):
+    rng = np.random.default_rng(0)
+    s = np.arange(3000) % 2
+    flags = rng.random((3000, 6)) < 0.3 + 0.3 * s[:, None]
+    with pytest.raises(InputError, match=f"{n} rows are too few.*max_leakage=0.55.*tau=1"):
+        ConceptEraser().fit(flags[:n], sensitive_features=s[:n])
+    Z = transport(flags[:n], s[:n]).transform(flags[n:])
+    assert readable(Z, s[n:], KNeighborsClassifier(15)) > 0.7
 
 
 @pytest.mark.parametrize("kernel", ["auto", "linear"])
@@ -633,8 +645,9 @@ def expected_failures(eraser):
     }
 
 
+# The checks have too few rows for a budget.
 @parametrize_with_checks(
-    [Checked(), Checked(kernel="linear")], expected_failed_checks=expected_failures
+    [Checked(tau=1), Checked(kernel="linear")], expected_failed_checks=expected_failures
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -1,5 +1,5 @@
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -30,8 +30,10 @@ class PerThreadBlas(threading.local):
 
         @contextmanager
         def restoring():
-            yield
-            self.threads = before
+            try:
+                yield
+            finally:
+                self.threads = before
 
         return restoring()
 
@@ -60,4 +62,17 @@ def test_workers_share_the_cores_where_the_limit_is_per_thread(monkeypatch, n_pi
     blas = PerThreadBlas()
     monkeypatch.setattr(arrays, "_blas", lambda: blas)
     assert set(arrays.in_parallel(lambda _: blas.threads, range(n_pieces))) == {each}
+    assert blas.threads == 4
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_serial_blas_leaves_its_cores_to_the_workers_and_gets_them_back(monkeypatch, released):
+    blas, together = PerThreadBlas(), threading.Barrier(4, timeout=30)
+    monkeypatch.setattr(arrays, "_blas", lambda: blas)
+    with suppress(KeyError), arrays.serial_blas():
+        if released:
+            arrays.release_blas()
+        assert sorted(arrays.in_parallel(lambda _: together.wait(), range(4))) == [0, 1, 2, 3]
+        assert blas.threads == (4 if released else 1)
+        raise KeyError
     assert blas.threads == 4

@@ -56,7 +56,7 @@ def test_histograms_of_steps_and_levels_equal_the_dense_products():
     steps = (Steps.place(x, column, weights, 100) for column in (0, 1))
     features = Stacked((Fourier.draw(82, 20, 1.0, rng), Linear.identity(82), *steps))
     sparse = np.empty((n, features.width))
-    features.write_sparsely(x, sparse)
+    features.write(x, sparse)
     assert_describes(Moments.of(sparse, weights).mapped(features.accumulate), features(x), weights)
 
     def write(index, out):

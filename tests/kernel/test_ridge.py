@@ -8,8 +8,6 @@ from invarep.kernel.features import Linear, Projection
 from invarep.kernel.moments import Moments, pooled
 from invarep.kernel.ridge import (
     Leverage,
-    Omission,
-    WhitenedRows,
     Whitener,
     balance_parts,
     choose_gammas,
@@ -86,13 +84,17 @@ def refits(x, y, shares, subjects):
     return scores
 
 
+def whitened(x, whitener):
+    return lambda rows: whitener.whiten(x[rows].T).T
+
+
 def left_out(x, y, shares, subjects, seen=slice(None), chance=1.0):
     projection, whitener = ridge(x, y, shares)
     x, y = x[seen], y[seen]
     fitted, (lengths,) = fitted_and_lengths(projection, [whitener], x)
-    omission = Omission(shares[seen], subjects[seen], np.full(len(x), chance))
-    whitened = WhitenedRows(x, projection, whitener)
-    return Leverage.of(whitened, omission, lengths).left_out(fitted, y), fitted
+    chances = np.full(len(x), chance)
+    leverage = Leverage(whitened(x, whitener), lengths, shares[seen], subjects[seen], chances)
+    return leverage.left_out(fitted, y), fitted
 
 
 def panel(n_subjects, size, width):
@@ -116,9 +118,7 @@ def test_large_leverage_is_exact_where_the_features_are_sketched():
     projection, whitener = ridge(x, y, shares)
     rough = replace(projection, dtype="float32")
     fitted, (sketched,) = fitted_and_lengths(rough, [whitener], x)
-    leverage = Leverage.of(
-        WhitenedRows(x, rough, whitener), Omission(shares, subjects, np.ones(150)), sketched
-    )
+    leverage = Leverage(whitened(x, whitener), sketched, shares, subjects, np.ones(150))
     expected = refits(x, y, shares, subjects)
     np.testing.assert_allclose(leverage.left_out(fitted, y), expected, atol=1e-4)
 
@@ -135,10 +135,11 @@ def test_some_rows_of_a_subject_stand_for_all(cut, monkeypatch):
 
 def test_a_row_with_no_share_is_scored_as_it_is():
     rng = np.random.default_rng(0)
-    whitened, fitted, targets = rng.normal(size=(3, 6, 2))
-    omission = Omission(np.array([0, 0.1, 0.1, 0, 0.1, 0]), np.arange(6) // 3, np.ones(6))
-    scores = Leverage.of(whitened, omission, np.sum(whitened**2, axis=1)).left_out(fitted, targets)
-    assert (scores == fitted).all(axis=1).tolist() == (omission.shares == 0).tolist()
+    A, fitted, targets = rng.normal(size=(3, 6, 2))
+    shares, subjects = np.array([0, 0.1, 0.1, 0, 0.1, 0]), np.arange(6) // 3
+    leverage = Leverage(lambda rows: A[rows], np.sum(A**2, axis=1), shares, subjects, np.ones(6))
+    scores = leverage.left_out(fitted, targets)
+    assert (scores == fitted).all(axis=1).tolist() == (shares == 0).tolist()
 
 
 @pytest.mark.parametrize(("width", "error"), [(320, 0.16), (250, 0.26)])

@@ -1,17 +1,13 @@
-"""Rows kept out of a fit, what probes read from them, and the warning that follows."""
-
-from collections.abc import Iterator
+"""Rows kept out of a fit, and what probes read from them."""
 
 import numpy as np
 
-from invarep._errors import Argument, Message, listing
 from invarep._typing import Array
 from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, uniform_draws
-from invarep.data.subjects import REMEDY
 from invarep.fit.labels import Contingency
 from invarep.fit.sample import Sample
-from invarep.models.leakage import RELATED_ROWS, Leakage, best_figures
+from invarep.models.leakage import Leakage
 from invarep.probing.cross_validation import N_FOLDS
 from invarep.probing.leakage import SAMPLING_WEIGHTS, certified, check_subjects, run_probes
 from invarep.probing.representation import Representation
@@ -23,9 +19,6 @@ LARGEST_ERROR = 0.05
 """An AUC with a larger standard error, as from under 300 rows, is no estimate to steer by."""
 
 TRIAL_FIT = "the probes read a trial fit, and no row was kept out of the final one"
-
-NOTICEABLE, SERIOUS = 0.12, 0.2
-"""Strengths, which are AUCs of 0.56 and 0.6. The first is warned of; the second is ruled out."""
 
 
 def held_out_rows(sample: Sample, seed: int) -> Array:
@@ -110,23 +103,3 @@ def within_budget(found: Leakage, max_leakage: float) -> bool | None:
     low, high = found.auc_interval
     is_vague = found.related_rows or found.probes[0].standard_error > LARGEST_ERROR
     return None if is_vague and low <= max_leakage < high else found.auc <= max_leakage
-
-
-def leakage_caveats(found: Leakage, *remedy: str | Argument) -> Iterator[str]:
-    """Say so if a probe read the attribute, or if none could have."""
-    best = f"{best_figures(found)} on {found.n_rows:,} held-out rows"
-    too_few = "The rows are too few to show that the sensitive attribute is hidden: "
-    if read := next((p for p in found.probes if p.strength > max(NOTICEABLE, p.luck)), None):
-        within = "" if read.within is None else f" in class {read.within}"
-        yield Message(
-            f"Probes still read {read.attribute!r}{within}: the best has {best}. ", *remedy
-        )
-    elif found.related_rows:
-        yield Message(RELATED_ROWS, *REMEDY)
-    elif not found.auc_interval:
-        yield f"{too_few}no two groups have enough held-out rows for a probe. Add rows."
-    elif 2 * found.auc_interval[1] - 1 > SERIOUS:
-        yield f"{too_few}the best probe has {best}. Add rows, or run `leakage` on new ones."
-    elif found.not_probed:
-        small = listing(found.not_probed)
-        yield f"{too_few}{small} could not be probed. Add rows, or merge groups."

@@ -15,6 +15,7 @@ from invarep.data.rows import Batches, Source, Survey
 from invarep.data.schema import Encoded
 from invarep.fit.path import Fitter, M, ModelPath
 from invarep.fit.plan import surveyed
+from invarep.kernel.arrays import serial_blas
 from invarep.models.encoders import Encoding
 from invarep.probing.screening import warn_of_giveaways
 
@@ -144,8 +145,9 @@ def fitter_of(estimator: Estimator[M]) -> Fitter[M]:
 
 def fit_source(estimator: E, source: Source, survey: Survey | None = None) -> E:
     """Fit to rows that need not be in memory, and return the estimator."""
-    path = screened_path(fitter_of(estimator), source, survey)
-    estimator._keep(path)
+    with serial_blas():
+        path = screened_path(fitter_of(estimator), source, survey)
+        estimator._keep(path)
     estimator._weight_type = path.weight_type
     return estimator
 

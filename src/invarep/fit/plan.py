@@ -19,7 +19,7 @@ from invarep.data.subjects import as_numbers, find_keys, linked
 from invarep.fit.labels import Labels, Smooth, Variable
 from invarep.fit.settings import KernelSettings, Settings
 from invarep.fit.trees import makes_forests
-from invarep.kernel.arrays import beside
+from invarep.kernel.arrays import WIDE, beside, release_blas
 from invarep.kernel.choice import (
     EMBEDDING_BANDWIDTH,
     LABEL_LANDMARKS,
@@ -40,6 +40,9 @@ MOST_CAPPED = 0.002
 
 SMOOTH_COLUMNS = 1024
 """The allowance for a continuous label's features, over all the cells that repeat them."""
+
+MANY_LABELS = 200
+"""With more label columns, the products of their scores are large enough for BLAS's threads."""
 
 RESERVED_SHARE = 0.2
 """Of the subjects, where some are kept out of the moments so that they can judge the model."""
@@ -101,6 +104,8 @@ class Plan(SamplingPlan):
         features = _feature_map(schema, sample, settings)
         if settings.spanned and len(sample) == survey.n_rows < schema.width:
             features = narrowed(features, schema.encode(sample.X)[:])
+        if features.width >= WIDE or labels.width > MANY_LABELS or settings.estimator is not None:
+            release_blas()
         tuned = settings.regularization == "auto"
         sizes = np.bincount(sample.subject_codes())  # a row's fellows here tell its subject's size
         fellows = sizes @ (sizes - 1) / len(sample)
@@ -125,7 +130,7 @@ class Plan(SamplingPlan):
         y, s = labels.read(rows)
 
         def write(index: Array, out: Array) -> None:
-            features.write_sparsely(x[index], out[:, :width])
+            features.write(x[index], out[:, :width])
             labels.write(y, s, index, out[:, width:])
 
         numbers = fold_numbers(rows.draws(settings.seed, "folds"), self.n_held_out)

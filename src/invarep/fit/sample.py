@@ -12,7 +12,6 @@ from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows
 from invarep.fit.labels import Contingency, Labels
 from invarep.fit.plan import SamplingPlan
-from invarep.kernel.ridge import Omission
 
 COMMON_ROW = 5
 """Subjects from which the same features count as recurring."""
@@ -73,10 +72,6 @@ class Sample:
         raw = np.empty((len(self.x), labels.width))
         labels.write(self.y, self.s, np.arange(len(raw)), raw)
         return raw
-
-    def omission(self, total_weight: float) -> Omission:
-        """What to take out of a fit to rows of that weight, to score each of these as a new one."""
-        return Omission(self.weights * self.left_out / total_weight, self.subjects, self.chances)
 
     def effective_sizes(
         self, parts: Array | None = None, count: int = 1, values: Array | None = None

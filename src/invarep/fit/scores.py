@@ -5,6 +5,7 @@ column of scores.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from invarep.fit.statistics import Statistics
 from invarep.kernel.arrays import slices
 from invarep.kernel.choice import widened
 from invarep.kernel.features import Projection
-from invarep.kernel.ridge import Leverage, WhitenedRows, Whitener, fitted_and_lengths
+from invarep.kernel.ridge import Leverage, Whitener, fitted_and_lengths
 from invarep.models.calibration import Calibration, LogisticCalibration
 from invarep.models.classifier import BaseScore, ClassScores
 from invarep.models.scorers import Scorers
@@ -115,7 +116,13 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
     raw, lengths = fitted_and_lengths(projection, whiteners, sample.x)
     (first, merge), recurring = sample.merged, np.flatnonzero(sample.left_out == 0)
     raw[recurring] = raw[first[merge.indices[recurring]]]  # or rounding would tell them apart
-    omission = sample.omission(covariances.total.weight)
+
+    def whitened(whitener: Whitener, rows: Array) -> Array:
+        phi = projection.features(sample.x[rows], projection.dtype)
+        phi -= projection.mean
+        return whitener.whiten(phi.T).T
+
+    shares = sample.weights * sample.left_out / covariances.total.weight
     for scores, means, (codes, basis), whitener, sketched in zip(
         np.hsplit(raw, [n_targets]),
         np.hsplit(covariances.total.mean[-raw.shape[1] :], [n_targets]),
@@ -124,7 +131,8 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
         lengths,
         strict=True,
     ):
-        leverage = Leverage.of(WhitenedRows(sample.x, projection, whitener), omission, sketched)
+        A = partial(whitened, whitener)
+        leverage = Leverage(A, sketched, shares, sample.subjects, sample.chances)
         for some in slices(len(means), COLUMNS_AT_ONCE):
             owners, parts = np.divmod(np.arange(some.start, some.stop), basis.shape[1])
             centred = (codes[:, None] == owners) * basis[:, parts] - means[some]

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.base import clone
 
 from invarep._errors import InputError
 from invarep._typing import Array
@@ -63,14 +62,6 @@ def makes_forests(estimator: Any) -> bool:
     return not any(map(estimator.get_params().get, unusual))
 
 
-def for_cloning(estimator: Any) -> Any:
-    """Left to itself, each of a dozen clones prints its log and ignores a limit on threads."""
-    given = estimator.get_params()
-    synonyms = {"verbose": ("verbose", "verbosity"), "n_jobs": ("n_jobs",)}
-    unset = [key for key, names in synonyms.items() if all(given.get(n) is None for n in names)]
-    return clone(estimator).set_params(**{key: DEFAULTS[key] for key in unset})
-
-
 def raw_scores(booster: Any, x: Array) -> Array:
     """What a `Forest` gives on the training rows, without the work of building it."""
     return booster.predict(x, raw_score=True).reshape(len(x), -1)
@@ -79,18 +70,14 @@ def raw_scores(booster: Any, x: Array) -> Array:
 def forest_of(booster: Any, blanks: Array) -> Forest:
     """`blanks` are the values that a blank is read as, in the columns that had none in training."""
     model = booster.dump_model()
-    roots, n_outputs = (
-        [t["tree_structure"] for t in model["tree_info"]],
-        model["num_tree_per_iteration"],
-    )
-    rounds = len(roots) // n_outputs
-    size = max(BLOCK_LEAVES // max(WORD, *(tree["num_leaves"] for tree in model["tree_info"])), 1)
-    return Forest(
-        tuple(
-            tuple(_tree_block(roots[k::n_outputs][some], blanks) for some in slices(rounds, size))
-            for k in range(n_outputs)
-        )
-    )
+    trees, n_outputs = model["tree_info"], model["num_tree_per_iteration"]
+    size = max(BLOCK_LEAVES // max(WORD, *(tree["num_leaves"] for tree in trees)), 1)
+
+    def blocks(output: int) -> tuple[TreeBlock, ...]:
+        roots = [tree["tree_structure"] for tree in trees[output::n_outputs]]
+        return tuple(_tree_block(roots[some], blanks) for some in slices(len(roots), size))
+
+    return Forest(tuple(map(blocks, range(n_outputs))))
 
 
 def _tree_block(roots: list[Node], blanks: Array) -> TreeBlock:
@@ -103,8 +90,9 @@ def _tree_block(roots: list[Node], blanks: Array) -> TreeBlock:
 
     edges, masks = [np.empty(0)], [np.empty((0, len(values) // WORD), np.uint32)]
     for column, own in splits.items():
-        ends = [end for node, _ in own for end in _edges(node)]
-        edges.append(np.append(np.unique([*ends, np.inf]), np.nan))
+        ends = np.concatenate([_thresholds(node) for node, _ in own])
+        below_levels = ends - 1 if own[0][0]["decision_type"] == "==" else ()
+        edges.append(np.append(np.unique([*ends, *below_levels, np.inf]), np.nan))
         is_open = np.ones((len(edges[-1]), len(values)), bool)
         for node, (first, middle, last) in own:
             left = _goes_left(node, edges[-1], float(blanks[column]))
@@ -129,19 +117,14 @@ def _splits(node: Node, values: list[float]) -> Iterator[tuple[Node, tuple[int, 
     yield node, (first, middle, len(values))
 
 
-def _levels(split: Node) -> Array:
+def _thresholds(split: Node) -> Array:
+    """One number, or the levels of a category that go left."""
     return np.array(str(split["threshold"]).split("||"), float)
-
-
-def _edges(split: Node) -> Array:
-    if split["decision_type"] == "==":
-        return np.append(_levels(split) - 1, _levels(split))
-    return np.array([split["threshold"]])
 
 
 def _goes_left(split: Node, values: Array, blank: float) -> Array:
     if split["decision_type"] == "==":
-        return np.isin(values, _levels(split))
+        return np.isin(values, _thresholds(split))
     if_missing = (
         split["default_left"] if split["missing_type"] == "NaN" else blank <= split["threshold"]
     )

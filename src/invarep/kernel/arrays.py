@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, partial
 from types import ModuleType
@@ -20,6 +21,7 @@ from threadpoolctl import ThreadpoolController
 from invarep._typing import Array
 
 Part = TypeVar("Part")
+Result = TypeVar("Result")
 
 
 def library(x: Array) -> ModuleType:
@@ -50,12 +52,6 @@ def beside(x: Array, part: Part) -> Part:
 
 def as_type(x: Any, dtype: Any) -> Array:
     return x.astype(dtype, copy=False) if library(x) is np else x.to(dtype)
-
-
-def cos(angles: Array, dtype: Any) -> Array:
-    """To the precision of `dtype` or better. An array is overwritten."""
-    xp = library(angles)
-    return np.cos(angles, dtype=dtype, out=angles) if xp is np else xp.cos(angles)
 
 
 def interp(x: Array, knots: Array, heights: Array) -> Array:
@@ -95,8 +91,11 @@ BLOCK_CELLS = 4_000_000
 MAX_THREADS = 16
 """Each thread holds a chunk of features, so this bounds the memory."""
 
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
+WIDE = 2000
+"""From this many columns on, a factorisation gains more from BLAS's threads than they cost."""
+
+_held: list[tuple[int, ExitStack]] = []
+"""While BLAS is held to one thread: how many it had, and what gives them back."""
 
 
 class Matrix(Protocol):
@@ -111,15 +110,13 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
+def in_parallel(work: Callable[[Part], Result], pieces: Sequence[Part]) -> Iterator[Result]:
     """Yield `work(piece)` in order, on as many threads as BLAS would have used.
 
     BLAS spreads only the matrix products over the cores. Giving each core its own piece, with
-    a single-threaded BLAS, spreads the cosines and the copying too. The limit on BLAS may be
-    global, so a caller that is itself one of many threads is left alone.
+    a single-threaded BLAS, spreads the cosines and the copying too.
     """
-    shared_out = len(pieces) > 1 and threading.current_thread() is threading.main_thread()
-    threads = _threads() if shared_out else 1
+    threads = _threads() if len(pieces) > 1 and _owns_blas() else 1
     if threads == 1:
         yield from map(work, pieces)
         return
@@ -136,8 +133,34 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Ite
             yield running.popleft().result()
 
 
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Leave the cores to `in_parallel`, unless the work turns out wide and calls `release_blas`.
+
+    After each small product BLAS's threads spin on the cores, and NumPy and SciPy each have a set.
+    """
+    with ExitStack() as hold:
+        if _owns_blas():
+            _held.append((_threads(), hold))
+            hold.callback(_held.pop)
+            hold.enter_context(_blas().limit(limits=1))
+        yield
+
+
+def release_blas() -> None:
+    while _held and _owns_blas():
+        _held[-1][1].close()
+
+
+def _owns_blas() -> bool:
+    """The limit on BLAS may be global, so a caller that is one of many threads leaves it alone."""
+    return threading.current_thread() is threading.main_thread()
+
+
 def _threads() -> int:
     """What BLAS may use. Apple's Accelerate cannot be asked, so there the environment says."""
+    if _held:
+        return _held[-1][0]
     if libraries := _blas().info():
         return int(min(library["num_threads"] for library in libraries))
     asked = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from invarep._typing import Array
 from invarep.kernel.features import (
@@ -169,9 +168,6 @@ class Spanned(FeatureMap):
     def write(self, x: Array, out: Array) -> None:
         out[:] = self.line(x) @ self.basis
 
-    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        return self(x, coefficients.dtype) @ coefficients
-
 
 def narrowed(features: FeatureMap, x: Array) -> FeatureMap:
     """Cut a wide linear part down to the span of these rows, which must be all that are fitted."""
@@ -184,17 +180,12 @@ def narrowed(features: FeatureMap, x: Array) -> FeatureMap:
 
 def widened(projection: Projection) -> Projection:
     """The same function, of the features as they were before `narrowed`."""
-    features, columns = _widened(
-        projection.features, np.column_stack([projection.mean, projection.coefficients])
-    )
+    features, columns = projection.features, np.c_[projection.mean, projection.coefficients]
+    parts = list(features.parts) if isinstance(features, Stacked) else [features]
+    blocks = np.split(columns, np.cumsum([part.width for part in parts[:-1]], dtype=int))
+    for place, part in enumerate(parts):
+        if isinstance(part, Spanned):
+            parts[place], blocks[place] = part.line, part.basis @ blocks[place]
+    features = Stacked(tuple(parts)) if isinstance(features, Stacked) else parts[0]
+    columns = np.vstack(blocks)
     return Projection(features, columns[:, 0].copy(), columns[:, 1:], projection.dtype)
-
-
-def _widened(features: FeatureMap, columns: Array) -> tuple[FeatureMap, Array]:
-    if isinstance(features, Stacked):
-        blocks = np.split(columns, np.cumsum([part.width for part in features.parts])[:-1])
-        parts, widened_blocks = zip(*map(_widened, features.parts, blocks), strict=True)
-        return Stacked(parts), np.vstack(widened_blocks)
-    if isinstance(features, Spanned):
-        return features.line, features.basis @ columns
-    return features, columns

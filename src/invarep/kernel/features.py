@@ -1,6 +1,6 @@
 """Feature maps: explicit coordinates phi(x) whose inner products are a kernel.
 
-`write_sparsely` and `project` take tensors too, once the map's own arrays are tensors.
+`write` and `project` take tensors too, once the map's own arrays are tensors.
 """
 
 from abc import ABC, abstractmethod
@@ -15,12 +15,13 @@ from numpy.typing import DTypeLike
 from invarep._typing import Array
 from invarep.kernel.arrays import (
     TILE_ROWS,
+    WIDE,
     Matrix,
     as_type,
-    cos,
     in_parallel,
     interp,
     library,
+    release_blas,
     slices,
 )
 
@@ -34,28 +35,27 @@ class FeatureMap(ABC):
 
     @abstractmethod
     def write(self, x: Array, out: Array) -> None:
-        """Put phi(x) in `out`, working at its precision."""
+        """Put in `out`, at its precision, columns of which phi(x) is a linear map.
+
+        They have as many zeros as can be, so that their products cost little.
+        """
+
+    def accumulate(self, values: Array) -> Array:
+        """Apply that linear map in place, to the first `width` entries along the first axis."""
+        return values
 
     def __call__(self, x: Array, dtype: DTypeLike = np.float64) -> Array:
         out = np.empty((len(x), self.width), dtype)
         self.write(x, out)
-        return out
+        return self.accumulate(out.T).T
 
-    @abstractmethod
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
         """Return phi(x) @ coefficients, with phi(x) to the precision of `dtype` or better.
 
         Sums have the precision of the coefficients. BLAS orders a sum by the shape of the batch,
         so in float32 a row's result depends on the rows sent with it.
         """
-
-    def write_sparsely(self, x: Array, out: Array) -> None:
-        """Put in `out` columns with as many zeros as can be, of which phi(x) is a linear map."""
-        self.write(x, out)
-
-    def accumulate(self, values: Array) -> Array:
-        """Apply that linear map in place, to the first `width` entries along the first axis."""
-        return values
+        return self(x, coefficients.dtype) @ coefficients
 
 
 @dataclass(frozen=True)
@@ -104,20 +104,17 @@ class Fourier(FeatureMap):
         return len(self.phases)
 
     def write(self, x: Array, out: Array) -> None:
-        waves = cos(self._angles(x, out.dtype), out.dtype)
-        library(x).multiply(waves, (2 / self.width) ** 0.5, out=out)
-
-    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
-        waves = cos(self._angles(x, coefficients.dtype), dtype)
-        return waves @ coefficients * (2 / self.width) ** 0.5
-
-    def write_sparsely(self, x: Array, out: Array) -> None:
         """The bare cosines, which saves going over them again."""
         library(x).cos(self._angles(x, out.dtype), out=out)
 
     def accumulate(self, values: Array) -> Array:
         values[: self.width] *= (2 / self.width) ** 0.5
         return values
+
+    def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
+        xp, angles = library(x), self._angles(x, coefficients.dtype)
+        waves = np.cos(angles, dtype=dtype, out=angles) if xp is np else xp.cos(angles)
+        return waves @ coefficients * (2 / self.width) ** 0.5
 
     def _angles(self, x: Array, dtype: DTypeLike) -> Array:
         angles = as_type(x, dtype) @ as_type(self.frequencies, dtype)
@@ -152,15 +149,11 @@ class Steps(FeatureMap):
     def width(self) -> int:
         return len(self.edges)
 
-    def write(self, x: Array, out: Array) -> None:
-        height = out.dtype.type(self.width**-0.5)
-        np.multiply(x[:, self.column, None] > self.edges, height, out=out)
-
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
         rises = library(x).concatenate([0 * coefficients[:1], coefficients * self.width**-0.5])
         return rises.cumsum(0)[self._climbed(x)]
 
-    def write_sparsely(self, x: Array, out: Array) -> None:
+    def write(self, x: Array, out: Array) -> None:
         """Only the last step that each row has climbed."""
         climbed = self._climbed(x)
         out[:] = 0
@@ -192,6 +185,8 @@ class Landmarks(FeatureMap):
     ) -> Self:
         """Pick rows until `most` are found, or no row has more than `tolerance` unexplained."""
         x = np.unique(np.asarray(x, dtype=np.float64), axis=0)
+        if len(x) >= WIDE:
+            release_blas()
         gram = gaussian_kernel(x, x, bandwidth).T  # Fortran order, to factorise in place
         tolerance = len(x) * float(np.finfo(float).eps) if tolerance is None else tolerance
         cholesky = scipy.linalg.lapack.dpstrf
@@ -228,10 +223,6 @@ class Stacked(FeatureMap):
     def width(self) -> int:
         return sum(part.width for part in self.parts)
 
-    def write(self, x: Array, out: Array) -> None:
-        for part, span in self._spans():
-            part.write(x, out[:, span])
-
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
         shape = x.shape[0], coefficients.shape[1]
         total = library(x).zeros(shape, dtype=coefficients.dtype, device=x.device)
@@ -239,9 +230,9 @@ class Stacked(FeatureMap):
             total += part.project(x, coefficients[span], dtype)
         return total
 
-    def write_sparsely(self, x: Array, out: Array) -> None:
+    def write(self, x: Array, out: Array) -> None:
         for part, span in self._spans():
-            part.write_sparsely(x, out[:, span])
+            part.write(x, out[:, span])
 
     def accumulate(self, values: Array) -> Array:
         for part, span in self._spans():
@@ -308,14 +299,11 @@ class Ranked(FeatureMap):
     def width(self) -> int:
         return self.features.width
 
-    def write(self, x: Array, out: Array) -> None:
-        self.features.write(self._scores(x, out.dtype), out)
-
     def project(self, x: Array, coefficients: Array, dtype: DTypeLike) -> Array:
         return self.features.project(self._scores(x, coefficients.dtype), coefficients, dtype)
 
-    def write_sparsely(self, x: Array, out: Array) -> None:
-        self.features.write_sparsely(self._scores(x, out.dtype), out)
+    def write(self, x: Array, out: Array) -> None:
+        self.features.write(self._scores(x, out.dtype), out)
 
     def accumulate(self, values: Array) -> Array:
         return self.features.accumulate(values)
@@ -346,24 +334,10 @@ class Projection:
         return self.coefficients.shape[1]
 
     def __call__(self, x: Matrix) -> Array:
-        def project(rows: slice) -> Array:
-            return self.features.project(x[rows], self.coefficients, self.dtype)
+        def project(rows: slice) -> None:
+            z[rows] = self.features.project(x[rows], self.coefficients, self.dtype)
 
         z = np.empty((len(x), self.width))
-        tiles = slices(len(x), 2 * TILE_ROWS)
-        for values, rows in zip(in_parallel(project, tiles), tiles, strict=True):
-            z[rows] = values
+        list(in_parallel(project, slices(len(x), 2 * TILE_ROWS)))
         z -= self.mean @ self.coefficients
         return z
-
-    def roughly(self, x: Matrix) -> Iterator[tuple[slice, Array]]:
-        """Yield z tile by tile, at the precision of the fit. Faster, and enough for training."""
-        coefficients = self.coefficients.astype(self.dtype)
-        offset = (self.mean @ self.coefficients).astype(self.dtype)
-
-        def project(rows: slice) -> tuple[slice, Array]:
-            z = self.features.project(x[rows], coefficients, self.dtype)
-            z -= offset
-            return rows, z
-
-        return in_parallel(project, slices(len(x), 4 * TILE_ROWS))

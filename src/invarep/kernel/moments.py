@@ -53,6 +53,9 @@ class Moments:
         """The moments of the rows that remain when `part` is taken out."""
         return self._joined(-part.weight, part.mean, self.scatter - part.scatter)
 
+    def __getitem__(self, columns: slice) -> "Moments":
+        return Moments(self.weight, self.mean[columns], self.scatter[columns, columns])
+
     def covariance(
         self, rows: slice = slice(None), columns: slice = slice(None), dtype: DTypeLike = np.float64
     ) -> Array:
@@ -96,14 +99,13 @@ def measure(
     """
     add_up = sum_products if device == "cpu" else partial(sum_on_device, device=device)
     centre, sums = add_up(write, folds, weights, width, dtype)
-    return [_centred(products, centre) for products in sums]
-
-
-def _centred(products: Array, centre: Array) -> Moments:
-    weight, sums, scatter = float(products[0, 0]), products[0, 1:], products[1:, 1:]
-    offset = sums / (weight or 1)
-    _add_outer(scatter, -sums, offset)
-    return Moments(weight, centre + offset, scatter)
+    moments = []
+    for products in sums:
+        weight, totals, scatter = float(products[0, 0]), products[0, 1:], products[1:, 1:]
+        offset = totals / (weight or 1)
+        _add_outer(scatter, -totals, offset)
+        moments.append(Moments(weight, centre + offset, scatter))
+    return moments
 
 
 def _add_outer(matrix: Array, left: Array, right: Array) -> None:

@@ -5,7 +5,7 @@ to be predicted. Choosing gamma needs nothing else.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
@@ -14,7 +14,7 @@ import scipy  # loads scipy.linalg when it is first used, which a prediction nev
 from numpy.typing import DTypeLike
 
 from invarep._typing import Array
-from invarep.kernel.arrays import Matrix, slices
+from invarep.kernel.arrays import TILE_ROWS, Matrix, in_parallel, slices
 from invarep.kernel.features import Projection
 from invarep.kernel.moments import Moments
 
@@ -60,12 +60,6 @@ class Whitener:
     def solve(self, columns: Array) -> Array:
         """(C + gamma I)^-1 columns."""
         return self.unwhiten(self.whiten(columns))
-
-    def whiten_rows(self, features: Array) -> Array:
-        """features R'^-1, in place and at the array's own precision."""
-        factor = self.factor.astype(features.dtype, copy=False)
-        trsm = scipy.linalg.blas.get_blas_funcs("trsm", (features,))
-        return trsm(1.0, factor, features.T, lower=True, overwrite_b=True).T
 
 
 FOLDS = 5
@@ -141,67 +135,40 @@ def choose_gammas(
     """
     targets = [_sketched(columns) for columns in targets]
     owners = np.repeat(np.arange(len(targets)), [columns.shape[1] for columns in targets])
-    scale = float(np.diag(total.scatter)[: -len(targets[0])].sum() / total.weight) or 1.0
-    splits = [
-        _Split.of(total, fold, np.hstack(targets), _dtype(precision))
-        for fold in held_out
-        if 0 < fold.weight < total.weight * (1 - precision)
-    ]
+    x, labels, dtype = slice(-len(targets[0])), slice(-len(targets[0]), None), _dtype(precision)
+    scale = float(np.trace(total[x].scatter) / total.weight) or 1.0
+    folds = [fold for fold in held_out if 0 < fold.weight < total.weight * (1 - precision)]
 
-    def gamma_at(step: float) -> float:
-        return scale * 10 ** (step / 2)
+    def regression(rows: Moments) -> tuple[Array, Array]:
+        cross = rows.covariance(x, labels) @ np.hstack(targets)
+        return rows.covariance(x, x, dtype), cross.astype(dtype)
+
+    splits = [(fold.weight, regression(total - fold), regression(fold)) for fold in folds]
 
     @cache
     def errors(step: int) -> Array:
-        by_split = (split.errors(gamma_at(step), precision, penalties) for split in splits)
-        return np.bincount(owners, sum(by_split, np.zeros(len(owners))), len(targets))
-
-    lowest = int(2 * np.log10(precision)) - 2
-    start = max(-round(2 * np.log10(n_rows)), lowest + 1)
-    labels = slice(-len(targets[0]), None)
-    held_share = sum(split.held_share for split in splits)
+        """Each set's squared error at the gamma of this step, less that of predicting the mean."""
+        found = np.zeros(len(owners))
+        for weight, (covariance, cross), (held_covariance, held_cross) in splits:
+            w = Whitener.of(covariance, scale * 10 ** (step / 2), precision, penalties).solve(cross)
+            # NumPy and SciPy each ship a BLAS. Going back and forth makes their threads fight.
+            product = scipy.linalg.blas.get_blas_funcs("gemm", (w,))(1, held_covariance.T, w)
+            found += weight * np.einsum("ij,ij->j", w, product - 2 * held_cross, dtype=float)
+        return np.bincount(owners, found, len(targets))
 
     def choose(which: int) -> float:
-        step = _descend(errors, which, start, lowest, 2)
-        if gamma_at(step) >= least:
-            return gamma_at(step)
-        variance = np.sum(targets[which] * (total.covariance(labels, labels) @ targets[which]))
-        best, plain = (
-            held_share * variance + errors(round(at))[which]
-            for at in (step, 2 * np.log10(least / scale))
-        )
-        return gamma_at(step) if best < (1 - WORTHWHILE) * plain else least
+        lowest = int(2 * np.log10(precision)) - 2
+        start = max(-round(2 * np.log10(n_rows)), lowest + 1)
+        step = _descend(lambda step: float(errors(step)[which]), start, lowest, 2)
+        if (gamma := scale * 10 ** (step / 2)) >= least:
+            return gamma
+        variance = np.sum(targets[which] * (total[labels].covariance() @ targets[which]))
+        constant = variance * sum(fold.weight for fold in folds)
+        steps = round(step), round(2 * np.log10(least / scale))
+        best, plain = (constant + errors(at)[which] for at in steps)
+        return gamma if best < (1 - WORTHWHILE) * plain else least
 
     return list(map(choose, range(len(targets))))
-
-
-@dataclass(frozen=True)
-class _Split:
-    """A regression on some rows, to be judged on others. No more precise than their moments."""
-
-    covariance: Array
-    cross: Array
-    held_covariance: Array
-    held_cross: Array
-    held_share: float
-
-    @classmethod
-    def of(cls, total: Moments, held: Moments, targets: Array, dtype: DTypeLike) -> Self:
-        x, labels = slice(-len(targets)), slice(-len(targets), None)
-        regression, test = (
-            (part.covariance(x, x, dtype), (part.covariance(x, labels) @ targets).astype(dtype))
-            for part in (total - held, held)
-        )
-        return cls(*regression, *test, held.weight / total.weight)
-
-    def errors(self, gamma: float, precision: float, penalties: Array | float) -> Array:
-        """Each target's squared error, less that of predicting the mean."""
-        w = Whitener.of(self.covariance, gamma, precision, penalties).solve(self.cross)
-        # NumPy and SciPy each ship a BLAS. Going back and forth makes their threads fight.
-        product = scipy.linalg.blas.get_blas_funcs("gemm", (w,))(1, self.held_covariance.T, w)
-        return self.held_share * np.einsum(
-            "ij,ij->j", w, product - 2 * self.held_cross, dtype=float
-        )
 
 
 def _sketched(targets: Array) -> Array:
@@ -216,22 +183,15 @@ def _dtype(precision: float) -> DTypeLike:
     return np.float32 if precision >= np.finfo(np.float32).eps else np.float64
 
 
-def _descend(
-    errors: Callable[[int], Array], which: int, start: int, lowest: int, highest: int
-) -> float:
+def _descend(error: Callable[[int], float], at: int, lowest: int, highest: int) -> float:
     """Walk downhill over the integers, then take the vertex of a parabola through three."""
-
-    def rise(step: int) -> float:
-        return float(errors(step)[which] - errors(at)[which])
-
-    at = start
-    while at > lowest and rise(at - 1) < 0:
+    while at > lowest and error(at - 1) < error(at):
         at -= 1
-    while at < highest and rise(at + 1) < 0:
+    while at < highest and error(at + 1) < error(at):
         at += 1
     if at in (lowest, highest):
         return at
-    left, right = rise(at - 1), rise(at + 1)
+    left, right = error(at - 1) - error(at), error(at + 1) - error(at)
     return at + (left - right) / (2 * (left + right) or 1)
 
 
@@ -248,32 +208,6 @@ BLOCK_ROWS = 1024
 """A block costs the cube of its rows. A larger subject is cut up, and each piece stands for it."""
 
 
-@dataclass(frozen=True)
-class Omission:
-    """What is taken out of a fit in order to score each row as a new one."""
-
-    shares: Array  # (rows,): of the fit's whole weight; 0 scores a row as it is
-    subjects: Array  # (rows,): rows of the same number go out together
-    chances: Array  # (rows,): of being here. In a sample, a row stands for its absent fellows too
-
-    def blocks(self, also: Array) -> Iterator[tuple[Array, float]]:
-        """Yield the subjects of several rows, and the single rows marked in `also`.
-
-        Those of one size come together, as indices of shape (subjects, rows), with the share of a
-        subject that each line holds.
-        """
-        sizes = np.bincount(self.subjects, self.shares > 0).astype(int)[self.subjects]
-        rows = np.flatnonzero((self.shares > 0) & ((sizes > 1) | also))
-        rows = rows[np.argsort(self.subjects[rows], kind="stable")]
-        for size in np.unique(sizes[rows]):
-            table = rows[sizes[rows] == size].reshape(-1, size)
-            n_pieces = -(-size // BLOCK_ROWS)
-            for some in slices(len(table), max(BLOCK_ROWS // size, 1)):
-                for first in range(n_pieces):
-                    yield table[some, first::n_pieces], 1 / n_pieces
-
-
-@dataclass(frozen=True)
 class Leverage:
     """What the regression would predict for each training row, had it never seen its subject.
 
@@ -281,22 +215,21 @@ class Leverage:
     Leaving out a set S of rows turns their residuals e into (I - H[S, S])^-1 e.
     """
 
-    diagonal: Array  # (rows,): each row's leverage, with its subject's rows as copies of it
-    blocks: tuple[tuple[Array, Array], ...]  # indices, and (I - H)^-1 for each of their lines
-
-    @classmethod
-    def of(cls, whitened: Matrix, omission: Omission, lengths: Array) -> Self:
-        """From a sketch of the rows' squared `lengths`. Only those that need more are read."""
-        doubtful = lengths * omission.shares > SMALL_LEVERAGE
-        blocks = []
-        for rows, held in omission.blocks(also=doubtful):
-            A = whitened[rows.ravel()].reshape(*rows.shape, -1)
-            inverses = _inverses(A, omission.shares[rows], omission.chances[rows] * held)
-            blocks.append((rows, inverses.astype(A.dtype)))
-        shares = np.bincount(omission.subjects, omission.shares)[omission.subjects]
-        return cls(
-            np.minimum(lengths * shares * (omission.shares > 0), MAX_LEVERAGE), tuple(blocks)
-        )
+    def __init__(
+        self,
+        whitened: Callable[[Array], Array],  # A, for the rows with these indices
+        lengths: Array,  # a sketch of A's squared lengths. Only rows that need more are read
+        shares: Array,  # of the fit's whole weight, to be left out; 0 scores a row as it is
+        subjects: Array,  # rows of the same number go out together
+        chances: Array,  # of being here. In a sample, a row stands for its absent fellows too
+    ) -> None:
+        together = np.bincount(subjects, shares)[subjects]  # as if a subject's rows were copies
+        self.diagonal = np.minimum(lengths * together * (shares > 0), MAX_LEVERAGE)
+        self.blocks = []  # indices, and (I - H)^-1 for each of their lines
+        for rows, held in _blocks(subjects, shares > 0, lengths * shares > SMALL_LEVERAGE):
+            A = whitened(rows.ravel()).reshape(*rows.shape, -1)
+            inverses = _inverses(A, shares[rows], chances[rows] * held)
+            self.blocks.append((rows, inverses.astype(A.dtype)))
 
     def left_out(self, fitted: Array, targets: Array) -> Array:
         """From the fitted values of a regression on `targets`, both (rows, columns)."""
@@ -309,23 +242,6 @@ class Leverage:
         return np.where(self.diagonal[:, None] > 0, scores, fitted)
 
 
-@dataclass(frozen=True)
-class WhitenedRows:
-    """R^-1 (phi - mean) for the rows that are asked for."""
-
-    x: Matrix
-    projection: Projection
-    whitener: Whitener
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def __getitem__(self, rows: slice | Array) -> Array:
-        phi = self.projection.features(self.x[rows], self.projection.dtype)
-        phi -= self.projection.mean
-        return self.whitener.whiten_rows(phi)
-
-
 def fitted_and_lengths(
     projection: Projection, whiteners: Sequence[Whitener], x: Matrix
 ) -> tuple[Array, Array]:
@@ -333,21 +249,45 @@ def fitted_and_lengths(
 
     At float64, which a caller chooses for exact results, the sketch is the whole.
     """
-    width = projection.features.width
+    features, dtype = projection.features, projection.dtype
+    width = features.width
     n_probes = NARROW_SKETCH if len(x) > ROWS_A_FEATURE * width else SKETCH_WIDTH
-    if width > n_probes and projection.dtype == "float32":
+    if width > n_probes and dtype == "float32":
         probes = np.random.default_rng(0).choice([-1, 1], (width, n_probes)) / np.sqrt(n_probes)
     else:
         probes = np.eye(width)
-    columns = [projection.coefficients, *(whitener.unwhiten(probes) for whitener in whiteners)]
+    sketches = [whitener.unwhiten(probes) for whitener in whiteners]
+    columns = np.hstack([projection.coefficients, *sketches])
+    offset, columns = (projection.mean @ columns).astype(dtype), columns.astype(dtype, order="C")
 
-    fitted = np.empty((len(x), projection.width), projection.dtype, "F")  # it is read by column
-    lengths = np.empty((len(whiteners), len(x)))
-    for rows, tile in replace(projection, coefficients=np.hstack(columns)).roughly(x):
+    def read(rows: slice) -> None:
+        tile = features.project(x[rows], columns, dtype)  # no more precise than the fit, so faster
+        tile -= offset
         fitted[rows] = tile[:, : projection.width]
         whitened = tile[:, projection.width :].reshape(len(tile), len(whiteners), -1)
         lengths[:, rows] = np.einsum("ijk,ijk->ji", whitened, whitened)
+
+    fitted = np.empty((len(x), projection.width), dtype, "F")  # it is read by column
+    lengths = np.empty((len(whiteners), len(x)))
+    list(in_parallel(read, slices(len(x), 4 * TILE_ROWS)))
     return fitted, lengths
+
+
+def _blocks(subjects: Array, goes_out: Array, also: Array) -> Iterator[tuple[Array, float]]:
+    """Yield the subjects of several rows, and the single rows marked in `also`.
+
+    Those of one size come together, as indices of shape (subjects, rows), with the share of a
+    subject that each line holds.
+    """
+    sizes = np.bincount(subjects, goes_out).astype(int)[subjects]
+    rows = np.flatnonzero(goes_out & ((sizes > 1) | also))
+    rows = rows[np.argsort(subjects[rows], kind="stable")]
+    for size in np.unique(sizes[rows]):
+        table = rows[sizes[rows] == size].reshape(-1, size)
+        n_pieces = -(-size // BLOCK_ROWS)
+        for some in slices(len(table), max(BLOCK_ROWS // size, 1)):
+            for first in range(n_pieces):
+                yield table[some, first::n_pieces], 1 / n_pieces
 
 
 def _inverses(A: Array, shares: Array, chances: Array) -> Array:

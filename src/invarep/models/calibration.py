@@ -10,7 +10,7 @@ import numpy as np
 import scipy  # loads scipy.optimize when it is first used, which a prediction never does
 
 from invarep._typing import Array
-from invarep.kernel.arrays import interp, library
+from invarep.kernel.arrays import interp, library, softmax
 
 MAX_BINS = 32
 
@@ -130,9 +130,7 @@ class LogisticCalibration(Calibration):
         return cls(tuple(curves), np.bincount(labels, weights, scores.shape[1]))
 
     def __call__(self, scores: Array) -> Array:
-        logs = -np.logaddexp(0, -self._curved(scores))
-        p = np.exp(logs - logs.max(axis=1, keepdims=True))
-        return p / p.sum(axis=1, keepdims=True)
+        return softmax(-np.logaddexp(0, -self._curved(scores)))
 
 
 def log_odds(logits: Array) -> Array:

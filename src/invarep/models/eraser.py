@@ -16,7 +16,7 @@ from invarep._errors import Argument, InputError, Message, listing, warn
 from invarep._typing import Array
 from invarep.data.frames import complete_rows
 from invarep.data.groups import Grouping
-from invarep.data.schema import Encoded, Schema
+from invarep.data.schema import Encoded
 from invarep.kernel.arrays import as_type, by_cell, in_parallel, library, slices, softmax
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, Leakage
@@ -243,14 +243,13 @@ class Erasure(Encoding):
         x = replace(x, dtype=np.float32 if narrow else np.float64)
         erased = np.empty(x.numbers.shape, x.dtype)
 
-        def erase(rows: Array) -> Array:
+        def erase(rows: Array) -> None:
             given = groups[rows] if groups[rows[0]] >= 0 else None
-            return self.erase(x.numbers[rows], x[rows], given)
+            erased[rows] = self.erase(x.numbers[rows], x[rows], given)
 
         kinds = np.flatnonzero(groups >= 0), np.flatnonzero(groups < 0)
         tiles = [rows[tile] for rows in kinds for tile in slices(len(rows), TILE_ROWS)]
-        for values, rows in zip(in_parallel(erase, tiles), tiles, strict=True):
-            erased[rows] = values
+        list(in_parallel(erase, tiles))
         return erased
 
     def erase(self, numbers: Array, x: Array, groups: Array | None = None) -> Array:
@@ -331,15 +330,6 @@ class Erasure(Encoding):
         for place, newcomer in enumerate(self.newcomers, 1):
             groups = library(x).where(places == place, newcomer.host, groups)
         return by_cell(move, x, places, len(self.newcomers) + 1), groups
-
-
-def check_numeric(schema: Schema) -> None:
-    if others := schema.not_numeric:
-        raise InputError(
-            f"An eraser moves numbers, and the columns {listing(others)} hold categories or dates. "
-            "Leave them out, ",
-            TO_THE_ENCODER,
-        )
 
 
 def check_present(x: Encoded) -> None:

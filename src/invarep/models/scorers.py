@@ -73,11 +73,11 @@ class Scorer(ABC):
     n_labels: int
 
     @abstractmethod
-    def logits(self, x: Encoded, rows: slice | Array) -> Array:
+    def logits(self, x: Encoded) -> Array:
         """A column for each of `labels`, or for the second of two."""
 
-    def __call__(self, x: Encoded, rows: slice | Array = slice(None)) -> Array:
-        odds = log_odds(self.logits(x, rows))
+    def __call__(self, x: Encoded) -> Array:
+        odds = log_odds(self.logits(x))
         scores = np.full((len(odds), self.n_labels), NEVER)
         scores[:, self.labels] = odds
         return scores
@@ -87,16 +87,16 @@ class Scorer(ABC):
 class NoScorer(Scorer):
     """For a variable with nothing to learn, or whose scores the caller gives."""
 
-    def logits(self, x: Encoded, rows: slice | Array) -> Array:
-        return np.empty((len(x.numbers[rows]), 0))
+    def logits(self, x: Encoded) -> Array:
+        return np.empty((len(x), 0))
 
 
 @dataclass(frozen=True)
 class TreeScorer(Scorer):
     forest: Callable[[Array], Array]  # a `Forest`, in a model
 
-    def logits(self, x: Encoded, rows: slice | Array) -> Array:
-        return self.forest(tree_columns(x, rows))
+    def logits(self, x: Encoded) -> Array:
+        return self.forest(tree_columns(x))
 
 
 @dataclass(frozen=True)
@@ -105,11 +105,11 @@ class EstimatorScorer(Scorer):
 
     estimator: Any
 
-    def logits(self, x: Encoded, rows: slice | Array) -> Array:
+    def logits(self, x: Encoded) -> Array:
         assert isinstance(x, NativeRows)
-        X = x.native(rows)
-        if len(X) == 0:
+        if len(x) == 0:
             return np.empty((0, len(self.labels)))
+        X = x.native(slice(None))
         if not hasattr(self.estimator, "predict_proba"):
             return np.asarray(self.estimator.decision_function(X), float).reshape(len(X), -1)
         logs = np.log(np.asarray(self.estimator.predict_proba(X), float).clip(min=1e-300))
@@ -125,12 +125,12 @@ class Scorers:
         return np.hstack([self.classes(x), self.cells(x)])
 
 
-def tree_columns(x: Encoded, rows: slice | Array) -> Array:
+def tree_columns(x: Encoded) -> Array:
     """The columns in their order: numbers as they came, and each category as its level or NaN."""
-    schema, codes = x.schema, x.codes[rows]
+    schema, codes = x.schema, x.codes
     is_category = np.array([kind == "category" for kind in schema.kinds])
     starts = np.cumsum([schema.scaling.width, *(len(own.values) for own in schema.levels)])
     columns = np.empty((len(codes), len(is_category)))
-    columns[:, ~is_category] = x.numbers[rows]
+    columns[:, ~is_category] = x.numbers
     columns[:, is_category] = np.where(codes == schema.width, np.nan, codes - starts[:-1])
     return columns

@@ -4,6 +4,7 @@ Each is fitted to a sample of the rows as the steps before it leave them, and is
 those rows show a need for it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -82,27 +83,25 @@ def fit_chain(
 
     Also return the sample as the chain leaves it, with the groups guessed.
     """
-    local, known = _match_locally(gaussian, sample, rng)
+    matched = _matched_locally(gaussian, sample, rng)
     scores, local_scores = gaussian.scores(sample.z), None
-    if local:
+    if local := matched.steps[1:]:
         local_scores = _local_scores(sample, scores, rng)
         scores += local_scores(sample.z)
 
-    guesses, z = scores.argmax(axis=1), known.z.copy()
+    guesses, z = scores.argmax(axis=1), matched.z.copy()
     wrong = guesses != sample.cells
-    z[wrong] = through((gaussian, *local), sample.z[wrong], guesses[wrong])
-    guessed = sample.moved(z)
-    if_guessed = _flatten(linear, guessed)
+    z[wrong] = through(matched.steps, sample.z[wrong], guesses[wrong])
+    guessed = _flattened(replace(sample, z=z), linear)
     if sample.shares @ wrong > WELL_APART:
         if sample.can_be_halved and not sample.classes.any():
-            if_guessed += _even_out(_after(if_guessed, guessed), rng)
-        if_guessed += _if_any(_after(if_guessed, guessed).covariation().cheap())
-    guessed = _after(if_guessed, guessed)
-    columns = _match_columns(sample, guessed, guesses)
-    if_known = _flatten(linear, known)
-    if_known += _match_columns(sample, _after(if_known, known), sample.cells)
-    chain = Chain(gaussian, local_scores, local, if_known, if_guessed + columns)
-    return chain, sample.moved(through(columns, guessed.z, guesses))
+            guessed = _evened_out(guessed, rng)
+        if len((cheap := guessed.covariation().cheap).writers):
+            guessed = guessed.after(cheap)
+    guessed = _with_columns_matched(guessed, sample, guesses)
+    known = _flattened(replace(sample, z=matched.z), linear)
+    known = _with_columns_matched(known, sample, sample.cells)
+    return Chain(gaussian, local_scores, local, known.steps, guessed.steps), guessed
 
 
 @dataclass(frozen=True)
@@ -114,16 +113,19 @@ class CellSample:
     in_first_half: Array  # (rows,): the same for all rows of a subject
     labels: Array  # (rows, q): the attribute's columns, whitened within classes
     classes: Array  # (cells,): each cell's class
+    steps: Steps = ()  # that have moved z to where it is
 
     def __len__(self) -> int:
         return len(self.z)
 
     def __getitem__(self, rows: slice | Array) -> "CellSample":
-        own = self.z, self.weights, self.cells, self.subjects, self.in_first_half, self.labels
-        return CellSample(*[array[rows] for array in own] + [self.classes])
+        names = "z", "weights", "cells", "subjects", "in_first_half", "labels"
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
-    def moved(self, z: Array) -> Self:
-        return replace(self, z=z.astype(np.float32, copy=False))
+    def after(self, step: Callable[[Array, Array], Array], cells: Array | None = None) -> Self:
+        """Moved by one more step, each row as one of its own cell unless others are given."""
+        z = step(self.z, self.cells if cells is None else cells)
+        return replace(self, z=z.astype(np.float32, copy=False), steps=(*self.steps, step))
 
     @property
     def can_be_halved(self) -> bool:
@@ -224,27 +226,20 @@ def independent_rows(weights: Array, subjects: Array, cells: Array) -> float:
     return float(totals.sum() ** 2 / np.sum(totals**2))
 
 
-def _after(steps: Steps, sample: CellSample) -> CellSample:
-    return sample.moved(through(steps, sample.z, sample.cells))
-
-
-def _match_locally(
+def _matched_locally(
     gaussian: GaussianTransport, sample: CellSample, rng: np.random.Generator
-) -> tuple[Steps, CellSample]:
-    """Return the steps that follow the Gaussian transport, and the rows after them all."""
-    moved = _after((gaussian,), sample)
-    aligned = sample.moved(sample.z + (gaussian.centres - gaussian.means)[sample.cells])
+) -> CellSample:
+    """After the Gaussian transport and, if the groups still clump, local shifts."""
+    moved = sample.after(gaussian)
+    aligned = replace(sample, z=sample.z + (gaussian.centres - gaussian.means)[sample.cells])
     if not sample.can_be_halved or aligned.clumping(rng) < CLUMPED:
-        return (), moved
+        return moved
     first, second = sample.halves()  # rows that a transport was fitted to look too well matched
-    if (clumping := _after((first.transport(rng),), second).clumping(rng)) < CLUMPED:
-        return (), moved
-    steps: Steps = ()
+    if (clumping := second.after(first.transport(rng)).clumping(rng)) < CLUMPED:
+        return moved
     for kept in [1.0] * (LOCAL_ROUNDS - 1) + [max(1 - 3 * clumping, LEAST_KEPT)]:
-        steps += (_local_shift(moved, kept, rng),)
-        moved = _after(steps[-1:], moved)
-    steps += (_rescaling(moved, like=aligned.z),)
-    return steps, _after(steps[-1:], moved)
+        moved = moved.after(_local_shift(moved, kept, rng))
+    return moved.after(_rescaling(moved, like=aligned.z))
 
 
 def _anchors(z: Array, rng: np.random.Generator) -> tuple[Anchors, Array]:
@@ -316,33 +311,29 @@ def _rescaling(sample: CellSample, like: Array) -> Rescaling:
     return Rescaling(centre, float(gain), power)
 
 
-def _flatten(linear: LinearErasure, sample: CellSample) -> Steps:
-    """Erase those linear directions along which the groups' means still differ."""
-    return _if_any(linear.only(sample.reveals(sample.z @ linear.readers)))
+def _flattened(sample: CellSample, linear: LinearErasure) -> CellSample:
+    """Without those linear directions along which the groups' means still differ."""
+    telling = sample.reveals(sample.z @ linear.readers)
+    return sample.after(linear.only(telling)) if telling.any() else sample
 
 
-def _if_any(erasure: LinearErasure) -> Steps:
-    return (erasure,) if len(erasure.writers) else ()
-
-
-def _even_out(sample: CellSample, rng: np.random.Generator) -> Steps:
-    """Return steps for groups that overlap and still differ in spread.
+def _evened_out(sample: CellSample, rng: np.random.Generator) -> CellSample:
+    """After steps for groups that overlap and still differ in spread.
 
     Moving each row as its likeliest group leaves some in the wrong place. Here a row moves along
     every group's transport at once, by memberships whose mean in each group is right. They reach
     past 0 and 1, and that flattens the directions in which the groups differ. For a shift of the
     mean this is LEACE, and for a change of scale it gives all rows one length.
     """
-    steps: Steps = ()
     sphere = _rescaling(sample, like=sample.z)
     if sphere.power and sample.reveals(np.linalg.norm(sample.z - sphere.centre, axis=1)[:, None]):
-        steps, sample = (sphere,), _after((sphere,), sample)
+        sample = sample.after(sphere)
     for turn in range(BLENDING_ROUNDS):
         halves = sample.halves()
         if (blend := _blended_transport(halves[turn % 2], halves[1 - turn % 2], rng)) is None:
             break
-        steps, sample = (*steps, blend), _after((blend,), sample)
-    return steps
+        sample = sample.after(blend)
+    return sample
 
 
 def _blended_transport(
@@ -365,25 +356,19 @@ def _blended_transport(
     return BlendedTransport(gaussian, STRIDE * gains) if kept.any() else None
 
 
-def _match_columns(original: CellSample, moved: CellSample, cells: Array) -> Steps:
+def _with_columns_matched(moved: CellSample, original: CellSample, cells: Array) -> CellSample:
     """Once a column tells the groups apart, those with ties are matched too: small signs add up.
 
     Many columns are often exactly 0: those after a ReLU, blank pixels, and the dead units of a
     sentence model. An affine map sends that 0 to a place of each cell's own. However near those
-    places are, one split finds them.
+    places are, one split finds them. Each of the `original` rows was moved as one of `cells`.
     """
     if not (telling := moved.telling_columns()).any():
-        return ()
-    columns = np.flatnonzero(telling | _has_ties(original.z))
-    return (_marginal_transport(original, moved.z, cells, columns),)
-
-
-def _marginal_transport(
-    original: CellSample, z: Array, cells: Array, columns: Array
-) -> MarginalTransport:
-    """`z` holds the same rows, each moved as one of these `cells`."""
+        return moved
+    has_ties = (np.diff(np.quantile(original.z, SHARES, 0, method="lower"), axis=0) == 0).any(0)
+    columns = np.flatnonzero(telling | has_ties)
     weights, classes = original.weights, original.classes
-    knots = _quantiles(z[:, columns], weights, cells, classes)
+    knots = _quantiles(moved.z[:, columns], weights, cells, classes)
     own = _quantiles(original.z[:, columns], weights, original.cells, classes)
     shares = (classes[:, None] == classes) * np.bincount(original.cells, weights, len(classes))
     shares += np.eye(len(classes)) * 1e-9  # for a class without rows
@@ -396,12 +381,8 @@ def _marginal_transport(
     heights = np.take_along_axis(heights, (first + last) // 2, axis=1)
     place = np.arange(len(SHARES))[:, None]
     knots += margin * ((place == last) * 1.0 - (place == first)) / 2
-    return MarginalTransport(columns, knots.astype(np.float32), heights.astype(np.float32))
-
-
-def _has_ties(x: Array) -> Array:
-    """Mark the columns in which one value spans two of the quantiles."""
-    return (np.diff(np.quantile(x, SHARES, 0, method="lower"), axis=0) == 0).any(axis=0)
+    step = MarginalTransport(columns, knots.astype(np.float32), heights.astype(np.float32))
+    return moved.after(step, cells)
 
 
 def _quantiles(values: Array, weights: Array, cells: Array, classes: Array) -> Array:

@@ -25,6 +25,7 @@ from invarep._errors import (
     check_auc,
     check_choice,
     check_share,
+    counted,
     listing,
 )
 from invarep._typing import Array, Data
@@ -32,21 +33,16 @@ from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import Features
 from invarep.encoders.eraser.matching import WELL_APART
-from invarep.encoders.eraser.statistics import SMALLEST_CELL, ErasureFit, Fence
+from invarep.encoders.eraser.statistics import SMALLEST_CELL, ErasureFit, Fence, too_small
 from invarep.encoders.eraser.transport import newcomer
-from invarep.encoders.held_out import (
-    MOST_HELD_OUT,
-    held_out_rows,
-    leakage_caveats,
-    measure_leakage,
-    within_budget,
-)
+from invarep.encoders.held_out import MOST_HELD_OUT, held_out_rows, measure_leakage, within_budget
 from invarep.fit.path import ModelPath, Solution
 from invarep.fit.settings import Settings
+from invarep.kernel.arrays import release_blas
 from invarep.kernel.choice import LabelKernel
 from invarep.metrics.utility import explained
 from invarep.models.eraser import Erasure, check_present
-from invarep.models.leakage import NOT_MEASURED, Leakage, best_figures
+from invarep.models.leakage import Leakage, best_figures
 
 CRITERIA = "demographic_parity", "equalized_odds"
 
@@ -54,7 +50,10 @@ RANKS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 48, *(2**power for power in range(
 """The numbers of directions that are tried. Each of the first holds much, and is cheap to probe."""
 
 FEWEST_PROBED = 100
-"""On fewer rows, a probe's luck is as large as what it could find."""
+"""On fewer rows, a probe's luck is as large as what it could find, and so is the fit's error."""
+
+FEW_KINDS = 0.7
+"""With fewer kinds of row than this to a subject, most new rows will be of a kind that was seen."""
 
 AMPLE_ROWS = 8000
 """A trial fit to this many is returned as it was probed. All rows would err only a little less."""
@@ -64,6 +63,9 @@ PLAIN = 0.7
 
 STRICT_TAU = 0.9
 """From here up the caller is asking for independence, and is told if it does not hold."""
+
+NOTICEABLE, SERIOUS = 0.12, 0.6
+"""A probe's strength that is then warned of, which is an AUC of 0.56; and an AUC to rule out."""
 
 CONFOUNDED = 0.1
 """The share of a target's variance that an attribute explains if the two agree 2 times in 3."""
@@ -118,8 +120,9 @@ class ErasurePath(ModelPath[Erasure]):
 
     @classmethod
     def of(cls, source: Source, settings: Any, survey: Survey) -> Self:
-        linear = settings.kernel == "linear"
-        return cls(ErasureFit.of(source, settings, survey, linear=linear), settings)
+        release_blas()  # most of the work is in products of all of X's columns
+        whole = ErasureFit.of(source, settings, survey, linear=settings.kernel == "linear")
+        return cls(whole, settings)
 
     def __init__(self, whole: ErasureFit, settings: ErasureSettings) -> None:
         self.settings, self.schema, self.table = settings, whole.plan.schema, whole.table
@@ -155,33 +158,53 @@ class ErasurePath(ModelPath[Erasure]):
     ) -> Solution[Erasure]:
         caveats = found.caveats
         if self.settings.dial == "tau" and setting >= STRICT_TAU:
-            option = Argument("kernel", "linear") if self._is_linear else Argument("tau")
-            remedy = "To keep a budget, leave out ", option, "."
-            caveats += tuple(leakage_caveats(leakage, *remedy))
+            caveats += tuple(self._left_to_read(leakage))
         return Solution(replace(found.model, leakage=leakage), caveats)
 
     def _solved(self, setting: float) -> tuple[Point, Solution[Erasure]]:
         if self.settings.dial == "tau":
             point = Point(setting / 2 if self._is_linear else setting)
-            return point, Solution(self._fit.at(*point), tuple(self._caveats(point)))
-        point = IDENTITY if setting == 1 else self._least_move(setting)
-        model, caveats = self._fit.at(*point), tuple(self._caveats(point))
-        if point == IDENTITY:
-            return point, Solution(model)
-        found = self._trial.leakage(point)
+        else:
+            point = IDENTITY if setting == 1 else self._least_move(setting)
+        model, caveats, trial = self._fit.at(*point), tuple(self._caveats(point)), self._trial
+        if self.settings.dial == "tau" or point == IDENTITY:
+            return point, Solution(model, caveats)
+
+        found, budget = trial.leakage(point), Argument("max_leakage", setting)
         if not within_budget(found, setting):
-            seen = self._trial.on_all_rows(point)
-            if within_budget(seen, setting) is False:
-                return point, Solution(model, refusal=_only_a_constant(seen, setting))
-        if found.n_rows >= FEWEST_PROBED and (found.auc_interval or (0, 1))[0] > setting:
-            return point, Solution(model, refusal=_only_a_constant(found, setting))
-        if model.chain and not self._trial.hides_given_groups(point, setting):
-            model = replace(model, chain=replace(model.chain, if_known=None))
-        if not within_budget(found, setting):
-            caveats += (_unproven(model, found, setting),)
-        elif point.rank and self._trial.variance_kept(point) < COSTLY:
+            if refusal := self._refusal(point, setting):
+                return point, Solution(model, refusal=refusal)
+            kept = f". To be safe, it keeps {model.rank} of the {self.schema.width} directions of X"
+            own = Message("choose a point yourself with ", Argument("tau"))
+            caveats += (_unproven(found, Message("the eraser keeps ", budget, kept), own),)
+        elif point.rank and trial.variance_kept(point) < COSTLY:
             caveats += (self._cost(point.rank, setting),)
+        if model.chain and not trial.hides_given_groups(point, setting):
+            model = replace(model, chain=replace(model.chain, if_known=None))
         return point, Solution(model, caveats)
+
+    def _refusal(self, point: Point, setting: float) -> str | None:
+        """Why not to take a point that the held-out rows could not show to keep the budget."""
+        trial, budget = self._trial, Argument("max_leakage", setting)
+        if trial.n_rows < FEWEST_PROBED:
+            return Message(
+                f"{trial.n_rows} rows are too few for an eraser to keep ",
+                budget,
+                f". Pass at least {FEWEST_PROBED}, and better a few thousand, or choose a point "
+                "with no budget, such as ",
+                Argument("tau", 1),
+                ".",
+            )
+        if (found := trial.excess(point, setting)) is None:
+            return None
+        return Message(
+            "Only a constant would keep ",
+            budget,
+            f": with one direction of X left, the best probe still has {best_figures(found)}. "
+            "Raise it, or use ",
+            Argument("InvariantEncoder"),
+            ", which can hide more but gives up the columns of X.",
+        )
 
     def _least_move(self, budget: float) -> Point:
         """Of the points that keep the budget. Failing those, the narrowest."""
@@ -238,24 +261,20 @@ class ErasurePath(ModelPath[Erasure]):
 
     def _caveats(self, point: Point) -> Iterator[str]:
         """What any erasure leaves undone, or takes with it."""
-        fit, by_class = self._fit, self.settings.by_class
         if point == IDENTITY:
             return
         if small := self.table.compared.too_small:
-            yield Message(
-                f"These have fewer than {SMALLEST_CELL} rows, too few to hide in, so the eraser "
-                f"neither learns nor stores them: {listing(small)}. Merge them with others."
-            )
-        if not by_class and fit.confounding > CONFOUNDED:
+            yield too_small(small)
+        if not self.settings.by_class and (share := self._fit.confounding()) > CONFOUNDED:
             yield Message(
                 "The target is confounded with the sensitive attribute, which explains up to "
-                f"{fit.confounding:.0%} of its variance. That part of the target is erased too. "
-                "To keep y's classes, and erase within them, pass ",
+                f"{share:.0%} of its variance. That part of the target is erased too. To keep y's "
+                "classes, and erase within them, pass ",
                 Argument("criterion", "equalized_odds"),
                 ".",
             )
-        is_wide = point.tau > 0.5 and point.rank is None
-        if is_wide and (kept := self._trial.variance_kept(point)) < COSTLY * fit.within_cells:
+        is_wide, trial = point.tau > 0.5 and point.rank is None, self._trial
+        if is_wide and (kept := trial.variance_kept(point)) < COSTLY * self._fit.within_cells():
             yield Message(
                 "The groups differ in so many directions that the eraser keeps only "
                 f"{max(kept, 0):.0%} of the variance of X. If they overlap and each row's group is "
@@ -264,37 +283,37 @@ class ErasurePath(ModelPath[Erasure]):
                 ".",
             )
 
+    def _left_to_read(self, found: Leakage) -> Iterator[str]:
+        """At the caller's own point, say so if a probe read the attribute, or none could have."""
+        best = f"{best_figures(found)} on {found.n_rows:,} held-out rows"
+        if read := next((p for p in found.probes if p.strength > max(NOTICEABLE, p.luck)), None):
+            within = "" if read.within is None else f" in class {read.within}"
+            yield Message(
+                f"Probes still read {read.attribute!r}{within}: the best has {best}. To keep a "
+                "budget, leave out ",
+                Argument("kernel", "linear") if self._is_linear else Argument("tau"),
+                ".",
+            )
+        elif found.not_probed or (found.auc_interval or (0, 1))[1] > SERIOUS:
+            claim = "the sensitive attribute is hidden"
+            claim += f": the best probe has {best}" if found.probes else ""
+            yield _unproven(found, claim, "run `leakage` on new rows")
+
 
 def _auc(squared_distance: float) -> float:
     """Of the best probe, between two Gaussians at this squared Mahalanobis distance."""
     return float(ndtr(np.sqrt(squared_distance / 2)))
 
 
-def _only_a_constant(found: Leakage, budget: float) -> str:
-    return Message(
-        "Only a constant would keep ",
-        Argument("max_leakage", budget),
-        f": with one direction of X left, the best probe still has {best_figures(found)}. Raise "
-        "it, or use ",
-        Argument("InvariantEncoder"),
-        ", which can hide more but gives up the columns of X.",
-    )
-
-
-def _unproven(model: Erasure, found: Leakage, budget: float) -> str:
+def _unproven(found: Leakage, claim: str, otherwise: str) -> str:
+    """Say that the probes cannot bear a claim out, why, and what would help."""
     cause, remedy = "The rows are too few", Message("Add rows")
     if found.related_rows:
         cause = "Related rows, such as copies or translations, leave the probes unable"
         remedy = Message("Say which belong together with ", Argument("subjects"))
-    return Message(
-        f"{cause} to show that the eraser keeps ",
-        Argument("max_leakage", budget),
-        f". To be safe, it keeps {model.rank} of the {model.schema.width} directions of X. ",
-        remedy,
-        ", or choose a point yourself with ",
-        Argument("tau"),
-        ".",
-    )
+    elif found.not_probed:
+        remedy = Message(f"Add rows of {listing(found.not_probed)}, merge groups")
+    return Message(cause, " to show that ", claim, ". ", remedy, ", or ", otherwise, ".")
 
 
 class Trial:
@@ -305,7 +324,7 @@ class Trial:
         held_out = held_out_rows(sample, seed)
         held_out &= min(held_out.sum(), (~held_out).sum()) >= FEWEST_ROWS
         self.fit = whole.without(held_out) if held_out.any() else whole
-        self.n_held_out = int(held_out.sum())
+        self.n_rows, self.n_held_out = len(held_out), int(held_out.sum())
 
         taught = sample.rows.row_draws(seed, "probed") < MOST_HELD_OUT / np.sum(~held_out)
         probed = held_out | taught
@@ -322,8 +341,7 @@ class Trial:
         found, stopped_above = self._found.get((point, given, quickly), (None, 0))
         if found is None or stopped_above < (found.auc or 0) <= budget:
             fitted = self._fitted & (point != IDENTITY)  # X itself has learned from no row
-            z, table = self._output(point.tau, given), self.fit.table
-            z = self.fit.narrowing(point.rank)(z) if point.rank else z
+            z, table = self._output(point, given), self.fit.table
             found = measure_leakage(
                 table, self._rows, z, fitted, self._weights, quickly=quickly, stop_above=budget
             )
@@ -335,11 +353,21 @@ class Trial:
 
         That finds what too few held-out rows cannot, such as kinds of row that can be looked up.
         """
-        if len(self._rows) < FEWEST_PROBED:
-            return NOT_MEASURED
-        z, fitted = self._output(point.tau), np.zeros(len(self._rows), bool)
-        z = self.fit.narrowing(point.rank)(z) if point.rank else z
+        z, fitted = self._output(point), np.zeros(len(self._rows), bool)
         return measure_leakage(self.fit.table, self._rows, z, fitted, self._weights)
+
+    def excess(self, point: Point, budget: float) -> Leakage | None:
+        """What shows that the point is over the budget, if anything does."""
+        found = self.leakage(point)
+        if found.n_rows >= FEWEST_PROBED and (found.auc_interval or (0, 1))[0] > budget:
+            return found
+        # Where few kinds of row each keep an output of their own, it tells all that X does.
+        x, z = (np.unique(self._output(at).round(4), axis=0) for at in (IDENTITY, point))
+        n_subjects, found = self._rows.subject_codes().max() + 1, self.leakage(IDENTITY, budget)
+        if len(x) <= len(z) + 1 < FEW_KINDS * n_subjects and (found.auc or 0) > budget:
+            return found
+        found = self.on_all_rows(point)
+        return found if within_budget(found, budget) is False else None
 
     def hides_given_groups(self, point: Point, budget: float) -> bool:
         """Whether the point also keeps the budget when `transform` is told the groups.
@@ -347,20 +375,20 @@ class Trial:
         That moves the rows less, but the fit's errors then mark the true group and not a guess.
         """
         some = self._new[:: len(self._new) // 1000 + 1]
-        changes = self._erased(1, self._rows[some], given=True) - self._output(1)[some]
+        changes = self._erased(1, self._rows[some], given=True) - self._output(FULL)[some]
         if np.mean(np.abs(changes).max(axis=1) > 1e-3) < WELL_APART:
             return True
         return within_budget(self.leakage(point, budget, given=True), budget) is not False
 
     def variance_kept(self, point: Point) -> float:
-        x, z = (self._output(tau)[self._new] for tau in (0, point.tau))
-        z = self.fit.narrowing(point.rank)(z) if point.rank else z
+        x, z = (self._output(at)[self._new] for at in (IDENTITY, point))
         return explained(x, z, self._weights[self._new]).value if np.ptp(x, axis=0).any() else 1
 
-    def _output(self, tau: float, given: bool = False) -> Array:
-        if (tau, given) not in self._outputs:
-            self._outputs[tau, given] = self._erased(tau, self._rows, given)
-        return self._outputs[tau, given]
+    def _output(self, point: Point, given: bool = False) -> Array:
+        if (key := (point.tau, given)) not in self._outputs:
+            self._outputs[key] = self._erased(point.tau, self._rows, given)
+        z = self._outputs[key]
+        return self.fit.narrowing(point.rank)(z) if point.rank else z
 
     def _erased(self, tau: float, rows: Rows, given: bool) -> Array:
         """As `transform` rounds them, which may hide a small mark or be one; in the fit's units."""
@@ -389,12 +417,12 @@ def adapted(model: Erasure, X: Data, s: pl.DataFrame, budget: float) -> Solution
         rows = np.flatnonzero(codes == code)
         if len(rows) < SMALLEST_CELL:
             raise InputError(
-                f"The new group {name!r} has {len(rows)} rows, too few to hide in. Pass at least "
-                f"{SMALLEST_CELL}, and better a few hundred."
+                f"The new group {name!r} has {counted(len(rows), 'row')}, too few to hide in. Pass "
+                f"at least {SMALLEST_CELL}, and better a few hundred."
             )
         own, one_cell = x[rows], np.zeros_like(rows)
         centred = own - np.median(own, axis=0)
-        own = own[Fence.of(centred, one_cell).contains(centred, one_cell)]
+        own = own[Fence(centred, one_cell).contains(centred, one_cell)]
         newcomers.append(newcomer(model, own))
         # The fitted groups' means are known far better, so only this one's error counts.
         if (auc := _auc(model.rank / len(own))) > budget + TOLERANCE:

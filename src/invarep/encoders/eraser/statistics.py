@@ -4,6 +4,7 @@ The pass takes the moments of X beside the labels, those of each cell in two hal
 Rows that would spoil the fit, or that the model would give away, are left out first.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
@@ -21,20 +22,12 @@ from invarep.data.schema import Schema
 from invarep.encoders.eraser.matching import CellSample, fit_chain, independent_rows
 from invarep.encoders.eraser.transport import FLOOR, Covariation, gaussian_transport
 from invarep.fit.labels import Contingency
-from invarep.fit.plan import SamplingPlan, first_pass, inclusion_chances, read_labels
+from invarep.fit.plan import SamplingPlan, Sums, first_pass, inclusion_chances, read_labels
 from invarep.fit.sample import Sample
 from invarep.fit.settings import Settings
 from invarep.kernel.arrays import Matrix, beside, library, slices
 from invarep.kernel.moments import CHUNK_ROWS, Moments, contrast, measure
-from invarep.models.eraser import (
-    Chain,
-    Erasure,
-    GaussianTransport,
-    LinearErasure,
-    Narrowing,
-    check_numeric,
-    check_present,
-)
+from invarep.models.eraser import TO_THE_ENCODER, Chain, Erasure, Narrowing, check_present
 
 SAMPLE_CELLS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 8_000_000, 5_000, 50_000
 
@@ -46,28 +39,6 @@ USUAL, FAR = 0.95, 5
 
 FINEST = 1e-4
 """Of a typical deviation: a column that varies less is rounding noise, and makes no row wild."""
-
-
-@dataclass(frozen=True)
-class ErasureSums:
-    joint: Moments  # of [x, raw label columns]
-    halves: tuple[Moments, ...]  # of x: each cell's first half, then its second
-    counts: Array  # (classes, groups): rows
-    sample: tuple[Rows, ...]
-
-    def __add__(self, other: Self) -> "ErasureSums":
-        halves = tuple(a + b for a, b in zip(self.halves, other.halves, strict=True))
-        counts, sample = self.counts + other.counts, self.sample + other.sample
-        return ErasureSums(self.joint + other.joint, halves, counts, sample)
-
-    def without(self, part: Self, sample: Rows) -> "ErasureSums":
-        """With the sums of some rows taken out, and what is left of the sample."""
-
-        def remainder(whole: Moments, taken: Moments) -> Moments:
-            return whole - taken if taken.weight < whole.weight * (1 - 1e-9) else _emptied(whole)
-
-        halves = tuple(map(remainder, self.halves, part.halves))
-        return ErasureSums(self.joint - part.joint, halves, self.counts - part.counts, (sample,))
 
 
 @dataclass(frozen=True)
@@ -105,12 +76,13 @@ class ErasurePlan(SamplingPlan):
         return rows.draws(self.settings.seed, "halves") < 0.5
 
     def tame(self, fence: "Fence", rows: Rows) -> Rows:
-        check_present(x := self.schema.encode_in_place(rows.X))
+        check_present(x := self.schema.encode(rows.X))
         inside = fence.contains(x, self.cells(rows))
         return rows if inside.all() else rows[inside]
 
-    def measure(self, rows: Rows) -> ErasureSums:
-        x, d = self.schema.encode_in_place(rows.X), self.schema.width
+    def measure(self, rows: Rows) -> Sums:
+        """The moments of [x, raw label columns], then those of x in each half of each cell."""
+        x, d = self.schema.encode(rows.X), self.schema.width
         y, s = self.labels.read(rows)
 
         def write(index: Array, out: Array) -> None:
@@ -118,36 +90,30 @@ class ErasurePlan(SamplingPlan):
             if out.shape[1] > d:
                 self.labels.write(y, s, index, out[:, d:])
 
-        def moments(parts: list[Array], width: int) -> list[Moments]:
-            return measure(write, parts, rows.weights, width, np.float64, x.numbers.device)
-
-        (joint,) = moments([np.arange(len(rows))], d + self.labels.width)
+        moments = partial(measure, write, dtype=np.float64, device=x.numbers.device)
+        folds = moments([np.arange(len(rows))], rows.weights, d + self.labels.width)
         numbers = 2 * self.cells(rows) + ~self.in_first_half(rows)
-        parts = [np.flatnonzero(numbers == half) for half in range(2 * len(self.classes))]
-        halves = moments(parts, d) if parts else []
-        return ErasureSums(joint, tuple(halves), *self.tally(rows, y.codes, s.codes))
+        if halves := [np.flatnonzero(numbers == half) for half in range(2 * len(self.classes))]:
+            folds += moments(halves, rows.weights, d)
+        return Sums(tuple(folds), *self.tally(rows, y.codes, s.codes))
 
 
-@dataclass(frozen=True)
 class Fence:
     """Which rows are not wild: by their distance from the origin, and by that in columns' scales.
 
     The first finds a slip in a constant column, and the second one in a narrow column.
     """
 
-    gains: Array  # (d, 2): from a row's squares to its two squared distances
-    limits: Array  # (cells + 1, 2): the last is for cells that were not seen
-
-    @classmethod
-    def of(cls, x: Array, cells: Array) -> Self:
+    def __init__(self, x: Array, cells: Array) -> None:
         """From centred rows. A small cell that lies far out as a whole is not wild."""
         squares = x**2
-        gains = np.column_stack([np.ones(x.shape[1]), 1 / _usual(squares).clip(FINEST**2)])
-        distances = squares @ gains
-        limits, usual = np.full((cells.max() + 2, 2), np.inf), _usual(distances, np.floor)
+        self.gains = np.column_stack([np.ones(x.shape[1]), 1 / _usual(squares).clip(FINEST**2)])
+        distances = squares @ self.gains
+        usual = _usual(distances, np.floor)
+        self.limits = np.full((cells.max() + 2, 2), np.inf)  # the last is for cells not seen here
         for cell in np.unique(cells):
-            limits[cell] = FAR**2 * np.maximum(usual, np.median(distances[cells == cell], axis=0))
-        return cls(gains, limits)
+            own = np.median(distances[cells == cell], axis=0)
+            self.limits[cell] = FAR**2 * np.maximum(usual, own)
 
     def contains(self, x: Matrix, cells: Array) -> Array:
         gains, tiles = beside(x[:1], self.gains), slices(len(x), CHUNK_ROWS)
@@ -156,19 +122,34 @@ class Fence:
         return (np.array(distances.tolist()) <= limits).all(axis=1)
 
 
-@dataclass(frozen=True)
 class ErasureFit:
-    """The sums of some rows, and their erasures. Each part is fitted when it is first needed."""
+    """The erasures of some rows. The chain is fitted when it is first needed."""
 
-    plan: ErasurePlan
-    sums: ErasureSums
-    table: Contingency  # of all rows, also in a fit that leaves some out
+    def __init__(self, plan: ErasurePlan, sums: Sums, table: Contingency) -> None:
+        """`table` is of all rows, also in a fit that leaves some out."""
+        self.plan, self.sums, self.table = plan, sums, table
+        self.sample = sample = Sample(Rows.concatenate(sums.sample), plan)
+        joint, d = sums.folds[0], plan.schema.width
+        self.n_rows = joint.weight  # the independent rows that the sums are worth
+        if np.all(sample.copies <= 1):  # the weights are no counts
+            worth = independent_rows(sample.weights, sample.subjects, sample.cells)
+            self.n_rows = float(sums.counts.sum() * worth / len(sample.rows))
+
+        # From the raw label columns to the attribute's, centred within classes and whitened.
+        self._labels = labels = joint[d:]
+        strata = zip(plan.labels.sensitive_columns, table.constrained, strict=True)
+        centring = contrast(labels, [cells[kept] for cells, kept in strata if kept.any()])
+        variances, axes = np.linalg.eigh(centring.T @ labels.covariance() @ centring)
+        kept = variances > 1e-12 * variances.max(initial=0)
+        self._whitening = centring @ axes[:, kept] / np.sqrt(variances[kept])
+        cross = joint.covariance(slice(d), slice(d, None)) @ self._whitening
+        self._covariation = Covariation(joint[:d], cross, self.n_rows)
 
     @classmethod
     def of(cls, source: Source, settings: Settings, survey: Survey, *, linear: bool) -> Self:
         source, survey = _with_large_groups(source, settings, survey)
         plan, seen = ErasurePlan.draw_up(survey, settings, linear=linear), survey.sample.rows
-        fence = Fence.of(plan.schema.encode(seen.X)[:], plan.cells(seen))
+        fence = Fence(plan.schema.encode(seen.X)[:], plan.cells(seen))
         sums = source.where(partial(plan.tame, fence)).reduce(plan.measure)
         table = Contingency(plan.labels, sums.counts, settings)
         if not table.constrained.any():
@@ -180,46 +161,42 @@ class ErasureFit:
             )
         if n_wild := survey.n_rows - table.n_labelled:
             warn(
-                f"{n_wild:,} of the {survey.n_rows:,} rows lie over {FAR} times as far from the "
-                "centre as most, so the fit and its probes leave them out. Check them for slips "
-                "and fill values."
+                f"{n_wild:,} of the {survey.n_rows:,} rows {'lies' if n_wild == 1 else 'lie'} over "
+                f"{FAR} times as far from the centre as most. The fit and its probes leave such "
+                "rows out. Check them for slips and fill values."
             )
         return cls(plan, sums, table)
 
     def without(self, held_out: Array) -> "ErasureFit":
         """The fit to all rows but those marked in the sample."""
-        rows = self.sample.rows
-        sums = self.sums.without(self.plan.measure(rows[held_out]), rows[~held_out])
-        return replace(self, sums=sums)
+        rows, sums = self.sample.rows, self.sums
+        taken = self.plan.measure(rows[held_out])
+        folds = tuple(
+            whole - part if part.weight < whole.weight * (1 - 1e-9) else _emptied(whole)
+            for whole, part in zip(sums.folds, taken.folds, strict=True)
+        )
+        rest = Sums(folds, sums.counts - taken.counts, (rows[~held_out],))
+        return ErasureFit(self.plan, rest, self.table)
 
     def at(self, tau: float, rank: int | None = None) -> Erasure:
         """X itself at 0, the linear erasure at 0.5 and the chain at 1, with lines in between."""
         schema, groups = self.plan.schema, self.plan.groups if self.plan.groups.columns else None
+        # Within classes, each has its own directions, and erasing all would erase the classes.
+        by_class, covariation = self.plan.labels.by_class, self._covariation
+        linear = covariation.worthwhile if by_class else covariation.leace
         if tau <= 0.5:
-            return Erasure(schema, 0.0, self._linear, 2.0 * tau, None, groups)
-        chain, _ = self._transport
+            return Erasure(schema, 0.0, linear, 2.0 * tau, None, groups)
+        chain = self._transport[0]
         if rank is not None:
             last = self.narrowing(rank)
             chain = replace(chain, if_known=(*(chain.if_known or ()), last))
             chain = replace(chain, if_guessed=(*chain.if_guessed, last))
-        return Erasure(schema, 0.0, self._linear, 2.0 - 2 * tau, chain, groups)
+        return Erasure(schema, 0.0, linear, 2.0 - 2 * tau, chain, groups)
 
     def narrowing(self, rank: int) -> Narrowing:
         """Onto the leading principal axes of the chain's output."""
-        return replace(self._axes, axes=self._axes.axes[:, :rank].copy())
-
-    @cached_property
-    def sample(self) -> Sample:
-        return Sample.of(Rows.concatenate(self.sums.sample), self.plan)
-
-    @cached_property
-    def n_rows(self) -> float:
-        """The independent rows that the sums are worth."""
-        sample = self.sample
-        if np.any(sample.copies > 1):  # the weights are counts
-            return self.sums.joint.weight
-        worth = independent_rows(sample.weights, sample.subjects, sample.cells)
-        return float(self.sums.counts.sum() * worth / len(sample.rows))
+        mean, axes, _ = self._axes
+        return Narrowing(mean, axes[:, :rank].copy())
 
     def error(self, rank: int, *, linear: bool = False) -> float:
         """The squared Mahalanobis distance that the fit's own errors put between groups' new rows.
@@ -228,85 +205,26 @@ class ErasureFit:
         the pairs of axes. The latter are harder to learn, and count by the half that a probe finds
         with as many rows as the fit had. The `linear` erasure fits no covariances.
         """
-        (_, credences), (_, erased) = self._gaussian, self._transport
+        (_, erased, credences), (_, _, errors) = self._transport, self._axes
         belief = 0 if linear else erased.shares @ credences[erased.cells] ** 2
-        return float(self._errors[:rank] @ (1 + belief * np.arange(1, rank + 1) / 2))
+        return float(errors[:rank] @ (1 + belief * np.arange(1, rank + 1) / 2))
 
-    @cached_property
     def within_cells(self) -> float:
         """The share of X's variance that is not in the differences between the cells' means."""
-        cells = [first + second for first, second in self._halves]
-        within = sum(np.trace(cell.scatter) for cell in cells)
-        return float(within / (np.trace(self.covariation.x.scatter) or 1))
+        within = sum(np.trace((first + second).scatter) for first, second in self._halves)
+        return float(within / (np.trace(self._covariation.x.scatter) or 1))
 
-    @cached_property
     def confounding(self) -> float:
         """The largest share of a class's or a target's variance that the attribute explains."""
-        labels, columns = self._labels, self.plan.labels.target_columns.ravel()
-        explained = np.sum((labels.covariance()[columns] @ self._whitening) ** 2, axis=1)
-        variances = np.diag(labels.covariance())[columns]
+        covariance, columns = self._labels.covariance(), self.plan.labels.target_columns.ravel()
+        explained = np.sum((covariance[columns] @ self._whitening) ** 2, axis=1)
         by_chance = (np.sqrt(self._whitening.shape[1]) + 2) ** 2 / self.n_rows
-        return float(np.max(explained / (variances + 1e-9)) - by_chance)
-
-    @cached_property
-    def covariation(self) -> Covariation:
-        joint, d = self.sums.joint, self.plan.schema.width
-        x = Moments(joint.weight, joint.mean[:d], joint.scatter[:d, :d])
-        cross = joint.covariance(slice(d), slice(d, None))
-        return Covariation(x, cross @ self._whitening, self.n_rows)
-
-    @cached_property
-    def _linear(self) -> LinearErasure:
-        """Within classes, each has its own directions, and erasing all would erase the classes."""
-        covariation = self.covariation
-        return covariation.worthwhile() if self.plan.labels.by_class else covariation.leace()
-
-    @cached_property
-    def _gaussian(self) -> tuple[GaussianTransport, Array]:
-        return gaussian_transport(self._halves, self.plan.classes, self.n_rows)
-
-    @cached_property
-    def _transport(self) -> tuple[Chain, CellSample]:
-        """The chain, and the sample as it leaves it."""
-        plan, sample, halves = self.plan, self.sample, self._halves
-        centred = sample.raw_labels(plan.labels) - self._labels.mean
-        rows = CellSample(
-            z=sample.x[:].astype(np.float32),
-            weights=(sample.shares * len(sample.rows)).astype(np.float32),
-            cells=plan.cells(sample.rows),
-            subjects=sample.subjects,
-            in_first_half=plan.in_first_half(sample.rows),
-            labels=(centred @ self._whitening).astype(np.float32),
-            classes=plan.classes,
-        )
-        filled = np.array([first.weight + second.weight > 0 for first, second in halves])
-        (gaussian, _), rng = self._gaussian, np.random.default_rng(plan.settings.seed)
-        return fit_chain(gaussian, self.covariation.significant(), rows[filled[rows.cells]], rng)
-
-    @cached_property
-    def _axes(self) -> Narrowing:
-        erased = self._transport[1]
-        moments = Moments.of(erased.z, erased.weights)
-        axes = np.linalg.eigh(moments.covariance())[1][:, ::-1]
-        return Narrowing(moments.mean.astype(np.float32), axes.astype(np.float32))
-
-    @cached_property
-    def _errors(self) -> Array:
-        """(d,): the squared error in a typical cell's mean against the rest, on each white axis."""
-        (_, erased), sample, n = self._transport, self.sample, self.sums.counts.sum()
-        z = (erased.z - self._axes.mean) @ self._axes.axes
-        variances = erased.shares @ z**2
-        errors = (variances > FLOOR * variances[0]) / erased.balance
-        if sample.rows.subjects is None:
-            return errors / self.n_rows
-        # A sample holds only some of a subject's rows, and so shows only part of the effect.
-        effects = (1 + (erased.design_effects(z) - 1) * n / len(erased)).clip(0)
-        return errors * effects * np.mean(sample.weights**2) / (n * sample.weights.mean() ** 2)
+        return float(np.max(explained / (np.diag(covariance)[columns] + 1e-9)) - by_chance)
 
     @cached_property
     def _halves(self) -> list[tuple[Moments, Moments]]:
         """Each cell's. One that is too small to hide in counts as empty."""
-        halves, cells = self.sums.halves, self.plan.cells(self.sample.rows)
+        halves, cells = self.sums.folds[1:], self.plan.cells(self.sample.rows)
         sizes = np.bincount(cells, minlength=len(self.plan.classes))
         if sizes.max() < SMALLEST_CELL:
             raise InputError(
@@ -320,20 +238,50 @@ class ErasureFit:
             for size, first, second in zip(sizes, halves[::2], halves[1::2], strict=True)
         ]
 
-    @property
-    def _labels(self) -> Moments:
-        joint, d = self.sums.joint, self.plan.schema.width
-        return Moments(joint.weight, joint.mean[d:], joint.scatter[d:, d:])
+    @cached_property
+    def _transport(self) -> tuple[Chain, CellSample, Array]:
+        """The chain, the sample as it leaves it, and the credence of each cell's covariance."""
+        plan, sample = self.plan, self.sample
+        gaussian, credences = gaussian_transport(self._halves, plan.classes, self.n_rows)
+        centred = sample.raw_labels(plan.labels) - self._labels.mean
+        rows = CellSample(
+            z=sample.x[:].astype(np.float32),
+            weights=(sample.shares * len(sample.rows)).astype(np.float32),
+            cells=plan.cells(sample.rows),
+            subjects=sample.subjects,
+            in_first_half=plan.in_first_half(sample.rows),
+            labels=(centred @ self._whitening).astype(np.float32),
+            classes=plan.classes,
+        )
+        filled = np.array([first.weight + second.weight > 0 for first, second in self._halves])
+        linear, rng = self._covariation.significant, np.random.default_rng(plan.settings.seed)
+        return *fit_chain(gaussian, linear, rows[filled[rows.cells]], rng), credences
 
     @cached_property
-    def _whitening(self) -> Array:
-        """From the raw label columns to the attribute's, centred within classes and whitened."""
-        labels = self._labels
-        strata = zip(self.plan.labels.sensitive_columns, self.table.constrained, strict=True)
-        centring = contrast(labels, [cells[kept] for cells, kept in strata if kept.any()])
-        variances, axes = np.linalg.eigh(centring.T @ labels.covariance() @ centring)
-        kept = variances > 1e-12 * variances.max(initial=0)
-        return centring @ axes[:, kept] / np.sqrt(variances[kept])
+    def _axes(self) -> tuple[Array, Array, Array]:
+        """The mean and principal axes of the chain's output, and the error along each.
+
+        That is the squared error in a typical cell's mean against the rest, at unit variance.
+        """
+        erased, sample, n = self._transport[1], self.sample, self.sums.counts.sum()
+        moments = Moments.of(erased.z, erased.weights)
+        axes = np.linalg.eigh(moments.covariance())[1][:, ::-1].astype(np.float32)
+        mean = moments.mean.astype(np.float32)
+        z = (erased.z - mean) @ axes
+        variances = erased.shares @ z**2
+        errors = (variances > FLOOR * variances[0]) / erased.balance
+        if sample.rows.subjects is None:
+            return mean, axes, errors / self.n_rows
+        # A sample holds only some of a subject's rows, and so shows only part of the effect.
+        errors *= (1 + (erased.design_effects(z) - 1) * n / len(erased)).clip(0)
+        return mean, axes, errors * np.mean(sample.weights**2) / (n * sample.weights.mean() ** 2)
+
+
+def too_small(names: Iterable[str]) -> str:
+    return (
+        f"These groups have fewer than {SMALLEST_CELL} rows, too few to hide in, so the eraser "
+        f"neither learns nor stores them: {listing(names)}. Merge them with others."
+    )
 
 
 def _with_large_groups(source: Source, settings: Settings, survey: Survey) -> tuple[Source, Survey]:
@@ -351,11 +299,7 @@ def _with_large_groups(source: Source, settings: Settings, survey: Survey) -> tu
                 "groups, or pass more than 1 sample of each."
             )
         if small.any():
-            warn(
-                f"These groups have fewer than {SMALLEST_CELL} rows, too few to hide in, so the "
-                f"eraser neither learns nor stores them: {listing(compress(groups.names, small))}. "
-                "Merge them with others."
-            )
+            warn(too_small(compress(groups.names, small)))
             source = source.where(partial(_outside, groups, small))
             survey = first_pass(source, settings)
     return source, survey
@@ -372,7 +316,12 @@ def _outside(groups: Grouping, marked: Array, rows: Rows) -> Rows:
 def _in_one_unit(rows: Rows) -> Schema:
     """With the columns only centred and all scaled alike, which keeps distances as they are."""
     schema = Schema.infer(rows.X, rows.weight_array())
-    check_numeric(schema)
+    if others := schema.not_numeric:
+        raise InputError(
+            f"An eraser moves numbers, and the columns {listing(others)} hold categories or dates. "
+            "Leave them out, ",
+            TO_THE_ENCODER,
+        )
     check_present(x := schema.encode(rows.X))
     centre = np.median(numbers := x.numbers.astype(float), axis=0)
     (unit,) = _usual(np.abs(numbers - centre).mean(axis=1, keepdims=True), np.floor)

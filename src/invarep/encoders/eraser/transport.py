@@ -6,17 +6,16 @@ that would cost variance, and would leave on each group a mark that was not ther
 Belrose et al. (2023), "LEACE: Perfect linear concept erasure in closed form".
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import Self
 
 import numpy as np
 import scipy
 
 from invarep._typing import Array
-from invarep.kernel.arrays import softmax
+from invarep.kernel.arrays import softmax, with_arrays
 from invarep.kernel.moments import Moments, pooled
 from invarep.models.eraser import Erasure, GaussianTransport, LinearErasure, Newcomer
 
@@ -47,14 +46,14 @@ MIXING_ROWS, MIXING_ROUNDS = 1000, 10
 """They give a newcomer's share of each class to about 0.01."""
 
 
-@dataclass(frozen=True)
 class Covariation:
-    """All that a linear erasure needs of the rows."""
+    """All that a linear erasure needs of the rows, and the erasures that follow from it."""
 
-    x: Moments
-    cross: Array  # (d, q): the covariance of x with the attribute's whitened columns
-    n_rows: float  # independent ones
+    def __init__(self, x: Moments, cross: Array, n_rows: float) -> None:
+        """`cross` is x's covariance with the whitened attribute, in so many independent rows."""
+        self.x, self.cross, self.n_rows = x, cross, n_rows
 
+    @cached_property
     def leace(self) -> LinearErasure:
         """As concept-erasure fits it, with the linear shrinkage of Bodnar, Gupta and Parolya."""
         C = self.x.covariance()
@@ -63,44 +62,39 @@ class Covariation:
         shrinkage = noise / max(departure, noise)
         return self._erasure((1 - shrinkage) * C + shrinkage * trace / d * np.eye(d))
 
+    @property
     def significant(self) -> LinearErasure:
         """Only the directions that stand out from chance."""
-        return self._ridged.only(self._is_real)
+        erasure, is_real, _ = self._directions
+        return erasure.only(is_real)
 
+    @property
     def cheap(self) -> LinearErasure:
         """The strongest directions, for as long as they cost little."""
-        return self._ridged.only(np.cumsum(self._costs) < CHEAP)
+        erasure, _, costs = self._directions
+        return erasure.only(np.cumsum(costs) < CHEAP)
 
+    @property
     def worthwhile(self) -> LinearErasure:
         """The significant directions, and the cheap ones among the rest."""
-        real = self._is_real
-        return self._ridged.only(real | (np.cumsum(self._costs * ~real) < CHEAP))
+        erasure, is_real, costs = self._directions
+        return erasure.only(is_real | (np.cumsum(costs * ~is_real) < CHEAP))
 
     @cached_property
-    def _ridged(self) -> LinearErasure:
-        C = self.x.covariance()
-        return self._erasure(C + ridge(C, self.x, self.n_rows))
+    def _directions(self) -> tuple[LinearErasure, Array, Array]:
+        """All of them, which are real, and the share of the variance that each takes with it.
 
-    @property
-    def _is_real(self) -> Array:
-        """By the bound on a Gaussian matrix's largest singular value.
-
-        On whitened columns it finds a shift along a narrow direction, and on the columns as they
-        are, along a wide one.
+        One is real by the bound on a Gaussian matrix's largest singular value. On whitened columns
+        that finds a shift along a narrow direction, and on the columns as they are, a wide one.
         """
-        C, erasure = self.x.covariance(), self._ridged
-        margin = np.sqrt(self.cross.shape[1]) + 1
-        found = np.linalg.norm(erasure.readers.T @ self.cross, axis=1) * np.sqrt(self.n_rows)
+        C, margin = self.x.covariance(), np.sqrt(self.cross.shape[1]) + 1
+        erasure = self._erasure(C + ridge(C, self.x, self.n_rows))
+        readers, lengths = erasure.readers, np.linalg.norm(erasure.writers, axis=1)
+        found = np.linalg.norm(readers.T @ self.cross, axis=1) * np.sqrt(self.n_rows)
         wide = np.sqrt(np.trace(C)) + np.sqrt(np.linalg.eigvalsh(C)[-1]) * margin
-        lengths = np.linalg.norm(erasure.writers, axis=1)
-        return (found > np.sqrt(len(C)) + margin) | (found * lengths > wide)
-
-    @property
-    def _costs(self) -> Array:
-        """The share of the variance that each direction takes with it."""
-        C, readers, writers = self.x.covariance(), self._ridged.readers, self._ridged.writers
-        moves = np.sum(readers * (C @ readers), axis=0) * np.sum(writers**2, axis=1)
-        return moves / (np.trace(C) or 1)
+        is_real = (found > np.sqrt(len(C)) + margin) | (found * lengths > wide)
+        moves = np.sum(readers * (C @ readers), axis=0) * lengths**2
+        return erasure, is_real, moves / (np.trace(C) or 1)
 
     def _erasure(self, covariance: Array) -> LinearErasure:
         W = whitener(covariance)
@@ -117,13 +111,18 @@ def gaussian_transport(
 ) -> tuple[GaussianTransport, Array]:
     """From each cell's moments in two halves of the rows, and each cell's class.
 
-    Also return the `credence` that each cell's own covariance was given.
+    A cell's covariance is shrunk towards its class's, and a class's towards that within all cells.
+    Also return the credence that each cell's own was given.
     """
     cells = [first + second for first, second in halves]
     means, weights = np.array([c.mean for c in cells]), np.array([c.weight for c in cells])
     centres, log_peaks = np.zeros_like(means), np.full(len(cells), NEVER)
-    scatters = [Halves.of(*pair) for pair in halves]
-    within = reduce(add, scatters).covariance
+    scatters = [
+        Halves(np.array([first.scatter, second.scatter]), np.array([first.weight, second.weight]))
+        for first, second in halves
+    ]
+    everyone = reduce(add, scatters)
+    within = everyone.covariance
     added = ridge(within, pooled(cells), n_rows / len(cells))
 
     # Rows often lie in a plane, as after a layer norm. The ridge would tilt it differently for
@@ -131,16 +130,20 @@ def gaussian_transport(
     span, identity = onto_span(within, added), np.eye(len(within), dtype=np.float32)
     maps = np.tile(identity, (len(cells), 1, 1))
     whiteners, credences = np.zeros_like(maps), np.zeros(len(cells))
-    for members, (covariances, beliefs) in _covariances(scatters, classes, added):
-        credences[members] = beliefs
+    for label in np.unique(classes[weights > 0]):
+        members = np.flatnonzero((weights > 0) & (classes == label)).tolist()
+        parts = [scatters[cell] for cell in members]
+        whole = reduce(add, parts)
+        (common,), _ = everyone.shrink([whole], within + added, added)
+        covariances, credences[members] = whole.shrink(parts, common, added)
         shares = weights[members] / weights[members].sum()
         centres[members] = shares @ means[members]
         for cell, C, image in zip(members, covariances, _images(covariances, shares), strict=True):
             W = whitener(C)
             whiteners[cell], maps[cell] = W, identity + (W @ image - identity) @ span
             log_peaks[cell] = np.log(weights[cell]) + np.log(np.diag(W)).sum()
-    parts = means, centres, maps, whiteners, log_peaks - log_peaks.max(), np.diag(added)
-    return GaussianTransport(*(part.astype(np.float32, copy=False) for part in parts)), credences
+    own = means, centres, maps, whiteners, log_peaks - log_peaks.max(), np.diag(added)
+    return GaussianTransport(*(array.astype(np.float32, copy=False) for array in own)), credences
 
 
 def newcomer(model: Erasure, x: Array) -> Newcomer:
@@ -175,13 +178,11 @@ def _host(gaussian: GaussianTransport, n_groups: int, centred: Array) -> tuple[i
     The rows have no labels, so that mix is found by expectation-maximisation.
     """
     rows = centred[:: len(centred) // MIXING_ROWS + 1].astype(np.float32)
-    log_determinants = np.log(np.einsum("cii->ci", gaussian.whiteners).clip(1e-30)).sum(axis=1)
 
     def mixture(group: int) -> tuple[GaussianTransport, Array]:
-        cells = slice(group, None, n_groups)
-        own = gaussian.means, gaussian.centres, gaussian.maps, gaussian.whiteners
-        part = GaussianTransport(*(array[cells] for array in (*own, gaussian.log_peaks)))
-        return part, softmax(part.log_peaks - log_determinants[cells])
+        part = with_arrays(replace(gaussian, ridge=None), lambda array: array[group::n_groups])
+        log_determinants = np.log(np.einsum("cii->ci", part.whiteners).clip(1e-30)).sum(axis=1)
+        return part, softmax(part.log_peaks - log_determinants)
 
     def likelihood(group: int) -> float:
         part, shares = mixture(group)
@@ -203,21 +204,36 @@ class Halves:
     scatters: Array  # (2, d, d)
     weights: Array  # (2,)
 
-    @classmethod
-    def of(cls, first: Moments, second: Moments) -> Self:
-        scatters = np.array([first.scatter, second.scatter])
-        return cls(scatters, np.array([first.weight, second.weight]))
-
-    def __add__(self, other: Self) -> "Halves":
+    def __add__(self, other: "Halves") -> "Halves":
         return Halves(self.scatters + other.scatters, self.weights + other.weights)
 
     @property
     def covariance(self) -> Array:
         return self.scatters.sum(axis=0) / self.weights.sum()
 
-    @property
-    def covariances(self) -> Array:
-        return self.scatters / self.weights[:, None, None]
+    def shrink(
+        self, parts: list["Halves"], prior: Array, added: Array
+    ) -> tuple[list[Array], list[float]]:
+        """Return the covariances of some parts of these rows, and the credence of each.
+
+        That is how much to believe, from 0 to 1, of a part's difference from the whole. Chance
+        makes the two halves' differences orthogonal. They are opposed where rows have relatives in
+        other groups, as translations do. Chance then cancels in the whole, so what is left is real.
+        """
+        W = whitener(prior)
+        convincing = np.clip(3 * np.sqrt(2) / len(W), CONVINCING, 0.5)  # 3 standard deviations
+
+        def credence(part: Halves) -> float:
+            if not part.weights.all() or np.array_equal(part.weights, self.weights):
+                return 0
+            own, common = (rows.scatters / rows.weights[:, None, None] for rows in (part, self))
+            first, second = W.T @ (own - common) @ W
+            cosine = np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1)
+            return min(float(cosine / convincing) ** 2, 1)
+
+        beliefs = list(map(credence, parts))
+        pairs = zip(parts, beliefs, strict=True)
+        return [prior + b * (part.covariance + added - prior) for part, b in pairs], beliefs
 
 
 def ridge(within: Array, total: Moments, n_rows: float) -> Array:
@@ -235,43 +251,6 @@ def onto_span(covariance: Array, added: Array) -> Array:
 def whitener(covariance: Array) -> Array:
     """The triangular W with W' covariance W = I."""
     return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0].T
-
-
-def credence(part: Halves, whole: Halves, whitener: Array) -> float:
-    """How much to believe of the difference between a part's covariance and the whole's, 0 to 1.
-
-    Chance makes the two halves' differences orthogonal. They are opposed where rows have relatives
-    in other groups, as translations do. Chance then cancels in the whole, so what is left is real.
-    """
-    if not part.weights.all() or np.array_equal(part.weights, whole.weights):
-        return 0
-    first, second = whitener.T @ (part.covariances - whole.covariances) @ whitener
-    cosine = np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1)
-    by_chance = np.sqrt(2) / len(whitener)  # its standard deviation
-    return min(float(cosine / np.clip(3 * by_chance, CONVINCING, 0.5)) ** 2, 1)
-
-
-def _covariances(
-    cells: Sequence[Halves], classes: Array, added: Array
-) -> Iterator[tuple[Array, tuple[list[Array], list[float]]]]:
-    """Yield each class's cells that have rows, and their covariances and credences.
-
-    A cell's is shrunk towards its class's, and a class's towards that within all cells.
-    """
-    everyone = reduce(add, cells)
-
-    def shrunk(parts: list[Halves], whole: Halves, prior: Array) -> tuple[list[Array], list[float]]:
-        W = whitener(prior)
-        beliefs = [credence(part, whole, W) for part in parts]
-        pairs = zip(parts, beliefs, strict=True)
-        return [prior + b * (part.covariance + added - prior) for part, b in pairs], beliefs
-
-    filled = np.array([cell.weights.any() for cell in cells])
-    members = [np.flatnonzero(filled & (classes == c)) for c in np.unique(classes[filled])]
-    wholes = [reduce(add, (cells[cell] for cell in own.tolist())) for own in members]
-    commons, _ = shrunk(wholes, everyone, everyone.covariance + added)
-    for own, whole, common in zip(members, wholes, commons, strict=True):
-        yield own, shrunk([cells[cell] for cell in own.tolist()], whole, common)
 
 
 def _images(covariances: Sequence[Array], shares: Array) -> list[Array]:

@@ -85,7 +85,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
     def __init__(self, statistics: Statistics, settings: InvariantSettings) -> None:
         rows = Rows.concatenate(statistics.sums.sample)
         reserved = statistics.plan.reserved(rows)
-        self._reserve = Sample.of(rows[reserved], statistics.plan) if reserved.any() else None
+        self._reserve = Sample(rows[reserved], statistics.plan) if reserved.any() else None
         rows = _unrolled(rows[~reserved] if reserved.any() else rows, settings.sample_rows)
         statistics = replace(statistics, sums=replace(statistics.sums, sample=(rows,)))
         super().__init__(statistics, settings)
