@@ -149,11 +149,11 @@ class Auditor:
         That number is the favourable decision or the predicted value, in standard deviations of
         the same for the target. Of attributes that are compared apart, the largest counts.
         """
-        rows, found = self.rows, []
+        rows, weights, found = self.rows, self.design.weights[self.rows.known], []
         z, y = self.read(y_pred), rows.y[rows.known]
         if rows.classes:
-            z, y = rows.is_favorable[z], rows.is_favorable[y]
-        variance = np.cov(y, aweights=self.design.weights[rows.known], ddof=0)
+            z, y = (codes == rows.is_favorable.argmax() for codes in (z, y))
+        variance = weights @ (y - weights @ y / weights.sum()) ** 2 / weights.sum()
         for partition in self.attributes.judged:
             shares, means = shares_of(partition.cells.totals), partition.cells.means(z)
             covariances = shares * (means - shares @ means)  # with each group's indicator

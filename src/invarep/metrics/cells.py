@@ -202,25 +202,24 @@ class Mixture(Cells):
     """
 
     probabilities: Array  # P, (n_rows, n_columns), of full rank
-    coefficients: Array | None  # of the same shape: the means of v are coefficients.T @ v
+    table: Array  # of the same shape: each row's weight in each group
+    is_regression: bool = True
 
     @classmethod
     def regressing_on(cls, probabilities: Array, design: Sampling) -> Self:
         weighted = probabilities * design.weights[:, None]
-        coefficients = np.linalg.solve(probabilities.T @ weighted, weighted.T).T
+        table = np.linalg.solve(probabilities.T @ weighted, weighted.T).T * weighted.sum(axis=0)
         groups, rows = np.indices(probabilities.T.shape).reshape(2, -1)
-        return cls(design, rows, groups, probabilities.shape[1], probabilities, coefficients)
+        return cls(design, rows, groups, probabilities.shape[1], probabilities, table)
 
     @cached_property
     def estimates(self) -> list[Self]:
-        """With no coefficients, each row counts by its probability."""
-        return [self, replace(self, coefficients=None)]
+        weighted = self.probabilities * self.design.weights[:, None]
+        return [self, replace(self, table=weighted, is_regression=False)]
 
     @cached_property
     def weights(self) -> Array:
-        if self.coefficients is None:
-            return self._own(self.probabilities) * self.design.weights[self.rows]
-        return self._own(self.coefficients * (self.design.weights @ self.probabilities))
+        return self._own(self.table)
 
     @cached_property
     def counts(self) -> Array:
@@ -250,15 +249,15 @@ class Mixture(Cells):
         A regression's estimates are not: what one group gains, another loses. With a correlation
         of -r, a difference has at most 1 + r times the variance that independence would give it.
         """
-        P, weights, errors = self.probabilities, self.design.weights, []
-        C = P * weights[:, None] if self.coefficients is None else self.coefficients * (weights @ P)
+        P, W, errors = self.probabilities, self.table, []
+        masses = self.design.weights @ P
         by_stratum = np.nan_to_num(self.means(values)).reshape(-1, P.shape[1])
         for rows, means in zip(self.members[:: P.shape[1]], by_stratum, strict=True):
             residuals = np.zeros(P.shape, order="F")
             residuals[rows] = values[rows, None] - means
-            if self.coefficients is not None:
-                residuals -= P @ (self.coefficients[rows].T @ residuals[rows])
-            influence = np.array([self.design.by_subject(terms) for terms in (C * residuals).T])
+            if self.is_regression:
+                residuals -= P @ ((W[rows] / masses).T @ residuals[rows])
+            influence = np.array([self.design.by_subject(terms) for terms in (W * residuals).T])
             covariance = influence @ influence.T
             spreads = np.sqrt(covariance.diagonal())
             opposed = np.nan_to_num(quotient(-covariance, np.outer(spreads, spreads)))

@@ -200,9 +200,8 @@ def _kernel_features(
     values = values / typical_bandwidth(values, weights)
     if kernel == "linear" and variable.n_codes > 1:  # or groups with a mean of 0 would look alike
         values = np.column_stack([np.ones(len(values)), values])
-    distinct = np.unique(values)[:, None] if values.shape[1] == 1 else values  # sorts far faster
     psi: FeatureMap = (
-        for_labels(distinct, kernel, 1.0, most=LABEL_CANDIDATES)
+        for_labels(values, kernel, 1.0, most=LABEL_CANDIDATES)
         if kernel == "linear" or values.shape[1] <= 2 or len(values) <= LABEL_CANDIDATES
         else Fourier.draw(values.shape[1], N_FOURIER, 1.0, rng)
     )

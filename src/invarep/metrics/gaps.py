@@ -4,7 +4,7 @@ import numpy as np
 
 from invarep._errors import check_count
 from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
-from invarep.criteria import CRITERIA
+from invarep.criteria import CRITERIA, Criterion, every_class
 from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
 from invarep.data.groups import Grouping, favorable_mask, quintiles
 from invarep.metrics.cells import Cells, shares_of
@@ -54,7 +54,7 @@ def demographic_parity_gap(
     0.5
     """
     groups = (sensitive_features, sample_weight, weight_type, sensitive_type, min_group_size)
-    return _rate_gap("demographic_parity", y_true, y_pred, None, *groups)
+    return _gap(CRITERIA["demographic_parity"], y_true, y_pred, *groups)
 
 
 def equalized_odds_gap(
@@ -78,7 +78,7 @@ def equalized_odds_gap(
     1.0
     """
     groups = (sensitive_features, sample_weight, weight_type, sensitive_type, min_group_size)
-    return _rate_gap("equalized_odds", y_true, y_pred, None, *groups)
+    return _gap(CRITERIA["equalized_odds"], y_true, y_pred, *groups)
 
 
 def equal_opportunity_gap(
@@ -103,7 +103,7 @@ def equal_opportunity_gap(
     0.0
     """
     groups = (sensitive_features, sample_weight, weight_type, sensitive_type, min_group_size)
-    return _rate_gap("equal_opportunity", y_true, y_pred, favorable_label, *groups)
+    return _gap(CRITERIA["equal_opportunity"], y_true, y_pred, *groups, favorable_label)
 
 
 def kolmogorov_smirnov_gap(
@@ -126,59 +126,51 @@ def kolmogorov_smirnov_gap(
     >>> kolmogorov_smirnov_gap(None, [0.1, 0.6, 0.4, 0.9], sensitive_features=["a", "a", "b", "b"])
     0.5
     """
-    s = sensitive_features
-    check_aligned(y_pred=y_pred, sensitive_features=s, sample_weight=sample_weight)
-    predicted = read_predictions(y_pred, classes=())
-    check_lengths(y_true=y_true, y_pred=predicted)
-    groups = (s, sample_weight, weight_type, sensitive_type, min_group_size)
-    kept, cells, (large,) = _cells(predicted, 0, np.zeros(len(predicted), np.intp), *groups)
-    found, n_groups = Distributions(cells.only(large), predicted[kept]), large.sum()
-    return float(max(found.distances(np.full(n_groups, g)).max() for g in range(n_groups - 1)))
+    groups = (sensitive_features, sample_weight, weight_type, sensitive_type, min_group_size)
+    return _gap(None, y_true, y_pred, *groups)
 
 
-def _rate_gap(
-    name: str, y_true: Data, y_pred: Data, favorable_label: Label | None, *groups: Data
-) -> float:
-    s, weights = groups[:2]
-    check_aligned(y_true=y_true, y_pred=y_pred, sensitive_features=s, sample_weight=weights)
-    criterion, column = CRITERIA[name], complete_column(y_pred, "y_pred")
-    truth = None if y_true is None and not criterion.by_class else complete_column(y_true, "y_true")
-    check_lengths(y_true=truth, y_pred=column)
-    classes, named = classes_of(truth, column), column if truth is None else truth
-    needed_by = "Equal opportunity" if name == "equal_opportunity" else None
-    is_favorable = favorable_mask(classes, favorable_label, named.name, needed_by)
-    predicted, y = class_codes(column, classes), class_codes(named, classes)
-    kept, cells, large = _cells(predicted, len(classes), criterion.strata(y, is_favorable), *groups)
-    rates = shares_of(cells.tally(predicted[kept], len(classes))).reshape(*large.shape, -1)
-    strata = zip(rates[..., criterion.predicted_classes(is_favorable)], large, strict=True)
-    return float(max(np.ptp(own[marks], axis=0).max() for own, marks in strata if marks.any()))
-
-
-def _cells(
-    predicted: Array,
-    n_classes: int,
-    strata: Array,
+def _gap(
+    criterion: Criterion | None,
+    y_true: Data,
+    y_pred: Data,
     s: Data,
     sample_weight: Data,
     weight_type: WeightType,
     sensitive_type: ColumnTypes,
     min_group_size: int,
-) -> tuple[Array, Cells, Array]:
-    """Mark the rows that have weight, put them in cells, and mark the large ones (strata, groups).
-
-    A row whose stratum is -1 is in no cell.
-    """
-    frame = as_frame(s, "sensitive_features")
-    check_lengths(y_pred=strata, sensitive_features=frame)
-    check_complete(frame, "sensitive_features")
+    favorable_label: Label | None = None,
+) -> float:
+    """The gap in the rates of classes or, with no criterion, in the distribution of numbers."""
+    check_aligned(y_true=y_true, y_pred=y_pred, sensitive_features=s, sample_weight=sample_weight)
     check_count("min_group_size", min_group_size, least=0)
-    kept, design = read_sampling(len(strata), sample_weight, weight_type)
+    column, frame = complete_column(y_pred, "y_pred"), as_frame(s, "sensitive_features")
+    check_lengths(y_true=y_true, y_pred=column, sensitive_features=frame)
+    check_complete(frame, "sensitive_features")
+    classes, strata = list[Label](), np.zeros(len(column), np.intp)
+    if criterion:
+        is_given = y_true is not None or criterion.by_class
+        truth = complete_column(y_true, "y_true") if is_given else column
+        classes = classes_of(truth if is_given else None, column)
+        needed_by = None if criterion.compares is every_class else criterion.title.capitalize()
+        is_favorable = favorable_mask(classes, favorable_label, truth.name, needed_by)
+        strata = criterion.strata(class_codes(truth, classes), is_favorable)
+
+    kept, design = read_sampling(len(column), sample_weight, weight_type)
     frame, strata = frame.filter(kept), strata[kept]
-    check_not_codes(frame, sensitive_type, design, predicted[kept], n_classes)
+    predicted = read_predictions(column, classes)[kept]
+    check_not_codes(frame, sensitive_type, design, predicted, len(classes))
     grouping = Grouping.cut(frame, quintiles(frame, sensitive_type, design.weights))
     cells = Cells.of(grouping.codes(frame), design, len(grouping.keys))
     cells = cells.among(strata >= 0).split(strata, strata.max() + 1)
-    large = cells.counts.reshape(-1, len(grouping.keys)) >= max(min_group_size, 1)
-    if (large.sum(axis=1) < 2).all():
+    large = np.flatnonzero(cells.counts >= max(min_group_size, 1))
+    blocks = np.split(large, np.flatnonzero(np.diff(large // len(grouping.keys))) + 1)
+    if max(map(len, blocks)) < 2:
         raise too_few_rows(min_group_size, "rows to compare")
-    return kept, cells, large
+
+    if criterion is None:
+        distances = Distributions(cells, predicted).distances
+        return float(max(distances(np.full(cells.n_groups, g))[large].max() for g in large[1:]))
+    rates = shares_of(cells.tally(predicted, len(classes)))
+    rates = rates[:, criterion.predicted_classes(is_favorable)]
+    return float(max(np.ptp(rates[block], axis=0).max() for block in blocks))

@@ -45,9 +45,7 @@ class Accuracy:
 
     def value(self, predicted: Array) -> float:
         """On the rows that have a target."""
-        known = self._everyone.among(self.y >= 0)
-        parts = known.split(self.y, self.y.max() + 1) if self.balanced else known
-        return float(np.nanmean(parts.means(predicted == self.y)))
+        return float(np.nanmean(self._known.means(predicted == self.y)))
 
     def measure(self, predicted: Array) -> tuple[Estimate, Interval | None]:
         """Wilson's interval; over classes, their distances to the ends add in quadrature."""
@@ -102,6 +100,11 @@ class Accuracy:
     @cached_property
     def _everyone(self) -> Cells:
         return Cells.of(np.zeros_like(self.y), self.design, 1)
+
+    @cached_property
+    def _known(self) -> Cells:
+        known = self._everyone.among(self.y >= 0)
+        return known.split(self.y, self.y.max() + 1) if self.balanced else known
 
 
 @dataclass(frozen=True, eq=False)

@@ -238,6 +238,7 @@ def _unknown(audit: Audit) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class _Ratio:
+    table: GroupTable
     group: Group
     value: float
     interval: Interval
@@ -261,14 +262,16 @@ class _Ratio:
         return f"{quoted(self.group.name)} at {value}" + f" ({'; '.join(remarks)})" * bool(remarks)
 
 
-def _ratios(table: GroupTable, field: str, line: float) -> Iterator[_Ratio]:
-    groups = [group for group in table.groups if group.status != "unknown"]
-    intervals = {group.name: getattr(group, f"{field}_interval", None) for group in groups}
-    references = (g.name for g in groups if not intervals[g.name] and getattr(g, field, 0) == 1)
-    against = next(references, str(table.reference))
-    for group in groups:
-        if interval := intervals[group.name]:
-            yield _Ratio(group, getattr(group, field), interval, against, line)
+def _ratios(tables: Sequence[GroupTable], field: str, line: float) -> Iterator[_Ratio]:
+    """Those of the known groups. The one that has no interval is what they are taken against."""
+    for table in tables:
+        groups = [group for group in table.groups if group.status != "unknown"]
+        ends = {group.name: getattr(group, f"{field}_interval", None) for group in groups}
+        references = (g.name for g in groups if not ends[g.name] and getattr(g, field, 0) == 1)
+        against = next(references, str(table.reference))
+        for group in groups:
+            if interval := ends[group.name]:
+                yield _Ratio(table, group, getattr(group, field), interval, against, line)
 
 
 def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) -> Iterator[str]:
@@ -276,7 +279,7 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
     line, title = audit.min_ratio, line_title(audit.min_ratio)
     large, clear, under = list[_Ratio](), list[str](), []
     for table in audit.tables:
-        ratios = sorted(_ratios(table, field, line), key=lambda ratio: ratio.doubt)
+        ratios = sorted(_ratios([table], field, line), key=lambda ratio: ratio.doubt)
         large += [ratio for ratio in ratios if not ratio.is_small]
         if low := [ratio for ratio in ratios if ratio.value < line]:
             named = [r.qualified(briefly=briefly or len(low) > MOST_IN_FULL) for r in low]
@@ -310,15 +313,12 @@ def _sentences(audit: Audit, field: str, name: str, *, briefly: bool = False) ->
 
 def _single_strata(audit: Audit) -> Iterator[str]:
     """A pooled ratio can clear the line while one job's does not. The surest come first."""
-    line, under = audit.min_ratio, []
-    for table in audit.tables_within:
-        for ratio in _ratios(table, "impact_ratio", line):
-            if ratio.value < line and not ratio.is_small:
-                text = f"{ratio.qualified(briefly=True)} within {quoted(table.within)}"
-                under.append((ratio.interval[1], ratio.value, text))
-    if named := _first_few([text for *_, text in sorted(under)]):
-        title = line_title(line)
-        yield f"In single strata, the impact ratio is under {title} for {joined(named)}."
+    line, ratios = audit.min_ratio, _ratios(audit.tables_within, "impact_ratio", audit.min_ratio)
+    under = [ratio for ratio in ratios if ratio.value < line and not ratio.is_small]
+    under.sort(key=lambda ratio: (ratio.interval[1], ratio.value))
+    if named := [f"{r.qualified(briefly=True)} within {quoted(r.table.within)}" for r in under]:
+        title, listed = line_title(line), joined(_first_few(named))
+        yield f"In single strata, the impact ratio is under {title} for {listed}."
 
 
 def _rare_reference(table: GroupTable, name: str) -> str:
@@ -328,17 +328,6 @@ def _rare_reference(table: GroupTable, name: str) -> str:
             rows = counted(group.n_rows, "row")
             return f" {quoted(name)} has only {rows}, so its own rate is uncertain."
     return ""
-
-
-def _passed_over(audit: Audit) -> Iterator[str]:
-    """Why some ratios against the highest are over 1."""
-    tables = (table for table in audit.tables if not table.is_reference_named)
-    ratios = (r for table in tables for r in _ratios(table, "impact_ratio", audit.min_ratio))
-    if above := [quoted(r.group.name) for r in ratios if r.value > 1 and not r.group.unstated]:
-        yield (
-            f"The rate is higher still for {joined(_first_few(above))}, but so small a group, with "
-            "under 2% of the rows, is not taken for the highest."
-        )
 
 
 def _undefined(audit: Audit) -> Iterator[str]:
@@ -354,8 +343,13 @@ def _reading_ratios(audit: Audit) -> Iterator[str]:
     """What the ratios rest on, what they are held against, and how to get better ones."""
     if audit.classes and audit.favorable_label is None:
         yield "No class is known to be the good one. For impact ratios, name it with --favorable."
-    ratios = [r for table in audit.tables for r in _ratios(table, "impact_ratio", audit.min_ratio)]
-    yield from _passed_over(audit)
+    ratios = list(_ratios(audit.tables, "impact_ratio", audit.min_ratio))
+    higher = (r.group for r in ratios if r.value > 1 and not r.table.is_reference_named)
+    if above := [quoted(g.name) for g in higher if g.status == "small" and g.under_two_percent]:
+        yield (
+            f"The rate is higher still for {joined(_first_few(above))}, but so small a group, with "
+            "under 2% of the rows, is not taken for the highest."
+        )
     if any(ratio.value < FOUR_FIFTHS == audit.min_ratio for ratio in ratios):
         yield GUIDELINES
         if any(_rare_reference(table, str(table.reference)) for table in audit.tables):
