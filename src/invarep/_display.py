@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+FOUR_FIFTHS = 0.8
+"""The ratio under which the US Uniform Guidelines on selection see evidence of adverse impact."""
+
 
 def to_plain(value: Any) -> Any:
     """Return dicts, lists, text and finite numbers, which any JSON writer takes."""
@@ -26,6 +29,14 @@ def figure(value: float | None, interval: Sequence[float] = (), form: str = ".3f
     return f"{value:{form}}" + (
         f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else ""
     )
+
+
+def ratio_text(value: float, line: float = FOUR_FIFTHS) -> str:
+    """Three decimals, rounded away from a line that the nearest would carry the ratio across."""
+    shown = round(value, 3)
+    if any((shown < mark) != (value < mark) for mark in (line, FOUR_FIFTHS)):
+        shown += math.copysign(0.001, value - shown)
+    return f"{shown:.3f}"
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:

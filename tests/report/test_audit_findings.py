@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.audits import ALL_CLEAR
 from invarep import audit
-from invarep.auditing.tables import ratio_text
+from invarep._display import ratio_text
 from invarep.report import audit_findings
 from tests.auditing.tables import repeated, selecting
 

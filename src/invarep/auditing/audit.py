@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from invarep._display import FOUR_FIFTHS
 from invarep._errors import Argument, InputError, Message, check_count, check_share, listing, warn
 from invarep._typing import Array, ColumnType, ColumnTypes, Data, Label, WeightType
 from invarep.auditing.attributes import Attributes, AuditedRows
@@ -17,7 +18,6 @@ from invarep.criteria import criterion_named
 from invarep.data.frames import as_weights, check_aligned, check_lengths, has_category
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns, favorable_index, quintiles
 from invarep.metrics.cells import critical_value
-from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.metrics.variables import (
     BEYOND_DOUBT,
     check_not_codes,

@@ -226,7 +226,7 @@ class Audit:
             title += f"; {self.selection_rate:.1%} get the favourable label {label!r}"
         elif self.classes:
             title += "; for impact ratios, name the good class with favorable_label"
-        tables = [rows for _, tables in text_tables(published(self)) for rows in tables]
+        tables = [rows for rows in text_tables(published(self)) if not isinstance(rows, str)]
         summary = f"{title}\n{text_table(summary_rows(self))}"
         return "\n\n".join([summary, *map(text_table, tables), *self.notes])
 
@@ -332,13 +332,13 @@ def sections(audit: Audit) -> dict[str, TableSection]:
     return sections_of(tables, audit.classes, audit.min_ratio, by_class=by_class)
 
 
-def text_tables(audit: Audit) -> Iterator[tuple[TableSection, list[list[list[str]]]]]:
-    """Each section with its tables. The first also has those within strata, if they are few."""
+def text_tables(audit: Audit) -> Iterator[str | list[list[str]]]:
+    """Each section's tables, and then its key. The first has those within strata, if few."""
     within = audit.tables_within if len(audit.tables_within) <= MOST_PRINTED else ()
     for name, section in sections(audit).items():
         if not (name == "scoring" and audit.is_cut_at_median):
-            tables = audit.tables + (within if name == "main" else ())
-            yield section, [section.text_rows(table) for table in tables]
+            yield from map(section.text_rows, audit.tables + (within if name == "main" else ()))
+            yield section.key(brief=True)
 
 
 def summary_rows(audit: Audit) -> list[list[str]]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
+from invarep._display import FOUR_FIFTHS, ratio_text
 from invarep._errors import listing
 from invarep._typing import Label
 from invarep.criteria import CRITERIA
-from invarep.metrics.rates import FOUR_FIFTHS
 
 UTILITIES = {
     "accuracy": "accuracy",
@@ -24,14 +24,6 @@ UTILITIES = {
 def gap_title(name: str) -> str:
     """`name` is a criterion's, or "kolmogorov_smirnov"."""
     return f"{CRITERIA[name].title if name in CRITERIA else 'Kolmogorov-Smirnov'} gap"
-
-
-def ratio_text(value: float, line: float = FOUR_FIFTHS) -> str:
-    """Three decimals, rounded away from a line that the nearest would carry the ratio across."""
-    shown = round(value, 3)
-    if any((shown < mark) != (value < mark) for mark in (line, FOUR_FIFTHS)):
-        shown += math.copysign(0.001, value - shown)
-    return f"{shown:.3f}"
 
 
 def line_title(line: float) -> str:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from invarep._display import ratio_text
 from invarep._errors import InputError, counted, listing
 from invarep._files import write_together, write_whole
-from invarep.auditing.tables import ratio_text
 from invarep.cli.description import describe, record_of
 from invarep.cli.options import DECLARED, Options, flag_of
 from invarep.cli.passes import Passes, open_file

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import binom
 
+from invarep._display import FOUR_FIFTHS
 from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, Message
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
 from invarep.auditing.attributes import Attributes, AuditedRows
@@ -19,7 +20,6 @@ from invarep.data.subjects import linked
 from invarep.fit.path import ModelPath
 from invarep.fit.sample import has_outcome, with_outcome
 from invarep.fit.settings import BudgetSettings
-from invarep.metrics.rates import FOUR_FIFTHS
 
 MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
 """A share of the rows is cut down to this many, at which a rate is known to about 0.002."""

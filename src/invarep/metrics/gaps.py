@@ -3,7 +3,7 @@
 import numpy as np
 
 from invarep._errors import check_count
-from invarep._typing import Array, ColumnTypes, Data, Label, WeightType
+from invarep._typing import ColumnTypes, Data, Label, WeightType
 from invarep.criteria import CRITERIA, Criterion, every_class
 from invarep.data.frames import as_frame, check_aligned, check_complete, check_lengths
 from invarep.data.groups import Grouping, favorable_mask, quintiles

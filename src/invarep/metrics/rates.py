@@ -13,9 +13,6 @@ from invarep._typing import Array, Label
 from invarep.metrics.cells import ALPHA, Cells, Estimate, Interval, quotient, shares_of
 from invarep.metrics.strata import AuditedRatio, Contrast, PairedGap, chance_rates, pairs_within
 
-FOUR_FIFTHS = 0.8
-"""The ratio under which the US Uniform Guidelines on selection see evidence of adverse impact."""
-
 EXACT_BELOW = 30
 """With fewer rows, Wilson's interval for a rate near 0 or 1 can miss one time in six."""
 

@@ -7,6 +7,7 @@ command alone, and so names its options.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from invarep._display import FOUR_FIFTHS, ratio_text
 from invarep._errors import counted
 from invarep.auditing.result import (
     MOST_PRINTED,
@@ -19,16 +20,8 @@ from invarep.auditing.result import (
     summary_rows,
     text_tables,
 )
-from invarep.auditing.tables import (
-    UTILITIES,
-    TableSection,
-    gap_title,
-    line_title,
-    p_text,
-    ratio_text,
-)
+from invarep.auditing.tables import UTILITIES, TableSection, gap_title, line_title, p_text
 from invarep.metrics.cells import ALPHA, Interval
-from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.metrics.strata import Contrast
 from invarep.report.measures import capital, with_interval
 
@@ -62,10 +55,7 @@ def audit_findings(audit: Audit) -> list[str]:
 def audit_summary(audit: Audit) -> Iterator[str | list[list[str]]]:
     """For a terminal: paragraphs, of which an empty one is a blank line, and tables."""
     yield [["", "with 95% interval", "by chance"], *summary_rows(audit)]
-    for section, tables in text_tables(published(audit)):
-        yield from tables
-        if key := section.key(brief=True):
-            yield key
+    yield from filter(None, text_tables(published(audit)))
     if len(audit.tables_within) > MOST_PRINTED:
         yield "Each stratum's own rates are on the page and in audit.csv."
     for finding in audit_findings(audit):
@@ -150,7 +140,7 @@ def _evidence(audit: Audit) -> Iterator[str]:
     elif high == 0 and not audit.uncounted:
         yield "Every other group is above the reference."
     elif telling := _beyond_chance(audit):
-        yield f"{telling} The gap allows for every pair being tried, and may be up to {high:.3f}."
+        yield f"{telling} The gap itself is less sure, and may be anything up to {high:.3f}."
     elif audit.uncounted:
         yield "These rows do not settle whether the groups differ."
     elif is_one_sided:

@@ -6,10 +6,10 @@ from functools import cached_property
 from math import floor
 from typing import Any, TypeAlias
 
-from invarep._display import figure
+from invarep._display import figure, ratio_text
 from invarep._errors import counted
 from invarep.auditing.result import Audit, Comparison
-from invarep.auditing.tables import UTILITIES, ratio_text
+from invarep.auditing.tables import UTILITIES
 from invarep.frontier.tradeoff import AS_ACCURATE, UNCONSTRAINED, Point, SwapSet, Tradeoff, Verdict
 from invarep.models.leakage import RELATED_ROWS, certificate_sentence
 from invarep.report.audit_findings import gap_caveats, joined, ratio_findings, who_differs

@@ -6,8 +6,9 @@ from functools import partial
 from math import ceil, isnan
 from typing import Any
 
+from invarep._display import ratio_text
 from invarep.auditing.result import Audit
-from invarep.auditing.tables import UTILITIES, gap_title, ratio_text
+from invarep.auditing.tables import UTILITIES, gap_title
 from invarep.criteria import CRITERIA
 from invarep.frontier.tradeoff import UNCONSTRAINED, Point, Tradeoff
 from invarep.metrics.cells import Interval

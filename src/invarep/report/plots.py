@@ -30,10 +30,10 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from scipy.spatial import ConvexHull
 
+from invarep._display import FOUR_FIFTHS
 from invarep._typing import Array
 from invarep.auditing.tables import gap_title
 from invarep.frontier.tradeoff import Point, Tradeoff, audited_point
-from invarep.metrics.rates import FOUR_FIFTHS
 from invarep.report.findings import baseline_name, setting_title, title
 from invarep.report.measures import Measure, capital, measures_of, short_names
 from invarep.report.tables import Context
