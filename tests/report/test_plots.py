@@ -72,3 +72,12 @@ def test_a_notebooks_view_neither_sets_nor_needs_the_callers_settings():
         before = mpl.rcParams.copy()
         assert frontier._repr_html_() == plain
         assert dict.items(before) == dict.items(mpl.rcParams)
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+def test_a_gap_that_missing_outcomes_leave_unmeasurable_is_said_in_the_plot():
+    y = np.where(X[:, 0] > 1, X[:, 0] + 0.6 * X[::-1, 0] > 1, np.nan)
+    estimator = FairClassifier(selection_rate=0.4, criterion="equalized_odds", kernel="linear")
+    frontier = trace_frontier(estimator, X[:, :1], y, sensitive_features=S, n_points=2)
+    assert np.isnan([point.gap for point in frontier.points]).all()
+    assert "gap is measurable" in frontier._repr_html_()

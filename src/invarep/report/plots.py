@@ -75,6 +75,10 @@ def draw_frontier(
     main = _crosses(tradeoff.points, x, y)
     (line,) = ax.plot(*main[:, 0].T, "o-", c=BLUE, ms=4.5, lw=1.8, zorder=3)
     ax.update_datalim(main.reshape(-1, 2))
+    if np.isnan(main[:, 0, 0]).all():
+        ax.text(
+            0.5, 0.5, "No point's gap is measurable", c=INK, ha="center", transform=ax.transAxes
+        )
     name = f"{tradeoff.task.capitalize()}s" if tradeoff.encodes else "Models"
     is_range = y.range(tradeoff.free) is not None
     name += " on the rows with an outcome; band for all rows" if is_range else ", 95% intervals"

@@ -7,18 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
-from scipy.sparse import csr_array, diags_array, eye_array, issparse
+from scipy.sparse import csr_array, diags_array, issparse
 from scipy.special import expit, logit
 
 from invarep._typing import Array
 from invarep.kernel.moments import measure
 from invarep.kernel.ridge import Whitener
-from invarep.models.calibration import CalibrationCurve
 
 NEWTON_STEPS, EVIDENCE_ROUNDS = 30, 8
-
-MOST_KNOTS, LEAST_SLOPE = 11, 1e-6
-"""Of the calibration. It rises strictly, so that it changes no ranking."""
 
 SPARSE_ROW = 20
 """With fewer entries in a row, a sparse product is quicker than a dense one."""
@@ -169,20 +165,3 @@ def worthwhile_steps(
         variances -= taken[done] ** 2
         kept[step] = False
     return kept
-
-
-def log_odds_curve(
-    scores: Array, outcomes: Array, weights: Array, n_rows: float
-) -> CalibrationCurve:
-    """A logistic regression on a rising, piecewise-linear function of the score."""
-    shares = np.linspace(0, 1, int(np.clip(n_rows**0.5 / 15, 2, MOST_KNOTS)))
-    scores, places = np.unique(scores, return_inverse=True)
-    weights, sums = np.bincount(places, weights), np.bincount(places, weights * outcomes)
-    knots = np.unique(np.quantile(scores, shares, weights=weights, method="inverted_cdf"))
-    ramps = np.clip((scores[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
-    columns = csr_array(np.column_stack([np.ones(len(scores)), ramps]), dtype=np.float32)
-    design = Design(columns, eye_array(len(knots), format="csr"), np.sign(np.arange(len(knots))))
-    theta, _ = Logistic(design, sums / weights, weights, 1e-3 / n_rows).minimum(0.0 * knots, 1e-7)
-    heights = np.cumsum(theta) + LEAST_SLOPE * knots
-    slope = np.ptp(heights) / np.ptp(knots) if len(knots) > 1 else LEAST_SLOPE
-    return CalibrationCurve(knots.astype(float), heights, float(slope))

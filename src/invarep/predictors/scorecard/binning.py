@@ -27,6 +27,8 @@ EDGES_PER_COLUMN, EDGES_IN_ALL = 128, 768
 POINTS = 100
 """Points to one unit of log-odds. Whole points then cost no accuracy, and add up exactly."""
 
+CLOCKS: dict[type, str] = {pl.Duration: "duration", pl.Time: "time"}
+
 CLEARANCE = 1e-6
 """An edge keeps this share of its size away from every value, which float32 cannot round across."""
 
@@ -36,6 +38,7 @@ class BinnedColumn:
     """A column's ranges or levels, and then one bin more: for blanks, or for any other level."""
 
     kind: Kind
+    unit: str  # "duration" or "time", which are numbers to the schema but not to a reader
     edges: Array
     shares: Array  # (bins,): of the rows that have an outcome
     typical: int
@@ -43,20 +46,16 @@ class BinnedColumn:
     away: Array  # (steps,): 1 towards larger values, -1 towards smaller ones, 0 out of the order
 
     @classmethod
-    def of_levels(cls, shares: Array, favorable: Array) -> Self:
-        """The level of median outcome is the typical one."""
-        order = np.argsort(favorable / np.where(shares, shares, 1), kind="stable")
-        typical = int(order[np.searchsorted(np.cumsum(shares[order]), 0.5)])
+    def of(cls, kind: Kind, unit: str, edges: Array, shares: Array, favorable: Array) -> Self:
+        """The typical bin is the level of median outcome, or the range of the median value."""
+        if kind == "category":
+            order = np.argsort(favorable / np.where(shares, shares, 1), kind="stable")
+            typical = int(order[np.searchsorted(np.cumsum(shares[order]), 0.5)])
+        else:
+            typical = int(np.abs(_mid_ranks(shares)[:-1] - 0.5).argmin())
         to = np.setdiff1d(np.flatnonzero(shares), typical)
-        return cls("category", np.empty(0), shares, typical, to, np.zeros(len(to), int))
-
-    @classmethod
-    def of_ranges(cls, kind: Kind, edges: Array, shares: Array) -> Self:
-        """The range of the median is the typical one, and blanks are one step from it."""
-        typical = int(np.abs(_mid_ranks(shares)[:-1] - 0.5).argmin())
-        to = np.setdiff1d(np.flatnonzero(shares), typical)
-        away = np.sign(to - typical) * (to < len(shares) - 1)
-        return cls(kind, edges, shares, typical, to, away)
+        is_ordered = (kind != "category") & (to < len(shares) - 1)  # blanks are one step away
+        return cls(kind, unit, edges, shares, typical, to, np.sign(to - typical) * is_ordered)
 
     @property
     def ways(self) -> Array:
@@ -81,14 +80,14 @@ class BinnedColumn:
         margins[ordered] = np.minimum(widths[:-1], widths[1:])
         return margins
 
-    def term(self, kept: Array, points: Array, counts: Array, baseline: float, unit: str) -> Term:
+    def term(self, kept: Array, points: Array, counts: Array, baseline: float) -> Term:
         """Merge the ranges that no kept step parts."""
         if self.kind == "category":
             return Term(self.edges, points, baseline, self.typical, counts)
         edges = self._edge_of(kept & (self.away != 0))
         firsts = [0, *(edges + 1), len(points) - 1]
         merged = points[firsts], baseline, 0, np.add.reduceat(counts, firsts)
-        return Term(self.edges[edges], *merged, unit)
+        return Term(self.edges[edges], *merged, self.unit)
 
     def _edge_of(self, steps: Array) -> Array:
         return (self.leads_to - (self.away > 0))[steps]
@@ -99,7 +98,6 @@ class Binning:
     """All columns' bins and steps, numbered in one sequence after the intercept's."""
 
     columns: tuple[BinnedColumn, ...]
-    units: tuple[str, ...]
     places: Array  # (rows, 1 + columns): the bins that each row is in
     design: Design
     least_share: float  # of the rows, for a range or a level to have points of its own
@@ -115,18 +113,14 @@ class Binning:
         least_share: float,
     ) -> Self:
         """`weights` add up to 1, and `directions` has 1, -1 or 0 for each column."""
-        kinds, levels = x.schema.kinds, iter(x.schema.levels)
-        units = _units(X, x)
+        types, levels = X.schema if isinstance(X, pl.DataFrame) else {}, iter(x.schema.levels)
+        units = [CLOCKS.get(type(types.get(name)), "") for name in x.schema.names]
         cuts = list(_cuts(x, units, weights))
         bins, columns = list(bins_by_column(x, cuts)), []
-        for kind, edges, places in zip(kinds, cuts, bins, strict=True):
+        for kind, unit, edges, places in zip(x.schema.kinds, units, cuts, bins, strict=True):
             size = len(next(levels).values) + 1 if kind == "category" else len(edges) + 2
             shares, favorable = (np.bincount(places, weights * y, size) for y in (1, outcomes))
-            columns.append(
-                BinnedColumn.of_levels(shares, favorable)
-                if kind == "category"
-                else BinnedColumn.of_ranges(kind, edges, shares)
-            )
+            columns.append(BinnedColumn.of(kind, unit, edges, shares, favorable))
         starts = np.cumsum([0, 1, *(len(column.shares) for column in columns)])
         places = np.column_stack([np.zeros(len(x), int), *bins]) + starts[:-1]
         row_starts = np.arange(len(x) + 1) * places.shape[1]
@@ -134,7 +128,7 @@ class Binning:
         steps = block_diag([[[1.0]], *(csr_array(c.ways, dtype=float) for c in columns)], "csr")
         signs = [column.away * sign for column, sign in zip(columns, directions, strict=True)]
         design = Design(csr_array(entries, (len(x), starts[-1])), steps, np.hstack([0, *signs]))
-        return cls(tuple(columns), units, places, design, least_share)
+        return cls(tuple(columns), places, design, least_share)
 
     def shapes(self) -> tuple[csr_array, Array]:
         """(steps, shapes), and each shape's family: those of one kind, in one column."""
@@ -168,7 +162,7 @@ class Binning:
         baselines = np.average(points[self.places[:, 1:]], axis=0, weights=peers).round(2)
         sizes = np.rint(counts @ self.design.bins).astype(np.int64)
         parts = self._by_step(kept), self._by_bin(points), self._by_bin(sizes)
-        return tuple(map(BinnedColumn.term, self.columns, *parts, baselines.tolist(), self.units))
+        return tuple(map(BinnedColumn.term, self.columns, *parts, baselines.tolist()))
 
     def _by_step(self, values: Array) -> list[Array]:
         return np.split(values, np.cumsum([1, *(len(c.away) for c in self.columns)]))[1:-1]
@@ -181,14 +175,7 @@ def _mid_ranks(shares: Array) -> Array:
     return (np.cumsum(shares) - shares / 2) / (shares[:-1].sum() or 1)
 
 
-def _units(X: Features, x: Encoded) -> tuple[str, ...]:
-    """Durations and times of day are numbers to the schema, but not to a reader."""
-    names, types = x.schema.names, X.schema if isinstance(X, pl.DataFrame) else {}
-    clocks = {pl.Duration: "duration", pl.Time: "time"}
-    return tuple(clocks.get(type(types.get(name)), "") for name in names)  # type: ignore[arg-type]
-
-
-def _cuts(x: Encoded, units: tuple[str, ...], weights: Array) -> Iterator[Array]:
+def _cuts(x: Encoded, units: list[str], weights: Array) -> Iterator[Array]:
     """Yield each column's edges."""
     allowance = EDGES_IN_ALL // max(len(x.schema.numeric_names), 1)
     most = max(min(EDGES_PER_COLUMN, allowance, int(len(x) ** 0.5)), 4)

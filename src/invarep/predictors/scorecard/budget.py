@@ -161,52 +161,41 @@ class Card:
         return seen if self.is_constant else (seen - self.optimism).clip(0, 1)
 
 
-@dataclass(frozen=True)
 class CardProblem:
-    free: Card  # the best without a budget
-    constraints: Constraints
-    kept: Array  # marks the steps that a card may have
-    loss: Logistic  # on those
+    """`free` is the best card without a budget, and `loss` is on the steps that `kept` marks."""
+
+    def __init__(self, free: Card, constraints: Constraints, kept: Array, loss: Logistic) -> None:
+        self.free, self.constraints, self.kept, self.loss = free, constraints, kept, loss
+        self.leeway = constraints.leeway(free.rates)
+        self.least_leeway = self.leeway * (constraints.sizes < STEADY_ROWS)[:, None]
 
     def best(self) -> Card:
         free = self.free
-        if self._excess(free, 0 * self._leeway) == 0:
+        if self._excess(free, 0 * self.leeway) == 0:
             return free
         beyond = int(np.abs(free.totals).max()) + 1
         best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self._merit)
         for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH):
             if self._merit(best) < free.gain:
-                card = self._best_under(objective)
+                card = max(self._cards(objective), key=self._merit)
                 best = card if self._merit(card) > self._merit(best) + margin else best
         return best
 
-    def _best_under(self, objective: Objective) -> Card:
-        cards = list(self._descent(objective, self._leeway))
-        retreats = (one.selecting(share) for one in (cards[-1], self.free) for share in RETREATS)
-        best = max(*cards, *retreats, key=self._merit)
-        if np.any(self._leeway > self._least_leeway) and self._excess(best, self._least_leeway) > 0:
-            best = max(best, *self._descent(objective, self._least_leeway), key=self._merit)
-        return best
-
-    def _descent(self, objective: Objective, leeway: Array) -> Iterator[Card]:
-        """Yield each round's card, until one meets the budget and hardly differs from the last."""
-        lagrangian = Lagrangian(
-            self.free, self.constraints, leeway, self.kept, self.loss, objective
-        )
-        now, merit = Iterate(self.free, np.zeros(len(self.constraints.high))), -np.inf
+    def _cards(self, objective: Objective) -> Iterator[Card]:
+        """Those of each round, until one meets the budget and hardly differs from the last."""
+        descent, card, merit = Descent(self, objective), self.free, -np.inf
         for number, slack in enumerate(SLACKS / objective.value_weight):
             width = max(objective.first_width * COOLING**number, LEAST_WIDTH)
-            settled = now.card.tied & (number >= OPEN_ROUNDS)
-            earlier, now = (
-                now,
-                lagrangian.minimised(now, slack, width * now.card.bandwidth, settled),
-            )
+            settled = card.tied & (number >= OPEN_ROUNDS)
+            earlier, card = card, descent.round(card, slack, width * card.bandwidth, settled)
             for part in (0.25, 0.5, 0.75):  # rounds often land on either side of the budget
-                yield earlier.card.towards(now.card, part)
-            yield now.card
-            before, merit = merit, self._merit(now.card)
-            if self._overrun(now.card, leeway) == 0 and before - SETTLED < merit < before + SETTLED:
-                return
+                yield earlier.towards(card, part)
+            yield card
+            before, merit = merit, self._merit(card)
+            is_steady = before - SETTLED < merit < before + SETTLED
+            if is_steady and self._overrun(card, self.least_leeway) == 0:
+                break
+        yield from (one.selecting(share) for one in (card, self.free) for share in RETREATS)
 
     def _merit(self, card: Card) -> float:
         """The gain, less what is amiss. No card counts that is further out than chance explains."""
@@ -217,9 +206,9 @@ class CardProblem:
             return merit
         if self._overrun(card, self.constraints.noise(card.rates)) > 0:
             return -np.inf
-        if (excess := self._excess(card, self._least_leeway)) == 0:
+        if (excess := self._excess(card, self.least_leeway)) == 0:
             return merit + NEAR_ENOUGH
-        return merit - BREACH_COST * self._overrun(card, self._leeway) - NOISE_COST * excess
+        return merit - BREACH_COST * self._overrun(card, self.leeway) - NOISE_COST * excess
 
     def _overrun(self, card: Card, leeway: Array) -> float:
         return float(self.constraints.overrun(card.rates, leeway).max(initial=0))
@@ -227,48 +216,40 @@ class CardProblem:
     def _excess(self, card: Card, leeway: Array) -> float:
         """As `_overrun`, with no tolerance for a solver's near miss."""
         limits = self.constraints
-        excess = limits.excess(card.rates) + limits.margins(card.rates)
+        excused = limits.factor * leeway[limits.high] + leeway[limits.low]
         return float(
-            (excess - limits.factor * leeway[limits.high] - leeway[limits.low]).max(initial=0)
+            (limits.excess(card.rates) + limits.margins(card.rates) - excused).max(initial=0)
         )
 
-    @cached_property
-    def _least_leeway(self) -> Array:
-        return self._leeway * (self.constraints.sizes < STEADY_ROWS)[:, None]
 
-    @cached_property
-    def _leeway(self) -> Array:
-        return self.constraints.leeway(self.free.rates)
+class Descent:
+    """The objective, plus a quadratic penalty on each constraint, whose multipliers it keeps."""
 
+    def __init__(self, problem: CardProblem, objective: Objective) -> None:
+        free, limits, loss = problem.free, problem.constraints, problem.loss
+        self.problem, self.value_weight = problem, objective.value_weight
+        self.multipliers: Array = np.zeros(len(limits.high))
+        self.surcharge = 0.0  # the multiplier of a held selection rate
+        self.home = free.theta[problem.kept]
+        self.stiffness = 1 / (free.rows.n_rows * objective.move_spread**2)
+        self.hessian = loss.hessian(loss.design.scores(self.home))
+        self.hessian += self.stiffness * np.eye(len(self.home))
+        self.root = inverse_root(self.hessian)
+        # Each pair's variance for one row, times the pairs for each group, whose penalties add up.
+        squares = limits.deviation_errors(free.rates).ravel() ** 2
+        crowding = max(len(limits.high) / len(squares), 1)
+        self.variances = (squares[limits.high] + squares[limits.low]) * free.rows.n_rows * crowding
 
-@dataclass(frozen=True)
-class Iterate:
-    card: Card
-    multipliers: Array  # (pairs,)
-    surcharge: float = 0  # the multiplier of a held selection rate
-
-
-@dataclass(frozen=True)
-class Lagrangian:
-    """The objective, plus a quadratic penalty on each constraint."""
-
-    free: Card
-    constraints: Constraints
-    leeway: Array
-    kept: Array
-    loss: Logistic
-    objective: Objective
-
-    def minimised(self, now: Iterate, slack: float, temperature: float, settled: Array) -> Iterate:
-        """One round. The variables are the steps' moves, in units that make the loss a bowl."""
-        card, rows, constraints = now.card, now.card.rows, self.constraints
-        design, root, start = self.loss.design, self._root, card.theta[self.kept]
-        excess = constraints.overrun(card.rates, self.leeway) + constraints.tolerances(card.rates)
+    def round(self, card: Card, slack: float, temperature: float, settled: Array) -> Card:
+        """The variables are the steps' moves from this card, in units that make the loss a bowl."""
+        problem, rows, limits, root = self.problem, card.rows, self.problem.constraints, self.root
+        loss, design, start = problem.loss, problem.loss.design, card.theta[problem.kept]
+        excess = limits.overrun(card.rates, problem.least_leeway) + limits.tolerances(card.rates)
         pairs = np.argsort(-excess.ravel())[:MOST_PAIRS]
-        A, slacks = constraints.matrix(pairs), slack * self._variances[pairs]
+        A, slacks = limits.matrix(pairs), slack * self.variances[pairs]
         rate_slack = slack * max(card.share * (1 - card.share), 0.01) / 4
         gains = np.where(settled, 2.0 * card.selected - 1, rows.gains)
-        worth = self.objective.value_weight * rows.weights * gains
+        worth = self.value_weight * rows.weights * gains
         walls = WALL / np.sum(root**2, axis=0)
 
         def softened(scores: Array) -> Array:
@@ -280,34 +261,34 @@ class Lagrangian:
             """The multipliers, the surcharge, and what selecting each row then costs."""
             change = (soft - first) * ~settled
             errors = excess[pairs, 0] + A @ (rows.averages @ change)
-            mu, surcharge = np.maximum(now.multipliers[pairs] + errors / slacks, 0), 0.0
+            mu, surcharge = np.maximum(self.multipliers[pairs] + errors / slacks, 0), 0.0
             if rows.selection_rate is not None:
                 surplus = card.share + rows.weights @ change - rows.selection_rate
-                surcharge = now.surcharge + surplus / rate_slack
+                surcharge = self.surcharge + surplus / rate_slack
             charges = mu @ A @ rows.averages + surcharge * rows.weights
             return mu, surcharge, charges * ~settled - worth
 
         def value_and_gradient(x: Array) -> tuple[float, Array]:
             theta = start + x @ root
             scores = design.scores(theta)
-            soft, (value, slopes) = softened(scores), self.loss.at(theta, scores)
+            soft, (value, slopes) = softened(scores), loss.at(theta, scores)
             mu, surcharge, costs = prices(soft)
-            wrong, move = theta - design.clipped(theta), theta - self.free.theta[self.kept]
-            springs = walls * wrong + self._stiffness * move
+            wrong, move = theta - design.clipped(theta), theta - self.home
+            springs = walls * wrong + self.stiffness * move
             squares = mu**2 @ slacks + surcharge**2 * rate_slack
-            squares += walls @ wrong**2 + self._stiffness * move @ move
+            squares += walls @ wrong**2 + self.stiffness * move @ move
             slopes += costs * soft * (1 - soft) / temperature
-            gradient = design.sums(slopes) + self.loss.gamma * theta + springs
+            gradient = design.sums(slopes) + loss.gamma * theta + springs
             return value + squares / 2 - worth @ soft, root @ gradient
 
         options = {"maxiter": STEPS, "gtol": 1e-4, "ftol": 1e-6}
         x = minimize(value_and_gradient, 0 * start, jac=True, method="L-BFGS-B", options=options).x
-        theta, soft = np.zeros(len(self.kept)), softened(design.scores(start + x @ root))
-        theta[self.kept] = design.clipped(start + x @ root)
-        mu, surcharge, costs = prices(soft)
+        theta, soft = np.zeros(len(problem.kept)), softened(design.scores(start + x @ root))
+        theta[problem.kept] = design.clipped(start + x @ root)
+        mu, self.surcharge, costs = prices(soft)
+        self.multipliers = np.bincount(pairs, mu, len(self.multipliers))
         optimism = self._optimism(soft * (1 - soft) * ~settled / temperature, costs)
-        card = replace(rows.card(theta, card.cutoff), optimism=optimism)
-        return Iterate(card, np.bincount(pairs, mu, len(now.multipliers)), surcharge)
+        return replace(rows.card(theta, card.cutoff), optimism=optimism)
 
     def _optimism(self, densities: Array, costs: Array) -> Array:
         """How far each group's rate was moved by its own rows, which new ones cannot do.
@@ -315,35 +296,15 @@ class Lagrangian:
         A row near the cutoff pulls on the steps by its cost, and so on the scores of its subject's
         rows. This is the first-order effect of leaving that subject out.
         """
-        rows, design = self.free.rows, self.loss.design
+        rows, design = self.problem.free.rows, self.problem.loss.design
         densities = np.where(densities > 0.05 * densities.max(), densities, 0)
         near, pulls = np.flatnonzero(densities), costs * densities / rows.copies
-        curvature = self.objective.value_weight * design.gram(rows.weights * densities)
-        root = inverse_root(self._hessian + curvature)
+        root = inverse_root(
+            self.hessian + self.value_weight * design.gram(rows.weights * densities)
+        )
         whitened = design.bins[near] @ (design.steps @ root.T).astype(np.float32)
         subjects = np.unique(rows.subjects[near], return_inverse=True)[1]
         entries = pulls[near], (subjects, np.arange(len(near)))
         sums = csr_array(entries, (len(near), len(near))) @ whitened
         moves = -np.einsum("ij,ij->i", whitened, sums[subjects])
         return (rows.averages @ np.bincount(near, densities[near] * moves, len(pulls)))[:, None]
-
-    @cached_property
-    def _variances(self) -> Array:
-        """(pairs,), for one row. Times the pairs for each group, since their penalties add up."""
-        high, low = self.constraints.high, self.constraints.low
-        squares = self.constraints.deviation_errors(self.free.rates).ravel() ** 2
-        crowding = max(len(high) / len(squares), 1)
-        return (squares[high] + squares[low]) * self.free.rows.n_rows * crowding
-
-    @cached_property
-    def _stiffness(self) -> float:
-        return 1 / (self.free.rows.n_rows * self.objective.move_spread**2)
-
-    @cached_property
-    def _hessian(self) -> Array:
-        hessian = self.loss.hessian(self.loss.design.scores(self.free.theta[self.kept]))
-        return hessian + self._stiffness * np.eye(len(hessian))
-
-    @cached_property
-    def _root(self) -> Array:
-        return inverse_root(self._hessian)

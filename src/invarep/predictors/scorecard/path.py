@@ -15,13 +15,12 @@ from invarep.data.schema import Features, Schema, named_columns
 from invarep.fit.path import Solution
 from invarep.fit.sample import GroupRates
 from invarep.fit.statistics import Statistics
-from invarep.models.calibration import CalibrationCurve
+from invarep.models.calibration import CalibrationCurve, LogisticCalibration
 from invarep.models.scorecard import Scorecard
 from invarep.predictors.decisions import ClassifierPath, DecisionSettings, Performance
 from invarep.predictors.scorecard.additive import (
     Logistic,
     inverse_root,
-    log_odds_curve,
     smooth_steps,
     worthwhile_steps,
 )
@@ -142,8 +141,12 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         return lambda model: model.score(x)
 
     def _calibration(self, totals: Array) -> CalibrationCurve:
-        shares = self.statistics.sample.shares
-        return log_odds_curve(totals[: len(shares)], self._outcomes, shares, self._n_rows)
+        """Each total stands in twice: for its favourable outcomes, and for its others."""
+        shares, p = self.statistics.sample.shares, self._outcomes
+        scores, places = np.unique(totals[: len(shares)], return_inverse=True)
+        weights = np.r_[np.bincount(places, shares * p), np.bincount(places, shares * (1 - p))]
+        scores, labels = np.tile(1.0 * scores, 2)[:, None], np.repeat([0, 1], len(scores))
+        return LogisticCalibration.fit(scores, labels, weights, self._n_rows).curves[0]
 
     def _performance(self, card: Card) -> Performance:
         value = self._constants[1] + card.gain * sum(self._constants)
