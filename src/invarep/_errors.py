@@ -95,23 +95,23 @@ def check_choice(name: str | Argument, given: object, choices: Collection[object
         raise InputError(name, f" cannot be {given!r}. {suggestion(given, choices)}")
 
 
+def check_valid(name: str, value: Any, is_valid: object, wanted: str) -> None:
+    if not is_valid:
+        raise InputError(Argument(name), f" cannot be {value!r}. Give {wanted}.")
+
+
 def check_share(name: str, value: Any) -> None:
-    if not (is_number(value) and 0 <= value <= 1):
-        raise InputError(Argument(name), f" cannot be {value!r}. Give a number between 0 and 1.")
+    check_valid(name, value, is_number(value) and 0 <= value <= 1, "a number between 0 and 1")
 
 
 def check_auc(name: str, value: Any) -> None:
-    if not (is_number(value) and 0.5 <= value <= 1):
-        raise InputError(
-            Argument(name), f" cannot be {value!r}. Give an AUC from 0.5, which is chance, up to 1."
-        )
+    is_auc = is_number(value) and 0.5 <= value <= 1
+    check_valid(name, value, is_auc, "an AUC from 0.5, which is chance, up to 1")
 
 
 def check_count(name: str, value: Any, *, least: int) -> None:
-    if not (is_number(value) and isinstance(value, Integral) and int(value) >= least):
-        raise InputError(
-            Argument(name), f" cannot be {value!r}. Give a whole number of {least} or more."
-        )
+    is_count = is_number(value) and isinstance(value, Integral) and int(value) >= least
+    check_valid(name, value, is_count, f"a whole number of {least} or more")
 
 
 def is_number(value: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import scipy
 
-from invarep._errors import Argument, InputError, check_choice, check_share, is_number
+from invarep._errors import Argument, check_choice, check_share, check_valid, is_number
 from invarep._typing import Array
 
 CHANCE = 0.01
@@ -339,11 +339,8 @@ class Budget:
             if getattr(self, name) is not None:
                 check_share(name, getattr(self, name))
         level = self.confidence
-        if level is not None and not (is_number(level) and 0.5 <= level < 1):
-            raise InputError(
-                Argument("confidence"),
-                f" cannot be {level!r}. Give a probability from 0.5 up to 1, such as 0.95.",
-            )
+        is_valid = level is None or (is_number(level) and 0.5 <= level < 1)
+        check_valid("confidence", level, is_valid, "a probability from 0.5 up to 1, such as 0.95")
 
     @property
     def dial(self) -> str:

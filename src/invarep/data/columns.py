@@ -260,7 +260,11 @@ def choose_levels(
 
 def _common_levels(column: pl.Series, copies: Array) -> dict[str | None, float]:
     """The rows of each level that has enough, with the commonest first."""
-    tally = pl.DataFrame({"level": level_text(column), "rows": copies}).group_by("level").sum()
+    text = level_text(column).alias("level")
+    if np.all(copies == 1):
+        tally = text.value_counts(name="rows")
+    else:
+        tally = pl.DataFrame([text, pl.Series("rows", copies)]).group_by("level").sum()
     common = tally.filter(tally["rows"] >= FEWEST_ROWS_A_LEVEL).rows()
     return dict(sorted(common, key=lambda row: (row[1], row[0] or ""), reverse=True))
 

@@ -70,14 +70,14 @@ def caller_name(name: str) -> str:
 
 
 def as_column(data: Data, name: str) -> pl.Series:
-    frame = as_frame(as_labels(data), name)
+    frame = as_frame(category_values(data), name)
     if frame.width != 1:
         raise InputError(f"{name} has {frame.width} columns. Pass a single column.")
     return frame.to_series()
 
 
-def as_labels(data: Data) -> Data:
-    """With the values of a pandas category as they are, which is how classes are told and given."""
+def category_values(data: Data) -> Data:
+    """The values of a pandas category as they are, which is how classes are told and given."""
     return data.astype(object) if has_category(data) else data
 
 

@@ -148,9 +148,13 @@ def continuous_columns(frame: pl.DataFrame, types: ColumnTypes = "auto") -> list
     return [
         name
         for name, choice in column_types(frame, types).items()
-        if choice == "continuous"
-        or (choice == "auto" and frame[name].drop_nulls().n_unique() > MAX_NUMERIC_LEVELS)
+        if choice == "continuous" or (choice == "auto" and has_many_values(frame[name]))
     ]
+
+
+def has_many_values(column: pl.Series) -> bool:
+    parts = (column.head(10 * MAX_NUMERIC_LEVELS), column)  # the head usually settles it
+    return any(part.drop_nulls().n_unique() > MAX_NUMERIC_LEVELS for part in parts)
 
 
 def possible_codes(
@@ -173,9 +177,8 @@ def possible_codes(
         rows = column.is_not_null().to_numpy()
         return not responses or any(_act_as_codes(known.to_numpy(), r[rows]) for r in responses())
 
-    choices = column_types(frame, types)
-    guessed = (name for name in continuous_columns(frame, types) if choices[name] == "auto")
-    return [name for name in guessed if may_be_codes(frame[name])]
+    undecided = (frame[name] for name, own in column_types(frame, types).items() if own == "auto")
+    return [column.name for column in undecided if has_many_values(column) and may_be_codes(column)]
 
 
 def codes_error(column: str) -> InputError:
@@ -325,7 +328,7 @@ class Groups:
     ) -> Self:
         """`references` are as `reference_values` returns them."""
         names = grouping.names if grouping.columns else ["all rows"]
-        place = find_reference(grouping, references)
+        place = _find_reference(grouping, references)
         unknown = np.array([None in key for key in grouping.keys])
         unstated = _unstated(grouping) & (np.arange(len(names)) != place)
         reference = None if place is None else names[place]
@@ -391,7 +394,7 @@ def reference_values(columns: tuple[str, ...], reference_group: Any) -> dict[str
     return values
 
 
-def find_reference(grouping: Grouping, values: Mapping[str, Any]) -> int | None:
+def _find_reference(grouping: Grouping, values: Mapping[str, Any]) -> int | None:
     """Return the group that has these values, or None if they say nothing of its columns."""
     unnamed = [column for column in grouping.columns if column not in values]
     if len(unnamed) == len(grouping.columns):

@@ -13,7 +13,6 @@ import polars as pl
 from invarep._errors import CLASSES, GROUPS, InputError
 from invarep._typing import Array, ColumnTypes, Data, WeightType
 from invarep.data.frames import (
-    MAX_NUMERIC_LEVELS,
     as_frame,
     as_weights,
     check_aligned,
@@ -23,7 +22,7 @@ from invarep.data.frames import (
     missing_rows_error,
     stacked,
 )
-from invarep.data.groups import column_types
+from invarep.data.groups import column_types, has_many_values
 from invarep.data.schema import Features, as_features
 from invarep.kernel.arrays import library, slices
 from invarep.kernel.moments import on_device
@@ -31,6 +30,9 @@ from invarep.kernel.moments import on_device
 BATCH_ROWS = 2**18
 BATCH_CELLS = 2**23
 """A batch of a frame is copied into an array, so its cells are bounded too."""
+
+SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
+"""The survey's sample shrinks as the table widens, down to a floor."""
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
@@ -142,18 +144,16 @@ class Rows:
 
     def draws(self, seed: int, purpose: str) -> Array:
         """A uniform number for each row's subject, the same however the input is cut or spread."""
-        if self.subjects is None:
-            return self.row_draws(seed, purpose)
-        return uniform_draws(self.subjects, seed, purpose)
+        keys = self.position_array() if self.subjects is None else self.subjects
+        return uniform_draws(keys, seed, purpose)
 
     def row_draws(self, seed: int, purpose: str) -> Array:
         """One for each row, whoever it belongs to. A sample of these holds the most subjects."""
         return uniform_draws(self.position_array(), seed, purpose)
 
     def batches(self) -> Iterator["Rows"]:
-        size = BATCH_ROWS
-        if isinstance(self.X, pl.DataFrame):
-            size = min(size, BATCH_CELLS // self.X.width)
+        is_frame = isinstance(self.X, pl.DataFrame)
+        size = min(BATCH_ROWS, BATCH_CELLS // self.X.shape[1]) if is_frame else BATCH_ROWS
         return (self[batch] for batch in slices(len(self), size))
 
 
@@ -274,85 +274,70 @@ class Reservoir:
 
 
 @dataclass(frozen=True)
-class Census:
-    """Row counts for each combination of the label columns that are categorical so far.
+class Survey:
+    """What a first pass finds: a uniform sample, and the rows of each class and group.
 
-    The columns are "count", and "y:name" or "s:name" for the target's and the attribute's.
+    `counts` has a line for each combination of the label columns that are categorical so far. Its
+    columns are "count", and "y:name" or "s:name" for the target's and the attribute's.
     """
 
+    sample: Reservoir
+    missing: Array  # rows without a value: (of y, of s)
     counts: pl.DataFrame
     undecided: frozenset[str]  # numeric columns, continuous once they show enough values
-
-    @classmethod
-    def of(cls, rows: Rows, target_type: ColumnTypes, sensitive_type: ColumnTypes) -> Self:
-        columns = [pl.ones(len(rows), pl.Int64, eager=True).alias("count")]
-        undecided = set()
-        for role, frame, types in (("y", rows.y, target_type), ("s", rows.s, sensitive_type)):
-            if frame is None:
-                continue
-            for name, choice in column_types(frame, types).items():
-                column = frame[name].alias(f"{role}:{name}")
-                if choice == "auto":
-                    undecided.add(column.name)
-                if choice != "continuous":
-                    columns.append(column)
-        return cls._counted(pl.DataFrame(columns), frozenset(undecided))
-
-    def __add__(self, other: Self) -> Self:
-        common = [name for name in self.counts.columns if name in other.counts.columns]
-        both = stacked([self.counts[common], other.counts[common]])
-        return self._counted(both, self.undecided | other.undecided)
-
-    def part(self, role: str) -> pl.DataFrame:
-        """The columns of "y" or of "s", under their own names."""
-        prefix = f"{role}:"
-        own = [column for column in self.counts if column.name.startswith(prefix)]
-        return pl.DataFrame([column.alias(column.name.removeprefix(prefix)) for column in own])
-
-    @classmethod
-    def _counted(cls, counts: pl.DataFrame, undecided: frozenset[str]) -> Self:
-        keys = [
-            column.name
-            for column in counts.drop("count")
-            if column.name not in undecided or not _has_many_values(column)
-        ]
-        totals = counts.group_by(keys).agg(pl.sum("count")) if keys else counts[["count"]].sum()
-        census = cls(totals, undecided)
-        CLASSES.check(census.part("y").unique().height, "The target")
-        GROUPS.check(census.part("s").unique().height, "The sensitive attribute")
-        return census
-
-
-@dataclass(frozen=True)
-class Survey:
-    sample: Reservoir
-    census: Census
-    missing: Array  # rows without a value: (of y, of s)
 
     @classmethod
     def of(
         cls,
         rows: Rows,
         *,
-        size: int,
         seed: int,
         target_type: ColumnTypes,
         sensitive_type: ColumnTypes,
-    ) -> Self:
+        size: int = 0,
+    ) -> "Survey":
+        """Survey one batch. By default the sample's `size` suits the width of X."""
+        size = size or min(max(SURVEY_CELLS // rows.X.shape[1], FEWEST_SURVEY_ROWS), SURVEY_ROWS)
+        sample = Reservoir.of(rows, rows.row_draws(seed, "survey"), size)
         unlabelled = 0 if rows.y is None else count_missing(rows.y, "y")
-        return cls(
-            Reservoir.of(rows, rows.row_draws(seed, "survey"), size),
-            Census.of(rows, target_type, sensitive_type),
-            np.array([unlabelled, count_missing(rows.s, "sensitive_features")]),
-        )
+        missing = np.array([unlabelled, count_missing(rows.s, "sensitive_features")])
+        columns, undecided = {"count": pl.ones(len(rows), pl.Int64, eager=True)}, set()
+        for role, frame, types in (("y", rows.y, target_type), ("s", rows.s, sensitive_type)):
+            if frame is None:
+                continue
+            for name, choice in column_types(frame, types).items():
+                if choice == "auto":
+                    undecided.add(f"{role}:{name}")
+                if choice != "continuous":
+                    columns[f"{role}:{name}"] = frame[name]
+        return cls(sample, missing, pl.DataFrame(columns), frozenset(undecided))._added_up()
 
-    def __add__(self, other: Self) -> "Survey":
-        sums = self.sample + other.sample, self.census + other.census, self.missing + other.missing
-        return Survey(*sums)
+    def __add__(self, other: "Survey") -> "Survey":
+        common = [name for name in self.counts.columns if name in other.counts.columns]
+        counts = stacked([self.counts[common], other.counts[common]])
+        sample, missing = self.sample + other.sample, self.missing + other.missing
+        return Survey(sample, missing, counts, self.undecided | other.undecided)._added_up()
+
+    def _added_up(self) -> "Survey":
+        keys = [
+            column.name
+            for column in self.counts.drop("count")
+            if column.name not in self.undecided or not has_many_values(column)
+        ]
+        counts = self.counts[[*keys, "count"]]
+        survey = replace(self, counts=counts.group_by(keys).sum() if keys else counts.sum())
+        CLASSES.check(survey.part("y").unique().height, "The target")
+        GROUPS.check(survey.part("s").unique().height, "The sensitive attribute")
+        return survey
+
+    def part(self, role: str) -> pl.DataFrame:
+        """The columns of `counts` that are those of "y" or of "s", under their own names."""
+        own = [column for column in self.counts if column.name.startswith(f"{role}:")]
+        return pl.DataFrame([column.alias(column.name[2:]) for column in own])
 
     @property
     def n_rows(self) -> int:
-        return int(self.census.counts["count"].sum())
+        return int(self.counts["count"].sum())
 
     @property
     def n_unknown(self) -> int:
@@ -366,7 +351,9 @@ class Survey:
         if self.n_unknown and not (allow_missing_sensitive and is_ever_known):
             raise missing_rows_error("sensitive_features", self.n_unknown)
 
+    @property
+    def census(self) -> "Survey":
+        return self
 
-def _has_many_values(column: pl.Series) -> bool:
-    parts = (column.head(10 * MAX_NUMERIC_LEVELS), column)  # the head usually settles it
-    return any(part.drop_nulls().n_unique() > MAX_NUMERIC_LEVELS for part in parts)
+
+Census = Survey

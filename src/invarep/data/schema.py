@@ -99,14 +99,13 @@ class Schema:
     ) -> Self:
         """Learn from some rows, each of which is so many `copies`. Ignored columns get no level."""
         names, marked = column_names(X), {*categorical, *ignored}
-        kinds: tuple[Kind, ...] = tuple("number" for _ in names)
-        categories: list[pl.Series] = []
-        if is_matrix(X) and not marked:
-            numbers = np.asarray(X)
-        else:
-            frame = _framed(X, names)
-            kinds = tuple("category" if c.name in marked else kind_of(c.dtype) for c in frame)
-            numbers, categories = _split(frame, kinds)
+        table = X if is_matrix(X) else framed(X, names)
+        types = getattr(table, "dtypes", [pl.Float64()] * len(names))
+        kinds: tuple[Kind, ...] = tuple(
+            "category" if name in marked else kind_of(dtype)
+            for name, dtype in zip(names, types, strict=True)
+        )
+        numbers, categories = _split(table, names, kinds)
         numeric = [name for name, kind in zip(names, kinds, strict=True) if kind != "category"]
         scaling = Scaling.of(
             numbers, weights, numeric, may_share=not categories, is_sample=is_sample
@@ -145,9 +144,7 @@ class Schema:
 
     def encode(self, X: Features, dtype: DTypeLike = np.float64) -> "Encoded":
         """Prepare rows to be read as a matrix."""
-        if not self.levels and (is_matrix(X) or on_device(X)):  # a GPU's numbers stay there
-            return Encoded(self, cast(Array, X), np.empty((len(X), 0), np.int32), dtype)
-        numbers, categories = _split(self._own_columns(X), self.kinds)
+        numbers, categories = _split(self._in_order(X), self.names, self.kinds)
         codes, start = np.empty((len(X), len(categories)), np.int32), self.scaling.width
         for place, (levels, column) in enumerate(zip(self.levels, categories, strict=True)):
             own = levels.codes(column)
@@ -155,15 +152,13 @@ class Schema:
             start += len(levels.values)
         return Encoded(self, numbers, codes, dtype, categories)
 
-    encode_in_place = encode
-
     def including(self, X: Features, copies: Array) -> tuple[Self, Array]:
         """With a later batch's new levels, and before which of the matrix's columns each goes."""
-        frame = self._own_columns(X) if self.levels else pl.DataFrame()
+        _, categories = _split(self._in_order(X), self.names, self.kinds)
         start, wider, places = self.scaling.width, [], list[int]()
-        for name, levels in self.levels_by_name.items():
+        for column, levels in zip(categories, self.levels, strict=True):
             room = max(MOST_COLUMNS - self.width - len(places), 0) if levels.values else 0
-            wider.append(levels.including(frame[name], copies, room))
+            wider.append(levels.including(column, copies, room))
             n_new = len(wider[-1].values) - len(levels.values)
             start += len(levels.values)
             places += [start - (None in levels.values[-1:])] * n_new
@@ -180,10 +175,10 @@ class Schema:
                 "that it would outweigh all other rows. Correct it, or mark it as missing."
             )
 
-    def _own_columns(self, X: Features) -> pl.DataFrame:
-        """In their order. One that is not `wanted` may be absent."""
+    def _in_order(self, X: Features) -> Features:
+        """With a frame's columns matched by name. One that is not `wanted` may be absent."""
         if not (self.named and isinstance(X, pl.DataFrame)) or tuple(X.columns) == self.names:
-            return _framed(X, self.names)
+            return X
         columns, blank = X.to_dict(), pl.repeat(None, len(X), dtype=pl.String, eager=True)
         return pl.DataFrame([columns.get(name, blank).alias(name) for name in self.names])
 
@@ -235,7 +230,7 @@ class Encoded:
         return dense[:, :-1]
 
     def part(self, rows: slice) -> Self:
-        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], categories=())
 
     def unseen(self) -> Unseen:
         """The new categories, the values out of range, and the blanks where there were none."""
@@ -275,9 +270,9 @@ def is_matrix(X: Features) -> TypeGuard[Array]:
     return isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
 
 
-def _framed(X: Features, names: tuple[str, ...]) -> pl.DataFrame:
+def framed(X: Features, names: tuple[str, ...] = ()) -> pl.DataFrame:
     frame = X if isinstance(X, pl.DataFrame) else as_frame(X, "X")
-    if tuple(frame.columns) == names:
+    if names in ((), tuple(frame.columns)):
         return frame
     return pl.DataFrame([column.alias(name) for column, name in zip(frame, names, strict=True)])
 
@@ -290,11 +285,15 @@ def kind_of(dtype: pl.DataType) -> Kind:
     return "number" if dtype.is_numeric() or dtype.is_temporal() else "category"
 
 
-def _split(frame: pl.DataFrame, kinds: Sequence[Kind]) -> tuple[Array, list[pl.Series]]:
+def _split(
+    X: Features, names: tuple[str, ...], kinds: Sequence[Kind]
+) -> tuple[Array, list[pl.Series]]:
     """Return the numbers as one array, with NaN for missing, and the columns of categories."""
-    columns = list(zip(frame.get_columns(), kinds, strict=True))
+    if "category" not in kinds and (is_matrix(X) or on_device(X)):  # a GPU's numbers stay there
+        return cast(Array, X), []
+    columns = list(zip(framed(X, names), kinds, strict=True))
     numeric = [_numbers(column, kind) for column, kind in columns if kind != "category"]
-    numbers = pl.DataFrame(numeric).to_numpy(order="c") if numeric else np.empty((len(frame), 0))
+    numbers = pl.DataFrame(numeric).to_numpy(order="c") if numeric else np.empty((len(X), 0))
     return numbers, [column for column, kind in columns if kind == "category"]
 
 
@@ -358,7 +357,7 @@ class NativeSchema(Schema):
     def encode(self, X: Features, dtype: DTypeLike = np.float64) -> "NativeRows":
         """New categories are the estimator's business, and are not recorded."""
         x = super().encode(X, dtype)
-        features = self._own_columns(X) if self.named else np.asarray(X)
+        features = framed(self._in_order(X), self.names) if self.named else np.asarray(X)
         return NativeRows(self, x.numbers, x.codes, dtype, features=features)
 
 
@@ -377,7 +376,7 @@ class NativeRows(Encoded):
 
     def fingerprints(self) -> Array:
         """The estimator may read text that has no level of its own, such as a comment."""
-        return as_frame(self.features, "X").hash_rows().to_numpy()
+        return framed(self.features).hash_rows().to_numpy()
 
 
 def _as_polars(column: pl.Series, model: pl.Series) -> pl.Series:

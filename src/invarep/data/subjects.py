@@ -20,7 +20,7 @@ from invarep.data.columns import winsorized
 from invarep.data.frames import as_column, as_frame
 from invarep.data.groups import quintile_edges, words_of
 from invarep.data.rows import Reservoir, Rows, Source, Survey, row_keys
-from invarep.data.schema import Features, is_matrix
+from invarep.data.schema import Features, framed, is_matrix
 from invarep.kernel.arrays import slices
 
 KEY_NAME = re.compile(r"\b(id|ssn|uu?id|guid|key|no|nr|num|number)$|^id\b")
@@ -151,15 +151,16 @@ def _is_key(column: pl.Series, rows: Rows) -> bool:
     if count < FEWEST_KEYS or n_repeats < 2 * FEWEST_KEYS:
         return False
 
-    def pairs(owners: Array) -> pl.DataFrame:
-        return pl.DataFrame({"key": column, "owner": owners}).drop_nulls().unique()
-
     def tells(owners: Array, least_turns: float) -> bool:
-        found = pairs(owners).sort("key")
+        def pairs(owners: Array) -> pl.DataFrame:
+            return pl.DataFrame({"key": column, "owner": owners}).drop_nulls().unique()
+
+        found = pairs(owners)
         if (strays := found.height - count) > 0.02 * n_repeats:
             return False
         by_chance = pairs(np.random.default_rng(0).permutation(owners)).height - count
-        return by_chance > 10 * (strays + 1) and len(found["owner"].rle()) > least_turns * count
+        n_turns = len(found.sort("key")["owner"].rle())
+        return by_chance > 10 * (strays + 1) and n_turns > least_turns * count
 
     if is_named and rows.subjects is not None and tells(rows.subjects, 0.9):
         return True
@@ -183,7 +184,7 @@ def _by_key(rows: Rows, place: int) -> Array:
 
 
 def _by_features(rows: Rows) -> Array:
-    return row_keys(as_frame(rows.X, "X"))
+    return row_keys(framed(rows.X))
 
 
 def _by_near_copies(everyone: Rows) -> Callable[[Rows], Array] | None:
@@ -238,7 +239,7 @@ def _slab(rows: Rows) -> Rows:
 def _prints(X: Features) -> Array:
     """Equal for equal rows. Quicker than `row_keys`, but only within one batch."""
     if not is_matrix(X):
-        return as_frame(X, "X").hash_rows().to_numpy()
+        return framed(X).hash_rows().to_numpy()
     bits = np.ascontiguousarray(X).view(f"u{min(X.dtype.itemsize, 4)}")
     return np.einsum("ij,j->i", bits, np.random.default_rng(0).integers(2**63, size=bits.shape[1]))
 
@@ -246,7 +247,7 @@ def _prints(X: Features) -> Array:
 def as_numbers(X: Features) -> Array:
     """With text as its place in sorted order, and a missing value as less than any other."""
     if not is_matrix(X):
-        ranked = as_frame(X, "X").with_columns(pl.col(pl.String).rank("dense"))
+        ranked = pl.DataFrame([_ranks(c) if c.dtype == pl.String else c for c in framed(X)])
         X = ranked.select(pl.all().to_physical().cast(pl.Float64)).to_numpy()
     x = winsorized(np.where(np.isfinite(X), X, np.nan))
     return np.where(np.isnan(x), np.fmin.reduce(x, initial=0) - 1, x)
@@ -255,7 +256,13 @@ def as_numbers(X: Features) -> Array:
 def _codes(label: pl.Series) -> Array:
     if label.dtype.is_numeric() and label.n_unique() > MOST_CLASSES:
         return np.searchsorted(quintile_edges(label.drop_nulls().to_numpy()), label.to_numpy())
-    return label.rank("dense").fill_null(0).to_numpy().astype(np.intp)
+    return _ranks(label).fill_null(0).to_numpy().astype(np.intp)
+
+
+def _ranks(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:  # whose different values are sorted far sooner than its rows
+        column = column.cast(pl.Enum(column.unique().drop_nulls().sort())).to_physical()
+    return column.rank("dense")
 
 
 def _euclidean(x: Array) -> Distances:

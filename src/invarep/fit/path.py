@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from invarep._errors import InputError, warn
-from invarep._typing import Array, Data, WeightType
-from invarep.data.frames import as_labels
+from invarep._typing import Array, Data
+from invarep.data.frames import category_values
 from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import Features, Schema
 from invarep.fit.labels import Contingency
@@ -120,22 +120,20 @@ class Fitter(Generic[M]):
     def rows(
         self,
         X: Data,
-        y: Data,
-        s: Data,
+        y: Data = None,
+        sensitive_features: Data = None,
         sample_weight: Data = None,
         start: int = 0,
-        *,
-        subjects: Data = None,
-        weight_type: WeightType = "auto",
+        **others: Any,
     ) -> Rows:
-        """Take rows as a caller holds them. `start` is the position of the first."""
+        """Take the arguments of `fit`. `start` is the position of the first row."""
         if y is None and self.kind.needs_target:
             raise InputError(f"{self.name} requires y to be passed, but the target y is None.")
         predicts = self.kind.task in ("classifier", "regressor")
         if predicts and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        y = as_labels(y) if predicts else y
-        rows = Rows.of(X, y, s, sample_weight, subjects, start=start, weight_type=weight_type)
+        y = category_values(y) if predicts else y
+        rows = Rows.of(X, y, sensitive_features, sample_weight, start=start, **others)
         if predicts and rows.y is not None and rows.y.width > 1:
             raise InputError(f"y has {rows.y.width} columns. Pass one, or use an encoder.")
         return rows

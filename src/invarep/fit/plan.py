@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -31,9 +31,8 @@ from invarep.kernel.features import FeatureMap, Fourier, Landmarks, Linear, Stac
 from invarep.kernel.moments import Moments, measure
 from invarep.kernel.ridge import fold_numbers, folds_needed
 
-SURVEY_ROWS, SURVEY_CELLS, FEWEST_SURVEY_ROWS = 50_000, 2_000_000, 2_000
 SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000_000, 5_000
-"""Samples shrink as the table widens, down to a floor."""
+"""The sample shrinks as the table widens, down to a floor."""
 
 MOST_CAPPED = 0.002
 """So few wild targets are capped. With more, that would move the predictions for other rows."""
@@ -125,7 +124,7 @@ class Plan(SamplingPlan):
 
     def measure(self, rows: Rows) -> Sums:
         settings, labels, width = self.settings, self.labels, self.features.width
-        x = self.schema.encode_in_place(rows.X, settings.precision)
+        x = self.schema.encode(rows.X, settings.precision)
         features, device = beside(x.numbers, self.features), x.numbers.device
         y, s = labels.read(rows)
 
@@ -154,15 +153,13 @@ def surveyed(
     return (source, survey) if is_linked else linked(source, survey)
 
 
-def survey_batch(rows: Rows, *, whole: bool = False, **options: Any) -> Survey:
-    """With `whole`, the sample holds as many rows as the exact kernel takes."""
-    size = np.clip(SURVEY_CELLS // rows.X.shape[1], FEWEST_SURVEY_ROWS, SURVEY_ROWS)
-    return Survey.of(rows, size=EXACT_ROWS.most if whole else int(size), **options)
+survey_batch = Survey.of
 
 
 def first_pass(source: Source, settings: Settings) -> Survey:
+    """For the exact kernel, the sample holds every row."""
     options = {name: getattr(settings, name) for name in ("seed", "target_type", "sensitive_type")}
-    return source.reduce(partial(survey_batch, whole=settings.is_exact, **options))
+    return source.reduce(partial(Survey.of, size=EXACT_ROWS.most * settings.is_exact, **options))
 
 
 def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> FeatureMap:
@@ -193,7 +190,7 @@ def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> Feat
 
 def read_labels(survey: Survey, settings: Settings) -> Labels:
     rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
-    target = Variable(Grouping.of(survey.census.part("y").drop_nulls(), "categorical"))
+    target = Variable(Grouping.of(survey.part("y").drop_nulls(), "categorical"))
     sensitive = _groups(survey, settings.quintiles)
     y = pl.DataFrame() if rows.y is None else rows.y.drop(target.grouping.columns)
     s = rows.s.drop(sensitive.grouping.columns)
@@ -232,7 +229,7 @@ def read_labels(survey: Survey, settings: Settings) -> Labels:
 
 def _groups(survey: Survey, by_column: bool) -> Variable:
     """The attribute's categorical part. `by_column`, a missing value is a level of its column."""
-    seen = survey.census.part("s")
+    seen = survey.part("s")
     grouping = Grouping.of(seen if by_column else seen.drop_nulls(), "categorical")
     return Variable(grouping, partly_known=survey.n_unknown > 0 and not by_column)
 
@@ -244,15 +241,14 @@ def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None
     size = min(size, max(SAMPLE_CELLS // survey.sample.rows.X.shape[1], FEWEST_SAMPLE_ROWS))
     if survey.n_rows <= size:
         return np.ones((labels.target.n_groups, labels.sensitive.n_groups))
-    census = survey.census
     groups = _groups(survey, not labels.sensitive.partly_known)  # before any cut into quintiles
     classes, members = (
-        variable.grouping.codes(part if part.width else census.counts)
-        for variable, part in ((labels.target, census.part("y")), (groups, census.part("s")))
+        variable.grouping.codes(part if part.width else survey.counts)
+        for variable, part in ((labels.target, survey.part("y")), (groups, survey.part("s")))
     )
-    rows = census.counts["count"].to_numpy()
+    rows = survey.counts["count"].to_numpy()
     counts = _tabulate((labels.target.n_groups, groups.n_groups), classes, members, rows)
-    if groups.partly_known:  # the census does not see where a continuous column is missing
+    if groups.partly_known:  # those counts do not see where a continuous column is missing
         known = counts[:, :-1] * (survey.n_rows - survey.n_unknown) / counts[:, :-1].sum()
         counts = np.column_stack([known, counts.sum(axis=1) - known.sum(axis=1)])
 
@@ -274,7 +270,8 @@ def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:
     sample, option = survey.sample.rows, Argument("categorical_features")
     names = column_names(sample.X)
     marked = named_columns(settings.categorical_features, names, option.name)
-    keys = [name for name in find_keys(sample).values() if name not in marked]
+    found = {} if sample.subjects is None else find_keys(sample)  # a key would have given subjects
+    keys = [name for name in found.values() if name not in marked]
     is_native = settings.estimator is not None and not makes_forests(settings.estimator)
     if keys:
         fate = "your estimator gets it as it is" if is_native else "is no feature"

@@ -37,10 +37,6 @@ class Sample:
         self.shares = self.weights / self.chances
         self.shares /= self.shares.sum()
 
-    @classmethod
-    def of(cls, rows: Rows, plan: SamplingPlan) -> "Sample":
-        return cls(rows, plan)
-
     @cached_property
     def kinds(self) -> Array:
         """(rows,): numbers from 0, the same for rows with equal features."""

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from invarep._errors import FEATURES, Argument, InputError, check_choice, check_count
+from invarep._errors import FEATURES, Argument, InputError, check_choice, check_count, check_valid
 from invarep._typing import ColumnTypes, Data, Label
 from invarep.criteria import Budget, Criterion, criterion_named
 from invarep.data.groups import MIN_GROUP_SIZE
@@ -173,22 +173,28 @@ def _is_auto(value: Any) -> bool:
 
 def _check_scale(name: str, value: Any, *, may_be_zero: bool = False) -> None:
     is_finite = isinstance(value, Real) and np.isfinite(float(value))
-    if not (_is_auto(value) or (is_finite and (value > 0 or (may_be_zero and value == 0)))):
-        wanted = "a number of 0 or more" if may_be_zero else "a positive number"
-        raise InputError(Argument(name), f" cannot be {value!r}. Give {wanted}, or 'auto'.")
+    is_valid = _is_auto(value) or (is_finite and (value > 0 or (may_be_zero and value == 0)))
+    wanted = "a number of 0 or more" if may_be_zero else "a positive number"
+    check_valid(name, value, is_valid, f"{wanted}, or 'auto'")
 
 
 def _check_estimator(estimator: Any) -> None:
     has_scores = any(hasattr(estimator, name) for name in ("predict_proba", "decision_function"))
-    if isinstance(estimator, type) or not (has_scores and hasattr(estimator, "get_params")):
-        raise InputError(
-            Argument("estimator"),
-            f" cannot be {estimator!r}. Give a scikit-learn classifier that has predict_proba or "
-            "decision_function, such as LogisticRegression() or lightgbm.LGBMClassifier().",
-        )
+    is_valid = has_scores and hasattr(estimator, "get_params") and not isinstance(estimator, type)
+    wanted = (
+        "a scikit-learn classifier that has predict_proba or decision_function, such as "
+        "LogisticRegression() or lightgbm.LGBMClassifier()"
+    )
+    check_valid("estimator", estimator, is_valid, wanted)
 
 
 def draw_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31 - 1))
-    return int(check_random_state(random_state).randint(2**31 - 1))
+    try:
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    except ValueError:
+        wanted = "Give None, a generator, or a whole number of 0 or more that fits 32 bits."
+        raise InputError(
+            Argument("random_state"), f" cannot be {random_state!r}. {wanted}"
+        ) from None
