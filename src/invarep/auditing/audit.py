@@ -127,9 +127,9 @@ def audit(
     check_aligned(**columns, sample_weight=sample_weight, subjects=subjects)
     s = partial_frame(sensitive_features, "sensitive_features")
     truth = None if y_true is None else partial_column(y_true, "y_true")
-    check_lengths(y_true=truth, sensitive_features=s)
     truth = None if truth is None or truth.is_null().all() else truth
     values = None if scores is None else read_scores(scores)
+    check_lengths(y_true=truth, sensitive_features=s, scores=values)
 
     if target_type == "auto" and has_category(y_pred if y_true is None else y_true):
         target_type = "categorical"

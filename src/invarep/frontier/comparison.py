@@ -30,7 +30,7 @@ from invarep.frontier.tradeoff import (
     audited_point,
 )
 from invarep.metrics.cells import Interval, critical_value
-from invarep.metrics.variables import BEYOND_DOUBT, as_numbers, kind_of, lean
+from invarep.metrics.variables import BEYOND_DOUBT, as_numbers, lean
 
 Compare: TypeAlias = Callable[[Array], Data]
 """From the ascending positions of the held-out rows to a frame or a dict, with one column for each
@@ -136,10 +136,17 @@ def _read(
 ) -> ComparedModel:
     """Turn a score or a decision into labels, and measure the column."""
     values = pl.concat([validation.values, test.values]).unique()
-    kind, notes = kind_of(values, classes), [] if test.present.all() else [PATCHY]
-    if kind == "numbers" and validation.auditor.utility(validation.values) < 0:
-        notes = [OFF_SCALE, *notes]
-    elif kind in ("decision", "score"):
+    notes = [] if test.present.all() else [PATCHY]
+    # True equals a class called 1, but a column "approved" does not predict a default.
+    is_decision = values.dtype == pl.Boolean and not all(isinstance(c, bool) for c in classes)
+    if not classes:
+        notes = [OFF_SCALE, *notes] if validation.auditor.utility(validation.values) < 0 else notes
+    elif others := [value for value in values.sort() if is_decision or value not in classes]:
+        if len(classes) != 2 or not (is_decision or values.dtype.is_numeric()):
+            raise InputError(
+                f"it holds {listing(others, most=3)}, but the classes are {listing(classes)}. Give "
+                "labels spelled as the target is, or for two classes a score or a condition."
+            )
         sign, meaning = _direction(validation, test), f"predicting {classes[test.passing]!r}"
         if len(values) > 2:
             note = f"A value at or {'above' if sign > 0 else 'below'} the cutoff is read as"

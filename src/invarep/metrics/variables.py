@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -223,28 +223,6 @@ class MixedColumns:
 
     def is_constant(self) -> bool:
         return bool((self.codes == self.codes[0]).all() and (self.values == self.values[0]).all())
-
-
-Kind: TypeAlias = Literal["numbers", "labels", "decision", "score"]
-"""Numbers predict a continuous target, labels are classes, a decision is true or false, and a score
-orders the rows but has no cutoff."""
-
-
-def kind_of(values: pl.Series, classes: Sequence[Label]) -> Kind:
-    """Tell from a column's different values. A continuous target has no classes."""
-    if not classes:
-        return "numbers"
-    # True equals a class called 1, but a column "approved" does not predict a default.
-    is_decision = values.dtype == pl.Boolean and not isinstance(classes[0], bool)
-    if not is_decision and len(values) <= len(classes) and set(values) <= set(classes):
-        return "labels"
-    if len(classes) == 2 and (is_decision or values.dtype.is_numeric()):
-        return "decision" if is_decision else "score"
-    others = (value for value in values.sort() if is_decision or value not in classes)
-    raise InputError(
-        f"it holds {listing(others, most=3)}, but the classes are {listing(classes)}. Give labels "
-        "spelled as the target is, or for two classes a score or a condition."
-    )
 
 
 def lean(values: pl.Series, truth: Array, weights: Array | None = None) -> float:
