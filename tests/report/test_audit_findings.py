@@ -71,8 +71,8 @@ def test_an_unsettled_gap_does_not_deny_what_one_ratio_shows():
 @pytest.mark.parametrize(("selected", "is_higher"), [(12, True), (3, False)])
 def test_a_rare_group_above_the_highest_is_explained(selected, is_higher):
     cells = [*selecting(A=400, B=500), ("C", None, 1, selected), ("C", None, 0, 15 - selected)]
-    assert ("higher still for “C”" in finding(*cells)) == is_higher
-    assert "higher still" not in finding(*cells, reference_group="A")
+    assert ("over 1 for “C”" in finding(*cells)) == is_higher
+    assert "over 1" not in finding(*cells, reference_group="A")
 
 
 def test_an_all_clear_needs_every_group_compared():

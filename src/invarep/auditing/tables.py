@@ -273,17 +273,17 @@ def sections_of(
 def _forms(groups: Sequence[Any], line: float, is_rounded: bool) -> dict[str, Callable[[Any], str]]:
     """How the fields are written whose digits depend on the audit."""
 
-    def written(spec: str) -> Callable[[float], str]:
+    def written(value: float, spec: str) -> str:
         """Zeros after the last digit of a rounded figure would claim what it does not know."""
-        if is_rounded:
-            return lambda value: re.sub(r"(\.\d*[1-9])0+$|\.0+$", r"\1", format(value, spec))
-        return lambda value: format(value, spec)
+        if not is_rounded:
+            return format(value, spec)
+        return re.sub(r"(\.\d*[1-9])0+$|\.0+$", r"\1", format(value, spec)) if value else "0"
 
     def amounts(*fields: str) -> Callable[[float], str]:
         """One form for amounts in the same units: about four digits of the largest."""
         largest = max(abs(getattr(group, f, None) or 0) for group in groups for f in fields) or 1
         decimals = max(3 - math.floor(math.log10(largest)), 0)
-        return written(f",.{decimals}f" if largest > 1e-4 else ".2e")
+        return partial(written, spec=f",.{decimals}f" if largest > 1e-4 else ".2e")
 
     amount = amounts("mean_prediction", "mean_absolute_error")
     ratios = (*RATIOS, "ratio_to_highest", "weighted_impact_ratio")
@@ -292,5 +292,5 @@ def _forms(groups: Sequence[Any], line: float, is_rounded: bool) -> dict[str, Ca
         **{column.field: amount for column in AMOUNTS},
         "quantiles": lambda quantiles: f"{amount(quantiles[1])} to {amount(quantiles[3])}",
         "mean_score": amounts("mean_score"),
-        "standardised_mean_difference": written("+.2f"),
+        "standardised_mean_difference": partial(written, spec="+.2f"),
     }

@@ -337,8 +337,8 @@ def _reading_ratios(audit: Audit) -> Iterator[str]:
     higher = (r.group for r in ratios if r.value > 1 and not r.table.is_reference_named)
     if above := [quoted(g.name) for g in higher if g.status == "small" and g.under_two_percent]:
         yield (
-            f"The rate is higher still for {joined(_first_few(above))}, but so small a group, with "
-            "under 2% of the rows, is not taken for the highest."
+            f"The ratio is over 1 for {joined(_first_few(above))}, because a small group with "
+            "under 2% of the rows is not taken for the highest."
         )
     if any(ratio.value < FOUR_FIFTHS == audit.min_ratio for ratio in ratios):
         yield GUIDELINES
