@@ -24,7 +24,6 @@ from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import check_aligned, is_reordered
 from invarep.data.rows import Batches, Rows, S, Source, no_rows_error
 from invarep.estimators.base import Encoder, Estimator, fit_source, fitter_of, model_of
-from invarep.fit.path import Fitter
 from invarep.models.eraser import Erasure
 
 try:
@@ -80,9 +79,9 @@ def fit(
         "sample_weight": sample_weight,
         "subjects": subjects,
     }
-    read = partial(_rows, fitter_of(estimator), weight_type)
+    rows = partial(fitter_of(estimator).rows, weight_type=weight_type)
     parts, lengths = paired({name: data for name, data in given.items() if data is not None})
-    return fit_source(estimator, Partitions.of(read, parts, lengths))
+    return fit_source(estimator, Partitions.of(lambda pieces: rows(**pieces), parts, lengths))
 
 
 def predict(estimator: Any, X: Data) -> Any:
@@ -94,7 +93,7 @@ def predict(estimator: Any, X: Data) -> Any:
     if isinstance(X, da.Array):
         return X.rechunk({1: -1}).map_blocks(predict, drop_axis=1, meta=np.empty(0, dtype))
     meta = pd.Series(np.empty(0, dtype), name="prediction")
-    return _in_use(X, estimator).map_partitions(partial(_labelled, predict, meta), meta=meta)
+    return _in_use(X, estimator).map_partitions(lambda X: _like(meta, X, predict(X)), meta=meta)
 
 
 def transform(estimator: Any, X: Data, *, sensitive_features: Data = None) -> Any:
@@ -117,14 +116,13 @@ def transform(estimator: Any, X: Data, *, sensitive_features: Data = None) -> An
     if isinstance(X, da.Array):
         chunks = X.chunks[0], (meta.shape[1],)
         return X.rechunk({1: -1}).map_blocks(model.apply, chunks=chunks, meta=meta)
-    return X.map_partitions(partial(_labelled, model.apply, meta), meta=meta)
+    return X.map_partitions(lambda X: _like(meta, X, model.apply(X)), meta=meta)
 
 
 def _erased(model: Erasure, X: Data, s: Data, meta: Any) -> Any:
     def erase(pieces: dict[str, Data]) -> Any:
         X, s = pieces["X"], pieces["sensitive_features"]
-        values = model(model.read(X), Rows.of(X, None, s).s)
-        return pd.DataFrame(values, X.index, meta.columns) if hasattr(X, "index") else values
+        return _like(meta, X, model(model.read(X), Rows.of(X, None, s).s))
 
     parts, lengths = paired({"X": X, "sensitive_features": s})
     if not parts:
@@ -146,22 +144,17 @@ def _check(estimator: Any, is_suited: bool, X: Data, wanted: str) -> None:
         )
 
 
-def _rows(fitter: Fitter[Any], weight_type: WeightType, pieces: dict[str, Data]) -> Rows:
-    X, y, s, weights = map(pieces.get, ("X", "y", "sensitive_features", "sample_weight"))
-    return fitter.rows(X, y, s, weights, subjects=pieces.get("subjects"), weight_type=weight_type)
-
-
 def _in_use(X: Data, estimator: Any) -> Data:
     """Keep the model's columns, so that Dask reads no others."""
     names = list(getattr(estimator, "feature_names_in_", ()))
     return X[names] if names and set(names) <= set(X.columns) else X
 
 
-def _labelled(apply: Callable[[Data], Array], meta: Any, frame: Any) -> Any:
-    values = apply(frame)
-    if meta.ndim == 1:
-        return pd.Series(values, frame.index, name=meta.name)
-    return pd.DataFrame(values, frame.index, meta.columns)
+def _like(meta: Any, X: Data, values: Array) -> Any:
+    """Give the values of one partition the form of `meta`, and its own index."""
+    if isinstance(meta, pd.Series):
+        return pd.Series(values, X.index, name=meta.name)
+    return pd.DataFrame(values, X.index, meta.columns) if hasattr(X, "index") else values
 
 
 @dataclass(frozen=True)
@@ -241,13 +234,13 @@ def paired(arguments: Mapping[str, Data]) -> tuple[list[Delayed], list[int]]:
         together, arrays = persist(together, arrays)
     arrays = {name: _sized(array) for name, array in arrays.items()}
     if frames and any(hasattr(data, "iloc") for data in in_memory.values()):
-        indexes = compute(*map(delayed(_index), together))
-        whole = indexes[0].append(list(indexes[1:])).to_series()
+        first, *rest = indexes = compute(*map(delayed(_index), together))
         if not any(shuffles):  # after one, `_joined` asks for more than equal indexes
-            check_aligned(**{min(frames): whole}, **in_memory)
+            check_aligned(**{min(frames): first.append(rest).to_series()}, **in_memory)
         lengths: Sequence[int] = list(map(len, indexes))
     else:
-        lengths = compute(*map(delayed(_length), together)) if frames else arrays["X"].chunks[0]
+        length = delayed(lambda pieces: len(_index(pieces)))
+        lengths = compute(*map(length, together)) if frames else arrays["X"].chunks[0]
     others = {name: _cut(data, name, lengths) for name, data in (arrays | in_memory).items()}
     join = delayed(partial(_joined, by_label=len(shuffles) > 1))
     parts = [
@@ -276,8 +269,9 @@ def _together(frames: Mapping[str, Data]) -> list[Delayed]:
             f"The numbers of partitions differ: {counts}. Take all from one Dask frame, or "
             "repartition them alike."
         )
+    names = tuple(frames)
     joint = dd.map_partitions(
-        partial(_named, tuple(frames)),
+        lambda *pieces: dict(zip(names, pieces, strict=True)),
         *frames.values(),
         meta=(None, object),
         align_dataframes=False,
@@ -305,14 +299,6 @@ def _cut(data: Data, name: str, lengths: Sequence[int]) -> list[Delayed]:
     rows: Data = getattr(data, "iloc", data)
     bounds = pairwise(accumulate(lengths, initial=0))
     return [delayed(rows[start:stop], traverse=False) for start, stop in bounds]
-
-
-def _named(names: Sequence[str], *pieces: Data) -> dict[str, Data]:
-    return dict(zip(names, pieces, strict=True))
-
-
-def _length(pieces: Mapping[str, Data]) -> int:
-    return max(map(len, pieces.values()))
 
 
 def _index(pieces: Mapping[str, Data]) -> Data:

@@ -18,7 +18,7 @@ FIT = "fit --target outcome --sensitive community --max-gap 0.05"
 def small_batches(monkeypatch):
     """Batches and samples far shorter than the file, as they are for a large one."""
     monkeypatch.setattr("invarep.cli.passes.BATCH_CELLS", 12_000)
-    monkeypatch.setattr("invarep.fit.plan.SURVEY_ROWS", 1_000)
+    monkeypatch.setattr("invarep.data.rows.SURVEY_ROWS", 1_000)
     monkeypatch.setattr("invarep.predictors.decisions.DecisionSettings.sample_rows", 3_000)
 
 

@@ -23,12 +23,11 @@ from invarep.data.rows import Survey
 from invarep.data.subjects import find_keys
 from invarep.estimators.base import Estimator, fit_source, fitter_of, model_of
 from invarep.estimators.storage import estimator_named, model_bytes
-from invarep.fit.plan import survey_batch
 from invarep.fit.trees import lightgbm_classifier
 from invarep.io import check_table_path, check_writable, table_bytes
 from invarep.models.encoders import Encoding
 from invarep.models.leakage import NOT_MEASURED, best_figures, certificate_sentence
-from invarep.probing.screening import FEWEST_KEYS, Identifier, Screening, screen
+from invarep.probing.screening import Screening, screen
 
 RATE_ROWS = 10_000
 """Enough to give a share to the nearest per cent."""
@@ -82,7 +81,7 @@ def recipe_for(options: Options, has_classes: bool) -> Recipe:
 
 
 def prepare(
-    data: Path, options: Options, terminal: Terminal, survey: Callable[..., Survey] = survey_batch
+    data: Path, options: Options, terminal: Terminal, survey: Callable[..., Survey] = Survey.of
 ) -> tuple[Problem, Estimator[Any]]:
     """Open the file, give its columns their roles, and make the estimator that is asked for."""
     recipe = recipe_for(options, has_classes=True)
@@ -118,27 +117,8 @@ def _screening(problem: Problem, categorical: list[str]) -> Screening:
     keys = set(find_keys(rows).values()) - set(categorical)  # which the fit will ignore
     columns = [problem.overview.sample.X[name] for name in roles.features]
     X = pl.DataFrame([column for column in columns if column.name not in keys] or columns)
-    screened = screen(
-        replace(rows, X=X), options.target_type, options.sensitive_types, options.seed
-    )
-    found = {identifier.column: identifier for identifier in screened.identifiers}
-    for column in columns:
-        if _counts_rows(column, problem.passes.table.n_rows):
-            found[column.name] = Identifier(column.name, "it numbers the rows")
-    found = {k: v for k, v in found.items() if k not in roles.named and k not in roles.directions}
-    return Screening(
-        tuple(found.values()),
-        tuple(giveaway for giveaway in screened.giveaways if giveaway.column not in found),
-        tuple(proxy for proxy in screened.proxies if proxy.column not in found),
-    )
-
-
-def _counts_rows(sampled: pl.Series, n_rows: int) -> bool:
-    """Tell a row number in a sample, whose gaps would hide it from `screen`."""
-    if not sampled.dtype.is_integer() or len(sampled) < FEWEST_KEYS:
-        return False
-    steps = np.diff(sampled.cast(pl.Float64).to_numpy())
-    return bool((steps > 0).all() and steps.sum() < n_rows)
+    types, kept = (options.target_type, options.sensitive_types), {*roles.named, *roles.directions}
+    return screen(replace(rows, X=X), *types, options.seed, kept, problem.passes.table.n_rows)
 
 
 def describe_fit(problem: Problem, compared: Iterable[object] = ()) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import click
 
-from invarep._errors import InputError, check_count
+from invarep._errors import InputError, check_count, check_valid
 
 FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
 AUDIT, PREDICT, MEASURING = ("audit",), ("predict",), (*FITS, "audit")
@@ -241,8 +241,7 @@ class Options:
     def __post_init__(self) -> None:
         """The library checks the values that it is passed, and the rest is checked here."""
         self.criterion = self.criterion.replace("-", "_")
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"--seed cannot be {self.seed}. Give one from 0 to {2**32 - 1}.")
+        check_valid("seed", self.seed, 0 <= self.seed < 2**32, f"one from 0 to {2**32 - 1}")
         if self.reasons is not None:
             check_count("reasons", self.reasons, least=1)
         given = self.given()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,9 +65,12 @@ class Passes:
             return
         from invarep.distributed import map_in_order
 
+        def on_worker(load: Callable[[], pl.DataFrame], *arguments: Any) -> T:
+            return work(load(), *arguments)
+
         jobs = list(zip(self.table.parts(), *more, strict=False))
         self.terminal.progress(stage, 0, len(jobs))
-        for done, result in enumerate(map_in_order(partial(_on_worker, work), jobs), 1):
+        for done, result in enumerate(map_in_order(on_worker, jobs), 1):
             self.terminal.progress(stage, done, len(jobs))
             yield result
         self.table.check_unchanged()
@@ -90,7 +93,3 @@ def _joined(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             waiting, height = [], 0
     if waiting:
         yield pl.concat(waiting)
-
-
-def _on_worker(work: Callable[..., T], load: Callable[[], pl.DataFrame], *more: Any) -> T:
-    return work(load(), *more)

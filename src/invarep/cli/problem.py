@@ -19,7 +19,6 @@ from invarep.cli.passes import Passes
 from invarep.cli.roles import Roles
 from invarep.data.groups import MAX_NUMERIC_LEVELS, favorable_index
 from invarep.data.rows import Batches, Rows, Source, Survey
-from invarep.fit.plan import survey_batch
 from invarep.fit.settings import draw_seed
 from invarep.io.cells import fold_name
 from invarep.probing.screening import Screening
@@ -76,10 +75,9 @@ class Overview:
 
     def counts(self, role: str, name: str) -> dict[Any, int]:
         """The rows with each value of a column of "y" or "s", sorted. A continuous one has none."""
-        census = self.survey.census
-        if name not in census.part(role).columns:
+        if (key := f"{role}:{name}") not in self.survey.counts.columns:
             return {}
-        both = pl.DataFrame({"value": census.part(role)[name], "count": census.counts["count"]})
+        both = pl.DataFrame({"value": self.survey.counts[key], "n": self.survey.counts["count"]})
         return dict(both.group_by("value").sum().sort("value", nulls_last=True).rows())
 
     def levels(self, role: str, name: str) -> list[Label]:
@@ -150,22 +148,25 @@ class Problem:
     def source(self) -> Source:
         """The rows that take part, numbered from 0 in the file's order."""
         passes, roles = self.passes, self.roles
-        if passes.scheduler:
-            from invarep.distributed import Partitions
 
-            passes.terminal.progress("Fitting on the cluster")
-            parts = passes.table.only(roles.columns).parts()
-            return Partitions.of(partial(_load, roles), parts, self.overview.lengths)
+        def rows_of(frame: pl.DataFrame, start: int = 0) -> Rows:
+            return roles.rows(roles.select(frame)[0], start)
 
         def read() -> Iterator[Rows]:
             start = 0
             for frame in passes.frames("Fitting", roles.columns):
-                rows = roles.rows(roles.select(frame)[0], start)
+                rows = rows_of(frame, start)
                 start += len(rows)
                 yield from rows.batches()
             passes.terminal.progress("Solving")
 
-        return Batches(read)
+        if not passes.scheduler:
+            return Batches(read)
+        from invarep.distributed import Partitions
+
+        passes.terminal.progress("Fitting on the cluster")
+        parts = passes.table.only(roles.columns).parts()
+        return Partitions.of(lambda load: rows_of(load()), parts, self.overview.lengths)
 
     def _reference(self) -> Label | dict[str, Label] | None:
         """Read "White", or "race=White", as Python's `reference_group`."""
@@ -201,9 +202,7 @@ def _attribute_and_group(text: str, attributes: dict[str, list[Label]]) -> tuple
     raise InputError(f"--reference {text!r} is not a group. {suggestion(text, choices)}")
 
 
-def problem_of(
-    passes: Passes, roles: Roles, survey: Callable[..., Survey] = survey_batch
-) -> Problem:
+def problem_of(passes: Passes, roles: Roles, survey: Callable[..., Survey] = Survey.of) -> Problem:
     """Make the first pass, and refuse options that do not suit the rows.
 
     `survey` is that of the work that follows, which then need not make the pass again.
@@ -233,10 +232,6 @@ def _overview(passes: Passes, roles: Roles, survey_of: Callable[[Rows], Survey])
     for frame in frames:
         total += look(frame, total.n_rows)
     return total
-
-
-def _load(roles: Roles, load: Callable[[], pl.DataFrame]) -> Rows:
-    return roles.rows(roles.select(load())[0])
 
 
 def _classes(overview: Overview, roles: Roles) -> list[Label]:

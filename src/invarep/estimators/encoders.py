@@ -134,16 +134,8 @@ class KernelEncoder(Encoder[ClosedForm]):
                 "Pickle the encoder between batches, or fit again."
             )
         start = earlier.table.n_rows if earlier else 0
-        rows = fitter.rows(
-            X,
-            y,
-            sensitive_features,
-            sample_weight,
-            start,
-            subjects=subjects,
-            weight_type=weight_type,
-        )
-        rows = rows.weighted()
+        others = {"subjects": subjects, "weight_type": weight_type}
+        rows = fitter.rows(X, y, sensitive_features, sample_weight, start, **others).weighted()
         settings = cast("ClosedFormSettings", fitter.settings)
         if earlier is None:
             statistics = Statistics.begin(Batches(rows.batches), settings)

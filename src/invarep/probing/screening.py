@@ -4,6 +4,7 @@ The column is cut into bins. Each half of the rows is then predicted by the bins
 other half, so a column of many rare values earns nothing by memorising.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
@@ -142,8 +143,13 @@ def screen(
     target_type: ColumnTypes = "auto",
     sensitive_type: ColumnTypes = "auto",
     random_state: int = 0,
+    kept: Collection[str] = (),
+    n_whole: int = 0,
 ) -> Screening:
-    """Screen the features on a sample of the rows. Any value may be missing."""
+    """Screen the features on a sample of `n_whole` rows. Any value may be missing.
+
+    The `kept` columns are taken for no identifiers.
+    """
     frame, rng = as_frame(rows.X, "X"), np.random.default_rng(random_state)
     n_rows = min(int(np.clip(MAX_CELLS // frame.width, MIN_ROWS, MAX_ROWS)), frame.height)
     some = np.sort(rng.choice(frame.height, n_rows, replace=False))
@@ -157,16 +163,18 @@ def screen(
     attributes, proxies = outcomes(rows.s, sensitive_type), []
     identifiers = tuple(  # a rank or a large amount may look like a key, but tells of the target
         found
-        for found in find_identifiers(frame)
+        for found in find_identifiers(frame.drop(set(kept) & set(frame.columns)), n_whole)
         if found.reason != OWN_NUMBER
         or not any(t.is_told_by(_bin_codes(frame[found.column][some])) for t in targets.values())
     )
-    for column in frame.drop(identifier.column for identifier in identifiers)[some]:
+    left_out = {identifier.column for identifier in identifiers}
+    for column in frame.drop(left_out)[some]:
         bins, name = _bin_codes(column), column.name
         if scores := [Proxy(name, a, o.measure, o.score(bins)) for a, o in attributes.items()]:
             proxies.append(max(scores, key=lambda proxy: proxy.strength))
     proxies.sort(key=lambda proxy: -proxy.strength)
-    return Screening(identifiers, find_giveaways(rows, target_type), tuple(proxies))
+    giveaways = (one for one in find_giveaways(rows, target_type) if one.column not in left_out)
+    return Screening(identifiers, tuple(giveaways), tuple(proxies))
 
 
 def _bin_codes(column: pl.Series) -> Array:
@@ -300,13 +308,13 @@ def _separation(ranks: Array, marked: Array) -> float:
     return 0.5 + abs(float(ranks[marked].mean() - ranks[~marked].mean())) / len(ranks)
 
 
-def find_identifiers(frame: pl.DataFrame) -> tuple[Identifier, ...]:
+def find_identifiers(frame: pl.DataFrame, n_whole: int = 0) -> tuple[Identifier, ...]:
     """Return the row numbers and the unique text or integer keys. Amounts and dates are neither."""
-    reasons = ((column.name, _reason(column.drop_nulls())) for column in frame.head(MAX_ROWS))
+    reasons = ((c.name, _reason(c.drop_nulls(), n_whole)) for c in frame.head(MAX_ROWS))
     return tuple(Identifier(name, reason) for name, reason in reasons if reason)
 
 
-def _reason(column: pl.Series) -> str | None:
+def _reason(column: pl.Series, n_whole: int) -> str | None:
     if len(column) < FEWEST_KEYS or not (column.dtype == pl.String or is_whole(column)):
         return None
     if column.n_unique() < DISTINCT_SHARE * len(column):
@@ -316,12 +324,13 @@ def _reason(column: pl.Series) -> str | None:
         are_dates = 2 * moments["dmy"].fill_null(moments["mdy"]).count() > len(column)
         return None if are_dates else "nearly every row has its own text"
     values = column.cast(pl.Float64).to_numpy()
-    if (np.abs(np.diff(values)) == 1).all():
+    steps = np.diff(values)  # in a sample, a row's number rises by more than 1
+    if (np.abs(steps) == 1).all() or ((steps > 0).all() and steps.sum() < n_whole):
         return "it numbers the rows"
     if any(low <= values.min() and values.max() <= high for low, high in DATE_NUMBERS):
         return None
     if _too_few_repeats(values) or _long_and_even(values):
-        return "it numbers the rows" if (np.diff(values) >= 0).all() else OWN_NUMBER
+        return "it numbers the rows" if (steps >= 0).all() else OWN_NUMBER
     return None
 
 

@@ -69,8 +69,7 @@ def _joined(fitter: Fitter[Any], batches: Iterable[Mapping[str, Data]]) -> Itera
         form = _form(batch)
         if form != (first := first or form):
             raise InputError(f"One batch has {first}, and a later one {form}. Make them alike.")
-        X, y, s, weights, subjects, kind = map(batch.get, ARGUMENTS)
-        rows = fitter.rows(X, y, s, weights, start, subjects=subjects, weight_type=kind or "auto")
+        rows = fitter.rows(**batch, start=start)
         waiting.append(rows)
         start, n_waiting = start + len(rows), n_waiting + len(rows)
         if n_waiting >= min(JOINED_ROWS, BATCH_CELLS // rows.X.shape[1]):
