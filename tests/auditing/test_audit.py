@@ -255,6 +255,8 @@ def test_control_characters_do_not_reach_the_terminal():
         (Y, SCORE, {}, "threshold"),
         (AMOUNT, None, {"scores": SCORE}, "cannot decide among 2,000 outcomes"),
         (Y, PREDICTED[1:], {}, "rows differ"),
+        (Y, PREDICTED, {"scores": np.where(MALE, 1, np.nan), "sample_weight": ~MALE}, "no values"),
+        (None, None, {"scores": SCORE[1:]}, "rows differ"),
         (Y, PREDICTED, {"criterion": "equalised_odds"}, "Did you mean"),
         (Y, PREDICTED, {"favorable_label": "yes"}, "not a class"),
         (Y, PREDICTED, {"sensitive_features": np.where(MALE, np.inf, 0)}, "infinity"),

@@ -207,6 +207,15 @@ def test_certain_probabilities_give_the_groups_own_figures():
     assert figures(soft.tables, fields) == pytest.approx(figures(known.tables, fields))
 
 
+def test_a_stratum_without_one_of_the_probable_groups_leaves_nothing_uncounted():
+    job = JOB.where(S.race != "c", "clerk")
+    options = {"control_features": job, "sensitive_type": "probabilities"}
+    soft = audit(None, SELECTED, sensitive_features=pd.get_dummies(S.race), **options)
+    known = audit(None, SELECTED, sensitive_features=S.race, control_features=job)
+    assert soft.uncounted == ()
+    assert soft.gap_interval == pytest.approx(known.gap_interval, abs=1e-3)
+
+
 def test_an_interval_spans_the_regression_and_the_weighting():
     rng = np.random.default_rng(0)
     p = rng.beta(0.6, 1.2, 50_000)

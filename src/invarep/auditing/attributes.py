@@ -144,14 +144,17 @@ class Partition:
     def split(self, codes: Array, names: Sequence[str]) -> Self:
         """Where rows have nobody to be compared with, the cell that they lack is kept, empty."""
         groups, cells = self.groups, self.cells.split(codes, len(names))
-        kept = cells.sums(None).reshape(len(names), -1) > 0
-        n_known = (kept & ~groups.unknown).sum(axis=1)
+        needed = cells.counts.reshape(len(names), -1) > 0
+        n_known = (needed & ~groups.unknown).sum(axis=1)
         if groups.reference is not None:
-            kept[n_known > 0] |= self.is_reference
+            needed[n_known > 0] |= self.is_reference
         else:
-            kept[n_known == 1, (~kept & ~groups.unknown).argmax(axis=1)[n_known == 1]] = True
+            needed[n_known == 1, (~needed & ~groups.unknown).argmax(axis=1)[n_known == 1]] = True
+        # A mixture has its rows in every cell. Those that are not needed are compared with none.
+        kept = needed | isinstance(cells, Mixture)
         (strata, own), cells = np.nonzero(kept), cells.only(kept.ravel())
-        groups = replace(groups.at(own), sizes=self.rows.class_sizes(cells))
+        unknown = groups.unknown[own] | ~needed[kept]
+        groups = replace(groups.at(own), unknown=unknown, sizes=self.rows.class_sizes(cells))
         return type(self)(self.rows, cells, groups, strata, names)
 
     def cell_names(self, true_class: Label | None) -> list[CellName]:

@@ -188,7 +188,8 @@ class Auditor:
     def read_scores(self, scores: Data, low_is_favorable: bool = False) -> AuditedScores:
         values, sign = read_scores(scores), -1 if low_is_favorable else 1
         check_lengths(sensitive_features=self.rows.kept, scores=values)
-        return AuditedScores.of(sign * values[self.rows.kept], sign, self.design.weights)
+        values = read_scores(values[self.rows.kept])  # those that have weight may have none
+        return AuditedScores.of(sign * values, sign, self.design.weights)
 
     def counted(self, predicted: Array) -> PairedGap:
         """The criterion's gap over the cells that count, for predictions that have been read."""
