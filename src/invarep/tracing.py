@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,10 @@ from invarep.fit.settings import draw_seed
 from invarep.frontier.comparison import Compare, constant_utility, judge, label_bound
 from invarep.frontier.encoders import trace_encoders
 from invarep.frontier.grids import Progress
-from invarep.frontier.holdout import Holdout, check_size, survey_of
+from invarep.frontier.holdout import Holdout, survey_of
 from invarep.frontier.predictors import trace_predictors
 from invarep.frontier.tradeoff import Curve, Point, Tradeoff, Verdict, choose
+from invarep.kernel.arrays import serial_blas
 from invarep.report.page import render
 from invarep.report.plots import SIZE, chart_of, draw_frontier
 from invarep.report.tables import frontier_dict, frontier_frame, frontier_text
@@ -51,20 +53,11 @@ class Frontier:
         For each compared model, whether one exists that is as accurate with a smaller gap.
     """
 
+    points: tuple[Point, ...]
+    curves: tuple[Curve, ...]
+    verdicts: tuple[Verdict, ...]
     _tradeoff: Tradeoff
     _estimators: tuple[Estimator[Any], ...]
-
-    @property
-    def points(self) -> tuple[Point, ...]:
-        return self._tradeoff.points
-
-    @property
-    def curves(self) -> tuple[Curve, ...]:
-        return self._tradeoff.curves
-
-    @property
-    def verdicts(self) -> tuple[Verdict, ...]:
-        return self._tradeoff.verdicts
 
     def best(
         self,
@@ -202,28 +195,28 @@ def trace_frontier(
         X, y, sensitive_features, sample_weight, subjects=subjects, weight_type=weight_type
     )
     rows = rows.on_cpu()
-    return Frontier(
-        *trace(
-            estimator,
-            Batches(rows.batches),
-            compare=_by_position(compare, rows),
-            n_points=n_points,
-            validation_size=validation_size,
-            test_size=test_size,
-            test_rows=None if test_rows is None else _marked(test_rows, rows),
-            random_state=random_state,
-        )
+    if n_points is not None:
+        check_count("n_points", n_points, least=2)
+    tradeoff, estimators = trace(
+        estimator,
+        Batches(rows.batches),
+        compare=_by_position(compare, rows),
+        n_points=n_points,
+        sizes=(_size("validation_size", validation_size), _size("test_size", test_size)),
+        test_rows=None if test_rows is None else _marked(test_rows, rows),
+        random_state=random_state,
     )
+    return Frontier(tradeoff.points, tradeoff.curves, tradeoff.verdicts, tradeoff, estimators)
 
 
+@serial_blas()
 def trace(
     estimator: Estimator[Any],
     source: Source,
     *,
     compare: Compare | None = None,
     n_points: int | None = None,
-    validation_size: float = 0.2,
-    test_size: float = 0.2,
+    sizes: tuple[float, float] = (0.2, 0.2),
     test_rows: Array | None = None,
     random_state: Any = 0,
     survey: Survey | None = None,
@@ -232,17 +225,11 @@ def trace(
     """Return what was measured, and the fitted estimator at each point of the main curve.
 
     This makes one pass over `source`, unless `survey` is its `survey_of`, and more only if the rows
-    are too many to be kept. `test_rows` are positions in it.
+    are too many to be kept. `sizes` are of the validation and the test, and `test_rows` positions.
     """
     fitter, seed = fitter_of(estimator), draw_seed(random_state)
     estimator = clone(estimator)  # so that nothing of an earlier fit is handed on
-    settings, sizes = fitter.settings, (validation_size, test_size)
-    if n_points is not None:
-        check_count("n_points", n_points, least=2)
-    check_size("validation_size", validation_size)
-    check_size("test_size", test_size)
-
-    source = source.where(Rows.weighted)
+    settings, source = fitter.settings, source.where(Rows.weighted)
     target, sensitive = settings.target_type, settings.sensitive_type
     survey = survey or source.reduce(
         partial(survey_of, seed=seed, target_type=target, sensitive_type=sensitive, sizes=sizes)
@@ -289,8 +276,8 @@ def trace(
         verdicts=tuple(judge(other, validation, test) for other in compared if test.budgeted),
         notes=(*notes, *test.auditor.notes, *filter(None, [ending])),
     )
-    changes = ({settings.dial: setting} for setting in along)
-    return tradeoff, tuple(fitted(estimator, m, **c) for m, c in zip(models, changes, strict=True))
+    pairs = zip(models, along, strict=True)
+    return tradeoff, tuple(fitted(estimator, model, **{settings.dial: at}) for model, at in pairs)
 
 
 def _by_position(compare: Data, rows: Rows) -> Compare | None:
@@ -301,6 +288,13 @@ def _by_position(compare: Data, rows: Rows) -> Compare | None:
     frame = as_frame(dict(compare) if isinstance(compare, Mapping) else compare, "compare")
     check_lengths(X=rows, compare=frame)
     return lambda positions: frame[positions]
+
+
+def _size(name: str, size: Any) -> float:
+    is_count = isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 1
+    if not (is_count or (isinstance(size, Real) and 0 < float(size) < 1)):
+        raise InputError(f"{name} cannot be {size!r}. Give a share below 1, or a number of rows.")
+    return size
 
 
 def _marked(test_rows: Data, rows: Rows) -> Array:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from scipy.stats import binom
 
 from invarep._display import FOUR_FIFTHS
@@ -62,8 +62,8 @@ class Holdout:
         marked = []
         if test_rows is not None:
             _check_test_rows(len(test_rows), n_rows, 1 if by_people else FEWEST_ROWS)
-            marked = [_gathered(source.where(partial(_at, test_rows, True)), most, seed)]
-            unmarked = partial(_at, test_rows, False)
+            marked = [_gathered(source.where(partial(_at, test_rows, inside=True)), most, seed)]
+            unmarked = partial(_at, test_rows, inside=False)
             source, pool = source.where(unmarked), unmarked(pool)
             sizes, n_rows = sizes[:1], n_rows - len(test_rows)
         notes = _shared_subjects(marked[0], source) if marked and pool.subjects is not None else ()
@@ -211,14 +211,6 @@ def survey_of(
     )
 
 
-def check_size(name: str, size: object) -> None:
-    is_count = isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 1
-    if not (is_count or (isinstance(size, Real) and 0 < float(size) < 1)):
-        raise InputError(
-            Argument(name), f" cannot be {size!r}. Give a share below 1, or a number of rows."
-        )
-
-
 def _deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows]:
     """Return parts of about these sizes, in each of which classes and groups keep their shares.
 
@@ -232,10 +224,11 @@ def _deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows
     )
     subjects = rows.subject_codes()
     by_cell = np.lexsort((rows.draws(seed, "split"), groups, classes))
-    listed = subjects[by_cell[np.sort(_firsts(subjects[by_cell]))]]
+    listed = pl.Series(subjects[by_cell]).unique(maintain_order=True).to_numpy()
     turns = (np.random.default_rng(seed).random() + GOLDEN * np.arange(len(listed))) % 1
     order = listed[np.argsort(turns, kind="stable")]  # any stretch of it is a stratified sample
-    order = order[~np.isin(order, subjects[by_cell[_firsts(classes[by_cell])]])]
+    spared = subjects[by_cell[np.unique(classes[by_cell], return_index=True)[1]]]
+    order = order[~np.isin(order, spared)]
 
     sizes = np.bincount(subjects)[order]
     if rows.subjects is None and sizes.sum() < sum(counts) / 2:
@@ -266,10 +259,6 @@ def _deal_people(source: Source, sizes: Sequence[float], most: float, seed: int)
         return replace(rows, weights=[*parts, left][part]).weighted()
 
     return [source.where(partial(people, part)) for part in range(len(shares) + 1)]
-
-
-def _firsts(codes: Array) -> Array:
-    return np.unique(codes, return_index=True)[1]
 
 
 def _most_rows(size: float, width: int) -> int:
@@ -333,5 +322,5 @@ def _keys(rows: Rows) -> Array:
     return rows.position_array() if rows.subjects is None else rows.subjects
 
 
-def _at(positions: Array, inside: bool, rows: Rows) -> Rows:
+def _at(positions: Array, rows: Rows, inside: bool) -> Rows:
     return rows[np.isin(rows.position_array(), positions, invert=not inside)]
