@@ -17,7 +17,6 @@ from invarep._typing import Array, Data, WeightType
 from invarep.data.frames import as_column, as_frame, check_aligned, check_lengths, is_frame
 from invarep.data.rows import Batches, Rows, Source, Survey
 from invarep.estimators.base import Estimator, fitted, fitter_of, screened_path
-from invarep.fit.sample import with_outcome
 from invarep.fit.settings import draw_seed
 from invarep.frontier.comparison import Compare, constant_utility, judge, label_bound
 from invarep.frontier.encoders import trace_encoders
@@ -242,7 +241,7 @@ def trace(
         estimator.set_params(allow_missing_target=True)  # and the fit says what it makes of them
         fitter = replace(fitter, settings=replace(settings, allow_missing_target=True))
     elif n_missing:
-        training = training.where(with_outcome)
+        training = training.where(Rows.with_outcome)
         have = "has" if n_missing == 1 else "have"
         notes += (f"{n_missing:,} of the {survey.n_rows:,} rows {have} no outcome. {UNLABELLED}",)
     for note in notes:

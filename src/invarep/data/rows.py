@@ -18,11 +18,12 @@ from invarep.data.frames import (
     check_aligned,
     check_complete,
     check_lengths,
+    complete_rows,
     count_missing,
     missing_rows_error,
     stacked,
 )
-from invarep.data.groups import column_types, has_many_values
+from invarep.data.groups import Grouping, column_types, has_many_values
 from invarep.data.schema import Features, as_features
 from invarep.kernel.arrays import library, slices
 from invarep.kernel.moments import on_device
@@ -121,6 +122,13 @@ class Rows:
         """Without the rows of weight zero, which must count for nothing, not even as a class."""
         return self if self.weights is None or self.weights.all() else self[self.weights > 0]
 
+    def has_outcome(self) -> Array:
+        """Mark the rows in which no target is missing."""
+        return np.ones(len(self), bool) if self.y is None else complete_rows(self.y)
+
+    def with_outcome(self) -> "Rows":
+        return self[self.has_outcome()]
+
     @property
     def are_counts(self) -> bool:
         """Whether a row of weight 3 is three independent people.
@@ -171,6 +179,11 @@ class Source(ABC):
     @abstractmethod
     def where(self, select: Callable[[Rows], Rows]) -> "Source":
         """The source of what `select` keeps of each batch."""
+
+    def sample(self, size: int, seed: int = 0) -> Rows:
+        """Gather at most so many random rows, in the source's order."""
+        drawn = self.reduce(lambda rows: Reservoir.of(rows, rows.row_draws(seed, "test"), size))
+        return drawn.rows[np.argsort(drawn.rows.position_array())]
 
 
 @dataclass(frozen=True)
@@ -335,6 +348,12 @@ class Survey:
         own = [column for column in self.counts if column.name.startswith(f"{role}:")]
         return pl.DataFrame([column.alias(column.name[2:]) for column in own])
 
+    def groups(self, role: str, *, known: bool = False) -> tuple[Grouping, Array]:
+        """The classes or the groups, perhaps only `known` ones, and the code of each line."""
+        part = self.part(role)
+        grouping = Grouping.of(part.drop_nulls() if known else part, "categorical")
+        return grouping, grouping.codes(part if part.width else self.counts)
+
     @property
     def n_rows(self) -> int:
         return int(self.counts["count"].sum())
@@ -350,10 +369,3 @@ class Survey:
         is_ever_known = self.sample.rows.s.drop_nulls().height > 0
         if self.n_unknown and not (allow_missing_sensitive and is_ever_known):
             raise missing_rows_error("sensitive_features", self.n_unknown)
-
-    @property
-    def census(self) -> "Survey":
-        return self
-
-
-Census = Survey

@@ -19,7 +19,7 @@ from invarep._typing import Array
 from invarep.data.columns import winsorized
 from invarep.data.frames import as_column, as_frame
 from invarep.data.groups import quintile_edges, words_of
-from invarep.data.rows import Reservoir, Rows, Source, Survey, row_keys
+from invarep.data.rows import Rows, Source, Survey, row_keys
 from invarep.data.schema import Features, framed, is_matrix
 from invarep.kernel.arrays import slices
 
@@ -100,11 +100,7 @@ def _find_subjects(source: Source, survey: Survey) -> Callable[[Rows], Array] | 
         warn("Many rows are copies of others, and are kept together as one subject's.", *REMEDY)
         return _by_features
     if n_rows <= min(MOST_ROWS, MOST_CELLS // sample.X.shape[1]):
-        if len(sample) < n_rows:
-            sample = source.reduce(
-                lambda rows: Reservoir.of(rows, np.zeros(len(rows)), n_rows)
-            ).rows
-        return _by_near_copies(sample[np.argsort(sample.position_array())])
+        return _by_near_copies(source.sample(n_rows))
     if copies.per_row >= 2:
         raise InputError(
             "Most rows are near-copies of others, and they are too many to match up, so figures "

@@ -12,7 +12,7 @@ from invarep._errors import EXACT_ROWS, FEATURES, Argument, InputError, listing,
 from invarep._typing import Array
 from invarep.data.columns import FEWEST_ROWS_A_LEVEL, WILD_VALUES, fences
 from invarep.data.frames import complete_rows
-from invarep.data.groups import Grouping, codes_error, possible_codes
+from invarep.data.groups import codes_error, possible_codes
 from invarep.data.rows import Rows, Source, Survey
 from invarep.data.schema import NativeSchema, Schema, column_names, named_columns
 from invarep.data.subjects import as_numbers, find_keys, linked
@@ -153,9 +153,6 @@ def surveyed(
     return (source, survey) if is_linked else linked(source, survey)
 
 
-survey_batch = Survey.of
-
-
 def first_pass(source: Source, settings: Settings) -> Survey:
     """For the exact kernel, the sample holds every row."""
     options = {name: getattr(settings, name) for name in ("seed", "target_type", "sensitive_type")}
@@ -190,8 +187,10 @@ def _feature_map(schema: Schema, sample: Rows, settings: KernelSettings) -> Feat
 
 def read_labels(survey: Survey, settings: Settings) -> Labels:
     rows, weights = survey.sample.rows, survey.sample.rows.weight_array()
-    target = Variable(Grouping.of(survey.part("y").drop_nulls(), "categorical"))
-    sensitive = _groups(survey, settings.quintiles)
+    # Where only groups are compared, a missing value is a level of its column.
+    partly_known = survey.n_unknown > 0 and not settings.quintiles
+    target = Variable(survey.groups("y", known=True)[0])
+    sensitive = Variable(survey.groups("s", known=partly_known)[0], partly_known=partly_known)
     y = pl.DataFrame() if rows.y is None else rows.y.drop(target.grouping.columns)
     s = rows.s.drop(sensitive.grouping.columns)
     if settings.by_class and (y.width or rows.y is None):
@@ -227,13 +226,6 @@ def read_labels(survey: Survey, settings: Settings) -> Labels:
     return Labels(target, sensitive, settings.by_class)
 
 
-def _groups(survey: Survey, by_column: bool) -> Variable:
-    """The attribute's categorical part. `by_column`, a missing value is a level of its column."""
-    seen = survey.part("s")
-    grouping = Grouping.of(seen if by_column else seen.drop_nulls(), "categorical")
-    return Variable(grouping, partly_known=survey.n_unknown > 0 and not by_column)
-
-
 def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None:
     """Sample each class and group in proportion to the root of its size, so small ones stay."""
     if size == 0:
@@ -241,14 +233,12 @@ def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None
     size = min(size, max(SAMPLE_CELLS // survey.sample.rows.X.shape[1], FEWEST_SAMPLE_ROWS))
     if survey.n_rows <= size:
         return np.ones((labels.target.n_groups, labels.sensitive.n_groups))
-    groups = _groups(survey, not labels.sensitive.partly_known)  # before any cut into quintiles
-    classes, members = (
-        variable.grouping.codes(part if part.width else survey.counts)
-        for variable, part in ((labels.target, survey.part("y")), (groups, survey.part("s")))
-    )
-    rows = survey.counts["count"].to_numpy()
-    counts = _tabulate((labels.target.n_groups, groups.n_groups), classes, members, rows)
-    if groups.partly_known:  # those counts do not see where a continuous column is missing
+    partly_known = labels.sensitive.partly_known
+    _, classes = survey.groups("y", known=True)
+    grouping, groups = survey.groups("s", known=partly_known)  # before any cut into quintiles
+    shape = labels.target.n_groups, len(grouping.keys) + partly_known
+    counts = _tabulate(shape, classes, groups, survey.counts["count"].to_numpy())
+    if partly_known:  # those counts do not see where a continuous column is missing
         known = counts[:, :-1] * (survey.n_rows - survey.n_unknown) / counts[:, :-1].sum()
         counts = np.column_stack([known, counts.sum(axis=1) - known.sum(axis=1)])
 
@@ -256,7 +246,7 @@ def inclusion_chances(survey: Survey, labels: Labels, size: int) -> Array | None
         return np.minimum(1, level / np.sqrt(np.maximum(counts, 1)))
 
     level = brentq(lambda level: np.sum(chances(level) * counts) - size, 0, survey.n_rows)
-    return np.repeat(chances(level), labels.sensitive.n_groups // groups.n_groups, axis=1)
+    return np.repeat(chances(level), labels.sensitive.n_groups // shape[1], axis=1)
 
 
 def _tabulate(shape: tuple[int, int], classes: Array, groups: Array, rows: Array | None) -> Array:

@@ -8,7 +8,6 @@ from scipy.sparse import csr_array
 
 from invarep._typing import Array
 from invarep.criteria import Budget, Constraints
-from invarep.data.frames import complete_rows
 from invarep.data.rows import Rows
 from invarep.fit.labels import Contingency, Labels
 from invarep.fit.plan import SamplingPlan
@@ -162,12 +161,3 @@ def _means(groups: Array, weights: Array, count: int) -> Any:
     own = groups[family, member]
     parts = weights[member] / np.bincount(own, weights[member])[own]
     return csr_array((parts, (own, member)), shape=(count, len(weights)))
-
-
-def has_outcome(rows: Rows) -> Array:
-    """Mark the rows in which no target is missing."""
-    return np.ones(len(rows), bool) if rows.y is None else complete_rows(rows.y)
-
-
-def with_outcome(rows: Rows) -> Rows:
-    return rows[has_outcome(rows)]

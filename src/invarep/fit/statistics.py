@@ -15,7 +15,7 @@ from invarep.data.groups import favorable_mask
 from invarep.data.rows import Batches, Rows, Source, Survey
 from invarep.fit.labels import Contingency, Labels
 from invarep.fit.plan import Plan, Sums, surveyed
-from invarep.fit.sample import Sample, has_outcome, with_outcome
+from invarep.fit.sample import Sample
 from invarep.fit.settings import KernelSettings
 from invarep.kernel.choice import with_levels
 from invarep.kernel.features import Projection, Stacked
@@ -87,8 +87,8 @@ class Statistics:
         def measured(plan: Plan) -> "Statistics":
             if not survey.missing[0]:
                 return cls(plan, source.reduce(plan.measure))
-            parts = source.where(with_outcome), source.where(lambda rows: rows[~has_outcome(rows)])
-            return cls(plan, *(part.reduce(plan.measure) for part in parts))
+            parts = Rows.with_outcome, lambda rows: rows[~rows.has_outcome()]
+            return cls(plan, *(source.where(part).reduce(plan.measure) for part in parts))
 
         statistics, least = measured(plan), settings.least_gamma
         if least and plan.labels.target.rank and statistics.covariances.gammas[0] < least:

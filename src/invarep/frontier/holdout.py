@@ -14,11 +14,10 @@ from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, Message
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
 from invarep.auditing.attributes import Attributes, AuditedRows
 from invarep.auditing.auditor import Auditor
-from invarep.data.groups import Grouping, quintiles
-from invarep.data.rows import Batches, Census, Reservoir, Rows, Source, Survey
+from invarep.data.groups import quintiles
+from invarep.data.rows import Batches, Rows, Source, Survey
 from invarep.data.subjects import linked
 from invarep.fit.path import ModelPath
-from invarep.fit.sample import has_outcome, with_outcome
 from invarep.fit.settings import BudgetSettings
 
 MOST_ROWS, MOST_CELLS, FEWEST_OF_MANY = 100_000, 10_000_000, 5_000
@@ -62,7 +61,7 @@ class Holdout:
         marked = []
         if test_rows is not None:
             _check_test_rows(len(test_rows), n_rows, 1 if by_people else FEWEST_ROWS)
-            marked = [_gathered(source.where(partial(_at, test_rows, inside=True)), most, seed)]
+            marked = [source.where(partial(_at, test_rows, inside=True)).sample(most, seed)]
             unmarked = partial(_at, test_rows, inside=False)
             source, pool = source.where(unmarked), unmarked(pool)
             sizes, n_rows = sizes[:1], n_rows - len(test_rows)
@@ -70,20 +69,20 @@ class Holdout:
 
         if by_people:
             *dealt, training = _deal_people(source, sizes, most / n_rows, seed)
-            parts = [_gathered(part, MOST_ROWS, seed) for part in dealt] + marked
+            parts = [part.sample(MOST_ROWS, seed) for part in dealt] + marked
         else:
             counts = [int(size if size >= 1 else min(round(size * n_rows), most)) for size in sizes]
             _check_counts(counts, n_rows)
             if pool.subjects is not None and not is_small:  # the sample holds parts of subjects
                 share = sum(counts) / n_rows
                 drawn = source.where(lambda rows: rows[rows.draws(seed, "frontier") < share])
-                pool = _gathered(drawn, n_rows, seed)
-            parts = _deal(pool[np.argsort(pool.position_array())], survey.census, counts, seed)
+                pool = drawn.sample(n_rows, seed)
+            parts = _deal(pool[np.argsort(pool.position_array())], survey, counts, seed)
             keys, parts = np.concatenate([_keys(part) for part in parts]), parts + marked
             training = source.where(lambda rows: rows[~np.isin(_keys(rows), keys)])
             _check_part("validation", parts[0])
             _check_part("test", parts[1])
-        kept = _gathered(training, n_rows, seed) if is_small else None
+        kept = training.sample(n_rows, seed) if is_small else None
         training = training if kept is None else Batches(kept.batches)
         return cls(training, parts[0], parts[1], kept, seed, notes)
 
@@ -99,7 +98,7 @@ class Holdout:
         return validation, test
 
     def some_training(self, size: int) -> Rows:
-        return _gathered(self.training.where(with_outcome), size, self.seed)
+        return self.training.where(Rows.with_outcome).sample(size, self.seed)
 
 
 @dataclass(frozen=True)
@@ -211,17 +210,13 @@ def survey_of(
     )
 
 
-def _deal(rows: Rows, census: Census, counts: list[int], seed: int) -> list[Rows]:
+def _deal(rows: Rows, survey: Survey, counts: list[int], seed: int) -> list[Rows]:
     """Return parts of about these sizes, in each of which classes and groups keep their shares.
 
     One subject of each class is never dealt, so that no held-out class is unknown to the models.
     """
-    classes, groups = (
-        Grouping.of(seen, "categorical").codes(frame)
-        if frame is not None and seen.width
-        else np.zeros(len(rows), np.intp)
-        for frame, seen in ((rows.y, census.part("y")), (rows.s, census.part("s")))
-    )
+    classes = survey.groups("y")[0].codes(rows.s if rows.y is None else rows.y)
+    groups = survey.groups("s")[0].codes(rows.s)
     subjects = rows.subject_codes()
     by_cell = np.lexsort((rows.draws(seed, "split"), groups, classes))
     listed = pl.Series(subjects[by_cell]).unique(maintain_order=True).to_numpy()
@@ -292,7 +287,7 @@ def _check_part(name: str, rows: Rows) -> None:
             Argument("subjects"),
             " names people and not groups.",
         )
-    if (n_known := int(has_outcome(rows).sum())) < FEWEST_ROWS:
+    if (n_known := int(rows.has_outcome().sum())) < FEWEST_ROWS:
         raise InputError(
             f"Only {n_known} of the {len(rows):,} {name} rows have an outcome, and a model cannot "
             f"be scored on fewer than {FEWEST_ROWS}. Pass more rows whose outcome is known."
@@ -309,12 +304,6 @@ def _shared_subjects(test: Rows, others: Source) -> tuple[str, ...]:
         "subjects, and may be too good for new ones.",
     )
     return (note,) if n_shared else ()
-
-
-def _gathered(source: Source, size: int, seed: int) -> Rows:
-    """A random sample of at most this size, in the source's order."""
-    sample = source.reduce(lambda rows: Reservoir.of(rows, rows.row_draws(seed, "test"), size))
-    return sample.rows[np.argsort(sample.rows.position_array())]
 
 
 def _keys(rows: Rows) -> Array:

@@ -289,19 +289,17 @@ def _with_large_groups(source: Source, settings: Settings, survey: Survey) -> tu
     survey.check_complete(settings.allow_missing_sensitive)
     if survey.n_unknown:
         survey = first_pass(source := source.where(_with_attribute), settings)
-    census = survey.census.part("s")
-    if census.width:
-        groups = Grouping.of(census, "categorical")
-        sizes = np.bincount(groups.codes(census), survey.census.counts["count"])
-        if sizes[small := sizes < SMALLEST_CELL].sum() > survey.n_rows / 2:
+    groups, lines = survey.groups("s")
+    sizes = np.bincount(lines, survey.counts["count"])
+    if groups.columns and (small := sizes < SMALLEST_CELL).any():
+        if sizes[small].sum() > survey.n_rows / 2:
             raise InputError(
                 f"Most rows are in groups of fewer than {SMALLEST_CELL}, too few to hide in. Merge "
                 "groups, or pass more than 1 sample of each."
             )
-        if small.any():
-            warn(too_small(compress(groups.names, small)))
-            source = source.where(partial(_outside, groups, small))
-            survey = first_pass(source, settings)
+        warn(too_small(compress(groups.names, small)))
+        source = source.where(partial(_outside, groups, small))
+        survey = first_pass(source, settings)
     return source, survey
 
 
