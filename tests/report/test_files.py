@@ -1,8 +1,11 @@
 import csv
 
+import polars as pl
 import pytest
 from matplotlib.image import imread
 
+from invarep import audit
+from invarep.report import Context, write_audit
 from tests.report.names import COMPARED
 
 
@@ -20,3 +23,11 @@ def test_the_csv_has_the_jsons_figures_and_no_formula(awkward):
 
 def test_the_picture_is_not_blank(awkward):
     assert imread(awkward.folder / "frontier.png").std() > 0.05
+
+
+def test_a_class_named_like_an_interval_has_one_column(tmp_path):
+    predicted = ["in_range", "low", "high"] * 40
+    found = audit(None, predicted, sensitive_features=[0, 1] * 60)
+    context = Context(file_name="", target=None, sensitive=["s"], rows_read=120, rows_used=120)
+    write_audit(found, tmp_path, context)
+    assert pl.read_csv(tmp_path / "audit.csv")["rate_of_in_range"].to_list() == [1 / 3] * 2

@@ -249,9 +249,7 @@ def _within(
             f"No point was fitted to a ratio of {limit:g} that the validation rows do not refute. "
             "Lower min_ratio, or pass more rows."
         )
-    gaps = {
-        point.setting: point.validation_gap for point in points.values() if point.validation_gap
-    }
+    gaps = {p.setting: p.validation_gap for p in points.values() if p.validation_gap}
     setting, gap = min(gaps.items(), key=lambda item: item[1].value)
     raise InputError(
         f"No point has a gap within {limit:g} on the validation rows. The smallest is "

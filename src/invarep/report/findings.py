@@ -61,30 +61,27 @@ class Finding:
 
     def paragraphs(self) -> list[str]:
         """The first says what the point costs, and the first two hold every caveat."""
+        paragraphs = self._of_encoder() if self.tradeoff.encodes else self._of_predictor()
+        return [" ".join(sentences) for sentences in paragraphs if sentences]
+
+    def _of_encoder(self) -> list[list[str]]:
+        return [[*self._cost(), *self._hiding()], [*self._downstream()]]
+
+    def _of_predictor(self) -> list[list[str]]:
         audit, free, cost = self.point.audit, self.tradeoff.free.audit, [*self._cost()]
-        if self.tradeoff.encodes or not (audit and free):
-            paragraphs = [[*cost, *self._hiding()], [*self._downstream()]]
-            return [" ".join(sentences) for sentences in paragraphs if sentences]
-        doubts, differences, ratios = (
-            _doubts(audit),
-            _who_differs(free, audit),
-            ratio_findings(audit),
-        )
+        assert audit
+        assert free
+        doubts, ratios, who = _doubts(audit), ratio_findings(audit), _who_differs(free, audit)
         price = [*self._nearly_constant(audit), *levelling_down(free, audit)]
         if list(self.measures)[1] == "ratio":
             gap = f"The {self._stated(self.measures['gap'])}."
-            paragraphs = [
-                cost + _ratio_caveats(audit),
-                ratios + price,
-                [gap, *doubts, *differences],
-            ]
+            paragraphs = [cost + _ratio_caveats(audit), ratios + price, [gap, *doubts, *who]]
         else:
-            paragraphs = [cost + doubts, differences + price, ratios]
+            paragraphs = [cost + doubts, who + price, ratios]
         if audit.classes and audit.favorable_label is None:
             option = self.spell("favorable_label")
             paragraphs[1].append(f"For impact ratios, name the good class with {option}.")
-        paragraphs += [[*self._selection()], [*self._drivers()]]
-        return [" ".join(sentences) for sentences in paragraphs if sentences]
+        return [*paragraphs, [*self._selection()], [*self._drivers()]]
 
     def _cost(self) -> Iterator[str]:
         tradeoff, point, free = self.tradeoff, self.point, self.tradeoff.free

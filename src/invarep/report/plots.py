@@ -76,9 +76,7 @@ def draw_frontier(
     (line,) = ax.plot(*main[:, 0].T, "o-", c=BLUE, ms=4.5, lw=1.8, zorder=3)
     ax.update_datalim(main.reshape(-1, 2))
     if np.isnan(main[:, 0, 0]).all():
-        ax.text(
-            0.5, 0.5, "No point's gap is measurable", c=INK, ha="center", transform=ax.transAxes
-        )
+        ax.annotate("No point's gap is measurable", (0.5, 0.5), xycoords=ax, c=INK, ha="center")
     name = f"{tradeoff.task.capitalize()}s" if tradeoff.encodes else "Models"
     is_range = y.range(tradeoff.free) is not None
     name += " on the rows with an outcome; band for all rows" if is_range else ", 95% intervals"
@@ -148,9 +146,8 @@ def _guides_across(ax: Axes, tradeoff: Tradeoff, x: Measure) -> Series:
 
 def _guides_up(ax: Axes, tradeoff: Tradeoff, x: Measure, reach: float) -> Series:
     """Draw the baseline and the bound, if they are within `reach` of the models."""
-    lowest, highest = ax.dataLim.intervaly + np.array([-reach, reach]) * max(
-        ax.dataLim.height, 1e-9
-    )
+    reach *= max(ax.dataLim.height, 1e-9)
+    lowest, highest = ax.dataLim.y0 - reach, ax.dataLim.y1 + reach
     if name := baseline_name(tradeoff):
         if (level := tradeoff.constant_utility) >= lowest:
             yield capital(name), ax.axhline(level, c=GREY, ls=":", lw=1.3)

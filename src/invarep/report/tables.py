@@ -110,13 +110,14 @@ def _frame(rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
 
     def cells(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, value in row.items():
-            if key.endswith(("_interval", "_range")):
+            if key.endswith(("_interval", "_range")) and not key.startswith("rate_of_"):
                 name = key.removesuffix("_interval")
                 yield from zip((f"{name}_low", f"{name}_high"), value or (None, None), strict=True)
             else:
                 yield key, value
 
-    frame = pl.DataFrame([dict(cells(row)) for row in rows], infer_schema_length=None)
+    records = [dict(cells(row)) for row in rows]
+    frame = pl.DataFrame(records, infer_schema_length=None).fill_nan(None)
     return pl.DataFrame([column for column in frame if column.null_count() < frame.height])
 
 

@@ -299,9 +299,8 @@ class Descent:
         rows, design = self.problem.free.rows, self.problem.loss.design
         densities = np.where(densities > 0.05 * densities.max(), densities, 0)
         near, pulls = np.flatnonzero(densities), costs * densities / rows.copies
-        root = inverse_root(
-            self.hessian + self.value_weight * design.gram(rows.weights * densities)
-        )
+        curvature = self.value_weight * design.gram(rows.weights * densities)
+        root = inverse_root(self.hessian + curvature)
         whitened = design.bins[near] @ (design.steps @ root.T).astype(np.float32)
         subjects = np.unique(rows.subjects[near], return_inverse=True)[1]
         entries = pulls[near], (subjects, np.arange(len(near)))
