@@ -125,3 +125,21 @@ def test_a_closed_pipe_ends_quietly():
     result = invarep("--version", stdout=writing)
     os.close(writing)
     assert (result.returncode, result.stderr) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("line", "unused"),
+    [
+        ("fit --target outcome", {"invarep.metrics", "invarep.report", "sklearn.ensemble"}),
+        ("audit --score current_score", {"invarep.estimators", "sklearn.ensemble"}),
+    ],
+)
+def test_a_subcommand_imports_nothing_that_only_another_needs(data, tmp_path, line, unused):
+    imported = imported_by(*line.split(), data, "--sensitive=community", "--out", tmp_path / "out")
+    assert "invarep.cli.problem" in imported
+    assert not imported & {*unused, "matplotlib"}
+
+
+def test_a_value_may_begin_with_a_dash(command, data):
+    line = "audit loans.csv --sensitive community --score age --out out"
+    assert "no column '-x'" in command(line, "--missing", "-9,x", "--within", "-x", status=2).err
