@@ -71,13 +71,12 @@ def _variables(problem: Problem, role: str) -> Iterator[str]:
 
 
 def _favorable(problem: Problem) -> Iterator[str]:
-    options = problem.options
-    is_unused = options.command == "fit" and options.encodes  # unless it compares within classes
-    is_unused &= not criterion_named(options.criterion).by_class
-    if problem.favorable is not None and not is_unused:
-        yield repr(problem.favorable) + (
-            "" if options.favorable else " (change it with --favorable)"
-        )
+    """An encoder's fit has a use for the good outcome only if it works within classes."""
+    options, is_by_class = problem.options, criterion_named(problem.options.criterion).by_class
+    is_used = is_by_class or not (options.command == "fit" and options.encodes)
+    if is_used and problem.favorable is not None:
+        advice = "" if options.favorable else " (change it with --favorable)"
+        yield f"{problem.favorable!r}{advice}"
 
 
 def _features(problem: Problem) -> Iterator[str]:
@@ -144,22 +143,17 @@ def record_of(problem: Problem, out: Path) -> dict[str, Any]:
 
     These keys are part of the formats. Folders and addresses are no one else's business.
     """
-    data, output = (as_word(path.name or ".") for path in (problem.passes.table.path, out))
+    table = problem.passes.table
     points = problem.options.points and Path(problem.options.points).name
     options = replace(problem.options, scheduler=None, points=points)
     libraries = (f"{name} {version(name)}" for name in LIBRARIES)
     return {
         "version": version("invarep"),
-        "command": ["invarep", options.command, data, *options.words(), "--out", output],
+        "command": options.line(table.path.name or ".", out.name or "."),
         "seed": options.seed,
-        "sha256": problem.passes.table.sha256(),
+        "sha256": table.sha256(),
         "libraries": ", ".join([f"Python {platform.python_version()}", *libraries]),
     }
-
-
-def as_word(path: str) -> str:
-    """A path that no parser takes for an option."""
-    return f"./{path}" if path.startswith("-") else path
 
 
 def check_folder(folder: Path, names: Collection[str], *inputs: Path) -> None:

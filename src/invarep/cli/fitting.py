@@ -117,8 +117,8 @@ def _screening(problem: Problem, categorical: list[str]) -> Screening:
     keys = set(find_keys(rows).values()) - set(categorical)  # which the fit will ignore
     columns = [problem.overview.sample.X[name] for name in roles.features]
     X = pl.DataFrame([column for column in columns if column.name not in keys] or columns)
-    types, kept = (options.target_type, options.sensitive_types), {*roles.named, *roles.directions}
-    return screen(replace(rows, X=X), *types, options.seed, kept, problem.passes.table.n_rows)
+    types, n_rows = (options.target_type, options.sensitive_types), problem.passes.table.n_rows
+    return screen(replace(rows, X=X), *types, options.seed, roles.named, n_rows)
 
 
 def describe_fit(problem: Problem, compared: Iterable[object] = ()) -> None:
@@ -150,7 +150,7 @@ def _caveats(problem: Problem) -> Iterator[str]:
         )
     features, arrays = set(roles.features), problem.passes.table.header.arrays
     used = {name: own for name, own in arrays.items() if features.intersection(own)}
-    if used and (others := features.difference(*used.values(), roles.named, roles.directions)):
+    if used and (others := features.difference(*used.values(), roles.named)):
         yield (
             f"Beside {listing(used)}, the features include {listing(sorted(others))}. If that is a "
             f"label or an id, pass it to --drop, or use --features {next(iter(used))!r}."

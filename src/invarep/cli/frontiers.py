@@ -11,7 +11,7 @@ import polars as pl
 
 from invarep import report
 from invarep._typing import Array
-from invarep.cli.description import as_word, check_folder, facts_of
+from invarep.cli.description import check_folder, facts_of
 from invarep.cli.fitting import describe_fit, prepare
 from invarep.cli.options import DECLARED, Options
 from invarep.cli.problem import Problem
@@ -88,18 +88,10 @@ def _fit_command(problem: Problem, data: str) -> list[str]:
     unwanted = ("max_gap", "min_ratio", "max_leakage", "tau", "scheduler")
     kept = {k: v for k, v in given.items() if "fit" in DECLARED[k].commands and k not in unwanted}
     if "features" not in kept:
-        others = [
-            c.column for c in roles.predictions + roles.test if c.column not in roles.features
-        ]
-        kept["drop"] = tuple(dict.fromkeys([*problem.options.drop, *others]))
-    return [
-        "invarep",
-        "fit",
-        as_word(data),
-        *Options("fit", **kept).words(),
-        "--out",
-        SUGGESTED_MODEL,
-    ]
+        others = (c.column for c in roles.predictions + roles.test)
+        dropped = [*problem.options.drop, *(name for name in others if name not in roles.features)]
+        kept["drop"] = tuple(dict.fromkeys(dropped))
+    return Options("fit", **kept).line(data, SUGGESTED_MODEL)
 
 
 def _seen_from(folder: Path, data: Path) -> str:
@@ -113,10 +105,10 @@ def _seen_from(folder: Path, data: Path) -> str:
 def run_demo(out: Path, _: Options, terminal: Terminal) -> None:
     """Trace a frontier of decisions and one of encoders, on a generated table of loans."""
     data, loans = out / "demo-loans.csv", make_lending().frame
-    shared = partial(Options, "frontier", target=["outcome"], sensitive=["community"])
+    shared = partial(Options, "frontier", target=("outcome",), sensitive=("community",))
     halves = {
-        "Decisions": (out, shared(compare=["current_score>=0.5"])),
-        "Encoder": (out / "encoder", shared(drop=["current_score"], encoder=True)),
+        "Decisions": (out, shared(compare=("current_score>=0.5",))),
+        "Encoder": (out / "encoder", shared(drop=("current_score",), encoder=True)),
     }
     check_writable(data)
     for folder, _options in halves.values():

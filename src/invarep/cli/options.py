@@ -277,23 +277,24 @@ class Options:
         return {
             declared.argument: value if declared.metavar else declared.means
             for name, value in self.given().items()
-            if (declared := DECLARED[name]).argument and not isinstance(value, list | tuple)
+            if (declared := DECLARED[name]).argument and not isinstance(value, tuple)
         }
 
-    def words(self) -> list[str]:
-        """The words that would give these options again, in a form that can be pasted."""
+    def line(self, data: str, out: str) -> list[str]:
+        """The words that would run this again, in a form that can be pasted."""
         from invarep.io.cells import visible  # a space in a name finds the same column
 
-        words = []
+        data, out = (f"./{path}" if path.startswith("-") else path for path in (data, out))
+        words = ["invarep", self.command, data]
         for name, given in self.given().items():
             word = flag_of(name)
-            for value in given if isinstance(given, list | tuple) else [given]:
+            for value in given if isinstance(given, tuple) else [given]:
                 if value is True:
                     words.append(word)
                     continue
                 text = str(value) if DECLARED[name].section == READING else visible(str(value))
                 words += [f"{word}={text}"] if text[:1] == "-" else [word, text]
-        return words
+        return [*words, "--out", out]
 
 
 _FIELDS = [own for own in fields(Options) if own.metadata]

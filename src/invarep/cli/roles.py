@@ -32,7 +32,9 @@ class Roles:
         self.subject = header.expand(options.subject)
         self.base_score = header.expand(options.base_score)
         self.directions = _directions(options, header)  # of a scorecard's columns
-        self.named = {*header.expand(options.features), *self.base_score}  # as features
+        # The features that were asked for by name, which no screening leaves out.
+        self.named = {*header.expand(options.features), *self.base_score, *self.directions}
+        self.named |= _columns(self.attributes) if options.use_sensitive else set()
         self._check(header)
         self.features = [] if options.is_audit else self._features(header)
 
@@ -124,23 +126,24 @@ class Roles:
 
     def _features(self, header: Header) -> list[str]:
         options = self.options
+        listed = {*header.expand(options.features), *self.base_score}
         barred = dict.fromkeys(self.subject, "--subject") | {self.weight: "--weight"}
         barred |= dict.fromkeys(_columns(self.predictions) - set(self.base_score), "--compare")
         sensitive = _columns(self.attributes)
         barred |= dict.fromkeys(() if options.use_sensitive else sensitive, "--sensitive")
         barred |= dict.fromkeys(_columns(self.targets), "--target")
-        for name in sorted({*self.named, *self.directions}.intersection(barred)):
+        for name in sorted(listed.union(self.directions).intersection(barred)):
             remedy = ", or pass --use-sensitive" if barred[name] == "--sensitive" else ""
             raise InputError(
                 f"Column {name!r} is given to {barred[name]}, so it cannot be a feature. "
                 f"Name it in one place only{remedy}."
             )
-        self.named |= sensitive if options.use_sensitive else set()
+        listed |= sensitive if options.use_sensitive else set()
         # Beside an embedding, the other columns are labels and ids, which no eraser should move.
         vectors = {name for columns in header.arrays.values() for name in columns}
         offered = vectors if vectors and options.eraser else set(header.names)
         # The test rows differ from all others in their own column, so nothing is learned of it.
-        wanted = self.named | (set() if options.features else offered - _columns(self.test))
+        wanted = listed | (set() if options.features else offered - _columns(self.test))
         wanted -= set(header.expand(options.drop)) - set(self.base_score)
         if unused := [name for name in self.directions if name not in wanted]:
             raise InputError(
