@@ -214,6 +214,16 @@ def test_rows_with_no_attribute_stop_an_encoder_and_teach_a_predictor(kind):
         small(kind).fit(X, y, sensitive_features=[None, *"ab" * 199, None])
 
 
+def test_one_row_is_spoken_of_as_one():
+    first, model = np.arange(400) == 0, small(FairClassifier, allow_missing_target=True)
+    with pytest.warns(InvarepWarning, match="^1 training row has no sensitive attribute"):
+        model.fit(X, y, sensitive_features=np.where(first, np.nan, s))
+    with pytest.raises(InputError, match=r"^1 sample weight is negative"):
+        model.fit(X, y, sensitive_features=s, sample_weight=np.where(first, -1, 1))
+    with pytest.raises(InputError, match="infinity in 1 row of"):
+        model.fit(X, np.where(first, np.inf, y), sensitive_features=s)
+
+
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
@@ -226,6 +236,10 @@ def test_rows_with_no_attribute_stop_an_encoder_and_teach_a_predictor(kind):
         (KernelEncoder(regularization="none"), "or 'auto'"),
         (KernelEncoder(dtype=int), "dtype cannot be"),
         (KernelEncoder(criterion="equalized_odds", target_type="continuous"), "needs class labels"),
+        (KernelEncoder(random_state=-1), "random_state cannot be -1"),
+        (KernelEncoder(random_state="0"), "random_state cannot be '0'"),
+        (KernelEncoder(sensitive_type=["auto"] * 2), "2 types were given for 1 column\\."),
+        (KernelEncoder(categorical_features=[True]), "mask of 1 value for 5 columns"),
         (FairClassifier(5), "max_gap cannot be 5"),
         (FairClassifier(favorable_label="yes"), "'yes' is not a class"),
         (FairClassifier(class_weight={2: 1}), "2, which is not a class"),

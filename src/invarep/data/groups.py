@@ -10,7 +10,7 @@ from typing import Any, Self, get_args
 import numpy as np
 import polars as pl
 
-from invarep._errors import GROUPS, Argument, InputError, check_choice, listing, suggestion
+from invarep._errors import GROUPS, Argument, InputError, check_choice, counted, listing, suggestion
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
 from invarep.criteria import Criterion
 from invarep.data.frames import MAX_NUMERIC_LEVELS as MAX_NUMERIC_LEVELS
@@ -128,9 +128,8 @@ def column_types(frame: pl.DataFrame, types: ColumnTypes) -> dict[str, ColumnTyp
     """Spell out the caller's choice for each column. Only a numeric one is left "auto"."""
     chosen: list[Any] = list(types) if np.ndim(types) else [types] * frame.width
     if len(chosen) != frame.width:
-        raise InputError(
-            f"{len(chosen)} types were given for {frame.width} columns. Give one each."
-        )
+        given = counted(len(chosen), "type was", "types were")
+        raise InputError(f"{given} given for {counted(frame.width, 'column')}. Give one each.")
     spelled: dict[str, ColumnType] = {}
     for column, choice in zip(frame, chosen, strict=True):
         check_choice(f"The type of {column.name!r}", choice, get_args(ColumnType))

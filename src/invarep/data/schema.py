@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from invarep._errors import COLUMNS, Argument, InputError, listing, suggestion
+from invarep._errors import COLUMNS, Argument, InputError, counted, listing, suggestion
 from invarep._typing import Array, Data
 from invarep.data.columns import (
     Levels,
@@ -328,8 +328,8 @@ def named_columns(marks: Data, names: tuple[str, ...], parameter: str) -> list[s
         if len(marks) != len(names):
             raise InputError(
                 Argument(parameter),
-                f" is a mask of {len(marks)} values for {len(names)} columns. "
-                "Give one value a column.",
+                f" is a mask of {counted(len(marks), 'value')} for "
+                f"{counted(len(names), 'column')}. Give one value a column.",
             )
         return [name for name, mark in zip(names, marks, strict=True) if mark]
     chosen, known = [], set(names)

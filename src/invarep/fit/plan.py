@@ -263,9 +263,9 @@ def infer_schema(survey: Survey, settings: KernelSettings) -> Schema:
     found = {} if sample.subjects is None else find_keys(sample)  # a key would have given subjects
     keys = [name for name in found.values() if name not in marked]
     is_native = settings.estimator is not None and not makes_forests(settings.estimator)
-    if keys:
+    for key in keys:
         fate = "your estimator gets it as it is" if is_native else "is no feature"
-        said = f"{listing(keys)} says whose row each is, and {fate}."
+        said = f"{key!r} says whose row each is, and {fate}."
         warn(said, " If it is meant as a category, name it in ", option, ".")
     types = zip(names, getattr(sample.template, "dtypes", ()), strict=False)
     marked += [name for name, dtype in types if str(dtype) == "category"]

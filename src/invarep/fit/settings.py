@@ -7,13 +7,13 @@ field has the name of the estimator's parameter, and one that is no parameter ke
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from invarep._errors import FEATURES, Argument, InputError, check_choice, check_count, check_valid
+from invarep._errors import FEATURES, Argument, check_choice, check_count, check_valid
 from invarep._typing import ColumnTypes, Data, Label
 from invarep.criteria import Budget, Criterion, criterion_named
 from invarep.data.groups import MIN_GROUP_SIZE
@@ -191,10 +191,8 @@ def _check_estimator(estimator: Any) -> None:
 def draw_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31 - 1))
-    try:
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    except ValueError:
-        wanted = "Give None, a generator, or a whole number of 0 or more that fits 32 bits."
-        raise InputError(
-            Argument("random_state"), f" cannot be {random_state!r}. {wanted}"
-        ) from None
+    is_seed = isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32
+    is_state = random_state is np.random or isinstance(random_state, np.random.RandomState | None)
+    wanted = "None, a generator, or a whole number from 0 to 2**32 - 1"
+    check_valid("random_state", random_state, is_seed or is_state, wanted)
+    return int(check_random_state(random_state).randint(2**31 - 1))
