@@ -218,6 +218,8 @@ def test_one_row_is_spoken_of_as_one():
     first, model = np.arange(400) == 0, small(FairClassifier, allow_missing_target=True)
     with pytest.warns(InvarepWarning, match="^1 training row has no sensitive attribute"):
         model.fit(X, y, sensitive_features=np.where(first, np.nan, s))
+    with pytest.warns(InvarepWarning, match="^1 training row has no outcome"):
+        model.fit(X, np.where(first, np.nan, y), sensitive_features=s)
     with pytest.raises(InputError, match=r"^1 sample weight is negative"):
         model.fit(X, y, sensitive_features=s, sample_weight=np.where(first, -1, 1))
     with pytest.raises(InputError, match="infinity in 1 row of"):

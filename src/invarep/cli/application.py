@@ -160,8 +160,8 @@ def _check_widths(file: ModelFile, header: io.Header) -> None:
         columns = header.arrays.get(name, ())
         if len(columns) != width and features.intersection(columns):
             raise InputError(
-                f"{name!r} has {len(columns):,} columns, but had {width:,} in the fit. Use vectors "
-                "that were made in the same way, or fit again."
+                f"{name!r} has {counted(len(columns), 'column')}, but had {width:,} in the fit. "
+                "Use vectors that were made in the same way, or fit again."
             )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from invarep._errors import Argument, InputError, Message, check_share, is_number
+from invarep._errors import Argument, InputError, Message, check_share, check_valid, is_number
 from invarep.fit.path import KernelPath, Solution
 from invarep.fit.settings import KernelSettings
 from invarep.fit.statistics import Statistics
@@ -26,11 +26,8 @@ class ClosedFormSettings(KernelSettings):
         check_share("tau", self.tau)
         n: Any = self.n_components
         is_count = is_number(n) and isinstance(n, Integral) and int(n) >= 1
-        if not (n is None or is_count or (is_number(n) and 0 < n < 1)):
-            raise InputError(
-                Argument("n_components"),
-                f" cannot be {n!r}. Give a whole number, a fraction below 1, or None.",
-            )
+        is_valid = n is None or is_count or (is_number(n) and 0 < n < 1)
+        check_valid("n_components", n, is_valid, "a whole number, a fraction below 1, or None")
 
 
 class ClosedFormPath(KernelPath[ClosedForm]):

@@ -10,7 +10,7 @@ import polars as pl
 from scipy.stats import binom
 
 from invarep._display import FOUR_FIFTHS
-from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, Message
+from invarep._errors import CLASSES, FEWEST_ROWS, Argument, InputError, Message, counted
 from invarep._typing import Array, ColumnType, ColumnTypes, Label
 from invarep.auditing.attributes import Attributes, AuditedRows
 from invarep.auditing.auditor import Auditor
@@ -298,10 +298,10 @@ def _shared_subjects(test: Rows, others: Source) -> tuple[str, ...]:
     tested = np.unique(_keys(test))
     n_shared = others.reduce(lambda rows: int(np.isin(_keys(rows), tested).sum()))
     note = Message(
-        f"{n_shared:,} rows outside ",
+        f"{counted(n_shared, 'row')} outside ",
         Argument("test_rows"),
-        " belong to subjects who also have rows inside. The figures hold for returning "
-        "subjects, and may be too good for new ones.",
+        f" {'belongs' if n_shared == 1 else 'belong'} to subjects who also have rows inside. The "
+        "figures hold for returning subjects, and may be too good for new ones.",
     )
     return (note,) if n_shared else ()
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
-from invarep._errors import InputError, check_count
+from invarep._errors import InputError, check_count, counted
 from invarep._typing import Array, Data
 from invarep.data.frames import as_array
 from invarep.metrics import demographic_parity_gap, dep, kcc
@@ -104,7 +104,8 @@ def _checked(setting: float, embedding: Sequence[Data], splits: Splits) -> Embed
         if z.ndim not in (1, 2) or z.dtype.kind not in "biuf":
             raise InputError(f"{subject} is not a matrix of numbers. Pass (rows, width).")
         if n := np.count_nonzero(~np.isfinite(z)):
-            raise InputError(f"{subject} has {n:,} values that are NaN or infinite. Correct them.")
+            values = counted(n, "value that is", "values that are")
+            raise InputError(f"{subject} has {values} NaN or infinite. Give finite numbers.")
         parts.append((z[:, None] if z.ndim == 1 else z).astype(np.float64))
         if parts[-1].shape != (expected := (len(rows.y), max(parts[0].shape[1], 1))):
             raise InputError(

@@ -9,7 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from invarep._errors import Argument, InputError, Message, check_share, listing, suggestion, warn
+from invarep._errors import (
+    Argument,
+    InputError,
+    Message,
+    check_share,
+    counted,
+    listing,
+    suggestion,
+    warn,
+)
 from invarep._typing import Array, ColumnTypes, Label
 from invarep.criteria import Budget, Constraints, selection_band
 from invarep.data.groups import MAX_NUMERIC_LEVELS
@@ -276,10 +285,10 @@ def _warn_of_missing_outcomes(table: Contingency) -> None:
         never = (table.counts.sum(axis=0) == 0) & (table.unlabelled > 0)
         if names := list(compress(table.labels.sensitive.grouping.names, never)):
             strangers = f" No row of {listing(names)} has one, so this criterion cannot judge them."
+    rows = counted(table.n_rows - table.n_labelled, "training row has", "training rows have")
     warn(
-        f"{table.n_rows - table.n_labelled:,} training rows have no outcome. They count in {use}."
-        f"{strangers} Outcomes that are seen only for those who were approved are selective: for "
-        "rows unlike them, a score is a guess."
+        f"{rows} no outcome. Such rows count in {use}.{strangers} Outcomes that are seen only for "
+        "those who were approved are selective: for rows unlike them, a score is a guess."
     )
 
 
