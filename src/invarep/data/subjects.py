@@ -307,7 +307,7 @@ def _find_copies(rows: Rows, n_probes: int) -> Copies | None:
     x, rng = as_numbers(rows.X), np.random.default_rng(0)
     if (count := min(MOST_COPIES, len(x) // 20)) < 2:
         return None
-    _, first, kinds, sizes = np.unique_all(_prints(x))
+    _, first, kinds, sizes = np.unique_all(_prints(x + 0.0))  # with one zero
     repeated = rng.permutation(first[sizes > 1])[: n_probes // 3]
     probes = np.union1d(repeated, rng.permutation(len(x))[: n_probes - len(repeated)])
     n_exact = np.minimum(sizes[kinds[probes]] - 1, count)
