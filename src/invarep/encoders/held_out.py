@@ -1,5 +1,7 @@
 """Rows kept out of a fit, and what probes read from them."""
 
+from typing import Any
+
 import numpy as np
 
 from invarep._typing import Array
@@ -49,11 +51,9 @@ def measure_leakage(
     weights: Array | None = None,
     *,
     most_rows: int = MOST_HELD_OUT,
-    kernel_measures: bool = False,
-    quickly: bool = False,
-    stop_above: float = 1.0,
     uncertified: str | None = TRIAL_FIT,
     n_choices: int = 1,
+    **options: Any,
 ) -> Leakage:
     """Probe z on the rows that are not marked as `fitted`, as the fit's criterion compares them.
 
@@ -80,16 +80,7 @@ def measure_leakage(
     # A group that the fit leaves out is not held against its budget. A certificate covers it.
     is_hidden = np.append(table.constrained.any(axis=0), False)[s.codes] | ~table.constrained.any()
     probed = representation(np.where(is_hidden, strata, -1))
-    found = run_probes(
-        probed,
-        settings.criterion,
-        N_FOLDS,
-        most_rows,
-        settings.seed,
-        kernel_measures=kernel_measures,
-        quickly=quickly,
-        stop_above=stop_above,
-    )
+    found = run_probes(probed, settings.criterion, N_FOLDS, most_rows, settings.seed, **options)
     if uncertified is None and np.ptp(rows.weight_array() / copies):
         uncertified = SAMPLING_WEIGHTS
     everyone = probed if uncertified or is_hidden.all() else representation(strata)

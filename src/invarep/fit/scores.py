@@ -27,11 +27,8 @@ MOSTLY = 0.9
 
 
 def find_base_score(columns: Data, statistics: Statistics) -> BaseScore:
-    schema, sample, n_classes = (
-        statistics.plan.schema,
-        statistics.sample,
-        len(statistics.table.classes),
-    )
+    schema, sample = statistics.plan.schema, statistics.sample
+    n_classes = len(statistics.table.classes)
     names = named_columns(columns, schema.names, "base_score")
     if len(names) != n_classes and (len(names), n_classes) != (1, 2):
         raise InputError(

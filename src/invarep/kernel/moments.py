@@ -146,6 +146,7 @@ def sum_products(
         if len(fold)
         for index in np.array_split(fold, -(-len(fold) // CHUNK_ROWS))
     ]
+    pieces.sort(key=lambda piece: -len(piece[1]))  # so that the threads finish together
     sums, cut = np.zeros((len(folds), 1 + width, 1 + width)), 1 + n_dense
     for fold, dense, mixed, sparse in in_parallel(products, pieces):
         sums[fold, :cut, :cut] += dense

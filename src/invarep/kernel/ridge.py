@@ -59,7 +59,7 @@ class Whitener:
 
     def solve(self, columns: Array) -> Array:
         """(C + gamma I)^-1 columns."""
-        return self.unwhiten(self.whiten(columns))
+        return scipy.linalg.cho_solve((self.factor, True), columns, check_finite=False)
 
 
 FOLDS = 5

@@ -211,13 +211,14 @@ class ErasurePath(ModelPath[Erasure]):
         keeps, kept, d = partial(self._keeps, budget), self._trial.variance_kept, self.schema.width
         if keeps(IDENTITY):
             return IDENTITY
-        wide = [point for point in (LEACE, HALFWAY, FULL) if self._may_keep(point, budget)]
+        most = budget + TOLERANCE
+        wide = [point for point in (LEACE, HALFWAY, FULL) if self._mark(point) <= most]
         best = next(filter(keeps, sorted(wide, key=kept, reverse=True)), None)
         if best and kept(best) >= kept(FULL):
             return best
 
         narrow = [Point(1, rank) for rank in RANKS if rank < d]
-        narrow = [point for point in narrow if point.rank == 1 or self._may_keep(point, budget)]
+        narrow = [point for point in narrow if point.rank == 1 or self._mark(point) <= most]
         narrow = [point for point in narrow if not best or kept(point) > kept(best)]
         # The quick probes find the place, and the slow ones seldom move it.
         end = bisect_left(narrow, True, key=lambda point: not keeps(point, quickly=True))
@@ -231,9 +232,6 @@ class ErasurePath(ModelPath[Erasure]):
             is_safe = point.tau == 1 and self._mark(point) <= budget
             return is_safe and within_budget(self._trial.on_all_rows(point), budget) is not False
         return verdict
-
-    def _may_keep(self, point: Point, budget: float) -> bool:
-        return self._mark(point) <= budget + TOLERANCE
 
     def _mark(self, point: Point) -> float:
         """The AUC that the fit's own errors allow a probe."""
@@ -361,7 +359,7 @@ class Trial:
         found = self.leakage(point)
         if found.n_rows >= FEWEST_PROBED and (found.auc_interval or (0, 1))[0] > budget:
             return found
-        # Where few kinds of row each keep an output of their own, it tells all that X does.
+        # If there are few kinds of row and each keeps its own output, z tells all that X does.
         x, z = (np.unique(self._output(at).round(4), axis=0) for at in (IDENTITY, point))
         n_subjects, found = self._rows.subject_codes().max() + 1, self.leakage(IDENTITY, budget)
         if len(x) <= len(z) + 1 < FEW_KINDS * n_subjects and (found.auc or 0) > budget:

@@ -288,7 +288,8 @@ def _with_large_groups(source: Source, settings: Settings, survey: Survey) -> tu
     """Leave out the rows whose attribute is missing, and then those of the smallest groups."""
     survey.check_complete(settings.allow_missing_sensitive)
     if survey.n_unknown:
-        survey = first_pass(source := source.where(_with_attribute), settings)
+        source = source.where(lambda rows: rows[complete_rows(rows.s)])
+        survey = first_pass(source, settings)
     groups, lines = survey.groups("s")
     sizes = np.bincount(lines, survey.counts["count"])
     if groups.columns and (small := sizes < SMALLEST_CELL).any():
@@ -298,17 +299,9 @@ def _with_large_groups(source: Source, settings: Settings, survey: Survey) -> tu
                 "groups, or pass more than 1 sample of each."
             )
         warn(too_small(compress(groups.names, small)))
-        source = source.where(partial(_outside, groups, small))
+        source = source.where(lambda rows: rows[~small[groups.codes(rows.s)]])
         survey = first_pass(source, settings)
     return source, survey
-
-
-def _with_attribute(rows: Rows) -> Rows:
-    return rows[complete_rows(rows.s)]
-
-
-def _outside(groups: Grouping, marked: Array, rows: Rows) -> Rows:
-    return rows[~marked[groups.codes(rows.s)]]
 
 
 def _in_one_unit(rows: Rows) -> Schema:

@@ -19,7 +19,7 @@ from invarep.data.rows import Rows
 from invarep.data.schema import Features
 from invarep.encoders.held_out import held_out_rows, measure_leakage, within_budget
 from invarep.encoders.invariant.quantizer import CodingProblem, principal_axes
-from invarep.encoders.invariant.selection import UNPROVEN, Candidate, CodeSearch, questions_about
+from invarep.encoders.invariant.selection import UNPROVEN, Candidate, CodeSearch
 from invarep.fit.labels import Labels
 from invarep.fit.path import KernelPath, Solution
 from invarep.fit.sample import Sample
@@ -90,11 +90,10 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         statistics = replace(statistics, sums=replace(statistics.sums, sample=(rows,)))
         super().__init__(statistics, settings)
 
-        self._held_out = held_out_rows(statistics.sample, settings.seed)
+        self._sample = sample = statistics.sample
+        self._held_out = held_out_rows(sample, settings.seed)
         self._scores = scores = Scores(statistics, settings.n_components)
-        questions = list(questions_about(statistics.sample, scores.problem))
-        rank = self.table.labels.target.rank
-        self._search = CodeSearch(scores.problem, questions, scores.classes, rank, settings.n_codes)
+        self._search = CodeSearch(sample, scores.problem, scores.classes, settings.n_codes)
 
     def solve(self, setting: float) -> Solution[InvariantEncoding]:
         found, codes = self._solved(setting)
@@ -156,7 +155,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         One is of its codes. The other is of what its exact value tells, to someone who has seen
         the same features before.
         """
-        search, problem, sample = self._search, self._scores.problem, self.statistics.sample
+        search, problem, sample = self._search, self._scores.problem, self._sample
         kinds = np.unique_all(sample.x.fingerprints())
         recurs = kinds.counts[kinds.inverse_indices] > 1
         looked_up = recurs * (1 + (problem.memberships[:, :1].sum(axis=1) > 0))
@@ -172,7 +171,7 @@ class InvariantPath(KernelPath[InvariantEncoding]):
     @cached_property
     def _left_out_leakage(self) -> Leakage:
         """Of the continuous z, with each training row scored as if it had been left out."""
-        sample, z = self.statistics.sample, self._scores.raw @ self._scores.mixing
+        sample, z = self._sample, self._scores.raw @ self._scores.mixing
         return measure_leakage(self.table, sample.rows, z, np.zeros(len(z), bool), sample.shares)
 
     def _leakage(self, model: InvariantEncoding, codes: Candidate | None) -> Leakage:
@@ -182,18 +181,16 @@ class InvariantPath(KernelPath[InvariantEncoding]):
         if new := self._reserve:
             z, fitted = model(new.x), np.zeros(len(new.x), bool)
             return measure_leakage(self.table, new.rows, z, fitted, new.shares, uncertified=None)
-        sample, problem, trial = self.statistics.sample, self._scores.problem, codes.quantizer
+        sample, problem, trial = self._sample, self._scores.problem, codes.quantizer
         fitted = ~self._held_out
         if trial.weight and fitted.any():
             trial = trial.fitted(problem[fitted], trial.weight)
         z = trial.centres[trial.codes(problem)]
-        reason = (
+        why = (
             f"a fit keeps rows back for one only from {self.settings.reserves_from:,} subjects "
             "without weights, so run `leakage` on new rows"
         )
-        return measure_leakage(
-            self.table, sample.rows, z, fitted, sample.shares, uncertified=reason
-        )
+        return measure_leakage(self.table, sample.rows, z, fitted, sample.shares, uncertified=why)
 
     def _caveats(self, codes: Candidate, setting: float) -> Iterator[str]:
         """Say what the rows leave uncertain, and where hiding has cost much."""

@@ -59,14 +59,9 @@ class CodingProblem:
     owners: Array  # (q,): each column's stratum
 
     def __getitem__(self, rows: Array) -> Self:
-        return replace(
-            self,
-            kept=self.kept[rows],
-            memberships=self.memberships[rows],
-            attribute=self.attribute[rows],
-            shares=self.shares[rows] / self.shares[rows].sum(),
-            strata=self.strata[rows],
-        )
+        own = {name: getattr(self, name)[rows] for name in ("kept", "memberships", "attribute")}
+        shares = self.shares[rows] / self.shares[rows].sum()
+        return replace(self, shares=shares, strata=self.strata[rows], **own)
 
     @cached_property
     def inputs(self) -> Array:
@@ -104,10 +99,8 @@ class CodingProblem:
 
     def objective(self, codes: Array, weight: float) -> float:
         count = codes.max() + 1
-        divergence = np.sum(
-            self.sums(codes, self.attribute, count).T ** 2 / self.masses(codes, count)
-        )
-        return 1 - self.explained(codes) + weight * float(divergence)
+        terms = self.sums(codes, self.attribute, count).T ** 2 / self.masses(codes, count)
+        return 1 - self.explained(codes) + weight * float(terms.sum())
 
     def masses(self, codes: Array, count: int) -> Array:
         """(q, count): what each squared covariance is divided by in the divergence."""

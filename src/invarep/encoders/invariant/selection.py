@@ -11,9 +11,9 @@ This is Stein's estimate of a held-out figure, without the noise of holding rows
 """
 
 from bisect import bisect
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import count, islice
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +115,7 @@ class Question:
         return max(float(by_subject / (terms**2 @ (1 / shares[codes] - 1))), 0)
 
 
-def questions_about(sample: Sample, problem: CodingProblem) -> Iterator[list[Question]]:
+def _questions(sample: Sample, problem: CodingProblem) -> Iterator[list[Question]]:
     """For each way of grouping the rows, what a probe is asked in each stratum.
 
     The ways are each column's groups and their intersections. A number is cut at its median, and
@@ -153,32 +153,28 @@ def _spread(shares: Array) -> float:
     return float(errors.sum() - errors.trace()) / 4
 
 
-@dataclass(frozen=True)
 class Candidate:
-    quantizer: Quantizer
-    codes: Array  # of the training rows
-    explained: float  # the share of t's variance
-    reading: Reading
+    """A quantizer without its unused codes, and what it does on the training rows."""
 
-    @property
-    def leak(self) -> float:
-        return self.reading.leak
+    def __init__(self, search: "CodeSearch", quantizer: Quantizer) -> None:
+        codes = quantizer.codes(search.problem)
+        is_used = np.bincount(codes, minlength=len(quantizer)) > 0
+        self.quantizer, self.codes = quantizer.only(is_used), (np.cumsum(is_used) - 1)[codes]
+        self.explained = search.problem.explained(self.codes)  # the share of t's variance
+        self.reading = search.read(self.codes, quantizer.freedom)
+        self.leak = self.reading.leak
 
 
 class CodeSearch:
     """Follows each number of codes through ever heavier weights, as far as is asked of it."""
 
     def __init__(
-        self,
-        problem: CodingProblem,
-        questions: Sequence[Sequence[Question]],
-        classes: Array,
-        target_rank: int,
-        most_codes: int | None,
+        self, sample: Sample, problem: CodingProblem, classes: Array, most_codes: int | None
     ) -> None:
         """`classes` are the rows' likeliest, or all 0. Each gets a code of its own if it can."""
-        self.problem, self.questions, self.classes = problem, questions, classes
-        self.target_rank, self.n_classes = target_rank, max(len(np.unique(classes)), 2)
+        self.problem, self.questions = problem, list(_questions(sample, problem))
+        self.classes, self.n_classes = classes, max(len(np.unique(classes)), 2)
+        self.target_rank = sample.y.variable.rank
         most = most_codes or max(CODE_COUNTS[-1], self.n_classes)
         counts = {*CODE_COUNTS, self.n_classes, most}
         self.counts = sorted((n for n in counts if n <= most), reverse=True)
@@ -278,7 +274,7 @@ class CodeSearch:
                 beyond = leads[leads > cut + 1e-5].min(initial=np.inf)
                 if np.isfinite(beyond):
                     offsets = quantizer.offsets - [0, (cut + beyond) / 2]
-                    yield self._judged(replace(quantizer, offsets=offsets, weight=0))
+                    yield Candidate(self, replace(quantizer, offsets=offsets, weight=0))
 
     def _path(self, n_codes: int) -> Iterator[Candidate]:
         if n_codes not in self._paths:
@@ -287,22 +283,15 @@ class CodeSearch:
             start = Quantizer.start(self.problem, codes, n_codes, n_directions)
             self._paths[n_codes] = [self._fitted(start, 0)]
         path = self._paths[n_codes]
-        for step in count():
+        for step, weight in enumerate(WEIGHTS):
             if step == len(path):
-                if step == len(WEIGHTS) or not path[-1].quantizer.prices[:, 1:].size:
+                if not path[-1].quantizer.prices[:, 1:].size:  # one code, or nothing to price
                     return
-                path.append(self._fitted(path[-1].quantizer, WEIGHTS[step]))
+                path.append(self._fitted(path[-1].quantizer, weight))
             yield path[step]
 
     def _fitted(self, start: Quantizer, weight: float) -> Candidate:
-        return self._judged(start.fitted(self.problem, weight))
-
-    def _judged(self, quantizer: Quantizer) -> Candidate:
-        codes = quantizer.codes(self.problem)
-        is_used = np.bincount(codes, minlength=len(quantizer)) > 0
-        codes = (np.cumsum(is_used) - 1)[codes]
-        reading = self.read(codes, quantizer.freedom)
-        return Candidate(quantizer.only(is_used), codes, self.problem.explained(codes), reading)
+        return Candidate(self, start.fitted(self.problem, weight))
 
 
 def _safe_side(path: list[Candidate], budget: float, *, is_last: bool) -> list[Candidate]:
