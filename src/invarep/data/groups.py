@@ -91,9 +91,10 @@ class Grouping:
             if any(isinstance(level, str) for level in levels):  # a number finds its text too
                 binned = binned.with_columns(level_text(binned[name]))
         kinds, index = binned.hash_rows(), {key: code for code, key in enumerate(self.keys)}
-        firsts = kinds.arg_unique()
-        codes = [index.get(key, -1) for key in binned[firsts].rows()]
-        return kinds.replace_strict(kinds[firsts], codes, return_dtype=pl.Int64).to_numpy()
+        prints, firsts = kinds.to_numpy(), kinds.arg_unique().to_numpy()
+        firsts = firsts[np.argsort(prints[firsts])]
+        codes = np.array([index.get(key, -1) for key in binned[firsts].rows()], np.intp)
+        return codes[np.searchsorted(prints[firsts], prints)]
 
     def margin(self, columns: tuple[str, ...]) -> tuple["Grouping", Array]:
         """The grouping by some of the columns, and the place in it of each of these groups."""

@@ -293,8 +293,8 @@ def _split(
         return cast(Array, X), []
     columns = list(zip(framed(X, names), kinds, strict=True))
     numeric = [_numbers(column, kind) for column, kind in columns if kind != "category"]
-    numbers = pl.DataFrame(numeric).to_numpy(order="c") if numeric else np.empty((len(X), 0))
-    return numbers, [column for column, kind in columns if kind == "category"]
+    numbers = pl.DataFrame(numeric).to_numpy() if numeric else np.empty((len(X), 0))
+    return np.ascontiguousarray(numbers), [column for column, kind in columns if kind == "category"]
 
 
 def _numbers(column: pl.Series, kind: Kind) -> pl.Series:

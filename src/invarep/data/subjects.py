@@ -90,7 +90,7 @@ def _find_subjects(source: Source, survey: Survey) -> Callable[[Rows], Array] | 
 
     prints = pl.Series(_prints(sample.X))
     n_repeats = len(sample) - prints.n_unique()
-    screened = _slab(_at_most_twice(sample, prints, n_repeats) if n_repeats else sample)
+    screened = _screened(sample, prints, n_repeats)
     if not (copies := _find_copies(screened, SCREENING_PROBES)):
         return Rows.position_array if _weights_are_copies(screened) else None
     if copies.are_exact:
@@ -214,22 +214,21 @@ def _weights_are_copies(rows: Rows) -> bool:
     return is_open and bool(_find_copies(rows[repeated], SCREENING_PROBES))
 
 
-def _at_most_twice(rows: Rows, prints: pl.Series, n_repeats: int) -> Rows:
-    """If equal features come with equal labels, two of a row show as much as any number."""
+def _screened(rows: Rows, prints: pl.Series, n_repeats: int) -> Rows:
+    """Rows that are neighbours in the finest column. Unlike a random few, they keep copies.
+
+    If equal features come with equal labels, two of a row show as much as any number.
+    """
     labels = rows.s.hash_rows() ^ (0 if rows.y is None else rows.y.hash_rows(1))
-    if len(rows) - (prints.hash() ^ labels).n_unique() < 0.95 * n_repeats:
-        return rows
-    return rows[(prints.is_first_distinct() | prints.is_last_distinct()).to_numpy()]
-
-
-def _slab(rows: Rows) -> Rows:
-    """Rows that are neighbours in the finest column. Unlike a random few, they keep copies."""
-    if len(rows) <= SCREENED_ROWS:
-        return rows
-    some = np.sort(as_numbers(rows.X[:: len(rows) // 200]), axis=0)
-    finest = int(np.count_nonzero(np.diff(some, axis=0), axis=0).argmax())
-    order = np.argsort(as_numbers(rows.X[:, finest : finest + 1])[:, 0])
-    return rows[np.sort(order[(len(rows) - SCREENED_ROWS) // 2 :][:SCREENED_ROWS])]
+    kept = np.arange(len(rows))
+    if len(rows) - (prints.hash() ^ labels).n_unique() >= 0.95 * n_repeats > 0:
+        kept = np.flatnonzero(prints.is_first_distinct() | prints.is_last_distinct())
+    if len(kept) > SCREENED_ROWS:
+        some = np.sort(as_numbers(rows.X[kept[:: len(kept) // 200]]), axis=0)
+        finest = int(np.count_nonzero(np.diff(some, axis=0), axis=0).argmax())
+        order = np.argsort(as_numbers(rows.X[:, finest : finest + 1][kept])[:, 0])
+        kept = kept[np.sort(order[(len(kept) - SCREENED_ROWS) // 2 :][:SCREENED_ROWS])]
+    return rows[kept]
 
 
 def _prints(X: Features) -> Array:
@@ -256,9 +255,11 @@ def _codes(label: pl.Series) -> Array:
 
 
 def _ranks(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.String:  # whose different values are sorted far sooner than its rows
-        column = column.cast(pl.Enum(column.unique().drop_nulls().sort())).to_physical()
-    return column.rank("dense")
+    """From 1. Of text only the different values are sorted, which is far quicker."""
+    if column.dtype != pl.String:
+        return column.rank("dense")
+    levels = pl.Enum(column.unique().drop_nulls().sort())
+    return column.cast(levels).to_physical().cast(pl.Int64) + 1
 
 
 def _euclidean(x: Array) -> Distances:

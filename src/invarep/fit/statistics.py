@@ -31,7 +31,7 @@ class Covariances:
         self.precision = float(np.finfo(plan.settings.precision).eps)
         self.total = total = pooled(folds)
         self._x, own = slice(plan.features.width), slice(plan.features.width, None)
-        self.of_labels = Moments(total.weight, total.mean[own], total.scatter[own, own])
+        self.of_labels = total[own]
         self.cross_covariance = total.covariance(self._x, own)
         strata = zip(plan.labels.sensitive_columns, table.constrained, strict=True)
         compared = [cells[kept] for cells, kept in strata if kept.any()]
