@@ -63,6 +63,7 @@ def models(X, worth, s, rng):
         "invariant-encoder-continuous": fit(invarep.InvariantEncoder(0, **small), y=None),
         "fair-regressor": fit(invarep.FairRegressor(**small), y=worth),
         "fair-classifier": fit(invarep.FairClassifier(min_ratio=0.8, **small)),
+        "fair-classifier-odds": fit(invarep.FairClassifier(criterion="equalized_odds", **small)),
         "fair-classifier-trees": fit(invarep.FairClassifier(estimator=trees)),
         "fair-classifier-points": fit(
             invarep.FairClassifier(estimator=trees, base_score="points"), X

@@ -124,8 +124,14 @@ def test_on_generated_populations_no_rule_collapses_or_gets_worse_with_a_looser_
 
 @pytest.mark.parametrize(
     "seed",
-    [281, 364, 59],
-    ids=["rare cells", "each attribute by itself, in clumps", "a small group's noise shrinks"],
+    [281, 364, 59, 5293, 5276],
+    ids=[
+        "rare cells",
+        "each attribute by itself, in clumps",
+        "a small group's noise shrinks",
+        "cells too rare to learn one by one",
+        "a ratio of rare errors is noise",
+    ],
 )
 def test_a_rule_is_found_where_the_dual_is_hard_to_solve(seed):
     for trial in budgets.trials(seed):
@@ -141,3 +147,37 @@ def test_the_strictest_budgets_keep_most_of_what_can_be_gained(seed):
     for trial in islice(budgets.trials(seed), 2):
         assert not trial.collapses
         assert not trial.false_alarm
+
+
+@pytest.mark.parametrize("seed", [2188, 5046], ids=["two classes", "ten"])
+def test_a_strict_budget_does_not_gain_by_missing_the_selection_rate(seed):
+    for trial in budgets.trials(seed):
+        assert trial.fall < 0.005
+
+
+def test_equalized_odds_is_met_well_where_the_class_depends_on_a_hidden_group():
+    """P(class, group | x) is then far from the product of its margins."""
+
+    def rows(n, seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(n, 2))
+        s = rng.random(n) < expit(X[:, 1])
+        return X, rng.random(n) < expit(2 * X[:, 0] + X[:, 1] * (4 * s - 2) + s), s
+
+    (X, y, s), (X_new, y_new, s_new) = rows(30_000, 0), rows(60_000, 1)
+    model = FairClassifier(0.03, criterion="equalized_odds", n_features=64)
+    fair = model.fit(X, y, sensitive_features=s).predict(X_new)
+    free = model.predict_outcome_proba(X_new)[:, 1] > 0.5
+
+    def gap(chosen):
+        return max(rate_gap(chosen[y_new == k], s_new[y_new == k]) for k in (0, 1))
+
+    grid = np.mgrid[-3:3:40j, -3:3:40j].reshape(2, -1)
+    mass, share = softmax(-(grid**2).sum(axis=0) / 2), expit(grid[1])
+    good = np.array([expit(2 * grid[0] + grid[1] * (4 * g - 2) + g) for g in (0, 1)])
+    joint = mass * np.array([1 - share, share]) * np.array([1 - good, good])  # class, group, x
+    differences = np.diff(joint / joint.sum(axis=2, keepdims=True), axis=1)[:, 0]
+    errors = joint[0].sum(axis=0) - joint[1].sum(axis=0)
+    best = linprog(errors, np.vstack([differences, -differences]), [0.03] * 4, bounds=(0, 1))
+    assert gap(fair) < 0.03 + 0.025 < gap(free)
+    assert np.mean(fair == y_new) > joint[0].sum() - best.fun - 0.01

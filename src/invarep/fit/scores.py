@@ -9,12 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from invarep._errors import Argument, InputError, listing
+from invarep._errors import Argument, InputError, counted, listing
 from invarep._typing import Array, Data
 from invarep.data.schema import named_columns
 from invarep.fit.cross_fitting import cross_fitted_scores
+from invarep.fit.sample import Sample
 from invarep.fit.statistics import Statistics
-from invarep.kernel.arrays import slices
+from invarep.kernel.arrays import BLOCK_CELLS, slices
 from invarep.kernel.choice import widened
 from invarep.kernel.features import Projection
 from invarep.kernel.ridge import Leverage, Whitener, fitted_and_lengths
@@ -33,8 +34,8 @@ def find_base_score(columns: Data, statistics: Statistics) -> BaseScore:
     if len(names) != n_classes and (len(names), n_classes) != (1, 2):
         raise InputError(
             Argument("base_score"),
-            f" names {len(names)} columns for {n_classes} classes. Name one column of scores "
-            "for each class, in sorted order, or just one for two classes.",
+            f" names {counted(len(names), 'column')} for {n_classes} classes. Name one column of "
+            "scores for each class, in sorted order, or just one for two classes.",
         )
     if wrong := [name for name in names if name not in schema.numeric_names]:
         raise InputError(
@@ -79,7 +80,24 @@ def fit_class_scores(
 
     classes, cells = map(calibrated, np.hsplit(raw, [len(gains)]), (rows.y.codes, rows.cells))
     shares = cells.shares[constrained.ravel()].clip(min=rows.shares.min())
-    return scorer, gamma, ClassScores(classes, cells, base, gains, constrained, shares), raw
+    scores = ClassScores(classes, cells, base, gains, constrained, shares)
+    if len(constrained) > 1:
+        scores = replace(scores, independence=_independence(scores, raw, statistics.sample))
+    return scorer, gamma, scores, raw
+
+
+def _independence(scores: ClassScores, raw: Array, sample: Sample) -> float:
+    """The blend with the least squared error in the constrained cells, a rare one counting more."""
+    importance = np.zeros(scores.constrained.size)
+    importance[scores.constrained.ravel()] = 1 / scores.shares
+    gain, length = 0, 1e-12
+    for rows in slices(len(sample.cells), BLOCK_CELLS // raw.shape[1]):
+        cells = scores.cells(raw[rows, len(scores.gains) :])
+        step = scores.product(cells, scores.probabilities(raw[rows], sample.x.part(rows))) - cells
+        errors = (sample.cells[rows, None] == np.arange(len(importance))) - cells
+        gain += sample.shares[rows] @ (step * errors) @ importance
+        length += sample.shares[rows] @ step**2 @ importance
+    return float(np.clip(gain / length, 0, 1))
 
 
 def _population_scores(statistics: Statistics) -> tuple[Projection, float, Array]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from invarep._errors import InputError, listing
+from invarep._errors import InputError, counted, listing
 from invarep._typing import Array, Label
 from invarep.data.schema import Encoded
 from invarep.kernel.arrays import BLOCK_CELLS, slices
@@ -71,7 +71,7 @@ class BaseScore:
         if bad := np.count_nonzero(~valid.all(axis=1)):
             names = [x.schema.numeric_names[place] for place in self.places]
             raise InputError(
-                f"The base score {listing(names)} is {fault} in {bad:,} rows. "
+                f"The base score {listing(names)} is {fault} in {counted(bad, 'row')}. "
                 f"Give {wanted} for every row."
             )
 
@@ -86,6 +86,7 @@ class ClassScores:
     gains: Array  # (classes,): the class weights, at most 1
     constrained: Array  # (conditions, groups)
     shares: Array  # (constrained cells,): P(cell)
+    independence: float = 0  # how far P(class, group | x) is drawn to the product of its margins
 
     def __call__(self, raw: Array, x: Encoded) -> tuple[Array, Array]:
         """Return the values (rows, classes) and the memberships (rows, constrained cells)."""
@@ -102,11 +103,18 @@ class ClassScores:
     def memberships(self, raw: Array, p: Array) -> Array:
         """P(cell | x) / P(cell), given P(y | x)."""
         cells = self.cells(raw[:, len(self.gains) :])
+        if self.independence:
+            cells += self.independence * (self.product(cells, p) - cells)
         # Two ridge regressions on the same features agree on P(y | x). Other pairs are made to.
         if (self.base or isinstance(self.cells, LogisticCalibration)) and len(self.constrained) > 1:
             by_class = cells.reshape(len(p), *self.constrained.shape)
             cells = (by_class * (p / by_class.sum(axis=2))[..., None]).reshape(cells.shape)
         return cells.T[self.constrained.ravel()].T / self.shares
+
+    def product(self, cells: Array, p: Array) -> Array:
+        """P(class | x) P(group | x), which is far less noisy than a rare cell's own score."""
+        groups = cells.reshape(len(p), *self.constrained.shape).sum(axis=1)
+        return (p[:, :, None] * groups[:, None, :]).reshape(cells.shape)
 
 
 HINGE_WIDTH = 1e-3

@@ -48,7 +48,10 @@ PARTS: dict[str, tuple[type, str]] = {
     ),
     "calibration": (calibration.Calibration, "curves shares"),
     "chain": (eraser.Chain, "gaussian local_scores local if_known if_guessed"),
-    "class_scores": (classifier.ClassScores, "classes cells base gains constrained shares"),
+    "class_scores": (
+        classifier.ClassScores,
+        "classes cells base gains constrained shares independence",
+    ),
     "closed_form": (encoders.ClosedForm, "schema projection gamma spectrum eigenvalues"),
     "codebook": (encoders.Codebook, "scoring readers offsets table slopes"),
     "curve": (calibration.CalibrationCurve, "knots heights slope"),

@@ -19,14 +19,15 @@ from invarep.fit.statistics import Statistics
 from invarep.kernel.arrays import BLOCK_CELLS, slices
 from invarep.models.classifier import BaseScore, BudgetedRule, Rule
 from invarep.predictors.decisions import ClassifierPath, DecisionSettings, Performance
-from invarep.predictors.rule import HOTTEST, RuleDual, RuleProblem, winners
+from invarep.predictors.problem import RuleProblem, winners
+from invarep.predictors.rule import HOTTEST, RuleDual
 from invarep.predictors.search import Found, search_beyond
 
 NOTICEABLE_PART, NOTICEABLE_ROWS = 0.01, 3
 """A kind that holds so much of a cell can keep a rule from landing on the budget."""
 
-NOTICEABLE_COST, TOO_DEAR = 0.005, 0.05
-"""In accuracy: what ties may cost untold, and what may go on a gap that chance explains."""
+NOTICEABLE_COST = 0.005
+"""In accuracy: what ties may cost untold."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,9 +94,10 @@ class RulePath(ClassifierPath[BudgetedRule]):
         is_held = self.miss(free.selected) <= 2
         is_within = np.all(constraints.excess(rates) + constraints.margins(rates) <= 0)
         if not (is_within and is_held) and constraints.binds:
-            found = self._search(RuleDual(self._problem, constraints, rates, held))
+            dual = RuleDual(self._problem, constraints, rates, held)
+            found = self._search(dual)
             reached = self._performance(found.rule)
-            is_dear = not found.is_feasible or free.value - reached.value > TOO_DEAR
+            is_dear = not found.is_feasible or free.value - reached.value > dual.cost_of_noise()
             is_noise = constraints.overrun(rates, constraints.leeway(rates)).max() <= 0
             if not (is_dear and is_noise and is_held):
                 return found.rule, reached, found.is_feasible, found.relaxed
@@ -129,7 +131,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
         """The rule without a budget, and what it does."""
         problem, rule = self._problem, self._problem.offset(0, 0)
         if (held := self.settings.selection_rate) is not None:
-            (rule,) = problem.shifted(rule, problem.favorable, [held])
+            (rule,) = problem.shifted(rule[None], problem.favorable, held)
         return rule, self._performance(rule)
 
     def _performance(self, rule: Array) -> Performance:
@@ -187,7 +189,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
         grades = np.empty((2, 0), int)
         if len(values) == 2 and len(kinds):
             merits = p[first[kinds], self.table.favorable]
-            grades = kinds[_grades(rows, first[kinds], merits, self._scores.base)]
+            grades = _grades(rows, first[kinds], merits, self._scores.base)
         pooling = sparse.hstack([groups.pooling, np.zeros((len(groups.shares), 1))], format="csr")
         problem = RuleProblem(
             values / scale,

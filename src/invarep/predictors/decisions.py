@@ -188,12 +188,12 @@ class DecisionSettings(BudgetSettings):
 class ClassifierPath(KernelPath[M]):
     task = "classifier"
     settings: DecisionSettings
+    groups: GroupRates  # which a subclass makes once it has scores
 
     def __init__(self, statistics: Statistics, settings: DecisionSettings) -> None:
         super().__init__(statistics, settings)
         _refuse_measurements(statistics.table.classes)
         self.gains = _gains(settings.class_weight, statistics)
-        self.groups = GroupRates(self.table, statistics.population)
         self.n_effective = statistics.population.effective_sizes().item()
         _warn_of_missing_outcomes(statistics.table)
 

@@ -19,6 +19,7 @@ from scipy import sparse
 from invarep._typing import Array
 from invarep.criteria import UNLIMITED, Band, Constraints, selection_band
 from invarep.fit.dual import Multipliers, SmoothedDual, minimise_in_band, softmax
+from invarep.predictors.problem import RuleProblem, winners
 
 MAX_ROUNDS, FEWEST_STEPS, MOST_STEPS = 30, 30, 150
 
@@ -27,9 +28,6 @@ HOTTEST, COLDEST, COOLING = 0.03, 1e-5, 0.3
 
 BLURRED = 3
 """With so many times the smoothed rule's error, the hard one gains nothing from a finer solve."""
-
-RESOLUTION = 2e-6
-"""Scores nearer than this are tied: single precision may order them either way on new rows."""
 
 DUALITY_GAP = 2e-4
 """The value that may be left unclaimed by a rule that is further within the budget than needed."""
@@ -59,99 +57,6 @@ OVERHEAD, FEWEST_EVALUATIONS = 15_000, 300
 """The scores that could be worked out in the time of a call, and the calls that any size gets."""
 
 SAMPLED_FOR_A_GROUP, FEWEST_SAMPLED, MOST_SAMPLED = 200, 2_000, 30_000
-
-
-@dataclass(frozen=True)
-class RuleProblem:
-    """Training rows, with estimates that were made without each row's own labels.
-
-    A rule is a multiplier for each cell and class. The last cell holds everyone, so its multipliers
-    are offsets. All rows of a kind, which have equal features, are merged into one.
-    """
-
-    values: Array  # (classes, rows): the expected gain from predicting each class, from 0 to 1
-    memberships: Array  # (rows, cells), float32: P(cell | x) / P(cell)
-    weights: Array  # (rows,), adding up to 1
-    averages: Any  # sparse (cells, rows): the mean over a cell's true members
-    pooling: Any  # sparse (groups, cells): each cell's part of a compared group
-    shares: Array  # (groups,): P(group)
-    kinds: Array  # the rows that stand for a kind, and are a noticeable part of some cell
-    grades: Array  # (2, pairs): two of those, of which the first may be selected only if both are
-    favorable: int
-    n_rows: float  # effective
-
-    def scores(self, multipliers: Array) -> Array:
-        """(classes, rows): the largest wins."""
-        return self.values - multipliers.T.astype(np.float32) @ self.memberships.T
-
-    def value(self, decisions: Array) -> float:
-        """Decisions are (classes, rows), with one True in each column, or else probabilities."""
-        return float(np.vdot(decisions, self._gains))
-
-    def rates(self, decisions: Array) -> Array:
-        """(cells, classes): what the cells' true members receive."""
-        return np.array([self.averages @ own for own in decisions]).T
-
-    def is_sound(self, scores: Array) -> bool:
-        """Whether the grades keep their order, and no kind is decided by rounding."""
-        if not len(self.kinds):
-            return True
-        second, best = np.sort(scores[:, self.kinds], axis=0)[-2:]
-        worse, better = scores[:, self.grades].argmax(axis=0) == self.favorable
-        return bool(np.all(best - second > RESOLUTION) and np.all(worse <= better))
-
-    def offset(self, label: int, amount: float) -> Array:
-        """The multipliers that add so much to one class's score."""
-        multipliers = np.zeros((self.memberships.shape[1], len(self.values)))
-        multipliers[-1, label] = -amount
-        return multipliers
-
-    def constant(self, label: int) -> Array:
-        return self.offset(label, 1.01 * self.values.max())
-
-    def deficits(self, multipliers: Array, label: int) -> Array:
-        """(rows,): how far one class's score is below the best of the others."""
-        scores = self.scores(multipliers)
-        return np.delete(scores, label, axis=0).max(axis=0) - scores[label]
-
-    def shifted(self, multipliers: Array, label: int, shares: list[float]) -> list[Array]:
-        """With one class's offset moved until it gets these shares of the rows, as ties allow."""
-        deficits = self.deficits(multipliers, label)
-        order = np.argsort(deficits)
-        levels = np.concatenate([[deficits.min() - 1], deficits[order], [deficits.max() + 1]])
-        reached = np.append(0, np.cumsum(self.weights[order]))
-        possible = np.flatnonzero(np.diff(np.round(levels / RESOLUTION)))
-        cuts, reached = (levels[possible] + levels[possible + 1]) / 2, reached[possible]
-        nearest = (cuts[np.abs(reached - share).argmin()] for share in shares)
-        return [multipliers + self.offset(label, cut) for cut in nearest]
-
-    @cached_property
-    def constant_value(self) -> float:
-        """Of the best rule that gives all rows one class."""
-        return float(np.max(self.values @ self.weights))
-
-    @cached_property
-    def influence(self) -> Array:
-        """(rows,): how far a change in a row's decision moves the estimated rates."""
-        return self.weights * np.sqrt(np.einsum("ij,ij->i", self.memberships, self.memberships))
-
-    @cached_property
-    def spreads(self) -> Array:
-        """(cells,): the variance of the memberships, which is 0 for a cell that x cannot see."""
-        squares = np.einsum("i,ij,ij->j", self.weights.astype(np.float32), *2 * [self.memberships])
-        return np.maximum(squares - 1, 0).astype(np.float64)
-
-    @cached_property
-    def _gains(self) -> Array:
-        return self.values * self.weights
-
-
-def winners(scores: Array) -> Array:
-    """Mark the first of the best classes, along the axis before the last."""
-    best = scores == scores.max(axis=-2, keepdims=True)
-    if np.count_nonzero(best) * best.shape[-2] == best.size:
-        return best
-    return best & (np.cumsum(best, axis=-2) == 1)  # slower, but breaks ties
 
 
 class Bound(NamedTuple):
@@ -273,6 +178,13 @@ class RuleDual:
         places = np.argsort(-splits)[:MOST_SPLIT]
         return places[splits[places] > 3]
 
+    def cost_of_noise(self) -> float:
+        """The most that a `Discount` would pay to correct the rule without a budget."""
+        excess = np.maximum(self.constraints.band(self.free).excess(self.free), 0)
+        errors = self.constraints.deviation_errors(self.free)
+        prices = self.fair_prices[: len(excess)] * (1 + excess / errors / 2)
+        return AFFORDABLE + float(np.vdot(prices, excess))
+
     def cold_start(self, free: Array) -> Iterate:
         """At the rule without a budget, whose only multipliers are offsets."""
         rates = self.rates(winners(self.problem.scores(free)))
@@ -365,7 +277,7 @@ class RuleDual:
             rule,
             problem.value(decisions),
             rates,
-            not len(problem.kinds) or problem.is_sound(smoothed.logits * temperature),
+            not problem.faults(rule),
             limits,
             discount,
             _error(limits, multipliers, rates - noise),

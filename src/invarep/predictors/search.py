@@ -18,16 +18,8 @@ import numpy as np
 from invarep._typing import Array
 from invarep.criteria import UNLIMITED, Band, selection_band
 from invarep.fit.dual import Multipliers
-from invarep.predictors.rule import (
-    HOTTEST,
-    OVERHEAD,
-    WORK_ON_TIES,
-    Bound,
-    Iterate,
-    Round,
-    RuleDual,
-    winners,
-)
+from invarep.predictors.problem import winners
+from invarep.predictors.rule import HOTTEST, OVERHEAD, WORK_ON_TIES, Bound, Iterate, Round, RuleDual
 
 DEPTH, MARGIN = 2, 0.01
 """A dive's solves, and how near to a kind's score the rows are that go along with it."""
@@ -38,10 +30,20 @@ NEAR_MISS, NEAR_MISS_ERRORS = 0.0025, 0.7
 MISS_COSTS = 2, 6
 """For each unit beyond a rate's leeway: where the dual did not settle, and where kinds are tied."""
 
-RETREATS = list(np.linspace(0, 1, 21)[1:-1])
+EXCUSED = 2 / 3
+"""The part of its noise by which a rate may miss. The best of many rules leans on all of it."""
+
+SELECTION_PRICE = 1.5
+"""For each unit by which a selection rate is missed, which is more than the miss can gain."""
+
+RETREATS = np.linspace(0, 1, 21)[1:-1]
 """Shares of the rows given to the best single class, on the way to a constant rule."""
 
-CHAINS, MOST_MOVES, SAMPLED_ROWS = 64, 300, 400
+CHAINS, MOST_MOVES, GENERATION = 64, 300, 8
+"""After each generation of moves, the worst chains start again from the best."""
+
+GOOD_ENOUGH = 0.002
+"""No annealing is needed for a rule that is this near to the value of splitting the kinds."""
 
 STAGES = (0.2, 1), (1, 3), (3, 20), (20, 200)
 """The value that a chain is charged for each unit of excess, as it rises in each stage."""
@@ -70,13 +72,16 @@ def search_beyond(dual: RuleDual, rounds: list[Round], others: list[Array]) -> F
     split = dual.split(last)
     search = _Search(dual, is_tied=bool(len(split)) or not last.is_sound)
     found = [*map(search.of_round, rounds), *map(search.of_rule, others + _retreats(dual, last))]
-    if len(dual.problem.weights) <= 2 * SAMPLED_ROWS and len(dual.problem.kinds):
-        found += search.annealed([now.rule for now in rounds])
-        found += search.annealed([now.rule for now in rounds] + _promising(found))
-    elif len(dual.problem.kinds):
-        for label in np.argsort(-last.chances[:, split].sum(axis=1))[:2]:
-            found += map(search.of_round, _dive(dual, last, restart, label))
-        found += search.annealed(_promising(found))
+    if n_kinds := len(dual.problem.kinds):
+        starts, rng = [now.rule for now in rounds], np.random.default_rng(0)
+        if len(dual.problem.weights) > 2 * n_kinds:
+            for label in np.argsort(-last.chances[:, split].sum(axis=1))[:2]:
+                found += map(search.of_round, _dive(dual, last, restart, label))
+            starts += _promising(found)
+        for _ in range(2):
+            if all(own.outside or own.worth < last.smooth_value - GOOD_ENOUGH for own in found):
+                found += map(search.of_rule, _annealed(search, starts, rng))
+                starts[len(rounds) :] = _promising(found)
     best = min(found, key=lambda candidate: (candidate.outside, -candidate.worth))
     relaxed = last.smooth_value if search.is_tied else np.nan
     return Found(best.rule, not best.outside, restart, relaxed)
@@ -90,10 +95,10 @@ def _retreats(dual: RuleDual, now: Round) -> list[Array]:
     """The constant rules, and some between this one and the best of those, or the held rate."""
     problem = dual.problem
     constants = [problem.constant(label) for label in range(len(problem.values))]
-    if dual.selection_rate is not None:
-        return constants + problem.shifted(now.rule, problem.favorable, [dual.selection_rate])
+    if (held := dual.selection_rate) is not None:
+        return [*constants, *problem.shifted(now.rule[None], problem.favorable, held)]
     best = int(np.argmax(problem.values @ problem.weights))
-    return constants + problem.shifted(now.rule, best, RETREATS)
+    return [*constants, *problem.shifted(now.rule[None], best, RETREATS)]
 
 
 def _dive(dual: RuleDual, now: Round, start: Iterate, label: int) -> Iterator[Round]:
@@ -128,16 +133,13 @@ class _Judge:
     """What rules are worth near some rates. It takes many at once."""
 
     bands: tuple[Band, Band, Band]  # the budget, that with the leeway, and what is acceptable
-    fair_prices: Array
+    prices: Array  # a fair price reverses all of a group's decisions, so the classes share it
     miss_cost: float
 
     def __call__(self, values: Array | float, rates: Array) -> tuple[Array, Array]:
-        """Return how far they are outside what is acceptable, and their worth.
-
-        A fair price reverses all of a group's decisions, so the compared classes share it.
-        """
+        """Return how far they are outside what is acceptable, and their worth."""
         excess, miss, outside = (np.maximum(band.excess(rates), 0) for band in self.bands)
-        costs = (self.fair_prices * excess).sum(-2).mean(-1) + self.miss_cost * miss.max((-2, -1))
+        costs = (self.prices * excess).sum((-2, -1)) + self.miss_cost * miss.max((-2, -1))
         return outside.sum((-2, -1)), values - costs
 
 
@@ -149,15 +151,19 @@ class _Search:
     def judge(self, rates: Array, leeway: Array) -> _Judge:
         dual = self.dual
         aim, tolerances, errors, noise = dual.limits(rates)
-        leeway = np.minimum(leeway, np.minimum(noise, self._unintended) if self.is_tied else noise)
+        excused, prices = EXCUSED * noise, dual.fair_prices / len(dual.constraints.classes)
+        if self.is_tied:
+            leeway = excused = np.minimum(leeway, np.minimum(excused, self._unintended))
+        leeway = np.minimum(leeway, noise)
         near_miss = np.minimum(NEAR_MISS, NEAR_MISS_ERRORS * errors) * (noise > 0)
-        most = near_miss + (leeway if self.is_tied else noise)
+        most = np.maximum(leeway, excused) + near_miss
         if dual.selection_rate is not None:
             band = selection_band(dual.selection_rate, dual.problem.n_rows)
             leeway[-1] = most[-1] = 2 * band - tolerances[-1]
+            prices[-1] = SELECTION_PRICE
         strict = aim.widened(tolerances)
         bands = strict, strict.widened(leeway), strict.widened(most)
-        return _Judge(bands, dual.fair_prices, MISS_COSTS[self.is_tied])
+        return _Judge(bands, prices, MISS_COSTS[self.is_tied])
 
     @cached_property
     def _unintended(self) -> Array:
@@ -180,57 +186,54 @@ class _Search:
     def of_rule(self, rule: Array) -> Candidate:
         """A constant rule keeps any budget for certain, whatever margins a confidence asks for."""
         dual, problem = self.dual, self.dual.problem
-        decisions = winners(scores := problem.scores(rule))
+        decisions = winners(problem.scores(rule))
         value, rates = problem.value(decisions), dual.rates(decisions)
         if decisions.all(axis=1).any() and dual.selection_rate is None:
             return Candidate(0, value, rule)
         outside, worth = self.judge(rates, dual.leeway)(value, rates)
-        return Candidate(float(outside) + (not problem.is_sound(scores)), float(worth), rule)
+        return Candidate(float(outside) + bool(problem.faults(rule)), float(worth), rule)
 
-    def annealed(self, starts: list[Array]) -> Iterator[Candidate]:
-        chains, rng = (
-            np.resize(starts, (CHAINS, *starts[0].shape)),
-            np.random.default_rng(len(starts)),
-        )
-        problem = self.dual.problem
-        for penalties in STAGES:
-            chains, best = _Annealer(self, chains[0]).run(chains, penalties, rng)
-            yield from map(self.of_rule, best)
-            if (held := self.dual.selection_rate) is not None:
-                yield self.of_rule(problem.shifted(best[0], problem.favorable, [held])[0])
+
+def _annealed(search: _Search, starts: list[Array], rng: np.random.Generator) -> Iterator[Array]:
+    """The best rules of each stage."""
+    chains, problem = np.resize(starts, (CHAINS, *starts[0].shape)), search.dual.problem
+    for penalties in STAGES:
+        chains, best = _Annealer(search, chains[0], rng).run(chains, penalties)
+        yield from best
+        if (held := search.dual.selection_rate) is not None:
+            yield from problem.shifted(best[:1], problem.favorable, held)
 
 
 class _Annealer:
-    """Chains of rules, judged on the kinds and on a sample of the rows near one rule's boundary."""
+    """Chains of rules, judged on the coarse rows, less what those get wrong of one rule."""
 
-    def __init__(self, search: _Search, centre: Array) -> None:
-        self.dual, problem = search.dual, search.dual.problem
-        scores = problem.scores(centre)
-        rows, chances = self._sample(scores)
-        weights = problem.weights[rows] / chances
-        self.values = problem.values[:, rows].astype(np.float32)
-        self.memberships = problem.memberships[rows]
-        self.gains = (self.values * weights).astype(np.float32).ravel()
-        true, estimated = problem.averages[:, rows].toarray(), self.memberships.T * weights
-        self.parts = (self.dual.pooling @ np.where(chances < 1, estimated, true)).T.astype("f")
-        self.grades = np.searchsorted(rows, problem.grades)
-
-        decisions = winners(scores)
-        rates, (own_value, own_rates, _) = self.dual.rates(decisions), self._measure(centre[None])
+    def __init__(self, search: _Search, centre: Array, rng: np.random.Generator) -> None:
+        self.dual, self.rng, problem = search.dual, rng, search.dual.problem
+        self.coarse = coarse = problem.coarse
+        self.parts = (self.dual.pooling @ coarse.averages.toarray()).T.astype(np.float32)
+        decisions = winners(problem.scores(centre))
+        rates, (own_value, own_rates) = self.dual.rates(decisions), self._measure(centre[None])
         self.bias = problem.value(decisions) - own_value, rates - own_rates
-        selected, self.weights = decisions[problem.favorable], weights
-        self.unseen_selected = selected @ problem.weights - selected[rows] @ weights
         self.judge = search.judge(rates, self.dual.leeway)
 
-    def run(
-        self, rules: Array, penalties: tuple[float, float], rng: np.random.Generator
-    ) -> tuple[Array, Array]:
+        # Moves that change the scores alike in every direction, even where the cells go together.
+        centred = coarse.memberships - 1.0
+        variances, directions = np.linalg.eigh(centred.T * coarse.weights @ centred.astype(float))
+        variances = variances.clip(min=0)
+        self.whitener = (directions * np.sqrt(variances / len(variances)) / (variances + 1e-4)).T
+
+    def run(self, rules: Array, penalties: tuple[float, float]) -> tuple[Array, Array]:
         """Return where the chains end, the leader first, and the best rules that they met."""
-        cost = 2 * OVERHEAD + CHAINS * (self.values.size / 3 + 3 * self.bias[1].size)
-        n_moves = int(np.clip(WORK_ON_TIES / 2 / len(STAGES) / cost, 1, MOST_MOVES))
+        held, rng, coarse = self.dual.selection_rate, self.rng, self.coarse
+        cost = coarse.values.size / 3 + 3 * self.bias[1].size + 2 * len(self.parts) * bool(held)
+        n_moves = WORK_ON_TIES / 2 / len(STAGES) / (2 * OVERHEAD + CHAINS * cost)
+        n_moves = int(np.clip(n_moves, 1, MOST_MOVES))
         figures, best, records = self._figures(rules), rules.copy(), np.full(CHAINS, -np.inf)
         for count, penalty in enumerate(np.geomspace(*penalties, n_moves)):
-            moved = self._at_held_rate(rules + self._moves(rng), rng)
+            moved = rules + self._moves(rules)
+            if held is not None:  # which hardly a move would keep by chance
+                shares = held + selection_band(held, coarse.n_rows) * rng.uniform(-1, 1, CHAINS)
+                moved = coarse.shifted(moved, coarse.favorable, shares)
             outside, worth, _ = (new := self._figures(moved)).T
             merits = np.where(outside > 0, -1 - outside, worth)
             better = merits > records + 1e-6
@@ -240,73 +243,49 @@ class _Annealer:
             heat = HEAT * min(penalty, 1) * (1 - count / n_moves)
             taken = (figures - new) @ weights <= heat * rng.exponential(size=CHAINS)
             rules[taken], figures[taken] = moved[taken], new[taken]
-            if count % 3 == 0:  # the worst chains start again from the best
+            if count % GENERATION == 0:
                 order = np.argsort(-figures @ weights)
                 order[-CHAINS // 4 :] = order[: CHAINS // 4]
                 rules, figures = rules[order], figures[order]
         return rules, best[np.argsort(-records)[:2]]
 
-    def _moves(self, rng: np.random.Generator) -> Array:
-        """Of any size: of the offsets, or of one cell's multipliers or all, turning about a row."""
-        (n_rows, n_cells), n_classes = self.memberships.shape, len(self.values)
-        spreads = self.dual.problem.spreads
+    def _moves(self, rules: Array) -> Array:
+        """Of any size: of the offsets, or of one cell's multipliers or all, turning about a row.
 
-        def some(count: int, chance_of_all: float) -> Array:
-            one = rng.integers(count, size=(CHAINS, 1)) == np.arange(count)
-            chosen = np.where(rng.random((CHAINS, 1)) < chance_of_all, count**-0.5, one)
-            return chosen * rng.normal(size=chosen.shape)
+        Some go instead along the difference of two chains, which has the shape of the good region.
+        """
+        rng, memberships, spreads = self.rng, self.coarse.memberships, self.dual.problem.spreads
 
-        cells = some(n_cells, 0.15) / np.sqrt((spreads + 0.01) * (spreads + 1))
+        def one_or_all(one: Array, every: Array, chance_of_all: float) -> Array:
+            places = rng.integers(len(one), size=(CHAINS, 1)) == np.arange(len(one))
+            steps = rng.normal(size=places.shape)
+            is_all = rng.random((CHAINS, 1)) < chance_of_all
+            return np.where(is_all, steps @ every, steps * one * places)
+
+        cells = one_or_all(((spreads + 0.01) * (spreads + 1)) ** -0.5, self.whitener / 3, 0.4)
         cells[:, -1] = 0
-        pivots = np.sum(cells * self.memberships[rng.integers(n_rows, size=CHAINS)], axis=1)
+        pivots = np.sum(cells * memberships[rng.integers(len(memberships), size=CHAINS)], axis=1)
         cells[:, -1] = np.where(cells.any(axis=1), -pivots, 1)
-        classes = some(n_classes, 0.5) * 10 ** rng.triangular(-3, -0.2, 0.4, (CHAINS, 1))
-        return cells[:, :, None] * classes[:, None, :]
+        ones = np.ones(rules.shape[-1])
+        classes = one_or_all(ones, np.diag(ones / len(ones) ** 0.5), 0.5)
+        classes *= 10 ** rng.triangular(-3, -0.2, 0.4, (CHAINS, 1))
+        moves = cells[:, :, None] * classes[:, None, :]
 
-    def _at_held_rate(self, rules: Array, rng: np.random.Generator) -> Array:
-        """With the offsets that keep any selection rate, which hardly a move would by chance."""
-        problem, k = self.dual.problem, self.dual.problem.favorable
-        if (held := self.dual.selection_rate) is None or len(self.weights) < 2:
-            return rules
-        scores = self.values - rules.mT.astype(np.float32) @ self.memberships.T
-        deficits = np.delete(scores, k, axis=1).max(axis=1) - scores[:, k]
-        order = np.argsort(deficits)
-        reached = np.cumsum(self.weights[order], axis=1)[:, :-1] + self.unseen_selected
-        wanted = held + selection_band(held, problem.n_rows) * rng.uniform(-1, 1, (CHAINS, 1))
-        last = np.abs(reached - wanted).argmin(axis=1, keepdims=True)
-        beside = np.take_along_axis(order, last + np.arange(2), axis=1)
-        rules[:, -1, k] -= np.take_along_axis(deficits, beside, axis=1).mean(axis=1)
-        return rules
+        some = np.flatnonzero(rng.random(CHAINS) < 0.3)
+        first, second = rules[rng.integers(CHAINS, size=(2, len(some)))]
+        moves[some] = (first - second) / 10 ** rng.random((len(some), 1, 1)) + moves[some] / 30
+        return moves
 
     def _figures(self, rules: Array) -> Array:
         """(rules, 3): how far each is outside what is acceptable, its worth, and its value."""
-        values, rates, inversions = self._measure(rules)
+        values, rates = self._measure(rules)
         values += self.bias[0]
         outside, worth = self.judge(values, rates + self.bias[1])
-        return np.column_stack([outside + 0.05 * inversions, worth, values])
+        return np.column_stack([outside + 0.05 * self.coarse.faults(rules), worth, values])
 
-    def _measure(self, rules: Array) -> tuple[Array, Array, Array]:
-        """Return the values, the rates, and how many grades are out of order."""
-        (n_rules, n_cells, n_classes), classes = rules.shape, self.dual.constraints.classes
-        charges = rules.mT.reshape(-1, n_cells).astype(np.float32) @ self.memberships.T
-        chosen = winners(self.values - charges.reshape(n_rules, n_classes, -1)).astype(np.float32)
-        rates = chosen[:, classes].reshape(-1, len(self.parts)) @ self.parts
-        selected = chosen[:, self.dual.problem.favorable][:, self.grades]
-        return (
-            chosen.reshape(n_rules, -1) @ self.gains,
-            rates.reshape(n_rules, len(classes), -1).mT,
-            np.count_nonzero(selected[:, 0] > selected[:, 1], axis=1),
-        )
-
-    def _sample(self, scores: Array) -> tuple[Array, Array]:
-        """The kinds and a systematic sample of the other rows, with the chances that they had."""
-        problem = self.dual.problem
-        chances = np.ones(len(problem.weights))
-        if len(chances) > 2 * SAMPLED_ROWS:
-            leads = np.diff(np.sort(scores, axis=0)[-2:], axis=0)[0]
-            importance = problem.influence / (leads + np.quantile(leads, 0.02) + 1e-6)
-            importance[problem.kinds] = 0
-            chances = np.minimum(importance * SAMPLED_ROWS / (importance.sum() or 1), 1)
-            chances[problem.kinds] = 1
-        rows = np.flatnonzero(np.diff(np.cumsum(chances).astype(int), prepend=0) | (chances == 1))
-        return rows, chances[rows]
+    def _measure(self, rules: Array) -> tuple[Array, Array]:
+        """Return the values and the rates."""
+        classes, chosen = self.dual.constraints.classes, winners(self.coarse.scores(rules))
+        rates = chosen[:, classes].reshape(-1, len(self.parts)).astype(np.float32) @ self.parts
+        values = chosen.reshape(len(rules), -1).astype(np.float32) @ self.coarse.gains.ravel()
+        return values, rates.reshape(len(rules), len(classes), -1).mT
