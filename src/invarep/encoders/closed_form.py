@@ -46,7 +46,7 @@ class ClosedFormPath(KernelPath[ClosedForm]):
                 "Lower it, or use a richer kernel.",
             )
         moments = statistics.covariances
-        whitener, G = moments.whitener(moments.target_contrast), moments.cross_covariance
+        (whitener,), G = moments.whiteners(moments.gammas[:1]), moments.cross_covariance
         Gy, Gs = G @ moments.target_contrast, G @ moments.sensitive_contrast
         spectrum = Spectrum.of(whitener, Gy, Gs, moments.precision, n_spare)
         projection = moments.projection(spectrum.basis)

@@ -123,8 +123,7 @@ def ridge_scores(statistics: Statistics) -> tuple[Projection, float, Array]:
     """
     sample, covariances = statistics.sample, statistics.covariances
     n_targets = statistics.table.labels.target_columns.size
-    contrasts = covariances.target_contrast, covariances.sensitive_contrast
-    whiteners = covariances.whiteners(*contrasts, dtype=statistics.plan.settings.precision)
+    whiteners = covariances.whiteners(covariances.gammas, statistics.plan.settings.precision)
     crosses = np.hsplit(covariances.cross_covariance, [n_targets])
     projection = covariances.projection(np.hstack(list(map(Whitener.solve, whiteners, crosses))))
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from invarep._errors import FEATURES, Argument, check_choice, check_count, check_valid
+from invarep._errors import FEATURES, Argument, check_choice, check_count, check_share, check_valid
 from invarep._typing import ColumnTypes, Data, Label
 from invarep.criteria import Budget, Criterion, criterion_named
 from invarep.data.groups import MIN_GROUP_SIZE
@@ -151,16 +151,19 @@ class BudgetSettings(KernelSettings):
     allow_missing_sensitive: bool = True  # a row counts for each attribute that it has
     max_gap: float | None
     confidence: float | None
-    selection_rate: float | None = None  # this and the next are a classifier's
+    min_ratio: float | None = None  # this and the next two are a classifier's
+    selection_rate: float | None = None
     class_weight: str | Mapping[Any, float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _ = self.budget  # which checks itself
+        if self.selection_rate is not None:
+            check_share("selection_rate", self.selection_rate)
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.max_gap, confidence=self.confidence)
+        return Budget(self.max_gap, self.min_ratio, self.confidence)
 
     @property
     def dial(self) -> str:

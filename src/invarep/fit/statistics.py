@@ -59,14 +59,10 @@ class Covariances:
         options = self._n_rows, self.precision, self.penalties, settings.least_gamma
         return choose_gammas(held_out, self.total, contrasts, *options)
 
-    def whiteners(self, *targets: Array, dtype: DTypeLike = np.float64) -> list[Whitener]:
-        """Factorise at the target's gamma, and then at the attribute's."""
+    def whiteners(self, gammas: list[float], dtype: DTypeLike = np.float64) -> list[Whitener]:
         covariance = self.total.covariance(self._x, self._x, dtype)
-        gammas = np.maximum(self.gammas[: len(targets)], self.plan.settings.least_gamma).tolist()
+        gammas = [max(gamma, self.plan.settings.least_gamma) for gamma in gammas]
         return [Whitener.of(covariance, gamma, self.precision, self.penalties) for gamma in gammas]
-
-    def whitener(self, targets: Array) -> Whitener:
-        return self.whiteners(targets)[0]
 
     def projection(self, coefficients: Array) -> Projection:
         mean = self.total.mean[self._x].copy()

@@ -185,7 +185,7 @@ class HeldRows:
         edges |= table.labels.sensitive.grouping.edges
         groups = settings.min_group_size, settings.reference_group, settings.intersections
         attributes = Attributes.of(rows, edges, *groups, read(training) if training else None)
-        line = (self.budgeted.budget.min_ratio if self.budgeted else None) or FOUR_FIFTHS
+        line = (self.budgeted.min_ratio if self.budgeted else None) or FOUR_FIFTHS
         balanced = self.balanced and bool(classes)
         return Auditor(attributes, settings.fairness, balanced, line, self.holdout.seed)
 

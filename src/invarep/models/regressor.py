@@ -28,23 +28,21 @@ class ProximalMap:
     slopes: Array  # (groups, pieces)
 
     def __call__(self, expected: Array, memberships: Array) -> Array:
-        best = np.empty(len(expected))
-        for rows in slices(len(best), 2 * TILE_ROWS):
-            offers, costs = self.offers(expected[rows], memberships[rows])
-            best[rows] = offers[costs.argmin(axis=0), np.arange(offers.shape[1])]
-        return best
-
-    def offers(self, expected: Array, memberships: Array) -> tuple[Array, Array]:
-        """(pieces + 2, rows): the best v on each piece and beyond each end, and what it costs."""
+        """Find the best v on each piece and beyond each end, and take the one of least cost."""
         knots = self.knots.astype(expected.dtype)
         lows, highs = np.append(knots[0] - np.inf, knots), np.append(knots, knots[0] + np.inf)
         padded = np.pad(self.slopes.T, [(1, 1), (0, 0)]).astype(expected.dtype)
         starts = np.append(knots[0], knots)[:, None]
         rises = padded * np.diff(starts, axis=0, append=starts[-1:])
         intercepts = np.cumsum(rises, axis=0) - rises - padded * starts
-        slopes = padded @ memberships.T
-        offers = np.minimum(np.maximum(expected - slopes / 2, lows[:, None]), highs[:, None])
-        return offers, (offers - expected) ** 2 + slopes * offers + intercepts @ memberships.T
+        best = np.empty(len(expected))
+        for rows in slices(len(best), 2 * TILE_ROWS):
+            own, mixing = expected[rows], memberships[rows].T
+            slopes = padded @ mixing  # (pieces + 2, rows)
+            offers = np.minimum(np.maximum(own - slopes / 2, lows[:, None]), highs[:, None])
+            costs = (offers - own) ** 2 + slopes * offers + intercepts @ mixing
+            best[rows] = offers[costs.argmin(axis=0), np.arange(len(own))]
+        return best
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from invarep._errors import (
-    Argument,
-    InputError,
-    Message,
-    check_share,
-    counted,
-    listing,
-    suggestion,
-    warn,
-)
+from invarep._errors import Argument, InputError, Message, counted, listing, suggestion, warn
 from invarep._typing import Array, ColumnTypes, Label
 from invarep.criteria import Budget, Constraints, selection_band
 from invarep.data.groups import MAX_NUMERIC_LEVELS
@@ -45,117 +36,6 @@ class Performance:
     rates: Array  # (compared groups, classes)
 
 
-@dataclass(frozen=True)
-class Shortfalls:
-    budget: Budget
-    constraints: Constraints
-    names: list[str]  # of the compared groups
-    selection_rate: float | None
-    n_rows: int
-    unconstrained: Performance
-    constant_value: float
-    relaxed_value: float
-
-    def caveats(self, outcome: Performance) -> Iterator[str]:
-        if unshown := list(self._of_confidence(outcome)):
-            yield from unshown
-        elif self.selection_rate is None:
-            yield from self._of_constant(outcome)
-        else:
-            yield from self._of_selection_rate(outcome, self.selection_rate)
-        yield from self._of_leeway(outcome)
-
-    def _of_confidence(self, outcome: Performance) -> Iterator[str]:
-        """Say so if the margins for the confidence take up the whole budget."""
-        constraints, rates = self.constraints, self._compared(self.unconstrained)
-        if constraints.confidence is None or not (constraints.room(rates) < 0).any():
-            return
-        margins = constraints.margins(rates)
-        usual = abs(outcome.selected - self.unconstrained.selected) < 0.01
-        if usual and (constraints.excess(self._compared(outcome)) + margins <= 0).all():
-            return  # a group that is well above its reference needs no narrow margin
-        with np.errstate(divide="ignore"):
-            used = (margins / np.maximum(margins + constraints.room(rates), 0)).max(axis=1)
-        pair = constraints.high[used.argmax()], constraints.low[used.argmax()]
-        smallest = min(pair, key=constraints.sizes.__getitem__)
-        least = self.n_rows * used.max() ** 2  # margins shrink as the root of the rows
-        needed = (
-            f"It takes about {_round(least):,} rows in these proportions, and {_round(4 * least):,}"
-            " to leave half of the budget to the model."
-            if np.isfinite(least)
-            else "No number of rows can show that rates are exactly equal."
-        )
-        yield Message(
-            f"{self.n_rows:,} training rows are too few to show ",
-            self.budget.parameter,
-            " with ",
-            Argument("confidence", constraints.confidence),
-            f", above all in {self.names[smallest]!r}. {needed} The budget is kept by a rule that "
-            f"gives {outcome.selected:.1%} of the rows the favourable class. Add rows, merge small "
-            "groups, or ask for less.",
-        )
-
-    def _of_selection_rate(self, outcome: Performance, wanted: float) -> Iterator[str]:
-        if abs(outcome.selected - wanted) > selection_band(wanted, self.n_rows):
-            yield Message(
-                "Many rows have the same score, so the nearest rate to ",
-                Argument("selection_rate", wanted),
-                f" that was found is {outcome.selected:.3f}. A finer score would come closer.",
-            )
-
-    def _of_constant(self, outcome: Performance) -> Iterator[str]:
-        possible = self.unconstrained.value - self.constant_value
-        if possible <= 0:
-            yield Message(
-                "Even without a budget the best rule is constant: it predicts one class for every "
-                "row. If a class is rare, use ",
-                Argument("class_weight", "balanced"),
-                " or a ",
-                Argument("selection_rate"),
-                ".",
-            )
-        elif (
-            np.fmax(outcome.value, self.relaxed_value) - self.constant_value
-            <= NEARLY_CONSTANT * possible
-        ):
-            yield Message(
-                "Only a constant rule, or one hardly better, meets ",
-                self.budget.parameter,
-                ": what the features say of the target is tied to the sensitive attribute. Loosen "
-                "the budget, or try another criterion.",
-            )
-
-    def _of_leeway(self, outcome: Performance) -> Iterator[str]:
-        """Name the groups that were held to their sampling noise and not to the budget."""
-        constraints, rates = self.constraints, self._compared(outcome)
-        is_ratio = self.budget.min_ratio is not None
-        unit = rates[constraints.high] if is_ratio else 1
-        broken = (constraints.excess(rates) > NOTICEABLE_EXCESS * unit).any(axis=1)
-        if not broken.any():
-            return
-        high, low = constraints.high[broken], constraints.low[broken]
-        smaller = np.where(constraints.sizes[high] < constraints.sizes[low], high, low)
-        loose = compress(self.names, np.bincount(smaller))
-        figure = constraints.ratio(rates) if is_ratio else constraints.gap(rates)
-        yield Message(
-            "There are too few rows to verify ",
-            self.budget.parameter,
-            f" for {listing(loose)}. The {'ratio' if is_ratio else 'gap'} on the training rows is "
-            f"{figure:.3f}, and so few rows cannot tell how much of that is real. Add rows, merge "
-            "small groups, or raise ",
-            Argument("min_group_size"),
-            ".",
-        )
-
-    def _compared(self, outcome: Performance) -> Array:
-        return outcome.rates[:, self.constraints.classes]
-
-
-def _round(count: float) -> int:
-    """To two digits."""
-    return int(float(f"{count:.2g}"))
-
-
 SAMPLE_ROWS = 100_000
 """Rows on which the budget is met. A rate is then known to about 0.002."""
 
@@ -165,18 +45,6 @@ class DecisionSettings(BudgetSettings):
     sample_rows = SAMPLE_ROWS
 
     target_type: ColumnTypes = "categorical"
-    min_ratio: float | None
-    selection_rate: float | None
-    class_weight: str | Mapping[Any, float] | None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.selection_rate is not None:
-            check_share("selection_rate", self.selection_rate)
-
-    @property
-    def budget(self) -> Budget:
-        return Budget(self.max_gap, self.min_ratio, self.confidence)
 
     @property
     def needs_favorable(self) -> str | Argument | None:
@@ -238,22 +106,106 @@ class ClassifierPath(KernelPath[M]):
         `constant` is the value of the best constant prediction, and `relaxed` what splitting tied
         rows would reach.
         """
-        budget, statistics = self.settings.budget.at(setting), self.statistics
+        budget, held = self.settings.budget.at(setting), self.settings.selection_rate
         constraints = self.groups.constraints(budget)
-        shortfalls = Shortfalls(
-            budget,
-            constraints,
-            statistics.table.compared.names,
-            self.settings.selection_rate,
-            statistics.table.n_rows,
-            unconstrained,
-            constant,
-            relaxed,
-        )
-        ratio = constraints.ratio(reached.rates[:, [statistics.table.favorable]])
-        gap = constraints.gap(reached.rates[:, constraints.classes])
+        caveats = list(self._of_confidence(budget, constraints, reached, unconstrained))
+        if held is not None:
+            caveats = caveats or list(_of_selection_rate(held, reached.selected, self.table.n_rows))
+        else:
+            gains = np.fmax(reached.value, relaxed) - constant, unconstrained.value - constant
+            caveats = caveats or list(_of_constant(budget, *gains))
+        rates = reached.rates[:, constraints.classes]
+        caveats += self._of_leeway(budget, constraints, rates)
+        ratio = constraints.ratio(reached.rates[:, [self.table.favorable]])
         has_ratio = self.table.favorable_label is not None and not np.isnan(ratio)
-        return gap, ratio if has_ratio else None, tuple(shortfalls.caveats(reached))
+        return constraints.gap(rates), ratio if has_ratio else None, tuple(caveats)
+
+    def _of_confidence(
+        self, budget: Budget, constraints: Constraints, reached: Performance, free: Performance
+    ) -> Iterator[str]:
+        """Say so if the margins for the confidence take up the whole budget."""
+        rates, own = (rule.rates[:, constraints.classes] for rule in (free, reached))
+        if constraints.confidence is None or not (constraints.room(rates) < 0).any():
+            return
+        margins = constraints.margins(rates)
+        is_usual = abs(reached.selected - free.selected) < 0.01
+        if is_usual and (constraints.excess(own) + margins <= 0).all():
+            return  # a group that is well above its reference needs no narrow margin
+        with np.errstate(divide="ignore"):
+            used = (margins / np.maximum(margins + constraints.room(rates), 0)).max(axis=1)
+        pair = constraints.high[used.argmax()], constraints.low[used.argmax()]
+        smallest = self.table.compared.names[min(pair, key=constraints.sizes.__getitem__)]
+        rule = f"a rule that gives {reached.selected:.1%} of the rows the favourable class"
+        yield too_few_to_show(budget, self.table.n_rows, used.max(), smallest, rule)
+
+    def _of_leeway(self, budget: Budget, constraints: Constraints, rates: Array) -> Iterator[str]:
+        """Name the groups that were held to their sampling noise and not to the budget."""
+        is_ratio = budget.min_ratio is not None
+        unit = rates[constraints.high] if is_ratio else 1
+        broken = (constraints.excess(rates) > NOTICEABLE_EXCESS * unit).any(axis=1)
+        if not broken.any():
+            return
+        high, low = constraints.high[broken], constraints.low[broken]
+        smaller = np.where(constraints.sizes[high] < constraints.sizes[low], high, low)
+        loose = compress(self.table.compared.names, np.bincount(smaller))
+        figure = constraints.ratio(rates) if is_ratio else constraints.gap(rates)
+        yield Message(
+            "There are too few rows to verify ",
+            budget.parameter,
+            f" for {listing(loose)}. The {'ratio' if is_ratio else 'gap'} on the training rows is "
+            f"{figure:.3f}, and so few rows cannot tell how much of that is real. Add rows, merge "
+            "small groups, or raise ",
+            Argument("min_group_size"),
+            ".",
+        )
+
+
+def too_few_to_show(budget: Budget, n_rows: int, used: float, group: str, kept_by: str) -> str:
+    """The caveat where the margins for a confidence take up `used` times the whole budget."""
+    needed = "No number of rows can show that the groups' results are exactly equal."
+    if np.isfinite(least := n_rows * used**2):  # margins shrink as the root of the rows
+        whole, half = (float(f"{count:.2g}") for count in (least, 4 * least))
+        needed = (
+            f"It takes about {whole:,.0f} rows in these proportions, and {half:,.0f} to leave half "
+            "of the budget to the model."
+        )
+    return Message(
+        f"{n_rows:,} training rows are too few to show ",
+        budget.parameter,
+        " with ",
+        Argument("confidence", budget.confidence),
+        f", above all in {group!r}. {needed} The budget is kept by {kept_by}. Add rows, merge "
+        "small groups, or ask for less.",
+    )
+
+
+def _of_selection_rate(wanted: float, selected: float, n_rows: int) -> Iterator[str]:
+    if abs(selected - wanted) > selection_band(wanted, n_rows):
+        yield Message(
+            "Many rows have the same score, so the nearest rate to ",
+            Argument("selection_rate", wanted),
+            f" that was found is {selected:.3f}. A finer score would come closer.",
+        )
+
+
+def _of_constant(budget: Budget, gain: float, possible: float) -> Iterator[str]:
+    """The gains are over a constant rule: with the budget, and without."""
+    if possible <= 0:
+        yield Message(
+            "Even without a budget the best rule is constant: it predicts one class for every "
+            "row. If a class is rare, use ",
+            Argument("class_weight", "balanced"),
+            " or a ",
+            Argument("selection_rate"),
+            ".",
+        )
+    elif gain <= NEARLY_CONSTANT * possible:
+        yield Message(
+            "Only a constant rule, or one hardly better, meets ",
+            budget.parameter,
+            ": what the features say of the target is tied to the sensitive attribute. Loosen "
+            "the budget, or try another criterion.",
+        )
 
 
 def _gains(weight: str | Mapping[Any, float] | None, statistics: Statistics) -> Array:

@@ -9,7 +9,6 @@ Whatever is left outside the band is pooled, which can always be done.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -45,29 +44,24 @@ NEGLIGIBLE, PATIENCE = 1e-3, 6
 """The rounds end when the loss is this small, or has not fallen by as much in so many of them."""
 
 
-@dataclass(frozen=True)
 class RegressionProblem:
     """The training rows, with those of one kind merged."""
 
-    expected: Array  # (rows,): E[y | x], standardised
-    memberships: Array  # (rows, groups): P(group | x) / P(group) - 1
-    weights: Array  # (rows,), adding up to 1
-    averages: Any  # sparse (groups, rows): the weights within each true group
+    def __init__(self, expected: Array, memberships: Array, weights: Array, averages: Any) -> None:
+        self.expected = expected  # (rows,): E[y | x], standardised
+        self.memberships = memberships  # (rows, groups): P(group | x) / P(group) - 1
+        self.weights = weights  # (rows,), adding up to 1
+        self.averages = scipy.sparse.coo_array(averages)  # (groups, rows): within each true group
+        # Under these a small group counts as much as a large one.
+        self.even_weights = (averages.sum(axis=0) / max(averages.shape[0], 1) + weights) / 2
 
-    @cached_property
-    def even_weights(self) -> Array:
-        """Under which a small group counts as much as a large one."""
-        return (self.averages.sum(axis=0) / max(self.averages.shape[0], 1) + self.weights) / 2
-
-    @cached_property
-    def knots(self) -> Array:
-        """Evenly spaced in a mixture of rank and value, so that a long tail gets pieces too."""
-        rows = self.ranked_rows(self.expected, np.linspace(0.002, 0.998, 100))
-        rounded = self.expected[rows].round(3)  # so that no piece is too short for single precision
+        # Knots are evenly spaced in a mixture of rank and value, so a long tail gets pieces too.
+        rows = self.ranked_rows(expected, np.linspace(0.002, 0.998, 100))
+        rounded = expected[rows].round(3)  # so that no piece is too short for single precision
         values, counts = np.unique(np.append(rounded, [-1, 1]), return_counts=True)
         positions = np.cumsum(counts) / counts.sum() + (values - values[0]) / np.ptp(values)
         knots = np.interp(np.linspace(positions[0], positions[-1], PIECES + 1), positions, values)
-        return _single(knots).astype(float)
+        self.knots = _single(knots).astype(float)
 
     @cached_property
     def sample(self) -> tuple[Array, Array, Array]:
@@ -128,14 +122,10 @@ class RegressionProblem:
 
     def _totals(self, bins: Array, count: int, values: Array | float = 1) -> Array:
         """(groups, count): each group's mean of `values`, split by the rows' bins."""
-        parts, n_groups = self._parts, self.averages.shape[0]
+        parts, n_groups = self.averages, self.averages.shape[0]
         amounts = parts.data * np.broadcast_to(values, len(bins))[parts.col]
         totals = np.bincount(parts.row * count + bins[parts.col], amounts, n_groups * count)
         return totals.reshape(n_groups, count)
-
-    @cached_property
-    def _parts(self) -> Any:
-        return scipy.sparse.coo_array(self.averages)
 
 
 class PooledRule(NamedTuple):

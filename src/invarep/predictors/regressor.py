@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -10,9 +9,8 @@ from scipy.spatial.distance import cdist
 
 from invarep._errors import Argument, Message, listing
 from invarep._typing import Array, ColumnTypes
-from invarep.criteria import Band
+from invarep.criteria import Band, Budget
 from invarep.data.schema import Features
-from invarep.fit.labels import ComparedGroups
 from invarep.fit.path import KernelPath, Solution
 from invarep.fit.sample import GroupRates
 from invarep.fit.scores import ridge_scores
@@ -20,7 +18,7 @@ from invarep.fit.settings import BudgetSettings
 from invarep.fit.statistics import Statistics
 from invarep.models.calibration import Calibration, CalibrationCurve
 from invarep.models.regressor import Regression, RegressionRule
-from invarep.predictors.decisions import NEARLY_CONSTANT, NOTICEABLE_EXCESS
+from invarep.predictors.decisions import NEARLY_CONSTANT, NOTICEABLE_EXCESS, too_few_to_show
 from invarep.predictors.proximal import RegressionProblem, best_rule
 
 CHANCE = 0.05
@@ -38,15 +36,17 @@ KOLMOGOROV_95 = 1.36
 """Over the root of a group's rows: what its distribution function stays within, 19 times in 20."""
 
 
-@dataclass(frozen=True)
 class DistanceBudget:
-    """Distribution functions have the shape (groups, cutoffs)."""
+    """Distribution functions, such as the `unconstrained` ones, are (groups, cutoffs)."""
 
-    compared: ComparedGroups
-    sizes: Array  # (groups,): effective numbers of rows
-    unconstrained: Array  # the distribution functions without a budget
-    confidence: float | None
-    n_rows: int
+    def __init__(self, groups: GroupRates, unconstrained: Array, confidence: float | None) -> None:
+        self.compared = compared = groups.table.compared
+        self.sizes, self.n_rows = groups.sizes, groups.table.n_labelled
+        self.unconstrained, self.confidence = unconstrained, confidence
+        self._fellows = compared.blocks[:, None] == compared.blocks
+        self._has_reference = self._fellows @ compared.is_reference
+        counts = compared.is_reference | ~self._has_reference
+        self._pairs = self._fellows & (counts[:, None] | counts) & ~np.eye(len(counts), dtype=bool)
 
     def bands(self, max_gap: float) -> tuple[Band, Band]:
         """The band to aim at, and the one to keep.
@@ -76,7 +76,11 @@ class DistanceBudget:
         """`tied` is the part of the loss that is due to rows with equal features."""
         budget, names = Argument("max_gap", max_gap), self.compared.names
         if self.confidence is not None and self.bands(max_gap)[1].above.min() < 0:
-            yield from self._of_confidence(max_gap, self.confidence)
+            noise = self._noise(1 - self.confidence)
+            margin = (np.add.outer(noise, noise) * self._pairs).max()
+            used = margin / max_gap if max_gap else np.inf
+            asked, smallest = Budget(max_gap, None, self.confidence), names[noise.argmax()]
+            yield too_few_to_show(asked, self.n_rows, used, smallest, "a constant prediction")
             return
         if tied > NOTICEABLE_LOSS:
             yield Message(
@@ -104,24 +108,6 @@ class DistanceBudget:
                 "rows, or merge small groups.",
             )
 
-    def _of_confidence(self, max_gap: float, confidence: float) -> Iterator[str]:
-        noise = self._noise(1 - confidence)
-        needed = "No number of rows can show that distributions are exactly equal."
-        if max_gap:
-            least = self.n_rows * ((np.add.outer(noise, noise) * self._pairs).max() / max_gap) ** 2
-            needed = (
-                f"It takes about {float(f'{least:.2g}'):,.0f} rows in these proportions, and four "
-                "times as many to leave half of the budget to the model."
-            )
-        yield Message(
-            f"{self.n_rows:,} training rows are too few to show ",
-            Argument("max_gap", max_gap),
-            " with ",
-            Argument("confidence", confidence),
-            f", above all in {self.compared.names[noise.argmax()]!r}. {needed} The budget is kept "
-            "by a constant prediction. Add rows, merge small groups, or ask for less.",
-        )
-
     def _noise(self, chance: float) -> Array:
         """How far each group's distribution function may stray from its block's, by sampling.
 
@@ -130,19 +116,6 @@ class DistanceBudget:
         count = np.where(self._fellows.sum(axis=1) == 2, 0.5, 1).sum()
         variances = 1 / self.sizes - 1 / (self._fellows @ self.sizes)
         return np.sqrt(np.log(2 * count / chance) / 2 * variances)
-
-    @cached_property
-    def _fellows(self) -> Array:
-        return self.compared.blocks[:, None] == self.compared.blocks
-
-    @cached_property
-    def _has_reference(self) -> Array:
-        return self._fellows @ self.compared.is_reference
-
-    @cached_property
-    def _pairs(self) -> Array:
-        counts = self.compared.is_reference | ~self._has_reference
-        return self._fellows & (counts[:, None] | counts) & ~np.eye(len(counts), dtype=bool)
 
 
 SAMPLE_ROWS = 50_000
@@ -172,11 +145,8 @@ class RegressionPath(KernelPath[Regression]):
         cells = Calibration.fit(raw[:, 2:], sample.cells, sample.shares, n_rows)
         self._free = Regression(statistics.plan.schema, gamma, projection, head, 0, cells)
 
-        groups, compared, expected = (
-            GroupRates(self.table, statistics.population, z),
-            statistics.table.compared,
-            head(z),
-        )
+        groups, compared = GroupRates(self.table, statistics.population, z), self.table.compared
+        expected = head(z)
         centre = float(sample.shares @ expected)
         scale = float(sample.shares @ (expected - centre) ** 2) ** 0.5 if np.ptp(expected) else 1
         members = np.zeros((compared.cells.size, len(compared)), settings.precision)
@@ -189,13 +159,8 @@ class RegressionPath(KernelPath[Regression]):
             sample.shares @ merge,
             groups.averages @ merge,
         )
-        self._budget = DistanceBudget(
-            compared,
-            groups.sizes,
-            problem.below(problem.expected)[1],
-            settings.confidence,
-            statistics.table.n_labelled,
-        )
+        _, unconstrained = problem.below(problem.expected)
+        self._budget = DistanceBudget(groups, unconstrained, settings.confidence)
 
     def solve(self, setting: float | None) -> Solution[Regression]:
         problem, budget = self._problem, self._budget
