@@ -50,7 +50,7 @@ SETTLED, MOST_SPLIT = 1e-3, 4
 RUNAWAY = 100
 """A multiplier that tells of bounds which cannot all be met."""
 
-WORK, WORK_ON_TIES = 3e8, 7e7
+WORK, WORK_ON_TIES = 4.5e8, 7e7
 """Scores that the rounds may work out, at some 2e8 a second. Counting keeps a fit repeatable."""
 
 OVERHEAD, FEWEST_EVALUATIONS = 15_000, 300

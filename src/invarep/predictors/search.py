@@ -27,11 +27,11 @@ DEPTH, MARGIN = 2, 0.01
 NEAR_MISS, NEAR_MISS_ERRORS = 0.0025, 0.7
 """A rate may be this much further out, up to so many standard errors, if that gains far more."""
 
-MISS_COSTS = 2, 6
+MISS_COSTS = 20, 6
 """For each unit beyond a rate's leeway: where the dual did not settle, and where kinds are tied."""
 
 EXCUSED = 2 / 3
-"""The part of its noise by which a rate may miss. The best of many rules leans on all of it."""
+"""The part of its noise by which a rate may miss on ties, since a search leans on all it gets."""
 
 SELECTION_PRICE = 1.5
 """For each unit by which a selection rate is missed, which is more than the miss can gain."""
@@ -151,12 +151,11 @@ class _Search:
     def judge(self, rates: Array, leeway: Array) -> _Judge:
         dual = self.dual
         aim, tolerances, errors, noise = dual.limits(rates)
-        excused, prices = EXCUSED * noise, dual.fair_prices / len(dual.constraints.classes)
-        if self.is_tied:
-            leeway = excused = np.minimum(leeway, np.minimum(excused, self._unintended))
-        leeway = np.minimum(leeway, noise)
+        excused = np.minimum(EXCUSED * noise, self._unintended) if self.is_tied else noise
+        leeway = np.minimum(leeway, excused)
         near_miss = np.minimum(NEAR_MISS, NEAR_MISS_ERRORS * errors) * (noise > 0)
-        most = np.maximum(leeway, excused) + near_miss
+        most = near_miss + (leeway if self.is_tied else noise)
+        prices = dual.fair_prices / len(dual.constraints.classes)
         if dual.selection_rate is not None:
             band = selection_band(dual.selection_rate, dual.problem.n_rows)
             leeway[-1] = most[-1] = 2 * band - tolerances[-1]
