@@ -52,6 +52,19 @@ def test_it_is_as_good_as_trying_every_cutoff_for_every_group(seed):
     assert not inversions(approved, grade, group)
 
 
+def test_it_finds_the_one_rate_at_which_every_group_has_a_cutoff():
+    """The groups' cutoffs are far apart, but for those that select a fifth of each."""
+    rng, n_groups = np.random.default_rng(0), 16
+    others = np.sort(rng.uniform(0.3, 0.95, (n_groups, 2)))
+    shares = np.diff(np.c_[np.full(n_groups, 0.2), others], prepend=0, append=1)
+    counts = np.round(3000 * shares).astype(int).ravel()
+    group, place = np.divmod(np.repeat(np.arange(counts.size), counts), 4)
+    p = np.array([0.9, 0.7, 0.4, 0.1])[place]
+    X = pd.DataFrame({"p": p, "group": group.astype(str)})
+    approved = fit(X, rng.random(len(p)) < p, group, 0.02, base_score="p").predict(X)
+    np.testing.assert_array_equal(approved, place == 0)
+
+
 @pytest.mark.parametrize("criterion", ["demographic_parity", "equalized_odds", "equal_opportunity"])
 @pytest.mark.parametrize("form", ["score", "score alone", "letters", "whole", "fractional"])
 def test_no_better_grade_is_declined_where_a_worse_one_is_approved(form, criterion):

@@ -106,22 +106,25 @@ class RulePath(ClassifierPath[BudgetedRule]):
     def _search(self, dual: RuleDual) -> Found:
         now, free = dual.constraints, self._free[0]
 
-        def distance(other: Constraints) -> float:
-            return abs(other.bound - now.bound) + abs(other.factor - now.factor)
+        def looser_by(other: Constraints) -> float:
+            return other.bound - now.bound + now.factor - other.factor
 
-        alike = [pair for pair in self._solved if np.array_equal(pair[0].classes, now.classes)]
+        alike = [
+            (looser_by(c), own) for c, own in self._solved if np.array_equal(c.classes, now.classes)
+        ]
         if alike:
-            nearest, found = min(alike, key=lambda pair: distance(pair[0]))
-            warmth = np.clip(distance(nearest) / 2, found.iterate.temperature, HOTTEST)
-            start = found.iterate._replace(temperature=float(warmth))
+            distance, nearest = min(alike, key=lambda pair: abs(pair[0]))
+            warmth = np.clip(abs(distance) / 2, nearest.iterate.temperature, HOTTEST)
+            start = nearest.iterate._replace(temperature=float(warmth))
         else:
             start = dual.cold_start(free)
-        rounds = list(dual.rounds(start))
+        *_, last = rounds = list(dual.rounds(start))
         floor = self._problem.constant_value if dual.selection_rate is None else 0
-        if rounds[-1].is_optimal and rounds[-1].value >= floor:
-            found = Found(rounds[-1].rule, True, rounds[-1].iterate)
+        if last.is_optimal and last.value >= floor:
+            found = Found(last.rule, True, last.value, last.iterate)
         else:
-            found = search_beyond(dual, rounds, [free, *(found.rule for _, found in alike)])
+            most = min((own.worth for distance, own in alike if distance > 0), default=np.inf)
+            found = search_beyond(dual, rounds, [free, *(own.rule for _, own in alike)], most)
         if found.is_feasible:
             self._solved.append((now, found))
         return found

@@ -5,10 +5,11 @@ Two searches then look for other multipliers, so that the rule keeps to its form
 
 - Where most rows are in no kind, they can make up for one. A dive bounds a cell's rates so that the
   kind goes wholly to one side, and solves the dual again.
-- Where kinds are all there is, the rules are few and far apart. Simulated annealing tries them.
+- Where kinds are all there is, the rules are few and far apart. Simulated annealing tries them,
+  first from the dual's rules, and then from those that give all cells one rate.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -18,7 +19,7 @@ import numpy as np
 from invarep._typing import Array
 from invarep.criteria import UNLIMITED, Band, selection_band
 from invarep.fit.dual import Multipliers
-from invarep.predictors.problem import winners
+from invarep.predictors.problem import RuleProblem, winners
 from invarep.predictors.rule import HOTTEST, OVERHEAD, WORK_ON_TIES, Bound, Iterate, Round, RuleDual
 
 DEPTH, MARGIN = 2, 0.01
@@ -39,14 +40,23 @@ SELECTION_PRICE = 1.5
 RETREATS = np.linspace(0, 1, 21)[1:-1]
 """Shares of the rows given to the best single class, on the way to a constant rule."""
 
-CHAINS, MOST_MOVES, GENERATION = 64, 300, 8
+CHAINS, GENERATION = 64, 8
 """After each generation of moves, the worst chains start again from the best."""
 
-GOOD_ENOUGH = 0.002
-"""No annealing is needed for a rule that is this near to the value of splitting the kinds."""
+MOVES_FOR_A_MULTIPLIER = 15
+"""In each stage, as far as the work allows."""
 
-STAGES = (0.2, 1), (1, 3), (3, 20), (20, 200)
+GOOD_ENOUGH = 0.002
+"""The search ends at a rule this near to what splitting kinds or a looser budget would reach."""
+
+FROM_OUTSIDE = (0.2, 1), (1, 3), (3, 20), (20, 200)
+FROM_INSIDE = (10, 30), (3, 20), (20, 200)
 """The value that a chain is charged for each unit of excess, as it rises in each stage."""
+
+MOST_LEVELS = 200
+
+LEAST_EXCESS = 0.01
+"""Is added to any excess, or the chains would never leave a rule that only just misses."""
 
 HEAT = 0.02
 """The excess that a chain takes in its stride when a stage begins."""
@@ -55,6 +65,7 @@ HEAT = 0.02
 class Found(NamedTuple):
     rule: Array  # (cells, classes)
     is_feasible: bool
+    worth: float
     iterate: Iterate  # for another budget to start from
     relaxed: float = np.nan  # the value that splitting kinds would reach, if any are in the way
 
@@ -65,26 +76,34 @@ class Candidate(NamedTuple):
     rule: Array
 
 
-def search_beyond(dual: RuleDual, rounds: list[Round], others: list[Array]) -> Found:
-    """`others` are worth a look, such as the rule without a budget and those of other budgets."""
-    last = rounds[-1]
+def search_beyond(dual: RuleDual, rounds: list[Round], others: list[Array], most: float) -> Found:
+    """`others` are worth a look, such as the rule without a budget and those of other budgets.
+
+    `most` is what a looser budget has reached.
+    """
+    last, problem = rounds[-1], dual.problem
     restart = next((r for r in rounds if r.iterate.temperature < HOTTEST / 2), last).iterate
-    split = dual.split(last)
+    split, enough = dual.split(last), min(last.smooth_value, most) - GOOD_ENOUGH
     search = _Search(dual, is_tied=bool(len(split)) or not last.is_sound)
     found = [*map(search.of_round, rounds), *map(search.of_rule, others + _retreats(dual, last))]
-    if n_kinds := len(dual.problem.kinds):
-        starts, rng = [now.rule for now in rounds], np.random.default_rng(0)
-        if len(dual.problem.weights) > 2 * n_kinds:
-            for label in np.argsort(-last.chances[:, split].sum(axis=1))[:2]:
-                found += map(search.of_round, _dive(dual, last, restart, label))
-            starts += _promising(found)
-        for _ in range(2):
-            if all(own.outside or own.worth < last.smooth_value - GOOD_ENOUGH for own in found):
-                found += map(search.of_rule, _annealed(search, starts, rng))
-                starts[len(rounds) :] = _promising(found)
+
+    def may_gain() -> bool:
+        return len(problem.kinds) > 0 and all(own.outside or own.worth < enough for own in found)
+
+    starts = [now.rule for now in rounds]
+    if may_gain() and len(problem.weights) > 2 * len(problem.kinds):
+        for label in np.argsort(-last.chances[:, split].sum(axis=1))[:2]:
+            found += map(search.of_round, _dive(dual, last, restart, label))
+        starts += _promising(found)
+    if may_gain():
+        annealer = _Annealer(search)
+        found += map(search.of_rule, annealer.run(starts, FROM_OUTSIDE))
+        if may_gain():
+            starts = [*_promising(found), *_levelled(problem.coarse)]
+            found += map(search.of_rule, annealer.run(starts, FROM_INSIDE))
     best = min(found, key=lambda candidate: (candidate.outside, -candidate.worth))
     relaxed = last.smooth_value if search.is_tied else np.nan
-    return Found(best.rule, not best.outside, restart, relaxed)
+    return Found(best.rule, not best.outside, best.worth, restart, relaxed)
 
 
 def _promising(found: list[Candidate]) -> list[Array]:
@@ -99,6 +118,20 @@ def _retreats(dual: RuleDual, now: Round) -> list[Array]:
         return [*constants, *problem.shifted(now.rule[None], problem.favorable, held)]
     best = int(np.argmax(problem.values @ problem.weights))
     return [*constants, *problem.shifted(now.rule[None], best, RETREATS)]
+
+
+def _levelled(problem: RuleProblem) -> Array:
+    """For each of many rates, the rule that gives every cell the nearest that it can.
+
+    Where the features show the groups, each has its own few cutoffs, and only at some rates do all
+    have one. Chains would seldom come upon those.
+    """
+    (n_rows, n_cells), rules = problem.memberships.shape, problem.offset(0, 0)[None]
+    cost = n_cells * (5 * n_rows + problem.values.size * (1 + n_cells / 60))
+    rates = np.linspace(0, 1, int(np.clip(WORK_ON_TIES / 2 / cost, 3, MOST_LEVELS)))
+    for cell in range(n_cells - 1):
+        rules = problem.shifted(rules, problem.favorable, rates, cell)
+    return rules
 
 
 def _dive(dual: RuleDual, now: Round, start: Iterate, label: int) -> Iterator[Round]:
@@ -193,27 +226,13 @@ class _Search:
         return Candidate(float(outside) + bool(problem.faults(rule)), float(worth), rule)
 
 
-def _annealed(search: _Search, starts: list[Array], rng: np.random.Generator) -> Iterator[Array]:
-    """The best rules of each stage."""
-    chains, problem = np.resize(starts, (CHAINS, *starts[0].shape)), search.dual.problem
-    for penalties in STAGES:
-        chains, best = _Annealer(search, chains[0], rng).run(chains, penalties)
-        yield from best
-        if (held := search.dual.selection_rate) is not None:
-            yield from problem.shifted(best[:1], problem.favorable, held)
-
-
 class _Annealer:
-    """Chains of rules, judged on the coarse rows, less what those get wrong of one rule."""
+    """Chains of rules, judged on the coarse rows, less what those get wrong of the leading rule."""
 
-    def __init__(self, search: _Search, centre: Array, rng: np.random.Generator) -> None:
-        self.dual, self.rng, problem = search.dual, rng, search.dual.problem
-        self.coarse = coarse = problem.coarse
+    def __init__(self, search: _Search) -> None:
+        self.search, self.dual, self.rng = search, search.dual, np.random.default_rng(0)
+        self.coarse = coarse = search.dual.problem.coarse
         self.parts = (self.dual.pooling @ coarse.averages.toarray()).T.astype(np.float32)
-        decisions = winners(problem.scores(centre))
-        rates, (own_value, own_rates) = self.dual.rates(decisions), self._measure(centre[None])
-        self.bias = problem.value(decisions) - own_value, rates - own_rates
-        self.judge = search.judge(rates, self.dual.leeway)
 
         # Moves that change the scores alike in every direction, even where the cells go together.
         centred = coarse.memberships - 1.0
@@ -221,12 +240,29 @@ class _Annealer:
         variances = variances.clip(min=0)
         self.whitener = (directions * np.sqrt(variances / len(variances)) / (variances + 1e-4)).T
 
-    def run(self, rules: Array, penalties: tuple[float, float]) -> tuple[Array, Array]:
+    def run(self, starts: list[Array], stages: Iterable[tuple[float, float]]) -> Iterator[Array]:
+        """Yield the best rules of each stage."""
+        chains = np.resize(starts, (max(CHAINS, len(starts)), *starts[0].shape))
+        for penalties in stages:
+            self._centre_on(chains[0])
+            leaders = np.argsort(self._figures(chains) @ [penalties[0], 0, -1])[:CHAINS]
+            chains, best = self._stage(chains[leaders], penalties)
+            yield from best
+            if (held := self.dual.selection_rate) is not None:
+                yield from self.dual.problem.shifted(best[:1], self.coarse.favorable, held)
+
+    def _centre_on(self, rule: Array) -> None:
+        decisions = winners(self.dual.problem.scores(rule))
+        rates, (own_value, own_rates) = self.dual.rates(decisions), self._measure(rule[None])
+        self.bias = self.dual.problem.value(decisions) - own_value, rates - own_rates
+        self.judge = self.search.judge(rates, self.dual.leeway)
+
+    def _stage(self, rules: Array, penalties: tuple[float, float]) -> tuple[Array, Array]:
         """Return where the chains end, the leader first, and the best rules that they met."""
         held, rng, coarse = self.dual.selection_rate, self.rng, self.coarse
         cost = coarse.values.size / 3 + 3 * self.bias[1].size + 2 * len(self.parts) * bool(held)
-        n_moves = WORK_ON_TIES / 2 / len(STAGES) / (2 * OVERHEAD + CHAINS * cost)
-        n_moves = int(np.clip(n_moves, 1, MOST_MOVES))
+        n_moves = WORK_ON_TIES / 2 / len(FROM_OUTSIDE) / (2 * OVERHEAD + CHAINS * cost)
+        n_moves = int(np.clip(n_moves, 1, MOVES_FOR_A_MULTIPLIER * rules[0].size))
         figures, best, records = self._figures(rules), rules.copy(), np.full(CHAINS, -np.inf)
         for count, penalty in enumerate(np.geomspace(*penalties, n_moves)):
             moved = rules + self._moves(rules)
@@ -280,7 +316,8 @@ class _Annealer:
         values, rates = self._measure(rules)
         values += self.bias[0]
         outside, worth = self.judge(values, rates + self.bias[1])
-        return np.column_stack([outside + 0.05 * self.coarse.faults(rules), worth, values])
+        outside += LEAST_EXCESS * ((outside > 0) + 5 * self.coarse.faults(rules))
+        return np.column_stack([outside, worth, values])
 
     def _measure(self, rules: Array) -> tuple[Array, Array]:
         """Return the values and the rates."""
