@@ -35,6 +35,9 @@ DUALITY_GAP = 2e-4
 AFFORDABLE = 0.005
 """The value that may go on correcting every rate by a standard error, in case the bias is real."""
 
+TOO_DEAR = 0.05
+"""The value that never goes on a gap that chance explains, however few the rows."""
+
 INERTIA, AFTER_A_TURN = 0.02, 0.1
 """A pull towards the last round's scores, since the bias was measured there and holds only near.
 
@@ -179,11 +182,11 @@ class RuleDual:
         return places[splits[places] > 3]
 
     def cost_of_noise(self) -> float:
-        """The most that a `Discount` would pay to correct the rule without a budget."""
+        """The most to pay for correcting the rule without a budget: what a `Discount` would."""
         excess = np.maximum(self.constraints.band(self.free).excess(self.free), 0)
         errors = self.constraints.deviation_errors(self.free)
         prices = self.fair_prices[: len(excess)] * (1 + excess / errors / 2)
-        return AFFORDABLE + float(np.vdot(prices, excess))
+        return min(AFFORDABLE + float(np.vdot(prices, excess)), TOO_DEAR)
 
     def cold_start(self, free: Array) -> Iterate:
         """At the rule without a budget, whose only multipliers are offsets."""
