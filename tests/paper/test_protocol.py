@@ -9,6 +9,8 @@ from invarep.paper import load_splits
 def test_synthetic_splits_are_disjoint_and_follow_the_seed():
     splits = load_splits("synthetic-classes", 0)
     assert [rows.X.shape for rows in splits] == [(6000, 4)] * 3
+    assert splits[0] is splits.train
+    assert splits[-1] is splits.test
     assert len(np.unique(np.vstack([rows.X for rows in splits]), axis=0)) == 18_000
     np.testing.assert_array_equal(splits.test.X, load_splits("synthetic-classes", 0).test.X)
     assert not np.isin(splits.test.s, load_splits("synthetic-classes", 1).validation.s).any()

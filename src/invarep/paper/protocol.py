@@ -74,6 +74,9 @@ class Splits:
     def __iter__(self) -> Iterator[Rows]:
         return iter((self.train, self.validation, self.test))
 
+    def __getitem__(self, place: int) -> Rows:
+        return [*self][place]
+
 
 def load_splits(
     task: Task, seed: int = 0, *, folder: str | os.PathLike[str] | None = None
