@@ -123,3 +123,27 @@ def test_running_out_of_memory_is_blamed_on_nothing_else(command, model, data, m
 
     monkeypatch.setattr(pl, "read_csv", failing)
     assert "Memory ran out" in command("predict", model, data, "--out", "out.csv", status=2).err
+
+
+def test_day_numbers_fit_as_dates_do_and_a_mixture_names_the_format(command, loans):
+    day = 45_000 + pl.col("age").cast(int)
+    date = (day - 25_569).cast(pl.Date)
+    texts = date.cast(str), day.cast(str)
+    is_rare = pl.int_range(pl.len()) % 50 == 7
+    for name, column in {
+        "dates": date,
+        "days": day,
+        "few-days": pl.when(~is_rare).then(texts[0]).otherwise(texts[1]),
+        "few-dates": pl.when(is_rare).then(texts[0]).otherwise(texts[1]),
+    }.items():
+        loans.select("outcome", "community", "annual_income", born=column).write_csv(f"{name}.csv")
+    fit = "fit {0}.csv --target outcome --sensitive community --max-gap 0.1 --out {0}".format
+    for name in ("dates", "days"):
+        command(fit(name))
+        command(f"predict {name} days.csv --out by-{name}.csv")
+    assert pl.read_csv("by-dates.csv").equals(pl.read_csv("by-days.csv"))
+    for name in ("few-days", "few-dates"):
+        assert "format the column as dates" in command(fit(name), status=2).err
+    assert "as dates and fit again" in command("predict days dates.csv --out p.csv", status=2).err
+    line = "audit days.csv --score annual_income --sensitive born>2023-04-01 --out out"
+    assert "cells as dates" in command(line, status=2).err

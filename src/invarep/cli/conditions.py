@@ -98,6 +98,8 @@ class Condition:
             whole = text.cast(pl.Int64, strict=False).item()
             typed = cells.parse_numbers(text, ".").fill_nan(None).item() if whole is None else whole
             expected = "a number such as 2.5"
+            if typed is None and cells.is_date(value):
+                expected = "a number, or format the column's cells as dates and save the file again"
         if typed is None:
             raise InputError(
                 f"In {str(self)!r}, {value!r} does not fit the column. Give {expected}."
@@ -125,6 +127,8 @@ def parse_condition(text: str, columns: Collection[str]) -> Condition:
             if not value:
                 raise InputError(f"{text!r} has no value after {symbol}. Add one.")
             return Condition(name, "=" if symbol == "==" else symbol, value)
+    if "," in text and all(_find(part.strip(), columns) for part in text.split(",")):
+        raise InputError(f"{text!r} lists several columns. Give the option once for each.")
     name = text[: splits[0][0]].strip() if splits and splits[0][0] else text
     raise InputError(f"There is no column {name!r}. {suggestion(name, columns)}")
 

@@ -245,6 +245,10 @@ def _either(text: pl.Expr, *formats: str) -> pl.Expr:
     return pl.coalesce(text.str.to_datetime(f, time_unit="us", strict=False) for f in formats)
 
 
+def is_date(cell: str) -> bool:
+    return any(split_dates(pl.Series([cell]))["dmy", "mdy"].row(0))
+
+
 def parse_dates(text: pl.Series, order: str, last_year: int) -> pl.Series:
     distinct = text.drop_nulls().unique()
     moments = split_dates(distinct, last_year)[order].fill_null(from_day_numbers(distinct))

@@ -244,6 +244,7 @@ class Inference:
             raise InputError(
                 f"{self._at(census, strays)} is not {expected}{others}. Correct it, or pass it to "
                 f"--missing if it means missing{_or_text(census)}."
+                f"{_if_day_numbers(census, reading, strays.first)}"
             )
 
     def _note(self, census: Census, done: str) -> None:
@@ -256,6 +257,17 @@ class Inference:
 
 def _or_text(census: Census) -> str:
     return "" if census.kind else ", or read the column as text with --categorical"
+
+
+def _if_day_numbers(census: Census, reading: str, stray: str) -> str:
+    """One more remedy where dates meet numbers, as a date that lost its format is one."""
+    cell = stray.removesuffix(cells.EXACT)
+    if reading == "numbers" and cells.is_date(cell):
+        if census.kind:
+            return " If the fit read these dates as numbers, format them as dates and fit again."
+    elif reading != "dates" or not cells.from_day_numbers(pl.Series([cell])).item():
+        return ""
+    return " If the numbers are a spreadsheet's days, format the column as dates."
 
 
 def _needed(censuses: Collection[Census], readings: Collection[str]) -> set[str]:
