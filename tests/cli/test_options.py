@@ -52,3 +52,39 @@ def test_the_examples_that_help_begins_with_run(command, loans, monkeypatch):
     ]:
         first_words = command(name, "--help").out.split("Example: invarep ")[1]
         command(f"{first_words.splitlines()[0]} {more}")
+
+
+@pytest.mark.parametrize("name", ["audit", "transform", "fit"])
+def test_help_speaks_only_of_what_the_subcommand_does(command, name):
+    foreign = {"audit": "encoder|eraser|transform", "transform": "intersections", "fit": "audit"}
+    assert not re.search(foreign[name], command(name, "--help").out)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("audit --prediction a --prediction b", "--prediction is given 'a', 'b', but takes one"),
+        ("audit --score a --score b", "--score is given"),
+        ("fit --weight a --weight b", "--weight is given"),
+        ("frontier --test a=1 --test b=1", "--test is given"),
+        ("frontier --true-means 1", "--true-means needs --compare"),
+        ("audit --score a --true-means 1", "--true-means needs --prediction"),
+        ("audit --score a --min-ratio 80", "--min-ratio cannot be 80"),
+        ("audit --score a --min-group-size -1", "--min-group-size cannot be -1"),
+        ("audit --score a --date-order ymd", "begin with the year need neither"),
+        ("audit --score a --within job site", "No option takes 'site'. Repeat an option"),
+    ],
+)
+def test_a_mistaken_option_is_refused_before_the_file_is_opened(command, line, message):
+    line = line.replace(" ", " absent.csv --sensitive sex --out out ", 1)
+    assert message in command(line, status=2).err
+
+
+def test_a_list_of_attributes_is_told_to_repeat_the_option(command, data):
+    line = "audit loans.csv --score age --out out --sensitive"
+    assert "once for each" in command(line, "community,district", status=2).err
+
+
+def test_an_input_is_no_folder_for_the_results(command, data):
+    line = "audit loans.csv --score age --sensitive community --out loans.csv"
+    assert "loans.csv is a file" in command(line, status=2).err

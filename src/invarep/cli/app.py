@@ -16,7 +16,7 @@ from typing import Any
 
 import click
 
-from invarep._errors import InputError
+from invarep._errors import InputError, listing
 from invarep.cli.options import DECLARED, GENERAL, Options, options_of
 from invarep.cli.terminal import WIDEST, Terminal
 
@@ -39,6 +39,8 @@ OUTPUTS = {
 class Subcommand(click.Command):
     """Calls `run_NAME` in a module that is imported only then, with no more than that needs."""
 
+    allow_extra_args = True  # so that `invoke` can refuse them with a remedy
+
     def __init__(self, module: str, usage: str, example: str, summary: str, **out: Any) -> None:
         """`usage` is its name, its `ARGUMENTS`, and after --out one of `OUTPUTS`."""
         name, *self.arguments, _, output = usage.split()
@@ -48,7 +50,7 @@ class Subcommand(click.Command):
             click.Option(["--out"], metavar=output, help=OUTPUTS[output], required=not out, **out),
             *options_of(name),
         ]
-        text = f"\b\nExample: invarep {name} {example}\n\n{summary}"
+        text = f"\b\nExample: invarep {name} {example}".rstrip() + f"\n\n{summary}"
         super().__init__(name, params=parameters, help=text, short_help=summary)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -61,6 +63,11 @@ class Subcommand(click.Command):
                 formatter.write_dl(sections[title])
 
     def invoke(self, ctx: click.Context) -> None:
+        if ctx.args:
+            ctx.fail(
+                f"No option takes {listing(ctx.args)}. Repeat an option for each of its values, "
+                "and put a value that has spaces in quotes"
+            )
         given = dict(ctx.params)
         paths = [Path(given.pop(name.lower())) for name in (*self.arguments, "out")]
         options = Options(str(self.name), **given)
@@ -108,7 +115,8 @@ def app() -> None:
 
     Start with 'invarep demo', and then run frontier on a table of your own.
 
-    To measure decisions that have been made already, use audit.
+    To measure decisions that have been made already, use audit. To hide an attribute in a table
+    or an embedding, use fit with --encoder or --eraser.
     """
 
 

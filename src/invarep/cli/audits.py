@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from invarep import report
-from invarep._errors import InputError
+from invarep._errors import InputError, check_count, check_share
 from invarep._typing import Label
 from invarep.auditing.audit import PAIRS, audit
 from invarep.cli.conditions import sides
@@ -24,6 +24,9 @@ def run_audit(data: Path, out: Path, options: Options, terminal: Terminal) -> No
     """Measure anyone's predictions by group, and write the report."""
     if options.prediction is None and options.score is None:
         raise InputError("There is nothing to audit. Pass --prediction, --score or both.")
+    if options.min_ratio is not None:  # as `audit` will, but before a long read
+        check_share("min_ratio", options.min_ratio)
+    check_count("min_group_size", options.min_group_size or 0, least=0)
     check_folder(out, report.AUDIT_FILES, data)
     file = open_file(data, options, terminal)
     roles = Roles(options, file.header)

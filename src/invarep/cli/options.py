@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import click
 
-from invarep._errors import InputError, check_count, check_valid
+from invarep._errors import InputError, check_count, check_valid, listing
 
 FITS, APPLIES = ("frontier", "fit"), ("predict", "transform")
 AUDIT, PREDICT, MEASURING = ("audit",), ("predict",), (*FITS, "audit")
@@ -39,6 +39,7 @@ class Declaration(NamedTuple):
     needs_classes: bool = False  # whether it makes sense only for a target of classes
     needs: str | None = None  # an option without which it means nothing
     excludes: tuple[str, ...] = ()  # options that it takes the place of
+    help_in: tuple[str, str] = ("", "")  # a subcommand in which it means less, and its help there
 
 
 def option(section: str, metavar: str, help: str, default: Any = None, **more: Any) -> Any:
@@ -78,11 +79,13 @@ class Options:
 
     target: Sequence[str] = option(
         COLUMNS, "COL",
-        "The outcome: a column, or a condition such as 'grade>=10'. An encoder takes several.", ())
+        "The outcome: a column, or a condition such as 'grade>=10'. An encoder takes several.", (),
+        help_in=("audit", "The true outcome, if it is known: a column, or a condition."))
     sensitive: Sequence[str] = option(
         COLUMNS, "COL",
-        "The attribute, or a condition such as 'age>=62'. Repeat it for intersections. In "
-        "transform, it tells an eraser each row's group.", (), only=(*MEASURING, "transform"))
+        "The attribute, or a condition such as 'age>=62'. Repeat it for intersections.", (),
+        only=(*MEASURING, "transform"),
+        help_in=("transform", "Each row's group, which an eraser otherwise guesses. Repeatable."))
     sensitive_probabilities: Sequence[str] = option(
         COLUMNS, "COLS", "In place of --sensitive: for each group, the probability of being in it.",
         (), only=AUDIT, excludes=("sensitive", "sensitive_type", "groups", "each_attribute"))
@@ -142,12 +145,14 @@ class Options:
         MEASURES, "NAME",
         "demographic_parity (the default), equalized_odds or equal_opportunity. Under the second, "
         "an eraser works within each class.", "demographic_parity",
-        argument="criterion", needs_classes=True)
+        argument="criterion", needs_classes=True,
+        help_in=("audit", "demographic_parity (the default), or with --target equalized_odds or "
+                 "equal_opportunity."))
     min_ratio: float | None = option(
         MEASURES, "RATIO",
-        "The least share of the reference's favourable rate that a group may get, such as 0.8. "
-        "A fit holds it, and an audit marks what is under it.",
-        argument="min_ratio", needs_classes=True, excludes=("max_gap",))
+        "The least share of the reference's favourable rate that a group may get, such as 0.8.",
+        argument="min_ratio", needs_classes=True, excludes=("max_gap",),
+        help_in=("audit", "Mark the impact ratios that are under this. By default 0.8."))
     reference: Sequence[str] = option(
         MEASURES, "GROUP",
         "Compare each group with this one, not with the highest. With several attributes, "
@@ -244,6 +249,9 @@ class Options:
         check_valid("seed", self.seed, 0 <= self.seed < 2**32, f"one from 0 to {2**32 - 1}")
         if self.reasons is not None:
             check_count("reasons", self.reasons, least=1)
+        if self.true_means is not None and not (self.prediction or self.compare):
+            model = "--prediction" if self.is_audit else "--compare"
+            raise InputError(f"--true-means needs {model}. Add that, or leave it out.")
         given = self.given()
         for name in given:
             if (needed := DECLARED[name].needs) and needed not in given:
@@ -309,5 +317,15 @@ def options_of(subcommand: str) -> Iterator[click.Option]:
             is_required = own.name == "sensitive" and subcommand in FITS
             how: Any = {"required": True} if is_required else {"default": own.default}
             how |= {"type": kind, "metavar": declared.metavar, "is_flag": kind is bool or None}
-            names = [flag_of(own.name), own.name]
-            yield click.Option(names, multiple=own.default == (), help=declared.help, **how)
+            how["help"] = dict([declared.help_in]).get(subcommand, declared.help)
+            how["multiple"] = own.default == ()
+            if own.default is None and declared.metavar in ("COL", "CONDITION"):
+                how |= {"multiple": True, "default": (), "callback": _only_column}
+            yield click.Option([flag_of(own.name), own.name], **how)
+
+
+def _only_column(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> str | None:
+    """Most options for columns can be repeated, so a second one is not meant to undo the first."""
+    if len(set(texts)) > 1:
+        raise InputError(f"{option.opts[0]} is given {listing(texts)}, but takes one. Choose one.")
+    return texts[0] if texts else None

@@ -71,7 +71,7 @@ def check_writable(path: Path, *inputs: Path) -> None:
 
     It may not be an input under any name, or lie inside an input folder.
     """
-    places = [place for place in (path.resolve(), *path.resolve().parents) if place.exists()]
+    places = [*filter(Path.exists, [path.resolve()]), *filter(Path.is_dir, path.resolve().parents)]
     for source in filter(Path.exists, inputs):
         parts = [source, *walk(source)] if source.is_dir() else [source]
         if any(part.samefile(place) for part in parts for place in places):

@@ -41,8 +41,11 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.decimal is not None:
             check_choice("--decimal", self.decimal, DECIMAL_MARKS)
-        if self.date_order is not None:
-            check_choice("--date-order", self.date_order, DATE_ORDERS)
+        if self.date_order not in (None, *DATE_ORDERS):
+            raise InputError(
+                f"--date-order cannot be {self.date_order!r}. Give dmy or mdy. Dates that begin "
+                "with the year need neither."
+            )
         if self.header_row is not None and self.header_row < 1:
             raise InputError(f"--header-row cannot be {self.header_row}. Count rows from 1.")
         if self.separator is not None:
