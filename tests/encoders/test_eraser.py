@@ -405,6 +405,45 @@ def test_rows_too_few_to_keep_any_budget_stop_it_unless_a_point_is_given(n):
     assert readable(Z, s[n:], KNeighborsClassifier(15)) > 0.7
 
 
+def two_groups(family, n, seed):
+    rng = np.random.default_rng(seed)
+    s, X = rng.integers(0, 2, n), rng.normal(size=(n, 8))
+    centres = 2 * np.random.default_rng(0).normal(size=(2, 3, 8))
+    return {
+        "shifted": (X + 2 * np.eye(8)[0] * s[:, None], s),
+        "scaled": (X * (1 + s[:, None]), s),
+        "clumps": (X + centres[s, rng.integers(0, 3, n)], s),
+        "rings": make_circles(n, noise=0.08, factor=0.5, random_state=seed),
+        "independent": (X, s),
+    }[family]
+
+
+@pytest.mark.parametrize(
+    ("family", "n"),
+    [("shifted", 160), ("independent", 200), ("scaled", 800), ("clumps", 800), ("rings", 800)],
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_small_table_keeps_the_budget_on_new_rows(family, n, seed):
+    (X, s), (new, new_s) = two_groups(family, n, seed), two_groups(family, 4000, 9)
+    Z = ConceptEraser().fit(X, sensitive_features=s).transform(new)
+    assert cross_val_score(KNeighborsClassifier(40), Z, new_s, cv=2, scoring="roc_auc").max() < 0.59
+
+
+@pytest.mark.parametrize("family", ["scaled", "clumps", "rings"])
+def test_groups_that_differ_in_shape_need_more_rows(family):
+    X, s = two_groups(family, 160, 0)
+    with pytest.raises(InputError, match=r"160 rows are too few.*more subjects"):
+        ConceptEraser().fit(X, sensitive_features=s)
+
+
+@pytest.mark.parametrize(("family", "n"), [("shifted", 60), ("rings", 200)])
+def test_it_counts_subjects_and_not_their_rows(family, n):
+    (X, s), subjects = two_groups(family, n, 0), np.arange(n).repeat(5)
+    X = X[subjects] + np.random.default_rng(0).normal(0, 0.02, X[subjects].shape)
+    with pytest.raises(InputError, match=f"worth {n} independent subjects, are too few"):
+        ConceptEraser().fit(X, sensitive_features=s[subjects], subjects=subjects)
+
+
 @pytest.mark.parametrize("kernel", ["auto", "linear"])
 @pytest.mark.parametrize("slip", ["row", "rows", "narrow column", "constant column", "huge"])
 def test_wild_rows_are_left_out(kernel, slip):

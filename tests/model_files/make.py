@@ -75,7 +75,7 @@ def models(X, worth, s, rng):
             invarep.ConceptEraser(1, criterion="equalized_odds"), numbers
         ),
         "concept-eraser-narrowed-and-adapted": invarep.ConceptEraser()
-        .fit(numbers[:100], sensitive_features=s[:100])
+        .fit(numbers[:600], sensitive_features=s[:600])
         .adapt(numbers[100:300] * 2, sensitive_features=[2] * 200),
     }
 

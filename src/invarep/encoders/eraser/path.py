@@ -10,7 +10,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,7 +50,11 @@ RANKS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 48, *(2**power for power in range(
 """The numbers of directions that are tried. Each of the first holds much, and is cheap to probe."""
 
 FEWEST_PROBED = 100
-"""On fewer rows, a probe's luck is as large as what it could find, and so is the fit's error."""
+"""On fewer subjects, a probe's luck and the fit's error are as large as what it could find."""
+
+SMALL_TABLE, SHAPE_ERROR, PLAIN_SHAPE = 1500, 3, 0.65
+"""On fewer rows, groups that differ in shape are left about so many times as far apart as the
+formula says. It counts that up to this AUC, and leaves the rest to the probes."""
 
 FEW_KINDS = 0.7
 """With fewer kinds of row than this to a subject, most new rows will be of a kind that was seen."""
@@ -129,6 +133,7 @@ class ErasurePath(ModelPath[Erasure]):
         self._is_linear, self._trial = settings.kernel == "linear", Trial(whole)
         is_ample = self.table.n_labelled - self._trial.n_held_out >= AMPLE_ROWS
         self._fit = self._trial.fit if is_ample and settings.dial == "max_leakage" else whole
+        self._is_small = self.table.n_labelled < SMALL_TABLE
 
     def solve(self, setting: float) -> Solution[Erasure]:
         point, found = self._solved(setting)
@@ -170,10 +175,10 @@ class ErasurePath(ModelPath[Erasure]):
         if self.settings.dial == "tau" or point == IDENTITY:
             return point, Solution(model, caveats)
 
+        if refusal := self._refusal(point, setting):
+            return point, Solution(model, refusal=refusal)
         found, budget = trial.leakage(point), Argument("max_leakage", setting)
         if not within_budget(found, setting):
-            if refusal := self._refusal(point, setting):
-                return point, Solution(model, refusal=refusal)
             kept = f". To be safe, it keeps {model.rank} of the {self.schema.width} directions of X"
             own = Message("choose a point yourself with ", Argument("tau"))
             caveats += (_unproven(found, Message("the eraser keeps ", budget, kept), own),)
@@ -184,27 +189,33 @@ class ErasurePath(ModelPath[Erasure]):
         return point, Solution(model, caveats)
 
     def _refusal(self, point: Point, setting: float) -> str | None:
-        """Why not to take a point that the held-out rows could not show to keep the budget."""
+        """Why not to take the best point that was found."""
         trial, budget = self._trial, Argument("max_leakage", setting)
-        if trial.n_rows < FEWEST_PROBED:
-            return Message(
-                f"{trial.n_rows} rows are too few for an eraser to keep ",
-                budget,
-                f". Pass at least {FEWEST_PROBED}, and better a few thousand, or choose a point "
-                "with no budget, such as ",
-                Argument("tau", 1),
-                ".",
-            )
-        if (found := trial.excess(point, setting)) is None:
-            return None
-        return Message(
-            "Only a constant would keep ",
+        n_rows = self.table.n_labelled
+        n_subjects = min(n_rows, round(self._fit.n_rows))
+        worth = f", worth {n_subjects:,} independent subjects," * (n_subjects < n_rows)
+        too_few = Message(
+            f"{n_rows:,} rows{worth} are too few for an eraser to hide these groups within ",
             budget,
-            f": with one direction of X left, the best probe still has {best_figures(found)}. "
-            "Raise it, or use ",
-            Argument("InvariantEncoder"),
-            ", which can hide more but gives up the columns of X.",
+            ". Pass more subjects, at best a few thousand, or choose a point with no budget, "
+            "such as ",
+            Argument("tau", 1),
+            ".",
         )
+        if self._is_small and n_subjects < FEWEST_PROBED:
+            return too_few
+        if self._is_small and not _is_read(trial.leakage(IDENTITY, setting)):
+            return None  # X itself shows nothing, so whatever z shows is luck
+        if (found := trial.excess(point, setting)) and (_is_read(found) or not self._is_small):
+            return Message(
+                "Only a constant would keep ",
+                budget,
+                f": with one direction of X left, the best probe still has {best_figures(found)}. "
+                "Raise it, or use ",
+                Argument("InvariantEncoder"),
+                ", which can hide more but gives up the columns of X.",
+            )
+        return too_few if self._is_small and self._mark(point) > setting + TOLERANCE else None
 
     def _least_move(self, budget: float) -> Point:
         """Of the points that keep the budget. Failing those, the narrowest."""
@@ -237,6 +248,8 @@ class ErasurePath(ModelPath[Erasure]):
         """The AUC that the fit's own errors allow a probe."""
         rank = point.rank or self.schema.width
         means, both = (_auc(self._fit.error(rank, linear=linear)) for linear in (True, False))
+        if self._is_small and self._trial.shapes_differ:
+            means = max(means, min(_auc(SHAPE_ERROR**2 * self._fit.error(rank)), PLAIN_SHAPE))
         return means if point == LEACE else max(means, min(both, PLAIN))
 
     def _cost(self, rank: int, budget: float) -> str:
@@ -303,6 +316,11 @@ def _auc(squared_distance: float) -> float:
     return float(ndtr(np.sqrt(squared_distance / 2)))
 
 
+def _is_read(found: Leakage) -> bool:
+    """Whether a probe does better than luck explains."""
+    return (found.auc_interval or (0, 1))[0] > 0.5
+
+
 def _unproven(found: Leakage, claim: str, otherwise: str) -> str:
     """Say that the probes cannot bear a claim out, why, and what would help."""
     cause, remedy = "The rows are too few", Message("Add rows")
@@ -322,7 +340,7 @@ class Trial:
         held_out = held_out_rows(sample, seed)
         held_out &= min(held_out.sum(), (~held_out).sum()) >= FEWEST_ROWS
         self.fit = whole.without(held_out) if held_out.any() else whole
-        self.n_rows, self.n_held_out = len(held_out), int(held_out.sum())
+        self.n_held_out = int(held_out.sum())
 
         taught = sample.rows.row_draws(seed, "probed") < MOST_HELD_OUT / np.sum(~held_out)
         probed = held_out | taught
@@ -354,9 +372,15 @@ class Trial:
         z, fitted = self._output(point), np.zeros(len(self._rows), bool)
         return measure_leakage(self.fit.table, self._rows, z, fitted, self._weights)
 
+    @cached_property
+    def shapes_differ(self) -> bool:
+        """Whether the groups differ in more than their means."""
+        return _is_read(self.on_all_rows(LEACE))
+
     def excess(self, point: Point, budget: float) -> Leakage | None:
         """What shows that the point is over the budget, if anything does."""
-        found = self.leakage(point)
+        if within_budget(found := self.leakage(point), budget):
+            return None
         if found.n_rows >= FEWEST_PROBED and (found.auc_interval or (0, 1))[0] > budget:
             return found
         # If there are few kinds of row and each keeps its own output, z tells all that X does.
