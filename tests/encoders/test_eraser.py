@@ -429,6 +429,13 @@ def test_a_small_table_keeps_the_budget_on_new_rows(family, n, seed):
     assert cross_val_score(KNeighborsClassifier(40), Z, new_s, cv=2, scoring="roc_auc").max() < 0.59
 
 
+def test_many_rows_do_not_make_up_for_few_subjects():
+    (X, s), who = two_groups("shifted", 60, 0), np.repeat(np.arange(60), 30)
+    rows = X[who] + 0.3 * np.random.default_rng(0).normal(size=(len(who), 8))
+    with pytest.raises(InputError, match=r"1,800 rows, worth 60 independent subjects"):
+        ConceptEraser().fit(rows, sensitive_features=s[who], subjects=who)
+
+
 @pytest.mark.parametrize("family", ["scaled", "clumps", "rings"])
 def test_groups_that_differ_in_shape_need_more_rows(family):
     X, s = two_groups(family, 160, 0)

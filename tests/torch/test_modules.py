@@ -56,7 +56,7 @@ CASES = {
     "local": lambda: eraser(*checkerboard(1500)),
     "sparse": lambda: eraser(np.maximum(spreads()[0] + 4 * spreads()[1][:, None], 0), spreads()[1]),
     "overlapping": lambda: eraser(*spreads(), tau=0.8),
-    "narrowed": lambda: eraser(*(part[:100] for part in spreads()), tau=None),
+    "narrowed": lambda: eraser(*(part[:800] for part in spreads()), tau=None),
 }
 
 

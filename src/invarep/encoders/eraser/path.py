@@ -53,7 +53,7 @@ FEWEST_PROBED = 100
 """On fewer subjects, a probe's luck and the fit's error are as large as what it could find."""
 
 SMALL_TABLE, SHAPE_ERROR, PLAIN_SHAPE = 1500, 3, 0.65
-"""On fewer rows, groups that differ in shape are left about so many times as far apart as the
+"""On fewer subjects, groups that differ in shape are left about so many times as far apart as the
 formula says. It counts that up to this AUC, and leaves the rest to the probes."""
 
 FEW_KINDS = 0.7
@@ -133,7 +133,7 @@ class ErasurePath(ModelPath[Erasure]):
         self._is_linear, self._trial = settings.kernel == "linear", Trial(whole)
         is_ample = self.table.n_labelled - self._trial.n_held_out >= AMPLE_ROWS
         self._fit = self._trial.fit if is_ample and settings.dial == "max_leakage" else whole
-        self._is_small = self.table.n_labelled < SMALL_TABLE
+        self._is_small = min(self.table.n_labelled, whole.n_rows) < SMALL_TABLE
 
     def solve(self, setting: float) -> Solution[Erasure]:
         point, found = self._solved(setting)
@@ -202,7 +202,7 @@ class ErasurePath(ModelPath[Erasure]):
             Argument("tau", 1),
             ".",
         )
-        if self._is_small and n_subjects < FEWEST_PROBED:
+        if n_subjects < FEWEST_PROBED:
             return too_few
         if self._is_small and not _is_read(trial.leakage(IDENTITY, setting)):
             return None  # X itself shows nothing, so whatever z shows is luck
