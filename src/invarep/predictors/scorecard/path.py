@@ -41,7 +41,7 @@ FEWEST_IN_A_BIN = 10
 
 LEAST_TELLING, TELLING_SHARE = 0.003, 0.02
 """A step that the outcome does not need must add so much to the groups' chi-squared for each row,
-and set apart such a share of the rows. Fewer could not move a group's rate."""
+and set apart such a share of the rows, or half the smallest group. Fewer could not move a rate."""
 
 PEERS = 0.1
 """The lowest share of the selected, who are "at or slightly above" the cutoff."""
@@ -206,7 +206,7 @@ def _with_telling_steps(
     least = max(LEAST_TELLING, (len(shares) + 10) / n_rows) / 2
 
     def unfit(kept: Array, _: Array) -> Array:
-        return binning.slivers(kept, TELLING_SHARE)
+        return binning.slivers(kept, min(TELLING_SHARE, shares.min() / 2))
 
     return worthwhile_steps(root.T @ (root @ contrasts.T), root, least, unfit, spared=needed)
 
