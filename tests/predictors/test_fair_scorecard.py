@@ -1,6 +1,7 @@
 import csv
 import datetime
 import io
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -350,3 +351,14 @@ def test_on_generated_populations_a_looser_budget_is_no_worse_and_none_collapses
         assert trial.breach <= 4, trial
         assert not trial.collapses, trial
         assert not trial.false_alarm, trial
+
+
+def test_a_card_tells_two_small_groups_apart_to_keep_a_strict_budget():
+    assert next(budgets.trials(21, FairScorecard, most_classes=2)).shortfall < 0.01
+
+
+def test_a_budget_that_needs_rows_far_from_the_cutoff_is_not_called_a_conflict():
+    _, trial = islice(budgets.trials(18, FairScorecard, most_classes=2), 2)
+    assert not trial.false_alarm
+    assert not trial.collapses
+    assert trial.breach < 4

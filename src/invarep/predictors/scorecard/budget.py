@@ -43,8 +43,11 @@ within the budget and not merely within its noise."""
 ROUNDS, STEPS = 14, 25
 """The multipliers are updated in each round, after so many steps of L-BFGS at most."""
 
-SLACKS = np.maximum(0.3 * 0.4 ** np.arange(ROUNDS), 0.008)
-"""By round: the inverse weight of a penalty, over the variance of what it constrains."""
+SLACKS = np.r_[np.maximum(0.3 * 0.4 ** np.arange(ROUNDS), 0.008), 0.008 / 1.5 ** np.arange(1, 9)]
+"""By round: the inverse weight of a penalty, over the variance of what it constrains.
+
+The last ones are only for a card that is still over the budget, and press it ever harder.
+"""
 
 COOLING, LEAST_WIDTH = 0.7, 0.5
 """Of the smoothing. Any narrower, and single rows move the points."""
@@ -193,6 +196,8 @@ class CardProblem:
             yield card
             before, merit = merit, self._merit(card)
             is_steady = before - SETTLED < merit < before + SETTLED
+            if number >= ROUNDS - 1 and self._overrun(card, self.leeway) == 0:
+                break
             if is_steady and self._overrun(card, self.least_leeway) == 0:
                 break
         yield from (one.selecting(share) for one in (card, self.free) for share in RETREATS)
