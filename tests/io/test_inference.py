@@ -240,3 +240,11 @@ def test_no_notice_quotes_what_one_person_has(read):
     notices = " ".join(read("\n".join(["name;id;born", *rows])).notices)
     assert all(repr(name) in notices for name in ("name", "id", "born"))
     assert not any(cell in notices for row in rows for cell in row.split(";"))
+
+
+def test_a_file_of_over_a_thousand_columns_is_read_whole(read):
+    numbers = [list(range(start, start + 2_500)) for start in range(3)]
+    lines = [[f"x{place}" for place in range(2_500)], *numbers]
+    frame = read("\n".join(",".join(map(str, line)) for line in lines)).collect()
+    assert frame.columns == lines[0]
+    assert frame.to_numpy().tolist() == numbers

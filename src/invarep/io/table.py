@@ -150,8 +150,10 @@ def _typed(part: Part, columns: Columns) -> Iterator[pl.DataFrame]:
         for frame in part.read(part.places, in_file):
             part.stamp.check()
             yield pl.DataFrame(
-                (reader.read(frame[key]) if reader else frame[key]).alias(name)
-                for name, (key, reader) in columns.items()
+                {
+                    name: reader.read(frame[key]) if reader else frame[key]
+                    for name, (key, reader) in columns.items()
+                }
             )
 
 
