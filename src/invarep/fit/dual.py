@@ -24,6 +24,7 @@ import scipy
 
 from invarep._typing import Array
 from invarep.criteria import Band
+from invarep.kernel.arrays import serial_blas
 
 Objective: TypeAlias = Callable[[Array], tuple[float, Array]]
 """From the variables to a value, and its gradient in their shape."""
@@ -111,6 +112,7 @@ class Minimum(NamedTuple):
     converged: bool  # or else the steps ran out, or rounding stopped them
 
 
+@serial_blas()  # or NumPy's threads and SciPy's would fight at every step
 def minimise(
     objective: Objective,
     start: Array,
