@@ -19,7 +19,8 @@ from benchmarks.targets import logistic, trees
 from invarep import FairClassifier, FairScorecard
 
 RISING, SELECTED, RATIO = {"education-num": 1, "hours-per-week": 1}, 0.2, 0.8
-N_POPULATIONS = 40
+SEEDS = range(7000, 7040)
+"""These shaped no part of the solver. After mending it on them, take others."""
 
 
 def run(folder):
@@ -27,7 +28,7 @@ def run(folder):
     print()
     on_mortgages(folder)
     print("\nOn generated populations, beside the best rule of any form:\n")
-    on_populations(range(N_POPULATIONS))
+    on_populations(SEEDS)
 
 
 def on_populations(seeds):
