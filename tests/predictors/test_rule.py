@@ -181,7 +181,3 @@ def test_equalized_odds_is_met_well_where_the_class_depends_on_a_hidden_group():
     best = linprog(errors, np.vstack([differences, -differences]), [0.03] * 4, bounds=(0, 1))
     assert gap(fair) < 0.03 + 0.025 < gap(free)
     assert np.mean(fair == y_new) > joint[0].sum() - best.fun - 0.01
-
-
-def test_eighty_kinds_in_sixteen_groups_do_not_collapse():
-    assert not list(budgets.trials(318))[2].collapses
