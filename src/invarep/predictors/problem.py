@@ -58,10 +58,10 @@ class RuleProblem:
         worse, better = (may_win[..., self.favorable, places] for places in self.grades)
         return may_win.sum(axis=(-2, -1)) - len(self.kinds) + (worse > better).sum(axis=-1)
 
-    def offset(self, label: int, amount: float, cell: int = -1) -> Array:
-        """The multipliers that add so much to one class's score, for each unit of membership."""
+    def offset(self, label: int, amount: float) -> Array:
+        """The multipliers that add so much to one class's score."""
         multipliers = np.zeros((self.memberships.shape[1], len(self.values)))
-        multipliers[cell, label] = -amount
+        multipliers[-1, label] = -amount
         return multipliers
 
     def constant(self, label: int) -> Array:
@@ -72,20 +72,19 @@ class RuleProblem:
         scores = self.scores(rules)
         return np.delete(scores, label, axis=-2).max(axis=-2) - scores[..., label, :]
 
-    def shifted(self, rules: Array, label: int, shares: Array | float, cell: int = -1) -> Array:
-        """With one multiplier moved until the class gets these shares of the cell, as ties allow.
+    def shifted(self, rules: Array, label: int, shares: Array | float) -> Array:
+        """With one offset moved until the class gets these shares of the rows, as ties allow.
 
         A stack of rules and some shares are broadcast against each other.
         """
-        deficits = self.deficits(rules, label) / self.memberships[:, cell].clip(min=1e-3)
-        (parts,) = self.averages[[cell]].toarray()
+        deficits, parts = self.deficits(rules, label), self.weights.astype(np.float64)
         levels, reached = np.sort(deficits), np.cumsum(parts[np.argsort(deficits)], axis=1)
         levels = np.hstack([levels[:, :1] - 1, levels, levels[:, -1:] + 1])
         misses = np.hstack([0 * reached[:, :1], reached]) - np.reshape(shares, (-1, 1))
         is_tied = np.diff(np.round(levels / RESOLUTION)) == 0
         beside = (np.abs(misses) + is_tied).argmin(axis=1, keepdims=True) + np.arange(2)
         cuts = np.take_along_axis(levels, beside, axis=1).mean(axis=1)
-        return rules + np.multiply.outer(cuts, self.offset(label, 1, cell))
+        return rules + np.multiply.outer(cuts, self.offset(label, 1))
 
     @cached_property
     def coarse(self) -> Self:

@@ -6,18 +6,20 @@ Two searches then look for other multipliers, so that the rule keeps to its form
 - Where most rows are in no kind, they can make up for one. A dive bounds a cell's rates so that the
   kind goes wholly to one side, and solves the dual again.
 - Where kinds are all there is, the rules are few and far apart. Simulated annealing tries them,
-  first from the dual's rules, and then from those that give all cells one rate.
+  first from the dual's rules, and then from those that give all groups one rate.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from math import ceil
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from invarep._typing import Array
-from invarep.criteria import UNLIMITED, Band, selection_band
+from invarep.criteria import UNLIMITED, Band, Constraints, selection_band
 from invarep.fit.dual import Multipliers
 from invarep.predictors.problem import RuleProblem, winners
 from invarep.predictors.rule import HOTTEST, OVERHEAD, WORK_ON_TIES, Bound, Iterate, Round, RuleDual
@@ -53,7 +55,8 @@ FROM_OUTSIDE = (0.2, 1), (1, 3), (3, 20), (20, 200)
 FROM_INSIDE = (10, 30), (3, 20), (20, 200)
 """The value that a chain is charged for each unit of excess, as it rises in each stage."""
 
-MOST_LEVELS = 200
+MOST_TRIES, MOST_LEVELS = 10_000, 3_000
+"""The multipliers that are tried on each group, and the rates that all groups are brought near."""
 
 LEAST_EXCESS = 0.01
 """Is added to any excess, or the chains would never leave a rule that only just misses."""
@@ -99,7 +102,7 @@ def search_beyond(dual: RuleDual, rounds: list[Round], others: list[Array], most
         annealer = _Annealer(search)
         found += map(search.of_rule, annealer.run(starts, FROM_OUTSIDE))
         if may_gain():
-            starts = [*_promising(found), *_levelled(problem.coarse)]
+            starts = [*_promising(found), *_levelled(problem.coarse, dual.constraints)]
             found += map(search.of_rule, annealer.run(starts, FROM_INSIDE))
     best = min(found, key=lambda candidate: (candidate.outside, -candidate.worth))
     relaxed = last.smooth_value if search.is_tied else np.nan
@@ -120,18 +123,43 @@ def _retreats(dual: RuleDual, now: Round) -> list[Array]:
     return [*constants, *problem.shifted(now.rule[None], best, RETREATS)]
 
 
-def _levelled(problem: RuleProblem) -> Array:
-    """For each of many rates, the rule that gives every cell the nearest that it can.
+def _levelled(problem: RuleProblem, constraints: Constraints) -> Array:
+    """Rules that give all the groups of the largest block nearly the same rates.
 
-    Where the features show the groups, each has its own few cutoffs, and only at some rates do all
-    have one. Chains would seldom come upon those.
+    Where the features show the groups, each has its own few ways to be decided, and only near some
+    rates do all have one. Chains would seldom come upon those. So each group's ways are listed
+    alone, and for many rates every group takes the nearest.
     """
-    (n_rows, n_cells), rules = problem.memberships.shape, problem.offset(0, 0)[None]
-    cost = n_cells * (5 * n_rows + problem.values.size * (1 + n_cells / 60))
-    rates = np.linspace(0, 1, int(np.clip(WORK_ON_TIES / 2 / cost, 3, MOST_LEVELS)))
-    for cell in range(n_cells - 1):
-        rules = problem.shifted(rules, problem.favorable, rates, cell)
+    rng, blocks = np.random.default_rng(0), constraints.blocks
+    groups = problem.pooling.toarray()[blocks == np.bincount(blocks).argmax()]
+    work = WORK_ON_TIES / 4 / len(problem.values)
+    tries = ceil(min(work / np.count_nonzero(groups @ problem.averages), MOST_TRIES))
+    ways = [_ways(problem, group, constraints.classes, tries, rng) for group in groups]
+    count = ceil(min(work / len(problem.weights) / (1 + groups.shape[1] / 60), MOST_LEVELS))
+    levels = rng.permutation(np.vstack([rates.data for _, rates in ways]))[:count]
+    nearest = np.array([rates.data[rates.query(levels)[1]] for _, rates in ways])
+    levels = (nearest.min(axis=0) + nearest.max(axis=0)) / 2
+    rules = np.zeros((len(levels), groups.shape[1], len(problem.values)))
+    for group, (multipliers, rates) in zip(groups, ways, strict=True):
+        rules[:, group > 0] = multipliers[rates.query(levels)[1]]
     return rules
+
+
+def _ways(
+    problem: RuleProblem, group: Array, classes: Array, tries: int, rng: np.random.Generator
+) -> tuple[Array, Any]:
+    """Multipliers on one group's cells that each give it other rates, and a k-d tree of those."""
+    cells, parts = np.flatnonzero(group), group @ problem.averages
+    rows, memberships = np.flatnonzero(parts), problem.memberships[:, cells]
+    members = [rng.choice(problem.averages[[cell]].indices, tries) for cell in cells]
+    units = np.take_along_axis(memberships, np.transpose(members), axis=0).clip(min=1e-3)
+    charges = rng.uniform(0, 1.2 * problem.values.max(), (tries, len(problem.values), len(cells)))
+    charges -= charges.mean(axis=1, keepdims=True)
+    multipliers = (charges / units[:, None]).astype(np.float32)
+    chosen = winners(problem.values[:, rows] - multipliers @ memberships[rows].T)
+    rates = chosen[:, classes] @ parts[rows]
+    distinct = np.unique(rates @ rng.random(len(classes)), return_index=True)[1]
+    return multipliers[distinct].mT, scipy.spatial.KDTree(rates[distinct])
 
 
 def _dive(dual: RuleDual, now: Round, start: Iterate, label: int) -> Iterator[Round]:
