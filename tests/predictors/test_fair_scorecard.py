@@ -362,3 +362,17 @@ def test_a_budget_that_needs_rows_far_from_the_cutoff_is_not_called_a_conflict()
     assert not trial.false_alarm
     assert not trial.collapses
     assert trial.breach < 4
+
+
+def test_a_budget_can_part_rows_that_the_outcome_does_not_tell_apart():
+    assert next(budgets.trials(7032, FairScorecard, most_classes=2)).shortfall < 0.01
+
+
+def test_a_loose_budget_holds_the_selection_rate_as_a_strict_one_does():
+    for trial in budgets.trials(7001, FairScorecard, most_classes=2):
+        assert trial.selection_miss < 0.015
+        assert trial.shortfall < 0.01
+
+
+def test_thirty_groups_with_two_large_ties_keep_most_of_what_can_be_gained():
+    assert not any(trial.collapses for trial in budgets.trials(7009, FairScorecard, most_classes=2))

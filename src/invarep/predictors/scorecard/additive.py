@@ -57,6 +57,9 @@ class Design:
     def clipped(self, theta: Array) -> Array:
         return np.where(self.signs * theta < 0, 0, theta)
 
+    def part(self, rows: Array) -> Self:
+        return replace(self, bins=self.bins[rows])
+
     def keeping(self, kept: Array | slice) -> Self:
         """With these steps alone. Bins that they do not part become one."""
         steps = self.steps[:, kept]

@@ -6,7 +6,7 @@ and two bins merge when the step between them is dropped. Step 0 is the intercep
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from math import ceil, log10
 from typing import Self
@@ -156,6 +156,14 @@ class Binning:
 
     def totals(self, points: Array) -> Array:
         return np.rint(self.design.bins @ points).astype(np.int64)
+
+    def patterns(self, kept: Array) -> Array:
+        """Number the rows, alike where every card of these steps gives them one total."""
+        theta = -np.random.default_rng(0).integers(2**32, size=len(kept)) * kept
+        return np.unique(self.totals(self.points(theta)), return_inverse=True)[1]
+
+    def part(self, rows: Array) -> Self:
+        return replace(self, places=self.places[rows], design=self.design.part(rows))
 
     def terms(self, kept: Array, points: Array, counts: Array, peers: Array) -> tuple[Term, ...]:
         """`counts` are the rows that each row stands for, and `peers` weigh the baselines."""

@@ -20,7 +20,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from invarep._typing import Array
-from invarep.criteria import Constraints
+from invarep.criteria import Constraints, selection_band
 from invarep.predictors.scorecard.additive import Logistic, inverse_root
 from invarep.predictors.scorecard.binning import POINTS, Binning
 
@@ -32,9 +32,10 @@ class Objective:
     value_weight: float  # more buys accuracy at the cutoff with the ranking elsewhere
     move_spread: float  # in log-odds, of a prior on a step's move. It holds a thin bin in line
     first_width: float  # of the smoothing, in bandwidths. A wide one lets distant rows cross
+    open_rounds: int  # after these, tied rows keep their side, and the others make up for them
 
 
-CAUTIOUS, BOLD = Objective(1, 0.2, 1), Objective(6, 1, 5)
+CAUTIOUS, BOLD, STEADFAST = Objective(1, 0.2, 1, 6), Objective(6, 1, 5, 6), Objective(6, 1, 1, 0)
 
 NEAR_ENOUGH = 0.003
 """The accuracy that a card may give up for the cautious objective's better ranking, or to be
@@ -55,11 +56,14 @@ COOLING, LEAST_WIDTH = 0.7, 0.5
 LARGEST_TIE = 0.03
 """The share of the rows that may have one total. A cutoff can then miss a rate by half of it."""
 
-OPEN_ROUNDS = 6
-"""After these, tied rows are held on their side of the cutoff, and the others make up for them."""
-
 NEAR_SHARE = 0.25
 """At most this share of the rows counts as near the cutoff, where a rate's slope is measured."""
+
+WARY_FROM, MEMORY = 11, 0.9
+"""Whole ranges cross the cutoff at once, so with many groups some rate overshoots in every round.
+
+From this round on, each constraint allows for the worst of that, and forgets it only slowly.
+"""
 
 WALL = 50
 """The curvature that a step meets past its bound, over its curvature in the loss."""
@@ -99,6 +103,29 @@ class Applicants:
         points = self.binning.points(theta)
         card = Card(self, theta, points, self.binning.totals(points), cutoff)
         return card if self.selection_rate is None else card.selecting(self.selection_rate)
+
+    def merged(self, kept: Array, loss: Logistic) -> tuple[Self, Logistic]:
+        """With one row for the lone subjects that neither these steps nor the groups tell apart."""
+        n_rows, n_groups = len(self.weights), self.averages.shape[0]
+        cells = np.random.default_rng(0).integers(2**32, size=n_groups) @ self.averages.sign()
+        keys = cells.astype(np.int64) * n_rows + self.binning.patterns(kept)
+        keys = np.where(
+            np.bincount(self.subjects)[self.subjects] == 1, keys, -1 - np.arange(n_rows)
+        )
+        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+        merge = csr_array((np.ones(n_rows), places, np.arange(n_rows + 1)))
+        weights = self.weights @ merge
+        rows = replace(
+            self,
+            binning=self.binning.part(first),
+            weights=weights,
+            gains=(self.weights * self.gains) @ merge / weights,
+            averages=self.averages @ merge,
+            subjects=self.subjects[first],
+            copies=weights**2 / ((self.weights**2 / self.copies) @ merge),
+        )
+        outcomes = (self.weights * loss.outcomes) @ merge / weights
+        return rows, Logistic(loss.design.part(first).keeping(kept), outcomes, weights, loss.gamma)
 
 
 @dataclass(frozen=True)
@@ -141,6 +168,12 @@ class Card:
         return float(self.rows.weights @ (self.rows.gains * self.selected))
 
     @property
+    def is_held(self) -> bool:
+        """Whether it is near enough to any selection rate."""
+        held = self.rows.selection_rate
+        return held is None or abs(self.share - held) <= 2 * selection_band(held, self.rows.n_rows)
+
+    @property
     def is_constant(self) -> bool:
         return bool(self.selected.all() or not self.selected.any())
 
@@ -174,12 +207,14 @@ class CardProblem:
 
     def best(self) -> Card:
         free = self.free
-        if self._excess(free, 0 * self.leeway) == 0:
+        if not self.constraints.binds or (
+            free.is_held and self._excess(free, 0 * self.leeway) == 0
+        ):
             return free
         beyond = int(np.abs(free.totals).max()) + 1
         best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self._merit)
-        for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH):
-            if self._merit(best) < free.gain:
+        for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH), (STEADFAST, NEAR_ENOUGH):
+            if self._merit(best) < free.gain and (objective.open_rounds or free.tied.any()):
                 card = max(self._cards(objective), key=self._merit)
                 best = card if self._merit(card) > self._merit(best) + margin else best
         return best
@@ -187,10 +222,8 @@ class CardProblem:
     def _cards(self, objective: Objective) -> Iterator[Card]:
         """Those of each round, until one meets the budget and hardly differs from the last."""
         descent, card, merit = Descent(self, objective), self.free, -np.inf
-        for number, slack in enumerate(SLACKS / objective.value_weight):
-            width = max(objective.first_width * COOLING**number, LEAST_WIDTH)
-            settled = card.tied & (number >= OPEN_ROUNDS)
-            earlier, card = card, descent.round(card, slack, width * card.bandwidth, settled)
+        for number in range(len(SLACKS)):
+            earlier, card = card, descent.round(card, number)
             for part in (0.25, 0.5, 0.75):  # rounds often land on either side of the budget
                 yield earlier.towards(card, part)
             yield card
@@ -232,9 +265,10 @@ class Descent:
 
     def __init__(self, problem: CardProblem, objective: Objective) -> None:
         free, limits, loss = problem.free, problem.constraints, problem.loss
-        self.problem, self.value_weight = problem, objective.value_weight
+        self.problem, self.objective = problem, objective
         self.multipliers: Array = np.zeros(len(limits.high))
         self.surcharge = 0.0  # the multiplier of a held selection rate
+        self.allowances = np.zeros((len(limits.high), 1))  # for the decisions' being hard
         self.home = free.theta[problem.kept]
         self.stiffness = 1 / (free.rows.n_rows * objective.move_spread**2)
         self.hessian = loss.hessian(loss.design.scores(self.home))
@@ -245,22 +279,27 @@ class Descent:
         crowding = max(len(limits.high) / len(squares), 1)
         self.variances = (squares[limits.high] + squares[limits.low]) * free.rows.n_rows * crowding
 
-    def round(self, card: Card, slack: float, temperature: float, settled: Array) -> Card:
+    def round(self, card: Card, number: int) -> Card:
         """The variables are the steps' moves from this card, in units that make the loss a bowl."""
         problem, rows, limits, root = self.problem, card.rows, self.problem.constraints, self.root
         loss, design, start = problem.loss, problem.loss.design, card.theta[problem.kept]
-        excess = limits.overrun(card.rates, problem.least_leeway) + limits.tolerances(card.rates)
-        pairs = np.argsort(-excess.ravel())[:MOST_PAIRS]
-        A, slacks = limits.matrix(pairs), slack * self.variances[pairs]
+        slack = SLACKS[number] / self.objective.value_weight
+        temperature = card.bandwidth * max(
+            self.objective.first_width * COOLING**number, LEAST_WIDTH
+        )
+        settled = card.tied & (number >= self.objective.open_rounds)
         rate_slack = slack * max(card.share * (1 - card.share), 0.01) / 4
         gains = np.where(settled, 2.0 * card.selected - 1, rows.gains)
-        worth = self.value_weight * rows.weights * gains
+        worth = self.objective.value_weight * rows.weights * gains
         walls = WALL / np.sum(root**2, axis=0)
 
         def softened(scores: Array) -> Array:
             return expit((scores - (card.cutoff + 0.5) / POINTS) / temperature)
 
         first = softened(design.scores(start))
+        excess = self._excess(card, (card.selected - first) * ~settled, number)
+        pairs = np.argsort(-excess.ravel())[:MOST_PAIRS]
+        A, slacks = limits.matrix(pairs), slack * self.variances[pairs]
 
         def prices(soft: Array) -> tuple[Array, float, Array]:
             """The multipliers, the surcharge, and what selecting each row then costs."""
@@ -295,6 +334,15 @@ class Descent:
         optimism = self._optimism(soft * (1 - soft) * ~settled / temperature, costs)
         return replace(rows.card(theta, card.cutoff), optimism=optimism)
 
+    def _excess(self, card: Card, hardening: Array, number: int) -> Array:
+        """What a round has to mend. `hardening` is the card's decisions less the smoothed ones."""
+        limits = self.problem.constraints
+        rounding = limits.excess((card.rows.averages @ hardening)[:, None]) + limits.bound
+        extra = MEMORY * np.maximum(self.allowances - rounding, 0) * (number >= WARY_FROM)
+        self.allowances = rounding + extra
+        overrun = limits.overrun(card.rates, self.problem.least_leeway)
+        return overrun + limits.tolerances(card.rates) + extra
+
     def _optimism(self, densities: Array, costs: Array) -> Array:
         """How far each group's rate was moved by its own rows, which new ones cannot do.
 
@@ -304,7 +352,7 @@ class Descent:
         rows, design = self.problem.free.rows, self.problem.loss.design
         densities = np.where(densities > 0.05 * densities.max(), densities, 0)
         near, pulls = np.flatnonzero(densities), costs * densities / rows.copies
-        curvature = self.value_weight * design.gram(rows.weights * densities)
+        curvature = self.objective.value_weight * design.gram(rows.weights * densities)
         root = inverse_root(self.hessian + curvature)
         whitened = design.bins[near] @ (design.steps @ root.T).astype(np.float32)
         subjects = np.unique(rows.subjects[near], return_inverse=True)[1]

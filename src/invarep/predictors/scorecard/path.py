@@ -43,6 +43,9 @@ LEAST_TELLING, TELLING_SHARE = 0.003, 0.02
 """A step that the outcome does not need must add so much to the groups' chi-squared for each row,
 and set apart such a share of the rows, or half the smallest group. Fewer could not move a rate."""
 
+LARGEST_PATTERN = 0.015
+"""The share of the rows that may lie in all the same ranges, if some column can part them."""
+
 PEERS = 0.1
 """The lowest share of the selected, who are "at or slightly above" the cutoff."""
 
@@ -94,8 +97,8 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         needed, self._theta = _shortened(binning, loss, theta, least)
 
         self.groups = GroupRates(self.table, rows, p)
-        self._kept = _with_telling_steps(binning, needed, self.groups, n_rows)
-        self._loss = loss.keeping(self._kept)
+        telling = _with_telling_steps(binning, needed, self.groups, n_rows)
+        self._kept = _with_parting_steps(binning, telling, rows.shares)
         used = self._kept & binning.in_columns_of(needed)  # a proxy gets no points without a budget
         self._theta[used] = loss.keeping(used).minimum(self._theta[used], least / 100)[0]
         gain, other_gain = self.gains[np.argsort(~self.table.is_favorable)]
@@ -110,14 +113,16 @@ class ScorecardPath(ClassifierPath[Scorecard]):
             rows.effective_sizes().item(),
             selection_rate=None,
         )
+        self._merged, self._loss = self._applicants.merged(self._kept, loss)
         log_odds = self._calibration(self._applicants.card(self._theta).totals)
         self._cutoff = _break_even(log_odds, gain, other_gain)
 
     def solve(self, setting: float | None) -> Solution[Scorecard]:
-        rows = replace(self._applicants, selection_rate=self.settings.selection_rate)
-        free, kept = rows.card(self._theta, self._cutoff), self._kept
+        merged = replace(self._merged, selection_rate=self.settings.selection_rate)
+        free, rows, kept = merged.card(self._theta, self._cutoff), self._applicants, self._kept
         constraints = self.groups.constraints(self.settings.budget.at(setting))
         card = CardProblem(free, constraints, kept, self._loss).best()
+        card = replace(card, rows=rows, totals=rows.binning.totals(card.points))
         performances = self._performance(card), self._performance(free)
         gap, ratio, caveats = self.assess(setting, *performances, max(self._constants))
         counts = rows.weights * self.table.n_rows
@@ -165,8 +170,8 @@ class ScorecardPath(ClassifierPath[Scorecard]):
             yield (
                 f"The budget is met by giving points for {listing(names)}, which would get next "
                 "to none for the outcome's sake. Such a column stands in for the sensitive "
-                "attribute, and can be named as a reason for a refusal. If it may not be used so, "
-                "leave it out."
+                "attribute or breaks ties, and can be named as a reason for a refusal. If it may "
+                "not be used so, leave it out."
             )
 
 
@@ -209,6 +214,23 @@ def _with_telling_steps(
         return binning.slivers(kept, min(TELLING_SHARE, shares.min() / 2))
 
     return worthwhile_steps(root.T @ (root @ contrasts.T), root, least, unfit, spared=needed)
+
+
+def _with_parting_steps(binning: Binning, kept: Array, weights: Array) -> Array:
+    """Add steps that halve any large pattern, which a budget could otherwise move only whole."""
+    kept, is_open = kept.copy(), np.ones(len(weights), bool)
+    while True:
+        patterns = binning.patterns(kept)
+        shares = np.bincount(patterns, weights * is_open)
+        if shares.max() <= LARGEST_PATTERN:
+            return kept
+        is_inside = patterns == shares.argmax()
+        beyond = binning.design.sums(weights * is_inside)
+        lesser = np.minimum(beyond, shares.max() - beyond)
+        if lesser.max() > max(LARGEST_PATTERN / 4, binning.least_share):
+            kept[lesser.argmax()] = True
+        else:
+            is_open &= ~is_inside
 
 
 def _peers(card: Card) -> Array:
