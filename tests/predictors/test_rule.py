@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 from scipy.special import expit, softmax
 
 from benchmarks import budgets
+from benchmarks.populations import population
 from invarep import FairClassifier, trace_frontier
 from tests.samples import biased, rate_gap
 
@@ -147,6 +148,16 @@ def test_the_strictest_budgets_keep_most_of_what_can_be_gained(seed):
     for trial in islice(budgets.trials(seed), 2):
         assert not trial.collapses
         assert not trial.false_alarm
+
+
+def test_sixteen_groups_of_five_grades_are_levelled_in_four_classes():
+    """Very few ways to give the grades their classes keep this budget."""
+    world = population(318)
+    (X, y, s), (X_new, y_new, _) = (world.draw(40_000, np.random.default_rng(k)) for k in (0, 1))
+    model = FairClassifier(0.03, intersections=False, n_features=64).fit(X, y, sensitive_features=s)
+    best, constant = 0.415, world.constant_utility()  # `world.optimum` takes long to find the first
+    assert model.score(X_new, y_new) > (best + constant) / 2
+    assert world.excess(np.eye(4)[model.predict(world.atoms)], 0.03, len(X))[1] < 4
 
 
 @pytest.mark.parametrize("seed", [2188, 5046], ids=["two classes", "ten"])

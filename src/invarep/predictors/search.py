@@ -19,7 +19,7 @@ import numpy as np
 import scipy
 
 from invarep._typing import Array
-from invarep.criteria import UNLIMITED, Band, Constraints, selection_band
+from invarep.criteria import UNLIMITED, Band, selection_band
 from invarep.fit.dual import Multipliers
 from invarep.predictors.problem import RuleProblem, winners
 from invarep.predictors.rule import HOTTEST, OVERHEAD, WORK_ON_TIES, Bound, Iterate, Round, RuleDual
@@ -55,8 +55,8 @@ FROM_OUTSIDE = (0.2, 1), (1, 3), (3, 20), (20, 200)
 FROM_INSIDE = (10, 30), (3, 20), (20, 200)
 """The value that a chain is charged for each unit of excess, as it rises in each stage."""
 
-MOST_TRIES, MOST_LEVELS = 10_000, 3_000
-"""The multipliers that are tried on each group, and the rates that all groups are brought near."""
+MOST_TRIES, MOST_LEVELS, LEVEL_SEARCHES, LEVEL_PENALTY = 10_000, 2_000, 4, 3
+"""The multipliers that are tried on each group, and the common rates in each of a few searches."""
 
 LEAST_EXCESS = 0.01
 """Is added to any excess, or the chains would never leave a rule that only just misses."""
@@ -102,7 +102,7 @@ def search_beyond(dual: RuleDual, rounds: list[Round], others: list[Array], most
         annealer = _Annealer(search)
         found += map(search.of_rule, annealer.run(starts, FROM_OUTSIDE))
         if may_gain():
-            starts = [*_promising(found), *_levelled(problem.coarse, dual.constraints)]
+            starts = [*_promising(found), *annealer.levelled(last.rule)]
             found += map(search.of_rule, annealer.run(starts, FROM_INSIDE))
     best = min(found, key=lambda candidate: (candidate.outside, -candidate.worth))
     relaxed = last.smooth_value if search.is_tied else np.nan
@@ -121,45 +121,6 @@ def _retreats(dual: RuleDual, now: Round) -> list[Array]:
         return [*constants, *problem.shifted(now.rule[None], problem.favorable, held)]
     best = int(np.argmax(problem.values @ problem.weights))
     return [*constants, *problem.shifted(now.rule[None], best, RETREATS)]
-
-
-def _levelled(problem: RuleProblem, constraints: Constraints) -> Array:
-    """Rules that give all the groups of the largest block nearly the same rates.
-
-    Where the features show the groups, each has its own few ways to be decided, and only near some
-    rates do all have one. Chains would seldom come upon those. So each group's ways are listed
-    alone, and for many rates every group takes the nearest.
-    """
-    rng, blocks = np.random.default_rng(0), constraints.blocks
-    groups = problem.pooling.toarray()[blocks == np.bincount(blocks).argmax()]
-    work = WORK_ON_TIES / 4 / len(problem.values)
-    tries = ceil(min(work / np.count_nonzero(groups @ problem.averages), MOST_TRIES))
-    ways = [_ways(problem, group, constraints.classes, tries, rng) for group in groups]
-    count = ceil(min(work / len(problem.weights) / (1 + groups.shape[1] / 60), MOST_LEVELS))
-    levels = rng.permutation(np.vstack([rates.data for _, rates in ways]))[:count]
-    nearest = np.array([rates.data[rates.query(levels)[1]] for _, rates in ways])
-    levels = (nearest.min(axis=0) + nearest.max(axis=0)) / 2
-    rules = np.zeros((len(levels), groups.shape[1], len(problem.values)))
-    for group, (multipliers, rates) in zip(groups, ways, strict=True):
-        rules[:, group > 0] = multipliers[rates.query(levels)[1]]
-    return rules
-
-
-def _ways(
-    problem: RuleProblem, group: Array, classes: Array, tries: int, rng: np.random.Generator
-) -> tuple[Array, Any]:
-    """Multipliers on one group's cells that each give it other rates, and a k-d tree of those."""
-    cells, parts = np.flatnonzero(group), group @ problem.averages
-    rows, memberships = np.flatnonzero(parts), problem.memberships[:, cells]
-    members = [rng.choice(problem.averages[[cell]].indices, tries) for cell in cells]
-    units = np.take_along_axis(memberships, np.transpose(members), axis=0).clip(min=1e-3)
-    charges = rng.uniform(0, 1.2 * problem.values.max(), (tries, len(problem.values), len(cells)))
-    charges -= charges.mean(axis=1, keepdims=True)
-    multipliers = (charges / units[:, None]).astype(np.float32)
-    chosen = winners(problem.values[:, rows] - multipliers @ memberships[rows].T)
-    rates = chosen[:, classes] @ parts[rows]
-    distinct = np.unique(rates @ rng.random(len(classes)), return_index=True)[1]
-    return multipliers[distinct].mT, scipy.spatial.KDTree(rates[distinct])
 
 
 def _dive(dual: RuleDual, now: Round, start: Iterate, label: int) -> Iterator[Round]:
@@ -279,6 +240,32 @@ class _Annealer:
             if (held := self.dual.selection_rate) is not None:
                 yield from self.dual.problem.shifted(best[:1], self.coarse.favorable, held)
 
+    def levelled(self, near: Array) -> Iterator[Array]:
+        """Yield rules that give all the groups of the largest block nearly the same rates.
+
+        Where the features show the groups, each has its own few ways to be decided, and only near
+        some rates do all have one. Chains would seldom come upon those. So each group's ways are
+        listed alone, and a search over the common rates gives every group the nearest.
+        """
+        self._centre_on(near)
+        coarse, rng, constraints = self.coarse, self.rng, self.dual.constraints
+        blocks, work = constraints.blocks, WORK_ON_TIES / 4 / len(coarse.values)
+        groups = coarse.pooling.toarray()[blocks == np.bincount(blocks).argmax()]
+        tries = ceil(min(work / np.count_nonzero(groups @ coarse.averages), MOST_TRIES))
+        ways = [_ways(coarse, group, constraints.classes, tries, rng) for group in groups]
+        count = ceil(min(work / 2 / len(coarse.weights) / (1 + len(near) / 60), MOST_LEVELS))
+        levels = rng.choice(np.vstack([tree.data for _, tree in ways]), count)
+        for _ in range(LEVEL_SEARCHES):
+            rules, rates = np.zeros((count, *near.shape)), []
+            for group, (multipliers, tree) in zip(groups, ways, strict=True):
+                nearest = tree.query(levels)[1]
+                rules[:, group > 0] = multipliers[nearest]
+                rates.append(tree.data[nearest])
+            order = np.unique(self._figures(rules) @ [LEVEL_PENALTY, 0, -1], return_index=True)[1]
+            yield from rules[order]
+            middles = (np.min(rates, axis=0) + np.max(rates, axis=0))[order[: 2 * CHAINS]] / 2
+            levels = rng.normal(rng.choice(middles, count), HEAT)
+
     def _centre_on(self, rule: Array) -> None:
         decisions = winners(self.dual.problem.scores(rule))
         rates, (own_value, own_rates) = self.dual.rates(decisions), self._measure(rule[None])
@@ -353,3 +340,20 @@ class _Annealer:
         rates = chosen[:, classes].reshape(-1, len(self.parts)).astype(np.float32) @ self.parts
         values = chosen.reshape(len(rules), -1).astype(np.float32) @ self.coarse.gains.ravel()
         return values, rates.reshape(len(rules), len(classes), -1).mT
+
+
+def _ways(
+    problem: RuleProblem, group: Array, classes: Array, tries: int, rng: np.random.Generator
+) -> tuple[Array, Any]:
+    """Multipliers on one group's cells that each give it other rates, and a k-d tree of those."""
+    cells, parts = np.flatnonzero(group), group @ problem.averages
+    rows, memberships = np.flatnonzero(parts), problem.memberships[:, cells]
+    members = [rng.choice(problem.averages[[cell]].indices, tries) for cell in cells]
+    units = np.take_along_axis(memberships, np.transpose(members), axis=0).clip(min=1e-3)
+    charges = rng.uniform(0, 1.2 * problem.values.max(), (tries, len(problem.values), len(cells)))
+    charges -= charges.mean(axis=1, keepdims=True)
+    multipliers = (charges / units[:, None]).astype(np.float32)
+    chosen = winners(problem.values[:, rows] - multipliers @ memberships[rows].T)
+    rates = chosen[:, classes] @ parts[rows]
+    distinct = np.unique(rates @ rng.random(len(classes)), return_index=True)[1]
+    return multipliers[distinct].mT, scipy.spatial.KDTree(rates[distinct])
