@@ -36,11 +36,10 @@ class RuleProblem:
     favorable: int
     n_rows: float  # effective
 
-    def scores(self, rules: Array, rows: Array | slice = slice(None)) -> Array:
+    def scores(self, rules: Array) -> Array:
         """(..., classes, rows): the largest wins."""
-        values, multipliers = self.values[:, rows], rules.mT.astype(np.float32)
-        charges = multipliers.reshape(-1, rules.shape[-2]) @ self.memberships[rows].T
-        return values - charges.reshape(rules.shape[:-2] + values.shape)
+        charges = rules.mT.astype(np.float32).reshape(-1, rules.shape[-2]) @ self.memberships.T
+        return self.values - charges.reshape(rules.shape[:-2] + self.values.shape)
 
     def value(self, decisions: Array) -> float:
         """Decisions are (classes, rows), with one True in each column, or else probabilities."""
@@ -50,9 +49,12 @@ class RuleProblem:
         """(cells, classes): what the cells' true members receive."""
         return np.array([self.averages @ own for own in decisions]).T
 
-    def faults(self, rules: Array) -> Array:
-        """Count the kinds that rounding would decide, and the grades that are out of order."""
-        scores = self.scores(rules, self.kinds)
+    def faults(self, rules: Array, scores: Array) -> Array:
+        """Count the kinds that rounding would decide, and the grades that are out of order.
+
+        The rules' `scores` for each row may be out by a constant.
+        """
+        scores = scores.take(self.kinds, axis=-1)
         size = 1 + np.abs(rules).max(axis=-1, keepdims=True).sum(axis=-2, keepdims=True)
         may_win = scores >= scores.max(axis=-2, keepdims=True) - RESOLUTION * size
         worse, better = (may_win[..., self.favorable, places] for places in self.grades)

@@ -280,7 +280,7 @@ class RuleDual:
             rule,
             problem.value(decisions),
             rates,
-            not problem.faults(rule),
+            not problem.faults(rule, smoothed.logits * temperature),
             limits,
             discount,
             _error(limits, multipliers, rates - noise),

@@ -207,12 +207,12 @@ class _Search:
     def of_rule(self, rule: Array) -> Candidate:
         """A constant rule keeps any budget for certain, whatever margins a confidence asks for."""
         dual, problem = self.dual, self.dual.problem
-        decisions = winners(problem.scores(rule))
+        decisions = winners(scores := problem.scores(rule))
         value, rates = problem.value(decisions), dual.rates(decisions)
         if decisions.all(axis=1).any() and dual.selection_rate is None:
             return Candidate(0, value, rule)
         outside, worth = self.judge(rates, dual.leeway)(value, rates)
-        return Candidate(float(outside) + bool(problem.faults(rule)), float(worth), rule)
+        return Candidate(float(outside) + bool(problem.faults(rule, scores)), float(worth), rule)
 
 
 class _Annealer:
@@ -268,14 +268,16 @@ class _Annealer:
 
     def _centre_on(self, rule: Array) -> None:
         decisions = winners(self.dual.problem.scores(rule))
-        rates, (own_value, own_rates) = self.dual.rates(decisions), self._measure(rule[None])
+        own_value, own_rates = self._measure(self.coarse.scores(rule[None]))
+        rates = self.dual.rates(decisions)
         self.bias = self.dual.problem.value(decisions) - own_value, rates - own_rates
         self.judge = self.search.judge(rates, self.dual.leeway)
 
     def _stage(self, rules: Array, penalties: tuple[float, float]) -> tuple[Array, Array]:
         """Return where the chains end, the leader first, and the best rules that they met."""
         held, rng, coarse = self.dual.selection_rate, self.rng, self.coarse
-        cost = coarse.values.size / 3 + 3 * self.bias[1].size + 2 * len(self.parts) * bool(held)
+        cost = coarse.values.size * (1 / 3 + rules.shape[1] / 400) + 3 * self.bias[1].size
+        cost += 2 * len(self.parts) * bool(held)
         n_moves = WORK_ON_TIES / 2 / len(FROM_OUTSIDE) / (2 * OVERHEAD + CHAINS * cost)
         n_moves = int(np.clip(n_moves, 1, MOVES_FOR_A_MULTIPLIER * rules[0].size))
         figures, best, records = self._figures(rules), rules.copy(), np.full(CHAINS, -np.inf)
@@ -328,18 +330,18 @@ class _Annealer:
 
     def _figures(self, rules: Array) -> Array:
         """(rules, 3): how far each is outside what is acceptable, its worth, and its value."""
-        values, rates = self._measure(rules)
+        values, rates = self._measure(scores := self.coarse.scores(rules))
         values += self.bias[0]
         outside, worth = self.judge(values, rates + self.bias[1])
-        outside += LEAST_EXCESS * ((outside > 0) + 5 * self.coarse.faults(rules))
+        outside += LEAST_EXCESS * ((outside > 0) + 5 * self.coarse.faults(rules, scores))
         return np.column_stack([outside, worth, values])
 
-    def _measure(self, rules: Array) -> tuple[Array, Array]:
+    def _measure(self, scores: Array) -> tuple[Array, Array]:
         """Return the values and the rates."""
-        classes, chosen = self.dual.constraints.classes, winners(self.coarse.scores(rules))
+        classes, chosen = self.dual.constraints.classes, winners(scores)
         rates = chosen[:, classes].reshape(-1, len(self.parts)).astype(np.float32) @ self.parts
-        values = chosen.reshape(len(rules), -1).astype(np.float32) @ self.coarse.gains.ravel()
-        return values, rates.reshape(len(rules), len(classes), -1).mT
+        values = chosen.reshape(len(scores), -1).astype(np.float32) @ self.coarse.gains.ravel()
+        return values, rates.reshape(len(scores), len(classes), -1).mT
 
 
 def _ways(
