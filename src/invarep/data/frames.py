@@ -373,6 +373,14 @@ def level_text(column: pl.Series) -> pl.Series:
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
+def dense_ranks(column: pl.Series) -> pl.Series:
+    """From 1. Of text only the different values are sorted, which is far quicker."""
+    if column.dtype != pl.String:
+        return column.rank("dense")
+    levels = pl.Enum(column.unique().drop_nulls().sort())
+    return column.cast(levels).to_physical().cast(pl.Int64) + 1
+
+
 def _not_plain_error(name: str, dtype: object) -> InputError:
     return InputError(
         f"Column {name!r} has type {dtype}, which is not one value a row. "

@@ -17,7 +17,7 @@ import polars as pl
 from invarep._errors import Argument, InputError, warn
 from invarep._typing import Array
 from invarep.data.columns import winsorized
-from invarep.data.frames import as_column, as_frame
+from invarep.data.frames import as_column, as_frame, dense_ranks
 from invarep.data.groups import quintile_edges, words_of
 from invarep.data.rows import Rows, Source, Survey, row_keys
 from invarep.data.schema import Features, framed, is_matrix
@@ -242,7 +242,7 @@ def _prints(X: Features) -> Array:
 def as_numbers(X: Features) -> Array:
     """With text as its place in sorted order, and a missing value as less than any other."""
     if not is_matrix(X):
-        ranked = pl.DataFrame([_ranks(c) if c.dtype == pl.String else c for c in framed(X)])
+        ranked = pl.DataFrame([dense_ranks(c) if c.dtype == pl.String else c for c in framed(X)])
         X = ranked.select(pl.all().to_physical().cast(pl.Float64)).to_numpy()
     x = winsorized(np.where(np.isfinite(X), X, np.nan))
     return np.where(np.isnan(x), np.fmin.reduce(x, initial=0) - 1, x)
@@ -251,15 +251,7 @@ def as_numbers(X: Features) -> Array:
 def _codes(label: pl.Series) -> Array:
     if label.dtype.is_numeric() and label.n_unique() > MOST_CLASSES:
         return np.searchsorted(quintile_edges(label.drop_nulls().to_numpy()), label.to_numpy())
-    return _ranks(label).fill_null(0).to_numpy().astype(np.intp)
-
-
-def _ranks(column: pl.Series) -> pl.Series:
-    """From 1. Of text only the different values are sorted, which is far quicker."""
-    if column.dtype != pl.String:
-        return column.rank("dense")
-    levels = pl.Enum(column.unique().drop_nulls().sort())
-    return column.cast(levels).to_physical().cast(pl.Int64) + 1
+    return dense_ranks(label).fill_null(0).to_numpy().astype(np.intp)
 
 
 def _euclidean(x: Array) -> Distances:

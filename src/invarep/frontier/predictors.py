@@ -18,6 +18,7 @@ from invarep.frontier.holdout import HeldRows
 from invarep.frontier.tradeoff import CardRow, Driver, audited_point
 from invarep.metrics.cells import Estimate
 from invarep.models.scorecard import Scorecard
+from invarep.probing.screening import bin_codes
 
 N_POINTS = 25
 
@@ -109,7 +110,7 @@ def _drivers(rows: Rows, scores: list[Array]) -> list[tuple[Driver, ...]]:
     totals[totals <= NO_CORRECTION**2 * n_rows * np.var(scores[0])] = np.inf
 
     def shares(column: pl.Series) -> Array:
-        codes = _bins(column)
+        codes = np.unique(bin_codes(column, N_BINS).clip(max=MOST_LEVELS), return_inverse=True)[1]
         sizes = np.bincount(codes)
         sums = sparse.csr_array((np.ones(n_rows), (codes, np.arange(n_rows)))) @ corrections
         unexplained = 1 - (1 / sizes) @ sums**2 / totals
@@ -124,16 +125,6 @@ def _drivers(rows: Rows, scores: list[Array]) -> list[tuple[Driver, ...]]:
         )
         for found in np.transpose([shares(column) for column in frame])
     ]
-
-
-def _bins(column: pl.Series) -> Array:
-    """Codes from 0. Missing values have a bin of their own, and the rarest levels share one."""
-    levels = column.rank("dense").fill_null(0).to_numpy()
-    if column.dtype == pl.String:
-        levels = np.minimum(np.argsort(np.argsort(-np.bincount(levels)))[levels], MOST_LEVELS)
-    elif levels.max() > 2 * N_BINS:
-        levels = np.ceil(column.rank().fill_null(0).to_numpy() * N_BINS / len(column))
-    return np.unique(levels, return_inverse=True)[1]
 
 
 def _card_rows(card: Scorecard, free: Scorecard) -> tuple[CardRow, ...]:

@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 
 from invarep._errors import FEWEST_ROWS, listing, warn
 from invarep._typing import Array, ColumnTypes
-from invarep.data.frames import as_column, as_frame
+from invarep.data.frames import as_column, as_frame, dense_ranks
 from invarep.data.groups import MIN_GROUP_SIZE, continuous_columns
 from invarep.data.rows import Rows
 from invarep.data.schema import Features, column_names
@@ -121,7 +121,7 @@ def find_giveaways(rows: Rows, target_type: ColumnTypes) -> tuple[Giveaway, ...]
     if not (target := Response.of(y[some], is_continuous, rng)):
         return ()
     columns = _likeliest(rows.X[some], target)
-    found = (_giveaway(name, _bin_codes(column), target) for name, column in columns.items())
+    found = (_giveaway(name, bin_codes(column), target) for name, column in columns.items())
     return tuple(sorted(filter(None, found), key=lambda giveaway: -giveaway.score))
 
 
@@ -165,11 +165,11 @@ def screen(
         found
         for found in find_identifiers(frame.drop(set(kept) & set(frame.columns)), n_whole)
         if found.reason != OWN_NUMBER
-        or not any(t.is_told_by(_bin_codes(frame[found.column][some])) for t in targets.values())
+        or not any(t.is_told_by(bin_codes(frame[found.column][some])) for t in targets.values())
     )
     left_out = {identifier.column for identifier in identifiers}
     for column in frame.drop(left_out)[some]:
-        bins, name = _bin_codes(column), column.name
+        bins, name = bin_codes(column), column.name
         if scores := [Proxy(name, a, o.measure, o.score(bins)) for a, o in attributes.items()]:
             proxies.append(max(scores, key=lambda proxy: proxy.strength))
     proxies.sort(key=lambda proxy: -proxy.strength)
@@ -177,23 +177,23 @@ def screen(
     return Screening(identifiers, tuple(giveaways), tuple(proxies))
 
 
-def _bin_codes(column: pl.Series) -> Array:
+def bin_codes(column: pl.Series, n_bins: int = N_BINS) -> Array:
     """Number the quantile bins, or the frequent levels, from 1. A missing value is 0."""
     if column.dtype == pl.String:
         return level_codes(column)
     values = column.to_physical().cast(pl.Float64).to_numpy()
     known = np.sort(values[~np.isnan(values)])
     edges = np.unique(known)
-    if len(edges) > MAX_LEVELS:
+    if len(edges) >= 4 * n_bins:
         # A value that fills a bin, such as an amount of 0, has edges on both sides.
-        edges = known[np.arange(1, N_BINS) * len(known) // N_BINS]
+        edges = known[np.arange(1, n_bins) * len(known) // n_bins]
         edges = np.union1d(edges, np.nextafter(edges[1:][edges[1:] == edges[:-1]], -np.inf))
     return np.where(np.isnan(values), 0, 1 + np.searchsorted(edges, values))
 
 
 def level_codes(column: pl.Series) -> Array:
     """Number the levels by falling frequency from 1, pooling the rarest. A missing value is 0."""
-    levels = column.rank("dense").fill_null(0).to_numpy()
+    levels = dense_ranks(column).fill_null(0).to_numpy()
     by_frequency = np.argsort(-np.bincount(levels, minlength=1)[1:], kind="stable")
     return np.r_[0, np.minimum(np.argsort(by_frequency) + 1, MAX_LEVELS)][levels]
 
