@@ -12,6 +12,7 @@ from invarep._errors import Argument, Message
 from invarep._typing import Array, Data
 from invarep.criteria import Constraints
 from invarep.data.schema import Encoded, Features
+from invarep.fit.dual import Multipliers
 from invarep.fit.path import Solution
 from invarep.fit.sample import GroupRates, Sample
 from invarep.fit.scores import fit_class_scores
@@ -20,7 +21,7 @@ from invarep.kernel.arrays import BLOCK_CELLS, slices
 from invarep.models.classifier import BaseScore, BudgetedRule, Rule
 from invarep.predictors.decisions import ClassifierPath, DecisionSettings, Performance
 from invarep.predictors.problem import RuleProblem, winners
-from invarep.predictors.rule import HOTTEST, RuleDual
+from invarep.predictors.rule import HOTTEST, Iterate, RuleDual
 from invarep.predictors.search import Found, search_beyond
 
 NOTICEABLE_PART, NOTICEABLE_ROWS = 0.01, 3
@@ -36,7 +37,7 @@ class RuleSettings(DecisionSettings):
 
 
 class RulePath(ClassifierPath[BudgetedRule]):
-    """A solve starts from that of the nearest budget so far, and looks at all their rules."""
+    """A solve starts from those of the nearest budgets so far, and looks at all their rules."""
 
     settings_type = RuleSettings
     _last: tuple[Features, Callable[[BudgetedRule], Array]] | None = None
@@ -112,12 +113,7 @@ class RulePath(ClassifierPath[BudgetedRule]):
         alike = [
             (looser_by(c), own) for c, own in self._solved if np.array_equal(c.classes, now.classes)
         ]
-        if alike:
-            distance, nearest = min(alike, key=lambda pair: abs(pair[0]))
-            warmth = np.clip(abs(distance) / 2, nearest.iterate.temperature, HOTTEST)
-            start = nearest.iterate._replace(temperature=float(warmth))
-        else:
-            start = dual.cold_start(free)
+        start = _continued(alike) if alike else dual.cold_start(free)
         *_, last = rounds = list(dual.rounds(start))
         floor = self._problem.constant_value if dual.selection_rate is None else 0
         if last.is_optimal and last.value >= floor:
@@ -218,6 +214,17 @@ class RulePath(ClassifierPath[BudgetedRule]):
                 lambda m: values - m.rule.multipliers.T @ memberships + m.rule.offsets[:, None],
             )
         return self._last[1]
+
+
+def _continued(solved: list[tuple[float, Found]]) -> Iterate:
+    """Go on in a line from the two nearest budgets, each given by how much looser it is."""
+    (distance, nearest), *further = sorted(solved, key=lambda pair: abs(pair[0]))
+    multipliers, temperature = nearest.iterate
+    if further and abs(distance) < 2 * abs(spacing := further[0][0] - distance):
+        pairs = zip(multipliers, further[0][1].iterate.multipliers, strict=True)
+        sides, centres = (own + (own - other) * distance / spacing for own, other in pairs)
+        multipliers = Multipliers(sides.clip(min=0), centres)
+    return Iterate(multipliers, float(np.clip(abs(distance) / 2, temperature, HOTTEST)))
 
 
 def _grades(rows: Sample, firsts: Array, merits: Array, base: BaseScore | None) -> Array:
