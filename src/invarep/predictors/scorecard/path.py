@@ -98,7 +98,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
 
         self.groups = GroupRates(self.table, rows, p)
         telling = _with_telling_steps(binning, needed, self.groups, n_rows)
-        self._kept = _with_parting_steps(binning, telling, rows.shares)
+        self._kept = _with_parting_steps(binning, telling, rows.shares, n_rows)
         used = self._kept & binning.in_columns_of(needed)  # a proxy gets no points without a budget
         self._theta[used] = loss.keeping(used).minimum(self._theta[used], least / 100)[0]
         gain, other_gain = self.gains[np.argsort(~self.table.is_favorable)]
@@ -216,18 +216,19 @@ def _with_telling_steps(
     return worthwhile_steps(root.T @ (root @ contrasts.T), root, least, unfit, spared=needed)
 
 
-def _with_parting_steps(binning: Binning, kept: Array, weights: Array) -> Array:
+def _with_parting_steps(binning: Binning, kept: Array, weights: Array, n_rows: float) -> Array:
     """Add steps that halve any large pattern, which a budget could otherwise move only whole."""
     kept, is_open = kept.copy(), np.ones(len(weights), bool)
+    largest = max(LARGEST_PATTERN, 2 / n_rows**0.5)  # a finer step would be lost in a rate's noise
     while True:
         patterns = binning.patterns(kept)
         shares = np.bincount(patterns, weights * is_open)
-        if shares.max() <= LARGEST_PATTERN:
+        if shares.max() <= largest:
             return kept
         is_inside = patterns == shares.argmax()
         beyond = binning.design.sums(weights * is_inside)
-        lesser = np.minimum(beyond, shares.max() - beyond)
-        if lesser.max() > max(LARGEST_PATTERN / 4, binning.least_share):
+        lesser = np.minimum(beyond, shares.max() - beyond) * ~kept
+        if lesser.max() > max(largest / 4, binning.least_share):
             kept[lesser.argmax()] = True
         else:
             is_open &= ~is_inside
