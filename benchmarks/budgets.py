@@ -17,7 +17,7 @@ from invarep import FairClassifier, InvarepWarning
 from invarep.data.rows import Batches
 from invarep.estimators.base import fitter_of
 
-SEEDS = range(7000, 7300)
+SEEDS = range(9000, 9300)
 """These shaped no part of the solver. After mending it on them, take others."""
 
 FEWEST_ROWS, MOST_ROWS, ROWS_OF_A_GROUP = 20_000, 100_000, 1_000

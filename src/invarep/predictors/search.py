@@ -55,8 +55,11 @@ FROM_OUTSIDE = (0.2, 1), (1, 3), (3, 20), (20, 200)
 FROM_INSIDE = (10, 30), (3, 20), (20, 200)
 """The value that a chain is charged for each unit of excess, as it rises in each stage."""
 
-MOST_TRIES, MOST_LEVELS, LEVEL_SEARCHES, LEVEL_PENALTY = 10_000, 2_000, 4, 3
-"""The multipliers that are tried on each group, and the common rates in each of a few searches."""
+MOST_TRIES, MOST_LEVELS = 10_000, 2_000
+"""The multipliers that are tried on each group, and the common rates that are tried at a time."""
+
+LEVEL_SEARCHES, LEVEL_PENALTY = 4, 3
+"""Each search is around the last one's best rates, judged with this charge for a unit of excess."""
 
 LEAST_EXCESS = 0.01
 """Is added to any excess, or the chains would never leave a rule that only just misses."""
@@ -253,8 +256,9 @@ class _Annealer:
         groups = coarse.pooling.toarray()[blocks == np.bincount(blocks).argmax()]
         tries = ceil(min(work / np.count_nonzero(groups @ coarse.averages), MOST_TRIES))
         ways = [_ways(coarse, group, constraints.classes, tries, rng) for group in groups]
-        count = ceil(min(work / 2 / len(coarse.weights) / (1 + len(near) / 60), MOST_LEVELS))
-        levels = rng.choice(np.vstack([tree.data for _, tree in ways]), count)
+        listed = np.vstack([tree.data for _, tree in ways])
+        cost = 2 * len(coarse.weights) * (1 + len(near) / 60) + len(listed) / 6
+        levels = rng.choice(listed, count := ceil(min(work / cost, MOST_LEVELS)))
         for _ in range(LEVEL_SEARCHES):
             rules, rates = np.zeros((count, *near.shape)), []
             for group, (multipliers, tree) in zip(groups, ways, strict=True):
