@@ -64,7 +64,7 @@ def trials(seed, kind=FairClassifier, rows=None, **options):
     fitter = fitter_of(kind(**parameters, sensitive_type="categorical"))
     with warnings.catch_warnings(action="ignore", category=InvarepWarning):
         path = fitter.path(Batches(fitter.rows(*world.draw(n, rng)).batches))
-    everyone, chances_of = world.everyone(30_000, rng)
+    everyone, chances_of = world.everyone(5 * n, rng)  # so that they add little noise
     predict = path.outputs(fitter.rows(everyone, everyone[:, 0], everyone[:, 0]).X)
     held, stricter = world.parameters.get("selection_rate"), 0
     for setting in world.settings:
