@@ -157,13 +157,13 @@ class Binning:
     def totals(self, points: Array) -> Array:
         return np.rint(self.design.bins @ points).astype(np.int64)
 
-    def patterns(self, kept: Array) -> Array:
-        """Number the rows, alike where they are blank alike and none of these steps parts them."""
+    def patterns(self, kept: Array, cells: Array) -> Array:
+        """Number the rows, alike where neither their cell, a blank nor a kept step parts them."""
         rng = np.random.default_rng(0)
         keys = self.design.steps @ (rng.integers(2**40, size=len(kept)) * kept)
         for own in self._by_bin(keys):
             own[-1] = rng.integers(2**40)
-        return np.unique(self.design.bins @ keys, return_inverse=True)[1]
+        return np.unique(self.design.bins @ keys + cells, return_inverse=True)[1]
 
     def part(self, rows: Array) -> Self:
         return replace(self, places=self.places[rows], design=self.design.part(rows))

@@ -81,6 +81,8 @@ may be sampling noise, which is closed only if that is cheap."""
 STEADY_ROWS = 250
 """A smaller group keeps its leeway, since the points could close its gap by learning its rows."""
 
+LOTTERIES = 32
+
 RETREATS = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999)
 """Shares to select instead. Near either end, the groups' rates differ little."""
 
@@ -104,14 +106,10 @@ class Applicants:
         card = Card(self, theta, points, self.binning.totals(points), cutoff)
         return card if self.selection_rate is None else card.selecting(self.selection_rate)
 
-    def merged(self, kept: Array, loss: Logistic) -> tuple[Self, Logistic]:
-        """With one row for the lone subjects that neither these steps nor the groups tell apart."""
-        n_rows, n_groups = len(self.weights), self.averages.shape[0]
-        cells = np.random.default_rng(0).integers(2**32, size=n_groups) @ self.averages.sign()
-        keys = cells.astype(np.int64) * n_rows + self.binning.patterns(kept)
-        keys = np.where(
-            np.bincount(self.subjects)[self.subjects] == 1, keys, -1 - np.arange(n_rows)
-        )
+    def merged(self, patterns: Array, loss: Logistic) -> tuple[Self, Logistic]:
+        """With one row for all of a pattern's subjects that have one row each."""
+        n_rows, is_lone = len(patterns), np.bincount(self.subjects)[self.subjects] == 1
+        keys = np.where(is_lone, patterns, -1 - np.arange(n_rows))
         _, first, places = np.unique(keys, return_index=True, return_inverse=True)
         merge = csr_array((np.ones(n_rows), places, np.arange(n_rows + 1)))
         weights = self.weights @ merge
@@ -125,7 +123,7 @@ class Applicants:
             copies=weights**2 / ((self.weights**2 / self.copies) @ merge),
         )
         outcomes = (self.weights * loss.outcomes) @ merge / weights
-        return rows, Logistic(loss.design.part(first).keeping(kept), outcomes, weights, loss.gamma)
+        return rows, Logistic(loss.design.part(first), outcomes, weights, loss.gamma)
 
 
 @dataclass(frozen=True)
@@ -213,11 +211,19 @@ class CardProblem:
             return free
         beyond = int(np.abs(free.totals).max()) + 1
         best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self._merit)
+        if not free.is_held:
+            best = max(best, *self._lotteries(), key=self._merit)
         for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH), (STEADFAST, NEAR_ENOUGH):
             if self._merit(best) < free.gain and (objective.open_rounds or free.tied.any()):
                 card = max(self._cards(objective), key=self._merit)
                 best = card if self._merit(card) > self._merit(best) + margin else best
         return best
+
+    def _lotteries(self) -> Iterator[Card]:
+        """The free card with each step moved by a point or two, which may part its ties."""
+        rows, theta, rng = self.free.rows, self.free.theta, np.random.default_rng(0)
+        for draws in rng.normal(0, 2 / POINTS, (LOTTERIES, len(theta))):
+            yield rows.card(rows.binning.design.clipped(theta + draws * self.kept))
 
     def _cards(self, objective: Objective) -> Iterator[Card]:
         """Those of each round, until one meets the budget and hardly differs from the last."""

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import entr, expit
 
 from invarep._errors import Argument, InputError, Limit, is_number, listing
@@ -13,7 +14,7 @@ from invarep._typing import Array
 from invarep.data.groups import no_favorable_error
 from invarep.data.schema import Features, Schema, named_columns
 from invarep.fit.path import Solution
-from invarep.fit.sample import GroupRates
+from invarep.fit.sample import GroupRates, Sample
 from invarep.fit.statistics import Statistics
 from invarep.models.calibration import CalibrationCurve, LogisticCalibration
 from invarep.models.scorecard import Scorecard
@@ -44,7 +45,7 @@ LEAST_TELLING, TELLING_SHARE = 0.003, 0.02
 and set apart such a share of the rows, or half the smallest group. Fewer could not move a rate."""
 
 LARGEST_PATTERN = 0.015
-"""The share of the rows that may lie in all the same ranges, if some column can part them."""
+"""The share of a group that may lie in all the same ranges, if some column can part them."""
 
 PEERS = 0.1
 """The lowest share of the selected, who are "at or slightly above" the cutoff."""
@@ -98,7 +99,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
 
         self.groups = GroupRates(self.table, rows, p)
         telling = _with_telling_steps(binning, needed, self.groups, n_rows)
-        self._kept = _with_parting_steps(binning, telling, rows.shares, n_rows)
+        self._kept = _with_parting_steps(binning, telling, rows, n_rows)
         used = self._kept & binning.in_columns_of(needed)  # a proxy gets no points without a budget
         self._theta[used] = loss.keeping(used).minimum(self._theta[used], least / 100)[0]
         gain, other_gain = self.gains[np.argsort(~self.table.is_favorable)]
@@ -113,7 +114,8 @@ class ScorecardPath(ClassifierPath[Scorecard]):
             rows.effective_sizes().item(),
             selection_rate=None,
         )
-        self._merged, self._loss = self._applicants.merged(self._kept, loss)
+        patterns = binning.patterns(self._kept, rows.cells)
+        self._merged, self._loss = self._applicants.merged(patterns, loss.keeping(self._kept))
         log_odds = self._calibration(self._applicants.card(self._theta).totals)
         self._cutoff = _break_even(log_odds, gain, other_gain)
 
@@ -216,22 +218,23 @@ def _with_telling_steps(
     return worthwhile_steps(root.T @ (root @ contrasts.T), root, least, unfit, spared=needed)
 
 
-def _with_parting_steps(binning: Binning, kept: Array, weights: Array, n_rows: float) -> Array:
-    """Add steps that halve any large pattern, which a budget could otherwise move only whole."""
-    kept, is_open = kept.copy(), np.ones(len(weights), bool)
-    largest = max(LARGEST_PATTERN, 2 / n_rows**0.5)  # a finer step would be lost in a rate's noise
+CC = 2
+
+
+def _with_parting_steps(binning: Binning, kept: Array, rows: Sample, n_rows: float) -> Array:
+    """Add steps that halve the large patterns, which a budget could otherwise move only whole."""
+    of_cell = np.bincount(rows.cells + 1, rows.shares)[rows.cells + 1]
+    noise = CC * np.sqrt(of_cell / n_rows)  # a finer step would be lost in it
+    parts = rows.shares / np.maximum(LARGEST_PATTERN * of_cell, noise).clip(4 * binning.least_share)
+    kept = kept.copy()
     while True:
-        patterns = binning.patterns(kept)
-        shares = np.bincount(patterns, weights * is_open)
-        if shares.max() <= largest:
+        members = csr_array((parts, (binning.patterns(kept, rows.cells), np.arange(len(parts)))))
+        large = members[members.sum(axis=1) > 1]
+        beyond = binning.design.sums(large)
+        lesser = np.minimum(beyond, large.sum(axis=1)[:, None] - beyond)
+        if not (gains := np.sum(lesser, axis=0, where=lesser > 1 / 4) * ~kept).any():
             return kept
-        is_inside = patterns == shares.argmax()
-        beyond = binning.design.sums(weights * is_inside)
-        lesser = np.minimum(beyond, shares.max() - beyond) * ~kept
-        if lesser.max() > max(largest / 4, binning.least_share):
-            kept[lesser.argmax()] = True
-        else:
-            is_open &= ~is_inside
+        kept[gains.argmax()] = True
 
 
 def _peers(card: Card) -> Array:
