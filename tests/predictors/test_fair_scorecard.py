@@ -376,3 +376,32 @@ def test_a_loose_budget_holds_the_selection_rate_as_a_strict_one_does():
 
 def test_thirty_groups_with_two_large_ties_keep_most_of_what_can_be_gained():
     assert not any(trial.collapses for trial in budgets.trials(7009, FairScorecard, most_classes=2))
+
+
+def test_sixteen_groups_of_two_clumps_each_cross_the_cutoff_by_degrees():
+    for trial in budgets.trials(9029, FairScorecard, most_classes=2):
+        assert not trial.collapses
+        assert trial.fall < 0.005
+
+
+def test_a_column_that_says_nothing_parts_a_tie_to_hold_the_selection_rate():
+    for trial in budgets.trials(9017, FairScorecard, most_classes=2):
+        assert trial.selection_miss < 0.015
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+@pytest.mark.parametrize("direction", [1, -1, "levels"])
+def test_a_column_that_only_breaks_ties_is_named_and_keeps_its_direction(direction):
+    rng, n = np.random.default_rng(0), 20_000
+    s, ticket = rng.integers(4, size=n), rng.integers(40, size=n)
+    y = rng.random(n) < 0.3 + 0.13 * s
+    X = pl.DataFrame({"passed": y ^ (rng.random(n) < 0.02), "site": s.astype(str)})
+    X = X.with_columns(ticket=ticket.astype(str) if direction == "levels" else ticket)
+    card = FairScorecard(0.05, monotonic_cst={"ticket": 0 if direction == "levels" else direction})
+    with pytest.warns(InvarepWarning, match="points for .*'ticket'.* breaks ties"):
+        card.fit(X, y, sensitive_features=s)
+    assert rate_gap(card.predict(X), s) < 0.05 + 2 * 0.5 * np.sqrt(2 * 4 / n)
+    assert card.score(X, y) > 0.85  # any card that ignores the tickets gets 0.5
+    if direction != "levels":
+        ranges = card.points_.filter(column="ticket", kind="range")
+        assert np.all(direction * np.diff(ranges["points"]) >= 0)

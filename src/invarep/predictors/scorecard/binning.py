@@ -80,6 +80,11 @@ class BinnedColumn:
         margins[ordered] = np.minimum(widths[:-1], widths[1:])
         return margins
 
+    def ladder(self, kept: Array) -> Array:
+        """Steps by which the kept ranges, or levels, climb evenly through one unit of log-odds."""
+        rungs = np.where(self.away, self.away, np.cumsum(kept) - kept.sum() / 2)
+        return rungs * kept / max(kept.sum(), 1)
+
     def term(self, kept: Array, points: Array, counts: Array, baseline: float) -> Term:
         """Merge the ranges that no kept step parts."""
         if self.kind == "category":
@@ -164,6 +169,13 @@ class Binning:
         for own in self._by_bin(keys):
             own[-1] = rng.integers(2**40)
         return np.unique(self.design.bins @ keys + cells, return_inverse=True)[1]
+
+    def ladder(self, kept: Array, parting: Array) -> Array:
+        """The ladder of the column with the most `parting` steps, in any direction that it has."""
+        counts = np.hstack([0, *(np.full(len(own), own.sum()) for own in self._by_step(parting))])
+        is_chosen = self.in_columns_of(np.arange(len(counts)) == counts.argmax())
+        ladder = np.hstack([0, *map(BinnedColumn.ladder, self.columns, self._by_step(kept))])
+        return np.where(self.design.signs * ladder < 0, -ladder, ladder) * is_chosen
 
     def part(self, rows: Array) -> Self:
         return replace(self, places=self.places[rows], design=self.design.part(rows))

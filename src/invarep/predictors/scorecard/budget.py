@@ -12,6 +12,7 @@ start from those of the card's own decisions, and move as the smoothed ones do.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -32,10 +33,12 @@ class Objective:
     value_weight: float  # more buys accuracy at the cutoff with the ranking elsewhere
     move_spread: float  # in log-odds, of a prior on a step's move. It holds a thin bin in line
     first_width: float  # of the smoothing, in bandwidths. A wide one lets distant rows cross
-    open_rounds: int  # after these, tied rows keep their side, and the others make up for them
+    open_rounds: int = 6  # after these, tied rows keep their side, and the others make up for them
+    rise: float = 0  # of a fixed ladder, in bandwidths. A clump then crosses the cutoff by degrees
 
 
-CAUTIOUS, BOLD, STEADFAST = Objective(1, 0.2, 1, 6), Objective(6, 1, 5, 6), Objective(6, 1, 1, 0)
+CAUTIOUS, BOLD = Objective(1, 0.2, 1), Objective(6, 1, 5)
+FOR_TIES, FOR_CLUMPS = Objective(6, 1, 1, open_rounds=0), Objective(1, 1, 0.5, rise=2)
 
 NEAR_ENOUGH = 0.003
 """The accuracy that a card may give up for the cautious objective's better ranking, or to be
@@ -65,8 +68,8 @@ WARY_FROM, MEMORY = 11, 0.9
 From this round on, each constraint allows for the worst of that, and forgets it only slowly.
 """
 
-WALL = 50
-"""The curvature that a step meets past its bound, over its curvature in the loss."""
+WALL, FIRM = 50, 1e3
+"""The curvature of a step past its bound, over that in the loss; and of one that is to stay."""
 
 SETTLED = 5e-4
 """A change in merit at which the rounds stop."""
@@ -82,6 +85,7 @@ STEADY_ROWS = 250
 """A smaller group keeps its leeway, since the points could close its gap by learning its rows."""
 
 LOTTERIES = 32
+"""Random ways of parting the ties that are tried, where no cutoff holds a selection rate."""
 
 RETREATS = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999)
 """Shares to select instead. Near either end, the groups' rates differ little."""
@@ -198,8 +202,11 @@ class Card:
 class CardProblem:
     """`free` is the best card without a budget, and `loss` is on the steps that `kept` marks."""
 
-    def __init__(self, free: Card, constraints: Constraints, kept: Array, loss: Logistic) -> None:
+    def __init__(
+        self, free: Card, constraints: Constraints, kept: Array, ladder: Array, loss: Logistic
+    ) -> None:
         self.free, self.constraints, self.kept, self.loss = free, constraints, kept, loss
+        self.ladder = ladder
         self.leeway = constraints.leeway(free.rates)
         self.least_leeway = self.leeway * (constraints.sizes < STEADY_ROWS)[:, None]
 
@@ -213,9 +220,11 @@ class CardProblem:
         best = max(*(replace(free, cutoff=end) for end in (beyond, -beyond)), free, key=self._merit)
         if not free.is_held:
             best = max(best, *self._lotteries(), key=self._merit)
-        for objective, margin in (CAUTIOUS, 0), (BOLD, NEAR_ENOUGH), (STEADFAST, NEAR_ENOUGH):
-            if self._merit(best) < free.gain and (objective.open_rounds or free.tied.any()):
+        special = compress((FOR_TIES, FOR_CLUMPS), (free.tied.any(), self.ladder.any()))
+        for objective in CAUTIOUS, BOLD, *special:
+            if self._merit(best) < free.gain:
                 card = max(self._cards(objective), key=self._merit)
+                margin = NEAR_ENOUGH * (objective != CAUTIOUS)
                 best = card if self._merit(card) > self._merit(best) + margin else best
         return best
 
@@ -227,7 +236,10 @@ class CardProblem:
 
     def _cards(self, objective: Objective) -> Iterator[Card]:
         """Those of each round, until one meets the budget and hardly differs from the last."""
-        descent, card, merit = Descent(self, objective), self.free, -np.inf
+        free, merit = self.free, -np.inf
+        theta = free.theta + objective.rise * free.bandwidth * self.ladder
+        card = free.rows.card(theta, free.cutoff)
+        descent = Descent(self, objective, theta[self.kept])
         for number in range(len(SLACKS)):
             earlier, card = card, descent.round(card, number)
             for part in (0.25, 0.5, 0.75):  # rounds often land on either side of the budget
@@ -239,7 +251,7 @@ class CardProblem:
                 break
             if is_steady and self._overrun(card, self.least_leeway) == 0:
                 break
-        yield from (one.selecting(share) for one in (card, self.free) for share in RETREATS)
+        yield from (one.selecting(share) for one in (card, free) for share in RETREATS)
 
     def _merit(self, card: Card) -> float:
         """The gain, less what is amiss. No card counts that is further out than chance explains."""
@@ -269,16 +281,15 @@ class CardProblem:
 class Descent:
     """The objective, plus a quadratic penalty on each constraint, whose multipliers it keeps."""
 
-    def __init__(self, problem: CardProblem, objective: Objective) -> None:
+    def __init__(self, problem: CardProblem, objective: Objective, home: Array) -> None:
         free, limits, loss = problem.free, problem.constraints, problem.loss
         self.problem, self.objective = problem, objective
         self.multipliers: Array = np.zeros(len(limits.high))
         self.surcharge = 0.0  # the multiplier of a held selection rate
         self.allowances = np.zeros((len(limits.high), 1))  # for the decisions' being hard
-        self.home = free.theta[problem.kept]
-        self.stiffness = 1 / (free.rows.n_rows * objective.move_spread**2)
-        self.hessian = loss.hessian(loss.design.scores(self.home))
-        self.hessian += self.stiffness * np.eye(len(self.home))
+        self.home, is_fixed = home, home != free.theta[problem.kept]
+        self.stiffness = np.where(is_fixed, FIRM, 1 / (free.rows.n_rows * objective.move_spread**2))
+        self.hessian = loss.hessian(loss.design.scores(home)) + np.diag(self.stiffness)
         self.root = inverse_root(self.hessian)
         # Each pair's variance for one row, times the pairs for each group, whose penalties add up.
         squares = limits.deviation_errors(free.rates).ravel() ** 2

@@ -100,6 +100,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         self.groups = GroupRates(self.table, rows, p)
         telling = _with_telling_steps(binning, needed, self.groups, n_rows)
         self._kept = _with_parting_steps(binning, telling, rows, n_rows)
+        self._ladder = binning.ladder(self._kept, self._kept & ~telling)
         used = self._kept & binning.in_columns_of(needed)  # a proxy gets no points without a budget
         self._theta[used] = loss.keeping(used).minimum(self._theta[used], least / 100)[0]
         gain, other_gain = self.gains[np.argsort(~self.table.is_favorable)]
@@ -123,7 +124,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         merged = replace(self._merged, selection_rate=self.settings.selection_rate)
         free, rows, kept = merged.card(self._theta, self._cutoff), self._applicants, self._kept
         constraints = self.groups.constraints(self.settings.budget.at(setting))
-        card = CardProblem(free, constraints, kept, self._loss).best()
+        card = CardProblem(free, constraints, kept, self._ladder, self._loss).best()
         card = replace(card, rows=rows, totals=rows.binning.totals(card.points))
         performances = self._performance(card), self._performance(free)
         gap, ratio, caveats = self.assess(setting, *performances, max(self._constants))
@@ -218,13 +219,10 @@ def _with_telling_steps(
     return worthwhile_steps(root.T @ (root @ contrasts.T), root, least, unfit, spared=needed)
 
 
-CC = 2
-
-
 def _with_parting_steps(binning: Binning, kept: Array, rows: Sample, n_rows: float) -> Array:
     """Add steps that halve the large patterns, which a budget could otherwise move only whole."""
     of_cell = np.bincount(rows.cells + 1, rows.shares)[rows.cells + 1]
-    noise = CC * np.sqrt(of_cell / n_rows)  # a finer step would be lost in it
+    noise = 2 * np.sqrt(of_cell / n_rows)  # a finer step would be lost in it
     parts = rows.shares / np.maximum(LARGEST_PATTERN * of_cell, noise).clip(4 * binning.least_share)
     kept = kept.copy()
     while True:
