@@ -99,7 +99,7 @@ class ScorecardPath(ClassifierPath[Scorecard]):
 
         self.groups = GroupRates(self.table, rows, p)
         telling = _with_telling_steps(binning, needed, self.groups, n_rows)
-        self._kept = _with_parting_steps(binning, telling, rows, n_rows)
+        self._kept, patterns = _with_parting_steps(binning, telling, rows, n_rows)
         self._ladder = binning.ladder(self._kept, self._kept & ~telling)
         used = self._kept & binning.in_columns_of(needed)  # a proxy gets no points without a budget
         self._theta[used] = loss.keeping(used).minimum(self._theta[used], least / 100)[0]
@@ -115,7 +115,6 @@ class ScorecardPath(ClassifierPath[Scorecard]):
             rows.effective_sizes().item(),
             selection_rate=None,
         )
-        patterns = binning.patterns(self._kept, rows.cells)
         self._merged, self._loss = self._applicants.merged(patterns, loss.keeping(self._kept))
         log_odds = self._calibration(self._applicants.card(self._theta).totals)
         self._cutoff = _break_even(log_odds, gain, other_gain)
@@ -219,19 +218,25 @@ def _with_telling_steps(
     return worthwhile_steps(root.T @ (root @ contrasts.T), root, least, unfit, spared=needed)
 
 
-def _with_parting_steps(binning: Binning, kept: Array, rows: Sample, n_rows: float) -> Array:
-    """Add steps that halve the large patterns, which a budget could otherwise move only whole."""
+def _with_parting_steps(
+    binning: Binning, kept: Array, rows: Sample, n_rows: float
+) -> tuple[Array, Array]:
+    """Add steps that halve the large patterns, which a budget could otherwise move only whole.
+
+    Also return the patterns that are left.
+    """
     of_cell = np.bincount(rows.cells + 1, rows.shares)[rows.cells + 1]
     noise = 2 * np.sqrt(of_cell / n_rows)  # a finer step would be lost in it
     parts = rows.shares / np.maximum(LARGEST_PATTERN * of_cell, noise).clip(4 * binning.least_share)
     kept = kept.copy()
     while True:
-        members = csr_array((parts, (binning.patterns(kept, rows.cells), np.arange(len(parts)))))
+        patterns = binning.patterns(kept, rows.cells)
+        members = csr_array((parts, (patterns, np.arange(len(parts)))))
         large = members[members.sum(axis=1) > 1]
         beyond = binning.design.sums(large)
         lesser = np.minimum(beyond, large.sum(axis=1)[:, None] - beyond)
         if not (gains := np.sum(lesser, axis=0, where=lesser > 1 / 4) * ~kept).any():
-            return kept
+            return kept, patterns
         kept[gains.argmax()] = True
 
 
