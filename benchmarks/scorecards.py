@@ -19,7 +19,7 @@ from benchmarks.targets import logistic, trees
 from invarep import FairClassifier, FairScorecard
 
 RISING, SELECTED, RATIO = {"education-num": 1, "hours-per-week": 1}, 0.2, 0.8
-SEEDS = range(9100, 9140)
+SEEDS = range(9400, 9440)
 """These shaped no part of the solver. After mending it on them, take others."""
 
 

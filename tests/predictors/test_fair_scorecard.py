@@ -405,3 +405,15 @@ def test_a_column_that_only_breaks_ties_is_named_and_keeps_its_direction(directi
     if direction != "levels":
         ranges = card.points_.filter(column="ticket", kind="range")
         assert np.all(direction * np.diff(ranges["points"]) >= 0)
+
+
+@pytest.mark.filterwarnings("ignore::invarep.InvarepWarning")
+@pytest.mark.parametrize("trend", [1, -1])
+def test_ties_are_broken_in_favour_of_the_better_rows(trend):
+    rng, n = np.random.default_rng(0), 40_000
+    s, merit = rng.integers(16, size=n), rng.random(n)
+    passed = rng.random(n) < 0.2 + 0.04 * s
+    y = rng.random(n) < expit(8 * passed - 4 + 0.8 * (merit - 0.5))
+    X = pl.DataFrame({"passed": passed, "site": s.astype(str), "x": trend * merit})
+    card = FairScorecard(0.05).fit(X, y, sensitive_features=s)
+    assert np.corrcoef(card.predict(X), merit)[0, 1] > 0.1

@@ -170,12 +170,13 @@ class Binning:
             own[-1] = rng.integers(2**40)
         return np.unique(self.design.bins @ keys + cells, return_inverse=True)[1]
 
-    def ladder(self, kept: Array, parting: Array) -> Array:
-        """The ladder of the column with the most `parting` steps, in any direction that it has."""
-        counts = np.hstack([0, *(np.full(len(own), own.sum()) for own in self._by_step(parting))])
-        is_chosen = self.in_columns_of(np.arange(len(counts)) == counts.argmax())
-        ladder = np.hstack([0, *map(BinnedColumn.ladder, self.columns, self._by_step(kept))])
-        return np.where(self.design.signs * ladder < 0, -ladder, ladder) * is_chosen
+    def ladder(self, kept: Array, parting: Array, theta: Array) -> Array:
+        """That of the column with the most `parting` steps, along its direction or its trend."""
+        counts = [own.sum() for own in self._by_step(parting)]
+        is_chosen = (np.arange(len(counts)) == np.argmax(counts)) & any(counts)
+        ladders = map(BinnedColumn.ladder, self.columns, self._by_step(kept))
+        ladder = np.hstack([0, *map(np.multiply, ladders, is_chosen)])
+        return -ladder if (self.design.signs @ ladder or theta @ ladder) < 0 else ladder
 
     def part(self, rows: Array) -> Self:
         return replace(self, places=self.places[rows], design=self.design.part(rows))

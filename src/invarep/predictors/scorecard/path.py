@@ -100,9 +100,9 @@ class ScorecardPath(ClassifierPath[Scorecard]):
         self.groups = GroupRates(self.table, rows, p)
         telling = _with_telling_steps(binning, needed, self.groups, n_rows)
         self._kept, patterns = _with_parting_steps(binning, telling, rows, n_rows)
-        self._ladder = binning.ladder(self._kept, self._kept & ~telling)
         used = self._kept & binning.in_columns_of(needed)  # a proxy gets no points without a budget
         self._theta[used] = loss.keeping(used).minimum(self._theta[used], least / 100)[0]
+        self._ladder = binning.ladder(self._kept, self._kept & ~telling, self._theta)
         gain, other_gain = self.gains[np.argsort(~self.table.is_favorable)]
         self._constants = rows.shares @ (gain * p), rows.shares @ (other_gain * (1 - p))
         self._applicants = Applicants(
